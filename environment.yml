@@ -1,0 +1,35 @@
+# The toolchain and libraries. Bazel's package pins abseil, protobuf and gRPC.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pip
+  - bazel=7.7.1
+  - buildifier
+  - clangxx=21.1.8
+  - clang-tools=21.1.8
+  - lld=21.1.8
+  - gxx_linux-64=14
+  - sysroot_linux-64=2.28
+  - mlir=21.1.8
+  - llvmdev=21.1.8
+  - libabseil=20260107.1
+  - libprotobuf=6.33.5
+  - libgrpc=1.78.1
+  - gtest=1.18.0
+  - onednn=3.13.4=threadpool*
+  - zlib
+  - zstd-static
+  - pip:
+      - torch==2.11.0
+      - torchvision==0.26.0
+      # ptxas, libdevice and the headers that PyTorch's own CUDA packages leave out.
+      - nvidia-cuda-nvcc==13.0.88
+      - nvidia-cuda-crt==13.0.88
+      - nvidia-nvvm==13.0.88
+      - expecttest==0.3.0
+      - mlxtend==0.25.0
+      - mypy==2.5.0
+      - pytest==9.2.0
+      - ruff==0.17.8
+      - tqdm==4.70.2
