@@ -1,0 +1,58 @@
+// The pipeline: a module in, an executable out.
+
+#ifndef TARRY_CODEGEN_COMPILER_H_
+#define TARRY_CODEGEN_COMPILER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/MLIRContext.h"
+#include "runtime/executable.pb.h"
+
+namespace tarry {
+
+enum class Policy : uint8_t { kAuto, kAlways, kNever };
+
+struct CompileOptions {
+  proto::Target target;
+  // Fuses, and fits kernels to their sizes. Otherwise each primitive runs alone
+  // on a size-generic kernel. The collectives are the same either way.
+  bool optimize = true;
+  Policy sharding = Policy::kAuto;
+};
+
+struct Compilation {
+  proto::Executable executable;
+  // What was fused and split, in sentences.
+  std::vector<std::string> notes;
+};
+
+// Holds the kernel cache. One thread at a time may use it.
+class Compiler {
+ public:
+  // Either directory may be empty, for no disk cache or no dumps.
+  Compiler(std::string cache_dir, std::string dump_dir);
+  ~Compiler();
+
+  // Has the dialects of a graph loaded.
+  mlir::MLIRContext& context();
+
+  // `module` is a graph as in ir/graph.h, and is consumed.
+  absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> module,
+                                      const CompileOptions& options);
+
+  // How many kernels have gone through LLVM.
+  int64_t kernels_compiled() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_COMPILER_H_

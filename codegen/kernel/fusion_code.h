@@ -1,0 +1,68 @@
+// The kernels that compute one fusion.
+
+#ifndef TARRY_CODEGEN_KERNEL_FUSION_CODE_H_
+#define TARRY_CODEGEN_KERNEL_FUSION_CODE_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "ir/dialect.h"
+#include "runtime/executable.pb.h"
+
+namespace tarry {
+
+// A kernel that has not been through LLVM.
+struct KernelSource {
+  // A hash of all that the code depends on, but for tarry's own version.
+  std::string name;
+  // Gives `proto::Kernel::code`, on any thread. `dump`, unless empty, is handed
+  // a file extension and the text of each stage.
+  using Dump = std::function<void(llvm::StringRef, llvm::StringRef)>;
+  std::function<absl::StatusOr<std::string>(const Dump& dump)> compile;
+};
+
+// Where a fusion's values lie: each dense and row-major. Any but a 0-d one is
+// aligned to 64 bytes.
+struct FusionBuffers {
+  std::vector<proto::Address> operands;
+  std::vector<proto::Address> results;
+  proto::Address scratch;
+  // Whether a result takes a parameter's memory, so that the kernels must do
+  // nothing after a fault.
+  bool commits = false;
+};
+
+class FusionCode {
+ public:
+  // With `generic`, sizes and constants become arguments of the kernels.
+  static FusionCode Lower(FusionOp fusion, const proto::Target& target,
+                          bool generic);
+
+  // The operand that `result` updates in place, if any: the result's memory
+  // must hold that operand's value beforehand. The kernels do not read the
+  // operand's own address.
+  std::optional<int> TiedOperand(int result) const;
+  // Whether `result` may share the memory of `operand`, of the same size.
+  bool MayOverwrite(int operand, int result) const;
+  bool has_checks() const;
+  int64_t scratch_bytes() const;
+
+  // Appends the launches and checks to `program`. `add_kernel` gives a kernel's
+  // index in the executable.
+  void AppendTo(proto::Program& program, const FusionBuffers& buffers,
+                absl::FunctionRef<int(KernelSource)> add_kernel) const;
+
+ private:
+  struct Plan;
+  std::shared_ptr<const Plan> plan_;
+};
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_KERNEL_FUSION_CODE_H_

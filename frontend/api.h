@@ -1,0 +1,187 @@
+// tarry's C API: lazy storages, and functions recorded over views of them.
+// Any thread may call any function.
+
+#ifndef TARRY_FRONTEND_API_H_
+#define TARRY_FRONTEND_API_H_
+
+// NOLINTBEGIN(modernize-*): this is C.
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// --- Errors. A null status is success; the caller frees any other. ---
+
+typedef struct tarry_status tarry_status;
+
+typedef enum {
+  TARRY_INVALID_ARGUMENT = 1,
+  TARRY_CHECK_FAILED,  // A bad index, for one.
+  TARRY_OUT_OF_MEMORY,
+  TARRY_INTERRUPTED,
+  TARRY_UNAVAILABLE,  // No such devices, or a forked child.
+  TARRY_INTERNAL,
+} tarry_code;
+
+tarry_code tarry_status_code(const tarry_status* status);
+const char* tarry_status_message(const tarry_status* status);
+// For a failed execution, how many steps had committed before it; otherwise -1.
+int64_t tarry_status_completed_steps(const tarry_status* status);
+void tarry_status_free(tarry_status* status);
+
+// --- The embedding program. Any member may be null. ---
+
+typedef struct {
+  // Bracket each wait and compilation, to release an interpreter's lock.
+  void* (*begin_blocking)(void);
+  void (*end_blocking)(void* token);
+  // Polled while waiting, with no lock held; non-zero ends the wait.
+  int (*interrupted)(void);
+  // Writes the user's current "file:line", if known. Called with no lock held.
+  void (*source_line)(char* text, int64_t capacity);
+} tarry_host;
+
+void tarry_set_host(const tarry_host* host);
+
+// --- Storages and views. ---
+
+typedef enum {
+  TARRY_BOOL,
+  TARRY_U8,
+  TARRY_I8,
+  TARRY_I16,
+  TARRY_I32,
+  TARRY_I64,
+  TARRY_F16,
+  TARRY_BF16,
+  TARRY_F32,
+  TARRY_F64,
+} tarry_dtype;
+
+// Untyped bytes, which read as zeros until written. Creating one is cheap and
+// starts no device.
+typedef struct tarry_storage tarry_storage;
+
+tarry_storage* tarry_storage_create(int64_t bytes);
+void tarry_storage_release(tarry_storage* storage);
+// Keeps the bytes that both sizes hold.
+tarry_status* tarry_storage_resize(tarry_storage* storage, int64_t bytes);
+
+// Strides and offset count elements of `dtype`, which may differ between views
+// of one storage. A view that is written must not overlap itself.
+typedef struct {
+  tarry_storage* storage;
+  tarry_dtype dtype;
+  int32_t rank;
+  const int64_t* sizes;
+  const int64_t* strides;
+  int64_t offset;
+} tarry_view;
+
+// `data` is dense and row-major, in the view's dtype and sizes. A write has
+// copied it by the time it returns; a read waits for the view's value.
+tarry_status* tarry_write(const tarry_view* view, const void* data);
+tarry_status* tarry_read(const tarry_view* view, void* data);
+
+// --- Functions: straight-line programs in the primitives of ir/ops.td. ---
+
+typedef struct {
+  tarry_dtype dtype;
+  int32_t rank;
+  const int64_t* sizes;
+} tarry_type;
+
+typedef union {
+  double real;      // For a float dtype.
+  int64_t integer;  // For any other.
+} tarry_scalar;
+
+typedef enum {
+  TARRY_ATTRIBUTE_INTEGER,   // `scalar.integer`; a flag is set if non-zero.
+  TARRY_ATTRIBUTE_INTEGERS,  // `count` of `integers`.
+  TARRY_ATTRIBUTE_TEXT,      // `text`: a message, or the name of an enum case.
+  TARRY_ATTRIBUTE_ELEMENT,   // `scalar`, in the step's dtype.
+} tarry_attribute_kind;
+
+typedef struct {
+  const char* name;
+  tarry_attribute_kind kind;
+  tarry_scalar scalar;
+  int32_t count;
+  const int64_t* integers;
+  const char* text;
+} tarry_attribute;
+
+// Values are numbered: the inputs, then the scalars, then each step's result.
+typedef struct {
+  const char* primitive;  // Such as "reduce".
+  tarry_type type;
+  int32_t operand_count;
+  const int32_t* operands;
+  int32_t attribute_count;
+  const tarry_attribute* attributes;
+} tarry_step;
+
+typedef struct {
+  const char* name;  // For messages and dumps, such as "aten::add.Tensor".
+  int32_t input_count;
+  const tarry_type* inputs;
+  // 0-d values that each call supplies: changing them compiles nothing.
+  int32_t scalar_count;
+  const tarry_dtype* scalars;
+  int32_t step_count;
+  const tarry_step* steps;
+  int32_t output_count;
+  const int32_t* outputs;
+} tarry_definition;
+
+typedef struct tarry_function tarry_function;
+
+// Copies and verifies `definition`. Equal definitions record equal graphs.
+tarry_status* tarry_function_create(const tarry_definition* definition,
+                                    tarry_function** function);
+void tarry_function_release(tarry_function* function);
+
+// Records a call: reads `inputs`, then writes `outputs`, which may alias them.
+// The views have the types in the definition, and there are as many of each.
+tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
+                           const tarry_scalar* scalars,
+                           const tarry_view* outputs);
+
+// --- Execution. ---
+
+// Launches what has been recorded; with `wait`, also waits for it.
+tarry_status* tarry_sync(int wait);
+// The same without waiting, at the end of a training step, which it counts.
+tarry_status* tarry_mark_step(void);
+
+// Names the physical devices, as "cpu:0". The text lasts as long as the
+// process.
+tarry_status* tarry_device_count(int32_t* count);
+const char* tarry_device_name(int32_t index);
+
+typedef struct {
+  int64_t graphs_compiled;
+  int64_t kernels_compiled;
+  int64_t executions;
+  int64_t kernel_launches;
+  int64_t library_calls;
+  int64_t collectives;
+  int64_t peak_bytes;
+  int64_t dot_flops;
+} tarry_metrics;
+
+// Both wait for launched work.
+tarry_status* tarry_get_metrics(tarry_metrics* metrics);
+tarry_status* tarry_reset_metrics(void);
+
+// Waits for launched work and stops the devices' threads, before exit.
+void tarry_shutdown(void);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*)
+
+#endif  // TARRY_FRONTEND_API_H_

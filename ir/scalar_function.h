@@ -1,0 +1,38 @@
+// What each scalar function takes, gives and costs.
+
+#ifndef TARRY_IR_SCALAR_FUNCTION_H_
+#define TARRY_IR_SCALAR_FUNCTION_H_
+
+#include <cstdint>
+
+#include "ir/dialect.h"
+
+namespace tarry {
+
+struct ScalarSignature {
+  enum class Types : uint8_t {
+    kSame,        // Operands and result of any one type.
+    kFloat,       // The same, but a float.
+    kInteger,     // The same, but an integer or i1.
+    kComparison,  // Operands of one type; the result is i1.
+    kConversion,  // Any operand and result.
+    kSelection,   // An i1, then as kSame.
+  };
+
+  int arity;
+  Types types;
+  int cost;  // Roughly, in vector instructions.
+};
+
+ScalarSignature SignatureOf(ScalarFunction function);
+
+// The binary function of a combiner other than `replace`.
+ScalarFunction FunctionOf(Combiner combiner);
+
+// The value that leaves another unchanged under a combiner other than
+// `replace`.
+mlir::TypedAttr IdentityOf(Combiner combiner, mlir::Type element);
+
+}  // namespace tarry
+
+#endif  // TARRY_IR_SCALAR_FUNCTION_H_

@@ -1,0 +1,28 @@
+// Values that are only another way to walk through a stored one.
+
+#ifndef TARRY_IR_STRIDED_H_
+#define TARRY_IR_STRIDED_H_
+
+#include <optional>
+
+#include "ir/dialect.h"
+
+namespace tarry {
+
+// The strides of a dense row-major tensor.
+Shape DenseStrides(llvm::ArrayRef<int64_t> sizes);
+
+// A value as strides, in elements, into the row-major `base`.
+struct StridedView {
+  mlir::Value base;
+  Shape strides;
+};
+
+// Looks through the longest chain of reshapes and reindexes that ends in
+// `value` and leaves a batch of matrices as `proto::Matmul` describes them. The
+// chain may be empty, and then `base` is `value`.
+StridedView MatrixView(mlir::Value value);
+
+}  // namespace tarry
+
+#endif  // TARRY_IR_STRIDED_H_

@@ -1,0 +1,327 @@
+// The shape and type rules of the primitives.
+
+#include "ir/dialect.h"
+#include "ir/iteration_space.h"
+#include "ir/scalar_function.h"
+#include "llvm/ADT/STLExtras.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::LogicalResult;
+using ::mlir::Operation;
+using ::mlir::Value;
+using Ints = llvm::ArrayRef<int64_t>;
+
+#define REQUIRE(op, condition, message) \
+  if (!(condition)) return (op)->emitOpError(message)
+
+int64_t RankOf(Value value) { return TypeOf(value).getRank(); }
+
+bool AllHave(mlir::ValueRange values, mlir::Type element) {
+  return llvm::all_of(values, [&](Value v) { return ElementOf(v) == element; });
+}
+
+bool AllHave(mlir::ValueRange values, Ints shape) {
+  return llvm::all_of(values, [&](Value v) { return ShapeOf(v) == shape; });
+}
+
+bool AreIndices(mlir::ValueRange values, Ints shape) {
+  return AllHave(values, shape) && llvm::all_of(values, [](Value v) {
+           return ElementOf(v).isSignlessInteger(64);
+         });
+}
+
+bool Within(Ints values, int64_t low, int64_t end) {
+  return llvm::all_of(values, [&](int64_t v) { return low <= v && v < end; });
+}
+
+bool Ascends(Ints values) {
+  return std::adjacent_find(values.begin(), values.end(),
+                            std::greater_equal<>()) == values.end();
+}
+
+// Once ranks and attributes are sound, the iteration space implies the sizes.
+LogicalResult VerifySizes(Operation* op) {
+  const IterationSpace space = IterationSpaceOf(op);
+  const auto agrees = [&](Value value, Ints indices) {
+    return llvm::all_of(llvm::zip(ShapeOf(value), indices), [&](auto pair) {
+      const auto [size, index] = pair;
+      return index == IterationSpace::kOpaque || size == space.extents[index];
+    });
+  };
+  bool sound = agrees(op->getResult(0), space.result);
+  for (auto [value, indices] : llvm::zip(op->getOperands(), space.operands)) {
+    sound = sound && agrees(value, indices);
+  }
+  REQUIRE(op, sound, "has sizes that do not match");
+  return mlir::success();
+}
+
+// For an op whose first `count` operands have the result's element type.
+LogicalResult VerifyElements(Operation* op, size_t count) {
+  REQUIRE(
+      op,
+      AllHave(op->getOperands().take_front(count), ElementOf(op->getResult(0))),
+      "must keep the element type");
+  return mlir::success();
+}
+
+LogicalResult VerifyElementsAndSizes(Operation* op, size_t count) {
+  return mlir::success(succeeded(VerifyElements(op, count)) &&
+                       succeeded(VerifySizes(op)));
+}
+
+template <typename Op>
+LogicalResult VerifySlice(Op op, Value part) {
+  const Ints whole = ShapeOf(op.getInput()), sizes = ShapeOf(part);
+  REQUIRE(op,
+          sizes.size() == whole.size() &&
+              op.getOffsets().size() == whole.size() &&
+              op.getStrides().size() == whole.size(),
+          "needs a size, an offset and a stride for each dimension");
+  REQUIRE(op,
+          op.getShifts().size() == op.getShiftedDims().size() &&
+              AreIndices(op.getShifts(), {}) && Ascends(op.getShiftedDims()) &&
+              Within(op.getShiftedDims(), 0, std::ssize(whole)),
+          "needs a 0-d i64 shift for each of the ascending `shifted_dims`");
+  for (auto [limit, size, offset, stride] :
+       llvm::zip(whole, sizes, op.getOffsets(), op.getStrides())) {
+    REQUIRE(op, stride != 0, "has a zero stride");
+    REQUIRE(
+        op,
+        size == 0 || Within({offset, offset + (size - 1) * stride}, 0, limit),
+        "is out of bounds");
+  }
+  return mlir::success();
+}
+
+template <typename Op>
+LogicalResult VerifyIndexing(Op op, Value driver) {
+  REQUIRE(op,
+          std::ssize(op.getDims()) == RankOf(op.getInput()) &&
+              Within(op.getDims(), -1, RankOf(driver)),
+          "needs one of `dims` for each input dimension");
+  REQUIRE(op,
+          llvm::count(op.getDims(), -1) == std::ssize(op.getIndices()) &&
+              AreIndices(op.getIndices(), ShapeOf(driver)),
+          "needs an i64 index of the indexed shape for each -1 in `dims`");
+  return mlir::success();
+}
+
+// For an op that keeps every dimension but `dim`.
+template <typename Op>
+LogicalResult VerifyAlongDim(Op op) {
+  const int64_t rank = RankOf(op.getResult());
+  REQUIRE(op, Within({op.getDim()}, 0, rank), "has no such `dim`");
+  for (Value operand : op->getOperands()) {
+    REQUIRE(op, RankOf(operand) == rank, "must keep the rank");
+  }
+  return VerifyElementsAndSizes(op, op->getNumOperands());
+}
+
+bool HasTypes(MapOp op, ScalarSignature::Types types) {
+  const mlir::Type result = ElementOf(op);
+  const mlir::ValueRange inputs = op.getInputs();
+  switch (types) {
+    using enum ScalarSignature::Types;
+    case kSame:
+      return AllHave(inputs, result);
+    case kFloat:
+      return AllHave(inputs, result) && llvm::isa<mlir::FloatType>(result);
+    case kInteger:
+      return AllHave(inputs, result) &&
+             (op.getFunction() == ScalarFunction::kPhilox ? result.isInteger(64)
+                                                          : result.isInteger());
+    case kComparison:
+      return AllHave(inputs, ElementOf(inputs[0])) && result.isInteger(1);
+    case kConversion:
+      return op.getFunction() == ScalarFunction::kConvert ||
+             BytesOf(ElementOf(inputs[0])) == BytesOf(result);
+    case kSelection:
+      return ElementOf(inputs[0]).isInteger(1) &&
+             AllHave(inputs.drop_front(), result);
+  }
+  return false;
+}
+
+}  // namespace
+
+LogicalResult ConstantOp::verify() {
+  REQUIRE(this, getValue().getType() == ElementOf(*this),
+          "needs a value of the element type");
+  return mlir::success();
+}
+
+LogicalResult IotaOp::verify() {
+  REQUIRE(this, ElementOf(*this).isSignlessInteger(64), "must give i64");
+  REQUIRE(this, std::ssize(getStrides()) == RankOf(*this),
+          "needs a stride for each dimension");
+  return mlir::success();
+}
+
+LogicalResult MapOp::verify() {
+  const ScalarSignature signature = SignatureOf(getFunction());
+  REQUIRE(this, std::ssize(getInputs()) == signature.arity,
+          "has the wrong number of operands");
+  REQUIRE(this, AllHave(getInputs(), ShapeOf(*this)), "must keep the shape");
+  REQUIRE(this, HasTypes(*this, signature.types),
+          "has element types that its function does not take");
+  return mlir::success();
+}
+
+LogicalResult CheckOp::verify() {
+  REQUIRE(this,
+          AreIndices({getInput(), getResult()}, ShapeOf(getValid())) &&
+              ElementOf(getValid()).isInteger(1),
+          "needs i64 values and an i1 condition of one shape");
+  return mlir::success();
+}
+
+LogicalResult ReindexOp::verify() {
+  REQUIRE(this,
+          std::ssize(getDims()) == RankOf(getInput()) &&
+              Within(getDims(), -1, RankOf(*this)),
+          "needs one of `dims` for each input dimension");
+  for (auto [dim, size] : llvm::zip(getDims(), ShapeOf(getInput()))) {
+    REQUIRE(this, dim != -1 || size == 1, "can drop only dimensions of size 1");
+  }
+  return VerifyElementsAndSizes(*this, 1);
+}
+
+LogicalResult ReshapeOp::verify() {
+  REQUIRE(this, CountOf(getInput()) == CountOf(*this),
+          "must keep the number of elements");
+  return VerifyElements(*this, 1);
+}
+
+LogicalResult SliceOp::verify() {
+  if (failed(VerifySlice(*this, *this))) return mlir::failure();
+  return VerifyElements(*this, 1);
+}
+
+LogicalResult UpdateSliceOp::verify() {
+  if (failed(VerifySlice(*this, getUpdate()))) return mlir::failure();
+  REQUIRE(this, Within(getStrides(), 1, INT64_MAX), "needs positive strides");
+  REQUIRE(this, getInput().getType() == getType(), "must keep the type");
+  return VerifyElements(*this, 2);
+}
+
+LogicalResult ConcatenateOp::verify() {
+  REQUIRE(this, !getInputs().empty(), "needs an input");
+  if (failed(VerifyAlongDim(*this))) return mlir::failure();
+  int64_t total = 0;
+  for (Value input : getInputs()) total += ShapeOf(input)[getDim()];
+  REQUIRE(this, total == ShapeOf(*this)[getDim()], "must add up the sizes");
+  return mlir::success();
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(VerifyIndexing(*this, *this))) return mlir::failure();
+  return VerifyElementsAndSizes(*this, 1);
+}
+
+LogicalResult ScatterOp::verify() {
+  if (failed(VerifyIndexing(*this, getUpdate()))) return mlir::failure();
+  REQUIRE(this, getInput().getType() == getType(), "must keep the type");
+  return VerifyElementsAndSizes(*this, 2);
+}
+
+LogicalResult ReduceOp::verify() {
+  const int64_t rank = RankOf(getInput());
+  REQUIRE(this, getCombiner() != Combiner::kReplace, "cannot replace");
+  REQUIRE(this,
+          Ascends(getDims()) && Within(getDims(), 0, rank) &&
+              RankOf(*this) == rank - std::ssize(getDims()),
+          "must drop the ascending `dims` of its input");
+  return VerifyElementsAndSizes(*this, 1);
+}
+
+LogicalResult ScanOp::verify() {
+  REQUIRE(this, getCombiner() != Combiner::kReplace, "cannot replace");
+  REQUIRE(this, getInput().getType() == getType(), "must keep the type");
+  return VerifyAlongDim(*this);
+}
+
+LogicalResult DotOp::verify() {
+  const int64_t rank = RankOf(*this);
+  REQUIRE(this,
+          Within({rank}, 2, 4) && RankOf(getLhs()) == rank &&
+              RankOf(getRhs()) == rank,
+          "needs three matrices, or three batches of matrices");
+  return VerifyElementsAndSizes(*this, 2);
+}
+
+LogicalResult ConvolutionOp::verify() {
+  const size_t spatial = getStrides().size();
+  REQUIRE(this,
+          1 <= spatial && spatial <= 3 && getPadding().size() == spatial &&
+              getDilations().size() == spatial && getGroups() > 0 &&
+              Within(getStrides(), 1, INT64_MAX) &&
+              Within(getDilations(), 1, INT64_MAX) &&
+              Within(getPadding(), 0, INT64_MAX),
+          "needs a stride, padding and dilation for each of 1 to 3 dimensions");
+  const ConvolutionTensors tensors = TensorsOf(*this);
+  llvm::SmallVector<llvm::SmallVector<int64_t>, 3> logical;
+  for (auto [value, dims] : {std::pair(tensors.input, getInputDims()),
+                             std::pair(tensors.filter, getFilterDims()),
+                             std::pair(tensors.output, getOutputDims())}) {
+    REQUIRE(this,
+            ShapeOf(value).size() == spatial + 2 &&
+                dims.size() == spatial + 2 &&
+                Within(dims, 0, std::ssize(dims)) &&
+                mlir::isPermutationVector(dims),
+            "needs a permutation of each tensor's dimensions");
+    logical.push_back(mlir::applyPermutation(ShapeOf(value), dims));
+  }
+  const Ints input = logical[0], filter = logical[1], output = logical[2];
+  REQUIRE(this,
+          input[1] == filter[1] * getGroups() && output[1] == filter[0] &&
+              filter[0] % getGroups() == 0,
+          "has channels that do not match");
+  for (size_t d = 0; d < spatial; ++d) {
+    const int64_t room = input[d + 2] + 2 * getPadding()[d] -
+                         getDilations()[d] * (filter[d + 2] - 1) - 1;
+    REQUIRE(this, room >= 0 && output[d + 2] == room / getStrides()[d] + 1,
+            "has spatial sizes that do not match");
+  }
+  return VerifyElementsAndSizes(*this, 2);
+}
+
+LogicalResult PlaceOp::verify() {
+  REQUIRE(this, getInput().getType() == getType(), "must keep the type");
+  REQUIRE(this, Within({getDim()}, -1, RankOf(*this)), "has no such `dim`");
+  return mlir::success();
+}
+
+LogicalResult AllReduceOp::verify() {
+  REQUIRE(this, getCombiner() != Combiner::kReplace, "cannot replace");
+  REQUIRE(this, llvm::equal(getOperandTypes(), getResultTypes()),
+          "must keep the types");
+  REQUIRE(
+      this,
+      !getInputs().empty() && AllHave(getInputs(), ElementOf(getInputs()[0])),
+      "needs operands of one element type");
+  return mlir::success();
+}
+
+LogicalResult AllGatherOp::verify() {
+  if (failed(VerifyAlongDim(*this))) return mlir::failure();
+  REQUIRE(this, getUnit() > 0 && ShapeOf(*this)[getDim()] % getUnit() == 0,
+          "needs a `unit` that divides the dimension");
+  return mlir::success();
+}
+
+LogicalResult FusionOp::verify() {
+  mlir::Block& body = getBody().front();
+  REQUIRE(this, llvm::equal(body.getArgumentTypes(), getOperandTypes()),
+          "needs a block argument for each operand");
+  REQUIRE(this,
+          !body.empty() &&
+              llvm::equal(body.back().getOperandTypes(), getResultTypes()),
+          "must yield its results");
+  return mlir::success();
+}
+
+}  // namespace tarry

@@ -1,0 +1,26 @@
+// Groups primitives into kernels.
+
+#ifndef TARRY_PASSES_FUSION_FUSION_H_
+#define TARRY_PASSES_FUSION_FUSION_H_
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace tarry {
+
+struct FusionOptions {
+  // Otherwise each primitive gets a kernel of its own, which only reads through
+  // constants and data movement.
+  bool optimize = true;
+  bool gpu = false;
+};
+
+// Afterwards `function` holds only fusions, dots, convolutions, collectives,
+// and views of stored values, in an order that respects their dependences and
+// keeps the collectives' order. A view is a reshape, or a chain of reshapes and
+// reindexes into a dot that its library can read by strides: see ir/strided.h.
+// The same value may be returned twice, and an argument may be returned.
+void Fuse(mlir::func::FuncOp function, const FusionOptions& options);
+
+}  // namespace tarry
+
+#endif  // TARRY_PASSES_FUSION_FUSION_H_
