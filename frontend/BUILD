@@ -1,0 +1,5 @@
+cc_library(
+    name = "api",
+    hdrs = ["api.h"],
+    visibility = ["//visibility:public"],
+)
