@@ -1,0 +1,59 @@
+// Spreads a graph over several devices.
+
+#ifndef TARRY_PASSES_SHARDING_SHARDING_H_
+#define TARRY_PASSES_SHARDING_SHARDING_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "support/placement.h"
+
+namespace tarry {
+
+// Of one device, as in `proto::Speeds`. All are positive.
+struct DeviceSpeeds {
+  double flops_per_second = 1e11;
+  double memory_bytes_per_second = 1e10;
+  double collective_bytes_per_second = 5e9;
+  double collective_latency_seconds = 2e-5;
+};
+
+enum class ShardingPolicy : uint8_t {
+  kAuto,    // Follows hints, and splits more where that is estimated to pay.
+  kAlways,  // Splits whatever can be split.
+  kNever,   // Ignores hints, and gathers arguments that arrive split.
+};
+
+struct ShardingOptions {
+  int64_t device_count = 1;
+  ShardingPolicy policy = ShardingPolicy::kAuto;
+  DeviceSpeeds speeds;
+  // All-reduces are combined up to this size.
+  int64_t bucket_bytes = int64_t{16} << 20;
+};
+
+struct ShardingResult {
+  // For every argument, scalars included, and for every result.
+  std::vector<Placement> arguments;
+  std::vector<Placement> results;
+  // The distinct graphs, as in ir/graph.h but with local shapes and no `place`.
+  // They have the same collectives in the same order. A result keeps its donor
+  // only if both have one placement.
+  std::vector<mlir::OwningOpRef<mlir::ModuleOp>> graphs;
+  // For each device, an index into `graphs`.
+  std::vector<int64_t> graph_of_device;
+  // What was split, or why not, in sentences.
+  std::vector<std::string> notes;
+};
+
+// `graph` is as in ir/graph.h, and is consumed. Any graph can be sharded. With
+// one device this only removes `place`.
+ShardingResult Shard(mlir::OwningOpRef<mlir::ModuleOp> graph,
+                     const ShardingOptions& options);
+
+}  // namespace tarry
+
+#endif  // TARRY_PASSES_SHARDING_SHARDING_H_
