@@ -1,0 +1,28 @@
+// Spells out the dots and convolutions that are not for a library.
+
+#ifndef TARRY_PASSES_EXPAND_H_
+#define TARRY_PASSES_EXPAND_H_
+
+#include "llvm/ADT/SmallVector.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Types.h"
+
+namespace tarry {
+
+struct ExpandOptions {
+  // The element types that the target's libraries take.
+  llvm::SmallVector<mlir::Type> matmul_dtypes;
+  llvm::SmallVector<mlir::Type> convolution_dtypes;
+  bool gpu = false;
+  // Also expands the thin dots that are faster when fused.
+  bool optimize = true;
+};
+
+// Turns each dot and convolution that no library takes into a reduction of
+// products, which fuse into one kernel. `function` has been simplified.
+void ExpandContractions(mlir::func::FuncOp function,
+                        const ExpandOptions& options);
+
+}  // namespace tarry
+
+#endif  // TARRY_PASSES_EXPAND_H_

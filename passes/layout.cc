@@ -1,0 +1,7 @@
+#include "passes/layout.h"
+
+namespace tarry {
+
+void AssignLayouts(mlir::func::FuncOp, bool) {}
+
+}  // namespace tarry

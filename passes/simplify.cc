@@ -1,0 +1,7 @@
+#include "passes/simplify.h"
+
+namespace tarry {
+
+void Simplify(mlir::func::FuncOp) {}
+
+}  // namespace tarry

@@ -1,0 +1,98 @@
+// mlir-opt for the tarry dialect: runs passes on a graph and prints the result.
+
+#include <memory>
+#include <string>
+
+#include "ir/dialect.h"
+#include "llvm/Support/CommandLine.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "passes/expand.h"
+#include "passes/layout.h"
+#include "passes/simplify.h"
+
+namespace tarry {
+namespace {
+
+using ::llvm::cl::desc;
+using ::llvm::cl::init;
+using ::mlir::func::FuncOp;
+
+class GraphPass;
+
+struct Entry {
+  const char* flag;
+  const char* description;
+  void (*run)(FuncOp function, GraphPass& pass);
+};
+
+// Runs one entry of the table below. All take the same options, which describe
+// the target: `--expand-contractions="gpu matmul-dtypes=f32,f16"`.
+class GraphPass
+    : public mlir::PassWrapper<GraphPass, mlir::OperationPass<FuncOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GraphPass)
+
+  explicit GraphPass(const Entry& entry) : entry_(entry) {}
+  GraphPass(const GraphPass& other)
+      : PassWrapper(other), entry_(other.entry_) {}
+
+  llvm::StringRef getArgument() const override { return entry_.flag; }
+  llvm::StringRef getDescription() const override { return entry_.description; }
+  void runOnOperation() override { entry_.run(getOperation(), *this); }
+
+  void getDependentDialects(mlir::DialectRegistry& registry) const override {
+    registry.insert<TarryDialect>();
+  }
+
+  llvm::SmallVector<mlir::Type> ParseTypes(llvm::ArrayRef<std::string> names) {
+    return llvm::map_to_vector(names, [&](const std::string& name) {
+      return mlir::parseType(name, &getContext());
+    });
+  }
+
+  Option<bool> gpu{*this, "gpu", desc("Compile for a GPU")};
+  Option<bool> optimize{*this, "optimize", desc("Fuse"), init(true)};
+  ListOption<std::string> matmul_dtypes{*this, "matmul-dtypes",
+                                        desc("Types with a matmul library")};
+  ListOption<std::string> convolution_dtypes{
+      *this, "convolution-dtypes", desc("Types with a convolution library")};
+
+ private:
+  const Entry& entry_;
+};
+
+constexpr Entry kPasses[] = {
+    {"simplify", "Simplify, and remove common and dead code",
+     [](FuncOp function, GraphPass&) { Simplify(function); }},
+    {"expand-contractions", "Spell out dots and convolutions",
+     [](FuncOp function, GraphPass& pass) {
+       ExpandContractions(
+           function,
+           {.matmul_dtypes = pass.ParseTypes(pass.matmul_dtypes),
+            .convolution_dtypes = pass.ParseTypes(pass.convolution_dtypes),
+            .gpu = pass.gpu,
+            .optimize = pass.optimize});
+     }},
+    {"assign-layouts", "Keep convolutions channels-last",
+     [](FuncOp function, GraphPass& pass) {
+       AssignLayouts(function, pass.gpu);
+     }},
+};
+
+}  // namespace
+}  // namespace tarry
+
+int main(int argc, char** argv) {
+  for (const tarry::Entry& entry : tarry::kPasses) {
+    mlir::registerPass(
+        [&entry] { return std::make_unique<tarry::GraphPass>(entry); });
+  }
+  mlir::DialectRegistry registry;
+  registry.insert<tarry::TarryDialect, mlir::func::FuncDialect>();
+  return mlir::asMainReturnCode(
+      mlir::MlirOptMain(argc, argv, "tarry graph passes\n", registry));
+}
