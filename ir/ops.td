@@ -247,7 +247,13 @@ def AllGatherOp : Collective<"all_gather"> {
 
 def FusionOp : Tarry_Op<"fusion", [Pure, IsolatedFromAbove]> {
   let summary = "Primitives that run as one kernel; only its results are stored";
-  let arguments = (ins Variadic<Tensor>:$inputs);
+  let description = [{
+    The kernel walks the shape `domain`. Each result has an element for each of
+    its points, or for each point of the dimensions outside `reduced_dims`, in
+    row-major order whatever the result's own shape.
+  }];
+  let arguments = (ins Variadic<Tensor>:$inputs, Ints:$domain,
+                       Ints:$reduced_dims);
   let results = (outs Variadic<Tensor>:$results);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat =
