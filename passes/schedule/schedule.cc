@@ -1,0 +1,284 @@
+// A list scheduler. It follows the program's own order, with two exceptions:
+// an op that frees as much as it allocates runs as soon as it can, while its
+// operands are in cache, and one that reads only arguments runs as late as it
+// can. A donation is a set of extra edges, which are dropped if they close a
+// cycle.
+
+#include "passes/schedule/schedule.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <queue>
+#include <tuple>
+#include <vector>
+
+#include "ir/dialect.h"
+#include "ir/graph.h"
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVector.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::Operation;
+using ::mlir::Value;
+
+constexpr int kNone = -1;
+
+// Whether `op` can fail or talks to other devices: all such ops must have run
+// before any argument changes.
+bool IsBarrier(Operation* op) {
+  if (auto fusion = llvm::dyn_cast<FusionOp>(op)) {
+    return !fusion.getBody().getOps<CheckOp>().empty();
+  }
+  return llvm::isa<AllReduceOp, AllGatherOp>(op);
+}
+
+struct Edge {
+  int node;
+  // The result whose donation asks for this edge, or kNone if it must hold.
+  int donation = kNone;
+};
+
+struct Node {
+  Operation* op = nullptr;
+  llvm::SmallVector<Edge, 4> predecessors, successors;
+  llvm::SmallVector<Value, 4> reads;  // Distinct stored values.
+  int waiting = 0;                    // For that many edges.
+  int rank = 0;                       // Its place in the program's order.
+  // The bytes of temporaries that it would add, less those it would free.
+  double growth = 0;
+  bool precedes_commit = false;
+  bool placed = false;
+};
+
+struct Storage {
+  llvm::SmallVector<int, 2> readers;
+  int readers_left = 0;
+  bool temporary = false;  // Neither an argument nor returned.
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(mlir::func::FuncOp function)
+      : function_(function),
+        return_(function.front().getTerminator()),
+        granted_(function.getNumResults()) {
+    for (Operation& op : function.front().without_terminator()) {
+      if (!IsView(&op)) AddNode(&op);
+    }
+    for (Value result : return_->getOperands()) {
+      storages_[StorageOf(result)].temporary = false;
+    }
+    for (const auto& [value, storage] : storages_) {
+      if (!storage.temporary || storage.readers.empty()) continue;
+      nodes_[node_of_.lookup(value.getDefiningOp())].growth += Bytes(value);
+      if (storage.readers_left == 1) {
+        nodes_[storage.readers[0]].growth -= Bytes(value);
+      }
+    }
+    RankNodes();
+  }
+
+  void GrantDonations(MayShare may_share) {
+    llvm::DenseSet<Value> taken;
+    for (int result = 0; result < std::ssize(granted_); ++result) {
+      const std::optional<int> index = DonorOf(function_, result);
+      if (!index) continue;
+      const Value donor = function_.getArgument(*index);
+      const Value value = StorageOf(return_->getOperand(result));
+      if (taken.contains(donor) || taken.contains(value)) continue;
+      if (BytesOf(value) == 0 || BytesOf(value) != BytesOf(donor)) continue;
+      if (value != donor) {
+        if (!value.getDefiningOp<FusionOp>()) continue;
+        const int writer = node_of_.lookup(value.getDefiningOp());
+        if (nodes_[writer].precedes_commit ||
+            !may_share(llvm::cast<mlir::OpResult>(value), donor)) {
+          continue;
+        }
+        if (last_barrier_ != kNone) AddEdge(last_barrier_, writer, result);
+        for (int reader : storages_[donor].readers) {
+          if (reader != writer) AddEdge(reader, writer, result);
+        }
+      }
+      granted_[result] = true;
+      taken.insert(donor);
+      taken.insert(value);
+    }
+  }
+
+  void Reorder() {
+    const int count = static_cast<int>(nodes_.size());
+    for (int index = 0; index < count; ++index) Offer(index);
+    for (int first = 0; first < count;) {
+      if (nodes_[first].placed) {
+        ++first;
+      } else if (ready_.empty()) {
+        BreakCycle(first);
+      } else {
+        const int next = std::get<2>(ready_.top());
+        ready_.pop();
+        if (!nodes_[next].placed) Place(next);
+      }
+    }
+  }
+
+  void RemoveDeclinedDonors() {
+    llvm::SmallVector<mlir::DictionaryAttr> attributes;
+    function_.getAllResultAttrs(attributes);
+    bool changed = false;
+    for (auto [dictionary, granted] : llvm::zip(attributes, granted_)) {
+      if (granted || !dictionary || !dictionary.contains(kDonorAttr)) continue;
+      mlir::NamedAttrList rest(dictionary);
+      rest.erase(kDonorAttr);
+      dictionary = rest.getDictionary(function_.getContext());
+      changed = true;
+    }
+    if (changed) function_.setAllResultAttrs(attributes);
+  }
+
+ private:
+  // Sums of these cannot overflow.
+  static double Bytes(Value value) {
+    return static_cast<double>(BytesOf(value));
+  }
+
+  void AddNode(Operation* op) {
+    const int index = static_cast<int>(nodes_.size());
+    nodes_.push_back({.op = op});
+    node_of_[op] = index;
+    for (Value operand : op->getOperands()) {
+      const Value value = StorageOf(operand);
+      Storage& storage = storages_[value];
+      if (!storage.readers.empty() && storage.readers.back() == index) continue;
+      storage.readers.push_back(index);
+      ++storage.readers_left;
+      nodes_[index].reads.push_back(value);
+      if (Operation* producer = value.getDefiningOp()) {
+        AddEdge(node_of_.lookup(producer), index, kNone);
+      }
+    }
+    for (Value result : op->getResults()) storages_[result].temporary = true;
+    if (IsBarrier(op)) {
+      if (last_barrier_ != kNone) AddEdge(last_barrier_, index, kNone);
+      last_barrier_ = index;
+    }
+  }
+
+  void AddEdge(int from, int to, int donation) {
+    nodes_[from].successors.push_back({to, donation});
+    nodes_[to].predecessors.push_back({from, donation});
+    ++nodes_[to].waiting;
+  }
+
+  void RankNodes() {
+    for (int index = static_cast<int>(nodes_.size()) - 1; index >= 0; --index) {
+      Node& node = nodes_[index];
+      const bool sinks = node.predecessors.empty() && !node.successors.empty();
+      node.rank = sinks ? 2 * node.successors[0].node - 1 : 2 * index;
+      node.precedes_commit =
+          index == last_barrier_ ||
+          llvm::any_of(node.successors, [&](const Edge& edge) {
+            return nodes_[edge.node].precedes_commit;
+          });
+    }
+  }
+
+  bool Holds(const Edge& edge) const {
+    return edge.donation == kNone || granted_[edge.donation];
+  }
+
+  // Queues a node if it is ready; again, and earlier, if its growth has fallen.
+  void Offer(int index) {
+    const Node& node = nodes_[index];
+    if (node.waiting > 0) return;
+    ready_.emplace(node.growth <= 0 ? -placed_count_ : 1, node.rank, index);
+  }
+
+  void Place(int index) {
+    Node& node = nodes_[index];
+    node.placed = true;
+    ++placed_count_;
+    MoveToEnd(node.op);
+    for (Value value : node.reads) {
+      Storage& storage = storages_[value];
+      if (--storage.readers_left != 1 || !storage.temporary) continue;
+      const int last = *llvm::find_if(
+          storage.readers, [&](int reader) { return !nodes_[reader].placed; });
+      nodes_[last].growth -= Bytes(value);
+      Offer(last);
+    }
+    for (const Edge& edge : node.successors) {
+      if (!Holds(edge)) continue;
+      --nodes_[edge.node].waiting;
+      Offer(edge.node);
+    }
+  }
+
+  void MoveToEnd(Operation* op) {
+    op->moveBefore(return_);
+    for (Operation* user : op->getUsers()) {
+      if (IsView(user)) MoveToEnd(user);
+    }
+  }
+
+  // Nothing is ready, so walking back from any node leads into a cycle.
+  // Declines the smallest donation on it.
+  void BreakCycle(int index) {
+    llvm::DenseMap<int, Edge> waits_for;
+    while (!waits_for.contains(index)) {
+      const Edge edge =
+          *llvm::find_if(nodes_[index].predecessors, [&](const Edge& edge) {
+            return Holds(edge) && !nodes_[edge.node].placed;
+          });
+      waits_for.try_emplace(index, edge);
+      index = edge.node;
+    }
+    std::vector<std::tuple<int64_t, int, int>> donations;
+    const int start = index;
+    do {
+      const Edge edge = waits_for.at(index);
+      if (edge.donation != kNone) {
+        donations.emplace_back(BytesOf(return_->getOperand(edge.donation)),
+                               edge.donation, index);
+      }
+      index = edge.node;
+    } while (index != start);
+
+    const auto [bytes, donation, writer] = std::ranges::min(donations);
+    granted_[donation] = false;
+    for (const Edge& edge : nodes_[writer].predecessors) {
+      if (edge.donation == donation && !nodes_[edge.node].placed) {
+        --nodes_[writer].waiting;
+      }
+    }
+    Offer(writer);
+  }
+
+  mlir::func::FuncOp function_;
+  Operation* return_;
+  llvm::SmallVector<bool> granted_;  // For each result.
+  std::vector<Node> nodes_;
+  llvm::DenseMap<Operation*, int> node_of_;
+  llvm::DenseMap<Value, Storage> storages_;
+  int last_barrier_ = kNone;
+  int placed_count_ = 0;
+  // Urgency, rank and node, the least first.
+  using Ready = std::tuple<int, int, int>;
+  std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
+};
+
+}  // namespace
+
+void Schedule(mlir::func::FuncOp function, MayShare may_share) {
+  Scheduler scheduler(function);
+  scheduler.GrantDonations(may_share);
+  scheduler.Reorder();
+  scheduler.RemoveDeclinedDonors();
+}
+
+}  // namespace tarry
