@@ -2,6 +2,16 @@ load("//third_party:rules.bzl", "mlir_library")
 
 mlir_library(
     name = "sharding",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "shard_pass.*",
+            "sharding.h",
+        ],
+    ),
     hdrs = ["sharding.h"],
     visibility = [
         "//codegen:__pkg__",
@@ -12,4 +22,12 @@ mlir_library(
         "//ir",
         "//support",
     ],
+)
+
+mlir_library(
+    name = "shard_pass",
+    srcs = ["shard_pass.cc"],
+    hdrs = ["shard_pass.h"],
+    visibility = ["//passes:__pkg__"],
+    deps = [":sharding"],
 )

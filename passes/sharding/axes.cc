@@ -1,0 +1,210 @@
+#include "passes/sharding/axes.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+#include "passes/sharding/plan.h"
+
+namespace tarry::sharding {
+namespace {
+
+constexpr int64_t kOpaque = IterationSpace::kOpaque;
+constexpr int64_t kNoAxis = Node::kNoAxis;
+
+// Where as many elements precede a dimension on both sides of a reshape, equal
+// fractions of the two hold the same elements.
+IterationSpace ReshapeSpace(ReshapeOp op) {
+  const llvm::ArrayRef<int64_t> from = ShapeOf(op.getInput()), to = ShapeOf(op);
+  IterationSpace space = {.operands = {Shape(from.size(), kOpaque)},
+                          .result = Shape(to.size(), kOpaque)};
+  int64_t before_from = 1, before_to = 1;
+  for (size_t i = 0, j = 0; i < from.size() && j < to.size();) {
+    if (from[i] == 1 || before_from < before_to) {
+      before_from *= from[i++];
+    } else if (to[j] == 1 || before_to < before_from) {
+      before_to *= to[j++];
+    } else {
+      space.operands[0][i] = space.result[j] = std::ssize(space.extents);
+      space.extents.push_back(std::gcd(from[i], to[j]));
+      before_from *= from[i++];
+      before_to *= to[j++];
+    }
+  }
+  return space;
+}
+
+bool CanSplit(mlir::Operation* op, const IterationSpace& space, int64_t index) {
+  if (space.extents[index] < 2 || CountOf(op->getResult(0)) == 0) return false;
+  if (auto place = llvm::dyn_cast<PlaceOp>(op)) return index == place.getDim();
+  if (space.IsReduced(index) && space.combiner == Combiner::kReplace) {
+    return false;
+  }
+  const auto is_diagonal = [&](const Shape& indices) {
+    return llvm::count(indices, index) > 1;
+  };
+  return !is_diagonal(space.result) &&
+         llvm::none_of(space.operands, is_diagonal);
+}
+
+IterationSpace SplittableSpace(mlir::Operation* op) {
+  auto reshape = llvm::dyn_cast<ReshapeOp>(op);
+  IterationSpace space = reshape ? ReshapeSpace(reshape) : IterationSpaceOf(op);
+  Shape renumbered, extents;
+  for (auto [index, extent] : llvm::enumerate(space.extents)) {
+    const bool keep = CanSplit(op, space, static_cast<int64_t>(index));
+    renumbered.push_back(keep ? std::ssize(extents) : kOpaque);
+    if (keep) extents.push_back(extent);
+  }
+  const auto renumber = [&](Shape& indices) {
+    for (int64_t& index : indices) {
+      if (index != kOpaque) index = renumbered[index];
+    }
+  };
+  llvm::for_each(space.operands, renumber);
+  renumber(space.result);
+  space.extents = std::move(extents);
+  return space;
+}
+
+// Gives every dimension an axis, and merges them as a union-find.
+class AxisFinder {
+ public:
+  AxisFinder(mlir::func::FuncOp function, int64_t device_count)
+      : graph_{.function = function, .device_count = device_count} {}
+
+  AxisGraph Run() && {
+    mlir::Block& body = graph_.function.front();
+    for (mlir::Value argument : body.getArguments()) {
+      Shape& axes = axes_of_[argument];
+      for (int64_t size : ShapeOf(argument)) axes.push_back(NewAxis(size));
+    }
+    for (mlir::Operation& op : body.without_terminator()) Add(&op);
+    for (auto [from, to] : regroupings_) MergeIfEven(from, to);
+
+    for (Node& node : graph_.nodes) {
+      for (int64_t& axis : node.axes) axis = Find(axis);
+      if (auto place = llvm::dyn_cast<PlaceOp>(node.op)) MarkHint(place);
+    }
+    llvm::for_each(body.getArguments(), [&](auto a) { MarkArrival(a); });
+    for (mlir::OpOperand& result : body.getTerminator()->getOpOperands()) {
+      MarkState(result);
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  int64_t NewAxis(int64_t size) {
+    graph_.axes.push_back({.pieces = size});
+    return parents_.emplace_back(std::ssize(parents_));
+  }
+
+  int64_t Find(int64_t axis) {
+    while (axis != kNoAxis && parents_[axis] != axis) {
+      axis = parents_[axis] = parents_[parents_[axis]];
+    }
+    return axis;
+  }
+
+  int64_t Merge(int64_t a, int64_t b) {
+    if (a == kNoAxis || b == kNoAxis) return std::max(a, b);
+    const auto [root, child] = std::minmax({Find(a), Find(b)});
+    parents_[child] = root;
+    int64_t& pieces = graph_.axes[root].pieces;
+    pieces = std::gcd(pieces, graph_.axes[child].pieces);
+    return root;
+  }
+
+  // One odd reshape must not leave a whole region with too few pieces.
+  void MergeIfEven(int64_t a, int64_t b) {
+    const int64_t x = graph_.axes[Find(a)].pieces;
+    const int64_t y = graph_.axes[Find(b)].pieces;
+    if (std::gcd(x, y) >= std::min({x, y, graph_.device_count})) Merge(a, b);
+  }
+
+  void Add(mlir::Operation* op) {
+    Node node = {.op = op, .space = SplittableSpace(op)};
+    node.axes.assign(node.space.extents.size(), kNoAxis);
+    for (auto [operand, indices] :
+         llvm::zip(op->getOperands(), node.space.operands)) {
+      for (auto [axis, index] : llvm::zip(axes_of_[operand], indices)) {
+        if (index != kOpaque) node.axes[index] = Merge(node.axes[index], axis);
+      }
+    }
+    if (node.heavy() || llvm::isa<PlaceOp>(op)) {
+      for (auto [axis, extent] : llvm::zip(node.axes, node.space.extents)) {
+        if (axis == kNoAxis) axis = NewAxis(extent);
+      }
+    }
+    Shape result;
+    for (auto [size, index] :
+         llvm::zip(ShapeOf(op->getResult(0)), node.space.result)) {
+      result.push_back(index == kOpaque ? NewAxis(size)
+                                        : ResultAxis(node, index, size));
+    }
+    axes_of_[op->getResult(0)] = std::move(result);
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  // Whether an axis passes through a reshape that changes its size is decided
+  // later, when the sizes on both sides are known.
+  int64_t ResultAxis(const Node& node, int64_t index, int64_t size) {
+    const int64_t axis = node.axes[index];
+    if (axis == kNoAxis || !llvm::isa<ReshapeOp>(node.op)) return axis;
+    const Shape& input = node.space.operands[0];
+    const int64_t dim = llvm::find(input, index) - input.begin();
+    if (ShapeOf(node.op->getOperand(0))[dim] == size) return axis;
+    return regroupings_.emplace_back(axis, NewAxis(size)).second;
+  }
+
+  Axis& AxisOf(mlir::Value value, int64_t dim) {
+    return graph_.axes[Find(axes_of_[value][dim])];
+  }
+
+  void MarkHint(PlaceOp place) {
+    if (place.getDim() != Placement::kWhole) {
+      AxisOf(place, place.getDim()).hinted = true;
+      return;
+    }
+    for (int64_t dim : llvm::seq(TypeOf(place).getRank())) {
+      AxisOf(place, dim).replicated = true;
+    }
+  }
+
+  void MarkArrival(mlir::BlockArgument argument) {
+    const Placement placement = ArrivalOf(argument).value_or(Placement{});
+    if (placement.whole()) return;
+    Axis& axis = AxisOf(argument, placement.dim);
+    const int64_t pieces = ShapeOf(argument)[placement.dim] / placement.unit;
+    if (!axis.arrives && pieces > 1 && axis.pieces % pieces == 0) {
+      axis.pieces = pieces;
+    }
+    axis.arrives = true;
+  }
+
+  void MarkState(mlir::OpOperand& result) {
+    const mlir::Value donor =
+        DonorOf(graph_.function, result.getOperandNumber());
+    if (!donor) return;
+    for (int64_t dim : llvm::seq(TypeOf(donor).getRank())) {
+      if (Find(axes_of_[donor][dim]) == Find(axes_of_[result.get()][dim])) {
+        AxisOf(donor, dim).state = true;
+      }
+    }
+  }
+
+  AxisGraph graph_;
+  std::vector<int64_t> parents_;
+  llvm::DenseMap<mlir::Value, Shape> axes_of_;
+  std::vector<std::pair<int64_t, int64_t>> regroupings_;
+};
+
+}  // namespace
+
+AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count) {
+  return AxisFinder(function, device_count).Run();
+}
+
+}  // namespace tarry::sharding

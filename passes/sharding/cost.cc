@@ -1,0 +1,136 @@
+#include "passes/sharding/cost.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "ir/iteration_space.h"
+#include "ir/scalar_function.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace tarry::sharding {
+namespace {
+
+// A device's rate counts two for a multiply-add, and only dots come near it.
+constexpr int64_t kFlopsPerInstruction = 4;
+// For one element at a computed position, which takes scalar code.
+constexpr int64_t kIndexingInstructions = 8;
+
+// No device holds more than the first.
+constexpr int64_t kBusiest = 0;
+
+int64_t InstructionsOf(mlir::Operation* op) {
+  return llvm::TypeSwitch<mlir::Operation*, int64_t>(op)
+      .Case([](MapOp op) {
+        return CountOf(op) * SignatureOf(op.getFunction()).cost;
+      })
+      .Case<ReduceOp, ScanOp>([](auto op) { return CountOf(op.getInput()); })
+      .Case([](GatherOp op) { return CountOf(op) * kIndexingInstructions; })
+      .Case([](ScatterOp op) {
+        return CountOf(op.getUpdate()) * kIndexingInstructions;
+      })
+      .Default([](mlir::Operation* op) { return CountOf(op->getResult(0)); });
+}
+
+double ArithmeticSeconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
+  const int64_t flops =
+      DotFlops(op) + InstructionsOf(op) * kFlopsPerInstruction;
+  return static_cast<double>(flops) / speeds.flops_per_second;
+}
+
+double MemorySeconds(mlir::Value value, const DeviceSpeeds& speeds) {
+  return static_cast<double>(BytesOf(value)) / speeds.memory_bytes_per_second;
+}
+
+// Other ops are fused with their neighbours, and leave memory alone.
+bool StoresItsTensors(mlir::Operation* op) {
+  return llvm::isa<DotOp, ConvolutionOp, ScatterOp, ScanOp>(op);
+}
+
+class Estimator {
+ public:
+  Estimator(const Plan& plan, const DeviceSpeeds& speeds)
+      : plan_(plan), speeds_(speeds) {}
+
+  Estimate Run(llvm::ArrayRef<Step> steps) {
+    for (mlir::Value argument : plan_.body().getArguments()) {
+      Touch(argument, plan_.yielded.lookup(argument));
+      CountAllGather(argument);
+    }
+    for (const Step& step : steps) {
+      std::visit([&](const auto& step) { Add(step); }, step);
+    }
+    TouchOperands(plan_.body().getTerminator());
+
+    // A ring passes each byte on once to gather it, and twice to reduce it.
+    const auto [reduces, reduced_bytes] = estimate_.all_reduces;
+    const auto [gathers, gathered_bytes] = estimate_.all_gathers;
+    const double others = 1 - 1 / static_cast<double>(plan_.device_count);
+    estimate_.seconds +=
+        static_cast<double>(reduces + gathers) *
+            speeds_.collective_latency_seconds +
+        static_cast<double>(2 * reduced_bytes + gathered_bytes) * others /
+            speeds_.collective_bytes_per_second;
+    return estimate_;
+  }
+
+ private:
+  void Add(mlir::Operation* op) {
+    ++estimate_.ops;
+    estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
+    estimate_.seconds +=
+        ArithmeticSeconds(op, speeds_) * plan_.ShareOf(op, kBusiest);
+    const mlir::Value result = op->getResult(0);
+    CountAllGather(result);
+    if (!StoresItsTensors(op)) return;
+    TouchOperands(op);
+    Touch(result, plan_.yielded.lookup(result));
+  }
+
+  void Add(const Bucket& bucket) {
+    ++estimate_.all_reduces.collectives;
+    estimate_.all_reduces.bytes += bucket.bytes;
+  }
+
+  void Touch(mlir::Value value, const Distribution& distribution) {
+    estimate_.seconds += MemorySeconds(value, speeds_) *
+                         plan_.ShareOf(value, distribution.placement, kBusiest);
+  }
+
+  void TouchOperands(mlir::Operation* op) {
+    for (mlir::OpOperand& use : op->getOpOperands()) {
+      Touch(use.get(), plan_.wanted.lookup(&use));
+    }
+  }
+
+  void CountAllGather(mlir::Value value) {
+    if (llvm::any_of(value.getUses(), [&](mlir::OpOperand& use) {
+          return plan_.NeedsAllGather(use);
+        })) {
+      ++estimate_.all_gathers.collectives;
+      estimate_.all_gathers.bytes += BytesOf(value);
+    }
+  }
+
+  const Plan& plan_;
+  const DeviceSpeeds& speeds_;
+  Estimate estimate_;
+};
+
+}  // namespace
+
+double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
+  double seconds = ArithmeticSeconds(op, speeds);
+  if (!StoresItsTensors(op)) return seconds;
+  for (mlir::Value operand : op->getOperands()) {
+    seconds += MemorySeconds(operand, speeds);
+  }
+  return seconds + MemorySeconds(op->getResult(0), speeds);
+}
+
+Estimate EstimateCost(const Plan& plan, llvm::ArrayRef<Step> steps,
+                      const DeviceSpeeds& speeds) {
+  return Estimator(plan, speeds).Run(steps);
+}
+
+}  // namespace tarry::sharding

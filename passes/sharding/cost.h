@@ -1,0 +1,36 @@
+// How long a plan would take.
+
+#ifndef TARRY_PASSES_SHARDING_COST_H_
+#define TARRY_PASSES_SHARDING_COST_H_
+
+#include <cstdint>
+
+#include "llvm/ADT/ArrayRef.h"
+#include "passes/sharding/bucketing.h"
+#include "passes/sharding/plan.h"
+#include "passes/sharding/sharding.h"
+
+namespace tarry::sharding {
+
+struct Traffic {
+  int64_t collectives = 0;
+  int64_t bytes = 0;
+};
+
+struct Estimate {
+  double seconds = 0;  // On the busiest device.
+  int64_t ops = 0;
+  int64_t split_ops = 0;
+  Traffic all_reduces;
+  Traffic all_gathers;
+};
+
+// The time that one device takes for all of `op`.
+double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds);
+
+Estimate EstimateCost(const Plan& plan, llvm::ArrayRef<Step> steps,
+                      const DeviceSpeeds& speeds);
+
+}  // namespace tarry::sharding
+
+#endif  // TARRY_PASSES_SHARDING_COST_H_

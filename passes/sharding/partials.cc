@@ -1,0 +1,113 @@
+#include "passes/sharding/partials.h"
+
+#include <optional>
+#include <vector>
+
+#include "ir/scalar_function.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace tarry::sharding {
+namespace {
+
+using Uses = llvm::MutableArrayRef<mlir::OpOperand>;
+
+// Any other factor may be infinite, and make NaN of one device's zero.
+bool IsOrdinaryFactor(mlir::Value value) {
+  auto constant = value.getDefiningOp<ConstantOp>();
+  auto number =
+      constant ? llvm::dyn_cast<mlir::FloatAttr>(constant.getValue()) : nullptr;
+  return number && number.getValue().isFiniteNonZero();
+}
+
+Uses LinearOperandsOfMap(MapOp op, Combiner combiner) {
+  const Uses all = op->getOpOperands();
+  if (ElementOf(op).isInteger(1)) return {};
+  if (op.getFunction() == FunctionOf(combiner)) return all;
+  if (combiner != Combiner::kAdd) return {};
+  switch (op.getFunction()) {
+    case ScalarFunction::kNeg:
+    case ScalarFunction::kSub:
+      return all;
+    case ScalarFunction::kConvert: {
+      const mlir::Type from = ElementOf(all[0].get()), to = ElementOf(op);
+      return PartialElement(from) == to ? all : Uses();
+    }
+    case ScalarFunction::kMul:
+      if (IsOrdinaryFactor(all[0].get())) return all.take_back();
+      [[fallthrough]];
+    case ScalarFunction::kDiv:
+      return IsOrdinaryFactor(all[1].get()) ? all.take_front() : Uses();
+    default:
+      return {};
+  }
+}
+
+// If these operands of `op` are partial under `combiner`, so is its result.
+Uses LinearOperands(mlir::Operation* op, Combiner combiner) {
+  const Uses all = op->getOpOperands();
+  return llvm::TypeSwitch<mlir::Operation*, Uses>(op)
+      .Case<ReindexOp, ReshapeOp, SliceOp>(
+          [&](auto) { return all.take_front(); })
+      .Case([&](ConcatenateOp) { return all; })
+      .Case([&](ReduceOp op) {
+        return op.getCombiner() == combiner ? all : Uses();
+      })
+      .Case([&](MapOp op) { return LinearOperandsOfMap(op, combiner); })
+      .Default(Uses());
+}
+
+// An op that could yield a partial value with no more to send than before.
+struct Carrier {
+  mlir::Operation* op;
+  Combiner combiner;
+  Uses operands;
+  bool saves;
+};
+
+// Partial values that have one use form trees, of which these are the inner
+// nodes, in program order.
+std::vector<Carrier> FindCarriers(const Plan& plan) {
+  std::vector<Carrier> carriers;
+  llvm::DenseMap<mlir::Value, Combiner> carried;
+  const auto partial_of = [&](mlir::Value value) -> std::optional<Combiner> {
+    if (!value.hasOneUse()) return std::nullopt;
+    if (carried.contains(value)) return carried.at(value);
+    return plan.yielded.lookup(value).partial;
+  };
+  for (mlir::Operation& op : plan.body().without_terminator()) {
+    std::optional<Combiner> combiner;
+    for (mlir::Value operand : op.getOperands()) {
+      if (!combiner) combiner = partial_of(operand);
+    }
+    const mlir::Value result = op.getResult(0);
+    if (!combiner || plan.IsSplit(&op) || CountOf(result) == 0) continue;
+    const Uses operands = LinearOperands(&op, *combiner);
+    int64_t count = 0;
+    for (mlir::OpOperand& use : operands) {
+      if (partial_of(use.get()) == combiner) count += CountOf(use.get());
+    }
+    if (count < CountOf(result)) continue;
+    carried[result] = *combiner;
+    carriers.push_back({&op, *combiner, operands, count > CountOf(result)});
+  }
+  return carriers;
+}
+
+}  // namespace
+
+void CarryPartials(Plan& plan) {
+  const std::vector<Carrier> carriers = FindCarriers(plan);
+  for (const Carrier& carrier : llvm::reverse(carriers)) {
+    const mlir::Value result = carrier.op->getResult(0);
+    const bool leads_to_saving =
+        result.hasOneUse() &&
+        plan.wanted.lookup(&*result.use_begin()).partial == carrier.combiner;
+    if (!carrier.saves && !leads_to_saving) continue;
+    const Distribution partial = {.partial = carrier.combiner};
+    plan.yielded[result] = partial;
+    for (mlir::OpOperand& use : carrier.operands) plan.wanted[&use] = partial;
+  }
+}
+
+}  // namespace tarry::sharding

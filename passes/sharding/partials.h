@@ -1,0 +1,16 @@
+// Puts off all-reduces until there is less to send.
+
+#ifndef TARRY_PASSES_SHARDING_PARTIALS_H_
+#define TARRY_PASSES_SHARDING_PARTIALS_H_
+
+#include "passes/sharding/plan.h"
+
+namespace tarry::sharding {
+
+// Lets linear ops work on partial values where that leads to a smaller one: a
+// sum of gradients is all-reduced once, instead of each of its terms.
+void CarryPartials(Plan& plan);
+
+}  // namespace tarry::sharding
+
+#endif  // TARRY_PASSES_SHARDING_PARTIALS_H_

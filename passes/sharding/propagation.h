@@ -1,0 +1,20 @@
+// From the axes that are split to the placement of every value.
+
+#ifndef TARRY_PASSES_SHARDING_PROPAGATION_H_
+#define TARRY_PASSES_SHARDING_PROPAGATION_H_
+
+#include <cstdint>
+
+#include "llvm/ADT/ArrayRef.h"
+#include "passes/sharding/axes.h"
+#include "passes/sharding/plan.h"
+
+namespace tarry::sharding {
+
+// Runs each op whole or split along one index. `selected` is as `SelectAxes`
+// gives it.
+Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected);
+
+}  // namespace tarry::sharding
+
+#endif  // TARRY_PASSES_SHARDING_PROPAGATION_H_

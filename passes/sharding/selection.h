@@ -1,0 +1,25 @@
+// Which axes of a graph to split.
+
+#ifndef TARRY_PASSES_SHARDING_SELECTION_H_
+#define TARRY_PASSES_SHARDING_SELECTION_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "passes/sharding/axes.h"
+
+namespace tarry::sharding {
+
+// What to split besides the axes with hints.
+struct Ambition {
+  bool arrivals = false;  // The axes along which arguments arrive split.
+  bool heavy = false;     // Those through the heaviest ops that are left.
+  bool any = false;       // With `heavy`: however little work they have.
+};
+
+// Indices into `graph.axes`, the most important first.
+std::vector<int64_t> SelectAxes(const AxisGraph& graph, Ambition ambition);
+
+}  // namespace tarry::sharding
+
+#endif  // TARRY_PASSES_SHARDING_SELECTION_H_

@@ -1,0 +1,60 @@
+#include "passes/sharding/shard_pass.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/sharding/sharding.h"
+
+namespace tarry {
+namespace {
+
+class ShardPass
+    : public mlir::PassWrapper<ShardPass, mlir::OperationPass<mlir::ModuleOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ShardPass)
+
+  ShardPass() = default;
+  ShardPass(const ShardPass& other) : PassWrapper(other) {}
+
+  llvm::StringRef getArgument() const override { return "shard"; }
+  llvm::StringRef getDescription() const override {
+    return "Spreads a graph over several devices";
+  }
+
+  void runOnOperation() override {
+    mlir::ModuleOp module = getOperation();
+    ShardingResult result =
+        Shard(module.clone(), {.device_count = devices_,
+                               .policy = policy_,
+                               .bucket_bytes = bucket_bytes_});
+    module.getBody()->clear();
+    for (auto [device, graph] : llvm::enumerate(result.graph_of_device)) {
+      auto functions = result.graphs[graph]->getOps<mlir::func::FuncOp>();
+      if (functions.empty()) continue;
+      mlir::func::FuncOp function = *functions.begin();
+      function.setName(absl::StrCat(function.getName().str(), "_", device));
+      function->moveBefore(module.getBody(), module.getBody()->end());
+    }
+    module->setAttr("tarry.notes",
+                    mlir::StringAttr::get(module.getContext(),
+                                          absl::StrJoin(result.notes, " ")));
+  }
+
+ private:
+  Option<int64_t> devices_{*this, "devices", llvm::cl::init(2)};
+  Option<int64_t> bucket_bytes_{*this, "bucket-bytes",
+                                llvm::cl::init(ShardingOptions().bucket_bytes)};
+  Option<ShardingPolicy> policy_{
+      *this, "policy", llvm::cl::init(ShardingPolicy::kAuto),
+      llvm::cl::values(clEnumValN(ShardingPolicy::kAuto, "auto", ""),
+                       clEnumValN(ShardingPolicy::kAlways, "always", ""),
+                       clEnumValN(ShardingPolicy::kNever, "never", ""))};
+};
+
+}  // namespace
+
+std::unique_ptr<mlir::Pass> CreateShardPass() {
+  return std::make_unique<ShardPass>();
+}
+
+}  // namespace tarry
