@@ -176,6 +176,10 @@ typedef struct {
 tarry_status* tarry_get_metrics(tarry_metrics* metrics);
 tarry_status* tarry_reset_metrics(void);
 
+// Says why graphs were cut and compiled, and what was fused and split. As with
+// snprintf, writes at most `capacity` bytes and returns the report's length.
+int64_t tarry_explain(char* text, int64_t capacity);
+
 // Waits for launched work and stops the devices' threads, before exit.
 void tarry_shutdown(void);
 
