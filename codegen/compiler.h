@@ -35,7 +35,8 @@ struct Compilation {
 class Compiler {
  public:
   // Either directory may be empty, for no disk cache or no dumps.
-  Compiler(std::string cache_dir, std::string dump_dir);
+  // TARRY_VERIFY=1 verifies each graph after every stage, as dumping does.
+  Compiler(const std::string& cache_dir, const std::string& dump_dir);
   ~Compiler();
 
   // Has the dialects of a graph loaded.

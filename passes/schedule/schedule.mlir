@@ -1,7 +1,7 @@
 // RUN: tarry-opt --schedule %s | FileCheck %s
 
-// Dots and reshapes stand in for any op. A fusion marked `exclusive` may not
-// write over an operand.
+// Dots stand in for any op. A fusion marked `exclusive` may not write over an
+// operand.
 
 !s = tensor<4x4xf32>
 !l = tensor<4x64xf32>
@@ -56,16 +56,20 @@ func.func @keeps_the_order_of_collectives(%x: !s, %w: !l) -> (!s, !s) {
 // CHECK-DAG: tarry.check
 // CHECK-DAG: tarry.all_reduce
 // CHECK-DAG: tarry.dot
-// CHECK: {update} :
+// CHECK: tarry.fusion {{.*}}update
 func.func @overwrites_last(%w: !s, %m: !s, %x: !s, %i: !i, %ok: tensor<i1>)
     -> (!s {tarry.donor = 0}, !s {tarry.donor = 1}, !s, !i) {
-  %new:2 = tarry.fusion %w, %m {update} : (!s, !s) -> (!s, !s) {
+  %new:2 = tarry.fusion %w, %m
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>, update}
+      : (!s, !s) -> (!s, !s) {
   ^bb0(%a: !s, %b: !s):
     %0 = tarry.map add %a, %b : (!s, !s) -> !s
     %1 = tarry.map neg %b : (!s) -> !s
     tarry.yield %0, %1 : !s, !s
   }
-  %checked = tarry.fusion %i, %ok : (!i, tensor<i1>) -> !i {
+  %checked = tarry.fusion %i, %ok
+      {domain = array<i64>, reduced_dims = array<i64>}
+      : (!i, tensor<i1>) -> !i {
   ^bb0(%a: !i, %b: tensor<i1>):
     %0 = tarry.check %a, %b {message = "bad"} : (!i, tensor<i1>) -> !i
     tarry.yield %0 : !i
@@ -80,7 +84,9 @@ func.func @overwrites_last(%w: !s, %m: !s, %x: !s, %i: !i, %ok: tensor<i1>)
 // CHECK-NOT: tarry.donor
 // CHECK: return
 func.func @declines_when_old_and_new_meet(%w: !s) -> (!s {tarry.donor = 0}, !s) {
-  %new = tarry.fusion %w : (!s) -> !s {
+  %new = tarry.fusion %w
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>}
+      : (!s) -> !s {
   ^bb0(%a: !s):
     %0 = tarry.map neg %a : (!s) -> !s
     tarry.yield %0 : !s
@@ -92,15 +98,19 @@ func.func @declines_when_old_and_new_meet(%w: !s) -> (!s {tarry.donor = 0}, !s) 
 // Each reads the other's donor, so only one can go second.
 // CHECK-LABEL: @declines_the_smaller_of_a_cycle
 // CHECK-SAME: -> (tensor<4x64xf32> {tarry.donor = 0 : i64}, tensor<4x4xf32>)
-// CHECK: {small} :
-// CHECK: {large} :
+// CHECK: tarry.fusion {{.*}}small
+// CHECK: tarry.fusion {{.*}}large
 func.func @declines_the_smaller_of_a_cycle(%l: !l, %s: !s)
     -> (!l {tarry.donor = 0}, !s {tarry.donor = 1}) {
-  %large = tarry.fusion %l, %s {large} : (!l, !s) -> !l {
+  %large = tarry.fusion %l, %s
+      {domain = array<i64: 4, 64>, reduced_dims = array<i64>, large}
+      : (!l, !s) -> !l {
   ^bb0(%a: !l, %b: !s):
     tarry.yield %a : !l
   }
-  %small = tarry.fusion %l, %s {small} : (!l, !s) -> !s {
+  %small = tarry.fusion %l, %s
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>, small}
+      : (!l, !s) -> !s {
   ^bb0(%a: !l, %b: !s):
     tarry.yield %b : !s
   }
@@ -113,13 +123,17 @@ func.func @declines_the_smaller_of_a_cycle(%l: !l, %s: !s)
 func.func @declines_what_cannot_commit(%a: !s, %b: !s, %c: !s, %d: !s)
     -> (!s {tarry.donor = 0}, !s {tarry.donor = 1}, !s {tarry.donor = 2},
         !s {tarry.donor = 3}) {
-  %before_collective = tarry.fusion %a : (!s) -> !s {
+  %before_collective = tarry.fusion %a
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>}
+      : (!s) -> !s {
   ^bb0(%0: !s):
     tarry.yield %0 : !s
   }
   %collective = tarry.all_reduce add %before_collective : (!s) -> !s
   %library = tarry.dot %collective, %collective : (!s, !s) -> !s
-  %exclusive = tarry.fusion %d {exclusive} : (!s) -> !s {
+  %exclusive = tarry.fusion %d
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>, exclusive}
+      : (!s) -> !s {
   ^bb0(%0: !s):
     tarry.yield %0 : !s
   }
@@ -131,7 +145,9 @@ func.func @declines_what_cannot_commit(%a: !s, %b: !s, %c: !s, %d: !s)
 func.func @donates_once(%a: !s, %b: !s, %c: !s)
     -> (!s {tarry.donor = 0}, !s {tarry.donor = 1}, !s {tarry.donor = 0},
         !s {tarry.donor = 2}) {
-  %new:2 = tarry.fusion %a : (!s) -> (!s, !s) {
+  %new:2 = tarry.fusion %a
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>}
+      : (!s) -> (!s, !s) {
   ^bb0(%0: !s):
     tarry.yield %0, %0 : !s, !s
   }

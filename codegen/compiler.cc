@@ -1,0 +1,253 @@
+#include "codegen/compiler.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "codegen/kernel/fusion_code.h"
+#include "codegen/kernel_cache.h"
+#include "codegen/program.h"
+#include "codegen/trace.h"
+#include "ir/dialect.h"
+#include "ir/graph.h"
+#include "ir/iteration_space.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/expand.h"
+#include "passes/fusion/fusion.h"
+#include "passes/layout.h"
+#include "passes/sharding/sharding.h"
+#include "passes/simplify.h"
+#include "support/status.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::func::FuncOp;
+
+FuncOp FunctionOf(mlir::ModuleOp module) {
+  return *module.getOps<FuncOp>().begin();
+}
+
+// Later stages multiply sizes freely.
+absl::Status CheckSize(mlir::Value value) {
+  constexpr int64_t kMaxBytes = int64_t{1} << 60;
+  int64_t bytes = BytesOf(ElementOf(value));
+  for (int64_t size : ShapeOf(value)) {
+    if (llvm::MulOverflow(bytes, std::max<int64_t>(size, 1), bytes) ||
+        bytes > kMaxBytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("out of memory: a tensor of sizes [",
+                       absl::StrJoin(ShapeOf(value), ", "), "] is too large"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSizes(FuncOp function) {
+  for (mlir::Value value : function.getArguments()) {
+    RETURN_IF_ERROR(CheckSize(value));
+  }
+  for (mlir::Operation& op : function.front()) {
+    for (mlir::Value value : op.getResults()) RETURN_IF_ERROR(CheckSize(value));
+  }
+  return absl::OkStatus();
+}
+
+int64_t CountDotFlops(FuncOp function) {
+  int64_t total = 0;
+  for (mlir::Operation& op : function.front()) {
+    if (llvm::AddOverflow(total, DotFlops(&op), total)) return INT64_MAX;
+  }
+  return total;
+}
+
+ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
+  ShardingOptions sharding{.device_count = options.target.device_count()};
+  if (options.sharding == Policy::kAlways) {
+    sharding.policy = ShardingPolicy::kAlways;
+  } else if (options.sharding == Policy::kNever) {
+    sharding.policy = ShardingPolicy::kNever;
+  }
+  const auto take = [](double measured, double& speed) {
+    if (measured > 0) speed = measured;
+  };
+  const proto::Speeds& from = options.target.speeds();
+  DeviceSpeeds& to = sharding.speeds;
+  take(from.flops_per_second(), to.flops_per_second);
+  take(from.memory_bytes_per_second(), to.memory_bytes_per_second);
+  take(from.collective_bytes_per_second(), to.collective_bytes_per_second);
+  take(from.collective_latency_seconds(), to.collective_latency_seconds);
+  return sharding;
+}
+
+// The distinct kernels of an executable.
+struct KernelTable {
+  int operator()(KernelSource source) {
+    const auto [entry, added] =
+        indices.try_emplace(source.name, sources.size());
+    if (added) sources.push_back(std::move(source));
+    return entry->second;
+  }
+
+  absl::flat_hash_map<std::string, int> indices;
+  std::vector<KernelSource> sources;
+};
+
+absl::StatusOr<proto::Program> CompileLocal(FuncOp function,
+                                            const CompileOptions& options,
+                                            KernelTable& kernels, Trace trace) {
+  const proto::Target& target = options.target;
+  const bool gpu = target.kind() == proto::Target::CUDA;
+  const auto elements = [&](const auto& dtypes) {
+    return llvm::map_to_vector(dtypes, [&](int dtype) {
+      return ToElement(static_cast<proto::DType>(dtype), function.getContext());
+    });
+  };
+
+  RETURN_IF_ERROR(trace.After("shard", function));
+  Simplify(function);
+  RETURN_IF_ERROR(trace.After("simplify", function));
+  const int64_t dot_flops = CountDotFlops(function);
+  ExpandContractions(
+      function, {.matmul_dtypes = elements(target.matmul_dtypes()),
+                 .convolution_dtypes = elements(target.convolution_dtypes()),
+                 .gpu = gpu,
+                 .optimize = options.optimize});
+  RETURN_IF_ERROR(CheckSizes(function));
+  RETURN_IF_ERROR(trace.After("expand", function));
+  AssignLayouts(function, gpu);
+  RETURN_IF_ERROR(trace.After("layout", function));
+  Simplify(function);
+  RETURN_IF_ERROR(trace.After("simplify", function));
+  Fuse(function, {.optimize = options.optimize, .gpu = gpu});
+  RETURN_IF_ERROR(trace.After("fuse", function));
+
+  ASSIGN_OR_RETURN(proto::Program program,
+                   BuildProgram(function, target, /*generic=*/!options.optimize,
+                                kernels, trace));
+  program.set_dot_flops(dot_flops);
+  return program;
+}
+
+std::string Summarize(size_t primitives, const proto::Program& program,
+                      bool optimized) {
+  int launches = 0, calls = 0;
+  for (const proto::Step& step : program.steps()) {
+    launches += step.has_launch();
+    calls += step.has_matmul() || step.has_convolution();
+  }
+  const auto donations =
+      llvm::count_if(program.donors(), [](int donor) { return donor >= 0; });
+  return absl::StrFormat(
+      "%d primitives became %d %s kernel launches and %d library calls, with "
+      "%d bytes of temporaries; %d of %d results are updated in place.",
+      primitives, launches, optimized ? "fused" : "unfused", calls,
+      program.arena_bytes(), donations, program.donors_size());
+}
+
+bool VerificationRequested() {
+  const char* value = std::getenv("TARRY_VERIFY");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+}  // namespace
+
+struct Compiler::State {
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  KernelCache kernel_cache;
+  Trace trace;
+  int64_t graphs = 0;
+};
+
+Compiler::Compiler(const std::string& cache_dir, const std::string& dump_dir)
+    : state_(new State{.kernel_cache = KernelCache(cache_dir, dump_dir),
+                       .trace = Trace(dump_dir, VerificationRequested())}) {
+  state_->context.loadDialect<TarryDialect, mlir::func::FuncDialect>();
+}
+
+Compiler::~Compiler() = default;
+
+mlir::MLIRContext& Compiler::context() { return state_->context; }
+
+int64_t Compiler::kernels_compiled() const {
+  return state_->kernel_cache.compiled();
+}
+
+absl::StatusOr<Compilation> Compiler::Compile(
+    mlir::OwningOpRef<mlir::ModuleOp> module, const CompileOptions& options) {
+  Trace trace = state_->trace.Within(
+      absl::StrFormat("graph-%d-%04d", getpid(), state_->graphs++));
+  FuncOp function = FunctionOf(*module);
+  RETURN_IF_ERROR(CheckSizes(function));
+  RETURN_IF_ERROR(trace.After("input", function));
+  const size_t primitives = function.front().getOperations().size() - 1;
+  const mlir::FunctionType signature = function.getFunctionType();
+  const int scalars = static_cast<int>(
+      llvm::count_if(llvm::seq(signature.getNumInputs()), [&](unsigned index) {
+        return function.getArgAttr(index, kScalarAttr) != nullptr;
+      }));
+
+  Simplify(function);
+  RETURN_IF_ERROR(trace.After("simplify", function));
+  ShardingResult sharded =
+      Shard(std::move(module), ShardingOptionsFor(options));
+
+  Compilation compilation;
+  proto::Executable& executable = compilation.executable;
+  *executable.mutable_target() = options.target;
+  executable.set_scalar_count(scalars);
+  for (auto [type, placement] :
+       llvm::zip(signature.getInputs().drop_back(scalars), sharded.arguments)) {
+    *executable.add_parameters() = ToTensor(type, placement);
+  }
+  for (auto [type, placement] :
+       llvm::zip(signature.getResults(), sharded.results)) {
+    *executable.add_results() = ToTensor(type, placement);
+  }
+
+  // Devices with equal graphs share the program of the first of them.
+  KernelTable kernels;
+  for (auto [device, graph] : llvm::enumerate(sharded.graph_of_device)) {
+    const int first =
+        static_cast<int>(llvm::find(sharded.graph_of_device, graph) -
+                         sharded.graph_of_device.begin());
+    proto::Program& program = *executable.add_programs();
+    if (std::cmp_less(first, device)) {
+      program = executable.programs(first);
+      continue;
+    }
+    ASSIGN_OR_RETURN(
+        program,
+        CompileLocal(FunctionOf(*sharded.graphs[graph]), options, kernels,
+                     trace.Within(absl::StrCat("device-", device))));
+  }
+
+  // The listing comes first, to explain a kernel that fails to compile.
+  for (const KernelSource& source : kernels.sources) {
+    executable.add_kernels()->set_name(source.name);
+  }
+  RETURN_IF_ERROR(
+      trace.Dump("steps.txt", [&] { return ListSteps(executable); }));
+  RETURN_IF_ERROR(state_->kernel_cache.Prepare(kernels.sources));
+  for (proto::Kernel& kernel : *executable.mutable_kernels()) {
+    kernel.set_code(state_->kernel_cache.CodeOf(kernel.name()));
+  }
+
+  compilation.notes = std::move(sharded.notes);
+  compilation.notes.insert(
+      compilation.notes.begin(),
+      Summarize(primitives, executable.programs(0), options.optimize));
+  return compilation;
+}
+
+}  // namespace tarry

@@ -1,0 +1,161 @@
+#include "codegen/compiler.h"
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <string>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "mlir/Parser/Parser.h"
+
+namespace tarry {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+// A linear layer that learns with momentum, behind a check.
+constexpr char kTrainingStep[] = R"(
+  !t = tensor<64x64xf32>
+  func.func @f(%w: !t, %m: !t, %x: !t, %i: tensor<i64>, %ok: tensor<i1>)
+      -> (!t {tarry.donor = 0}, !t {tarry.donor = 1}, tensor<i64>) {
+    %y = tarry.dot %x, %w : (!t, !t) -> !t
+    %xt = tarry.reindex %x {dims = array<i64: 1, 0>} : (!t) -> !t
+    %g = tarry.dot %xt, %y : (!t, !t) -> !t
+    %m1 = tarry.map add %m, %g : (!t, !t) -> !t
+    %w1 = tarry.map sub %w, %m1 : (!t, !t) -> !t
+    %c = tarry.check %i, %ok {message = "bad {}"}
+        : (tensor<i64>, tensor<i1>) -> tensor<i64>
+    return %w1, %m1, %c : !t, !t, tensor<i64>
+  })";
+
+absl::StatusOr<Compilation> Compile(const std::string& text,
+                                    const std::string& dump_dir = "") {
+  Compiler compiler("", dump_dir);
+  CompileOptions options;
+  options.target.set_architecture("host");
+  options.target.set_device_count(1);
+  options.target.set_core_count(1);
+  options.target.add_matmul_dtypes(proto::F32);
+  const mlir::ParserConfig unverified(&compiler.context(), false);
+  return compiler.Compile(
+      mlir::parseSourceString<mlir::ModuleOp>(text, unverified), options);
+}
+
+proto::Program ProgramOf(const std::string& text) {
+  return Compile(text).value().executable.programs(0);
+}
+
+TEST(CompilerTest, ATrainingStepCommitsInOneLastKernel) {
+  const proto::Program program = ProgramOf(kTrainingStep);
+  EXPECT_THAT(program.donors(), ElementsAre(0, 1, -1));
+  EXPECT_EQ(program.checks_size(), 1);
+  EXPECT_EQ(program.dot_flops(), 2 * 2 * 64 * 64 * 64);
+  EXPECT_EQ(program.arena_bytes(), 2 * 64 * 64 * 4);
+  ASSERT_EQ(program.steps_size(), 4);
+  EXPECT_EQ(program.first_commit_step(), 3);
+  EXPECT_TRUE(program.steps(3).has_launch());
+}
+
+TEST(CompilerTest, AMatmulReadsATransposeByStrides) {
+  const proto::Program program = ProgramOf(R"(
+    func.func @f(%a: tensor<64x128xf32>) -> tensor<128x128xf32> {
+      %t = tarry.reindex %a {dims = array<i64: 1, 0>}
+          : (tensor<64x128xf32>) -> tensor<128x64xf32>
+      %0 = tarry.dot %t, %a
+          : (tensor<128x64xf32>, tensor<64x128xf32>) -> tensor<128x128xf32>
+      return %0 : tensor<128x128xf32>
+    })");
+  ASSERT_EQ(program.steps_size(), 1);
+  const proto::Matmul& matmul = program.steps(0).matmul();
+  EXPECT_THAT(matmul.lhs().sizes(), ElementsAre(1, 128, 64));
+  EXPECT_THAT(matmul.lhs().strides(), ElementsAre(8192, 1, 128));
+  EXPECT_EQ(matmul.result().address().space(), proto::Address::RESULT);
+}
+
+TEST(CompilerTest, CopiesAReturnedArgumentBeforeItIsOverwritten) {
+  const proto::Program program = ProgramOf(R"(
+    !t = tensor<8xf32>
+    func.func @f(%a: !t) -> (!t {tarry.donor = 0}, !t, !t) {
+      %0 = tarry.map neg %a : (!t) -> !t
+      return %0, %a, %0 : !t, !t, !t
+    })");
+  ASSERT_EQ(program.steps_size(), 3);
+  EXPECT_EQ(program.steps(0).copy().to().index(), 1);
+  EXPECT_EQ(program.first_commit_step(), 1);
+  EXPECT_EQ(program.steps(2).copy().from().space(), proto::Address::RESULT);
+  EXPECT_EQ(program.steps(2).copy().to().index(), 2);
+}
+
+TEST(CompilerTest, AScatterCopiesItsInputUnlessThatIsDonated) {
+  const auto scatter = [](const std::string& attributes) {
+    return ProgramOf(R"(
+      !t = tensor<1000xf32>
+      func.func @f(%a: !t, %u: tensor<4xf32>, %i: tensor<4xi64>) -> (!t )" +
+                     attributes + R"() {
+        %0 = tarry.scatter add %a, %u, %i {dims = array<i64: -1>}
+            : (!t, tensor<4xf32>, tensor<4xi64>) -> !t
+        return %0 : !t
+      })");
+  };
+  EXPECT_EQ(scatter("").steps(0).copy().bytes(), 4000);
+  EXPECT_TRUE(scatter("{tarry.donor = 0}").steps(0).has_launch());
+}
+
+TEST(CompilerTest, EmptyValuesLaunchNothing) {
+  const proto::Program program = ProgramOf(R"(
+    !t = tensor<0x3xf32>
+    func.func @f(%a: !t) -> (!t {tarry.donor = 0}, !t) {
+      %0 = tarry.map neg %a : (!t) -> !t
+      return %0, %a : !t, !t
+    })");
+  EXPECT_EQ(program.steps_size(), 0);
+  EXPECT_EQ(program.arena_bytes(), 0);
+}
+
+TEST(CompilerTest, RefusesSizesThatOverflow) {
+  const absl::Status status = Compile(R"(
+    !t = tensor<4294967296x4294967296xf32>
+    func.func @f() -> !t {
+      %0 = tarry.constant {value = 1.0 : f32} : !t
+      return %0 : !t
+    })")
+                                  .status();
+  EXPECT_TRUE(absl::IsResourceExhausted(status));
+  EXPECT_THAT(status.message(), HasSubstr("[4294967296, 4294967296]"));
+}
+
+TEST(CompilerTest, DumpsEveryStage) {
+  const std::string directory = testing::TempDir() + "/stages";
+  ASSERT_TRUE(Compile(kTrainingStep, directory).ok());
+  std::set<std::string> names;
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator(directory)) {
+    names.insert(entry.path().filename());
+  }
+  EXPECT_THAT(names, testing::IsSupersetOf({"0-input.mlir", "2-steps.txt",
+                                            "5-fuse.mlir", "6-schedule.mlir",
+                                            "7-buffers.txt", "kernels"}));
+}
+
+TEST(CompilerTest, AnUnwritableDumpDirectoryIsNamed) {
+  const std::string file = testing::TempDir() + "/file";
+  std::ofstream(file) << "not a directory";
+  EXPECT_THAT(Compile(kTrainingStep, file).status().message(),
+              HasSubstr("TARRY_DUMP_DIR"));
+}
+
+TEST(CompilerTest, AVerifierErrorBecomesAStatus) {
+  const absl::Status status = Compile(R"(
+    func.func @f(%a: tensor<2xf32>) -> tensor<3xf32> {
+      %0 = tarry.reshape %a : (tensor<2xf32>) -> tensor<3xf32>
+      return %0 : tensor<3xf32>
+    })",
+                                      testing::TempDir() + "/invalid")
+                                  .status();
+  EXPECT_THAT(status.message(), HasSubstr("must keep the number of elements"));
+}
+
+}  // namespace
+}  // namespace tarry

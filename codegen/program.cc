@@ -1,0 +1,318 @@
+#include "codegen/program.h"
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "codegen/buffers.h"
+#include "ir/dialect.h"
+#include "ir/iteration_space.h"
+#include "ir/strided.h"
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "passes/schedule/schedule.h"
+#include "passes/schedule/storage.h"
+#include "support/status.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::Operation;
+using ::mlir::Value;
+using ::mlir::func::FuncOp;
+
+constexpr int64_t kCpuAlignment = 64;
+constexpr int64_t kCudaAlignment = 256;
+
+// The dialect and the executable number these alike.
+template <auto Ours, auto Theirs>
+constexpr bool kSame = static_cast<int>(Ours) == static_cast<int>(Theirs);
+static_assert(kSame<Combiner::kAdd, proto::AllReduce::ADD> &&
+              kSame<Combiner::kMul, proto::AllReduce::MUL> &&
+              kSame<Combiner::kMin, proto::AllReduce::MIN> &&
+              kSame<Combiner::kMax, proto::AllReduce::MAX>);
+static_assert(kSame<ConvolutionKind::kOutput, proto::Convolution::OUTPUT> &&
+              kSame<ConvolutionKind::kInput, proto::Convolution::INPUT> &&
+              kSame<ConvolutionKind::kFilter, proto::Convolution::FILTER>);
+
+proto::DType ToDType(mlir::Type element) {
+  if (element.isF32()) return proto::F32;
+  if (element.isF64()) return proto::F64;
+  if (element.isF16()) return proto::F16;
+  if (element.isBF16()) return proto::BF16;
+  if (element.isInteger(1)) return proto::BOOL;
+  if (element.isUnsignedInteger(8)) return proto::U8;
+  if (element.isInteger(8)) return proto::I8;
+  if (element.isInteger(16)) return proto::I16;
+  return element.isInteger(32) ? proto::I32 : proto::I64;
+}
+
+bool ComputesNothing(Operation* op) {
+  return llvm::all_of(op->getResults(),
+                      [](Value result) { return CountOf(result) == 0; });
+}
+
+// The code of every fusion that computes something.
+class Fusions {
+ public:
+  Fusions(FuncOp function, const proto::Target& target, bool generic) {
+    for (FusionOp fusion : function.getOps<FusionOp>()) {
+      if (ComputesNothing(fusion)) continue;
+      codes_.try_emplace(fusion, FusionCode::Lower(fusion, target, generic));
+    }
+  }
+
+  const FusionCode& at(Operation* fusion) const { return codes_.at(fusion); }
+
+  int64_t ScratchBytes(FusionOp fusion) const {
+    return ComputesNothing(fusion) ? 0 : at(fusion).scratch_bytes();
+  }
+
+  bool MayShare(mlir::OpResult result, Value storage) const {
+    Operation* fusion = result.getOwner();
+    const FusionCode& code = at(fusion);
+    const int number = static_cast<int>(result.getResultNumber());
+    const std::optional<int> tied = code.TiedOperand(number);
+    // Any other memory would first have to be overwritten by a copy.
+    if (tied && StorageOf(fusion->getOperand(*tied)) != storage) return false;
+    return llvm::all_of(fusion->getOpOperands(), [&](mlir::OpOperand& operand) {
+      const int index = static_cast<int>(operand.getOperandNumber());
+      return StorageOf(operand.get()) != storage || index == tied ||
+             code.MayOverwrite(index, number);
+    });
+  }
+
+ private:
+  llvm::DenseMap<Operation*, FusionCode> codes_;
+};
+
+class StepWriter {
+ public:
+  StepWriter(const Fusions& fusions, const BufferPlan& buffers,
+             absl::FunctionRef<int(KernelSource)> add_kernel)
+      : fusions_(fusions), buffers_(buffers), add_kernel_(add_kernel) {}
+
+  absl::StatusOr<proto::Program> Write(FuncOp function) && {
+    const mlir::ValueRange results =
+        function.front().getTerminator()->getOperands();
+    llvm::DenseSet<Operation*> committing;
+    for (auto [number, result] : llvm::enumerate(results)) {
+      const auto donor = DonorOf(function, static_cast<int>(number));
+      program_.add_donors(donor.value_or(-1));
+      if (donor) committing.insert(StorageOf(result).getDefiningOp());
+    }
+    program_.set_arena_bytes(buffers_.arena_bytes());
+
+    // Returned arguments are copied while they still have their values.
+    CopyResults(results, /*arguments=*/true);
+    std::optional<int> first_commit;
+    for (Operation& op : function.front().without_terminator()) {
+      if (IsView(&op) || ComputesNothing(&op)) continue;
+      const bool commits = committing.contains(&op);
+      if (commits && !first_commit) first_commit = program_.steps_size();
+      if (auto fusion = llvm::dyn_cast<FusionOp>(op)) {
+        AddFusion(fusion, commits);
+      } else {
+        RETURN_IF_ERROR(AddCall(&op));
+      }
+    }
+    CopyResults(results, /*arguments=*/false);
+    program_.set_first_commit_step(
+        first_commit.value_or(program_.steps_size()));
+    return std::move(program_);
+  }
+
+ private:
+  absl::Status AddCall(Operation* op) {
+    return llvm::TypeSwitch<Operation*, absl::Status>(op)
+        .Case<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp>([&](auto call) {
+          Add(call);
+          return absl::OkStatus();
+        })
+        .Default([](Operation* other) {
+          return absl::InternalError(
+              (other->getName().getStringRef() + " is in no fusion").str());
+        });
+  }
+
+  // Fills the results that were not computed in their own memory.
+  void CopyResults(mlir::ValueRange results, bool arguments) {
+    for (int result = 0; result < program_.donors_size(); ++result) {
+      const Value value = StorageOf(results[result]);
+      if (llvm::isa<mlir::BlockArgument>(value) != arguments) continue;
+      if (program_.donors(result) >= 0) continue;
+      proto::Address to;
+      to.set_space(proto::Address::RESULT);
+      to.set_index(result);
+      EnsureCopy(value, to);
+    }
+  }
+
+  void EnsureCopy(Value value, const proto::Address& to) {
+    const proto::Address from = buffers_.AddressOf(value);
+    if (BytesOf(value) == 0 || SameMemory(from, to)) return;
+    proto::Copy& copy = *program_.add_steps()->mutable_copy();
+    *copy.mutable_from() = from;
+    *copy.mutable_to() = to;
+    copy.set_bytes(BytesOf(value));
+  }
+
+  bool SameMemory(const proto::Address& from, const proto::Address& to) const {
+    if (from.space() == proto::Address::PARAMETER &&
+        to.space() == proto::Address::RESULT) {
+      return program_.donors(to.index()) == from.index();
+    }
+    return from.space() == to.space() && from.index() == to.index() &&
+           from.offset() == to.offset();
+  }
+
+  void AddFusion(FusionOp fusion, bool commits) {
+    const FusionCode& code = fusions_.at(fusion);
+    FusionBuffers addresses{.scratch = buffers_.ScratchOf(fusion),
+                            .commits = commits};
+    addresses.operands.reserve(fusion.getNumOperands());
+    addresses.results.reserve(fusion.getNumResults());
+    for (Value operand : fusion.getOperands()) {
+      addresses.operands.push_back(buffers_.AddressOf(operand));
+    }
+    for (auto [number, result] : llvm::enumerate(fusion.getResults())) {
+      addresses.results.push_back(buffers_.AddressOf(result));
+      if (const auto tied = code.TiedOperand(static_cast<int>(number))) {
+        EnsureCopy(fusion.getOperand(*tied), addresses.results.back());
+      }
+    }
+    code.AppendTo(program_, addresses, add_kernel_);
+  }
+
+  proto::Operand Matrices(Value value) const {
+    const StridedView view = MatrixView(value);
+    proto::Operand operand;
+    *operand.mutable_address() = buffers_.AddressOf(view.base);
+    if (view.strides.size() == 2) {
+      operand.add_sizes(1);
+      operand.add_strides(CountOf(value));
+    }
+    operand.mutable_sizes()->Add(ShapeOf(value).begin(), ShapeOf(value).end());
+    operand.mutable_strides()->Add(view.strides.begin(), view.strides.end());
+    return operand;
+  }
+
+  void Add(DotOp dot) {
+    proto::Matmul& matmul = *program_.add_steps()->mutable_matmul();
+    matmul.set_dtype(ToDType(ElementOf(dot)));
+    *matmul.mutable_lhs() = Matrices(dot.getLhs());
+    *matmul.mutable_rhs() = Matrices(dot.getRhs());
+    *matmul.mutable_result() = Matrices(dot);
+    matmul.set_allow_tf32(dot.getAllowTf32());
+  }
+
+  proto::Operand Permuted(Value value, llvm::ArrayRef<int64_t> dims) const {
+    const Shape strides = DenseStrides(ShapeOf(value));
+    proto::Operand operand;
+    *operand.mutable_address() = buffers_.AddressOf(value);
+    for (int64_t dim : dims) {
+      operand.add_sizes(ShapeOf(value)[dim]);
+      operand.add_strides(strides[dim]);
+    }
+    return operand;
+  }
+
+  void Add(ConvolutionOp op) {
+    const ConvolutionTensors tensors = TensorsOf(op);
+    proto::Convolution& step = *program_.add_steps()->mutable_convolution();
+    step.set_kind(static_cast<proto::Convolution::Kind>(op.getKind()));
+    step.set_dtype(ToDType(ElementOf(op)));
+    *step.mutable_input() = Permuted(tensors.input, op.getInputDims());
+    *step.mutable_filter() = Permuted(tensors.filter, op.getFilterDims());
+    *step.mutable_output() = Permuted(tensors.output, op.getOutputDims());
+    for (size_t d = 0; d < op.getStrides().size(); ++d) {
+      step.add_strides(op.getStrides()[d]);
+      step.add_padding(op.getPadding()[d]);
+      step.add_dilations(op.getDilations()[d]);
+    }
+    step.set_groups(op.getGroups());
+    step.set_allow_tf32(op.getAllowTf32());
+  }
+
+  void Add(AllReduceOp op) {
+    proto::AllReduce& step = *program_.add_steps()->mutable_all_reduce();
+    step.set_combiner(
+        static_cast<proto::AllReduce::Combiner>(op.getCombiner()));
+    step.set_dtype(ToDType(ElementOf(op.getResult(0))));
+    for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults())) {
+      if (CountOf(result) == 0) continue;
+      proto::AllReduce::Part& part = *step.add_parts();
+      *part.mutable_from() = buffers_.AddressOf(input);
+      *part.mutable_to() = buffers_.AddressOf(result);
+      part.set_count(CountOf(result));
+    }
+  }
+
+  void Add(AllGatherOp op) {
+    proto::AllGather& step = *program_.add_steps()->mutable_all_gather();
+    *step.mutable_tensor() =
+        ToTensor(op.getType(), {.dim = op.getDim(), .unit = op.getUnit()});
+    *step.mutable_from() = buffers_.AddressOf(op.getInput());
+    *step.mutable_to() = buffers_.AddressOf(op);
+  }
+
+  const Fusions& fusions_;
+  const BufferPlan& buffers_;
+  absl::FunctionRef<int(KernelSource)> add_kernel_;
+  proto::Program program_;
+};
+
+}  // namespace
+
+absl::StatusOr<proto::Program> BuildProgram(
+    FuncOp function, const proto::Target& target, bool generic,
+    absl::FunctionRef<int(KernelSource)> add_kernel, Trace& trace) {
+  const Fusions fusions(function, target, generic);
+  const auto may_share = [&](mlir::OpResult result, Value storage) {
+    return fusions.MayShare(result, storage);
+  };
+  const auto scratch_bytes = [&](FusionOp fusion) {
+    return fusions.ScratchBytes(fusion);
+  };
+  Schedule(function, may_share);
+  RETURN_IF_ERROR(trace.After("schedule", function));
+
+  const bool cuda = target.kind() == proto::Target::CUDA;
+  const BufferOptions options = {
+      .alignment = cuda ? kCudaAlignment : kCpuAlignment,
+      .may_share = may_share,
+      .scratch_bytes = scratch_bytes};
+  ASSIGN_OR_RETURN(const BufferPlan buffers,
+                   BufferPlan::Create(function, options));
+  RETURN_IF_ERROR(
+      trace.Dump("buffers.txt", [&] { return buffers.Describe(function); }));
+  return StepWriter(fusions, buffers, add_kernel).Write(function);
+}
+
+proto::Tensor ToTensor(mlir::Type type, Placement placement) {
+  const auto shaped = llvm::cast<mlir::RankedTensorType>(type);
+  proto::Tensor tensor;
+  tensor.set_dtype(ToDType(shaped.getElementType()));
+  tensor.mutable_sizes()->Add(shaped.getShape().begin(),
+                              shaped.getShape().end());
+  tensor.set_split_dim(placement.dim);
+  tensor.set_split_unit(placement.unit);
+  return tensor;
+}
+
+mlir::Type ToElement(proto::DType dtype, mlir::MLIRContext* context) {
+  mlir::Builder b(context);
+  // In the order of `proto::DType`.
+  const std::array<mlir::Type, proto::DType_ARRAYSIZE> elements = {
+      b.getI1Type(),  b.getIntegerType(8, /*isSigned=*/false),
+      b.getI8Type(),  b.getI16Type(),
+      b.getI32Type(), b.getI64Type(),
+      b.getF16Type(), b.getBF16Type(),
+      b.getF32Type(), b.getF64Type()};
+  return elements[dtype];
+}
+
+}  // namespace tarry
