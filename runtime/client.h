@@ -98,8 +98,7 @@ class Client {
 
   struct Download {
     std::shared_ptr<Event> event;
-    // The whole array, once the event has ended well. Copy it out before the
-    // array is next donated: it may be the array's own memory.
+    // The whole array, once the event has ended well. Later work leaves it be.
     std::shared_ptr<const std::byte> data;
   };
   // Runs even after a failure, so that good arrays stay readable.
@@ -117,7 +116,7 @@ class Client {
       std::vector<uint64_t> scalars) = 0;
   virtual void Recover() = 0;
 
-  // Of the work that has ended.
+  // Of the executions that have ended well.
   virtual Counters counters() const = 0;
   virtual void ResetCounters() = 0;
 };

@@ -1,0 +1,155 @@
+#include "runtime/allocator.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::runtime {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+constexpr int64_t kHugePage = 2 << 20;
+// More than any machine has, and small enough that no sum overflows.
+constexpr int64_t kAbsurdBytes = int64_t{1} << 56;
+// The cache may grow to twice the highest peak, and this much more.
+constexpr int64_t kCacheAllowance = 16 << 20;
+
+class HostMemorySource final : public MemorySource {
+ public:
+  std::byte* Allocate(int64_t bytes) override {
+    const bool huge = bytes >= kHugePage;
+    void* block = nullptr;
+    if (posix_memalign(&block, huge ? kHugePage : kAlignment, bytes) != 0) {
+      return nullptr;
+    }
+    if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+    return static_cast<std::byte*>(block);
+  }
+
+  void Free(std::byte* block) override { std::free(block); }
+};
+
+// Eight classes to each doubling, so that at most an eighth is wasted.
+int64_t SizeClass(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / 8);
+  return RoundUp(std::max(bytes, kAlignment), std::max(step, kAlignment));
+}
+
+}  // namespace
+
+std::unique_ptr<MemorySource> HostMemory() {
+  return std::make_unique<HostMemorySource>();
+}
+
+Allocator::~Allocator() { Trim(0); }
+
+absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
+  absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckLimit(bytes));
+  int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
+  std::byte* block = TakeCached(size, lifetime);
+  if (block == nullptr) block = TakeFresh(size);
+  if (block == nullptr) return OutOfMemory(bytes, "and no more can be had");
+  Charge(bytes);
+  return Buffer(block, [self = shared_from_this(), bytes, size](std::byte* p) {
+    absl::MutexLock lock(self->mutex_);
+    self->used_ -= bytes;
+    self->cache_[size].push_back({.data = p, .time = ++self->clock_});
+  });
+}
+
+absl::StatusOr<Buffer> Allocator::Adopt(Buffer buffer, int64_t bytes) {
+  absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckLimit(bytes));
+  Charge(bytes);
+  std::byte* block = buffer.get();
+  return Buffer(block, [self = shared_from_this(), bytes,
+                        buffer = std::move(buffer)](std::byte*) {
+    absl::MutexLock lock(self->mutex_);
+    self->used_ -= bytes;
+  });
+}
+
+void Allocator::SetLimit(int64_t bytes) {
+  absl::MutexLock lock(mutex_);
+  limit_ = bytes;
+}
+
+int64_t Allocator::peak_bytes() const {
+  absl::MutexLock lock(mutex_);
+  return peak_;
+}
+
+void Allocator::ResetPeak() {
+  absl::MutexLock lock(mutex_);
+  peak_ = used_;
+}
+
+absl::Status Allocator::CheckLimit(int64_t bytes) const {
+  if (bytes <= limit_ - used_) return absl::OkStatus();
+  return OutOfMemory(
+      bytes, absl::StrCat("and the limit (TARRY_MEMORY_LIMIT) is ", limit_));
+}
+
+absl::Status Allocator::OutOfMemory(int64_t bytes,
+                                    const std::string& reason) const {
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "out of memory on %s: %d bytes are needed, %d are in use, %s", name_,
+      bytes, used_, reason));
+}
+
+void Allocator::Charge(int64_t bytes) {
+  used_ += bytes;
+  peak_ = std::max(peak_, used_);
+  highest_peak_ = std::max(highest_peak_, used_);
+}
+
+std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime) {
+  for (auto it = cache_.lower_bound(size); it != cache_.end(); ++it) {
+    auto& [class_size, blocks] = *it;
+    if (class_size > size && lifetime == Lifetime::kLasting) break;
+    if (blocks.empty()) continue;
+    size = class_size;
+    std::byte* warmest = blocks.back().data;
+    blocks.pop_back();
+    return warmest;
+  }
+  return nullptr;
+}
+
+std::byte* Allocator::TakeFresh(int64_t size) {
+  const int64_t budget =
+      2 * std::max(highest_peak_, used_ + size) + kCacheAllowance;
+  Trim(std::min(budget, limit_) - size);
+  std::byte* block = source_->Allocate(size);
+  if (block == nullptr) {
+    Trim(0);
+    block = source_->Allocate(size);
+  }
+  if (block != nullptr) held_ += size;
+  return block;
+}
+
+void Allocator::Trim(int64_t bytes) {
+  if (held_ <= bytes) return;
+  std::erase_if(cache_, [](const auto& entry) { return entry.second.empty(); });
+  while (held_ > bytes && !cache_.empty()) {
+    const auto oldest = std::ranges::min_element(
+        cache_, {}, [](const auto& entry) { return entry.second[0].time; });
+    auto& [size, blocks] = *oldest;
+    source_->Free(blocks.front().data);
+    blocks.pop_front();
+    held_ -= size;
+    if (blocks.empty()) cache_.erase(oldest);
+  }
+}
+
+}  // namespace tarry::runtime

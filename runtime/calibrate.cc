@@ -1,0 +1,134 @@
+#include "runtime/calibrate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/functional/function_ref.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "support/status.h"
+
+namespace tarry::runtime {
+namespace {
+
+// The best of these counts, since noise only ever adds time.
+constexpr int kTrials = 4;
+// Long enough to hide the cost of an execution itself.
+constexpr double kLongEnoughSeconds = 5e-4;
+constexpr int64_t kSmallestSide = 128;
+constexpr int64_t kLargestSide = 4096;
+// For generated dots, which stand in where there is no library.
+constexpr double kFlopsPerByteWithoutLibrary = 2;
+
+// A step from a square f32 matrix in parameter 0 to one in the arena.
+struct Probe {
+  proto::Step step;
+  double work;
+};
+
+int64_t MatrixBytes(int64_t side) { return 4 * side * side; }
+
+Probe MatmulProbe(int64_t side) {
+  proto::Step step;
+  proto::Matmul& call = *step.mutable_matmul();
+  call.set_dtype(proto::F32);
+  for (proto::Operand* operand :
+       {call.mutable_lhs(), call.mutable_rhs(), call.mutable_result()}) {
+    for (int64_t size : {int64_t{1}, side, side}) operand->add_sizes(size);
+    for (int64_t stride : {side * side, side, int64_t{1}}) {
+      operand->add_strides(stride);
+    }
+  }
+  call.mutable_result()->mutable_address()->set_space(proto::Address::ARENA);
+  return {step, 2 * std::pow(side, 3)};
+}
+
+Probe CopyProbe(int64_t side) {
+  proto::Step step;
+  step.mutable_copy()->mutable_to()->set_space(proto::Address::ARENA);
+  step.mutable_copy()->set_bytes(MatrixBytes(side));
+  return {step, 2 * static_cast<double>(MatrixBytes(side))};
+}
+
+Probe AllReduceProbe(int64_t side) {
+  proto::Step step;
+  step.mutable_all_reduce()->set_dtype(proto::F32);
+  proto::AllReduce::Part& part = *step.mutable_all_reduce()->add_parts();
+  part.mutable_to()->set_space(proto::Address::ARENA);
+  part.set_count(side * side);
+  return {step, static_cast<double>(MatrixBytes(side))};
+}
+
+absl::StatusOr<double> SecondsPerStep(Client& client, const proto::Step& step,
+                                      int64_t side, int repeats) {
+  proto::Executable executable;
+  *executable.mutable_target() = client.target();
+  proto::Tensor& matrix = *executable.add_parameters();
+  matrix.set_dtype(proto::F32);
+  matrix.add_sizes(side * side);
+  matrix.set_split_dim(Placement::kWhole);
+  for (int i = 0; i < client.target().device_count(); ++i) {
+    proto::Program& program = *executable.add_programs();
+    for (int j = 0; j < repeats; ++j) *program.add_steps() = step;
+    program.set_first_commit_step(repeats);
+    program.set_arena_bytes(MatrixBytes(side));
+  }
+  ASSIGN_OR_RETURN(const auto loaded, client.Load(std::move(executable)));
+  ASSIGN_OR_RETURN(const auto zeros,
+                   client.Upload({proto::F32, {side * side}},
+                                 std::vector<float>(side * side).data()));
+
+  absl::Duration best = absl::InfiniteDuration();
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const absl::Time start = absl::Now();
+    ASSIGN_OR_RETURN(const Execution execution,
+                     client.Execute(loaded, {zeros}, {}));
+    execution.event->Wait(absl::InfiniteDuration());
+    RETURN_IF_ERROR(execution.event->status());
+    best = std::min(best, absl::Now() - start);
+  }
+  return absl::ToDoubleSeconds(std::max(best, absl::Microseconds(1))) / repeats;
+}
+
+double RoundCoarsely(double value) {
+  return std::exp2(std::round(std::log2(value)));
+}
+
+// Grows the problem until it can be timed, whatever the hardware's speed.
+absl::StatusOr<double> Rate(Client& client,
+                            absl::FunctionRef<Probe(int64_t)> make_probe) {
+  for (int64_t side = kSmallestSide;; side *= 2) {
+    const Probe probe = make_probe(side);
+    ASSIGN_OR_RETURN(const double seconds,
+                     SecondsPerStep(client, probe.step, side, 1));
+    if (seconds >= kLongEnoughSeconds || side == kLargestSide) {
+      return RoundCoarsely(probe.work / seconds);
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Speeds> Calibrate(Client& client) {
+  ASSIGN_OR_RETURN(const double memory, Rate(client, CopyProbe));
+  double flops = memory * kFlopsPerByteWithoutLibrary;
+  if (absl::c_contains(client.target().matmul_dtypes(), proto::F32)) {
+    ASSIGN_OR_RETURN(flops, Rate(client, MatmulProbe));
+  }
+  ASSIGN_OR_RETURN(const double collective, Rate(client, AllReduceProbe));
+  ASSIGN_OR_RETURN(const double latency,
+                   SecondsPerStep(client, AllReduceProbe(1).step, 1, 16));
+
+  proto::Speeds speeds;
+  speeds.set_flops_per_second(flops);
+  speeds.set_memory_bytes_per_second(memory);
+  speeds.set_collective_bytes_per_second(collective);
+  speeds.set_collective_latency_seconds(RoundCoarsely(latency));
+  return speeds;
+}
+
+}  // namespace tarry::runtime

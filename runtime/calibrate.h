@@ -1,0 +1,18 @@
+// Measures the rates that the cost model needs.
+
+#ifndef TARRY_RUNTIME_CALIBRATE_H_
+#define TARRY_RUNTIME_CALIBRATE_H_
+
+#include "absl/status/statusor.h"
+#include "runtime/client.h"
+#include "runtime/executable.pb.h"
+
+namespace tarry::runtime {
+
+// Times small executables on all of the client's devices at once. Each figure
+// is rounded to a power of two, so that noise seldom changes a decision.
+absl::StatusOr<proto::Speeds> Calibrate(Client& client);
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_CALIBRATE_H_

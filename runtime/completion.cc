@@ -1,0 +1,34 @@
+#include "runtime/completion.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tarry::runtime {
+namespace {
+
+int Gravity(const Outcome& outcome) {
+  if (outcome.status.ok()) return 0;
+  return absl::IsAborted(outcome.status) ? 1 : 2;
+}
+
+}  // namespace
+
+absl::Status SkippedError() {
+  return absl::AbortedError("skipped, since an earlier execution failed");
+}
+
+void Completion::Report(int device, Outcome outcome) {
+  reports_[device] = std::move(outcome);
+  if (--missing_ > 0) return;
+  // The lowest device that knows the cause, whatever the timing was.
+  outcome_ = std::move(*std::ranges::max_element(reports_, {}, Gravity));
+  if (epilogue_) std::exchange(epilogue_, nullptr)(outcome_);
+  ended_ = true;
+  doorbell_.Ring();
+}
+
+bool Completion::Wait(absl::Duration timeout) {
+  return doorbell_.Await([this] { return ended_.load(); }, kBriefSpin, timeout);
+}
+
+}  // namespace tarry::runtime

@@ -1,0 +1,17 @@
+load("//third_party:rules.bzl", "core_library")
+
+core_library(
+    name = "cpu",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//runtime:__pkg__"],
+    deps = [
+        "//runtime:device",
+        "//runtime:executable",
+        "//support",
+        "@conda//:dnnl",
+    ],
+)

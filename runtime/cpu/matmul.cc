@@ -1,0 +1,120 @@
+#include "runtime/cpu/matmul.h"
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "oneapi/dnnl/dnnl_threadpool.h"
+#include "runtime/matrix.h"
+#include "runtime/region.h"
+#include "support/status.h"
+
+namespace tarry::runtime::cpu {
+namespace {
+
+// The left, the right and the result.
+using Matrices = std::array<Matrix, 3>;
+
+int64_t Extent(const Matrix& matrix) {
+  return matrix.leading * (matrix.transposed ? matrix.columns : matrix.rows);
+}
+
+absl::StatusOr<Layout> LayoutOf(proto::DType dtype, const Matrix& matrix,
+                                int64_t batch) {
+  std::array<int64_t, 3> strides = {Extent(matrix), matrix.leading, 1};
+  if (matrix.transposed) std::swap(strides[1], strides[2]);
+  return StridedLayout(dtype, {{batch, matrix.rows, matrix.columns}}, strides);
+}
+
+absl::StatusOr<Routine> PreparePrimitive(OneDnn& onednn, proto::DType dtype,
+                                         const Matrices& matrices,
+                                         int64_t batch) {
+  std::array<OneDnn::Argument, 3> arguments = {
+      {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST, nullptr, true}}};
+  for (int i = 0; i < 3; ++i) {
+    ASSIGN_OR_RETURN(arguments[i].layout,
+                     LayoutOf(dtype, matrices[i],
+                              matrices[i].batch_stride == 0 ? 1 : batch));
+  }
+  ASSIGN_OR_RETURN(
+      const PrimitiveDescriptor descriptor,
+      onednn.Describe("plan a matmul", [&](auto* out, auto engine, auto attr) {
+        return dnnl_matmul_primitive_desc_create(
+            out, engine, arguments[0].layout.get(), arguments[1].layout.get(),
+            nullptr, arguments[2].layout.get(), attr);
+      }));
+  return onednn.Instantiate(descriptor, arguments);
+}
+
+// Whether one primitive can take the whole batch.
+bool IsPlainBatch(const Matrices& matrices) {
+  for (const Matrix& matrix : matrices) {
+    if (matrix.batch_stride != 0 && matrix.batch_stride != Extent(matrix)) {
+      return false;
+    }
+  }
+  return matrices[0].batch_stride != 0 || matrices[1].batch_stride != 0;
+}
+
+std::array<std::byte*, 3> BatchElement(proto::DType dtype,
+                                       const Matrices& matrices,
+                                       Pointers pointers, int64_t index) {
+  std::array<std::byte*, 3> element;
+  for (int i = 0; i < 3; ++i) {
+    element[i] =
+        pointers[i] + index * matrices[i].batch_stride * ElementBytes(dtype);
+  }
+  return element;
+}
+
+Routine PrepareSgemm(OneDnn& onednn, const Matrices& matrices) {
+  return {[&onednn, matrices](Pointers pointers, std::byte*) {
+    const auto& [lhs, rhs, result] = matrices;
+    std::atomic<dnnl_status_t> failure = dnnl_success;
+    const auto multiply = [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const auto [a, b, c] = BatchElement(proto::F32, matrices, pointers, i);
+        const dnnl_status_t status = dnnl_threadpool_interop_sgemm(
+            lhs.transposed ? 'T' : 'N', rhs.transposed ? 'T' : 'N', result.rows,
+            result.columns, lhs.columns, 1, reinterpret_cast<float*>(a),
+            lhs.leading, reinterpret_cast<float*>(b), rhs.leading, 0,
+            reinterpret_cast<float*>(c), result.leading,
+            static_cast<OneDnn::threadpool_iface*>(&onednn));
+        if (status != dnnl_success) failure = status;
+      }
+    };
+    // Threads share either the batch or each of its elements.
+    const int threads = onednn.pool().threads();
+    onednn.pool().Run(result.batch, multiply,
+                      result.batch >= threads ? threads : 1);
+    return ToStatus(failure, "run a matmul");
+  }};
+}
+
+}  // namespace
+
+absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
+                                      const proto::Matmul& call) {
+  const proto::DType dtype = call.dtype();
+  const Matrices matrices = {Matrix(call.lhs()), Matrix(call.rhs()),
+                             Matrix(call.result())};
+  const int64_t batch = matrices[2].batch;
+  if (dtype == proto::F32) return PrepareSgemm(onednn, matrices);
+  if (batch == 1 || IsPlainBatch(matrices)) {
+    return PreparePrimitive(onednn, dtype, matrices, batch);
+  }
+  ASSIGN_OR_RETURN(Routine routine,
+                   PreparePrimitive(onednn, dtype, matrices, 1));
+  routine.run = [dtype, matrices, batch, each = std::move(routine.run)](
+                    Pointers pointers, std::byte* workspace) {
+    for (int64_t i = 0; i < batch; ++i) {
+      RETURN_IF_ERROR(
+          each(BatchElement(dtype, matrices, pointers, i), workspace));
+    }
+    return absl::OkStatus();
+  };
+  return routine;
+}
+
+}  // namespace tarry::runtime::cpu

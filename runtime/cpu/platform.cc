@@ -1,0 +1,169 @@
+#include "runtime/cpu/platform.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "runtime/cpu/collectives.h"
+#include "runtime/cpu/convolution.h"
+#include "runtime/cpu/loader.h"
+#include "runtime/cpu/matmul.h"
+#include "runtime/cpu/onednn.h"
+#include "runtime/cpu/thread_pool.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::runtime::cpu {
+namespace {
+
+using KernelFunction = void (*)(const int64_t* words, int64_t begin,
+                                int64_t end);
+
+// Enough to be worth a thread.
+constexpr int64_t kCopyChunkBytes = 256 << 10;
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(int index, int threads, std::shared_ptr<Collectives> collectives)
+      : Device(absl::StrCat("cpu:", index), HostMemory()),
+        index_(index),
+        pool_(threads),
+        onednn_(pool_),
+        collectives_(std::move(collectives)) {}
+
+  absl::Status Start() override { return onednn_.Start(); }
+  bool uses_host_memory() const override { return true; }
+
+  absl::Status Write(const std::byte* host, const Region& region,
+                     std::byte* shard) override {
+    region.Extract(host, shard);
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(const std::byte* shard, const Region& region,
+                    std::byte* host) override {
+    region.Insert(shard, host);
+    return absl::OkStatus();
+  }
+
+  absl::Status Copy(const std::byte* from, std::byte* to,
+                    int64_t bytes) override {
+    if (from == to) return absl::OkStatus();
+    pool_.Run(CeilDiv(bytes, kCopyChunkBytes), [&](int64_t begin, int64_t end) {
+      const int64_t offset = begin * kCopyChunkBytes;
+      std::memcpy(to + offset, from + offset,
+                  std::min(end * kCopyChunkBytes, bytes) - offset);
+    });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Routine> Prepare(const proto::Launch& launch,
+                                  const proto::Kernel& kernel) override {
+    auto it = kernels_.find(kernel.name());
+    if (it == kernels_.end()) {
+      ASSIGN_OR_RETURN(auto code, LoadFunction(kernel.code(), kernel.name()));
+      it = kernels_.emplace(kernel.name(), std::move(code)).first;
+    }
+    std::vector<int64_t> words(launch.buffers_size());
+    words.insert(words.end(), launch.integers().begin(),
+                 launch.integers().end());
+    return Routine{[this, words = std::move(words), tasks = launch.tasks(),
+                    threads = launch.threads(),
+                    function =
+                        reinterpret_cast<KernelFunction>(it->second.get())](
+                       Pointers pointers, std::byte*) mutable {
+      std::ranges::transform(pointers, words.begin(), [](std::byte* pointer) {
+        return reinterpret_cast<int64_t>(pointer);
+      });
+      pool_.Run(
+          tasks,
+          [&](int64_t begin, int64_t end) {
+            function(words.data(), begin, end);
+          },
+          threads);
+      return absl::OkStatus();
+    }};
+  }
+
+  absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) override {
+    return PrepareMatmul(onednn_, matmul);
+  }
+
+  absl::StatusOr<Routine> Prepare(
+      const proto::Convolution& convolution) override {
+    return PrepareConvolution(onednn_, convolution);
+  }
+
+  absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) override {
+    return collectives_->Prepare(reduce, index_, pool_);
+  }
+
+  absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) override {
+    return collectives_->Prepare(gather, index_);
+  }
+
+  std::byte* fault_record() override {
+    return reinterpret_cast<std::byte*>(&fault_);
+  }
+
+  absl::Status ClearFault() override {
+    fault_ = {};
+    return absl::OkStatus();
+  }
+
+  absl::Status GuardCommit() override {
+    if (fault_.failed == 0) return absl::OkStatus();
+    return absl::AbortedError("a check failed");
+  }
+
+  void Finish(bool read_fault, Callback callback) override {
+    callback(absl::OkStatus(), read_fault ? fault_ : FaultRecord{});
+  }
+
+ private:
+  const int index_;
+  ThreadPool pool_;
+  OneDnn onednn_;
+  const std::shared_ptr<Collectives> collectives_;
+  absl::flat_hash_map<std::string, std::shared_ptr<void>> kernels_;
+  FaultRecord fault_;
+};
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
+    return CPU_COUNT(&cores);
+  }
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+absl::StatusOr<Platform> OpenPlatform(int device_count) {
+  const int threads = std::max(1, UsableCores() / device_count);
+  Platform platform;
+  platform.target.set_kind(proto::Target::CPU);
+  platform.target.set_architecture("host");
+  platform.target.set_device_count(device_count);
+  platform.target.set_core_count(threads);
+  for (proto::DType dtype : FastDTypes()) {
+    platform.target.add_matmul_dtypes(dtype);
+    platform.target.add_convolution_dtypes(dtype);
+  }
+  const auto collectives = std::make_shared<Collectives>(device_count);
+  for (int i = 0; i < device_count; ++i) {
+    platform.devices.push_back(
+        std::make_unique<CpuDevice>(i, threads, collectives));
+  }
+  return platform;
+}
+
+}  // namespace tarry::runtime::cpu

@@ -1,0 +1,77 @@
+#include "runtime/cpu/thread_pool.h"
+
+#include <algorithm>
+
+#include "absl/time/time.h"
+
+namespace tarry::runtime::cpu {
+namespace {
+
+constexpr int64_t kMaxChunksPerLane = 4;
+// Bridges the serial kernels between two parallel ones.
+constexpr absl::Duration kPatience = absl::Microseconds(300);
+
+}  // namespace
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  for (Lane& lane : lanes_) {
+    lane.doorbell.Ring();
+    if (lane.thread.joinable()) lane.thread.join();
+  }
+}
+
+void ThreadPool::Run(int64_t tasks, Body body, int max_threads) {
+  if (tasks <= 0) return;
+  const auto lane_count =
+      static_cast<int>(std::min<int64_t>({tasks, threads(), max_threads}));
+  if (lane_count <= 1 || forked()) return body(0, tasks);
+
+  body_ = &body;
+  tasks_ = tasks;
+  chunks_per_lane_ =
+      static_cast<int>(std::min(tasks / lane_count, kMaxChunksPerLane));
+  lane_count_ = lane_count;
+  unfinished_ = lane_count * chunks_per_lane_;
+  for (int i = 0; i < lane_count; ++i) {
+    Lane& lane = lanes_[i];
+    lane.unclaimed = chunks_per_lane_;
+    lane.doorbell.Ring();
+    if (i > 0 && !lane.thread.joinable()) {
+      lane.thread = StartThread("tarry pool", [this, i] { Serve(i); });
+    }
+  }
+  Drain(0);
+  joined_.Await([this] { return unfinished_ == 0; }, kPatience);
+  body_ = nullptr;
+}
+
+void ThreadPool::Serve(int lane) {
+  Lane& own = lanes_[lane];
+  while (!stopping_) {
+    own.doorbell.Await([&] { return own.unclaimed > 0 || stopping_; },
+                       kPatience);
+    Drain(lane);
+  }
+}
+
+void ThreadPool::Drain(int first_lane) {
+  // A late thread may see the next loop's lanes. A claim is good all the same.
+  const int lane_count = lane_count_;
+  int finished = 0;
+  for (int i = 0; i < lane_count; ++i) {
+    const int lane = (first_lane + i) % lane_count;
+    std::atomic<int>& unclaimed = lanes_[lane].unclaimed;
+    for (int left = unclaimed; left > 0;) {
+      if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
+      const int64_t chunks = int64_t{lane_count_} * chunks_per_lane_;
+      const int64_t chunk = int64_t{lane + 1} * chunks_per_lane_ - left;
+      (*body_)(tasks_* chunk / chunks, tasks_ * (chunk + 1) / chunks);
+      ++finished;
+      left = unclaimed;
+    }
+  }
+  if (finished > 0 && (unfinished_ -= finished) == 0) joined_.Ring();
+}
+
+}  // namespace tarry::runtime::cpu

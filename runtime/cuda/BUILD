@@ -1,0 +1,15 @@
+load("//third_party:flags.bzl", "CUDA_COPTS")
+load("//third_party:rules.bzl", "core_library")
+
+core_library(
+    name = "cuda",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = CUDA_COPTS,
+    visibility = ["//runtime:__pkg__"],
+    deps = [
+        "//runtime:device",
+        "//runtime:executable",
+        "//support",
+    ],
+)

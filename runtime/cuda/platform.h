@@ -1,0 +1,23 @@
+// NVIDIA GPUs, through a driver and libraries that are opened at run time.
+
+#ifndef TARRY_RUNTIME_CUDA_PLATFORM_H_
+#define TARRY_RUNTIME_CUDA_PLATFORM_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/device.h"
+
+namespace tarry::runtime::cuda {
+
+// `library_dir`, unless empty, is the only place where libraries are sought.
+
+// At least 1, or an error that says why there is none. Creates no context.
+absl::StatusOr<int> CountDevices(const std::string& library_dir);
+
+absl::StatusOr<Platform> OpenPlatform(int device_count,
+                                      const std::string& library_dir);
+
+}  // namespace tarry::runtime::cuda
+
+#endif  // TARRY_RUNTIME_CUDA_PLATFORM_H_

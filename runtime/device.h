@@ -1,0 +1,105 @@
+// What the runtime needs of one kind of hardware.
+
+#ifndef TARRY_RUNTIME_DEVICE_H_
+#define TARRY_RUNTIME_DEVICE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "runtime/allocator.h"
+#include "runtime/executable.pb.h"
+#include "runtime/region.h"
+
+namespace tarry::runtime {
+
+// Where a step's addresses lie, in the order in which its message lists them.
+using Pointers = std::span<std::byte* const>;
+
+// A step that is ready to run. It keeps no reference to the step's message.
+struct Routine {
+  std::function<absl::Status(Pointers pointers, std::byte* workspace)> run;
+  int64_t workspace_bytes = 0;
+};
+
+// The FAULT space. A device that only heard of a fault has no `check`.
+struct FaultRecord {
+  int64_t failed = 0;
+  int64_t check = -1;
+  int64_t value = -1;
+};
+
+// Booleans reduce as bytes, with "any" as their maximum.
+inline proto::AllReduce::Combiner EffectiveCombiner(
+    const proto::AllReduce& reduce) {
+  const bool any = reduce.dtype() == proto::BOOL &&
+                   reduce.combiner() == proto::AllReduce::ADD;
+  return any ? proto::AllReduce::MAX : reduce.combiner();
+}
+
+// Work on a device runs in order, but may outlast the call that issued it. A
+// buffer may be dropped as soon as its work has been issued. Only `name` and
+// `allocator` may be called from other than the device's own thread.
+class Device {
+ public:
+  using Callback = absl::AnyInvocable<void(absl::Status, const FaultRecord&)>;
+
+  Device(const std::string& name, std::unique_ptr<MemorySource> memory)
+      : name_(name),
+        allocator_(std::make_shared<Allocator>(name, std::move(memory))) {}
+  virtual ~Device() = default;
+
+  const std::string& name() const { return name_; }
+  Allocator& allocator() const { return *allocator_; }
+
+  // Comes first, on the device's thread.
+  virtual absl::Status Start() = 0;
+  virtual bool uses_host_memory() const = 0;
+
+  // Has read `host` by the time it returns.
+  virtual absl::Status Write(const std::byte* host, const Region& region,
+                             std::byte* shard) = 0;
+  // Has written `host` by the time the next callback runs.
+  virtual absl::Status Read(const std::byte* shard, const Region& region,
+                            std::byte* host) = 0;
+  virtual absl::Status Copy(const std::byte* from, std::byte* to,
+                            int64_t bytes) = 0;
+
+  virtual absl::StatusOr<Routine> Prepare(const proto::Launch& launch,
+                                          const proto::Kernel& kernel) = 0;
+  virtual absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) = 0;
+  virtual absl::StatusOr<Routine> Prepare(
+      const proto::Convolution& convolution) = 0;
+  virtual absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) = 0;
+  virtual absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) = 0;
+
+  virtual std::byte* fault_record() = 0;
+  virtual absl::Status ClearFault() = 0;
+  // Keeps every device from committing if a check has failed on this one:
+  // either by returning an error, or by raising the flag in all their records.
+  virtual absl::Status GuardCommit() = 0;
+
+  // Calls back, on any thread but in order, once the work so far has ended. The
+  // record is only filled in if `read_fault`.
+  virtual void Finish(bool read_fault, Callback callback) = 0;
+
+ private:
+  const std::string name_;
+  const std::shared_ptr<Allocator> allocator_;
+};
+
+struct Platform {
+  proto::Target target;  // All but the speeds.
+  std::vector<std::unique_ptr<Device>> devices;
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_DEVICE_H_

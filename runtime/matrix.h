@@ -1,0 +1,37 @@
+// A matmul's operand in the terms of BLAS.
+
+#ifndef TARRY_RUNTIME_MATRIX_H_
+#define TARRY_RUNTIME_MATRIX_H_
+
+#include <cstdint>
+
+#include "runtime/executable.pb.h"
+
+namespace tarry::runtime {
+
+struct Matrix {
+  // The stride of a dimension of size 1 means nothing, and is not trusted.
+  explicit Matrix(const proto::Operand& operand)
+      : batch(operand.sizes(0)),
+        rows(operand.sizes(1)),
+        columns(operand.sizes(2)),
+        batch_stride(batch == 1 ? 0 : operand.strides(0)),
+        transposed(columns > 1 && operand.strides(2) != 1) {
+    if (transposed) {
+      leading = operand.strides(2);
+    } else {
+      leading = rows == 1 ? columns : operand.strides(1);
+    }
+  }
+
+  int64_t batch;
+  int64_t rows;
+  int64_t columns;
+  int64_t batch_stride;
+  bool transposed;  // Column-major.
+  int64_t leading;  // The stride that is not 1.
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_MATRIX_H_

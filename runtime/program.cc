@@ -1,0 +1,180 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::runtime {
+namespace {
+
+// What cuBLASLt asks of its workspace.
+constexpr int64_t kWorkspaceAlignment = 256;
+// Libraries choose their kernels by alignment, up to this much.
+constexpr int64_t kVectorBytes = 16;
+// Bounds the cache for a program whose sizes keep changing.
+constexpr size_t kMaxLibraryCalls = 2048;
+
+void KeepOnlyAlignment(std::initializer_list<proto::Operand*> operands) {
+  for (proto::Operand* operand : operands) {
+    const int64_t offset = operand->address().offset() % kVectorBytes;
+    operand->clear_address();
+    operand->mutable_address()->set_offset(offset);
+  }
+}
+
+// Equal for library calls that differ only in where their operands lie.
+std::string Describe(proto::Step step) {
+  if (step.has_matmul()) {
+    proto::Matmul& call = *step.mutable_matmul();
+    KeepOnlyAlignment(
+        {call.mutable_lhs(), call.mutable_rhs(), call.mutable_result()});
+  } else {
+    proto::Convolution& call = *step.mutable_convolution();
+    KeepOnlyAlignment(
+        {call.mutable_input(), call.mutable_filter(), call.mutable_output()});
+  }
+  return step.SerializeAsString();
+}
+
+}  // namespace
+
+absl::InlinedVector<const proto::Address*, 8> AddressesOf(
+    const proto::Step& step) {
+  absl::InlinedVector<const proto::Address*, 8> addresses;
+  switch (step.kind_case()) {
+    case proto::Step::kLaunch:
+      for (const proto::Address& buffer : step.launch().buffers()) {
+        addresses.push_back(&buffer);
+      }
+      break;
+    case proto::Step::kMatmul:
+      return {&step.matmul().lhs().address(), &step.matmul().rhs().address(),
+              &step.matmul().result().address()};
+    case proto::Step::kConvolution:
+      return {&step.convolution().input().address(),
+              &step.convolution().filter().address(),
+              &step.convolution().output().address()};
+    case proto::Step::kCopy:
+      return {&step.copy().from(), &step.copy().to()};
+    case proto::Step::kAllReduce:
+      for (const proto::AllReduce::Part& part : step.all_reduce().parts()) {
+        addresses.insert(addresses.end(), {&part.from(), &part.to()});
+      }
+      break;
+    case proto::Step::kAllGather:
+      return {&step.all_gather().from(), &step.all_gather().to()};
+    case proto::Step::KIND_NOT_SET:
+      break;
+  }
+  return addresses;
+}
+
+template <typename Call>
+absl::StatusOr<Routine> RoutineCache::Share(std::string key, const Call& call) {
+  if (auto it = library_calls_.find(key); it != library_calls_.end()) {
+    return it->second;
+  }
+  ASSIGN_OR_RETURN(Routine routine, device_.Prepare(call));
+  if (library_calls_.size() >= kMaxLibraryCalls) library_calls_.clear();
+  library_calls_.emplace(std::move(key), routine);
+  return routine;
+}
+
+absl::StatusOr<Routine> RoutineCache::Get(const proto::Executable& executable,
+                                          const proto::Step& step) {
+  switch (step.kind_case()) {
+    case proto::Step::kLaunch:
+      return device_.Prepare(step.launch(),
+                             executable.kernels(step.launch().kernel()));
+    case proto::Step::kMatmul:
+      return Share(Describe(step), step.matmul());
+    case proto::Step::kConvolution:
+      return Share(Describe(step), step.convolution());
+    case proto::Step::kCopy:
+      return Routine{[device = &device_, bytes = step.copy().bytes()](
+                         Pointers pointers, std::byte*) {
+        return device->Copy(pointers[0], pointers[1], bytes);
+      }};
+    case proto::Step::kAllReduce:
+      return device_.Prepare(step.all_reduce());
+    case proto::Step::kAllGather:
+      return device_.Prepare(step.all_gather());
+    case proto::Step::KIND_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError("a step is of no known kind");
+}
+
+absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
+                                         int device, RoutineCache& routines) {
+  const proto::Program& source = executable.programs(device);
+  Program program;
+  program.first_commit_step_ = source.first_commit_step();
+  program.scalars_offset_ = RoundUp(source.arena_bytes(), 64);
+  program.scratch_bytes_ =
+      program.scalars_offset_ + int64_t{8} * executable.scalar_count();
+  program.workspace_offset_ =
+      RoundUp(program.scratch_bytes_, kWorkspaceAlignment);
+
+  program.steps_.reserve(source.steps_size());
+  for (const proto::Step& step : source.steps()) {
+    Step prepared{.collective = IsCollective(step)};
+    ASSIGN_OR_RETURN(prepared.routine, routines.Get(executable, step));
+    for (const proto::Address* address : AddressesOf(step)) {
+      prepared.locations.push_back(
+          program.Locate(*address, executable.parameters_size()));
+    }
+    if (const int64_t bytes = prepared.routine.workspace_bytes; bytes > 0) {
+      program.scratch_bytes_ =
+          std::max(program.scratch_bytes_, program.workspace_offset_ + bytes);
+    }
+    program.steps_.push_back(std::move(prepared));
+  }
+  return program;
+}
+
+Program::Location Program::Locate(const proto::Address& address,
+                                  int parameter_count) const {
+  switch (address.space()) {
+    case proto::Address::PARAMETER:
+      return {address.index(), address.offset()};
+    case proto::Address::RESULT:
+      return {parameter_count + address.index(), address.offset()};
+    case proto::Address::SCALARS:
+      return {kScratch, scalars_offset_ + address.offset()};
+    case proto::Address::FAULT:
+      return {kFault, address.offset()};
+    default:
+      return {kScratch, address.offset()};
+  }
+}
+
+absl::Status Program::Compute(const Frame& frame) const {
+  return Run(std::span(steps_).first(first_commit_step_), frame);
+}
+
+absl::Status Program::Commit(const Frame& frame) const {
+  return Run(std::span(steps_).subspan(first_commit_step_), frame);
+}
+
+absl::Status Program::Run(std::span<const Step> steps,
+                          const Frame& frame) const {
+  absl::Status status;
+  absl::InlinedVector<std::byte*, 32> pointers;
+  for (const Step& step : steps) {
+    if (!status.ok() && !step.collective) continue;
+    pointers.resize(step.locations.size());
+    std::ranges::transform(step.locations, pointers.begin(), [&](Location at) {
+      if (at.base >= 0) return frame.tensors[at.base] + at.offset;
+      return (at.base == kScratch ? frame.scratch : frame.fault) + at.offset;
+    });
+    status.Update(
+        step.routine.run(pointers, frame.scratch + workspace_offset_));
+  }
+  return status;
+}
+
+}  // namespace tarry::runtime

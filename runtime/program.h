@@ -1,0 +1,94 @@
+// One device's part of an executable, checked and then made ready to run.
+
+#ifndef TARRY_RUNTIME_PROGRAM_H_
+#define TARRY_RUNTIME_PROGRAM_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "runtime/device.h"
+#include "runtime/executable.pb.h"
+
+namespace tarry::runtime {
+
+// In the order of `Pointers`.
+absl::InlinedVector<const proto::Address*, 8> AddressesOf(
+    const proto::Step& step);
+
+inline bool IsCollective(const proto::Step& step) {
+  return step.has_all_reduce() || step.has_all_gather();
+}
+
+// Prepares steps for one device. Equal library calls share their routine.
+class RoutineCache {
+ public:
+  explicit RoutineCache(Device& device) : device_(device) {}
+
+  absl::StatusOr<Routine> Get(const proto::Executable& executable,
+                              const proto::Step& step);
+
+ private:
+  template <typename Call>
+  absl::StatusOr<Routine> Share(std::string key, const Call& call);
+
+  Device& device_;
+  absl::flat_hash_map<std::string, Routine> library_calls_;
+};
+
+// The memory of one execution on one device.
+struct Frame {
+  // The parameters, then the results.
+  std::vector<std::byte*> tensors;
+  // The arena, the scalars and the routines' workspace, in one block.
+  std::byte* scratch = nullptr;
+  std::byte* fault = nullptr;
+};
+
+class Program {
+ public:
+  static absl::StatusOr<Program> Prepare(const proto::Executable& executable,
+                                         int device, RoutineCache& routines);
+
+  int64_t scalars_offset() const { return scalars_offset_; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  // The steps before the first commit step. After an error it still runs the
+  // collectives, since the other devices wait in them.
+  absl::Status Compute(const Frame& frame) const;
+  absl::Status Commit(const Frame& frame) const;
+
+ private:
+  // `base` is an index in `Frame::tensors`, or one of these.
+  static constexpr int kScratch = -1;
+  static constexpr int kFault = -2;
+  struct Location {
+    int base;
+    int64_t offset;
+  };
+
+  struct Step {
+    Routine routine;
+    absl::InlinedVector<Location, 4> locations;
+    bool collective;
+  };
+
+  Location Locate(const proto::Address& address, int parameter_count) const;
+  absl::Status Run(std::span<const Step> steps, const Frame& frame) const;
+
+  std::vector<Step> steps_;
+  int first_commit_step_ = 0;
+  int64_t scalars_offset_ = 0;
+  int64_t workspace_offset_ = 0;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_PROGRAM_H_

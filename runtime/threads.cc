@@ -1,0 +1,110 @@
+#include "runtime/threads.h"
+
+#include <immintrin.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <utility>
+
+#include "absl/time/clock.h"
+
+namespace tarry::runtime {
+
+std::thread StartThread(const std::string& name,
+                        absl::AnyInvocable<void()> body) {
+  // A thread inherits its mask, so there is no moment when it is exposed.
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGPROF}) {
+    sigdelset(&blocked, fault);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  std::thread thread(std::move(body));
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  pthread_setname_np(thread.native_handle(), name.c_str());
+  return thread;
+}
+
+bool Spin(absl::FunctionRef<bool()> ready, absl::Duration duration) {
+  constexpr int kPollsBetweenYields = 32;
+  using Clock = std::chrono::steady_clock;
+  if (ready()) return true;
+  const auto deadline = Clock::now() + absl::ToChronoNanoseconds(duration);
+  while (Clock::now() < deadline) {
+    for (int i = 0; i < kPollsBetweenYields; ++i) {
+      if (ready()) return true;
+      _mm_pause();
+    }
+    std::this_thread::yield();
+  }
+  return ready();
+}
+
+bool Doorbell::Await(absl::FunctionRef<bool()> ready, absl::Duration spin,
+                     absl::Duration timeout) {
+  if (Spin(ready, std::min(spin, timeout))) return true;
+  if (timeout <= spin) return false;
+  const absl::Time deadline = absl::Now() + timeout;
+  absl::MutexLock lock(mutex_);
+  ++sleepers_;
+  bool held = ready();
+  for (bool late = false; !held && !late; held = ready()) {
+    late = rung_.WaitWithDeadline(&mutex_, deadline);
+  }
+  --sleepers_;
+  return held;
+}
+
+void Doorbell::Ring() {
+  if (sleepers_ == 0) return;
+  absl::MutexLock lock(mutex_);
+  rung_.SignalAll();
+}
+
+bool Rendezvous::Agree(bool yes) {
+  if (count_ == 1) return yes;
+  const uint64_t round = round_;
+  if (!yes) vetoed_ = true;
+  if (++arrived_ == count_) {
+    agreed_ = !vetoed_.exchange(false);
+    arrived_ = 0;
+    ++round_;
+    doorbell_.Ring();
+  } else {
+    doorbell_.Await([&] { return round_ != round; }, 4 * kBriefSpin);
+  }
+  // The next round cannot end, and overwrite this, until we have joined it.
+  return agreed_;
+}
+
+WorkQueue::~WorkQueue() {
+  if (!thread_.joinable()) return;
+  Push(nullptr);
+  thread_.join();
+}
+
+void WorkQueue::Push(Job job) {
+  {
+    absl::MutexLock lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+  ++size_;
+  doorbell_.Ring();
+  if (thread_.joinable()) return;
+  thread_ = StartThread(name_, [this] {
+    while (Job next = Pop()) next();
+  });
+}
+
+WorkQueue::Job WorkQueue::Pop() {
+  doorbell_.Await([this] { return size_ > 0; }, 2 * kBriefSpin);
+  --size_;
+  absl::MutexLock lock(mutex_);
+  Job job = std::move(jobs_.front());
+  jobs_.pop_front();
+  return job;
+}
+
+}  // namespace tarry::runtime

@@ -1,0 +1,253 @@
+#include "runtime/validate.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/device.h"
+#include "runtime/program.h"
+#include "runtime/region.h"
+#include "support/status.h"
+
+namespace tarry::runtime {
+namespace {
+
+template <typename... Parts>
+absl::Status Require(bool holds, const Parts&... parts) {
+  if (holds) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("malformed executable: ", parts...));
+}
+
+bool InRange(int64_t index, int64_t size) { return 0 <= index && index < size; }
+
+absl::Status ValidateTensor(const proto::Tensor& tensor) {
+  RETURN_IF_ERROR(DenseBytes(tensor.dtype(), tensor.sizes()).status());
+  const auto [dim, unit] = PlacementOf(tensor);
+  return Require(dim == Placement::kWhole ||
+                     (InRange(dim, tensor.sizes_size()) && unit > 0 &&
+                      tensor.sizes(tensor.split_dim()) % unit == 0),
+                 "a tensor cannot be split along dimension ", dim,
+                 " in units of ", unit);
+}
+
+// What must be the same on every device.
+std::string DescribeCollectives(const proto::Program& program) {
+  std::string text;
+  for (const proto::Step& step : program.steps()) {
+    if (step.has_all_gather()) {
+      absl::StrAppend(&text, "g",
+                      step.all_gather().tensor().SerializeAsString());
+    } else if (step.has_all_reduce()) {
+      const proto::AllReduce& reduce = step.all_reduce();
+      absl::StrAppend(&text, "r", reduce.combiner(), ",", reduce.dtype());
+      for (const auto& part : reduce.parts()) {
+        absl::StrAppend(&text, ",", part.count());
+      }
+    }
+  }
+  return text;
+}
+
+class ProgramValidator {
+ public:
+  ProgramValidator(const proto::Executable& executable, int device)
+      : executable_(executable),
+        program_(executable.programs(device)),
+        device_(device) {}
+
+  absl::Status Run() const {
+    const int commit = program_.first_commit_step();
+    RETURN_IF_ERROR(Require(InRange(commit, program_.steps_size() + 1),
+                            "the first commit step is out of range"));
+    RETURN_IF_ERROR(
+        Require(program_.arena_bytes() >= 0, "the arena's size is negative"));
+    RETURN_IF_ERROR(CheckDonors());
+    for (int i = 0; i < program_.steps_size(); ++i) {
+      const proto::Step& step = program_.steps(i);
+      RETURN_IF_ERROR(Require(
+          !IsCollective(step) ||
+              (i < commit && executable_.programs_size() > 1),
+          "a collective needs several devices, and must precede the commit"));
+      RETURN_IF_ERROR(CheckStep(step));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  int64_t ShardBytes(const proto::Tensor& tensor) const {
+    return ShardRegion(tensor, device_, executable_.programs_size()).bytes();
+  }
+
+  absl::Status CheckDonors() const {
+    RETURN_IF_ERROR(
+        Require(program_.donors_size() == executable_.results_size(),
+                "there must be a donor, or -1, for each result"));
+    std::vector<bool> given(executable_.parameters_size());
+    for (int result = 0; result < program_.donors_size(); ++result) {
+      const int donor = program_.donors(result);
+      if (donor == -1) continue;
+      RETURN_IF_ERROR(Require(
+          InRange(donor, executable_.parameters_size()) && !given[donor] &&
+              ShardBytes(executable_.parameters(donor)) >=
+                  ShardBytes(executable_.results(result)),
+          "result ", result, " cannot take over parameter ", donor));
+      given[donor] = true;
+    }
+    return absl::OkStatus();
+  }
+
+  // Negative if there is no such buffer.
+  int64_t BufferBytes(const proto::Address& address) const {
+    const auto tensor_bytes = [&](const auto& tensors) -> int64_t {
+      if (!InRange(address.index(), tensors.size())) return -1;
+      return ShardBytes(tensors[address.index()]);
+    };
+    switch (address.space()) {
+      case proto::Address::PARAMETER:
+        return tensor_bytes(executable_.parameters());
+      case proto::Address::RESULT:
+        return tensor_bytes(executable_.results());
+      case proto::Address::ARENA:
+        return program_.arena_bytes();
+      case proto::Address::SCALARS:
+        return int64_t{8} * executable_.scalar_count();
+      case proto::Address::FAULT:
+        return sizeof(FaultRecord);
+      default:
+        return -1;
+    }
+  }
+
+  absl::Status CheckAccess(const proto::Address& address, int64_t bytes) const {
+    const int64_t size = BufferBytes(address);
+    if (address.offset() >= 0 && bytes >= 0 && size >= 0 &&
+        (bytes == 0 || bytes <= size - address.offset())) {
+      return absl::OkStatus();
+    }
+    return Require(false, bytes, " bytes at offset ", address.offset(),
+                   " do not lie within ",
+                   proto::Address::Space_Name(address.space()), " ",
+                   address.index());
+  }
+
+  absl::Status CheckOperands(
+      std::initializer_list<const proto::Operand*> operands, proto::DType dtype,
+      int rank) const {
+    for (const proto::Operand* operand : operands) {
+      RETURN_IF_ERROR(Require(
+          operand->sizes_size() == rank && operand->strides_size() == rank,
+          "a library call's operand is not of rank ", rank));
+      int64_t last = 0;
+      for (int d = 0; d < rank; ++d) {
+        RETURN_IF_ERROR(
+            Require(operand->sizes(d) > 0 && operand->strides(d) >= 0,
+                    "a library call's operand is empty or reversed"));
+        last += (operand->sizes(d) - 1) * operand->strides(d);
+      }
+      RETURN_IF_ERROR(
+          CheckAccess(operand->address(), (last + 1) * ElementBytes(dtype)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckConvolution(const proto::Convolution& call) const {
+    const int spatial = call.strides_size();
+    RETURN_IF_ERROR(Require(
+        1 <= spatial && spatial <= 3 && call.padding_size() == spatial &&
+            call.dilations_size() == spatial && call.groups() > 0 &&
+            proto::Convolution::Kind_IsValid(call.kind()),
+        "a convolution's attributes do not fit together"));
+    return CheckOperands({&call.input(), &call.filter(), &call.output()},
+                         call.dtype(), spatial + 2);
+  }
+
+  absl::Status CheckAllReduce(const proto::AllReduce& reduce) const {
+    RETURN_IF_ERROR(
+        Require(proto::DType_IsValid(reduce.dtype()) &&
+                    proto::AllReduce::Combiner_IsValid(reduce.combiner()),
+                "an all-reduce is of no known kind"));
+    for (const proto::AllReduce::Part& part : reduce.parts()) {
+      const int64_t bytes = part.count() * ElementBytes(reduce.dtype());
+      RETURN_IF_ERROR(CheckAccess(part.from(), bytes));
+      RETURN_IF_ERROR(CheckAccess(part.to(), bytes));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckAllGather(const proto::AllGather& gather) const {
+    const proto::Tensor& tensor = gather.tensor();
+    RETURN_IF_ERROR(ValidateTensor(tensor));
+    RETURN_IF_ERROR(CheckAccess(gather.from(), ShardBytes(tensor)));
+    return CheckAccess(gather.to(), ShardRegion(tensor, 0, 1).bytes());
+  }
+
+  absl::Status CheckStep(const proto::Step& step) const {
+    switch (step.kind_case()) {
+      case proto::Step::kLaunch:
+        for (const proto::Address& buffer : step.launch().buffers()) {
+          RETURN_IF_ERROR(CheckAccess(buffer, 0));
+        }
+        return Require(
+            InRange(step.launch().kernel(), executable_.kernels_size()),
+            "there is no kernel ", step.launch().kernel());
+      case proto::Step::kMatmul: {
+        const proto::Matmul& call = step.matmul();
+        return CheckOperands({&call.lhs(), &call.rhs(), &call.result()},
+                             call.dtype(), 3);
+      }
+      case proto::Step::kConvolution:
+        return CheckConvolution(step.convolution());
+      case proto::Step::kCopy:
+        RETURN_IF_ERROR(CheckAccess(step.copy().from(), step.copy().bytes()));
+        return CheckAccess(step.copy().to(), step.copy().bytes());
+      case proto::Step::kAllReduce:
+        return CheckAllReduce(step.all_reduce());
+      case proto::Step::kAllGather:
+        return CheckAllGather(step.all_gather());
+      case proto::Step::KIND_NOT_SET:
+        break;
+    }
+    return Require(false, "a step is of no known kind");
+  }
+
+  const proto::Executable& executable_;
+  const proto::Program& program_;
+  const int device_;
+};
+
+std::string DescribeTarget(const proto::Target& target, int device_count) {
+  return absl::StrCat(device_count, " ",
+                      proto::Target::Kind_Name(target.kind()), " device(s)");
+}
+
+}  // namespace
+
+absl::Status Validate(const proto::Executable& executable,
+                      const proto::Target& target) {
+  if (executable.target().kind() != target.kind() ||
+      executable.programs_size() != target.device_count()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the executable is for ",
+        DescribeTarget(executable.target(), executable.programs_size()),
+        ", but this process has ",
+        DescribeTarget(target, target.device_count())));
+  }
+  for (const auto* tensors :
+       {&executable.parameters(), &executable.results()}) {
+    for (const proto::Tensor& tensor : *tensors) {
+      RETURN_IF_ERROR(ValidateTensor(tensor));
+    }
+  }
+  const std::string collectives = DescribeCollectives(executable.programs(0));
+  for (int device = 0; device < executable.programs_size(); ++device) {
+    RETURN_IF_ERROR(ProgramValidator(executable, device).Run());
+    RETURN_IF_ERROR(
+        Require(DescribeCollectives(executable.programs(device)) == collectives,
+                "devices 0 and ", device, " differ in their collectives"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tarry::runtime

@@ -1,0 +1,92 @@
+// The host thread of one device: it carries out the queue, and the commit rule.
+
+#ifndef TARRY_RUNTIME_WORKER_H_
+#define TARRY_RUNTIME_WORKER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "runtime/allocator.h"
+#include "runtime/client.h"
+#include "runtime/completion.h"
+#include "runtime/device.h"
+#include "runtime/executable.pb.h"
+#include "runtime/program.h"
+#include "runtime/region.h"
+#include "runtime/threads.h"
+
+namespace tarry::runtime {
+
+// One device's part of an array. Once queued, only its worker touches it.
+struct Shard {
+  Region region;
+  // The whole of an upload, until an execution has moved this part.
+  Buffer host;
+  // Both are null for a result that was never computed.
+  Buffer buffer;
+};
+
+struct Loaded final : LoadedExecutable {
+  proto::Executable executable;
+  // On any device.
+  bool has_checks = false;
+  // What one execution adds to the counters, but for flops and bytes.
+  Counters counts;
+  // Each worker prepares its own, when it first runs it.
+  std::vector<std::optional<Program>> programs;
+};
+
+struct Invocation {
+  std::shared_ptr<Loaded> loaded;
+  std::vector<std::shared_ptr<Shard>> arguments;
+  std::vector<std::shared_ptr<Shard>> results;
+  // Which arguments are passed more than once, and so cannot be overwritten.
+  std::vector<bool> repeated;
+  std::vector<uint64_t> scalars;
+  // Counts the calls of `Client::Recover`. A failure dooms the rest of its era.
+  int64_t era = 0;
+};
+
+class Worker {
+ public:
+  // `peers` has a place for each device's worker.
+  Worker(std::unique_ptr<Device> device, int index, int device_count,
+         Rendezvous& peers);
+
+  Device& device() const { return *device_; }
+
+  // Every device's worker must be given every execution.
+  void Execute(Invocation invocation, std::shared_ptr<Completion> completion);
+  // Fills in the shard's region of `whole`. A null shard only keeps the order.
+  void Download(std::shared_ptr<Shard> shard, Buffer whole,
+                std::shared_ptr<Completion> completion);
+
+ private:
+  absl::Status Start();
+  absl::Status Run(const Invocation& invocation);
+  // All that can fail for lack of memory. `scratch` keeps the frame's alive.
+  absl::Status Bind(const Invocation& invocation, Frame& frame,
+                    Buffer& scratch);
+  absl::Status BindResults(const Invocation& invocation, Frame& frame);
+  absl::Status MoveToDevice(Shard& shard);
+  absl::Status Read(const Shard& shard, std::byte* whole);
+  // An error if `status` is one on any device.
+  absl::Status Agree(absl::Status status);
+
+  const std::unique_ptr<Device> device_;
+  const int index_;
+  const int device_count_;
+  Rendezvous& peers_;
+  RoutineCache routines_;
+  std::optional<absl::Status> started_;
+  int64_t era_ = -1;
+  bool era_failed_ = false;
+  WorkQueue queue_;  // Last, so that it drains before the rest is destroyed.
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_WORKER_H_
