@@ -1,3 +1,4 @@
+load("//passes:filecheck.bzl", "filecheck_test")
 load("//third_party:rules.bzl", "mlir_library")
 
 mlir_library(
@@ -30,4 +31,9 @@ mlir_library(
     hdrs = ["shard_pass.h"],
     visibility = ["//passes:__pkg__"],
     deps = [":sharding"],
+)
+
+filecheck_test(
+    name = "sharding_test",
+    srcs = glob(["*_test.mlir"]),
 )

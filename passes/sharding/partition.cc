@@ -118,18 +118,41 @@ class Partitioner {
     return whole;
   }
 
+  // Makes only that much of a constant, broadcast or iota. Besides being less
+  // work, the first two are then the same on all devices.
+  Value Restrict(Value whole, int64_t dim, Range range) {
+    Shape shape(ShapeOf(whole)), offsets(shape.size(), 0);
+    shape[dim] = range.size;
+    const mlir::Type type = TypeOf(whole).clone(shape);
+    mlir::Operation* op = whole.getDefiningOp();
+    auto reindex = llvm::dyn_cast_or_null<ReindexOp>(op);
+    if (llvm::isa_and_nonnull<ConstantOp>(op) ||
+        (reindex && !llvm::is_contained(reindex.getDims(), dim))) {
+      return Clone(op, op->getOperands(), type);
+    }
+    if (auto iota = llvm::dyn_cast_or_null<IotaOp>(op)) {
+      return ShiftedIota(iota, dim, range.begin, type);
+    }
+    offsets[dim] = range.size == 0 ? 0 : range.begin;
+    return builder_.create<SliceOp>(whole.getLoc(), type, whole,
+                                    mlir::ValueRange(), offsets,
+                                    Shape(shape.size(), 1), Shape());
+  }
+
+  Value ShiftedIota(IotaOp iota, int64_t dim, int64_t begin, mlir::Type type) {
+    return builder_.create<IotaOp>(
+        iota.getLoc(), type, iota.getStart() + begin * iota.getStrides()[dim],
+        iota.getStrides());
+  }
+
   Value Part(Value global, Placement placement) {
     const Value whole = Whole(global);
     if (placement.whole()) return whole;
     Value& part = parts_[{global, placement.dim, placement.unit}];
-    if (part) return part;
-    const size_t rank = ShapeOf(global).size();
-    const Range range = plan_.RangeOf(global, placement, device_);
-    Shape offsets(rank, 0);
-    offsets[placement.dim] = range.size == 0 ? 0 : range.begin;
-    part = builder_.create<SliceOp>(
-        global.getLoc(), LocalType(global, {.placement = placement}), whole,
-        mlir::ValueRange(), offsets, Shape(rank, 1), Shape());
+    if (!part) {
+      part = Restrict(whole, placement.dim,
+                      plan_.RangeOf(global, placement, device_));
+    }
     return part;
   }
 
@@ -173,11 +196,8 @@ class Partitioner {
       return Identity(partial.value_or(Combiner::kAdd), type, op->getLoc());
     }
     if (auto iota = llvm::dyn_cast<IotaOp>(op); iota && !placement.whole()) {
-      const int64_t begin = plan_.RangeOf(global, placement, device_).begin;
-      return builder_.create<IotaOp>(
-          op->getLoc(), type,
-          iota.getStart() + begin * iota.getStrides()[placement.dim],
-          iota.getStrides());
+      return ShiftedIota(iota, placement.dim,
+                         plan_.RangeOf(global, placement, device_).begin, type);
     }
     if (!partial) return Clone(op, operands, type);
     // These accumulate widely anyway, and are much faster on halves.
