@@ -9,11 +9,32 @@ package(default_visibility = [
 exports_files(["filecheck.sh"])
 
 mlir_library(
+    name = "graph_builder",
+    srcs = [
+        "graph_builder.cc",
+        "region.cc",
+    ],
+    hdrs = [
+        "graph_builder.h",
+        "region.h",
+    ],
+    deps = ["//ir"],
+)
+
+mlir_library(
     name = "passes",
     srcs = [
+        "arithmetic_rules.cc",
         "expand.cc",
+        "fold.cc",
+        "fold.h",
         "layout.cc",
+        "reshape.cc",
+        "reshape.h",
+        "rules.h",
+        "shape_rules.cc",
         "simplify.cc",
+        "slice_rules.cc",
     ],
     hdrs = [
         "expand.h",
@@ -21,8 +42,8 @@ mlir_library(
         "simplify.h",
     ],
     deps = [
+        ":graph_builder",
         "//ir",
-        "//support",
     ],
 )
 

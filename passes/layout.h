@@ -9,7 +9,7 @@ namespace tarry {
 
 // Makes every convolution channels-last, as `proto::Convolution` requires, and
 // keeps the values between convolutions in that order too. Arguments and
-// results keep theirs. Leaves redundant reindexes for `Simplify`.
+// results keep theirs. `function` has been simplified, and stays so.
 void AssignLayouts(mlir::func::FuncOp function, bool gpu);
 
 }  // namespace tarry

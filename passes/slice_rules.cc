@@ -1,0 +1,202 @@
+// Rules for slices, their updates, and concatenations.
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "llvm/ADT/STLExtras.h"
+#include "passes/fold.h"
+#include "passes/region.h"
+#include "passes/rules.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::Value;
+
+// How far back a rule follows a chain of updates, which keeps the pass linear.
+constexpr int kMaxChain = 256;
+
+// The one way to write `region`, as a part of `whole`.
+Region Canonical(Region region, Value whole) {
+  for (auto [span, limit] : llvm::zip(region.spans, ShapeOf(whole))) {
+    if (span.size == 1) span.stride = 1;
+    if (!span.shift) continue;
+    if (span.size == limit) {
+      span.shift = nullptr;  // There is no room to move.
+    } else if (mlir::TypedAttr shift = ConstantOf(span.shift)) {
+      span.offset += IntegerOf(shift);
+      span.shift = nullptr;
+    }
+  }
+  return region;
+}
+
+Value SliceIota(IotaOp iota, const Region& region, GraphBuilder& b) {
+  // Unsigned, since an iota may wrap around.
+  uint64_t start = iota.getStart();
+  Shape strides, shape;
+  for (auto [span, stride] : llvm::zip(region.spans, iota.getStrides())) {
+    if (span.shift && stride != 0) return nullptr;
+    const uint64_t step = stride;
+    start += span.offset * step;
+    strides.push_back(static_cast<int64_t>(span.stride * step));
+    shape.push_back(span.size);
+  }
+  return b.Iota(static_cast<int64_t>(start), strides, shape);
+}
+
+Value SliceSlice(SliceOp inner, const Region& region, GraphBuilder& b) {
+  Region composed = Region::Of(inner);
+  for (auto [span, outer] : llvm::zip(composed.spans, region.spans)) {
+    if (outer.shift && (span.shift || span.stride != 1)) return nullptr;
+    span = {.size = outer.size,
+            .offset = span.offset + outer.offset * span.stride,
+            .stride = span.stride * outer.stride,
+            .shift = outer.shift ? outer.shift : span.shift};
+  }
+  return b.Slice(inner.getInput(), composed);
+}
+
+Value SliceReindex(ReindexOp reindex, const Region& region, GraphBuilder& b) {
+  Region before;
+  for (int64_t dim : reindex.getDims()) {
+    before.spans.push_back(dim == -1 ? Span() : region.spans[dim]);
+  }
+  return b.Reindex(b.Slice(reindex.getInput(), before), reindex.getDims(),
+                   region.ToAttributes().sizes);
+}
+
+Value SliceConcatenate(ConcatenateOp concatenate, Region region,
+                       GraphBuilder& b) {
+  Span& span = region.spans[concatenate.getDim()];
+  if (span.shift) return nullptr;
+  for (Value input : concatenate.getInputs()) {
+    const int64_t size = ShapeOf(input)[concatenate.getDim()];
+    if (span.offset < size) {
+      if (span.last() < 0 || span.last() >= size) return nullptr;
+      return b.Slice(input, region);
+    }
+    span.offset -= size;
+  }
+  return nullptr;
+}
+
+struct Part {
+  Value whole;
+  Region region;
+};
+
+// The one value in a chain of updates that all of a `region` of it came from.
+std::optional<Part> FindSource(Value value, const Region& region) {
+  for (int i = 0; i < kMaxChain; ++i) {
+    auto update = value.getDefiningOp<UpdateSliceOp>();
+    if (!update) return Part{value, region};
+    const Region written = Region::Of(update);
+    if (!region.IsDisjointFrom(written)) {
+      std::optional<Region> within = region.RelativeTo(written);
+      if (!within) break;
+      return Part{update.getUpdate(), *std::move(within)};
+    }
+    value = update.getInput();
+  }
+  return std::nullopt;
+}
+
+// A chain of updates that tile one dimension is a concatenation.
+Value ConcatenateUpdates(UpdateSliceOp last, GraphBuilder& b) {
+  const llvm::ArrayRef<int64_t> shape = ShapeOf(last);
+  const int64_t dim =
+      llvm::mismatch(shape, ShapeOf(last.getUpdate())).first - shape.begin();
+  const int64_t slab = CountOf(last) / shape[dim];
+  llvm::SmallVector<std::pair<int64_t, Value>> pieces;
+  UpdateSliceOp update = last;
+  for (int64_t covered = 0; covered < shape[dim];) {
+    if (!update || pieces.size() == kMaxChain || !update.getShifts().empty() ||
+        update.getStrides()[dim] != 1) {
+      return nullptr;
+    }
+    const Value piece = update.getUpdate();
+    if (CountOf(piece) != slab * ShapeOf(piece)[dim]) return nullptr;
+    pieces.emplace_back(update.getOffsets()[dim], piece);
+    covered += ShapeOf(piece)[dim];
+    update = update.getInput().getDefiningOp<UpdateSliceOp>();
+  }
+  llvm::sort(pieces, llvm::less_first());
+  int64_t end = 0;
+  for (auto [offset, piece] : pieces) {
+    if (offset != end) return nullptr;
+    end += ShapeOf(piece)[dim];
+  }
+  return b.Concatenate(llvm::to_vector(llvm::make_second_range(pieces)), dim);
+}
+
+}  // namespace
+
+Value AddPadded(Value sum, Value padded, GraphBuilder& b) {
+  auto update = padded.getDefiningOp<UpdateSliceOp>();
+  if (!update || !IsFilledWith(update.getInput(), 0)) return nullptr;
+  const Region region = Region::Of(update);
+  const std::optional<Part> source = FindSource(sum, region);
+  if (!source || !IsFilledWith(source->whole, 0)) return nullptr;
+  return b.UpdateSlice(sum, update.getUpdate(), region);
+}
+
+Value Simplified(SliceOp op, GraphBuilder& b) {
+  const Value input = op.getInput();
+  const Region region = Canonical(Region::Of(op), input);
+  if (region == Region::Whole(ShapeOf(input))) return input;
+  if (region != Region::Of(op)) return b.Slice(input, region);
+  if (auto constant = ConstantOf(input)) {
+    return b.Constant(constant, ShapeOf(op));
+  }
+  if (auto iota = input.getDefiningOp<IotaOp>()) {
+    return SliceIota(iota, region, b);
+  }
+  if (auto inner = input.getDefiningOp<SliceOp>()) {
+    return SliceSlice(inner, region, b);
+  }
+  if (auto reindex = input.getDefiningOp<ReindexOp>()) {
+    return SliceReindex(reindex, region, b);
+  }
+  if (auto concatenate = input.getDefiningOp<ConcatenateOp>()) {
+    return SliceConcatenate(concatenate, region, b);
+  }
+  const std::optional<Part> source = FindSource(input, region);
+  if (!source || source->whole == input) return nullptr;
+  return b.Slice(source->whole, source->region);
+}
+
+Value Simplified(UpdateSliceOp op, GraphBuilder& b) {
+  const Value input = op.getInput(), update = op.getUpdate();
+  if (update.getType() == op.getType()) return update;
+  const Region region = Canonical(Region::Of(op), input);
+  if (region != Region::Of(op)) return b.UpdateSlice(input, update, region);
+
+  if (ConstantOf(input) && ConstantOf(input) == ConstantOf(update)) {
+    return input;
+  }
+  if (auto slice = update.getDefiningOp<SliceOp>();
+      slice && slice.getInput() == input && Region::Of(slice) == region) {
+    return input;
+  }
+  if (auto earlier = input.getDefiningOp<UpdateSliceOp>();
+      earlier && input.hasOneUse() && Region::Of(earlier) == region) {
+    return b.UpdateSlice(earlier.getInput(), update, region);
+  }
+  return ConcatenateUpdates(op, b);
+}
+
+Value Simplified(ConcatenateOp op, GraphBuilder& b) {
+  const Value first = op.getInputs().front();
+  if (op.getInputs().size() == 1) return first;
+  const mlir::TypedAttr constant = ConstantOf(first);
+  if (constant && llvm::all_of(op.getInputs(), [&](Value input) {
+        return ConstantOf(input) == constant;
+      })) {
+    return b.Constant(constant, ShapeOf(op));
+  }
+  return nullptr;
+}
+
+}  // namespace tarry
