@@ -115,7 +115,7 @@ absl::StatusOr<proto::Program> CompileLocal(FuncOp function,
   };
 
   RETURN_IF_ERROR(trace.After("shard", function));
-  Simplify(function);
+  if (target.device_count() > 1) Simplify(function);
   RETURN_IF_ERROR(trace.After("simplify", function));
   const int64_t dot_flops = CountDotFlops(function);
   ExpandContractions(
@@ -127,8 +127,6 @@ absl::StatusOr<proto::Program> CompileLocal(FuncOp function,
   RETURN_IF_ERROR(trace.After("expand", function));
   AssignLayouts(function, gpu);
   RETURN_IF_ERROR(trace.After("layout", function));
-  Simplify(function);
-  RETURN_IF_ERROR(trace.After("simplify", function));
   Fuse(function, {.optimize = options.optimize, .gpu = gpu});
   RETURN_IF_ERROR(trace.After("fuse", function));
 

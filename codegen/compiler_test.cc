@@ -135,8 +135,8 @@ TEST(CompilerTest, DumpsEveryStage) {
     names.insert(entry.path().filename());
   }
   EXPECT_THAT(names, testing::IsSupersetOf({"0-input.mlir", "2-steps.txt",
-                                            "5-fuse.mlir", "6-schedule.mlir",
-                                            "7-buffers.txt", "kernels"}));
+                                            "4-fuse.mlir", "5-schedule.mlir",
+                                            "6-buffers.txt", "kernels"}));
 }
 
 TEST(CompilerTest, AnUnwritableDumpDirectoryIsNamed) {

@@ -53,6 +53,7 @@ mlir_library(
     deps = [
         ":passes",
         "//ir",
+        "//passes/schedule",
     ],
     alwayslink = True,
 )

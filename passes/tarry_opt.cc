@@ -12,6 +12,7 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/expand.h"
 #include "passes/layout.h"
+#include "passes/schedule/schedule.h"
 #include "passes/simplify.h"
 
 namespace tarry {
@@ -80,6 +81,13 @@ constexpr Entry kPasses[] = {
     {"assign-layouts", "Keep convolutions channels-last",
      [](FuncOp function, GraphPass& pass) {
        AssignLayouts(function, pass.gpu);
+     }},
+    {"schedule",
+     "Order a fused function; `exclusive` fusions overwrite nothing",
+     [](FuncOp function, GraphPass&) {
+       Schedule(function, [](mlir::OpResult result, mlir::Value) {
+         return !result.getOwner()->hasAttr("exclusive");
+       });
      }},
 };
 
