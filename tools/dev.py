@@ -4,42 +4,84 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from workspace import BIN, ROOT, bazel, build
+from workspace import PACKAGE, ROOT, SIMULATOR, bazel, build, environment
+
+SCRIPTS = {"demo": "examples/train_mnist.py", "bench": "benchmarks/speed.py"}
 
 
-def run(command: Sequence[str], sim_gpus: int = 0) -> NoReturn:
-    build("//frontend/python:package", *(["//tests/simgpu:libraries"] if sim_gpus else []))
-    os.execvpe(command[0], command, environment(sim_gpus))
+def run(command: Sequence[str], sim_gpus: int = 0, cuda_libraries: bool = True) -> NoReturn:
+    build(PACKAGE, *([SIMULATOR] if sim_gpus else []))
+    # Python ignores this signal, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), environment(sim_gpus, cuda_libraries))
+    except OSError as error:
+        sys.exit(f"dev: cannot run {command[0]}: {error.strerror}")
 
 
-def environment(sim_gpus: int) -> dict[str, str]:
-    """The caller's variables, with tarry importable."""
-    paths = [str(ROOT / "frontend/python"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-    if sim_gpus:
-        variables["TARRY_CUDA_LIBRARY_DIR"] = str(BIN / "tests/simgpu")
-        variables["SIM_GPU_COUNT"] = str(sim_gpus)
-        if "CPU_NUM_DEVICES" not in variables:
-            variables.setdefault("GPU_NUM_DEVICES", str(sim_gpus))
-    return variables
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev", description=__doc__)
+    commands = parser.add_subparsers(dest="name", required=True)
+    for name, script in SCRIPTS.items():
+        commands.add_parser(name, help=f"run {script} with the arguments that follow")
+    commands.add_parser("test", help="run every test, or the given //bazel:targets and pytest arguments")
+    commands.add_parser("bundle", help="write the archive that tests a real GPU")
+    commands.add_parser("bazel", help="run Bazel in the environment")
+
+    linter = commands.add_parser("lint", help="check format, style and types")
+    linter.add_argument("--fix", action="store_true", help="apply what the formatters and ruff can mend")
+    linter.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="files or directories (default: all)")
+
+    runner = commands.add_parser("run", help="run a command with tarry importable")
+    runner.add_argument("--sim-gpus", type=int, default=0, metavar="N", help="on N simulated GPUs")
+    runner.add_argument("--no-cuda-libraries", action="store_true", help="simulate neither cuBLASLt nor cuDNN")
+    runner.add_argument("command", nargs=argparse.REMAINDER)
+
+    args = parser.parse_args()
+    if args.name == "run":
+        args.command = args.command[args.command[:1] == ["--"] :]
+        if not args.command:
+            runner.error("name a command to run")
+        if args.sim_gpus < 0 or (args.no_cuda_libraries and not args.sim_gpus):
+            runner.error("--sim-gpus needs a positive number, and --no-cuda-libraries needs --sim-gpus")
+    return args
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["bazel"]:
-        return bazel(*sys.argv[2:]).returncode
-    parser = argparse.ArgumentParser(prog="./dev", description=__doc__)
-    commands = parser.add_subparsers(dest="name", required=True)
-    runner = commands.add_parser("run", help="run a command with tarry importable")
-    runner.add_argument("--sim-gpus", type=int, default=0, metavar="N", help="on N simulated GPUs")
-    runner.add_argument("command", nargs=argparse.REMAINDER)
-    args = parser.parse_args()
-    run(args.command, args.sim_gpus)
+    # Modules are imported where they are needed, since `run` has to start quickly.
+    match sys.argv[1:]:
+        case ["bazel", command, *arguments]:
+            return bazel(command, *arguments).returncode
+        case ["bazel"]:
+            return bazel("help").returncode
+        case [name, *arguments] if name in SCRIPTS:
+            run([sys.executable, str(ROOT / SCRIPTS[name]), *arguments])
+        case ["test", *arguments]:
+            import run_tests
+
+            return run_tests.main(arguments)
+
+    args = parse()
+    if args.name == "lint":
+        import lint
+
+        return lint.main(args.paths, args.fix)
+    if args.name == "bundle":
+        import bundle
+
+        bundle.main()
+        return 0
+    run(args.command, args.sim_gpus, not args.no_cuda_libraries)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,6 @@
+# Its symbols come from clang-tidy, which loads it.
+cc_binary(
+    name = "tidy_scope.so",
+    srcs = ["tidy_scope.cc"],
+    linkshared = True,
+)

@@ -1,0 +1,77 @@
+"""./dev test: Bazel's tests, then pytest's, and one count of their cases."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+from xml.etree import ElementTree
+
+from workspace import PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: list[str] = field(default_factory=list)
+
+    def add(self, name: str, report: Path | None, succeeded: bool) -> None:
+        """Counts a JUnit report. A program that failed without blaming a case counts as one failure."""
+        try:
+            cases = list(ElementTree.parse(report).iter("testcase")) if report else []
+        except (OSError, ElementTree.ParseError):
+            cases = []
+        blamed = len(self.failed)
+        for case in cases:
+            outcomes = {child.tag for child in case}
+            if outcomes & {"failure", "error"}:
+                self.failed.append(f"{name} {case.get('classname', '')} {case.get('name')}")
+            elif "skipped" not in outcomes and case.get("status") != "notrun":
+                self.passed += 1
+        if not succeeded and len(self.failed) == blamed:
+            self.failed.append(name)
+
+
+def run_bazel(targets: Sequence[str], scratch: Path, tally: Tally) -> None:
+    events = scratch / "events.json"
+    status = bazel("test", "--keep_going", f"--build_event_json_file={events}", *targets).returncode
+    for line in events.read_text().splitlines() if events.exists() else []:
+        event = json.loads(line)
+        if result := event.get("testResult"):
+            uris = [file["uri"] for file in result.get("testActionOutput", []) if file["name"] == "test.xml"]
+            report = Path(unquote(urlparse(uris[0]).path)) if uris else None
+            tally.add(event["id"]["testResult"]["label"], report, result["status"] == "PASSED")
+    tests_failed = 3  # Bazel's status when the build itself went well.
+    if status and not (status == tests_failed and tally.failed):
+        tally.failed.append("the build")
+
+
+def run_pytest(arguments: Sequence[str], scratch: Path, tally: Tally) -> None:
+    if not try_build(PACKAGE, SIMULATOR):
+        tally.failed.append("the build of the Python package")
+        return
+    report = scratch / "pytest.xml"
+    variables = {**environment(), "TARRY_CACHE_DIR": str(scratch / "cache"), "TARRY_VERIFY": "1"}
+    command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments]
+    status = subprocess.run(command, cwd=None if arguments else ROOT, env=variables, check=False).returncode
+    tally.add("pytest", report, status == 0)
+
+
+def main(arguments: Sequence[str]) -> int:
+    targets = [argument for argument in arguments if argument.startswith("//")]
+    others = [argument for argument in arguments if argument not in targets]
+    tally = Tally()
+    with tempfile.TemporaryDirectory() as scratch:
+        if targets or not others:
+            run_bazel(targets or ["//..."], Path(scratch), tally)
+        if others or not targets:
+            run_pytest(others, Path(scratch), tally)
+    for name in tally.failed:
+        print("FAILED:", name)
+    print(f"{tally.passed} passed, {len(tally.failed)} failed")
+    return int(bool(tally.failed))
