@@ -55,6 +55,28 @@ bool ComputesNothing(Operation* op) {
                       [](Value result) { return CountOf(result) == 0; });
 }
 
+// Anything else that `Fuse` left behind would give wrong numbers silently.
+absl::Status CheckFused(FuncOp function) {
+  for (Operation& op : function.front()) {
+    if (IsView(&op)) continue;
+    bool valid = llvm::isa<FusionOp, DotOp, ConvolutionOp, AllReduceOp,
+                           AllGatherOp, mlir::func::ReturnOp>(op);
+    for (Value operand : op.getOperands()) {
+      if (llvm::isa<DotOp>(op)) operand = MatrixView(operand).base;
+      while (auto reshape = operand.getDefiningOp<ReshapeOp>()) {
+        operand = reshape.getInput();
+      }
+      valid &= !operand.getDefiningOp<ReindexOp>();
+    }
+    if (!valid) {
+      return absl::InternalError(
+          (op.getName().getStringRef() + " or its operand was not fused")
+              .str());
+    }
+  }
+  return absl::OkStatus();
+}
+
 // The code of every fusion that computes something.
 class Fusions {
  public:
@@ -95,7 +117,7 @@ class StepWriter {
              absl::FunctionRef<int(KernelSource)> add_kernel)
       : fusions_(fusions), buffers_(buffers), add_kernel_(add_kernel) {}
 
-  absl::StatusOr<proto::Program> Write(FuncOp function) && {
+  proto::Program Write(FuncOp function) && {
     const mlir::ValueRange results =
         function.front().getTerminator()->getOperands();
     llvm::DenseSet<Operation*> committing;
@@ -113,11 +135,10 @@ class StepWriter {
       if (IsView(&op) || ComputesNothing(&op)) continue;
       const bool commits = committing.contains(&op);
       if (commits && !first_commit) first_commit = program_.steps_size();
-      if (auto fusion = llvm::dyn_cast<FusionOp>(op)) {
-        AddFusion(fusion, commits);
-      } else {
-        RETURN_IF_ERROR(AddCall(&op));
-      }
+      llvm::TypeSwitch<Operation*>(&op)
+          .Case([&](FusionOp fusion) { AddFusion(fusion, commits); })
+          .Case<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp>(
+              [&](auto call) { Add(call); });
     }
     CopyResults(results, /*arguments=*/false);
     program_.set_first_commit_step(
@@ -126,18 +147,6 @@ class StepWriter {
   }
 
  private:
-  absl::Status AddCall(Operation* op) {
-    return llvm::TypeSwitch<Operation*, absl::Status>(op)
-        .Case<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp>([&](auto call) {
-          Add(call);
-          return absl::OkStatus();
-        })
-        .Default([](Operation* other) {
-          return absl::InternalError(
-              (other->getName().getStringRef() + " is in no fusion").str());
-        });
-  }
-
   // Fills the results that were not computed in their own memory.
   void CopyResults(mlir::ValueRange results, bool arguments) {
     for (int result = 0; result < program_.donors_size(); ++result) {
@@ -270,6 +279,7 @@ class StepWriter {
 absl::StatusOr<proto::Program> BuildProgram(
     FuncOp function, const proto::Target& target, bool generic,
     absl::FunctionRef<int(KernelSource)> add_kernel, Trace& trace) {
+  RETURN_IF_ERROR(CheckFused(function));
   const Fusions fusions(function, target, generic);
   const auto may_share = [&](mlir::OpResult result, Value storage) {
     return fusions.MayShare(result, storage);

@@ -118,7 +118,7 @@ def train(model: nn.Module, data: TensorDataset, args: argparse.Namespace) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, metavar="DIR", help="a full MNIST set in IDX files, gzipped or not")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="tarry", help="any PyTorch device (default: tarry)")
     parser.add_argument("--print-losses", type=int, default=0, metavar="N", help="print the first N steps' losses")
