@@ -1,5 +1,135 @@
+load("//third_party:rules.bzl", "core_library", "mlir_library")
+
 cc_library(
     name = "api",
     hdrs = ["api.h"],
     visibility = ["//visibility:public"],
 )
+
+# Recording: functions, lazy values and views.
+core_library(
+    name = "tape",
+    srcs = [
+        "function.cc",
+        "graph.cc",
+        "movement.cc",
+        "tape.cc",
+        "types.cc",
+        "view.cc",
+        "window.cc",
+    ],
+    hdrs = [
+        "function.h",
+        "graph.h",
+        "movement.h",
+        "tape.h",
+        "types.h",
+        "view.h",
+        "window.h",
+    ],
+    deps = [
+        ":api",
+        "//runtime",
+        "//support",
+    ],
+)
+
+core_library(
+    name = "journal",
+    srcs = ["journal.cc"],
+    hdrs = ["journal.h"],
+    deps = ["@conda//:absl"],
+)
+
+core_library(
+    name = "session",
+    srcs = ["session.cc"],
+    hdrs = ["session.h"],
+    deps = [
+        ":api",
+        "//runtime",
+    ],
+)
+
+# From a graph to its executable.
+mlir_library(
+    name = "cache",
+    srcs = [
+        "cache.cc",
+        "lowering.cc",
+        "settings.cc",
+    ],
+    hdrs = [
+        "cache.h",
+        "lowering.h",
+        "settings.h",
+    ],
+    deps = [
+        ":journal",
+        ":session",
+        ":tape",
+        "//codegen:compiler",
+        "//ir",
+    ],
+)
+
+# Cutting, running and recovering.
+core_library(
+    name = "engine",
+    srcs = [
+        "cut_policy.cc",
+        "engine.cc",
+        "executor.cc",
+        "rollback.cc",
+    ],
+    hdrs = [
+        "cut_policy.h",
+        "engine.h",
+        "executor.h",
+        "rollback.h",
+    ],
+    deps = [
+        ":cache",
+        ":journal",
+        ":session",
+        ":tape",
+    ],
+)
+
+mlir_library(
+    name = "frontend",
+    srcs = ["api.cc"],
+    deps = [
+        ":api",
+        ":engine",
+    ],
+    alwayslink = True,
+)
+
+# The first links faster; the second ships.
+[
+    cc_binary(
+        name = name,
+        additional_linker_inputs = ["exports.lds"],
+        linkopts = [
+            "-Wl,--version-script=$(location exports.lds)",
+            "-Wl,-soname,libtarry.so",
+            "-Wl,-z,defs",
+        ],
+        linkshared = True,
+        tags = tags,
+        visibility = ["//visibility:public"],
+        deps = [
+            ":frontend",
+            mlir,
+        ],
+    )
+    for name, mlir, tags in [
+        ("libtarry.so", "@conda//:mlir_shared", []),
+        (
+            "static/libtarry.so",
+            "@conda//:mlir_static",
+            ["manual"],
+        ),
+    ]
+]

@@ -1,0 +1,209 @@
+#include "frontend/api.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "frontend/engine.h"
+#include "frontend/function.h"
+#include "frontend/lowering.h"
+#include "frontend/session.h"
+#include "frontend/tape.h"
+#include "support/status.h"
+
+namespace frontend = ::tarry::frontend;
+using frontend::Engine;
+using frontend::Session;
+using frontend::Storage;
+
+// NOLINTBEGIN(readability-identifier-naming): these are the names of C.
+struct tarry_status {
+  tarry_code code;
+  std::string message;
+  int64_t completed_steps;
+};
+
+struct tarry_function {
+  frontend::FunctionPtr function;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+// It is never destroyed, so that late calls find it.
+Engine& TheEngine() {
+  static absl::NoDestructor<Engine> engine;
+  return *engine;
+}
+
+tarry_code CodeOf(const absl::Status& status) {
+  switch (status.code()) {
+    using enum absl::StatusCode;
+    case kInvalidArgument:
+      return TARRY_INVALID_ARGUMENT;
+    case kOutOfRange:
+      return TARRY_CHECK_FAILED;
+    case kResourceExhausted:
+      return TARRY_OUT_OF_MEMORY;
+    case kCancelled:
+      return TARRY_INTERRUPTED;
+    case kUnavailable:
+    case kNotFound:
+    case kFailedPrecondition:
+      return TARRY_UNAVAILABLE;
+    default:
+      return TARRY_INTERNAL;
+  }
+}
+
+tarry_status* Export(const absl::Status& status) {
+  if (status.ok()) return nullptr;
+  return new tarry_status{CodeOf(status), std::string(status.message()),
+                          frontend::CompletedSteps(status).value_or(-1)};
+}
+
+template <typename Body>
+tarry_status* WithEngine(Body body) {
+  Session session;
+  const absl::Status status = session.status();
+  return Export(status.ok() ? body(TheEngine(), session) : status);
+}
+
+absl::StatusOr<frontend::FunctionPtr> CreateFunction(
+    const tarry_definition& source) {
+  ASSIGN_OR_RETURN(auto definition, frontend::CopyDefinition(source));
+  const Session session;
+  RETURN_IF_ERROR(frontend::Verify(definition));
+  return std::make_shared<frontend::Function>(std::move(definition));
+}
+
+}  // namespace
+
+tarry_code tarry_status_code(const tarry_status* status) {
+  return status->code;
+}
+
+const char* tarry_status_message(const tarry_status* status) {
+  return status->message.c_str();
+}
+
+int64_t tarry_status_completed_steps(const tarry_status* status) {
+  return status->completed_steps;
+}
+
+void tarry_status_free(tarry_status* status) { delete status; }
+
+void tarry_set_host(const tarry_host* host) {
+  Session().SetHost(host != nullptr ? *host : tarry_host{});
+}
+
+tarry_storage* tarry_storage_create(int64_t bytes) {
+  auto storage = std::make_shared<Storage>(std::max<int64_t>(bytes, 0));
+  storage->self = storage;
+  return reinterpret_cast<tarry_storage*>(storage.get());
+}
+
+void tarry_storage_release(tarry_storage* handle) {
+  const Session session;
+  // Without the devices' threads, their memory cannot be given back.
+  if (handle == nullptr || !session.status().ok()) return;
+  const auto storage = std::move(reinterpret_cast<Storage*>(handle)->self);
+  storage->content = {};
+  storage->restored = {};
+}
+
+tarry_status* tarry_storage_resize(tarry_storage* storage, int64_t bytes) {
+  return WithEngine([&](Engine& engine, Session&) {
+    return engine.Resize(*reinterpret_cast<Storage*>(storage), bytes);
+  });
+}
+
+tarry_status* tarry_write(const tarry_view* view, const void* data) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.Upload(session, *view, data);
+  });
+}
+
+tarry_status* tarry_read(const tarry_view* view, void* data) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.Download(session, *view, data);
+  });
+}
+
+tarry_status* tarry_function_create(const tarry_definition* definition,
+                                    tarry_function** function) {
+  auto created = CreateFunction(*definition);
+  if (created.ok()) {
+    *function = new tarry_function{*std::move(created)};
+    return nullptr;
+  }
+  *function = nullptr;
+  return Export(absl::InvalidArgumentError(absl::StrCat(
+      "invalid function '", definition->name != nullptr ? definition->name : "",
+      "': ", created.status().message())));
+}
+
+void tarry_function_release(tarry_function* function) { delete function; }
+
+tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
+                           const tarry_scalar* scalars,
+                           const tarry_view* outputs) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.Record(session, function->function, inputs, scalars, outputs);
+  });
+}
+
+tarry_status* tarry_sync(int wait) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.Sync(session, wait != 0);
+  });
+}
+
+tarry_status* tarry_mark_step() {
+  return WithEngine([](Engine& engine, Session& session) {
+    return engine.MarkStep(session);
+  });
+}
+
+tarry_status* tarry_device_count(int32_t* count) {
+  Session session;
+  const auto names = TheEngine().DeviceNames(session);
+  *count = names.ok() ? static_cast<int32_t>(names->size()) : 0;
+  return Export(names.status());
+}
+
+const char* tarry_device_name(int32_t index) {
+  Session session;
+  const auto names = TheEngine().DeviceNames(session);
+  if (!names.ok() || index < 0 || index >= std::ssize(*names)) return "";
+  return (*names)[index].c_str();
+}
+
+tarry_status* tarry_get_metrics(tarry_metrics* metrics) {
+  return WithEngine([&](Engine& engine, Session& session) -> absl::Status {
+    ASSIGN_OR_RETURN(*metrics, engine.Metrics(session));
+    return absl::OkStatus();
+  });
+}
+
+tarry_status* tarry_reset_metrics() {
+  return WithEngine([](Engine& engine, Session& session) {
+    return engine.ResetMetrics(session);
+  });
+}
+
+int64_t tarry_explain(char* text, int64_t capacity) {
+  const Session session;
+  return std::snprintf(text, std::max<int64_t>(capacity, 0), "%s",
+                       TheEngine().Explain().c_str());
+}
+
+void tarry_shutdown() {
+  Session session;
+  if (session.status().ok()) TheEngine().Shutdown(session);
+}

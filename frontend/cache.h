@@ -1,0 +1,99 @@
+// The executables of recent graphs, and when a graph is worth optimising.
+
+#ifndef TARRY_FRONTEND_CACHE_H_
+#define TARRY_FRONTEND_CACHE_H_
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "frontend/graph.h"
+#include "frontend/journal.h"
+#include "frontend/session.h"
+#include "frontend/types.h"
+#include "runtime/client.h"
+
+namespace tarry {
+class Compiler;
+}
+
+namespace tarry::frontend {
+
+struct Settings;
+
+class ExecutableCache {
+ public:
+  // The circumstances in which a graph is to run.
+  struct Occasion {
+    CutSite site;
+    int64_t step = 0;
+    bool short_of_memory = false;
+  };
+
+  // Takes its settings from the environment.
+  static absl::StatusOr<std::unique_ptr<ExecutableCache>> Create(
+      Journal& journal);
+  ~ExecutableCache();
+
+  // Counts a run of `graph`, and compiles it if need be.
+  absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> Get(
+      Session& session, runtime::Client& client, const Graph& graph,
+      const Occasion& occasion);
+
+  int64_t graphs_compiled() const { return graphs_compiled_; }
+  int64_t kernels_compiled() const;
+
+ private:
+  using Placements = std::vector<std::optional<Placement>>;
+
+  struct Variant {
+    Placements placements;
+    bool optimized = false;
+    std::shared_ptr<runtime::LoadedExecutable> executable;
+  };
+
+  struct Entry {
+    Fingerprint key;
+    std::vector<Variant> variants;
+    // Empty until the graph is to be optimised.
+    std::string_view optimized_because;
+    int64_t runs = 0;
+    int64_t streak = 0;  // Repeats in a row.
+    int64_t last_run = 0, last_gap = 0, last_step = 0;
+  };
+
+  // The graphs with one outline.
+  struct Family {
+    int64_t members = 0;
+    Fingerprint last_computation;
+  };
+
+  ExecutableCache(Settings settings, Journal& journal);
+
+  Entry& Touch(const Fingerprint& key);
+  void CountRun(Entry& entry, int64_t step);
+  std::string_view ReasonToOptimize(const Entry& entry, const Graph& graph,
+                                    const Occasion& occasion);
+  std::string_view JoinFamily(const Graph& graph);
+  absl::Status Compile(runtime::Client& client, const Graph& graph,
+                       const CutSite& site, std::string_view why,
+                       Variant& variant);
+
+  std::unique_ptr<const Settings> settings_;
+  Journal& journal_;
+  std::unique_ptr<Compiler> compiler_;
+  std::list<Entry> entries_;  // The latest first.
+  absl::flat_hash_map<Fingerprint, std::list<Entry>::iterator> index_;
+  absl::flat_hash_map<uint64_t, Family> families_;
+  int64_t runs_ = 0;
+  int64_t graphs_compiled_ = 0;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_CACHE_H_

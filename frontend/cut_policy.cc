@@ -1,0 +1,58 @@
+#include "frontend/cut_policy.h"
+
+namespace tarry::frontend {
+namespace {
+
+constexpr int64_t kShortestPiece = 1024;
+constexpr size_t kMaxAnchors = 4096;
+
+constexpr int64_t kMostUploadedBytes = int64_t{256} << 20;
+constexpr int64_t kBatchesInAPiece = 2;
+// Smaller batches, or less work between them, are not worth a cut.
+constexpr int64_t kLeastBatchBytes = int64_t{64} << 10;
+constexpr int64_t kLeastBatchWork = 8;
+
+Fingerprint KeyOf(const Type& type) { return Hasher().Add(type).Finish(); }
+
+}  // namespace
+
+bool CutPolicy::CutBeforeCall(const Function& function, int64_t tape_size) {
+  // Shifts out all but the last 32 calls.
+  recent_calls_ = (recent_calls_ << 2) + function.fingerprint.first;
+  if (tape_size < kLongestTape) {
+    return in_long_run_ && tape_size >= kShortestPiece &&
+           anchors_.contains(recent_calls_);
+  }
+  if (anchors_.size() >= kMaxAnchors) anchors_.clear();
+  anchors_.insert(recent_calls_);
+  return true;
+}
+
+bool CutPolicy::CutBeforeUpload(const Type& type, int64_t tape_size) {
+  if (tape_size >= kLongestTape || uploaded_bytes_ >= kMostUploadedBytes) {
+    return true;
+  }
+  const auto found = batches_.find(KeyOf(type));
+  if (found == batches_.end()) return false;
+  const Batches& batches = found->second;
+  return batches.count >= kBatchesInAPiece &&
+         batches.count * BytesOf(type) >= kLeastBatchBytes &&
+         tape_size >= batches.tape_size + kLeastBatchWork;
+}
+
+void CutPolicy::NoteCut(CutReason reason) {
+  in_long_run_ = reason == CutReason::kLength;
+  batches_.clear();
+  uploaded_bytes_ = 0;
+}
+
+void CutPolicy::NoteUpload(const Type& type, int64_t tape_size) {
+  // What comes before any work is mostly weights, which stay in any case.
+  if (tape_size > 0) uploaded_bytes_ += BytesOf(type);
+  Batches& batches = batches_[KeyOf(type)];
+  if (batches.count == 0 || tape_size >= batches.tape_size + kLeastBatchWork) {
+    batches = {batches.count + 1, tape_size};
+  }
+}
+
+}  // namespace tarry::frontend

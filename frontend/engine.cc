@@ -1,0 +1,232 @@
+#include "frontend/engine.h"
+
+#include <cstdio>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "frontend/window.h"
+#include "support/status.h"
+
+namespace tarry::frontend {
+namespace {
+
+constexpr std::string_view kCompletedSteps = "tarry/completed_steps";
+
+// A download of this much more than was asked for costs less than a graph.
+constexpr int64_t kSpareDownloadBytes = int64_t{1} << 20;
+
+absl::Status WithSteps(absl::Status status, int64_t steps) {
+  status.SetPayload(kCompletedSteps, absl::Cord(absl::StrCat(steps)));
+  return status;
+}
+
+}  // namespace
+
+std::optional<int64_t> CompletedSteps(const absl::Status& status) {
+  const std::optional<absl::Cord> text = status.GetPayload(kCompletedSteps);
+  int64_t steps = 0;
+  if (text && absl::SimpleAtoi(std::string(*text), &steps)) return steps;
+  return std::nullopt;
+}
+
+absl::Status Engine::Start(Session& session) {
+  RETURN_IF_ERROR(session.status());
+  if (executor_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(cache_, ExecutableCache::Create(journal_));
+  ASSIGN_OR_RETURN(const auto options,
+                   runtime::ClientOptions::FromEnvironment());
+  session.AllowBlocking();
+  ASSIGN_OR_RETURN(client_, runtime::Client::Create(options));
+  session.NoteDevicesStarted();
+  device_names_ = client_->device_names();
+  executor_ = std::make_unique<Executor>(*client_, *cache_, journal_, tape_);
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Record(Session& session, const FunctionPtr& function,
+                            const tarry_view* inputs,
+                            const tarry_scalar* scalars,
+                            const tarry_view* outputs) {
+  if (cut_policy_.CutBeforeCall(*function, tape_.size())) {
+    RETURN_IF_ERROR(CutAndReport(session, CutReason::kLength));
+  }
+  return frontend::Record(tape_, function, inputs, scalars, outputs,
+                          function->has_check ? session.SourceLine() : "");
+}
+
+absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
+  if (bytes < 0) return absl::InvalidArgumentError("a size is negative");
+  frontend::Resize(tape_, storage, bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Upload(Session& session, const tarry_view& target,
+                            const void* data) {
+  RETURN_IF_ERROR(CheckView(target, Access::kWrite));
+  const View view(target);
+  if (view.empty()) return absl::OkStatus();
+  const Type type = view.type();
+  if (cut_policy_.CutBeforeUpload(type, tape_.size())) {
+    RETURN_IF_ERROR(CutAndReport(session, CutReason::kUploads));
+  }
+  RETURN_IF_ERROR(Start(session));
+  auto value = std::make_shared<Value>(type);
+  ASSIGN_OR_RETURN(value->array, client_->Upload(type, data));
+  cut_policy_.NoteUpload(type, tape_.size());
+  Write(tape_, view, std::move(value));
+  return absl::OkStatus();
+}
+
+bool Engine::IsCheapOnHost(const View& view) const {
+  const int64_t present = BytesOf(view.storage.content->type);
+  const proto::Target& target = client_->target();
+  const bool on_host =
+      target.kind() == proto::Target::CPU && target.device_count() == 1;
+  return view.EndByte() <= present &&
+         (on_host || present - kSpareDownloadBytes <= 2 * BytesOf(view.type()));
+}
+
+absl::Status Engine::Download(Session& session, const tarry_view& source,
+                              void* data) {
+  RETURN_IF_ERROR(CheckView(source, Access::kRead));
+  const View view(source);
+  if (view.empty()) return absl::OkStatus();
+  while (view.storage.content) {
+    RETURN_IF_ERROR(Start(session));
+    const bool on_host = IsCheapOnHost(view);
+    {
+      const Hold value(on_host ? view.storage.content.get()
+                               : Read(tape_, view));
+      ASSIGN_OR_RETURN(const auto bytes, Fetch(session, *value.get()));
+      if (bytes && on_host) {
+        CopyStrided(view, WidthOf(view.dtype), bytes.get(),
+                    static_cast<std::byte*>(data));
+      } else if (bytes) {
+        std::memcpy(data, bytes.get(), BytesOf(value->type));
+      }
+      if (bytes) return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(executor_->Drain(session));
+  }
+  std::memset(data, 0, BytesOf(view.type()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const std::byte>> Engine::Fetch(
+    Session& session, const Value& value) {
+  const int64_t setbacks = executor_->setbacks();
+  if (value.pending() || executor_->rollback()) {
+    RETURN_IF_ERROR(Cut(session, CutReason::kRead));
+  }
+  if (value.fault) return Report(session, value.fault);
+  if (executor_->setbacks() != setbacks) return nullptr;
+  // Queued behind the execution, so that one wait serves for both.
+  const runtime::Client::Download download =
+      client_->StartDownload(value.array);
+  RETURN_IF_ERROR(session.Wait(download.event));
+  RETURN_IF_ERROR(executor_->Await(session, value.launch));
+  if (executor_->setbacks() != setbacks) return nullptr;
+  RETURN_IF_ERROR(download.event->status());
+  return download.data;
+}
+
+absl::Status Engine::Cut(Session& session, CutReason reason) {
+  if (tape_.size() > 0) {
+    CutSite site = {reason, session.SourceLine()};
+    RETURN_IF_ERROR(Start(session));
+    journal_.NoteCut(site);
+    executor_->Submit(tape_.Cut(), std::move(site), steps_);
+  }
+  cut_policy_.NoteCut(reason);
+  return executor_ ? executor_->Launch(session) : absl::OkStatus();
+}
+
+absl::Status Engine::CutAndReport(Session& session, CutReason reason) {
+  RETURN_IF_ERROR(Cut(session, reason));
+  if (!executor_ || !executor_->rollback()) return absl::OkStatus();
+  return Report(session, executor_->rollback()->fault());
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it outlives its values.
+absl::Status Engine::Report(Session& session, std::shared_ptr<Fault> fault) {
+  // Whatever else the fault undoes is settled first, so it is raised only once.
+  RETURN_IF_ERROR(Cut(session, CutReason::kFailure));
+  RETURN_IF_ERROR(executor_->Drain(session));
+  executor_->NoteFaultsReported();
+  std::optional<Rollback>& rollback = executor_->rollback();
+  if (!rollback) return WithSteps(fault->status, fault->completed_steps);
+  rollback->Restore();
+  steps_ = rollback->completed_steps();
+  rollback.reset();
+  return WithSteps(
+      {fault->status.code(),
+       absl::StrCat(fault->status.message(),
+                    "; tensors that were written in place since then have "
+                    "their earlier values back")},
+      steps_);
+}
+
+absl::Status Engine::Sync(Session& session, bool wait) {
+  RETURN_IF_ERROR(CutAndReport(session, CutReason::kSync));
+  if (!wait || !executor_) return absl::OkStatus();
+  RETURN_IF_ERROR(executor_->Drain(session));
+  const std::optional<Rollback>& rollback = executor_->rollback();
+  auto fault = rollback ? rollback->fault() : executor_->UnreportedFault();
+  return fault ? Report(session, std::move(fault)) : absl::OkStatus();
+}
+
+absl::Status Engine::MarkStep(Session& session) {
+  absl::Status status = CutAndReport(session, CutReason::kStep);
+  // An interrupted step has been submitted all the same.
+  if (status.ok() || absl::IsCancelled(status)) ++steps_;
+  return status;
+}
+
+absl::StatusOr<std::span<const std::string>> Engine::DeviceNames(
+    Session& session) {
+  if (device_names_.empty()) RETURN_IF_ERROR(Start(session));
+  return device_names_;
+}
+
+absl::StatusOr<tarry_metrics> Engine::Metrics(Session& session) {
+  if (!executor_) return tarry_metrics{};
+  RETURN_IF_ERROR(executor_->Drain(session));
+  const runtime::Counters counters = client_->counters();
+  return tarry_metrics{
+      .graphs_compiled = cache_->graphs_compiled() - graphs_at_reset_,
+      .kernels_compiled = cache_->kernels_compiled() - kernels_at_reset_,
+      .executions = counters.executions,
+      .kernel_launches = counters.kernel_launches,
+      .library_calls = counters.library_calls,
+      .collectives = counters.collectives,
+      .peak_bytes = counters.peak_bytes,
+      .dot_flops = counters.dot_flops};
+}
+
+absl::Status Engine::ResetMetrics(Session& session) {
+  if (!executor_) return absl::OkStatus();
+  RETURN_IF_ERROR(executor_->Drain(session));
+  client_->ResetCounters();
+  graphs_at_reset_ = cache_->graphs_compiled();
+  kernels_at_reset_ = cache_->kernels_compiled();
+  return absl::OkStatus();
+}
+
+void Engine::Shutdown(Session& session) {
+  if (executor_ && executor_->Drain(session).ok() && executor_->rollback()) {
+    std::fprintf(stderr, "tarry: the last writes in place were undone: %s\n",
+                 executor_->rollback()->fault()->status.ToString().c_str());
+  }
+  session.Close();
+  session.AllowBlocking();
+  tape_.Cut();
+  executor_.reset();
+  cache_.reset();
+  client_.reset();
+}
+
+}  // namespace tarry::frontend

@@ -1,0 +1,80 @@
+// The state behind the C API: the open tape, and the devices that run it.
+
+#ifndef TARRY_FRONTEND_ENGINE_H_
+#define TARRY_FRONTEND_ENGINE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "frontend/api.h"
+#include "frontend/cache.h"
+#include "frontend/cut_policy.h"
+#include "frontend/executor.h"
+#include "frontend/function.h"
+#include "frontend/journal.h"
+#include "frontend/session.h"
+#include "frontend/tape.h"
+#include "frontend/view.h"
+#include "runtime/client.h"
+
+namespace tarry::frontend {
+
+// For an error that an execution met: how many steps had committed before it.
+std::optional<int64_t> CompletedSteps(const absl::Status& status);
+
+// The methods are those of frontend/api.h.
+class Engine {
+ public:
+  absl::Status Record(Session& session, const FunctionPtr& function,
+                      const tarry_view* inputs, const tarry_scalar* scalars,
+                      const tarry_view* outputs);
+  absl::Status Resize(Storage& storage, int64_t bytes);
+  absl::Status Upload(Session& session, const tarry_view& view,
+                      const void* data);
+  absl::Status Download(Session& session, const tarry_view& view, void* data);
+
+  absl::Status Sync(Session& session, bool wait);
+  absl::Status MarkStep(Session& session);
+
+  absl::StatusOr<std::span<const std::string>> DeviceNames(Session& session);
+  absl::StatusOr<tarry_metrics> Metrics(Session& session);
+  absl::Status ResetMetrics(Session& session);
+  std::string Explain() const { return journal_.Report(); }
+  void Shutdown(Session& session);
+
+ private:
+  absl::Status Start(Session& session);
+
+  absl::Status Cut(Session& session, CutReason reason);
+  // Also reports a rollback, if one is known of by now.
+  absl::Status CutAndReport(Session& session, CutReason reason);
+  absl::Status Report(Session& session, std::shared_ptr<Fault> fault);
+
+  bool IsCheapOnHost(const View& view) const;
+  // The bytes of a held value, or null if a setback means starting over.
+  absl::StatusOr<std::shared_ptr<const std::byte>> Fetch(Session& session,
+                                                         const Value& value);
+
+  Tape tape_;
+  CutPolicy cut_policy_;
+  Journal journal_;
+  int64_t steps_ = 0;
+
+  // Null until first needed.
+  std::unique_ptr<runtime::Client> client_;
+  std::unique_ptr<ExecutableCache> cache_;
+  std::unique_ptr<Executor> executor_;
+  std::vector<std::string> device_names_;
+  int64_t graphs_at_reset_ = 0, kernels_at_reset_ = 0;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_ENGINE_H_

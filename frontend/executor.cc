@@ -1,0 +1,209 @@
+#include "frontend/executor.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <iterator>
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "support/status.h"
+
+namespace tarry::frontend {
+namespace {
+
+// One runs while the next is queued and a third is being recorded.
+constexpr size_t kMaxLaunched = 2;
+// Each costs two compilations, and halves the suspects.
+constexpr int64_t kMaxSplits = 24;
+
+}  // namespace
+
+void Executor::Submit(Tape tape, CutSite site, int64_t step) {
+  waiting_.push_back({.tape = std::make_shared<Tape>(std::move(tape)),
+                      .occasion = {.site = std::move(site), .step = step}});
+}
+
+absl::Status Executor::Await(Session& session, int64_t launch) {
+  // Starts afresh after each wait, during which other threads may have been
+  // here.
+  while (true) {
+    Retire();
+    if (waiting_.empty()) {
+      if (launched_.empty() || launched_.front().launch > launch) break;
+    } else if (launched_.size() < kMaxLaunched && TryToLaunchNext(session)) {
+      continue;
+    }
+    RETURN_IF_ERROR(session.Wait(launched_.front().event));
+  }
+  return absl::OkStatus();
+}
+
+void Executor::Retire() {
+  for (; !launched_.empty(); launched_.pop_front()) {
+    const auto& event = launched_.front().event;
+    if (!event) continue;
+    if (!event->Wait(absl::ZeroDuration())) return;
+    if (!event->status().ok()) break;
+  }
+  if (launched_.empty()) return;
+
+  const std::shared_ptr<runtime::Event> failed = launched_.front().event;
+  client_.Recover();
+  ++setbacks_;
+  for (; !launched_.empty(); launched_.pop_back()) {
+    Piece& piece = launched_.back();
+    for (const Graph::Result& result : piece.graph.results) {
+      result.value->array = nullptr;
+    }
+    piece.event = nullptr;
+    waiting_.push_front(std::move(piece));
+  }
+  if (const std::optional<int64_t> origin = failed->failed_check()) {
+    BlameCheck(failed->status(), *origin);
+  } else {
+    Isolate(failed->status());
+  }
+}
+
+bool Executor::TryToLaunchNext(Session& session) {
+  Piece& piece = waiting_.front();
+  Tape& tape = *piece.tape;
+  if (!faults_.empty()) {
+    tape.SpreadFaults();
+    if (piece.trial.empty() && !rollback_) {
+      if (std::shared_ptr<Fault> cause = Rollback::CauseIn(tape)) {
+        // An earlier execution may yet fail, and move the rollback's start.
+        if (!launched_.empty()) return false;
+        rollback_.emplace(std::move(cause), piece.occasion.step);
+      }
+    }
+    if (piece.trial.empty() && rollback_ && !tape.overwrites().empty()) {
+      rollback_->Revoke(tape);
+      tape.SpreadFaults();
+      ++setbacks_;
+    }
+  }
+  piece.graph = GraphOf(piece);
+  piece.launch = ++launches_;
+  if (const absl::Status status = Execute(session, piece); !status.ok()) {
+    Isolate(status);
+    return true;
+  }
+  launched_.push_back(std::move(piece));
+  waiting_.pop_front();
+  return true;
+}
+
+Graph Executor::GraphOf(const Piece& piece) const {
+  if (!piece.trial.empty()) return PartialGraph(*piece.tape, piece.trial);
+  std::vector<const Tape*> later = {&open_};
+  for (const Piece& next : waiting_ | std::views::drop(1)) {
+    later.push_back(next.tape.get());
+  }
+  return LiveGraph(*piece.tape, later);
+}
+
+absl::Status Executor::Execute(Session& session, Piece& piece) {
+  Graph& graph = piece.graph;
+  if (graph.results.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(auto executable,
+                   cache_.Get(session, client_, graph, piece.occasion));
+  std::vector<std::shared_ptr<runtime::Array>> arguments;
+  arguments.reserve(graph.arguments.size());
+  for (const Value* argument : graph.arguments) {
+    arguments.push_back(argument->array);
+  }
+  ASSIGN_OR_RETURN(runtime::Execution execution,
+                   client_.Execute(std::move(executable), std::move(arguments),
+                                   std::move(graph.scalars)));
+  for (size_t i = 0; i < graph.results.size(); ++i) {
+    graph.results[i].value->array = std::move(execution.results[i]);
+    graph.results[i].value->launch = piece.launch;
+  }
+  piece.event = std::move(execution.event);
+  return absl::OkStatus();
+}
+
+void Executor::BlameCheck(const absl::Status& status, int64_t origin) {
+  Blame(*waiting_.front().graph.nodes[origin], status);
+}
+
+// Nothing says which value a lack of memory or a failed compilation is due to,
+// so the results are tried again by halves.
+void Executor::Isolate(const absl::Status& status) {
+  Piece& piece = waiting_.front();
+  const Graph& graph = piece.graph;
+  const bool out_of_memory = absl::IsResourceExhausted(status);
+  if (out_of_memory && !std::exchange(piece.occasion.short_of_memory, true)) {
+    return;  // Fused, it may fit.
+  }
+  if (piece.trial.empty()) {
+    splits_left_ = kMaxSplits;
+    journal_.NoteGraph(piece.occasion.site,
+                       absl::StrCat("A graph failed: ", status.message()));
+  }
+  if (graph.results.size() == 1 && out_of_memory) {
+    const auto bytes = [](const Node* node) {
+      return node->function->cost.largest_bytes;
+    };
+    Blame(**std::ranges::max_element(graph.nodes, {}, bytes), status);
+    return;
+  }
+  if (graph.results.size() == 1 || splits_left_ == 0) {
+    const std::shared_ptr<Fault> fault = NewFault(status);
+    for (const Graph::Result& result : graph.results) {
+      result.value->fault = fault;
+    }
+    return;
+  }
+  if (piece.trial.empty() && !out_of_memory) {
+    // The halves may well succeed, and hide a fault of tarry's own.
+    std::fprintf(stderr, "tarry: trying a graph in parts after this: %s\n",
+                 status.ToString().c_str());
+  }
+  --splits_left_;
+  Piece halves[2] = {{piece.tape, piece.occasion},
+                     {piece.tape, piece.occasion}};
+  for (size_t i = 0; i < graph.results.size(); ++i) {
+    halves[2 * i / graph.results.size()].trial.push_back(
+        graph.results[i].value);
+  }
+  if (!piece.trial.empty()) waiting_.pop_front();
+  waiting_.push_front(std::move(halves[1]));
+  waiting_.push_front(std::move(halves[0]));
+}
+
+void Executor::Blame(const Node& node, const absl::Status& status) {
+  const Tape& tape = *waiting_.front().tape;
+  const std::shared_ptr<Fault> fault =
+      NewFault({status.code(), absl::StrCat(status.message(), " (in ",
+                                            tape.Describe(node), ")")});
+  for (const ValuePtr& output : tape.OutputsOf(node)) {
+    if (output && output->pending()) output->fault = fault;
+  }
+}
+
+std::shared_ptr<Fault> Executor::NewFault(absl::Status status) {
+  std::erase_if(faults_, [](const auto& fault) { return fault.expired(); });
+  auto fault = std::make_shared<Fault>(std::move(status),
+                                       waiting_.front().occasion.step);
+  faults_.push_back(fault);
+  return fault;
+}
+
+std::shared_ptr<Fault> Executor::UnreportedFault() {
+  for (const std::weak_ptr<Fault>& weak : faults_) {
+    if (auto fault = weak.lock(); fault && !fault->reported) return fault;
+  }
+  return nullptr;
+}
+
+void Executor::NoteFaultsReported() {
+  for (const std::weak_ptr<Fault>& weak : faults_) {
+    if (const auto fault = weak.lock()) fault->reported = true;
+  }
+}
+
+}  // namespace tarry::frontend

@@ -1,0 +1,89 @@
+// Runs tapes in order, and keeps the commit rule when one fails.
+
+#ifndef TARRY_FRONTEND_EXECUTOR_H_
+#define TARRY_FRONTEND_EXECUTOR_H_
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "frontend/cache.h"
+#include "frontend/graph.h"
+#include "frontend/journal.h"
+#include "frontend/rollback.h"
+#include "frontend/session.h"
+#include "frontend/tape.h"
+#include "runtime/client.h"
+
+namespace tarry::frontend {
+
+// A tape is kept until its execution has ended well. After a failure, the
+// values at fault are marked, and that tape and all later ones run again
+// without them. So no method returns an execution's error: a wait can only be
+// interrupted.
+class Executor {
+ public:
+  // `open` is the tape that is being recorded.
+  Executor(runtime::Client& client, ExecutableCache& cache, Journal& journal,
+           const Tape& open)
+      : client_(client), cache_(cache), journal_(journal), open_(open) {}
+
+  void Submit(Tape tape, CutSite site, int64_t step);
+
+  // Each of these first launches all that has been submitted.
+  absl::Status Launch(Session& session) { return Await(session, 0); }
+  absl::Status Await(Session& session, int64_t launch);
+  absl::Status Drain(Session& session) { return Await(session, INT64_MAX); }
+
+  // Changes whenever values lose their arrays, or storages their values.
+  int64_t setbacks() const { return setbacks_; }
+
+  std::optional<Rollback>& rollback() { return rollback_; }
+  // The first fault that has not been reported and still marks a value.
+  std::shared_ptr<Fault> UnreportedFault();
+  // One bad input may fail several checks, and one report stands for them all.
+  void NoteFaultsReported();
+
+ private:
+  struct Piece {
+    std::shared_ptr<Tape> tape;
+    ExecutableCache::Occasion occasion;
+    // Unless empty, this is a trial of only these values; the tape follows.
+    std::vector<Value*> trial;
+
+    Graph graph;
+    int64_t launch = 0;
+    std::shared_ptr<runtime::Event> event;  // Null if there was nothing to run.
+  };
+
+  void Retire();
+  // Returns false if earlier work has to end first.
+  bool TryToLaunchNext(Session& session);
+  Graph GraphOf(const Piece& piece) const;
+  absl::Status Execute(Session& session, Piece& piece);
+
+  // For the first of `waiting_`.
+  void BlameCheck(const absl::Status& status, int64_t origin);
+  void Isolate(const absl::Status& status);
+  void Blame(const Node& node, const absl::Status& status);
+  std::shared_ptr<Fault> NewFault(absl::Status status);
+
+  runtime::Client& client_;
+  ExecutableCache& cache_;
+  Journal& journal_;
+  const Tape& open_;
+
+  std::deque<Piece> launched_, waiting_;
+  int64_t launches_ = 0;
+  int64_t setbacks_ = 0;
+  int64_t splits_left_ = 0;
+  std::optional<Rollback> rollback_;
+  std::vector<std::weak_ptr<Fault>> faults_;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_EXECUTOR_H_

@@ -1,0 +1,4 @@
+{
+  global: tarry_*;
+  local: *;
+};

@@ -1,0 +1,86 @@
+// Straight-line programs in the primitives, as plain data.
+
+#ifndef TARRY_FRONTEND_FUNCTION_H_
+#define TARRY_FRONTEND_FUNCTION_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "frontend/api.h"
+#include "frontend/types.h"
+
+namespace tarry::frontend {
+
+// The bits of one element of a step's dtype.
+enum class Element : uint64_t {};
+
+struct Attribute {
+  std::string name;
+  std::variant<int64_t, Sizes, std::string, Element> value;
+};
+
+using Operands = absl::InlinedVector<int32_t, 4>;
+
+struct Step {
+  std::string primitive;
+  Type type;
+  Operands operands;
+  std::vector<Attribute> attributes;
+
+  bool is_check() const { return primitive == "check"; }
+};
+
+// As `tarry_definition`.
+struct Definition {
+  std::string name;
+  std::vector<Type> inputs;
+  std::vector<DType> scalars;
+  std::vector<Step> steps;
+  Operands outputs;
+
+  int32_t first_step() const {
+    return static_cast<int32_t>(inputs.size() + scalars.size());
+  }
+  Type TypeOf(int32_t value) const;
+};
+
+// Checks types and value numbers. The primitives' own rules are in lowering.h.
+absl::StatusOr<Definition> CopyDefinition(const tarry_definition& source);
+
+// What running primitives one by one would take.
+struct Cost {
+  int64_t steps = 0;
+  double bytes = 0;  // Of all results.
+  int64_t largest_bytes = 0;
+
+  Cost& operator+=(const Cost& other);
+};
+
+// A definition, and what recording needs to know of it.
+struct Function : Definition {
+  explicit Function(Definition definition);
+
+  // Whether output `index` merely hands back an input.
+  bool Forwards(size_t index) const {
+    return outputs[index] < std::ssize(inputs);
+  }
+
+  std::vector<Type> output_types;
+  // For each value, whether an output depends on it.
+  std::vector<bool> used;
+  bool has_check = false;
+  Cost cost;
+  Fingerprint fingerprint;  // Of everything but the name.
+  uint64_t name_hash = 0;
+};
+
+using FunctionPtr = std::shared_ptr<const Function>;
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_FUNCTION_H_

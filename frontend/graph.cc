@@ -1,0 +1,140 @@
+#include "frontend/graph.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace tarry::frontend {
+namespace {
+
+class GraphBuilder {
+ public:
+  GraphBuilder(const Tape& tape, bool keep_held)
+      : tape_(tape), keep_held_(keep_held) {
+    static int64_t passes = 0;
+    pass_ = ++passes;
+  }
+
+  // Asks that `value` exist after the execution.
+  void Keep(Value& value) { MarksOf(value).kept = true; }
+
+  void AddNodes() {
+    for (const Node& node : std::views::reverse(tape_.nodes())) {
+      if (!IsLive(node)) continue;
+      graph_.nodes.push_back(&node);
+      for (const ValuePtr& input : tape_.InputsOf(node)) {
+        if (input) MarksOf(*input).needed = true;
+      }
+    }
+    std::ranges::reverse(graph_.nodes);
+    for (const Node* node : graph_.nodes) Add(*node);
+  }
+
+  void PairDonors() {
+    for (const auto& [storage, before, after] : tape_.overwrites()) {
+      if (!after || after->type != before->type) continue;
+      Value::Marks& donor = MarksOf(*before);
+      const int32_t result = MarksOf(*after).result;
+      if (!donor.argument || IsKept(*before) || result < 0 ||
+          graph_.results[result].donor >= 0) {
+        continue;
+      }
+      graph_.results[result].donor = donor.number;
+      donor.kept = true;  // So that it is given only once.
+    }
+  }
+
+  Graph Finish() && {
+    graph_.computation = hasher_.Finish();
+    Hasher key;
+    key.Add(graph_.computation);
+    for (const Graph::Result& result : graph_.results) {
+      key.Add(result.output, result.donor);
+    }
+    graph_.key = key.Finish();
+    return std::move(graph_);
+  }
+
+ private:
+  Value::Marks& MarksOf(Value& value) const {
+    if (value.marks.pass != pass_) value.marks = {.pass = pass_};
+    return value.marks;
+  }
+
+  bool IsKept(Value& value) const {
+    return MarksOf(value).kept || (keep_held_ && value.holders > 0);
+  }
+
+  bool IsLive(const Node& node) const {
+    return std::ranges::any_of(tape_.OutputsOf(node), [&](const ValuePtr& out) {
+      return out && out->pending() && (IsKept(*out) || MarksOf(*out).needed);
+    });
+  }
+
+  Graph::Source SourceOf(Value& input) {
+    Value::Marks& marks = MarksOf(input);
+    if (marks.number < 0) {
+      marks.number = static_cast<int32_t>(graph_.arguments.size());
+      marks.argument = true;
+      graph_.arguments.push_back(&input);
+    }
+    return {marks.number, marks.argument};
+  }
+
+  // A function's fingerprint covers the types of its inputs.
+  void Add(const Node& node) {
+    const Function& function = *node.function;
+    graph_.cost += function.cost;
+    graph_.outline = graph_.outline * 31 + function.name_hash;
+    hasher_.Add(function.fingerprint);
+    for (const ValuePtr& input : tape_.InputsOf(node)) {
+      const Graph::Source source = input ? SourceOf(*input) : Graph::Source();
+      graph_.sources.push_back(source);
+      hasher_.Add(2 * source.index + (source.argument ? 1 : 0));
+    }
+    for (uint64_t bits : tape_.ScalarsOf(node)) graph_.scalars.push_back(bits);
+    for (const ValuePtr& output : tape_.OutputsOf(node)) {
+      const int32_t number = output_count_++;
+      if (!output || !output->pending()) continue;
+      MarksOf(*output).number = number;
+      if (!IsKept(*output)) continue;
+      MarksOf(*output).result = static_cast<int32_t>(graph_.results.size());
+      graph_.results.push_back({.value = output.get(), .output = number});
+    }
+  }
+
+  const Tape& tape_;
+  const bool keep_held_;
+  int64_t pass_;
+  int32_t output_count_ = 0;
+  Hasher hasher_;
+  Graph graph_;
+};
+
+}  // namespace
+
+Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
+  GraphBuilder builder(tape, /*keep_held=*/true);
+  for (const Tape* next : later) {
+    for (const Node& node : next->nodes()) {
+      for (const ValuePtr& input : next->InputsOf(node)) {
+        if (input) builder.Keep(*input);
+      }
+    }
+    for (const Overwrite& overwrite : next->overwrites()) {
+      builder.Keep(*overwrite.before);
+    }
+  }
+  builder.AddNodes();
+  builder.PairDonors();
+  return std::move(builder).Finish();
+}
+
+Graph PartialGraph(const Tape& tape, std::span<Value* const> wanted) {
+  GraphBuilder builder(tape, /*keep_held=*/false);
+  for (Value* value : wanted) builder.Keep(*value);
+  builder.AddNodes();
+  return std::move(builder).Finish();
+}
+
+}  // namespace tarry::frontend

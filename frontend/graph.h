@@ -1,0 +1,53 @@
+// The part of a tape that has to run, and the keys of its executable.
+
+#ifndef TARRY_FRONTEND_GRAPH_H_
+#define TARRY_FRONTEND_GRAPH_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "frontend/function.h"
+#include "frontend/tape.h"
+#include "frontend/types.h"
+
+namespace tarry::frontend {
+
+// Points into the tape that it was made from.
+struct Graph {
+  // An input of a node: an argument, or else the `index`th of all the nodes'
+  // outputs. The index is -1 for an input that goes unused.
+  struct Source {
+    int32_t index = -1;
+    bool argument = false;
+  };
+  struct Result {
+    Value* value = nullptr;
+    int32_t output = 0;  // Among all the nodes' outputs.
+    int32_t donor = -1;  // An argument.
+  };
+
+  std::vector<const Node*> nodes;
+  std::vector<Source> sources;  // Each node's, in turn.
+  std::vector<Value*> arguments;
+  std::vector<uint64_t> scalars;
+  std::vector<Result> results;
+  Cost cost;
+
+  // From coarse to fine: the names of the functions; the functions and their
+  // wiring; and with those the results and donors.
+  uint64_t outline = 0;
+  Fingerprint computation;
+  Fingerprint key;
+};
+
+// Computes the pending values of `tape` that are held, or that one of the
+// `later` tapes needs.
+Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later);
+
+// Computes only the pending values among `wanted`, and donates nothing.
+Graph PartialGraph(const Tape& tape, std::span<Value* const> wanted);
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_GRAPH_H_

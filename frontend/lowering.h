@@ -1,0 +1,30 @@
+// Functions and graphs in MLIR.
+
+#ifndef TARRY_FRONTEND_LOWERING_H_
+#define TARRY_FRONTEND_LOWERING_H_
+
+#include <optional>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "frontend/function.h"
+#include "frontend/graph.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/MLIRContext.h"
+#include "support/placement.h"
+
+namespace tarry::frontend {
+
+// Checks each step against the dialect's rules. Not thread-safe.
+absl::Status Verify(const Definition& definition);
+
+// A module as in ir/graph.h, with one of `placements` for each argument. The
+// origin of a check is the index of its node in `graph`.
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
+    const Graph& graph, std::span<const std::optional<Placement>> placements,
+    mlir::MLIRContext& context);
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_LOWERING_H_

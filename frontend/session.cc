@@ -1,0 +1,84 @@
+#include "frontend/session.h"
+
+#include <pthread.h>
+
+#include "absl/time/time.h"
+
+namespace tarry::frontend {
+namespace {
+
+constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
+
+constinit struct {
+  std::mutex mutex;
+  tarry_host host = {};
+  bool started = false;
+  const char* closed_because = nullptr;
+} process;
+
+void AfterForkInChild() {
+  if (process.started) {
+    process.closed_because =
+        "tarry's devices cannot be used in a forked process; start it with "
+        "the 'spawn' method instead";
+  }
+  process.mutex.unlock();
+}
+
+// A child must not inherit the lock from a thread that it does not have.
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { process.mutex.lock(); }, [] { process.mutex.unlock(); },
+                   AfterForkInChild);
+
+}  // namespace
+
+Session::Session() : lock_(process.mutex) {}
+
+Session::~Session() {
+  lock_.unlock();
+  if (end_blocking_ != nullptr) end_blocking_(token_);
+}
+
+void Session::SetHost(const tarry_host& host) { process.host = host; }
+
+absl::Status Session::status() const {
+  if (process.closed_because == nullptr) return absl::OkStatus();
+  return absl::UnavailableError(process.closed_because);
+}
+
+void Session::NoteDevicesStarted() { process.started = true; }
+
+void Session::Close() { process.closed_because = "tarry has shut down"; }
+
+void Session::AllowBlocking() {
+  if (blocking_ || process.host.begin_blocking == nullptr) return;
+  blocking_ = true;
+  token_ = process.host.begin_blocking();
+  end_blocking_ = process.host.end_blocking;
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it outlives the lock.
+absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
+  if (event->Wait(absl::ZeroDuration())) return absl::OkStatus();
+  AllowBlocking();
+  const auto is_interrupted = process.host.interrupted;
+  bool interrupted = false;
+  lock_.unlock();
+  while (!interrupted && !event->Wait(kPollInterval)) {
+    interrupted = is_interrupted != nullptr && is_interrupted() != 0;
+  }
+  lock_.lock();
+  return interrupted ? absl::CancelledError("interrupted") : status();
+}
+
+std::string Session::SourceLine() {
+  const auto source_line = process.host.source_line;
+  if (source_line == nullptr) return {};
+  char text[512] = {};
+  lock_.unlock();
+  source_line(text, sizeof(text) - 1);
+  lock_.lock();
+  return text;
+}
+
+}  // namespace tarry::frontend

@@ -1,0 +1,46 @@
+// The frontend's one lock, and its dealings with the embedding program.
+
+#ifndef TARRY_FRONTEND_SESSION_H_
+#define TARRY_FRONTEND_SESSION_H_
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "absl/status/status.h"
+#include "frontend/api.h"
+#include "runtime/client.h"
+
+namespace tarry::frontend {
+
+// Holds the lock for one call of the API. A hook that may need an interpreter's
+// lock is called without ours, so other threads may change anything meanwhile.
+class Session {
+ public:
+  Session();
+  ~Session();
+
+  void SetHost(const tarry_host& host);
+
+  // An error after `Close`, and in a child forked once the devices had started.
+  absl::Status status() const;
+  void NoteDevicesStarted();
+  void Close();
+
+  // Lets the host's other threads run until the session ends.
+  void AllowBlocking();
+
+  // These two release the lock for a while.
+  absl::Status Wait(std::shared_ptr<runtime::Event> event);
+  std::string SourceLine();
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+  bool blocking_ = false;
+  void (*end_blocking_)(void*) = nullptr;
+  void* token_ = nullptr;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_SESSION_H_
