@@ -54,6 +54,7 @@ mlir_library(
         ":passes",
         "//ir",
         "//passes/schedule",
+        "//passes/sharding:shard_pass",
     ],
     alwayslink = True,
 )

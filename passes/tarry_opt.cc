@@ -13,6 +13,7 @@
 #include "passes/expand.h"
 #include "passes/layout.h"
 #include "passes/schedule/schedule.h"
+#include "passes/sharding/shard_pass.h"
 #include "passes/simplify.h"
 
 namespace tarry {
@@ -99,6 +100,7 @@ int main(int argc, char** argv) {
     mlir::registerPass(
         [&entry] { return std::make_unique<tarry::GraphPass>(entry); });
   }
+  mlir::registerPass(tarry::CreateShardPass);
   mlir::DialectRegistry registry;
   registry.insert<tarry::TarryDialect, mlir::func::FuncDialect>();
   return mlir::asMainReturnCode(
