@@ -1,0 +1,22 @@
+load("//third_party:rules.bzl", "mlir_library")
+
+mlir_library(
+    name = "fusion",
+    srcs = [
+        "access.cc",
+        "access.h",
+        "fusion.cc",
+        "groups.cc",
+        "groups.h",
+        "ordered_dag.cc",
+        "ordered_dag.h",
+        "roots.cc",
+        "roots.h",
+    ],
+    hdrs = ["fusion.h"],
+    visibility = [
+        "//codegen:__subpackages__",
+        "//passes:__subpackages__",
+    ],
+    deps = ["//ir"],
+)

@@ -1,0 +1,237 @@
+#include "passes/fusion/groups.h"
+
+#include <cstdint>
+#include <utility>
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+#include "passes/fusion/access.h"
+#include "passes/fusion/ordered_dag.h"
+
+namespace tarry {
+namespace {
+
+// Bound a kernel's compile time, registers and arguments.
+constexpr size_t kMostRoots = 12;
+constexpr size_t kMostReads = 64;
+// A merge can enable one that was refused before it.
+constexpr int kRounds = 3;
+// How many earlier readers of a value each reader is tried with.
+constexpr size_t kSiblingWindow = 4;
+
+struct Read {
+  mlir::Value value;
+  Access access;  // Over the reading root's own domain.
+  bool operator==(const Read&) const = default;
+};
+
+struct Root {
+  mlir::Operation* op;
+  Role role;
+  llvm::SmallVector<Read> reads;
+
+  // The number of points in its own domain.
+  int64_t count() const {
+    return CountOf(role == Role::kReduction ? op->getOperand(0)
+                                            : op->getResult(0));
+  }
+};
+
+struct Candidate {
+  int a, b;
+  int64_t bytes_saved;
+};
+
+// Whether a kernel can afford to finish `op` and then go over its input again:
+// what it reduces must stay in cache, and the rest must fill the device.
+bool MayRevisitInput(ReduceOp op, bool gpu) {
+  const int64_t count = CountOf(op.getInput()), rows = CountOf(op);
+  if (count <= 16384 || count / rows <= 64) return true;
+  const bool by_rows = KeptAccess(op) == Access({{rows, count / rows}});
+  return by_rows && count / rows <= 65536 && rows >= (gpu ? 64 : 8);
+}
+
+class Grouping {
+ public:
+  Grouping(mlir::Block& block, const Roots& roots, bool gpu)
+      : roots_(roots), gpu_(gpu) {
+    for (mlir::Operation& op : block.without_terminator()) {
+      const Role role = roots.RoleOf(&op);
+      if (role != Role::kInlined && role != Role::kView) Add(&op, role);
+    }
+  }
+
+  void Merge() {
+    std::vector<Candidate> candidates = Candidates();
+    llvm::stable_sort(candidates, [](const Candidate& x, const Candidate& y) {
+      return x.bytes_saved > y.bytes_saved;
+    });
+    for (int round = 0; round < kRounds; ++round) {
+      llvm::erase_if(candidates, [&](const Candidate& candidate) {
+        return TryMerge(dag_.Find(candidate.a), dag_.Find(candidate.b));
+      });
+    }
+  }
+
+  std::vector<Group> Finish() && {
+    std::vector<Group> groups;
+    for (int vertex : dag_.order())
+      groups.push_back(std::move(groups_[vertex]));
+    return groups;
+  }
+
+ private:
+  void Add(mlir::Operation* op, Role role) {
+    Root root{.op = op, .role = role};
+    const bool mergeable = role == Role::kLoop || role == Role::kReduction;
+    const Access own = mergeable ? InOrder(root.count()) : std::nullopt;
+    llvm::SmallVector<Read> visited;
+    for (mlir::OpOperand& operand : op->getOpOperands()) {
+      if (role == Role::kExternal) {
+        root.reads.push_back({StoredFormOf(operand)});
+      } else {
+        Collect(operand,
+                role == Role::kLoop ? AccessThrough(operand, own) : own,
+                visited, root.reads);
+      }
+    }
+    llvm::SmallVector<int> predecessors;
+    for (const Read& read : root.reads) {
+      if (int producer = ProducerOf(read); producer >= 0) {
+        predecessors.push_back(producer);
+      }
+    }
+    const bool collective = llvm::isa<AllReduceOp, AllGatherOp>(op);
+    if (collective && last_collective_ >= 0) {
+      predecessors.push_back(last_collective_);
+    }
+    const int vertex = ids_[op] = dag_.Add(std::move(predecessors));
+    if (collective) last_collective_ = vertex;
+    groups_.push_back({.roots = {op},
+                       .reduction = role == Role::kReduction
+                                        ? llvm::cast<ReduceOp>(op)
+                                        : nullptr});
+    all_.push_back(std::move(root));
+  }
+
+  void Collect(mlir::OpOperand& operand, const Access& access,
+               llvm::SmallVector<Read>& visited,
+               llvm::SmallVector<Read>& reads) const {
+    const Read read{operand.get(), access};
+    if (roots_.IsLoaded(operand)) {
+      if (!llvm::is_contained(reads, read)) reads.push_back(read);
+    } else if (!llvm::is_contained(visited, read)) {
+      visited.push_back(read);
+      for (mlir::OpOperand& next :
+           read.value.getDefiningOp()->getOpOperands()) {
+        Collect(next, AccessThrough(next, access), visited, reads);
+      }
+    }
+  }
+
+  // -1 for an argument.
+  int ProducerOf(const Read& read) const {
+    return ids_.lookup_or(roots_.BaseOf(read.value).getDefiningOp(), -1);
+  }
+
+  bool IsMergeable(int id) const {
+    return (all_[id].role == Role::kLoop ||
+            all_[id].role == Role::kReduction) &&
+           all_[id].count() > 0;
+  }
+
+  // A producer with each reader, and readers of one value with each other.
+  std::vector<Candidate> Candidates() const {
+    std::vector<Candidate> candidates;
+    llvm::DenseMap<mlir::Value, llvm::SmallVector<int>> readers;
+    for (int id = 0; id < std::ssize(all_); ++id) {
+      if (!IsMergeable(id)) continue;
+      for (const Read& read : all_[id].reads) {
+        if (!read.access) continue;
+        const int producer = ProducerOf(read);
+        if (producer >= 0 && IsMergeable(producer)) {
+          candidates.push_back({producer, id, 2 * BytesOf(read.value)});
+        }
+        if (read.access != InOrder(all_[id].count())) continue;
+        llvm::SmallVector<int>& earlier = readers[read.value];
+        for (int sibling : llvm::ArrayRef(earlier).take_back(kSiblingWindow)) {
+          candidates.push_back({sibling, id, BytesOf(read.value)});
+        }
+        earlier.push_back(id);
+      }
+    }
+    return candidates;
+  }
+
+  // Whether `reader` finds what it reads of the group `other` at the very point
+  // where a common kernel computes it. Anything else would compute it twice.
+  bool IsAligned(const Root& reader, int other, ReduceOp reduction) {
+    const int64_t count = reader.count();
+    for (const Read& read : reader.reads) {
+      const int producer = ProducerOf(read);
+      if (producer < 0 || dag_.Find(producer) != other) continue;
+      if (CountOf(read.value) == count) {
+        if (read.access != InOrder(count)) return false;
+      } else if (!reduction || count != CountOf(reduction.getInput()) ||
+                 read.access != KeptAccess(reduction) ||
+                 !MayRevisitInput(reduction, gpu_)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Whether the domain of `reduction`, or else one of `count` points, suits.
+  static bool Fits(const Root& root, ReduceOp reduction, int64_t count) {
+    if (!reduction) return root.count() == count;
+    if (root.count() != CountOf(reduction.getInput())) {
+      return root.role == Role::kLoop && root.count() == CountOf(reduction);
+    }
+    return root.role == Role::kLoop ||
+           KeptAccess(llvm::cast<ReduceOp>(root.op)) == KeptAccess(reduction);
+  }
+
+  bool TryMerge(int a, int b) {
+    if (a == b) return true;
+    Group merged = groups_[a];
+    merged.roots.append(groups_[b].roots);
+    if (!merged.reduction) merged.reduction = groups_[b].reduction;
+    size_t reads = 0;
+    for (auto [group, other] : {std::pair(a, b), {b, a}}) {
+      for (mlir::Operation* op : groups_[group].roots) {
+        const Root& root = all_[ids_[op]];
+        reads += root.reads.size();
+        if (!Fits(root, merged.reduction, all_[a].count()) ||
+            !IsAligned(root, other, merged.reduction)) {
+          return false;
+        }
+      }
+    }
+    if (merged.roots.size() > kMostRoots || reads > kMostReads ||
+        !dag_.TryMerge(a, b)) {
+      return false;
+    }
+    groups_[dag_.Find(a)] = std::move(merged);
+    return true;
+  }
+
+  const Roots& roots_;
+  const bool gpu_;
+  // Both by vertex; a group is current only for a found one.
+  std::vector<Root> all_;
+  std::vector<Group> groups_;
+  llvm::DenseMap<mlir::Operation*, int> ids_;
+  OrderedDag dag_;
+  int last_collective_ = -1;
+};
+
+}  // namespace
+
+std::vector<Group> FormGroups(mlir::Block& block, const Roots& roots,
+                              const FusionOptions& options) {
+  Grouping grouping(block, roots, options.gpu);
+  if (options.optimize) grouping.Merge();
+  return std::move(grouping).Finish();
+}
+
+}  // namespace tarry

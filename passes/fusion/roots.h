@@ -1,0 +1,52 @@
+// Decides which values are worth storing. The rest are computed anew inside
+// every kernel that reads them.
+
+#ifndef TARRY_PASSES_FUSION_ROOTS_H_
+#define TARRY_PASSES_FUSION_ROOTS_H_
+
+#include <cstdint>
+
+#include "ir/dialect.h"
+#include "llvm/ADT/DenseMap.h"
+#include "passes/fusion/fusion.h"
+
+namespace tarry {
+
+enum class Role : uint8_t {
+  kInlined,    // Only ever computed by its readers.
+  kView,       // Also needed in memory, where it is its operand.
+  kLoop,       // Stored by a loop over its elements.
+  kReduction,  // Stored by a loop over its input's elements.
+  kSolitary,   // Stored by kernels that no other root can share.
+  kExternal,   // A library call, a collective or the return.
+};
+
+// The value that an external op needs in memory in order to read `operand`.
+mlir::Value StoredFormOf(mlir::OpOperand& operand);
+
+// Whether the op that owns `operand` writes its result into that memory.
+bool IsUpdatedInPlace(mlir::OpOperand& operand);
+
+class Roots {
+ public:
+  Roots(mlir::Block& block, const FusionOptions& options);
+
+  Role RoleOf(mlir::Operation* op) const { return roles_.lookup(op); }
+
+  // Whether a kernel loads `operand`, or else computes it. Data movement is
+  // free to repeat, so kernels look through it even where it is stored too.
+  bool IsLoaded(mlir::OpOperand& operand) const;
+
+  // The value whose memory a stored `value` occupies.
+  mlir::Value BaseOf(mlir::Value value) const;
+
+ private:
+  void RequireStored(mlir::Value value);
+  void MarkRequired(mlir::Operation* op, bool optimize);
+
+  llvm::DenseMap<mlir::Operation*, Role> roles_;
+};
+
+}  // namespace tarry
+
+#endif  // TARRY_PASSES_FUSION_ROOTS_H_
