@@ -1,0 +1,191 @@
+#include "codegen/cpu/emitter.h"
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "codegen/kernel/emitter.h"
+#include "codegen/kernel/llvm_pipeline.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Support/xxhash.h"
+#include "llvm/TargetParser/Host.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace tarry {
+namespace {
+
+namespace arith = ::mlir::arith;
+namespace math = ::mlir::math;
+namespace LLVM = ::mlir::LLVM;
+
+// The emitter has vectorised and hoisted already, so little is left to do.
+constexpr char kPasses[] =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
+    "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+
+class CpuEmitter : public Emitter {
+ public:
+  CpuEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
+             const CpuSchedule& schedule)
+      : Emitter(builder, kernel, schedule.lane, schedule.width),
+        schedule_(schedule) {}
+
+  void EmitFunction(const std::string& name) {
+    const mlir::Type word = b_.getI64Type();
+    auto function = b_.create<LLVM::LLVMFuncOp>(
+        name, LLVM::LLVMFunctionType::get(
+                  b_.getType<LLVM::LLVMVoidType>(),
+                  {b_.getType<LLVM::LLVMPointerType>(), word, word}));
+    function.setNoUnwind(true);
+    b_.setInsertionPointToStart(function.addEntryBlock(b_));
+
+    const Signature signature(kernel_, /*gated=*/false);
+    Values words;
+    for (int64_t i = 0; i < signature.word_count; ++i) {
+      words.push_back(Make<LLVM::LoadOp>(
+          word, Element(function.getArgument(0), word, Int(i))));
+    }
+    SetWords(words, signature, /*address_space=*/0);
+    HoistAll();
+    For(function.getArgument(1), function.getArgument(2), 1, {},
+        [&](Value task, const Values&) { return EmitTask(task), Values(); });
+    b_.create<LLVM::ReturnOp>(mlir::ValueRange());
+  }
+
+ private:
+  void EmitTask(Value task) {
+    Value span;
+    for (int loop : llvm::reverse(schedule_.order)) {
+      const Value extent = loop == lane_
+                               ? CeilDivide(Extent(loop), schedule_.span)
+                               : Extent(loop);
+      const Value digit =
+          loop == schedule_.order.front() ? task : TakeDigit(task, extent);
+      if (loop == lane_) {
+        span = digit;
+      } else {
+        Bind(loop, digit);
+      }
+    }
+    if (!span) return EmitPoint();
+    HoistAll();
+    const Number extent = kernel_.extents[lane_];
+    const bool is_whole = extent.is_fixed() && extent.value <= schedule_.span;
+    const Value begin = is_whole ? Int(0) : Mul(span, Int(schedule_.span));
+    Vectorize(begin, Min(Add(begin, Int(schedule_.span)), Extent(lane_)), {},
+              [&](const Values&) { return EmitPoint(), Values(); });
+  }
+
+  // Whole vectors, then what is left. `begin` is a multiple of the width.
+  Values Vectorize(Value begin, Value end, Values carried, LoopBody body) {
+    const int64_t width = schedule_.width;
+    const Number extent = kernel_.extents[lane_];
+    const Value whole = b_.createOrFold<arith::AndIOp>(end, Int(-width));
+    if (!extent.is_fixed() || extent.value >= width) {
+      carried =
+          For(begin, whole, width, carried, [&](Value i, const Values& in) {
+            BindLanes(i, width);
+            return body(in);
+          });
+    }
+    if (extent.is_fixed() && extent.value % width == 0) return carried;
+    return If(Less(whole, end), carried, [&] {
+      if (!extent.is_fixed()) {
+        BindLanes(whole, width, Make<arith::SubIOp>(end, whole));
+      } else if (carried.empty()) {
+        BindLanes(whole, extent.value % width);
+      } else {
+        BindLanes(whole, width, Int(extent.value % width));
+      }
+      return body(carried);
+    });
+  }
+
+  Values Iterate(int loop, const Values& carried, LoopBody body) override {
+    if (loop != lane_) return Emitter::Iterate(loop, carried, body);
+    const auto [begin, end] = RangeOf(loop);
+    return Vectorize(begin, end, carried, body);
+  }
+
+  Value Transcendental(ScalarFunction function, mlir::ValueRange x) override {
+    using enum ScalarFunction;
+    if (function == kRsqrt) {
+      return Make<arith::DivFOp>(FloatLike(x[0], 1), Make<math::SqrtOp>(x[0]));
+    }
+    // MLIR has polynomials for these, which are inlined as vectors.
+    if (mlir::getElementTypeOrSelf(x[0]).isF32()) {
+      if (function == kExp) return Make<math::ExpOp>(x[0]);
+      if (function == kExpm1) return Make<math::ExpM1Op>(x[0]);
+      if (function == kLog) return Log(x[0]);
+      if (function == kLog1p) return Make<math::Log1pOp>(x[0]);
+      if (function == kTanh) return Make<math::TanhOp>(x[0]);
+      if (function == kErf) return Make<math::ErfOp>(x[0]);
+    }
+    return CallLibrary("", function, x);
+  }
+
+  // The polynomial takes a subnormal number for the least normal one.
+  Value Log(Value x) {
+    constexpr int kShift = std::numeric_limits<float>::digits;
+    const Value tiny =
+        Make<arith::CmpFOp>(arith::CmpFPredicate::OLT, x,
+                            FloatLike(x, std::numeric_limits<float>::min()));
+    const auto if_tiny = [&](double yes, double no) {
+      return Make<arith::SelectOp>(tiny, FloatLike(x, yes), FloatLike(x, no));
+    };
+    const Value scaled = Make<arith::MulFOp>(x, if_tiny(1 << kShift, 1));
+    return Make<arith::SubFOp>(Make<math::LogOp>(scaled),
+                               if_tiny(kShift * std::log(2.0), 0));
+  }
+
+  const CpuSchedule& schedule_;
+};
+
+HostCpu Detect() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
+  std::vector<std::string> list;
+  for (const auto& [name, enabled] : present) {
+    list.push_back((enabled ? "+" : "-") + name.str());
+  }
+  llvm::sort(list);
+  const std::string features = absl::StrJoin(list, ",");
+  return {.name = llvm::sys::getHostCPUName().str(),
+          .features = features,
+          .id = llvm::xxh3_64bits(features),
+          .lanes = present.lookup("avx512f") ? 16
+                   : present.lookup("avx")   ? 8
+                                             : 4};
+}
+
+}  // namespace
+
+const HostCpu& HostCpu::Get() {
+  static const HostCpu& host = *new HostCpu(Detect());
+  return host;
+}
+
+absl::StatusOr<std::string> CompileForCpu(const KernelRequest& request,
+                                          const CpuSchedule& schedule) {
+  const Machine machine{.triple = "x86_64-unknown-linux-gnu",
+                        .cpu = HostCpu::Get().name,
+                        .features = HostCpu::Get().features,
+                        .passes = kPasses};
+  return GenerateCode(
+      machine, request.dump, [&](mlir::ImplicitLocOpBuilder& b) {
+        CpuEmitter(b, request.kernel, schedule).EmitFunction(request.name);
+      });
+}
+
+}  // namespace tarry

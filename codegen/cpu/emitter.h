@@ -1,0 +1,36 @@
+// Kernels as x86-64 objects.
+
+#ifndef TARRY_CODEGEN_CPU_EMITTER_H_
+#define TARRY_CODEGEN_CPU_EMITTER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "codegen/kernel/backend.h"
+
+namespace tarry {
+
+struct CpuSchedule {
+  int lane = kNoLoop;
+  int64_t width = 1;
+  // The kept loops, outermost first. A task is one point of them, except that
+  // it covers `span` points of a kept lane loop.
+  llvm::SmallVector<int> order;
+  int64_t span = 1;
+};
+
+struct HostCpu {
+  std::string name;
+  std::string features;
+  uint64_t id;    // A hash of the features.
+  int64_t lanes;  // Of 32 bits, in a vector register.
+
+  static const HostCpu& Get();
+};
+
+absl::StatusOr<std::string> CompileForCpu(const KernelRequest& request,
+                                          const CpuSchedule& schedule);
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_CPU_EMITTER_H_

@@ -1,0 +1,124 @@
+#include "codegen/cpu/schedule.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "codegen/cpu/emitter.h"
+#include "codegen/kernel/lanes.h"
+#include "codegen/kernel/transforms.h"
+#include "ir/scalar_function.h"
+#include "llvm/ADT/STLExtras.h"
+#include "support/math.h"
+
+namespace tarry {
+namespace {
+
+// The elements in a task of a plain loop.
+constexpr int64_t kSpan = 2048;
+// Scalar instructions that are worth waking a thread for.
+constexpr double kWorkPerThread = 1 << 17;
+// A reduction of fewer elements is not cut up for the sake of threads.
+constexpr int64_t kLeastSplitVolume = 1 << 17;
+constexpr int64_t kWantedTasks = 64;
+
+// Several registers a value hide the latency of a reduction's additions, as far
+// as registers and the size of the code allow.
+int64_t WidestVector(const Kernel& kernel, bool generic) {
+  int64_t cost = 0;
+  for (const Node& node : kernel.nodes) {
+    cost +=
+        node.kind == Node::Kind::kApply ? SignatureOf(node.function).cost : 1;
+  }
+  const int64_t lanes = HostCpu::Get().lanes;
+  if (generic || cost > 100) return lanes;
+  return lanes * (kernel.inner != 0 && cost <= 50 ? 4 : 2);
+}
+
+CpuSchedule Plan(const Kernel& kernel, bool generic) {
+  CpuSchedule schedule{.order = LoopsIn(kernel.kept)};
+  LoopSet candidates = kernel.kept;
+  if (kernel.Has(Store::Kind::kWrite)) candidates |= kernel.inner;
+  if (kernel.HasCheck()) candidates = 0;
+  schedule.lane = ChooseLane(
+      kernel, candidates, {.lanes = HostCpu::Get().lanes, .generic = generic});
+  if (schedule.lane == kNoLoop) return schedule;
+
+  const int64_t extent = kernel.extents[schedule.lane].value;
+  schedule.width = WidestVector(kernel, generic);
+  if ((kernel.inner & SetOf(schedule.lane)) != 0) {
+    // A short row is not worth a long horizontal reduction.
+    while (!generic && schedule.width > HostCpu::Get().lanes &&
+           extent < 4 * schedule.width) {
+      schedule.width /= 2;
+    }
+    return schedule;
+  }
+  llvm::erase(schedule.order, schedule.lane);
+  schedule.order.push_back(schedule.lane);
+  schedule.span = kernel.inner != 0 ? schedule.width : kSpan;
+  // Consecutive tasks then gather from the same few cache lines.
+  const int across = FindTransposition(kernel, schedule.lane).loop;
+  if (across != kNoLoop && (generic || extent > 64)) {
+    llvm::erase(schedule.order, across);
+    schedule.order.push_back(across);
+    schedule.span = 64;
+  }
+  return schedule;
+}
+
+int64_t CountTasks(const Kernel& kernel, const CpuSchedule& schedule) {
+  int64_t tasks = 1;
+  for (int loop : schedule.order) {
+    tasks *= CeilDiv(kernel.extents[loop].value,
+                     loop == schedule.lane ? schedule.span : 1);
+  }
+  return tasks;
+}
+
+void Finish(Kernel kernel, const CpuSchedule& schedule,
+            const ScheduleOptions& options,
+            std::vector<ScheduledKernel>& scheduled) {
+  if (options.generic) Generalize(kernel);
+  const int64_t tasks = CountTasks(kernel, schedule);
+  const double threads = std::min<double>(EstimateWork(kernel) / kWorkPerThread,
+                                          options.target.core_count());
+  scheduled.push_back(
+      {.kernel = std::move(kernel),
+       .schedule = absl::StrCat(
+           HostCpu::Get().name, " ", HostCpu::Get().id, ": tasks over (",
+           absl::StrJoin(schedule.order, " "), "), span ", schedule.span, ", ",
+           schedule.width, " lanes along loop ", schedule.lane),
+       .tasks = tasks,
+       .threads = std::max(1, static_cast<int32_t>(threads)),
+       .compile = [schedule](const KernelRequest& request) {
+         return CompileForCpu(request, schedule);
+       }});
+}
+
+}  // namespace
+
+void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
+                    std::vector<ScheduledKernel>& scheduled) {
+  CpuSchedule schedule = Plan(kernel, options.generic);
+  const bool by_rows = (kernel.inner & SetOf(schedule.lane)) != 0;
+  const bool is_large =
+      kernel.Volume(kernel.kept | kernel.inner) >= kLeastSplitVolume;
+  const std::optional<Cut> cut = ChooseCut(
+      kernel, {.lane = schedule.lane,
+               .points_per_step = by_rows ? schedule.width : 1,
+               .wanted_chunks =
+                   is_large ? kWantedTasks / CountTasks(kernel, schedule) : 1,
+               .least_steps = 64});
+  if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
+
+  Kernel rest = SplitReductions(kernel, *cut, options.scratch);
+  schedule.order.insert(schedule.order.begin(), kernel.split->chunk_loop);
+  Finish(std::move(kernel), schedule, options, scheduled);
+  schedule = Plan(rest, options.generic);
+  Finish(std::move(rest), schedule, options, scheduled);
+}
+
+}  // namespace tarry

@@ -1,0 +1,27 @@
+load("@conda//:paths.bzl", "SITE")
+load("//third_party:rules.bzl", "mlir_library")
+
+cc_library(
+    name = "libdevice",
+    srcs = ["libdevice.cc"],
+    hdrs = ["libdevice.h"],
+    additional_compiler_inputs = ["@conda//:libdevice.10.bc"],
+    copts = ["-Wno-c23-extensions"],
+    local_defines = ['LIBDEVICE_PATH=\\"%s/nvidia/cu13/nvvm/libdevice/libdevice.10.bc\\"' % SITE],
+)
+
+mlir_library(
+    name = "cuda",
+    srcs = [
+        "emitter.cc",
+        "emitter.h",
+        "schedule.cc",
+    ],
+    hdrs = ["schedule.h"],
+    visibility = ["//codegen/kernel:__pkg__"],
+    deps = [
+        ":libdevice",
+        "//codegen/kernel",
+        "//codegen/kernel:emitter",
+    ],
+)

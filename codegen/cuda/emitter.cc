@@ -1,0 +1,332 @@
+#include "codegen/cuda/emitter.h"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+
+#include "absl/base/call_once.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "codegen/cuda/libdevice.h"
+#include "codegen/kernel/emitter.h"
+#include "codegen/kernel/llvm_pipeline.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/TargetSelect.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace tarry {
+namespace {
+
+namespace arith = ::mlir::arith;
+namespace scf = ::mlir::scf;
+namespace LLVM = ::mlir::LLVM;
+namespace NVVM = ::mlir::NVVM;
+
+constexpr int64_t kBlock = CudaSchedule::kBlock;
+constexpr int64_t kWarp = CudaSchedule::kWarp;
+constexpr int64_t kTile = CudaSchedule::kTile;
+
+// Inlines libdevice and tidies up. The driver's compiler does the rest.
+constexpr char kPasses[] =
+    "nvvm-reflect,always-inline,globaldce,"
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
+    "loop-unroll<O2>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+
+class CudaEmitter : public Emitter {
+ public:
+  CudaEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
+              const CudaSchedule& schedule)
+      : Emitter(builder, kernel, schedule.lane, schedule.width),
+        schedule_(schedule),
+        team_stride_(
+            schedule.spread == schedule.lane ? 1 : kBlock / schedule.team) {}
+
+  void EmitFunction(const std::string& name, bool gated) {
+    const Signature signature(kernel_, gated);
+    const llvm::SmallVector<mlir::Type> words(signature.word_count,
+                                              b_.getI64Type());
+    function_ = b_.create<LLVM::LLVMFuncOp>(
+        name,
+        LLVM::LLVMFunctionType::get(b_.getType<LLVM::LLVMVoidType>(), words));
+    function_->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
+                       b_.getUnitAttr());
+    function_->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
+                       b_.getDenseI32ArrayAttr({kBlock, 1, 1}));
+    b_.setInsertionPointToStart(function_.addEntryBlock(b_));
+    SetWords(Values(function_.getArguments()), signature,
+             NVVM::kGlobalMemorySpace);
+
+    thread_ = Widen(Make<NVVM::ThreadIdXOp>(b_.getI32Type()));
+    const Value block = Widen(Make<NVVM::BlockIdXOp>(b_.getI32Type()));
+    When(gated ? HasNoFault() : Int(1, 1), [&] {
+      schedule_.transposition.loop == kNoLoop ? EmitTeam(block)
+                                              : EmitTile(block);
+    });
+    b_.create<LLVM::ReturnOp>(mlir::ValueRange());
+  }
+
+ private:
+  Value Widen(Value x) { return Make<arith::ExtUIOp>(b_.getI64Type(), x); }
+  Value Div(Value x, int64_t by) { return Make<arith::DivUIOp>(x, Int(by)); }
+  Value Rem(Value x, int64_t by) { return Make<arith::RemUIOp>(x, Int(by)); }
+  void Barrier() { b_.create<NVVM::Barrier0Op>(); }
+
+  Value StepsOf(int loop) {
+    return CeilDivide(Extent(loop), schedule_.StepOf(loop));
+  }
+
+  // Binds the loops to the first point that team number `position` covers.
+  void BindTeam(Value position) {
+    const auto narrow = [&](Value x) {
+      return schedule_.wide ? x : Make<arith::TruncIOp>(b_.getI32Type(), x);
+    };
+    position = narrow(position);
+    for (int loop : llvm::reverse(schedule_.order)) {
+      Value digit = loop == schedule_.order.front()
+                        ? position
+                        : TakeDigit(position, narrow(StepsOf(loop)));
+      if (!schedule_.wide) digit = Widen(digit);
+      Bind(loop, Mul(digit, Int(schedule_.StepOf(loop))));
+    }
+  }
+
+  void EmitTeam(Value block) {
+    const int64_t teams_per_block = kBlock / schedule_.team;
+    Value teams = Int(1);
+    for (int loop : schedule_.order) teams = Mul(teams, StepsOf(loop));
+    member_ = Rem(Div(thread_, team_stride_), schedule_.team);
+    const Value team = Add(Mul(block, Int(teams_per_block)),
+                           team_stride_ == 1 ? Div(thread_, schedule_.team)
+                                             : Rem(thread_, team_stride_));
+    active_ = Less(team, teams);
+    if (schedule_.team == 1) {
+      return When(active_, [&] { BindTeam(team), EmitPoint(); });
+    }
+    // Spare teams must reach the barriers too: they get empty loops.
+    BindTeam(Make<arith::SelectOp>(active_, team, Int(0)));
+    EmitPoint();
+  }
+
+  Values Iterate(int loop, const Values& carried, LoopBody body) override {
+    if (loop != schedule_.spread) return Emitter::Iterate(loop, carried, body);
+    const int64_t width = loop == lane_ ? schedule_.width : 1;
+    const auto [begin, end] = RangeOf(loop);
+    return For(Add(begin, Mul(member_, Int(width))),
+               Make<arith::SelectOp>(active_, end, Int(0)),
+               schedule_.team * width, carried,
+               [&](Value counter, const Values& current) {
+                 Bind(loop, counter);
+                 return body(current);
+               });
+  }
+
+  // Every member of the team ends with the same total.
+  Value Complete(const Node& reduction, Value part) override {
+    const auto combine = [&](Value a, Value b) {
+      return Combine(reduction.combiner, reduction.type, a, b);
+    };
+    const int64_t reach = team_stride_ * schedule_.team;
+    if (schedule_.team == 1) return part;
+    for (int64_t step = team_stride_; step < std::min(reach, kWarp);
+         step *= 2) {
+      part = combine(part, PerLane(part, [&](mlir::ValueRange x) {
+                       return Exchange(x[0], step);
+                     }));
+    }
+    if (reach <= kWarp) return part;
+
+    if (!partials_) partials_ = Shared(kBlock * schedule_.width * 8);
+    part = ToMemory(reduction.type, part);
+    const mlir::Type type = part.getType();
+    b_.create<LLVM::StoreOp>(part, SharedElement(partials_, type, thread_));
+    Barrier();
+    const Value first =
+        Add(Mul(Div(thread_, reach), Int(reach)), Rem(thread_, kWarp));
+    Value total;
+    for (int64_t warp = 0; warp < reach; warp += kWarp) {
+      const Value next = FromMemory(
+          reduction.type,
+          Make<LLVM::LoadOp>(
+              type, SharedElement(partials_, type, Add(first, Int(warp)))));
+      total = total ? combine(total, next) : next;
+    }
+    Barrier();
+    return total;
+  }
+
+  // The `x` of the thread whose number differs from this one's in the bit
+  // `step`.
+  Value Exchange(Value x, int64_t step) {
+    const mlir::Type i32 = b_.getI32Type(), type = x.getType();
+    const auto shuffle = [&](mlir::ValueRange word) {
+      return Make<NVVM::ShflOp>(i32, Int(-1, 32), word[0], Int(step, 32),
+                                Int(kWarp - 1, 32), NVVM::ShflKind::bfly,
+                                mlir::UnitAttr());
+    };
+    const int64_t words = type.getIntOrFloatBitWidth() / 32;
+    if (words == 0) {
+      return Make<arith::TruncIOp>(type, shuffle(Make<arith::ExtUIOp>(i32, x)));
+    }
+    return Make<LLVM::BitcastOp>(
+        type,
+        PerLane(Make<LLVM::BitcastOp>(WithWidth(i32, words), x), shuffle));
+  }
+
+  void Conclude(llvm::function_ref<void()> stores) override {
+    if (schedule_.team == 1) return stores();
+    // The others may yet have to read what these overwrite.
+    Barrier();
+    When(Make<arith::AndIOp>(active_, Less(member_, Int(1))), stores);
+  }
+
+  // Reads along one side of a tile and writes along the other, both coalesced.
+  void EmitTile(Value block) {
+    const Transposition& turned = schedule_.transposition;
+    BindTeam(block);
+    const Value lane_start = CounterOf(lane_),
+                cross_start = CounterOf(turned.loop);
+    const auto sweep = [&](bool along_lane,
+                           llvm::function_ref<void(Value)> body) {
+      const Value column = Rem(thread_, kTile);
+      For(Div(thread_, kTile), Int(kTile), kBlock / kTile, {},
+          [&](Value row, const Values&) {
+            const Value i = along_lane ? column : row,
+                        j = along_lane ? row : column;
+            Bind(lane_, Add(lane_start, i));
+            Bind(turned.loop, Add(cross_start, j));
+            When(Make<arith::AndIOp>(
+                     Less(CounterOf(lane_), Extent(lane_)),
+                     Less(CounterOf(turned.loop), Extent(turned.loop))),
+                 // A row of 33 keeps a column's elements in different banks.
+                 [&] { body(Add(Mul(i, Int(kTile + 1)), j)); });
+            return Values();
+          });
+    };
+    const auto tiles = llvm::map_to_vector(turned.loads, [&](NodeId id) {
+      return Shared(kTile * (kTile + 1) * BytesOf(kernel_.nodes[id].type));
+    });
+    sweep(false, [&](Value cell) {
+      for (auto [id, tile] : llvm::zip(turned.loads, tiles)) {
+        const Value x = ToMemory(kernel_.nodes[id].type, Get(id));
+        b_.create<LLVM::StoreOp>(x, SharedElement(tile, x.getType(), cell));
+      }
+    });
+    Barrier();
+    sweep(true, [&](Value cell) {
+      for (auto [id, tile] : llvm::zip(turned.loads, tiles)) {
+        const proto::DType dtype = kernel_.nodes[id].type;
+        const mlir::Type type = MemoryType(dtype);
+        Define(id,
+               FromMemory(dtype, Make<LLVM::LoadOp>(
+                                     type, SharedElement(tile, type, cell))));
+      }
+      EmitPoint();
+    });
+  }
+
+  LLVM::GlobalOp Shared(int64_t bytes) {
+    return mlir::OpBuilder(function_).create<LLVM::GlobalOp>(
+        b_.getLoc(), LLVM::LLVMArrayType::get(b_.getI8Type(), bytes),
+        /*isConstant=*/false, LLVM::Linkage::Internal,
+        absl::StrCat("shared", shared_count_++), /*value=*/mlir::Attribute(),
+        /*alignment=*/64, NVVM::kSharedMemorySpace);
+  }
+
+  Value SharedElement(LLVM::GlobalOp array, mlir::Type type, Value index) {
+    return Element(Make<LLVM::AddressOfOp>(array), type, index);
+  }
+
+  void Scatter(const Store& store) override {
+    const proto::DType type = kernel_.nodes[store.value].type;
+    const Value address = Address(store.buffer, type, store.index);
+    const Value update = Get(store.value);
+    constexpr auto kRelaxed = LLVM::AtomicOrdering::monotonic;
+    if (store.combiner == Combiner::kAdd && BytesOf(type) >= 4) {
+      b_.create<LLVM::AtomicRMWOp>(
+          IsFloat(type) ? LLVM::AtomicBinOp::fadd : LLVM::AtomicBinOp::add,
+          address, update, kRelaxed);
+      return;
+    }
+    // Anything else retries a compare-and-swap until nobody gets in between.
+    const mlir::Type bits = b_.getIntegerType(8 * BytesOf(type));
+    b_.create<scf::WhileOp>(
+        bits, Make<LLVM::LoadOp>(bits, address),
+        [&](mlir::OpBuilder&, mlir::Location, mlir::ValueRange seen) {
+          const Value old = FromMemory(
+              type, Make<arith::BitcastOp>(MemoryType(type), seen[0]));
+          const Value wanted = Make<arith::BitcastOp>(
+              bits, ToMemory(type, Combine(store.combiner, type, old, update)));
+          const Value found = Make<LLVM::ExtractValueOp>(
+              Make<LLVM::AtomicCmpXchgOp>(address, seen[0], wanted, kRelaxed,
+                                          kRelaxed),
+              llvm::ArrayRef<int64_t>{0});
+          b_.create<scf::ConditionOp>(
+              Make<arith::CmpIOp>(arith::CmpIPredicate::ne, found, seen[0]),
+              found);
+        },
+        [&](mlir::OpBuilder&, mlir::Location, mlir::ValueRange found) {
+          b_.create<scf::YieldOp>(found);
+        });
+  }
+
+  int64_t Alignment(NodeId index, proto::DType type) const override {
+    const Node& sum = kernel_.nodes[index];
+    int64_t elements = std::gcd(schedule_.width, sum.number.value);
+    for (auto [term, coefficient] : llvm::zip(sum.operands, sum.coefficients)) {
+      if ((kernel_.nodes[term].free & SetOf(lane_)) == 0) {
+        elements = std::gcd(elements, coefficient.value);
+      }
+    }
+    return elements * BytesOf(type);
+  }
+
+  Value Transcendental(ScalarFunction function, mlir::ValueRange x) override {
+    return CallLibrary("__nv_", function, x);
+  }
+
+  const CudaSchedule& schedule_;
+  const int64_t team_stride_;  // Between the thread numbers of its members.
+  LLVM::LLVMFuncOp function_;
+  LLVM::GlobalOp partials_;
+  int shared_count_ = 0;
+  Value thread_, member_, active_;
+};
+
+// The driver compiles PTX for any later architecture, and kernels use nothing
+// that came after Hopper.
+std::string OldestSufficient(const std::string& architecture) {
+  int version = 0;
+  const bool is_newer =
+      absl::SimpleAtoi(architecture.substr(3), &version) && version > 90;
+  return is_newer ? "sm_90" : architecture;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> CompileForCuda(const KernelRequest& request,
+                                           const CudaSchedule& schedule) {
+  static absl::once_flag registered;
+  absl::call_once(registered, [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+  const Machine machine{.triple = "nvptx64-nvidia-cuda",
+                        .cpu = OldestSufficient(schedule.architecture),
+                        .features = "+ptx80",
+                        .passes = kPasses,
+                        .library = Libdevice(),
+                        .emits_text = true};
+  return GenerateCode(machine, request.dump,
+                      [&](mlir::ImplicitLocOpBuilder& b) {
+                        CudaEmitter(b, request.kernel, schedule)
+                            .EmitFunction(request.name, request.gated);
+                      });
+}
+
+}  // namespace tarry

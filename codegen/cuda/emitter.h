@@ -1,0 +1,47 @@
+// Kernels as PTX.
+
+#ifndef TARRY_CODEGEN_CUDA_EMITTER_H_
+#define TARRY_CODEGEN_CUDA_EMITTER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "codegen/kernel/backend.h"
+#include "codegen/kernel/lanes.h"
+
+namespace tarry {
+
+struct CudaSchedule {
+  static constexpr int64_t kBlock = 256;
+  static constexpr int64_t kWarp = 32;
+  static constexpr int64_t kTile = 32;
+
+  std::string architecture;
+  // A thread takes `width` neighbours along `lane`, which divides its extent.
+  int lane = kNoLoop;
+  int64_t width = 1;
+  // The loops whose points are dealt out to teams of threads, outermost first.
+  llvm::SmallVector<int> order;
+  // A team's threads take turns along the inner loop `spread`. They are
+  // neighbours if that is the lane, and otherwise a block's column.
+  int64_t team = 1;
+  int spread = kNoLoop;
+  // If there is one, a block does a square tile of it and the lane instead, and
+  // turns these loads round in shared memory.
+  Transposition transposition;
+  // Whether threads are counted in 64 bits, which divide slowly.
+  bool wide = false;
+
+  // How many points of `loop` one team covers.
+  int64_t StepOf(int loop) const {
+    if (transposition.loop == kNoLoop) return loop == lane ? width : 1;
+    return loop == lane || loop == transposition.loop ? kTile : 1;
+  }
+};
+
+absl::StatusOr<std::string> CompileForCuda(const KernelRequest& request,
+                                           const CudaSchedule& schedule);
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_CUDA_EMITTER_H_

@@ -1,0 +1,172 @@
+#include "codegen/cuda/schedule.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "codegen/cuda/emitter.h"
+#include "codegen/kernel/lanes.h"
+#include "codegen/kernel/transforms.h"
+#include "llvm/ADT/STLExtras.h"
+#include "support/math.h"
+
+namespace tarry {
+namespace {
+
+constexpr int64_t kBlock = CudaSchedule::kBlock;
+constexpr int64_t kWarp = CudaSchedule::kWarp;
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kBlocksPerCore = 4;
+// Tiles must fit in 48 KB of shared memory.
+constexpr size_t kMostTiles = 4;
+
+int64_t PowerOfTwoAbove(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+// A thread takes a vector only if all that moves along the lane is contiguous:
+// otherwise neighbouring threads coalesce better.
+int64_t ChooseWidth(const Kernel& kernel, int lane) {
+  int64_t narrowest = 8;
+  const auto is_contiguous = [&](NodeId index, proto::DType type) {
+    const std::optional<Number> stride = kernel.StrideOf(index, lane);
+    if (stride && stride->value == 1 && BytesOf(type) > 1) {
+      narrowest = std::min(narrowest, BytesOf(type));
+    }
+    return stride && (stride->value == 0 || stride->value == 1);
+  };
+  for (const Node& node : kernel.nodes) {
+    if (node.kind != Node::Kind::kLoad) continue;
+    const bool is_ragged =
+        node.operands.size() > 1 &&
+        (kernel.nodes[node.operands[1]].free & SetOf(lane)) != 0;
+    if (is_ragged || !is_contiguous(node.operands[0], node.type)) return 1;
+  }
+  for (const Store& store : kernel.stores) {
+    if (store.kind != Store::Kind::kWrite || store.valid != kNoNode ||
+        !is_contiguous(store.index, kernel.nodes[store.value].type)) {
+      return 1;
+    }
+  }
+  return std::gcd(kVectorBytes / narrowest, kernel.extents[lane].value);
+}
+
+int64_t CountTeams(const Kernel& kernel, const CudaSchedule& schedule) {
+  int64_t teams = 1;
+  for (int loop : schedule.order) {
+    teams *= CeilDiv(kernel.extents[loop].value, schedule.StepOf(loop));
+  }
+  return teams;
+}
+
+int64_t CountBlocks(const Kernel& kernel, const CudaSchedule& schedule) {
+  const int64_t teams = CountTeams(kernel, schedule);
+  if (schedule.transposition.loop != kNoLoop) return teams;
+  return CeilDiv(teams, kBlock / schedule.team);
+}
+
+void FormTeams(const Kernel& kernel, const ScheduleOptions& options,
+               CudaSchedule& schedule) {
+  const int64_t teams = CountTeams(kernel, schedule);
+  const int64_t wanted_threads =
+      options.target.core_count() * kBlocksPerCore * kBlock;
+  if ((kernel.inner & SetOf(schedule.lane)) != 0) {
+    schedule.spread = schedule.lane;
+    const int64_t steps = kernel.extents[schedule.lane].value / schedule.width;
+    if (options.generic) {
+      schedule.team = steps < 4 * kBlock ? kWarp : kBlock;
+      return;
+    }
+    // A warp for a row, or more if the row is long or the rows are few.
+    const int64_t wanted = std::max({kWarp, steps / 8, wanted_threads / teams});
+    schedule.team = PowerOfTwoAbove(std::min({steps, wanted, kBlock}));
+    return;
+  }
+  schedule.spread = kernel.LongestOf(kernel.inner);
+  if (options.generic) {
+    schedule.team = kBlock / kWarp;
+  } else if (teams < wanted_threads &&
+             kernel.extents[schedule.spread].value >= 32) {
+    schedule.team = kBlock / std::min(kWarp, PowerOfTwoAbove(teams));
+  }
+}
+
+CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
+  // A scatter's collisions are left to atomics.
+  const bool scatters = kernel.Has(Store::Kind::kScatter);
+  const bool scans = kernel.Has(Store::Kind::kScan);
+  CudaSchedule schedule{
+      .architecture = options.target.architecture(),
+      .lane = ChooseLane(
+          kernel, kernel.kept | (scans ? 0 : kernel.inner),
+          {.lanes = kWarp, .packs = true, .generic = options.generic}),
+      .order = LoopsIn(kernel.kept | (scatters ? kernel.inner : 0))};
+  if (schedule.lane == kNoLoop) return schedule;
+  if (llvm::is_contained(schedule.order, schedule.lane)) {
+    llvm::erase(schedule.order, schedule.lane);
+    schedule.order.push_back(schedule.lane);
+  }
+  if (scatters || scans) return schedule;
+
+  if (kernel.inner == 0) {
+    Transposition found = FindTransposition(kernel, schedule.lane);
+    if (found.loop != kNoLoop && kernel.extents[found.loop].value >= 8 &&
+        kernel.extents[schedule.lane].value >= 8) {
+      found.loads.truncate(std::min(found.loads.size(), kMostTiles));
+      schedule.transposition = std::move(found);
+      return schedule;
+    }
+  }
+  if (!options.generic) schedule.width = ChooseWidth(kernel, schedule.lane);
+  if (kernel.inner != 0) FormTeams(kernel, options, schedule);
+  return schedule;
+}
+
+void Finish(Kernel kernel, CudaSchedule schedule,
+            const ScheduleOptions& options,
+            std::vector<ScheduledKernel>& scheduled) {
+  if (options.generic) Generalize(kernel);
+  const int64_t blocks = CountBlocks(kernel, schedule);
+  schedule.wide = blocks * kBlock > std::numeric_limits<int32_t>::max();
+  scheduled.push_back(
+      {.kernel = std::move(kernel),
+       .schedule = absl::StrCat(
+           schedule.architecture, ": teams of ", schedule.team, " over (",
+           absl::StrJoin(schedule.order, " "), ") spread along loop ",
+           schedule.spread, ", ", schedule.width, " lanes along loop ",
+           schedule.lane, ", tiles of (",
+           absl::StrJoin(schedule.transposition.loads, " "), ") along loop ",
+           schedule.transposition.loop, schedule.wide ? ", wide" : ""),
+       .tasks = blocks,
+       .threads = kBlock,
+       .compile = [schedule](const KernelRequest& request) {
+         return CompileForCuda(request, schedule);
+       }});
+}
+
+}  // namespace
+
+void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
+                     std::vector<ScheduledKernel>& scheduled) {
+  CudaSchedule schedule = Plan(kernel, options);
+  const int64_t wanted_blocks = options.target.core_count() * kBlocksPerCore;
+  const std::optional<Cut> cut = ChooseCut(
+      kernel, {.lane = schedule.spread,
+               .points_per_step =
+                   schedule.team *
+                   (schedule.spread == schedule.lane ? schedule.width : 1),
+               .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
+               .least_steps = 16});
+  if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
+
+  Kernel rest = SplitReductions(kernel, *cut, options.scratch);
+  schedule.order.insert(schedule.order.begin(), kernel.split->chunk_loop);
+  Finish(std::move(kernel), schedule, options, scheduled);
+  schedule = Plan(rest, options);
+  Finish(std::move(rest), schedule, options, scheduled);
+}
+
+}  // namespace tarry

@@ -1,0 +1,18 @@
+// How a kernel's loops map to blocks and threads.
+
+#ifndef TARRY_CODEGEN_CUDA_SCHEDULE_H_
+#define TARRY_CODEGEN_CUDA_SCHEDULE_H_
+
+#include <vector>
+
+#include "codegen/kernel/backend.h"
+
+namespace tarry {
+
+// Appends one kernel, or two for a long reduction.
+void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
+                     std::vector<ScheduledKernel>& scheduled);
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_CUDA_SCHEDULE_H_

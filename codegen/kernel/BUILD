@@ -1,0 +1,63 @@
+load("//third_party:rules.bzl", "mlir_library")
+
+package(default_visibility = ["//codegen:__subpackages__"])
+
+mlir_library(
+    name = "kernel",
+    srcs = [
+        "axes.cc",
+        "axes.h",
+        "evaluator.cc",
+        "evaluator.h",
+        "expressions.cc",
+        "expressions.h",
+        "kernel.cc",
+        "lanes.cc",
+        "lowering.cc",
+        "transforms.cc",
+    ],
+    hdrs = [
+        "backend.h",
+        "kernel.h",
+        "lanes.h",
+        "lowering.h",
+        "transforms.h",
+    ],
+    deps = [
+        "//ir",
+        "//runtime:executable",
+    ],
+)
+
+mlir_library(
+    name = "emitter",
+    srcs = [
+        "arithmetic.cc",
+        "emitter.cc",
+        "emitter_memory.cc",
+        "llvm_pipeline.cc",
+        "to_llvm.cc",
+        "to_llvm.h",
+    ],
+    hdrs = [
+        "arithmetic.h",
+        "emitter.h",
+        "llvm_pipeline.h",
+    ],
+    deps = [":kernel"],
+)
+
+mlir_library(
+    name = "fusion_code",
+    srcs = ["fusion_code.cc"],
+    hdrs = ["fusion_code.h"],
+    visibility = [
+        "//codegen:__subpackages__",
+        "//passes:__subpackages__",
+    ],
+    deps = [
+        ":kernel",
+        "//codegen/cpu",
+        "//codegen/cuda",
+    ],
+)

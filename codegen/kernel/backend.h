@@ -1,0 +1,44 @@
+// What a target makes of a kernel.
+
+#ifndef TARRY_CODEGEN_KERNEL_BACKEND_H_
+#define TARRY_CODEGEN_KERNEL_BACKEND_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "codegen/kernel/kernel.h"
+#include "llvm/ADT/StringRef.h"
+
+namespace tarry {
+
+// Unless empty, is handed a file extension and the text of each stage.
+using DumpStage = std::function<void(llvm::StringRef, llvm::StringRef)>;
+
+struct KernelRequest {
+  const Kernel& kernel;
+  std::string name;
+  bool gated;  // Must do nothing after a fault.
+  DumpStage dump;
+};
+
+struct ScheduledKernel {
+  Kernel kernel;
+  // Whatever else the code depends on.
+  std::string schedule;
+  // As in `proto::Launch`.
+  int64_t tasks;
+  int32_t threads;
+  std::function<absl::StatusOr<std::string>(const KernelRequest&)> compile;
+};
+
+struct ScheduleOptions {
+  const proto::Target& target;
+  bool generic;
+  BufferRef& scratch;  // The first free byte, moved on by what is taken.
+};
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_KERNEL_BACKEND_H_

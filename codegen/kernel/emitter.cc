@@ -1,0 +1,295 @@
+// The emitter's loops: what is computed where, and in how many passes.
+
+#include "codegen/kernel/emitter.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace tarry {
+namespace {
+
+namespace arith = ::mlir::arith;
+namespace scf = ::mlir::scf;
+using ::mlir::Value;
+using Kind = Node::Kind;
+
+// Whether `node` has one value at each kept point, found by a pass.
+bool NeedsPass(const Kernel& kernel, const Node& node) {
+  return kernel.IsInnerReduction(node) && (node.free & ~kernel.kept) == 0;
+}
+
+llvm::SmallVector<NodeId> NeedsOf(llvm::ArrayRef<Store> stores) {
+  llvm::SmallVector<NodeId> needs;
+  for (const Store& store : stores) {
+    needs.append({store.value, store.index});
+    if (store.valid != kNoNode) needs.push_back(store.valid);
+  }
+  return needs;
+}
+
+}  // namespace
+
+Emitter::Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
+                 int lane, int64_t width)
+    : Arithmetic(builder),
+      kernel_(kernel),
+      lane_(lane),
+      scope_{.values = Values(kernel.nodes.size()),
+             .counters = Values(kernel.extents.size()),
+             .width = width} {
+  for (const Node& node : kernel.nodes) {
+    int stage = 0;
+    for (NodeId operand : node.operands)
+      stage = std::max(stage, stages_[operand]);
+    stages_.push_back(stage + (NeedsPass(kernel, node) ? 1 : 0));
+  }
+}
+
+void Emitter::EmitPoint() {
+  llvm::SmallVector<Store> inner, after;
+  for (const Store& store : kernel_.stores) {
+    if (store.kind == Store::Kind::kScan) return EmitScan(store);
+    (store.inner ? inner : after).push_back(store);
+  }
+  // All inner stores go in the last pass, so that they may overwrite an input.
+  int last = *llvm::max_element(stages_);
+  for (const Store& store : inner)
+    last = std::max(last, stages_[store.value] + 1);
+  for (int stage = 1; stage <= last; scope_.stage = stage++) {
+    llvm::SmallVector<NodeId> reductions;
+    for (auto [id, node] : llvm::enumerate(kernel_.nodes)) {
+      if (stages_[id] == stage && NeedsPass(kernel_, node)) {
+        reductions.push_back(static_cast<NodeId>(id));
+      }
+    }
+    EmitPass(kernel_.inner & ~scope_.bound, reductions,
+             stage == last ? inner : llvm::ArrayRef<Store>());
+  }
+  if (after.empty()) return;
+  Conclude([&] {
+    for (const Store& store : after) Get(store.value);
+    for (const Store& store : after) Run(store);
+  });
+}
+
+void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
+                       llvm::ArrayRef<Store> stores) {
+  llvm::SmallVector<NodeId> targets = NeedsOf(stores);
+  Values totals;
+  for (NodeId id : reductions) {
+    const Node& node = kernel_.nodes[id];
+    targets.push_back(node.operands[0]);
+    totals.push_back(
+        Splat(Identity(node.combiner, node.type), WidthFor(node.free | loops)));
+  }
+  totals = Sweep(loops, targets, totals, [&](Values next) {
+    for (auto [id, total] : llvm::zip(reductions, next)) {
+      total = Accumulate(kernel_.nodes[id], total);
+    }
+    // Every load comes before any store, which may be to the same place.
+    for (const Store& store : stores) Get(store.value);
+    for (const Store& store : stores) Run(store);
+    return next;
+  });
+  for (auto [id, total] : llvm::zip(reductions, totals)) {
+    const Node& node = kernel_.nodes[id];
+    if ((loops & SetOf(lane_)) != 0) total = Horizontal(node, total);
+    Define(id, kernel_.IsInnerReduction(node) ? Complete(node, total) : total);
+  }
+}
+
+Value Emitter::Accumulate(const Node& reduction, Value total) {
+  const proto::DType type = reduction.type;
+  const Node& term = kernel_.nodes[reduction.operands[0]];
+  const bool is_dot = reduction.combiner == Combiner::kAdd && IsFloat(type) &&
+                      term.kind == Kind::kApply &&
+                      term.function == ScalarFunction::kMul;
+  const Value next =
+      is_dot ? Apply(ScalarFunction::kFma, type, type,
+                     {Get(term.operands[0]), Get(term.operands[1]), total})
+             : Combine(reduction.combiner, type, total,
+                       Get(reduction.operands[0]));
+  if (!scope_.mask || (reduction.reduced & SetOf(lane_)) == 0) return next;
+  return Make<arith::SelectOp>(scope_.mask, next, total);
+}
+
+// The width is a power of two.
+Value Emitter::Horizontal(const Node& reduction, Value vector) {
+  const auto part = [&](int32_t begin, int32_t size) {
+    if (size == 1)
+      return Make<mlir::LLVM::ExtractElementOp>(vector, Int(begin));
+    return Make<mlir::LLVM::ShuffleVectorOp>(
+        vector, vector, llvm::to_vector(llvm::seq(begin, begin + size)));
+  };
+  for (auto half = static_cast<int32_t>(WidthOf(vector) / 2); half > 0;
+       half /= 2) {
+    vector = Combine(reduction.combiner, reduction.type, part(0, half),
+                     part(half, half));
+  }
+  return vector;
+}
+
+void Emitter::EmitScan(const Store& store) {
+  // A long running sum needs the extra precision, and PyTorch's has it.
+  const proto::DType type = kernel_.nodes[store.value].type;
+  const proto::DType wide = type == proto::F32 ? proto::F64 : Widened(type);
+  const Value start =
+      Splat(Identity(store.combiner, wide), WidthFor(kernel_.kept));
+  Sweep(kernel_.inner, NeedsOf(store), {start}, [&](const Values& total) {
+    const Value next = Combine(
+        store.combiner, wide, total[0],
+        Apply(ScalarFunction::kConvert, wide, type, {Get(store.value)}));
+    Write(store, Apply(ScalarFunction::kConvert, type, wide, {next}));
+    return Values{next};
+  });
+}
+
+Emitter::Values Emitter::Sweep(LoopSet loops, llvm::ArrayRef<NodeId> targets,
+                               const Values& carried, LoopBody body) {
+  if (loops == 0) return body(carried);
+  Hoist(targets);
+  return Iterate(std::countr_zero(loops), carried, [&](const Values& current) {
+    return Sweep(loops & (loops - 1), targets, current, body);
+  });
+}
+
+Emitter::Values Emitter::Iterate(int loop, const Values& carried,
+                                 LoopBody body) {
+  const auto [begin, end] = RangeOf(loop);
+  return For(begin, end, 1, carried, [&](Value counter, const Values& current) {
+    Bind(loop, counter);
+    return body(current);
+  });
+}
+
+void Emitter::HoistAll() { Hoist(NeedsOf(kernel_.stores)); }
+
+void Emitter::Hoist(llvm::ArrayRef<NodeId> targets) {
+  std::vector<bool> needed(kernel_.nodes.size());
+  for (NodeId id : targets) needed[id] = true;
+  llvm::SmallVector<NodeId> ready;
+  for (auto id = static_cast<NodeId>(needed.size()); id-- > 0;) {
+    const Node& node = kernel_.nodes[id];
+    if (!needed[id] || scope_.values[id]) continue;
+    if ((node.free & ~scope_.bound) == 0 && stages_[id] <= scope_.stage) {
+      if (node.kind != Kind::kLoop) ready.push_back(id);
+    } else {
+      for (NodeId operand : node.operands) needed[operand] = true;
+    }
+  }
+  for (NodeId id : llvm::reverse(ready)) Get(id);
+}
+
+Value Emitter::Get(NodeId id) {
+  if (scope_.values[id]) return scope_.values[id];
+  const Node& node = kernel_.nodes[id];
+  if (node.kind == Kind::kReduce) {
+    EmitPass(node.reduced, id, {});
+  } else {
+    Define(id, Splat(Compute(id), WidthFor(node.free)));
+  }
+  return scope_.values[id];
+}
+
+int64_t Emitter::WidthFor(LoopSet free) const {
+  return (free & SetOf(lane_)) != 0 ? scope_.width : 1;
+}
+
+void Emitter::Scoped(llvm::function_ref<void()> body) {
+  const Scope outer = scope_;
+  body();
+  scope_ = outer;
+}
+
+void Emitter::Bind(int loop, Value counter) {
+  scope_.counters[loop] = counter;
+  scope_.bound |= SetOf(loop);
+  for (auto [node, value] : llvm::zip(kernel_.nodes, scope_.values)) {
+    if ((node.free & SetOf(loop)) != 0) value = nullptr;
+  }
+}
+
+void Emitter::BindLanes(Value counter, int64_t width, Value active) {
+  Bind(lane_, counter);
+  scope_.width = width;
+  scope_.mask = nullptr;
+  if (!active) return;
+  const mlir::Type i32 = b_.getI32Type();
+  const auto lanes = llvm::to_vector(llvm::seq(static_cast<int32_t>(width)));
+  scope_.mask = Less(Make<arith::ConstantOp>(b_.getI32VectorAttr(lanes)),
+                     Splat(Make<arith::TruncIOp>(i32, active), width));
+}
+
+std::pair<Value, Value> Emitter::RangeOf(int loop) {
+  if (!kernel_.split || kernel_.split->loop != loop)
+    return {Int(0), Extent(loop)};
+  const Value size = Get(kernel_.split->chunk_size);
+  const Value begin = Mul(scope_.counters[kernel_.split->chunk_loop], size);
+  return {begin, Min(Add(begin, size), Extent(loop))};
+}
+
+Emitter::Values Emitter::For(
+    Value begin, Value end, int64_t step, const Values& carried,
+    llvm::function_ref<Values(Value, const Values&)> body) {
+  return b_
+      .create<scf::ForOp>(
+          begin, end, Int(step), carried,
+          [&](mlir::OpBuilder&, mlir::Location, Value i, mlir::ValueRange in) {
+            Scoped([&] { b_.create<scf::YieldOp>(body(i, Values(in))); });
+          })
+      .getResults();
+}
+
+Emitter::Values Emitter::If(Value condition, const Values& otherwise,
+                            llvm::function_ref<Values()> body) {
+  return b_
+      .create<scf::IfOp>(
+          condition,
+          [&](mlir::OpBuilder&, mlir::Location) {
+            Scoped([&] { b_.create<scf::YieldOp>(body()); });
+          },
+          [&](mlir::OpBuilder&, mlir::Location) {
+            b_.create<scf::YieldOp>(otherwise);
+          })
+      .getResults();
+}
+
+void Emitter::When(Value condition, llvm::function_ref<void()> body) {
+  If(condition, {}, [&] { return body(), Values(); });
+}
+
+Value Emitter::Add(Value a, Value b) {
+  return b_.createOrFold<arith::AddIOp>(a, b);
+}
+
+Value Emitter::Mul(Value a, Value b) {
+  return b_.createOrFold<arith::MulIOp>(a, b);
+}
+
+Value Emitter::Min(Value a, Value b) {
+  return b_.createOrFold<arith::MinSIOp>(a, b);
+}
+
+Value Emitter::Less(Value a, Value b) {
+  return Make<arith::CmpIOp>(arith::CmpIPredicate::slt, a, b);
+}
+
+Value Emitter::CeilDivide(Value a, int64_t b) {
+  return b_.createOrFold<arith::DivUIOp>(Add(a, IntLike(a, b - 1)),
+                                         IntLike(a, b));
+}
+
+Value Emitter::TakeDigit(Value& position, Value extent) {
+  const Value digit = Make<arith::RemUIOp>(position, extent);
+  position = Make<arith::DivUIOp>(position, extent);
+  return digit;
+}
+
+}  // namespace tarry

@@ -1,0 +1,139 @@
+// Builds a kernel's body in MLIR. A target derives from it to choose how loops
+// map to its hardware.
+
+#ifndef TARRY_CODEGEN_KERNEL_EMITTER_H_
+#define TARRY_CODEGEN_KERNEL_EMITTER_H_
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "codegen/kernel/arithmetic.h"
+#include "codegen/kernel/kernel.h"
+
+namespace tarry {
+
+// A launch's words are the kernel's buffers, the fault record if it uses that,
+// its integers, and the number of its check if it has one.
+struct Signature {
+  Signature(const Kernel& kernel, bool gated)
+      : uses_fault(gated || kernel.HasCheck()),
+        first_integer(std::ssize(kernel.buffers) + (uses_fault ? 1 : 0)),
+        word_count(first_integer + std::ssize(kernel.integers) +
+                   (kernel.HasCheck() ? 1 : 0)) {}
+
+  bool uses_fault;
+  int64_t first_integer;
+  int64_t word_count;
+};
+
+class Emitter : public Arithmetic {
+ protected:
+  // Takes the values carried into one iteration, and gives those carried out.
+  using LoopBody = llvm::function_ref<Values(const Values&)>;
+
+  // Values that depend on the loop `lane` are vectors of `width` elements.
+  Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel, int lane,
+          int64_t width);
+
+  // Runs `body` at each point of `loop`, an inner one or a short reduction's.
+  virtual Values Iterate(int loop, const Values& carried, LoopBody body);
+  // Completes a reduction, of which this thread may hold only a part.
+  virtual Value Complete(const Node& reduction, Value part) { return part; }
+  // Runs the stores that follow the inner loops.
+  virtual void Conclude(llvm::function_ref<void()> stores) { stores(); }
+  virtual void Scatter(const Store& store);
+  // The alignment in bytes of a contiguous vector at `index`.
+  virtual int64_t Alignment(NodeId index, proto::DType type) const {
+    return BytesOf(type);
+  }
+
+  void SetWords(Values words, const Signature& signature, int address_space);
+  // Everything at one point of the kept loops, which must be bound.
+  void EmitPoint();
+  // Computes now whatever the stores need and the bound loops allow.
+  void HoistAll();
+
+  // Values computed or bound within a scope are forgotten at its end.
+  void Scoped(llvm::function_ref<void()> body);
+  void Bind(int loop, Value counter);
+  // Binds the lane loop: `width` points from `counter`, of which only the first
+  // `active` count if that is given.
+  void BindLanes(Value counter, int64_t width, Value active = nullptr);
+  void Define(NodeId id, Value value) { scope_.values[id] = value; }
+
+  Value Get(NodeId id);
+  Value Get(const Number& number);
+  Value CounterOf(int loop) const { return scope_.counters[loop]; }
+  Value Extent(int loop) { return Get(kernel_.extents[loop]); }
+  // The part of `loop` that the current chunk covers.
+  std::pair<Value, Value> RangeOf(int loop);
+  Value Element(Value pointer, mlir::Type type, Value index);
+  // The address of one element.
+  Value Address(int buffer, proto::DType type, NodeId index);
+  Value HasNoFault();
+
+  Values For(Value begin, Value end, int64_t step, const Values& carried,
+             llvm::function_ref<Values(Value, const Values&)> body);
+  // Gives `otherwise` where `condition` is false.
+  Values If(Value condition, const Values& otherwise,
+            llvm::function_ref<Values()> body);
+  void When(Value condition, llvm::function_ref<void()> body);
+
+  Value Add(Value a, Value b);
+  Value Mul(Value a, Value b);
+  Value Min(Value a, Value b);
+  Value Less(Value a, Value b);
+  Value CeilDivide(Value a, int64_t b);
+  // Takes the least significant digit, in base `extent`, off `position`.
+  Value TakeDigit(Value& position, Value extent);
+
+  const Kernel& kernel_;
+  const int lane_;
+
+ private:
+  struct Scope {
+    Values values;    // By node.
+    Values counters;  // By loop; that of the first lane.
+    LoopSet bound = 0;
+    int64_t width = 1;
+    Value mask;     // Null if every lane counts.
+    int stage = 0;  // How many passes over the inner loops are done.
+  };
+  // Where a load or store goes: one address, or one for each lane.
+  struct Place {
+    Value pointer;
+    mlir::Type type;
+    int64_t alignment;
+  };
+
+  int64_t WidthFor(LoopSet free) const;
+  Value Compute(NodeId id);
+  Value Constant(const Node& node);
+  // The terms of a kAffine that are alike in all lanes, and the others or null.
+  std::pair<Value, Value> SplitSum(const Node& sum);
+  Place Locate(int buffer, proto::DType type, NodeId index, int64_t width);
+  Value AllLanes(int64_t width);
+  Value Read(int buffer, proto::DType type, NodeId index, Value mask,
+             int64_t width);
+  Value Load(const Node& node);
+  void Write(const Store& store, Value value);
+  void Run(const Store& store);
+  void Hoist(llvm::ArrayRef<NodeId> targets);
+  Values Sweep(LoopSet loops, llvm::ArrayRef<NodeId> targets,
+               const Values& carried, LoopBody body);
+  Value Accumulate(const Node& reduction, Value total);
+  Value Horizontal(const Node& reduction, Value vector);
+  void EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
+                llvm::ArrayRef<Store> stores);
+  void EmitScan(const Store& store);
+
+  Scope scope_;
+  std::vector<int> stages_;  // By node: the passes that must come before it.
+  Values buffers_, integers_;
+  Value fault_;
+};
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_KERNEL_EMITTER_H_

@@ -1,0 +1,190 @@
+// The emitter's values: arguments, addresses, loads and stores.
+
+#include <utility>
+
+#include "codegen/kernel/emitter.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace tarry {
+
+namespace arith = ::mlir::arith;
+namespace LLVM = ::mlir::LLVM;
+using ::mlir::Value;
+
+void Emitter::SetWords(Values words, const Signature& signature,
+                       int address_space) {
+  const auto pointer =
+      LLVM::LLVMPointerType::get(b_.getContext(), address_space);
+  for (int64_t i = 0; i < signature.first_integer; ++i) {
+    buffers_.push_back(Make<LLVM::IntToPtrOp>(pointer, words[i]));
+  }
+  if (signature.uses_fault) fault_ = buffers_.back();
+  integers_.assign(words.begin() + signature.first_integer, words.end());
+}
+
+Value Emitter::Get(const Number& number) {
+  return number.is_fixed() ? Int(number.value) : integers_[number.slot];
+}
+
+Value Emitter::Compute(NodeId id) {
+  const Node& node = kernel_.nodes[id];
+  if (node.kind == Node::Kind::kConstant) return Constant(node);
+  if (node.kind == Node::Kind::kLoad) return Load(node);
+  if (node.kind == Node::Kind::kAffine) {
+    const auto [uniform, varying] = SplitSum(node);
+    return varying ? Add(Splat(uniform, WidthOf(varying)), varying) : uniform;
+  }
+  Values operands;
+  for (NodeId operand : node.operands) operands.push_back(Get(operand));
+  return Apply(node.function, node.type,
+               kernel_.nodes[node.operands.back()].type, operands);
+}
+
+Value Emitter::Constant(const Node& node) {
+  const mlir::Type type = RegisterType(node.type);
+  Value bits = Get(node.number);
+  if (type.getIntOrFloatBitWidth() < 64) {
+    bits = b_.createOrFold<arith::TruncIOp>(
+        b_.getIntegerType(type.getIntOrFloatBitWidth()), bits);
+  }
+  return b_.createOrFold<arith::BitcastOp>(type, bits);
+}
+
+std::pair<Value, Value> Emitter::SplitSum(const Node& sum) {
+  Value uniform = Get(sum.number), varying;
+  for (auto [id, coefficient] : llvm::zip(sum.operands, sum.coefficients)) {
+    const Node& term = kernel_.nodes[id];
+    const int64_t width = WidthFor(term.free);
+    const bool is_loop = term.kind == Node::Kind::kLoop;
+    const Value factor = Get(coefficient);
+    if (is_loop || width == 1) {
+      uniform = Add(uniform,
+                    Mul(is_loop ? scope_.counters[term.id] : Get(id), factor));
+    }
+    if (width == 1) continue;
+    const Value lanes = is_loop ? Make<arith::ConstantOp>(b_.getI64VectorAttr(
+                                      llvm::to_vector(llvm::seq(width))))
+                                : Get(id);
+    const Value scaled = Mul(lanes, Splat(factor, width));
+    varying = varying ? Add(varying, scaled) : scaled;
+  }
+  return {uniform, varying};
+}
+
+Value Emitter::Element(Value pointer, mlir::Type type, Value index) {
+  return Make<LLVM::GEPOp>(WithWidth(pointer.getType(), WidthOf(index)), type,
+                           pointer, mlir::ValueRange{index});
+}
+
+Value Emitter::Address(int buffer, proto::DType type, NodeId index) {
+  return Element(buffers_[buffer], MemoryType(type), Get(index));
+}
+
+Emitter::Place Emitter::Locate(int buffer, proto::DType type, NodeId index,
+                               int64_t width) {
+  const auto [uniform, varying] = SplitSum(kernel_.nodes[index]);
+  Place place{.pointer = Element(buffers_[buffer], MemoryType(type), uniform),
+              .type = WithWidth(MemoryType(type), width),
+              .alignment = BytesOf(type)};
+  if (width == 1) return place;
+  const std::optional<Number> stride = kernel_.StrideOf(index, lane_);
+  if (stride && stride->Is(1)) {
+    place.alignment = Alignment(index, type);
+  } else {
+    place.pointer = Element(place.pointer, MemoryType(type),
+                            varying ? varying : Splat(Int(0), width));
+  }
+  return place;
+}
+
+Value Emitter::AllLanes(int64_t width) { return Splat(Int(1, 1), width); }
+
+Value Emitter::Read(int buffer, proto::DType type, NodeId index, Value mask,
+                    int64_t width) {
+  const auto [pointer, loaded, alignment] = Locate(buffer, type, index, width);
+  if (!mask && WidthOf(pointer) == 1) {
+    return FromMemory(type, Make<LLVM::LoadOp>(loaded, pointer, alignment));
+  }
+  const Value zeros = Make<arith::ConstantOp>(b_.getZeroAttr(loaded));
+  const auto aligned = b_.getI32IntegerAttr(static_cast<int32_t>(alignment));
+  if (WidthOf(pointer) == 1) {
+    return FromMemory(type, Make<LLVM::MaskedLoadOp>(loaded, pointer, mask,
+                                                     zeros, aligned, nullptr));
+  }
+  return FromMemory(type, Make<LLVM::masked_gather>(
+                              loaded, pointer, mask ? mask : AllLanes(width),
+                              zeros, aligned));
+}
+
+Value Emitter::Load(const Node& node) {
+  const int64_t width = WidthFor(node.free);
+  Value mask = width > 1 ? scope_.mask : nullptr;
+  const auto read = [&] {
+    return Read(node.id, node.type, node.operands[0], mask, width);
+  };
+  if (node.operands.size() == 1) return read();
+  const Value inside = Get(node.operands[1]);
+  if (WidthOf(inside) > 1) {
+    mask = mask ? Make<arith::AndIOp>(mask, inside) : inside;
+    return read();
+  }
+  const Value zero = Make<arith::ConstantOp>(
+      b_.getZeroAttr(WithWidth(RegisterType(node.type), width)));
+  return If(inside, {zero}, [&] { return Values{read()}; })[0];
+}
+
+void Emitter::Write(const Store& store, Value value) {
+  const proto::DType type = kernel_.nodes[store.value].type;
+  const int64_t width = WidthFor(kernel_.nodes[store.index].free);
+  const Place place = Locate(store.buffer, type, store.index, width);
+  const auto alignment = static_cast<uint32_t>(place.alignment);
+  const Value mask = width > 1 ? scope_.mask : nullptr;
+  value = ToMemory(type, Splat(value, width));
+  if (WidthOf(place.pointer) > 1) {
+    b_.create<LLVM::masked_scatter>(value, place.pointer,
+                                    mask ? mask : AllLanes(width), alignment);
+  } else if (mask) {
+    b_.create<LLVM::MaskedStoreOp>(value, place.pointer, mask, alignment);
+  } else {
+    b_.create<LLVM::StoreOp>(value, place.pointer, alignment);
+  }
+}
+
+void Emitter::Scatter(const Store& store) {
+  const proto::DType type = kernel_.nodes[store.value].type;
+  const int64_t width = WidthFor(kernel_.nodes[store.index].free);
+  const Value old = Read(store.buffer, type, store.index,
+                         width > 1 ? scope_.mask : nullptr, width);
+  Write(store, Combine(store.combiner, type, old, Get(store.value)));
+}
+
+Value Emitter::HasNoFault() {
+  return Make<arith::CmpIOp>(arith::CmpIPredicate::eq,
+                             Make<LLVM::LoadOp>(b_.getI64Type(), fault_),
+                             Int(0));
+}
+
+void Emitter::Run(const Store& store) {
+  if (store.kind == Store::Kind::kScatter &&
+      store.combiner != Combiner::kReplace) {
+    return Scatter(store);
+  }
+  const Value value = Get(store.value);
+  if (store.valid != kNoNode) {
+    When(Make<arith::XOrIOp>(Get(store.valid), Int(1, 1)), [&] {
+      When(HasNoFault(), [&] {
+        for (auto [i, word] :
+             llvm::enumerate(Values{Int(1), integers_.back(), value})) {
+          b_.create<LLVM::StoreOp>(word, Element(fault_, word.getType(),
+                                                 Int(static_cast<int64_t>(i))));
+        }
+      });
+    });
+  }
+  Write(store, value);
+}
+
+}  // namespace tarry

@@ -1,0 +1,241 @@
+#include "codegen/kernel/transforms.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "llvm/ADT/STLExtras.h"
+#include "support/math.h"
+
+namespace tarry {
+namespace {
+
+using Kind = Node::Kind;
+
+// Additions to one accumulator, beyond which rounding errors show.
+constexpr int64_t kMostSteps = 2048;
+// Bounds the scratch memory that accuracy may claim.
+constexpr int64_t kMostPartials = 1 << 22;
+
+// Copies what the stores need, in the order that they need it.
+class Pruner {
+ public:
+  explicit Pruner(Kernel& kernel)
+      : kernel_(kernel),
+        nodes_(std::exchange(kernel.nodes, {})),
+        buffers_(std::exchange(kernel.buffers, {})),
+        new_ids_(nodes_.size(), kNoNode) {}
+
+  void Run() {
+    for (Store& store : kernel_.stores) {
+      for (NodeId* id : {&store.value, &store.index, &store.valid}) Keep(*id);
+      KeepBuffer(store.buffer);
+    }
+  }
+
+ private:
+  void Keep(NodeId& id) {
+    if (id == kNoNode) return;
+    if (new_ids_[id] == kNoNode) {
+      Node node = std::move(nodes_[id]);
+      node.free = node.kind == Kind::kLoop ? SetOf(node.id) : 0;
+      for (NodeId& operand : node.operands) {
+        Keep(operand);
+        node.free |= kernel_.nodes[operand].free & ~node.reduced;
+      }
+      // Reductions happen at each kept point, whether or not they differ.
+      if (kernel_.IsInnerReduction(node)) node.free |= kernel_.kept;
+      if (node.kind == Kind::kLoad) KeepBuffer(node.id);
+      new_ids_[id] = static_cast<NodeId>(kernel_.nodes.size());
+      kernel_.nodes.push_back(std::move(node));
+    }
+    id = new_ids_[id];
+  }
+
+  void KeepBuffer(int32_t& id) {
+    std::vector<BufferRef>& kept = kernel_.buffers;
+    const BufferRef buffer = buffers_[id];
+    id = static_cast<int32_t>(llvm::find(kept, buffer) - kept.begin());
+    if (id == std::ssize(kept)) kept.push_back(buffer);
+  }
+
+  Kernel& kernel_;
+  std::vector<Node> nodes_;
+  std::vector<BufferRef> buffers_;
+  std::vector<NodeId> new_ids_;
+};
+
+// The place of `loop` among the terms of `sum`, or their number.
+size_t FindTerm(const Kernel& kernel, const Node& sum, int loop) {
+  return llvm::find_if(sum.operands,
+                       [&](NodeId term) {
+                         return kernel.nodes[term].kind == Kind::kLoop &&
+                                kernel.nodes[term].id == loop;
+                       }) -
+         sum.operands.begin();
+}
+
+bool CanJoin(const Kernel& kernel, int outer, int inner) {
+  const LoopSet both = SetOf(outer) | SetOf(inner);
+  const auto separates = [&](LoopSet loops) {
+    return (loops & both) != 0 && (loops & both) != both;
+  };
+  if (separates(kernel.kept) || separates(kernel.inner)) return false;
+  return llvm::all_of(kernel.nodes, [&](const Node& node) {
+    if (node.kind != Kind::kAffine) return !separates(node.reduced);
+    const auto stride = [&](int loop) {
+      const size_t term = FindTerm(kernel, node, loop);
+      return term < node.operands.size() ? node.coefficients[term].value : 0;
+    };
+    return stride(outer) == stride(inner) * kernel.extents[inner].value;
+  });
+}
+
+// Takes `loop` out of every index and nest, and renumbers those after it.
+void RemoveLoop(Kernel& kernel, int loop) {
+  const auto remove = [&](LoopSet& loops) {
+    const LoopSet before = SetOf(loop) - 1;
+    loops = (loops & before) | ((loops >> 1) & ~before);
+  };
+  for (Node& node : kernel.nodes) {
+    remove(node.reduced);
+    const size_t term = FindTerm(kernel, node, loop);
+    if (term == node.operands.size()) continue;
+    node.operands.erase(node.operands.begin() + term);
+    node.coefficients.erase(node.coefficients.begin() + term);
+  }
+  for (Node& node : kernel.nodes) {
+    if (node.kind == Kind::kLoop && node.id >= loop) --node.id;
+  }
+  remove(kernel.kept);
+  remove(kernel.inner);
+  kernel.extents.erase(kernel.extents.begin() + loop);
+}
+
+NodeId Append(Kernel& kernel, Node node) {
+  kernel.nodes.push_back(std::move(node));
+  return static_cast<NodeId>(kernel.nodes.size() - 1);
+}
+
+// The row-major position in `loops`.
+NodeId AppendPosition(Kernel& kernel, llvm::ArrayRef<int> loops) {
+  Node sum{.kind = Kind::kAffine};
+  int64_t stride = 1;
+  for (int loop : llvm::reverse(loops)) {
+    sum.operands.insert(sum.operands.begin(),
+                        Append(kernel, {.kind = Kind::kLoop, .id = loop}));
+    sum.coefficients.insert(sum.coefficients.begin(), {stride});
+    stride *= kernel.extents[loop].value;
+  }
+  return Append(kernel, std::move(sum));
+}
+
+// Whether the inner loops only feed reductions that do not feed them in turn.
+bool CanSplitReductions(const Kernel& kernel) {
+  std::vector<bool> needs_reduction;
+  for (const Node& node : kernel.nodes) {
+    const bool needs = llvm::any_of(
+        node.operands, [&](NodeId id) -> bool { return needs_reduction[id]; });
+    const bool reduces = kernel.IsInnerReduction(node);
+    if (reduces && (needs || (node.free & ~kernel.kept) != 0)) return false;
+    needs_reduction.push_back(needs || reduces);
+  }
+  return llvm::is_contained(needs_reduction, true) &&
+         llvm::none_of(kernel.stores, [&](const Store& store) {
+           return store.inner && needs_reduction[store.value];
+         });
+}
+
+}  // namespace
+
+void Canonicalize(Kernel& kernel) {
+  Pruner(kernel).Run();
+  LoopSet used = kernel.kept | kernel.inner;
+  for (const Node& node : kernel.nodes) used |= node.reduced;
+  const size_t count = kernel.extents.size();
+  for (int loop = static_cast<int>(count) - 1; loop >= 0; --loop) {
+    if ((used & SetOf(loop)) == 0) {
+      RemoveLoop(kernel, loop);
+    } else if (loop + 1 < std::ssize(kernel.extents) &&
+               CanJoin(kernel, loop, loop + 1)) {
+      kernel.extents[loop + 1].value *= kernel.extents[loop].value;
+      RemoveLoop(kernel, loop);
+    }
+  }
+  if (kernel.extents.size() != count) Pruner(kernel).Run();
+}
+
+void Generalize(Kernel& kernel) {
+  const auto generalize = [&](Number& number) {
+    number.slot = static_cast<int32_t>(kernel.integers.size());
+    kernel.integers.push_back(number.value);
+  };
+  llvm::for_each(kernel.extents, generalize);
+  if (kernel.split) generalize(kernel.split->chunk_size);
+  for (Node& node : kernel.nodes) {
+    if (node.kind == Kind::kConstant || node.number.value != 0) {
+      generalize(node.number);
+    }
+    for (Number& coefficient : node.coefficients) {
+      if (coefficient.value != 1) generalize(coefficient);
+    }
+  }
+}
+
+std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options) {
+  if (!CanSplitReductions(kernel)) return std::nullopt;
+  const int loop = kernel.LongestOf(kernel.inner);
+  const int64_t steps =
+      CeilDiv(kernel.Volume(kernel.inner), options.points_per_step);
+  const int64_t accurate = std::min(CeilDiv(steps, kMostSteps),
+                                    kMostPartials / kernel.Volume(kernel.kept));
+  const int64_t chunks = std::max(
+      accurate, std::min(options.wanted_chunks, steps / options.least_steps));
+  if (chunks < 2) return std::nullopt;
+  const int64_t extent = kernel.extents[loop].value;
+  const int64_t size =
+      RoundUp(CeilDiv(extent, chunks),
+              loop == options.lane ? options.points_per_step : 1);
+  if (size >= extent) return std::nullopt;
+  return Cut{loop, size};
+}
+
+Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch) {
+  const auto [loop, chunk_size] = cut;
+  const int chunk_loop = static_cast<int>(kernel.extents.size());
+  kernel.extents.push_back({CeilDiv(kernel.extents[loop].value, chunk_size)});
+  llvm::SmallVector<int> loops = LoopsIn(kernel.kept);
+  loops.insert(loops.begin(), chunk_loop);
+  const NodeId count = static_cast<NodeId>(kernel.nodes.size());
+  const NodeId position = AppendPosition(kernel, loops);
+
+  Kernel rest = kernel;
+  llvm::erase_if(kernel.stores,
+                 [](const Store& store) { return !store.inner; });
+  llvm::erase_if(rest.stores, [](const Store& store) { return store.inner; });
+  for (NodeId id = 0; id < count; ++id) {
+    if (!kernel.IsInnerReduction(kernel.nodes[id])) continue;
+    const proto::DType type = kernel.nodes[id].type;
+    const auto buffer = static_cast<int32_t>(kernel.buffers.size());
+    kernel.buffers.push_back(scratch);
+    scratch.offset += RoundUp(
+        BytesOf(type) * kernel.Volume(kernel.kept | SetOf(chunk_loop)), 64);
+    kernel.stores.push_back({.buffer = buffer, .index = position, .value = id});
+    const NodeId part = Append(rest, {.kind = Kind::kLoad,
+                                      .type = type,
+                                      .id = buffer,
+                                      .operands = {position}});
+    rest.nodes[id].operands = {part};
+    rest.nodes[id].reduced = SetOf(chunk_loop);
+  }
+  rest.buffers = kernel.buffers;
+  rest.inner = SetOf(chunk_loop);
+  Canonicalize(rest);
+
+  kernel.kept |= SetOf(chunk_loop);
+  kernel.split = {loop, chunk_loop, {chunk_size}};
+  Pruner(kernel).Run();
+  return rest;
+}
+
+}  // namespace tarry
