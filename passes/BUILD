@@ -53,6 +53,7 @@ mlir_library(
     deps = [
         ":passes",
         "//ir",
+        "//passes/fusion",
         "//passes/schedule",
         "//passes/sharding:shard_pass",
     ],

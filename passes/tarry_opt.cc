@@ -11,6 +11,7 @@
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/expand.h"
+#include "passes/fusion/fusion.h"
 #include "passes/layout.h"
 #include "passes/schedule/schedule.h"
 #include "passes/sharding/shard_pass.h"
@@ -82,6 +83,10 @@ constexpr Entry kPasses[] = {
     {"assign-layouts", "Keep convolutions channels-last",
      [](FuncOp function, GraphPass& pass) {
        AssignLayouts(function, pass.gpu);
+     }},
+    {"fuse", "Group primitives into kernels",
+     [](FuncOp function, GraphPass& pass) {
+       Fuse(function, {.optimize = pass.optimize, .gpu = pass.gpu});
      }},
     {"schedule",
      "Order a fused function; `exclusive` fusions overwrite nothing",

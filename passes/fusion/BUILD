@@ -1,3 +1,4 @@
+load("//passes:filecheck.bzl", "filecheck_test")
 load("//third_party:rules.bzl", "mlir_library")
 
 mlir_library(
@@ -19,4 +20,9 @@ mlir_library(
         "//passes:__subpackages__",
     ],
     deps = ["//ir"],
+)
+
+filecheck_test(
+    name = "fusion_test",
+    srcs = ["fusion_test.mlir"],
 )
