@@ -107,6 +107,10 @@ Value GraphBuilder::Reduce(Combiner combiner, Value input, Ints dims) {
   return Create<ReduceOp>(shape, ElementOf(input), combiner, input, dims);
 }
 
+Value GraphBuilder::Scan(Combiner combiner, Value input, int64_t dim) {
+  return Create<ScanOp>(ShapeOf(input), ElementOf(input), combiner, input, dim);
+}
+
 Value GraphBuilder::Dot(Value lhs, Value rhs, bool allow_tf32) {
   Shape shape(ShapeOf(lhs));
   shape.back() = ShapeOf(rhs).back();

@@ -64,6 +64,7 @@ class GraphBuilder {
                       llvm::ArrayRef<mlir::Value> indices, Ints dims);
 
   mlir::Value Reduce(Combiner combiner, mlir::Value input, Ints dims);
+  mlir::Value Scan(Combiner combiner, mlir::Value input, int64_t dim);
   mlir::Value Dot(mlir::Value lhs, mlir::Value rhs, bool allow_tf32);
 
  protected:

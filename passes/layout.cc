@@ -233,9 +233,8 @@ class LayoutAssigner {
                                  PositionOf(op.getDim(), order));
         })
         .Case([&](ScanOp op) {
-          return b_->Create<ScanOp>(shape, element, op.getCombiner(),
-                                    InOrder(op.getInput(), order),
-                                    PositionOf(op.getDim(), order));
+          return b_->Scan(op.getCombiner(), InOrder(op.getInput(), order),
+                          PositionOf(op.getDim(), order));
         });
   }
 

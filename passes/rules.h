@@ -21,6 +21,7 @@ mlir::Value Simplified(IotaOp op, GraphBuilder& b);
 mlir::Value Simplified(ReindexOp op, GraphBuilder& b);
 mlir::Value Simplified(ReshapeOp op, GraphBuilder& b);
 mlir::Value Simplified(GatherOp op, GraphBuilder& b);
+mlir::Value Simplified(ScatterOp op, GraphBuilder& b);
 
 // slice_rules.cc
 mlir::Value Simplified(SliceOp op, GraphBuilder& b);

@@ -112,6 +112,26 @@ std::optional<int64_t> CountingDim(Value index, int64_t size) {
   return dim;
 }
 
+// The `dims` and indices of a gather or scatter, in which an index that only
+// counts has become a dimension that runs through, as sharding can split those.
+template <typename Op>
+std::pair<Shape, llvm::SmallVector<Value>> WithoutCountingIndices(Op op) {
+  Shape dims(op.getDims());
+  llvm::SmallVector<Value> indices;
+  auto next = op.getIndices().begin();
+  for (auto [dim, size] : llvm::zip(dims, ShapeOf(op.getInput()))) {
+    if (dim != -1) continue;
+    const Value index = *next++;
+    const std::optional<int64_t> counting = CountingDim(index, size);
+    if (counting && !llvm::is_contained(dims, *counting)) {
+      dim = *counting;
+    } else {
+      indices.push_back(index);
+    }
+  }
+  return {dims, indices};
+}
+
 }  // namespace
 
 SmallBitVector RepeatedDims(Value value) {
@@ -227,18 +247,17 @@ Value Simplified(ReshapeOp op, GraphBuilder& b) {
 }
 
 Value Simplified(GatherOp op, GraphBuilder& b) {
-  Shape dims(op.getDims());
-  llvm::SmallVector<Value> indices;
-  auto next = op.getIndices().begin();
-  for (auto [dim, size] : llvm::zip(dims, ShapeOf(op.getInput()))) {
-    if (dim != -1) continue;
-    const Value index = *next++;
-    dim = CountingDim(index, size).value_or(-1);
-    if (dim == -1) indices.push_back(index);
-  }
+  const auto [dims, indices] = WithoutCountingIndices(op);
   if (indices.empty()) return b.Reindex(op.getInput(), dims, ShapeOf(op));
   if (indices.size() == op.getIndices().size()) return nullptr;
   return b.Gather(op.getInput(), indices, dims, ShapeOf(op));
+}
+
+Value Simplified(ScatterOp op, GraphBuilder& b) {
+  const auto [dims, indices] = WithoutCountingIndices(op);
+  if (indices.size() == op.getIndices().size()) return nullptr;
+  return b.Scatter(op.getCombiner(), op.getInput(), op.getUpdate(), indices,
+                   dims);
 }
 
 }  // namespace tarry

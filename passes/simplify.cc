@@ -83,7 +83,7 @@ Value ApplyRules(Operation* op, GraphBuilder& b) {
   if (TouchesEmpty(op)) return WithoutEmpties(op, b);
   return llvm::TypeSwitch<Operation*, Value>(op)
       .Case<MapOp, ReindexOp, ReshapeOp, IotaOp, SliceOp, UpdateSliceOp,
-            ConcatenateOp, GatherOp, ReduceOp, ScanOp, CheckOp>(
+            ConcatenateOp, GatherOp, ScatterOp, ReduceOp, ScanOp, CheckOp>(
           [&](auto op) { return Simplified(op, b); })
       .Default([](Operation*) { return nullptr; });
 }

@@ -1,0 +1,43 @@
+load("//third_party:rules.bzl", "mlir_library")
+
+# The tests without a main. The environment chooses their devices.
+mlir_library(
+    name = "suite",
+    testonly = True,
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//codegen:compiler",
+        "//ir",
+        "//passes",
+        "//passes:graph_builder",
+        "//runtime",
+        "//support",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "conformance",
+    testonly = True,
+    deps = [
+        ":suite",
+        "@conda//:gtest_main",
+        "@conda//:mlir_shared",
+    ],
+)
+
+[
+    sh_test(
+        name = name,
+        srcs = [":conformance"],
+        env = {"CPU_NUM_DEVICES": count},
+    )
+    for name, count in [
+        ("cpu_test", "1"),
+        ("three_cpus_test", "3"),
+    ]
+]

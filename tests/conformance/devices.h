@@ -1,0 +1,53 @@
+// The devices under test, which GPU_NUM_DEVICES or CPU_NUM_DEVICES choose.
+
+#ifndef TARRY_TESTS_CONFORMANCE_DEVICES_H_
+#define TARRY_TESTS_CONFORMANCE_DEVICES_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "codegen/compiler.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "runtime/client.h"
+#include "tests/conformance/tensor.h"
+
+namespace tarry::conformance {
+
+struct Mode {
+  bool optimize = true;
+  Policy sharding = Policy::kAlways;
+};
+
+inline constexpr Mode kFused = {};
+inline constexpr Mode kUnfused = {.optimize = false};
+inline constexpr Mode kWhole = {.sharding = Policy::kNever};
+
+using ArrayPtr = std::shared_ptr<runtime::Array>;
+
+class Devices {
+ public:
+  static Devices& Get();
+
+  mlir::MLIRContext* context() { return &compiler_.context(); }
+  runtime::Client& client() { return *client_; }
+
+  absl::StatusOr<ArrayPtr> Upload(const Tensor& tensor);
+  absl::StatusOr<Tensor> Download(const ArrayPtr& array, mlir::Value like);
+
+  // Compiles `graph` for the placements of `arguments`, and waits for its run.
+  absl::StatusOr<runtime::Execution> Run(
+      mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode,
+      std::vector<ArrayPtr> arguments, std::vector<uint64_t> scalars);
+
+ private:
+  Devices();
+
+  Compiler compiler_;
+  std::unique_ptr<runtime::Client> client_;
+};
+
+}  // namespace tarry::conformance
+
+#endif  // TARRY_TESTS_CONFORMANCE_DEVICES_H_
