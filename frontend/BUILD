@@ -1,4 +1,4 @@
-load("//third_party:rules.bzl", "core_library", "mlir_library")
+load("//third_party:rules.bzl", "core_library", "core_test", "mlir_library")
 
 cc_library(
     name = "api",
@@ -133,3 +133,22 @@ mlir_library(
         ),
     ]
 ]
+
+core_test(
+    name = "frontend_test",
+    srcs = [
+        "engine_test.cc",
+        "executor_test.cc",
+        "test_util.cc",
+        "test_util.h",
+        "view_test.cc",
+    ],
+    env = {"TARRY_VERIFY": "1"},
+    deps = [
+        ":api",
+        ":engine",
+        ":frontend",
+        ":tape",
+        "@conda//:mlir_shared",
+    ],
+)

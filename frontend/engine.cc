@@ -20,7 +20,8 @@ constexpr std::string_view kCompletedSteps = "tarry/completed_steps";
 constexpr int64_t kSpareDownloadBytes = int64_t{1} << 20;
 
 absl::Status WithSteps(absl::Status status, int64_t steps) {
-  status.SetPayload(kCompletedSteps, absl::Cord(absl::StrCat(steps)));
+  const std::string text = absl::StrCat(steps);
+  status.SetPayload(kCompletedSteps, absl::Cord(std::string_view(text)));
   return status;
 }
 

@@ -1,0 +1,162 @@
+#include <cstdio>
+#include <vector>
+
+#include "frontend/test_util.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace tarry::frontend::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr int64_t kLimit = 10, kBad = 77;
+
+class FailureTest : public ::testing::Test {
+ protected:
+  void TearDown() override {
+    tarry_set_host(nullptr);
+    ExpectOk(tarry_sync(1));
+  }
+
+  // Returns the loss.
+  Tensor Train(int64_t label) {
+    AddScalarInto(count_, {.integer = 1}, count_);
+    Tensor loss = Checked(Upload({label}), kLimit);
+    MapInto("add", weights_, loss, weights_);
+    return loss;
+  }
+
+  // How many steps earlier tests have taken.
+  static int64_t StepsSoFar() {
+    return TryDownload(Checked(Upload({kBad}), kLimit)).completed_steps;
+  }
+
+  // Every allocator refuses its 256 TiB.
+  static Tensor Huge() { return Plus(Empty({int64_t{1} << 45}), 1); }
+
+  const Tensor weights_ = Upload({100}), count_ = Upload({0});
+};
+
+TEST_F(FailureTest, OnlyWhatDependsOnAFailedCheckIsLost) {
+  const tarry_host host = {.source_line = [](char* text, int64_t capacity) {
+    std::snprintf(text, capacity, "train.py:7");
+  }};
+  tarry_set_host(&host);
+  const Tensor index = Plus(Upload({1, kBad - 1}), 1);
+  const Tensor bad = Plus(Checked(index, kLimit), 1);
+  AddScalarInto(weights_, {.integer = 1}, weights_);
+  ExpectOk(tarry_sync(0));
+  const Tensor later = Plus(index, 1), worse = Plus(bad, 1);
+  ExpectOk(tarry_sync(0));
+
+  EXPECT_THAT(Download(later), ElementsAre(3, kBad + 1));
+  EXPECT_THAT(Download(weights_), ElementsAre(101));
+  for (const Tensor& tensor : {worse, bad, bad, Plus(bad, 2)}) {
+    const Outcome outcome = TryDownload(tensor);
+    EXPECT_EQ(outcome.code, TARRY_CHECK_FAILED);
+    EXPECT_THAT(outcome.message,
+                AllOf(HasSubstr("bad index 77"), HasSubstr("train.py:7")));
+  }
+  Copy(later, bad);
+  EXPECT_THAT(Download(bad), ElementsAre(3, kBad + 1));
+}
+
+TEST_F(FailureTest, EachOfSeveralFaultsMarksItsOwnValues) {
+  const Tensor first = Checked(Upload({11}), kLimit);
+  const Tensor good = Checked(Upload({3}), kLimit);
+  const Tensor second = Checked(Upload({12}), kLimit);
+  EXPECT_THAT(Download(good), ElementsAre(3));
+  EXPECT_THAT(TryDownload(second).message, HasSubstr("12"));
+  EXPECT_THAT(TryDownload(first).message, HasSubstr("11"));
+}
+
+TEST_F(FailureTest, WaitingReportsAFaultOnce) {
+  const Tensor bad = Checked(Upload({kBad}), kLimit);
+  EXPECT_EQ(Outcome(tarry_sync(1)).code, TARRY_CHECK_FAILED);
+  ExpectOk(tarry_sync(1));
+  EXPECT_EQ(TryDownload(bad).code, TARRY_CHECK_FAILED);
+}
+
+TEST_F(FailureTest, WeightsSurviveABadLabel) {
+  const int64_t steps = StepsSoFar();
+  for (int64_t label : {1, 2, 3}) {
+    Train(label);
+    ExpectOk(tarry_mark_step());
+  }
+  const Tensor loss = Train(kBad);
+  const Outcome outcome = TryDownload(loss);
+  EXPECT_EQ(outcome.code, TARRY_CHECK_FAILED);
+  EXPECT_EQ(outcome.completed_steps, steps + 3);
+  EXPECT_THAT(Download(weights_), ElementsAre(106));
+  EXPECT_THAT(Download(count_), ElementsAre(3));
+  Train(4);
+  EXPECT_THAT(Download(weights_), ElementsAre(110));
+  EXPECT_EQ(TryDownload(loss).code, TARRY_CHECK_FAILED);
+}
+
+TEST_F(FailureTest, ARollbackNeverPassesSilently) {
+  const Tensor unrelated = Plus(Upload({5}), 1);
+  Train(kBad);
+  const Tensor derived = Plus(count_, 1);
+  EXPECT_THAT(Download(unrelated), ElementsAre(6));
+  AddScalarInto(unrelated, {.integer = 1}, unrelated);
+  EXPECT_THAT(TryDownload(derived).message, HasSubstr("earlier values"));
+  EXPECT_THAT(Download(count_), ElementsAre(0));
+  EXPECT_THAT(Download(unrelated), ElementsAre(6));
+
+  for (const Tensor& written : {count_, weights_}) {
+    Train(kBad);
+    EXPECT_EQ(TryDownload(written).code, TARRY_CHECK_FAILED);
+  }
+  Train(kBad);
+  EXPECT_EQ(Outcome(tarry_sync(1)).code, TARRY_CHECK_FAILED);
+  EXPECT_THAT(Download(count_), ElementsAre(0));
+  EXPECT_THAT(Download(weights_), ElementsAre(100));
+}
+
+TEST_F(FailureTest, ALoopThatNeverReadsLearnsOfTheError) {
+  const int64_t steps = StepsSoFar();
+  Outcome outcome(nullptr);
+  for (int step = 0; step < 9 && outcome.code == 0; ++step) {
+    Train(step == 5 ? kBad : 1);
+    outcome = Outcome(tarry_mark_step());
+  }
+  EXPECT_EQ(outcome.code, TARRY_CHECK_FAILED);
+  EXPECT_EQ(outcome.completed_steps, steps + 5);
+  EXPECT_THAT(Download(weights_), ElementsAre(105));
+  EXPECT_THAT(Download(count_), ElementsAre(5));
+  EXPECT_EQ(StepsSoFar(), steps + 5);
+}
+
+TEST_F(FailureTest, AValueThatFailedEarlierCannotSpoilWeights) {
+  const Tensor bad = Checked(Upload({kBad}), kLimit);
+  EXPECT_EQ(TryDownload(bad).code, TARRY_CHECK_FAILED);
+  MapInto("add", weights_, bad, weights_);
+  EXPECT_EQ(Outcome(tarry_mark_step()).code, TARRY_CHECK_FAILED);
+  EXPECT_THAT(Download(weights_), ElementsAre(100));
+}
+
+TEST_F(FailureTest, AHugeTensorTakesNothingElseWithIt) {
+  const Tensor before = Plus(weights_, 1), huge = Huge();
+  AddScalarInto(count_, {.integer = 1}, count_);
+  const Tensor after = Plus(before, 1);
+  EXPECT_THAT(Download(after), ElementsAre(102));
+  EXPECT_THAT(Download(before), ElementsAre(101));
+  EXPECT_THAT(Download(count_), ElementsAre(1));
+  EXPECT_EQ(TryDownload(Strided(huge, {1}, {1}, 0)).code, TARRY_OUT_OF_MEMORY);
+}
+
+TEST_F(FailureTest, WeightsSurviveALackOfMemory) {
+  AddScalarInto(count_, {.integer = 1}, count_);
+  const Tensor huge = Huge();
+  MapInto("add", weights_, Strided(huge, {1}, {1}, 5), weights_);
+  EXPECT_EQ(Outcome(tarry_sync(1)).code, TARRY_OUT_OF_MEMORY);
+  EXPECT_THAT(Download(weights_), ElementsAre(100));
+  EXPECT_THAT(Download(count_), ElementsAre(0));
+}
+
+}  // namespace
+}  // namespace tarry::frontend::test
