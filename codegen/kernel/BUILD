@@ -1,4 +1,4 @@
-load("//third_party:rules.bzl", "mlir_library")
+load("//third_party:rules.bzl", "mlir_library", "mlir_test")
 
 package(default_visibility = ["//codegen:__subpackages__"])
 
@@ -59,5 +59,15 @@ mlir_library(
         ":kernel",
         "//codegen/cpu",
         "//codegen/cuda",
+    ],
+)
+
+mlir_test(
+    name = "fusion_code_test",
+    srcs = ["fusion_code_test.cc"],
+    deps = [
+        ":fusion_code",
+        ":kernel",
+        "//passes/fusion",
     ],
 )
