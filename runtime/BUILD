@@ -1,4 +1,5 @@
-load("//third_party:rules.bzl", "core_library", "proto_library")
+load("@conda//:paths.bzl", "PREFIX")
+load("//third_party:rules.bzl", "core_library", "core_test", "proto_library")
 
 proto_library(
     name = "executable",
@@ -54,6 +55,42 @@ core_library(
         ":executable",
         "//runtime/cpu",
         "//runtime/cuda",
+        "//support",
+    ],
+)
+
+genrule(
+    name = "test_kernels",
+    testonly = True,
+    srcs = ["testdata/kernels.c"],
+    outs = [
+        "kernels.o",
+        "kernels.ptx",
+    ],
+    cmd = " && ".join([
+        PREFIX + "/bin/clang --no-default-config -O2 $< " + flags
+        for flags in [
+            "--target=x86_64-linux -fPIC -c -o $(location kernels.o)",
+            "--target=nvptx64 -march=sm_80 -S -o $(location kernels.ptx)",
+        ]
+    ]),
+)
+
+core_test(
+    name = "runtime_test",
+    size = "small",
+    srcs = glob(["*_test.cc"]) + [
+        "test_util.h",
+        "//runtime/cpu:tests",
+    ],
+    data = [
+        ":test_kernels",
+    ],
+    env = {"SIM_GPU_COUNT": "5"},
+    deps = [
+        ":device",
+        ":runtime",
+        "//runtime/cpu",
         "//support",
     ],
 )

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +29,11 @@ struct Routine {
   std::function<absl::Status(Pointers pointers, std::byte* workspace)> run;
   int64_t workspace_bytes = 0;
 };
+
+// All that a library call's routine may assume of where an operand lies.
+inline int64_t Alignment(const proto::Address& address) {
+  return std::gcd(address.offset(), int64_t{16});
+}
 
 // The FAULT space. A device that only heard of a fault has no `check`.
 struct FaultRecord {

@@ -12,14 +12,12 @@ namespace {
 
 // What cuBLASLt asks of its workspace.
 constexpr int64_t kWorkspaceAlignment = 256;
-// Libraries choose their kernels by alignment, up to this much.
-constexpr int64_t kVectorBytes = 16;
 // Bounds the cache for a program whose sizes keep changing.
 constexpr size_t kMaxLibraryCalls = 2048;
 
 void KeepOnlyAlignment(std::initializer_list<proto::Operand*> operands) {
   for (proto::Operand* operand : operands) {
-    const int64_t offset = operand->address().offset() % kVectorBytes;
+    const int64_t offset = Alignment(operand->address());
     operand->clear_address();
     operand->mutable_address()->set_offset(offset);
   }

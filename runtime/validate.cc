@@ -179,6 +179,8 @@ class ProgramValidator {
   absl::Status CheckAllGather(const proto::AllGather& gather) const {
     const proto::Tensor& tensor = gather.tensor();
     RETURN_IF_ERROR(ValidateTensor(tensor));
+    RETURN_IF_ERROR(Require(!PlacementOf(tensor).whole(),
+                            "only a split tensor can be gathered"));
     RETURN_IF_ERROR(CheckAccess(gather.from(), ShardBytes(tensor)));
     return CheckAccess(gather.to(), ShardRegion(tensor, 0, 1).bytes());
   }

@@ -15,3 +15,9 @@ core_library(
         "@conda//:dnnl",
     ],
 )
+
+filegroup(
+    name = "tests",
+    srcs = glob(["*_test.cc"]),
+    visibility = ["//runtime:__pkg__"],
+)

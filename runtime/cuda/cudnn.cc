@@ -1,0 +1,245 @@
+// Convolutions by cuDNN's descriptor API.
+
+#include <cudnn.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "runtime/cuda/libraries.h"
+#include "runtime/cuda/library.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::runtime::cuda {
+namespace {
+
+// A faster algorithm is passed over if it needs more.
+constexpr size_t kMaxWorkspaceBytes = 1 << 30;
+
+struct Api final : Library {
+  explicit Api(const std::string& directory)
+      : Library(directory, {"libcudnn.so.9"}) {}
+  const char* Explain(int code) const override {
+    return cudnnGetErrorString.raw()(static_cast<cudnnStatus_t>(code));
+  }
+
+  TARRY_ENTRY_POINT(cudnnCreate);
+  TARRY_ENTRY_POINT(cudnnDestroy);
+  TARRY_ENTRY_POINT(cudnnSetStream);
+  TARRY_ENTRY_POINT(cudnnGetErrorString);
+  TARRY_ENTRY_POINT(cudnnCreateTensorDescriptor);
+  TARRY_ENTRY_POINT(cudnnDestroyTensorDescriptor);
+  TARRY_ENTRY_POINT(cudnnSetTensorNdDescriptor);
+  TARRY_ENTRY_POINT(cudnnCreateFilterDescriptor);
+  TARRY_ENTRY_POINT(cudnnDestroyFilterDescriptor);
+  TARRY_ENTRY_POINT(cudnnSetFilterNdDescriptor);
+  TARRY_ENTRY_POINT(cudnnCreateConvolutionDescriptor);
+  TARRY_ENTRY_POINT(cudnnDestroyConvolutionDescriptor);
+  TARRY_ENTRY_POINT(cudnnSetConvolutionNdDescriptor);
+  TARRY_ENTRY_POINT(cudnnSetConvolutionGroupCount);
+  TARRY_ENTRY_POINT(cudnnSetConvolutionMathType);
+  TARRY_ENTRY_POINT(cudnnGetConvolutionForwardAlgorithm_v7);
+  TARRY_ENTRY_POINT(cudnnGetConvolutionForwardWorkspaceSize);
+  TARRY_ENTRY_POINT(cudnnConvolutionForward);
+  TARRY_ENTRY_POINT(cudnnGetConvolutionBackwardDataAlgorithm_v7);
+  TARRY_ENTRY_POINT(cudnnGetConvolutionBackwardDataWorkspaceSize);
+  TARRY_ENTRY_POINT(cudnnConvolutionBackwardData);
+  TARRY_ENTRY_POINT(cudnnGetConvolutionBackwardFilterAlgorithm_v7);
+  TARRY_ENTRY_POINT(cudnnGetConvolutionBackwardFilterWorkspaceSize);
+  TARRY_ENTRY_POINT(cudnnConvolutionBackwardFilter);
+};
+
+template <typename Descriptor>
+struct Operand {
+  std::shared_ptr<Descriptor> descriptor;
+  int pointer;  // Its index in `Pointers`.
+};
+
+using Tensor = Operand<cudnnTensorStruct>;
+using Filter = Operand<cudnnFilterStruct>;
+using Window = std::shared_ptr<cudnnConvolutionStruct>;
+
+cudnnDataType_t DataType(proto::DType dtype) {
+  switch (dtype) {
+    case proto::F16:
+      return CUDNN_DATA_HALF;
+    case proto::BF16:
+      return CUDNN_DATA_BFLOAT16;
+    case proto::F64:
+      return CUDNN_DATA_DOUBLE;
+    default:
+      return CUDNN_DATA_FLOAT;
+  }
+}
+
+cudnnMathType_t MathType(const proto::Convolution& call) {
+  if (ElementBytes(call.dtype()) == 2) return CUDNN_TENSOR_OP_MATH;
+  // The default lets f32 drop to TF32.
+  const bool exact = call.dtype() == proto::F32 && !call.allow_tf32();
+  return exact ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+}
+
+// cuDNN has no 1-d convolution, so one gets a height: `filler`, inserted after
+// the `leading` values that are not spatial.
+std::vector<int> AtLeast2d(std::span<const int64_t> values, int leading,
+                           int filler) {
+  std::vector<int> result(values.begin(), values.end());
+  if (std::ssize(result) == leading + 1) {
+    result.insert(result.begin() + leading, filler);
+  }
+  return result;
+}
+
+class Cudnn final : public Planner<proto::Convolution> {
+ public:
+  Cudnn(std::shared_ptr<const Api> api, Context& context)
+      : api_(std::move(api)), context_(context) {}
+
+  absl::StatusOr<Routine> Prepare(const proto::Convolution& call) override {
+    for (const auto* operand :
+         {&call.input(), &call.filter(), &call.output()}) {
+      if (Product(operand->sizes()) > INT_MAX) {
+        return absl::UnimplementedError(
+            "cuDNN cannot convolve a tensor of 2^31 elements or more");
+      }
+    }
+    if (handle_ == nullptr) {
+      ASSIGN_OR_RETURN(auto handle, Own(api_->cudnnCreate, api_->cudnnDestroy));
+      RETURN_IF_ERROR(api_->cudnnSetStream(handle.get(), context_.stream()));
+      handle_ = std::move(handle);
+    }
+    ASSIGN_OR_RETURN(const Tensor x, TensorOf(call.dtype(), call.input(), 0));
+    ASSIGN_OR_RETURN(const Filter w, FilterOf(call));
+    ASSIGN_OR_RETURN(const Tensor y, TensorOf(call.dtype(), call.output(), 2));
+    ASSIGN_OR_RETURN(const Window window, WindowOf(call));
+    const Scales scales = ScalesFor(call.dtype());
+
+    switch (call.kind()) {
+      case proto::Convolution::INPUT:
+        return Plan<cudnnConvolutionBwdDataAlgoPerf_t>(
+            api_->cudnnGetConvolutionBackwardDataAlgorithm_v7,
+            api_->cudnnGetConvolutionBackwardDataWorkspaceSize,
+            api_->cudnnConvolutionBackwardData, w, y, window, x, scales);
+      case proto::Convolution::FILTER:
+        return Plan<cudnnConvolutionBwdFilterAlgoPerf_t>(
+            api_->cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+            api_->cudnnGetConvolutionBackwardFilterWorkspaceSize,
+            api_->cudnnConvolutionBackwardFilter, x, y, window, w, scales);
+      default:
+        return Plan<cudnnConvolutionFwdAlgoPerf_t>(
+            api_->cudnnGetConvolutionForwardAlgorithm_v7,
+            api_->cudnnGetConvolutionForwardWorkspaceSize,
+            api_->cudnnConvolutionForward, x, w, window, y, scales);
+    }
+  }
+
+ private:
+  // The three directions differ only in the types of `a`, `b` and `result`.
+  template <typename Candidate>
+  absl::StatusOr<Routine> Plan(const auto& rank, const auto& measure,
+                               const auto& convolve, const auto& a,
+                               const auto& b, const Window& window,
+                               const auto& result, Scales scales) const {
+    std::array<Candidate, 8> candidates = {};
+    int count = 0;
+    RETURN_IF_ERROR(rank(handle_.get(), a.descriptor.get(), b.descriptor.get(),
+                         window.get(), result.descriptor.get(),
+                         candidates.size(), &count, candidates.data()));
+
+    std::optional<Candidate> choice;
+    for (Candidate candidate : std::span(candidates).first(count)) {
+      // The candidate's own figure may be for another math type than ours.
+      if (candidate.status != CUDNN_STATUS_SUCCESS ||
+          !measure(handle_.get(), a.descriptor.get(), b.descriptor.get(),
+                   window.get(), result.descriptor.get(), candidate.algo,
+                   &candidate.memory)
+               .ok()) {
+        continue;
+      }
+      if (!choice || candidate.memory < choice->memory) choice = candidate;
+      if (candidate.memory <= kMaxWorkspaceBytes) break;
+    }
+    if (!choice) {
+      return absl::InternalError("cuDNN has no algorithm for a convolution");
+    }
+
+    return Routine{
+        .run =
+            [=, &convolve, handle = handle_.get(), algorithm = choice->algo,
+             bytes = choice->memory](Pointers pointers, std::byte* workspace) {
+              return convolve(handle, scales.one, a.descriptor.get(),
+                              pointers[a.pointer], b.descriptor.get(),
+                              pointers[b.pointer], window.get(), algorithm,
+                              bytes > 0 ? workspace : nullptr, bytes,
+                              scales.zero, result.descriptor.get(),
+                              pointers[result.pointer]);
+            },
+        .workspace_bytes = static_cast<int64_t>(choice->memory)};
+  }
+
+  absl::StatusOr<Tensor> TensorOf(proto::DType dtype,
+                                  const proto::Operand& operand,
+                                  int pointer) const {
+    const std::vector<int> sizes = AtLeast2d(operand.sizes(), 2, 1);
+    const int rank = static_cast<int>(sizes.size());
+    std::vector<int> strides(rank, 1);
+    strides[0] = sizes[1];
+    for (int d = rank - 1; d >= 2; --d) {
+      strides[d] = strides[0];
+      strides[0] *= sizes[d];
+    }
+    ASSIGN_OR_RETURN(auto tensor, Own(api_->cudnnCreateTensorDescriptor,
+                                      api_->cudnnDestroyTensorDescriptor));
+    RETURN_IF_ERROR(api_->cudnnSetTensorNdDescriptor(
+        tensor.get(), DataType(dtype), rank, sizes.data(), strides.data()));
+    return Tensor{std::move(tensor), pointer};
+  }
+
+  absl::StatusOr<Filter> FilterOf(const proto::Convolution& call) const {
+    const std::vector<int> sizes = AtLeast2d(call.filter().sizes(), 2, 1);
+    ASSIGN_OR_RETURN(auto filter, Own(api_->cudnnCreateFilterDescriptor,
+                                      api_->cudnnDestroyFilterDescriptor));
+    RETURN_IF_ERROR(api_->cudnnSetFilterNdDescriptor(
+        filter.get(), DataType(call.dtype()), CUDNN_TENSOR_NHWC,
+        static_cast<int>(sizes.size()), sizes.data()));
+    return Filter{std::move(filter), 1};
+  }
+
+  absl::StatusOr<Window> WindowOf(const proto::Convolution& call) const {
+    ASSIGN_OR_RETURN(Window window,
+                     Own(api_->cudnnCreateConvolutionDescriptor,
+                         api_->cudnnDestroyConvolutionDescriptor));
+    RETURN_IF_ERROR(api_->cudnnSetConvolutionNdDescriptor(
+        window.get(), std::max(call.strides_size(), 2),
+        AtLeast2d(call.padding(), 0, 0).data(),
+        AtLeast2d(call.strides(), 0, 1).data(),
+        AtLeast2d(call.dilations(), 0, 1).data(), CUDNN_CROSS_CORRELATION,
+        call.dtype() == proto::F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT));
+    RETURN_IF_ERROR(api_->cudnnSetConvolutionGroupCount(
+        window.get(), static_cast<int>(call.groups())));
+    RETURN_IF_ERROR(
+        api_->cudnnSetConvolutionMathType(window.get(), MathType(call)));
+    return window;
+  }
+
+  const std::shared_ptr<const Api> api_;
+  Context& context_;
+  std::shared_ptr<cudnnContext> handle_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Planner<proto::Convolution>>> OpenCudnn(
+    const std::string& library_dir, Context& context) {
+  ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir));
+  return std::make_unique<Cudnn>(std::move(api), context);
+}
+
+}  // namespace tarry::runtime::cuda

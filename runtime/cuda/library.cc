@@ -1,0 +1,45 @@
+#include "runtime/cuda/library.h"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+
+namespace tarry::runtime::cuda {
+
+Library::Library(const std::string& directory,
+                 std::initializer_list<const char*> files) {
+  for (const char* file : files) {
+    path_ = file;
+    if (!directory.empty()) {
+      std::error_code ignored;
+      path_ = std::filesystem::absolute(directory + "/" + file, ignored);
+    }
+    handle_ = dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) {
+      status_ = absl::OkStatus();
+      return;
+    }
+    status_.Update(absl::NotFoundError(dlerror()));
+  }
+}
+
+void* Library::Find(const char* symbol) {
+  if (handle_ == nullptr) return nullptr;
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) {
+    status_.Update(absl::NotFoundError(absl::StrCat(path_, " lacks ", symbol)));
+  }
+  return address;
+}
+
+absl::Status Library::Error(const char* function, int code) const {
+  const char* name = Explain(code);
+  return absl::InternalError(
+      absl::StrCat(function, " failed: ", name != nullptr ? name : "error",
+                   " (", code, ")"));
+}
+
+}  // namespace tarry::runtime::cuda

@@ -1,0 +1,94 @@
+// Shared libraries that are opened at run time, with typed entry points.
+
+#ifndef TARRY_RUNTIME_CUDA_LIBRARY_H_
+#define TARRY_RUNTIME_CUDA_LIBRARY_H_
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "support/status.h"
+
+namespace tarry::runtime::cuda {
+
+// A subclass declares each entry point with TARRY_ENTRY_POINT. The file is
+// never closed, since NVIDIA's libraries start threads of their own.
+class Library {
+ public:
+  // Opens the first of `files` that it can: only in `directory`, unless empty.
+  Library(const std::string& directory,
+          std::initializer_list<const char*> files);
+  Library(const Library&) = delete;
+  virtual ~Library() = default;
+
+  // Whether the file and all its entry points were found.
+  const absl::Status& status() const { return status_; }
+  void* Find(const char* symbol);
+  absl::Status Error(const char* function, int code) const;
+
+ private:
+  // The name of an error, or null.
+  virtual const char* Explain(int code) const = 0;
+
+  std::string path_;
+  void* handle_ = nullptr;
+  absl::Status status_;
+};
+
+template <typename Api>
+absl::StatusOr<std::shared_ptr<const Api>> Open(const std::string& directory) {
+  auto api = std::make_shared<const Api>(directory);
+  RETURN_IF_ERROR(api->status());
+  return api;
+}
+
+template <typename Signature>
+class EntryPoint;
+
+template <typename Result, typename... Arguments>
+class EntryPoint<Result(Arguments...)> {
+ public:
+  using Pointer = Result (*)(Arguments...);
+
+  EntryPoint(Library& library, const char* name)
+      : library_(library),
+        name_(name),
+        pointer_(reinterpret_cast<Pointer>(library.Find(name))) {}
+
+  Pointer raw() const { return pointer_; }
+
+  // In all these libraries, success is 0.
+  absl::Status operator()(Arguments... arguments) const {
+    const int code = static_cast<int>(pointer_(arguments...));
+    return code == 0 ? absl::OkStatus() : library_.Error(name_, code);
+  }
+
+ private:
+  const Library& library_;
+  const char* const name_;
+  const Pointer pointer_;
+};
+
+// Calls `create(&handle, arguments...)`, and pairs the handle with `destroy`.
+template <typename Result, typename T, typename Create, typename... Arguments>
+absl::StatusOr<std::shared_ptr<T>> Own(const Create& create,
+                                       const EntryPoint<Result(T*)>& destroy,
+                                       Arguments... arguments) {
+  T* handle = nullptr;
+  RETURN_IF_ERROR(create(&handle, arguments...));
+  return std::shared_ptr<T>(handle, destroy.raw());
+}
+
+}  // namespace tarry::runtime::cuda
+
+// The detour lets cuda.h turn `cuMemAlloc` into `cuMemAlloc_v2` first.
+#define TARRY_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TARRY_ENTRY_POINT(name) \
+  EntryPoint<decltype(::name)> name { *this, TARRY_QUOTE(name) }
+// NOLINTEND(bugprone-macro-parentheses)
+
+#endif  // TARRY_RUNTIME_CUDA_LIBRARY_H_

@@ -1,0 +1,90 @@
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "runtime/client.h"
+#include "runtime/test_util.h"
+
+namespace tarry::runtime {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using Variables = std::map<std::string, std::string>;
+
+// There is no driver unless `variables` say where one is.
+absl::StatusOr<ClientOptions> Read(Variables variables) {
+  variables.emplace("TARRY_CUDA_LIBRARY_DIR", "/nonexistent");
+  for (const char* name : {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES",
+                           "TARRY_MEMORY_LIMIT", "TARRY_CUDA_LIBRARY_DIR"}) {
+    setenv(name, variables[name].c_str(), 1);
+  }
+  return ClientOptions::FromEnvironment();
+}
+
+std::string ErrorFrom(const Variables& variables) {
+  return std::string(Read(variables).status().message());
+}
+
+TEST(OptionsTest, DefaultsToOneDeviceOfTheBestKind) {
+  const auto cpu = Read({});
+  ASSERT_TRUE(cpu.ok());
+  EXPECT_EQ(cpu->kind, proto::Target::CPU);
+  EXPECT_EQ(cpu->device_count, 1);
+  const auto gpu = Read({{"TARRY_CUDA_LIBRARY_DIR", SimulatorDirectory()}});
+  ASSERT_TRUE(gpu.ok());
+  EXPECT_EQ(gpu->kind, proto::Target::CUDA);
+  EXPECT_EQ(gpu->device_count, 1);
+}
+
+TEST(OptionsTest, AskingForTheCpuIgnoresGpus) {
+  const auto options = Read({{"CPU_NUM_DEVICES", "3"},
+                             {"TARRY_MEMORY_LIMIT", "1000"},
+                             {"TARRY_CUDA_LIBRARY_DIR", SimulatorDirectory()}});
+  ASSERT_TRUE(options.ok());
+  EXPECT_EQ(options->kind, proto::Target::CPU);
+  EXPECT_EQ(options->device_count, 3);
+  EXPECT_EQ(options->memory_limit, 1000);
+}
+
+TEST(OptionsTest, ErrorsNameTheVariableAndWhatWasFound) {
+  for (const char* name :
+       {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES", "TARRY_MEMORY_LIMIT"}) {
+    for (const char* value :
+         {"abc", "0", "-1", "1.5", "99999999999999999999"}) {
+      EXPECT_THAT(ErrorFrom({{name, value}}),
+                  AllOf(HasSubstr(name), HasSubstr(value)));
+    }
+  }
+  EXPECT_THAT(ErrorFrom({{"CPU_NUM_DEVICES", "2"}, {"GPU_NUM_DEVICES", "1"}}),
+              HasSubstr("both GPU_NUM_DEVICES=1 and CPU_NUM_DEVICES=2"));
+  EXPECT_THAT(ErrorFrom({{"GPU_NUM_DEVICES", "4"}}),
+              HasSubstr("GPU_NUM_DEVICES=4, but no GPU was found"));
+  EXPECT_THAT(ErrorFrom({{"GPU_NUM_DEVICES", "6"},
+                         {"TARRY_CUDA_LIBRARY_DIR", SimulatorDirectory()}}),
+              HasSubstr("GPU_NUM_DEVICES=6, but only 5 GPUs were found"));
+}
+
+TEST(OptionsTest, OneGpuNeedsOnlyTheDriver) {
+  const std::string directory = testing::TempDir() + "/driver_only";
+  std::filesystem::create_directory(directory);
+  std::filesystem::create_symlink(SimulatorDirectory() + "/libcuda.so.1",
+                                  directory + "/libcuda.so.1");
+  ClientOptions options{.kind = proto::Target::CUDA,
+                        .cuda_library_dir = directory};
+  const auto client = Client::Create(options);
+  ASSERT_TRUE(client.ok()) << client.status();
+  EXPECT_THAT((*client)->target().matmul_dtypes(), IsEmpty());
+  EXPECT_THAT((*client)->target().convolution_dtypes(), IsEmpty());
+
+  options.device_count = 2;
+  EXPECT_THAT(Client::Create(options).status().message(),
+              AllOf(HasSubstr("needs NCCL"), HasSubstr("libnccl.so.2")));
+}
+
+}  // namespace
+}  // namespace tarry::runtime
