@@ -1,0 +1,9 @@
+# The native libraries that the package loads. Its Python source needs no building.
+filegroup(
+    name = "package",
+    srcs = [
+        "//frontend:libtarry.so",
+        "//frontend/torch:libtarry_torch.so",
+    ],
+    visibility = ["//visibility:public"],
+)

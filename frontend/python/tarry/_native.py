@@ -1,0 +1,91 @@
+"""Loads the native libraries, and turns the failures of the C API (frontend/api.h) into exceptions."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+_PACKAGE = Path(__file__).parent
+_CHECK_FAILED, _OUT_OF_MEMORY, _INTERRUPTED = 2, 3, 4
+
+COUNTERS = (
+    "graphs_compiled",
+    "kernels_compiled",
+    "executions",
+    "kernel_launches",
+    "library_calls",
+    "collectives",
+    "peak_bytes",
+    "dot_flops",
+)
+
+
+class Metrics(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in COUNTERS]
+
+
+def _find(target: str) -> str:
+    """A library, as a wheel lays it out or else as a checkout builds it."""
+    installed = _PACKAGE / "lib" / Path(target).name
+    for path in (installed, _PACKAGE.resolve() / "../../../.build/bin" / target):
+        if path.exists():
+            return str(path.resolve())
+    raise ImportError(f"tarry's library {installed} is missing; in a checkout, run Python as `./dev run python`")
+
+
+# By itself and first, so that its oneDNN and protobuf never bind to PyTorch's.
+core = ctypes.CDLL(_find("frontend/libtarry.so"), os.RTLD_LOCAL)
+# Calls into the shim keep the interpreter's lock, and raise the exception that they set.
+_shim = ctypes.PyDLL(_find("frontend/torch/libtarry_torch.so"), os.RTLD_LOCAL)
+
+
+def raise_status(status: int) -> NoReturn:
+    """Frees a failed status and raises it."""
+    handle = ctypes.c_void_p(status)
+    code = core.tarry_status_code(handle)
+    message = core.tarry_status_message(handle).decode(errors="replace")
+    completed_steps = core.tarry_status_completed_steps(handle)
+    core.tarry_status_free(handle)
+    if code == _INTERRUPTED:
+        _shim.tarry_torch_raise_interruption()
+    error: Any = {_CHECK_FAILED: IndexError, _OUT_OF_MEMORY: torch.OutOfMemoryError}.get(code, RuntimeError)(message)
+    if completed_steps >= 0:
+        error.completed_steps = completed_steps
+    raise error
+
+
+def _check(status: Any, *_: object) -> Any:
+    if status:
+        raise_status(status)
+
+
+def source_line() -> str:
+    """The innermost "file:line" outside PyTorch and tarry."""
+    text = ctypes.create_string_buffer(4096)
+    _shim.tarry_torch_source_line(text, len(text))
+    return text.value.decode(errors="replace")
+
+
+def explain() -> str:
+    text = ctypes.create_string_buffer(core.tarry_explain(None, ctypes.c_int64(0)) + 1)
+    core.tarry_explain(text, ctypes.c_int64(len(text)))
+    return text.value.decode(errors="replace")
+
+
+def _set_up() -> None:
+    for name in ("sync", "mark_step", "device_count", "get_metrics", "reset_metrics"):
+        function = getattr(core, f"tarry_{name}")
+        function.restype, function.errcheck = ctypes.c_void_p, _check
+    for name in ("status_message", "device_name"):
+        getattr(core, f"tarry_{name}").restype = ctypes.c_char_p
+    core.tarry_status_completed_steps.restype = core.tarry_explain.restype = ctypes.c_int64
+
+    libraries = [os.fsencode(directory) + b"/" for directory in (_PACKAGE, Path(torch.__file__).parent)]
+    _shim.tarry_torch_set_host((ctypes.c_char_p * len(libraries))(*libraries), len(libraries))
+
+
+_set_up()

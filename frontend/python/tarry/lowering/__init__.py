@@ -1,0 +1,50 @@
+"""Expands a call of an ATen op to the primitives of ir/ops.td. This is all that a rule needs: see docs/pytorch.md."""
+
+from tarry.lowering.context import Unsupported, require
+from tarry.lowering.number import largest, smallest
+from tarry.lowering.primitives import (
+    checked_index,
+    concatenate,
+    dot,
+    gather,
+    iota,
+    positions,
+    random_bits,
+    scatter,
+    update_slice,
+    where,
+    write,
+)
+from tarry.lowering.promotion import promote, result_type, widen
+from tarry.lowering.schema import aten, prims, rule
+from tarry.lowering.value import Operand, Shape, Value, apply, broadcast_shapes, full
+
+__all__ = [
+    "Operand",
+    "Shape",
+    "Unsupported",
+    "Value",
+    "apply",
+    "aten",
+    "broadcast_shapes",
+    "checked_index",
+    "concatenate",
+    "dot",
+    "full",
+    "gather",
+    "iota",
+    "largest",
+    "positions",
+    "prims",
+    "promote",
+    "random_bits",
+    "require",
+    "result_type",
+    "rule",
+    "scatter",
+    "smallest",
+    "update_slice",
+    "where",
+    "widen",
+    "write",
+]

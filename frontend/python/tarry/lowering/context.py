@@ -1,0 +1,39 @@
+"""The state of the trace in progress, and the ways in which it can end early."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tarry.lowering.number import Number
+    from tarry.lowering.value import Value
+
+
+class Unsupported(Exception):
+    """The call is valid but has no lowering, so it falls back. The message says why."""
+
+
+def require(condition: object, message: str) -> None:
+    """Rejects an invalid call. It falls back, and PyTorch's kernel raises its own error."""
+    if not condition:
+        raise ValueError(message)
+
+
+@dataclass
+class Context:
+    # The numbers on which the trace has branched: the template holds while they keep their values.
+    guards: dict[int, Number] = field(default_factory=dict)
+    # Every number so far, by its expression.
+    numbers: dict[Any, Number] = field(default_factory=dict)
+    # The seed and stream of a random op, and how many times it has drawn from them.
+    random: tuple[Number, Number] | None = None
+    draws: int = 0
+    # The arguments that the running rule has written, with their new values.
+    writes: list[tuple[Value, Value]] = field(default_factory=list)
+    # The ops whose decompositions are running.
+    decomposing: list[Any] = field(default_factory=list)
+
+
+current: ContextVar[Context] = ContextVar("current")

@@ -1,0 +1,121 @@
+"""Runs PyTorch's own decomposition of an op that has no rule, handing each op within it back to the tracer."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tarry.lowering import schema, symbolic
+from tarry.lowering.context import Unsupported, current
+from tarry.lowering.primitives import concatenate
+from tarry.lowering.slot import Slot, map_leaves
+from tarry.lowering.value import full
+
+Call = Callable[[schema.Op, list[Any]], list[Any]]
+
+_LEFT_TO_PYTORCH = re.compile(
+    r"""aten::_?(
+        # Factorisations and solves.
+        linalg_(?!vector_norm|cross|matrix_exp)\w+ | cholesky\w* | triangular_solve | lu_unpack | geqrf | ormqr
+        # FFTs and sorting.
+        | fft_\w+ | sort | topk | kthvalue | (nan)?median | mode | randperm
+        # Shapes that depend on data.
+        | nonzero | masked_select | unique\w* | bincount | repeat_interleave
+    )(\.|$)""",
+    re.VERBOSE,
+)
+
+
+def is_left_to_pytorch(name: str) -> bool:
+    """Whether an op is meant to fall back: such an op is not decomposed, and gives no warning."""
+    return bool(_LEFT_TO_PYTORCH.match(name))
+
+
+def is_decomposed(op: schema.Op) -> bool:
+    return op in decomposition_table or schema.has_kernel(op, "CompositeImplicitAutograd")
+
+
+def find(op: schema.Op) -> Callable[..., Any]:
+    if op not in current.get().decomposing and not is_left_to_pytorch(op.name()):
+        if schema.has_kernel(op, "CompositeImplicitAutograd"):
+            return op.decompose
+        if op in decomposition_table:
+            return decomposition_table[op]
+        if schema.has_kernel(op, "CompositeExplicitAutograd"):
+            return functools.partial(op._op_dk, torch.DispatchKey.CompositeExplicitAutograd)
+    raise Unsupported(f"{op.name()} has no lowering")
+
+
+class _Traced(torch.Tensor):
+    """A slot, dressed as a CPU tensor: a meta tensor would lose the data of `torch.tensor(...)`."""
+
+    slot: Slot
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        raise AssertionError("a traced tensor outlived its decomposition")
+
+
+class _Mode(TorchDispatchMode):
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self._call = call
+        self._tensors: dict[int, _Traced] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or PyTorch would import it, which takes seconds.
+
+    def dress(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.device):
+            return torch.device("cpu")
+        if not isinstance(leaf, Slot):
+            return symbolic.wrap(leaf)
+        if id(leaf) not in self._tensors:
+            sizes, strides = symbolic.sizes_and_strides(leaf)
+            tensor = _Traced._make_wrapper_subclass(_Traced, sizes, strides, dtype=leaf.meta.dtype, device="cpu")
+            tensor.slot = leaf
+            self._tensors[id(leaf)] = tensor
+        return self._tensors[id(leaf)]
+
+    def __torch_dispatch__(
+        self, func: schema.Op, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        arguments = map_leaves(_undress, schema.join_arguments(func, args, kwargs or {}))
+        results = map_leaves(self.dress, self._call(func, arguments))
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _undress(leaf: Any) -> Any:
+    if isinstance(leaf, _Traced):
+        return leaf.slot
+    if isinstance(leaf, complex):
+        raise Unsupported("it computes with complex numbers")
+    if not isinstance(leaf, torch.Tensor):
+        return symbolic.unwrap(leaf)
+    # A small table, which the decomposition made with `torch.tensor`.
+    if not 0 < leaf.numel() <= 64:
+        raise Unsupported("its decomposition holds a large constant")
+    elements = [full([1], element, leaf.dtype) for element in leaf.flatten().tolist()]
+    return Slot(leaf.to("meta"), concatenate(elements, 0).reshape(leaf.shape))
+
+
+def run(op: schema.Op, function: Callable[..., Any], arguments: list[Any], call: Call) -> list[Any]:
+    mode, decomposing = _Mode(call), current.get().decomposing
+    positional, named = schema.split_arguments(op, map_leaves(mode.dress, arguments))
+    decomposing.append(op)
+    try:
+        with mode:
+            returned = function(*positional, **named)
+    finally:
+        decomposing.pop()
+    if returned is NotImplemented:
+        raise Unsupported(f"the decomposition of {op.name()} does not cover these arguments")
+    return map_leaves(_undress, schema.as_results(op, returned))

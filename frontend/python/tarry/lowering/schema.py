@@ -1,0 +1,165 @@
+"""Which rule serves an op, and how an in-place or `out=` op relates to its functional twin."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+
+from tarry.lowering.context import Unsupported
+
+aten: Any = torch.ops.aten
+prims: Any = torch.ops.prims
+
+Op: TypeAlias = "torch._ops.OpOverload[..., Any]"
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_rules: dict[Any, Callable[..., Any]] = {}
+_TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format")
+# The shim implements these itself, or relies on their composite kernels.
+_NATIVE = ("copy_", "index.Tensor", "_index_put_impl_")
+
+
+def rule(*ops: Any) -> Callable[[Rule], Rule]:
+    """Registers how to lower `ops`: overloads, or whole packets such as `aten.add`.
+
+    The rule takes the op's arguments by position in schema order, defaults included, with a `Value` for each tensor.
+    It returns a `Value` for each result (for an in-place op, the new `self`), which is converted to the dtype and given
+    the strides that PyTorch's meta kernel chooses. In-place, `out=` and foreach variants follow from a functional rule.
+    """
+
+    def register(function: Rule) -> Rule:
+        for op in ops:
+            if op in _rules:
+                raise ValueError(f"{op} has two rules")
+            _rules[op] = function
+        return function
+
+    return register
+
+
+def find_op(name: str) -> Op:
+    """The op of a name such as "aten::add.Tensor"."""
+    namespace, _, name = name.partition("::")
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+def find_rule(op: Op) -> Callable[..., Any] | None:
+    return _rules.get(op) or (None if out_positions(op) else _rules.get(op.overloadpacket))
+
+
+@functools.cache
+def formals(op: Op) -> list[Any]:
+    return op._schema.arguments
+
+
+def has_kernel(op: Op, key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
+def out_positions(op: Op) -> list[int]:
+    return [position for position, formal in enumerate(formals(op)) if formal.is_out]
+
+
+def is_in_place(op: Op) -> bool:
+    return bool(formals(op)) and formals(op)[0].is_write and not formals(op)[0].is_out
+
+
+def _functional_name(name: str) -> str:
+    if name.startswith("__"):
+        return name.replace("__i", "__", 1)
+    return name.removesuffix("_")
+
+
+def _signature(op: Op) -> list[str]:
+    return [str(formal.type) for formal in formals(op) if not formal.is_out and formal.name not in _TENSOR_OPTIONS]
+
+
+@functools.cache
+def functional_twin(op: Op) -> Op | None:
+    """The overload that returns what `op` writes to `self` or to its `out` arguments."""
+    written = len(out_positions(op)) or int(is_in_place(op))
+    packet = getattr(getattr(torch.ops, op.namespace), _functional_name(op._opname), None)
+    if not written or packet is None or torch.Tag.inplace_view in op.tags:
+        return None
+    for twin in (getattr(packet, overload) for overload in packet.overloads()):
+        if not twin._schema.is_mutable and len(twin._schema.returns) == written and _signature(twin) == _signature(op):
+            return twin
+    return None
+
+
+def split_arguments(op: Op, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments in schema order, as Python passes them."""
+    pairs = list(zip(formals(op), arguments, strict=True))
+    return [a for formal, a in pairs if not formal.kwarg_only], {
+        formal.name: a for formal, a in pairs if formal.kwarg_only
+    }
+
+
+def join_arguments(op: Op, positional: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    """The reverse of `split_arguments`, filling in defaults."""
+    rest = formals(op)[len(positional) :]
+    return [*positional, *(named.get(formal.name, decode(formal, formal.default_value)) for formal in rest)]
+
+
+def twin_arguments(op: Op, twin: Op, arguments: Sequence[Any], out_dtype: torch.dtype | None) -> list[Any]:
+    """The arguments of `op` for its functional twin, whose `dtype` defaults to that of the `out` tensor."""
+    pairs = [(formal.name, a) for formal, a in zip(formals(op), arguments, strict=True) if not formal.is_out]
+    options = {name: a for name, a in pairs if name in _TENSOR_OPTIONS}
+    options["dtype"] = options.get("dtype") or out_dtype
+    others = (a for name, a in pairs if name not in _TENSOR_OPTIONS)
+    return [options.get(formal.name) if formal.name in _TENSOR_OPTIONS else next(others) for formal in formals(twin)]
+
+
+def as_results(op: Op, returned: Any) -> list[Any]:
+    """What a Python function returned for `op`, as a list with an entry for each result in the schema."""
+    return [returned] if len(op._schema.returns) == 1 else list(returned or ())
+
+
+# In the order of c10's enumerations. The dtypes that no template handles are None.
+SCALAR_TYPES = [
+    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32, torch.float64),
+    *(None, None, None, torch.bool, None, None, None, torch.bfloat16),
+]
+_ENUMERATIONS: dict[str, Sequence[Any]] = {
+    "ScalarType": SCALAR_TYPES,
+    "Layout": [torch.strided],
+    "MemoryFormat": [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d],
+}
+
+
+def element_kind(formal: Any) -> str:
+    """The kind of an argument's type, inside any list or optional: "SymInt", "Int", "ScalarType" and so on."""
+    inner = formal.real_type
+    while inner.kind() in ("OptionalType", "ListType"):
+        inner = inner.getElementType()
+    return inner.kind().removesuffix("Type")
+
+
+def decode(formal: Any, argument: Any) -> Any:
+    """Turns an integer that stands for a dtype, a layout or a memory format into that."""
+    cases = _ENUMERATIONS.get(element_kind(formal))
+    if cases is None or not isinstance(argument, int):
+        return argument
+    if argument >= len(cases) or cases[argument] is None:
+        raise Unsupported(f"its {formal.name} is not lowered")
+    return cases[argument]
+
+
+def composites_to_take_over() -> list[str]:
+    """The ops that the shim should record whole, though PyTorch could split them into others."""
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    structured = set(registered("CompositeExplicitAutogradNonFunctional")) & set(registered("CPU"))
+    with_rules = {getattr(op, "overloadpacket", op).__name__ for op in _rules}
+    names = set(structured)
+    for name in registered("CompositeExplicitAutograd") + registered("CompositeExplicitAutogradNonFunctional"):
+        if name.startswith("aten::") and _functional_name(name[len("aten::") :].partition(".")[0]) in with_rules:
+            op = find_op(name)
+            twin = functional_twin(op)
+            # An op with a `device` may be making a tensor for another one.
+            if (find_rule(op) or (twin and find_rule(twin))) and all(f.name != "device" for f in formals(op)):
+                names |= set() if op.is_view or torch.Tag.inplace_view in op.tags else {name}
+    return sorted(names - {f"aten::{name}" for name in _NATIVE})

@@ -1,0 +1,58 @@
+"""A tensor while it is traced: something that can be viewed and written, holding a `Value`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tarry.lowering.primitives import iota, scatter
+from tarry.lowering.value import Value
+
+
+class Slot:
+    def __init__(self, meta: torch.Tensor, value: Value) -> None:
+        self.meta = meta  # What PyTorch would make of the traced call: it has the strides.
+        self._value = value
+
+    @property
+    def value(self) -> Value:
+        return self._value
+
+    def assign(self, value: Value) -> None:
+        self._value = value
+
+
+class View(Slot):
+    """The elements of `base` that `select` picks."""
+
+    def __init__(self, meta: torch.Tensor, base: Slot, select: Callable[[Value], Value]) -> None:
+        self.meta, self._base, self._select = meta, base, select
+
+    @property
+    def value(self) -> Value:
+        return self._select(self._base.value)
+
+    def assign(self, value: Value) -> None:
+        whole = self._base.value
+        flat = scatter("replace", whole.reshape([whole.count()]), [self._select(iota(whole.shape))], value)
+        self._base.assign(flat.reshape(whole.shape))
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Applies `function` within nested lists and tuples, in order."""
+    if isinstance(tree, list | tuple):
+        return [map_leaves(function, child) for child in tree]
+    return function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """The dimensions, from the innermost in memory to the outermost."""
+    return sorted(range(tensor.dim()), key=lambda d: (tensor.stride(d), tensor.size(d) > 1, -d))

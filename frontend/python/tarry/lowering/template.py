@@ -1,0 +1,147 @@
+"""Writes a finished trace in the form that frontend/torch/template.cc reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from tarry.lowering import schema
+from tarry.lowering.context import Unsupported, current
+from tarry.lowering.number import OPS, Number, bits, identity, is_integer
+from tarry.lowering.primitives import Text
+from tarry.lowering.slot import Slot, leaves, memory_order
+from tarry.lowering.value import Value
+
+Encoding = tuple[list[int], list[str]]
+
+# In the order of frontend/api.h.
+_DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+)
+_INTEGER, _INTEGERS, _TEXT, _ELEMENT = range(4)
+
+
+class _Program:
+    """The instructions that compute a template's numbers. Guards come first, in the order that they were met."""
+
+    def __init__(self) -> None:
+        self.instructions: list[tuple[int, int, int, int]] = []
+        self.parameters: set[int] = set()
+        self._positions: dict[Any, int] = {}
+        for guard in current.get().guards.values():
+            self.instructions.append((OPS.index("guard"), 0, self.position(guard), bits(guard.example)))
+
+    def position(self, number: Any) -> int:
+        key = identity(number)
+        if key not in self._positions:
+            if not isinstance(number, Number):
+                instruction = OPS.index("constant"), 0, bits(number), 0
+            elif number.op == "variable":
+                instruction = OPS.index("variable"), 0, number.operands[0], 0
+            else:
+                first, last = number.operands[0], number.operands[-1]
+                instruction = OPS.index(number.op), not is_integer(first), self.position(first), self.position(last)
+            self._positions[key] = len(self.instructions)
+            self.instructions.append(instruction)
+        return self._positions[key]
+
+    def static(self, numbers: Sequence[Any]) -> list[int]:
+        """The positions of numbers that become part of the function's definition."""
+        self.parameters.update(self.position(number) for number in numbers if isinstance(number, Number))
+        return [self.position(number) for number in numbers]
+
+    def type_of(self, value: Value) -> tuple[int, list[int]]:
+        if value.dtype not in _DTYPES:
+            raise Unsupported(f"{value.dtype} is not lowered")
+        return _DTYPES.index(value.dtype), self.static(value.shape)
+
+    def attribute(self, name: str, content: Any) -> tuple[str, int, str, list[int]]:
+        if isinstance(content, str):
+            content = Text(content)
+        if isinstance(content, Text):
+            return name, _TEXT, content.pattern, self.static(content.numbers)
+        if isinstance(content, list | tuple):
+            return name, _INTEGERS, "", self.static(content)
+        return name, _ELEMENT if name == "value" else _INTEGER, "", self.static([content])
+
+
+def _needed_for(roots: Iterable[Value]) -> list[Value]:
+    found: dict[int, Value] = {}
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if value.serial not in found:
+            found[value.serial] = value
+            pending.extend(value.operands)
+    return [found[serial] for serial in sorted(found)]
+
+
+def _flatten(*fields: Any) -> Encoding:
+    """A tuple is its fields one after another, and a list has its length in front."""
+    integers: list[int] = []
+    texts: list[str] = []
+
+    def put(field: Any) -> None:
+        if isinstance(field, str):
+            texts.append(field)
+        elif isinstance(field, int):
+            integers.append(int(field))
+        else:
+            if isinstance(field, list):
+                integers.append(len(field))
+            for child in field:
+                put(child)
+
+    put(fields)
+    return integers, texts
+
+
+def encode_refusal(reason: str) -> Encoding:
+    return _flatten(_Program().instructions, reason, [], [], [], [], [], [])
+
+
+def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequence[Any]) -> Encoding:
+    """`tensors` are the call's, with their values before it."""
+    slots = [slot for slot, _ in tensors]
+    # Each output's slot, and which of `tensors` it is written to.
+    outputs = [(slot, position) for position, (slot, before) in enumerate(tensors) if slot.value is not before]
+
+    def output_for(slot: Any, aliases: bool) -> int:
+        if slot is None:
+            return -1
+        if not isinstance(slot, Slot):
+            raise Unsupported("it returns something other than tensors")
+        output = slot, slots.index(slot) if aliases else -1
+        if not aliases or output not in outputs:
+            outputs.append(output)
+        return outputs.index(output) if aliases else len(outputs) - 1
+
+    returns = zip(op._schema.returns, results, strict=True)
+    returned = [[output_for(slot, formal.is_write) for slot in leaves(result)] for formal, result in returns]
+    values = [slot.value for slot, _ in outputs]
+
+    program, needed = _Program(), _needed_for(values)
+    inputs = [value for value in needed if value.primitive == "input"]
+    scalars = [value for value in needed if value.primitive == "scalar"]
+    steps = [value for value in needed if value.primitive not in ("input", "scalar")]
+    numbering = {value.serial: number for number, value in enumerate([*inputs, *scalars, *steps])}
+    tensor_of = {before.serial: position for position, (_, before) in enumerate(tensors)}
+
+    def step(value: Value) -> Any:
+        attributes = [program.attribute(*item) for item in value.attributes.items()]
+        return value.primitive, program.type_of(value), [numbering[x.serial] for x in value.operands], attributes
+
+    def output(slot: Slot, tensor: int, value: Value) -> Any:
+        type_ = program.type_of(value)
+        return numbering[value.serial], tensor, schema.SCALAR_TYPES.index(value.dtype), type_, memory_order(slot.meta)
+
+    body = (
+        [(tensor_of[value.serial], program.type_of(value)) for value in inputs],
+        [(_DTYPES.index(value.dtype), program.position(value.attributes["number"])) for value in scalars],
+        [step(value) for value in steps],
+        [output(slot, tensor, value) for (slot, tensor), value in zip(outputs, values, strict=True)],
+    )
+    return _flatten(program.instructions, "", body, returned, sorted(program.parameters))

@@ -1,0 +1,149 @@
+"""Traces one call of an op to a template, by its rule or else by PyTorch's decomposition of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tarry.lowering import decompose, schema
+from tarry.lowering.arguments import Arguments
+from tarry.lowering.context import Context, Unsupported, current, require
+from tarry.lowering.number import example, pin
+from tarry.lowering.slot import Slot, View, leaves, map_leaves
+from tarry.lowering.template import Encoding, encode, encode_refusal
+from tarry.lowering.value import Value
+
+
+def trace(name: str, stand_ins: Sequence[Any]) -> Encoding:
+    """The template for a call that frontend/torch/call.cc describes, or one that tells the shim to fall back."""
+    op = schema.find_op(name)
+    arguments, token = Arguments(op), current.set(Context())
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
+            return _trace(op, arguments, stand_ins)
+    except Unsupported as reason:
+        return encode_refusal(str(reason))
+    except Exception as error:
+        if arguments.foreign_device:
+            raise
+        # Most likely the call is invalid, and PyTorch's kernel will say so. That proves nothing of other calls.
+        for variable in arguments.variables[2:]:
+            pin(variable)
+        return encode_refusal(f"tracing failed with {error!r}")
+    finally:
+        current.reset(token)
+
+
+def _trace(op: schema.Op, arguments: Arguments, stand_ins: Sequence[Any]) -> Encoding:
+    if decompose.is_left_to_pytorch(op.name()):
+        raise Unsupported("ops of its kind are left to PyTorch")
+    bound = arguments.bind(stand_ins)
+    if arguments.foreign_device:
+        if not schema.find_rule(schema.functional_twin(op) or op) and not schema.find_rule(op):
+            raise Unsupported("it takes a tensor on another device")
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, "
+            f"tarry:0 and {arguments.foreign_device}! (in {op.name()})"
+        )
+    results = call(op, bound)
+    for slot, before in arguments.tensors:
+        overlaps = any(
+            size > 1 and not stride for size, stride in zip(slot.meta.shape, slot.meta.stride(), strict=True)
+        )
+        if overlaps and slot.value is not before:
+            raise Unsupported("it writes to a broadcast tensor")
+    return encode(op, arguments.tensors, results)
+
+
+def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
+    """Runs `op` on arguments in schema order. Each result is a `Slot`, a list of them, or None."""
+    if rule := schema.find_rule(op):
+        return _call_rule(op, rule, arguments)
+    twin = schema.functional_twin(op)
+    if twin and (schema.find_rule(twin) or decompose.is_decomposed(twin)):
+        return _call_twin(op, twin, arguments)
+    function = decompose.find(op)
+    if op.is_view or schema.has_kernel(op, "CompositeImplicitAutograd") or op._schema.is_mutable:
+        return decompose.run(op, function, arguments, call)
+    try:
+        metas = _call_meta(op, arguments)
+    except NotImplementedError:
+        metas = None
+    results = decompose.run(op, function, arguments, call)
+    return _new_slots(metas or map_leaves(_to_meta, results), map_leaves(_to_value, results))
+
+
+def _to_value(leaf: Any) -> Any:
+    return leaf.value if isinstance(leaf, Slot) else leaf
+
+
+def _to_meta(leaf: Any) -> Any:
+    if isinstance(leaf, torch.device):
+        return torch.device("meta")
+    return leaf.meta if isinstance(leaf, Slot) else example(leaf)
+
+
+def _call_meta(op: schema.Op, arguments: list[Any]) -> list[Any]:
+    """Has PyTorch check the call, and choose the results' dtypes and strides."""
+    positional, named = schema.split_arguments(op, map_leaves(_to_meta, arguments))
+    if "device" in named:
+        named["device"] = torch.device("meta")
+    return schema.as_results(op, op(*positional, **named))
+
+
+def _new_slots(metas: Any, values: Any) -> Any:
+    if values is None:
+        return None
+    if not isinstance(values, Value):
+        return [_new_slots(meta, value) for meta, value in zip(metas, values, strict=True)]
+    if tuple(map(example, values.shape)) != metas.shape:
+        raise AssertionError(f"the lowering gives the shape {values.shape}, and PyTorch {tuple(metas.shape)}")
+    return Slot(metas, values.to(metas.dtype))
+
+
+def _store(slot: Slot, value: Value) -> None:
+    require(slot.value.shape == value.shape, "the result does not have the shape of the tensor written")
+    slot.assign(value.to(slot.meta.dtype))
+
+
+def _call_rule(op: schema.Op, rule: Callable[..., Any], arguments: list[Any]) -> list[Any]:
+    # The meta kernels of in-place ops check little, and there is nothing for them to choose.
+    metas = [] if schema.is_in_place(op) else _call_meta(op, arguments)
+    values = map_leaves(_to_value, arguments)
+    if op.is_view:
+        return [_views(metas[0], arguments[0], lambda base: rule(base, *values[1:]))]
+    result = rule(*values)
+
+    writes = current.get().writes
+    while writes:
+        old, new = writes.pop()
+        _store(next(slot for slot, value in zip(leaves(arguments), leaves(values), strict=True) if value is old), new)
+    if schema.is_in_place(op) and op._schema.returns:
+        _store(arguments[0], result)
+        return arguments[:1]
+    return _new_slots(metas, schema.as_results(op, result))
+
+
+def _views(meta: Any, base: Slot, select: Callable[[Value], Any]) -> Any:
+    if isinstance(meta, torch.Tensor):
+        return View(meta, base, select)
+    return [View(part, base, functools.partial(lambda i, x: select(x)[i], i)) for i, part in enumerate(meta)]
+
+
+def _call_twin(op: schema.Op, twin: schema.Op, arguments: list[Any]) -> list[Any]:
+    outs = [arguments[position] for position in schema.out_positions(op)]
+    if not all(isinstance(out, Slot) for out in outs):
+        raise Unsupported("it writes its results to a list")
+    results = call(twin, schema.twin_arguments(op, twin, arguments, outs[0].meta.dtype if len(outs) == 1 else None))
+    for slot, result in zip(outs or arguments[:1], results, strict=True):
+        require(torch.can_cast(result.meta.dtype, slot.meta.dtype), "the result cannot be cast to the output's dtype")
+        if outs and slot.value.shape != result.value.shape:
+            require(not isinstance(slot, View), "a view cannot be resized")
+            slot.meta = torch.empty_like(result.meta, dtype=slot.meta.dtype)
+            slot.assign(result.value.to(slot.meta.dtype))
+        else:
+            _store(slot, result.value)
+    return (outs or arguments[:1])[: len(op._schema.returns)]

@@ -1,0 +1,84 @@
+"""New tensors, copies and conversions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tarry.lowering import Operand, Unsupported, Value, aten, full, iota, prims, require, result_type, rule
+from tarry.lowering.number import is_integer
+
+
+def _element(number: float, dtype: torch.dtype) -> Value:
+    """PyTorch refuses a number that `dtype` cannot hold, though it lets an unsigned type wrap a negative one."""
+    if dtype.is_floating_point:
+        require(not torch.finfo(dtype).max < abs(number) < math.inf, "the number overflows")
+    elif dtype != torch.bool:
+        limits = torch.iinfo(dtype)
+        require((limits.min or -limits.max) <= number <= limits.max, "the number overflows")
+    return full((), number, dtype)
+
+
+@rule(aten.fill, prims.fill)
+def fill(x: Value, value: Operand) -> Value:
+    if not isinstance(value, Value):
+        return _element(value, x.dtype).broadcast_to(x.shape)
+    require(value.rank == 0, "the value must be a 0-d tensor")
+    return value.to(x.dtype).broadcast_to(x.shape)
+
+
+@rule(aten.zero, aten.zeros_like, aten.empty_like)
+def zeros_like(x: Value, *_: object) -> Value:
+    return full(x.shape, 0, x.dtype)
+
+
+@rule(
+    aten.zeros.default,
+    aten._efficientzerotensor,
+    aten.empty.memory_format,
+    aten.empty_strided,
+    aten.empty_permuted,
+    prims.empty_strided,
+    prims.empty_permuted,
+)
+def zeros(shape: Sequence[int], *_: object) -> Value:
+    return full(shape, 0, torch.bool)
+
+
+@rule(aten.full.default)
+def filled(shape: Sequence[int], number: float, dtype: torch.dtype | None, *_: object) -> Value:
+    return _element(number, dtype or result_type(number)).broadcast_to(shape)
+
+
+@rule(aten.scalar_tensor, prims.scalar_tensor)
+def scalar_tensor(number: float, dtype: torch.dtype | None, *_: object) -> Value:
+    return _element(number, dtype or torch.get_default_dtype())
+
+
+@rule(aten.arange.start_step)
+def arange(start: float, end: float, step: float, dtype: torch.dtype | None, *_: object) -> Value:
+    dtype = dtype or result_type(start, end, step)
+    require(step != 0 and (end - start) * step >= 0, "the step leads away from the end")
+    integers = all(map(is_integer, (start, end, step)))
+    if not integers and not dtype.is_floating_point:
+        raise Unsupported("it counts integers with float bounds")
+    count: Any = -((start - end) // step) if integers else math.ceil((end - start) / step)
+    return iota([count]).to(torch.int64 if integers else torch.float64) * step + start
+
+
+@rule(prims.iota)
+def count_from(length: int, start: int, step: int, *_: object) -> Value:
+    return iota([length], [step], start)
+
+
+@rule(aten.clone, aten._to_copy, aten.lift_fresh_copy, prims.clone, prims.convert_element_type, prims.copy_strided)
+def clone(x: Value, *_: Any) -> Value:
+    return x
+
+
+@rule(aten.copy)
+def copy(x: Value, source: Value, _non_blocking: bool) -> Value:
+    return source.broadcast_to(x.shape)

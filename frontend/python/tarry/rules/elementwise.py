@@ -1,0 +1,213 @@
+"""Arithmetic, comparisons and logic on single elements."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from tarry.lowering import Operand, Value, apply, aten, prims, promote, require, result_type, rule, where
+from tarry.lowering.number import is_integer
+
+
+def sigmoid(x: Value) -> Value:
+    return 1 / (1 + (-x).exp())
+
+
+def scaled(x: Value, factor: float) -> Value:
+    """`x * factor`. Only the default, the integer 1, is dropped: a rate that passes through 1.0 keeps its graph."""
+    if is_integer(factor) and factor == 1:
+        return x
+    require(x.dtype.is_floating_point or is_integer(factor), "integers cannot be scaled by a float")
+    return x * factor
+
+
+def _sign(x: Value) -> Value:
+    return x if x.dtype == torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def _signbit(x: Value) -> Value:
+    if not x.dtype.is_floating_point:
+        return x < 0
+    integer = torch.int64 if x.dtype == torch.float64 else torch.int32
+    return Value("map", [x], x.shape, integer, function="bitcast") < 0
+
+
+def _copysign(a: Value, b: Value) -> Value:
+    return where(_signbit(b), -abs(a), abs(a))
+
+
+def _rounded(function: str, x: Value) -> Value:
+    return apply(function, x) if x.dtype.is_floating_point else x
+
+
+def _signs_differ(remainder: Value, divisor: Value) -> Value:
+    return (remainder != 0) & ((remainder < 0) != (divisor < 0))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    remainder = apply("rem", a, b)
+    return where(_signs_differ(remainder, b), remainder + b, remainder)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    remainder = apply("rem", a, b)
+    quotient = (a - remainder) / b - _signs_differ(remainder, b).to(a.dtype)
+    if not a.dtype.is_floating_point:
+        return quotient
+    # The quotient is whole but for rounding, and keeps the sign of a zero.
+    return where(b == 0, a / b, _copysign(apply("round", quotient), a / b))
+
+
+def _lerp(start: Value, end: Value, weight: Value) -> Value:
+    """From the nearer end, so that a weight of 1 gives exactly `end`."""
+    near = abs(weight) < 0.5
+    return where(near, start, end) + where(near, weight, weight - 1) * (end - start)
+
+
+def _named(names: str) -> dict[str, Callable[..., Value]]:
+    return {name: partial(apply, name) for name in names.split()}
+
+
+_ON_FLOATS: dict[str, Callable[..., Value]] = {
+    **_named("sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan atan2"),
+    **_named("sinh cosh tanh asinh acosh atanh erf erfc lgamma"),
+    "copysign": _copysign,
+    "exp2": lambda x: apply("pow", 2, x),
+    "log2": lambda x: x.log() / math.log(2),
+    "log10": lambda x: x.log() / math.log(10),
+    "reciprocal": lambda x: 1 / x,
+    "sigmoid": sigmoid,
+}
+_ON_NUMBERS: dict[str, Callable[..., Value]] = {
+    **_named("neg mul"),
+    **{name: partial(_rounded, name) for name in ("floor", "ceil", "trunc")},
+    "abs": lambda x: x if x.dtype in (torch.bool, torch.uint8) else abs(x),
+    "bitwise_and": operator.and_,
+    "bitwise_left_shift": operator.lshift,
+    "bitwise_not": operator.invert,
+    "bitwise_or": operator.or_,
+    "bitwise_right_shift": operator.rshift,
+    "bitwise_xor": operator.xor,
+    "clamp_max": Value.minimum,
+    "clamp_min": Value.maximum,
+    "floor_divide": floor_divide,
+    "fmod": partial(apply, "rem"),
+    "isinf": lambda x: abs(x) == math.inf if x.dtype.is_floating_point else x != x,
+    "isnan": Value.isnan,
+    "lerp": _lerp,
+    "maximum": Value.maximum,
+    "minimum": Value.minimum,
+    "remainder": _remainder,
+    "sgn": _sign,
+    "sign": _sign,
+    "signbit": _signbit,
+}
+_COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_ON_TRUTHS: dict[str, Callable[..., Value]] = {
+    "logical_and": operator.and_,
+    "logical_not": operator.invert,
+    "logical_or": operator.or_,
+    "logical_xor": operator.xor,
+}
+
+
+def _register(table: dict[str, Callable[..., Value]], prepare: Callable[..., list[Value]]) -> None:
+    def lower(function: Callable[..., Value], *operands: Operand) -> Value:
+        return function(*prepare(*operands))
+
+    for name, function in table.items():
+        rule(*(getattr(space, name) for space in (aten, prims) if hasattr(space, name)))(partial(lower, function))
+
+
+_register(_ON_FLOATS, partial(promote, floating=True))
+_register(_ON_NUMBERS, promote)
+_register(_COMPARISONS, partial(promote, widened=False))
+_register(_ON_TRUTHS, lambda *operands: [x.to(torch.bool) for x in operands])
+
+
+@rule(aten.add, prims.add)
+def add(a: Operand, b: Operand, alpha: float = 1) -> Value:
+    x, y = promote(a, b)
+    return x + scaled(y, alpha)
+
+
+@rule(aten.sub, prims.sub)
+def sub(a: Operand, b: Operand, alpha: float = 1) -> Value:
+    require(torch.bool not in (result_type(a), result_type(b)), "bools cannot be subtracted")
+    x, y = promote(a, b)
+    return x - scaled(y, alpha)
+
+
+@rule(aten.rsub)
+def rsub(a: Operand, b: Operand, alpha: float) -> Value:
+    return sub(b, a, alpha)
+
+
+@rule(aten.div)
+def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+    x, y = promote(a, b, floating=rounding_mode is None)
+    if rounding_mode == "floor":
+        return floor_divide(x, y)
+    return _rounded("trunc", x / y) if rounding_mode else x / y
+
+
+@rule(prims.div)
+def truncating_div(a: Operand, b: Operand) -> Value:
+    x, y = promote(a, b)
+    return x / y
+
+
+@rule(aten.addcmul)
+def addcmul(a: Value, b: Value, c: Value, value: float) -> Value:
+    a, b, c = promote(a, b, c)
+    return a + b * value * c
+
+
+@rule(aten.addcdiv)
+def addcdiv(a: Value, b: Value, c: Value, value: float) -> Value:
+    a, b, c = promote(a, b, c)
+    return a + b * value / c
+
+
+_POWERS: dict[float, Callable[[Value], Value]] = {
+    2: lambda x: x * x,
+    1: lambda x: x,
+    3: lambda x: x * x * x,
+    0.5: Value.sqrt,
+    -0.5: Value.rsqrt,
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+@rule(aten.pow, prims.pow)
+def power(base: Operand, exponent: Operand) -> Value:
+    x, y = promote(base, exponent)
+    if not isinstance(exponent, Value):
+        require(x.dtype.is_floating_point or exponent >= 0, "integers cannot be raised to negative powers")
+        for special, function in _POWERS.items():
+            if exponent == special:
+                return function(x)
+    return apply("pow", x, y)
+
+
+@rule(aten.round.default, prims.round)
+def round_to_even(x: Value) -> Value:
+    return _rounded("round", *promote(x))
+
+
+@rule(aten.clamp)
+def clamp(x: Value, low: Operand | None, high: Operand | None) -> Value:
+    x, *bounds = promote(x, *(bound for bound in (low, high) if bound is not None))
+    x = x if low is None else x.maximum(bounds[0])
+    return x if high is None else x.minimum(bounds[-1])
+
+
+@rule(aten.where.self, prims.where)
+def select(condition: Value, a: Any, b: Any) -> Value:
+    return where(condition.to(torch.bool), *promote(a, b, widened=False))

@@ -1,0 +1,36 @@
+"""Products of matrices and vectors."""
+
+from __future__ import annotations
+
+from tarry.lowering import Value, aten, dot, require, rule, widen
+from tarry.rules.elementwise import scaled
+
+rule(aten.mm.default, aten.bmm.default)(dot)
+
+
+def _plus(addend: Value, product: Value, beta: float, alpha: float) -> Value:
+    require(addend.dtype == product.dtype, "dtypes do not match")
+    addend, product = addend.broadcast_to(product.shape), scaled(widen(product), alpha)
+    # A zero drops even the addend's NaNs.
+    return product if beta == 0 else product + scaled(widen(addend), beta)
+
+
+@rule(aten.addmm.default, aten.baddbmm.default)
+def addmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
+    return _plus(addend, dot(a, b), beta, alpha)
+
+
+@rule(aten.mv)
+def mv(matrix: Value, vector: Value) -> Value:
+    return dot(matrix, vector.unsqueeze(1)).squeeze(1)
+
+
+@rule(aten.addmv)
+def addmv(addend: Value, matrix: Value, vector: Value, beta: float, alpha: float) -> Value:
+    return _plus(addend, mv(matrix, vector), beta, alpha)
+
+
+@rule(aten.dot, aten.vdot)
+def inner(a: Value, b: Value) -> Value:
+    require(a.shape == b.shape and a.dtype == b.dtype, "the vectors do not match")
+    return (widen(a) * widen(b)).sum()

@@ -1,0 +1,116 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from tarry.lowering import Value, apply, aten, largest, positions, prims, require, rule, where, widen
+
+Dims = Sequence[int] | int | None
+
+
+def _axes(x: Value, dims: Dims) -> list[int]:
+    """To most ATen reductions, an empty list means every dimension."""
+    return x.axes(None if isinstance(dims, Sequence) and not dims else dims)
+
+
+def _accumulated(x: Value, dtype: torch.dtype | None) -> Value:
+    x = x.to(dtype or x.dtype)
+    return widen(x) if x.dtype.is_floating_point else x.to(torch.int64)
+
+
+def _total(combiner: str, x: Value, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Value:
+    return _accumulated(x, dtype).reduce(combiner, _axes(x, dims), keepdim)
+
+
+@rule(aten.mean.dim)
+def mean(x: Value, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Value:
+    return _accumulated(x, dtype).mean(_axes(x, dims), keepdim)
+
+
+def _extreme(combiner: str, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    require(x.count(_axes(x, dims)) > 0, "there is no extreme of no elements")
+    return x.reduce(combiner, _axes(x, dims), keepdim)
+
+
+def _extreme_and_position(combiner: str, x: Value, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
+    """The first position wins a tie, and a NaN wins over all."""
+    if dim is None:
+        flat = _extreme_and_position(combiner, x.reshape([x.count()]), 0, False)
+        return flat[0], flat[1].broadcast_to([1] * x.rank * keepdim)
+    wins = (x == _extreme(combiner, x, dim, keepdim=True)) | x.isnan()
+    position = where(wins, positions(x.shape, dim), x.count(dim)).reduce("min", dim, keepdim)
+    return _extreme(combiner, x, dim, keepdim), position
+
+
+def _position(combiner: str, x: Value, dim: int | None, keepdim: bool) -> Value:
+    return _extreme_and_position(combiner, x, dim, keepdim)[1]
+
+
+def _truth(combiner: str, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    return x.to(torch.bool).reduce(combiner, dims, keepdim)
+
+
+def _running(combiner: str, x: Value, dim: int, dtype: torch.dtype | None) -> Value:
+    return _accumulated(x, dtype).scan(combiner, dim)
+
+
+def _plain(combiner: str, x: Value, dims: Sequence[int], _: torch.dtype | None) -> Value:
+    return widen(x).reduce(combiner, dims)
+
+
+rule(aten.sum.dim_IntList)(partial(_total, "add"))
+rule(aten.prod.dim_int)(partial(_total, "mul"))
+rule(aten.sum.default)(lambda x, dtype: _total("add", x, None, False, dtype))
+rule(aten.prod.default)(lambda x, dtype: _total("mul", x, None, False, dtype))
+rule(aten.mean.default)(lambda x, dtype: mean(x, None, False, dtype))
+rule(aten.amax, aten.max.default)(partial(_extreme, "max"))
+rule(aten.amin, aten.min.default)(partial(_extreme, "min"))
+rule(aten.max.dim)(partial(_extreme_and_position, "max"))
+rule(aten.min.dim)(partial(_extreme_and_position, "min"))
+rule(aten.argmax)(partial(_position, "max"))
+rule(aten.argmin)(partial(_position, "min"))
+rule(aten.any)(partial(_truth, "max"))
+rule(aten.all)(partial(_truth, "min"))
+rule(aten.cumsum)(partial(_running, "add"))
+rule(aten.cumprod)(partial(_running, "mul"))
+rule(prims.sum)(partial(_plain, "add"))
+rule(prims.prod)(partial(_plain, "mul"))
+rule(prims.amax)(partial(_plain, "max"))
+rule(prims.amin)(partial(_plain, "min"))
+
+
+@rule(aten.var_mean.correction)
+def var_mean(x: Value, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Value, Value]:
+    x, axes = widen(x), _axes(x, dims)
+    centred = x - x.mean(axes, keepdim=True)
+    freedom = largest(x.count(axes) - (1 if correction is None else correction), 0)
+    return (centred * centred).sum(axes, keepdim) / freedom, x.mean(axes, keepdim)
+
+
+@rule(aten.std_mean.correction)
+def std_mean(x: Value, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Value, Value]:
+    variance, centre = var_mean(x, dims, correction, keepdim)
+    return variance.sqrt(), centre
+
+
+rule(aten.var.correction)(lambda *arguments: var_mean(*arguments)[0])
+rule(aten.std.correction)(lambda *arguments: std_mean(*arguments)[0])
+
+
+@rule(aten.linalg_vector_norm)
+def vector_norm(x: Value, order: float, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Value:
+    x, axes = _accumulated(x, dtype), _axes(x, dims)
+    if order == 2:
+        return (x * x).sum(axes, keepdim).sqrt()
+    if order == 1:
+        return abs(x).sum(axes, keepdim)
+    if order == 0:
+        return (x != 0).to(x.dtype).sum(axes, keepdim)
+    if abs(order) == math.inf:
+        return _extreme("max" if order > 0 else "min", abs(x), axes, keepdim)
+    return apply("pow", apply("pow", abs(x), order).sum(axes, keepdim), 1 / order)

@@ -1,0 +1,126 @@
+// What PyTorch requires of an accelerator: a guard, hooks and pinned memory.
+
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+
+#include "frontend/api.h"
+#include "frontend/torch/generator.h"
+#include "frontend/torch/python.h"
+#include "frontend/torch/storage.h"
+
+namespace tarry::pytorch {
+namespace {
+
+// One device with one stream, which orders all work: events have nothing to do.
+class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
+ public:
+  c10::Device exchangeDevice(c10::Device) const override { return TheDevice(); }
+  c10::Device getDevice() const override { return TheDevice(); }
+
+  c10::Stream getStream(c10::Device) const noexcept override {
+    return c10::Stream(c10::Stream::DEFAULT, TheDevice());
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override {
+    return getStream(device);
+  }
+  c10::Stream getNewStream(c10::Device device, int) const override {
+    return getStream(device);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    return stream;
+  }
+
+  void record(void**, const c10::Stream&, c10::DeviceIndex,
+              c10::EventFlag) const override {}
+  void block(void*, const c10::Stream&) const override {}
+  bool queryEvent(void*) const override { return true; }
+
+  void synchronizeEvent(void*) const override { Check(tarry_sync(1)); }
+  void synchronizeStream(const c10::Stream&) const override {
+    Check(tarry_sync(1));
+  }
+  void synchronizeDevice(c10::DeviceIndex) const override {
+    Check(tarry_sync(1));
+  }
+};
+
+// Uploads copy their source at once, so "pinned" memory is ordinary memory that
+// is remembered as such.
+class PinnedAllocator final : public c10::Allocator {
+ public:
+  static PinnedAllocator& Get() {
+    static auto& allocator = *new PinnedAllocator;
+    return allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(bytes);
+    const std::scoped_lock lock(mutex_);
+    if (data) blocks_[data] = static_cast<char*>(data) + bytes;
+    return {data, data, Free, c10::Device(c10::kCPU)};
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  bool Holds(const void* data) {
+    const std::scoped_lock lock(mutex_);
+    const auto block = blocks_.lower_bound(data);
+    return block != blocks_.end() && data < block->second;
+  }
+
+ private:
+  static void Free(void* data) {
+    const std::scoped_lock lock(Get().mutex_);
+    Get().blocks_.erase(data);
+    c10::free_cpu(data);
+  }
+
+  std::mutex mutex_;
+  // From where each block begins to where it ends, the highest first.
+  std::map<const void*, const void*, std::greater<>> blocks_;
+};
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+  c10::DeviceIndex deviceCount() const override { return 1; }
+  c10::DeviceIndex getCurrentDevice() const override { return 0; }
+  at::Device getDeviceFromPtr(void*) const override { return TheDevice(); }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex) const override {
+    return DefaultGenerator();
+  }
+  at::Generator getNewGenerator(c10::DeviceIndex) const override {
+    return NewGenerator();
+  }
+
+  bool isPinnedPtr(const void* data) const override {
+    return PinnedAllocator::Get().Holds(data);
+  }
+  c10::Allocator* getPinnedMemoryAllocator() const override {
+    return &PinnedAllocator::Get();
+  }
+
+  void resizePrivateUse1Bytes(const c10::Storage& storage,
+                              size_t bytes) const override {
+    ResizeStorage(storage, bytes);
+  }
+};
+
+[[maybe_unused]] const bool kRegistered = [] {
+  c10::impl::registerDeviceGuard(kDeviceType, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  return true;
+}();
+
+}  // namespace
+}  // namespace tarry::pytorch

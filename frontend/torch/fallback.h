@@ -1,0 +1,25 @@
+// Running an operator on PyTorch's CPU kernel, through the host.
+
+#ifndef TARRY_FRONTEND_TORCH_FALLBACK_H_
+#define TARRY_FRONTEND_TORCH_FALLBACK_H_
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+
+#include "frontend/torch/generator.h"
+
+namespace tarry::pytorch {
+
+inline bool IsWritten(const c10::Argument& argument) {
+  return argument.alias_info() && argument.alias_info()->isWrite();
+}
+
+// Replaces the arguments on top of `stack` with the results. A call that is not
+// valid ends here too, and so raises PyTorch's own error.
+void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+              RandomStream random, const std::string& reason);
+
+}  // namespace tarry::pytorch
+
+#endif  // TARRY_FRONTEND_TORCH_FALLBACK_H_

@@ -1,0 +1,112 @@
+#include "frontend/torch/record.h"
+
+#include <torch/library.h>
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "frontend/torch/call.h"
+#include "frontend/torch/fallback.h"
+#include "frontend/torch/python.h"
+#include "frontend/torch/template.h"
+
+namespace tarry::pytorch {
+namespace {
+
+class TemplateCache {
+ public:
+  std::shared_ptr<Template> Find(const Call& call, Numbers& numbers) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = templates_.find(call.key());
+    if (found == templates_.end()) return nullptr;
+    for (const std::shared_ptr<Template>& candidate : found->second) {
+      if (candidate->Accepts(call, numbers)) return candidate;
+    }
+    return nullptr;
+  }
+
+  void Add(const Call& call, std::shared_ptr<Template> traced) {
+    const std::scoped_lock lock(mutex_);
+    auto& candidates = templates_[std::string(call.key())];
+    if (candidates.size() == kMaxCandidates) candidates.pop_back();
+    candidates.push_front(std::move(traced));
+  }
+
+ private:
+  // Bounds the search where a guard is on a number that never repeats.
+  static constexpr size_t kMaxCandidates = 256;
+
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+  };
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::deque<std::shared_ptr<Template>>, Hash,
+                     std::equal_to<>>
+      templates_;
+};
+
+// PyTorch counts the writes to single tensors, but leaves lists to the kernel.
+void BumpVersionsInLists(const c10::FunctionSchema& schema,
+                         c10::ArrayRef<c10::IValue> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].isList() || !IsWritten(schema.arguments()[i])) continue;
+    for (const c10::IValue& element : arguments[i].toListRef()) {
+      const at::Tensor& tensor = element.toTensor();
+      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    }
+  }
+}
+
+// The backend's fallback does not see an op that has a composite kernel.
+void TakeOver(const std::vector<std::string>& ops) {
+  static auto& library =
+      *new torch::Library(torch::Library::IMPL, "aten",
+                          c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  for (const std::string& op : ops) {
+    library.impl(op.c_str(),
+                 torch::CppFunction::makeFromBoxedFunction<&Record>());
+  }
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&Record>());
+}
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) { library.def("take_over", TakeOver); }
+
+}  // namespace
+
+void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  static auto& cache = *new TemplateCache;
+  const c10::FunctionSchema& schema = op.schema();
+  const auto arguments = torch::jit::last(*stack, schema.arguments().size());
+  const Call call(op, arguments);
+  if (schema.returns().empty()) BumpVersionsInLists(schema, arguments);
+  if (!call.traceable()) {
+    return FallBack(op, *stack, call.random(),
+                    "an argument has a type that is not lowered");
+  }
+
+  Numbers numbers;
+  std::shared_ptr<Template> found = cache.Find(call, numbers);
+  if (!found) {
+    const std::string name = NameOf(op);
+    found = std::make_shared<Template>(name, Trace(name, call.StandIns()));
+    if (!found->Accepts(call, numbers)) {
+      return FallBack(op, *stack, call.random(), "a number is out of range");
+    }
+    cache.Add(call, found);
+  }
+  if (!found->refusal().empty()) {
+    return FallBack(op, *stack, call.random(), found->refusal());
+  }
+  found->Record(schema, call, numbers, *stack);
+}
+
+}  // namespace tarry::pytorch
