@@ -12,6 +12,8 @@ from workspace import ROOT, sources
 
 # Tests carry no annotations.
 TYPED = ("benchmarks", "examples", "frontend/python", "tools")
+# Bazel 7 has these rules built in, and loading them from elsewhere would need downloads.
+BUILDIFIER = ("buildifier", "--warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-sh-test")
 
 
 def passes(command: Sequence[str], files: Sequence[Path]) -> bool:
@@ -32,7 +34,7 @@ def main(paths: Sequence[Path], fix: bool) -> int:
 
     results = {
         "clang-format": passes(["clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])], cpp),
-        "buildifier": passes(["buildifier", *(["--lint=fix"] if fix else ["--mode=check", "--lint=warn"])], starlark),
+        "buildifier": passes([*BUILDIFIER, *(["--lint=fix"] if fix else ["--mode=check", "--lint=warn"])], starlark),
         "ruff check": passes(["ruff", "check", "--quiet", *(["--fix"] if fix else [])], python),
         "ruff format": passes(["ruff", "format", "--quiet", *([] if fix else ["--diff"])], python),
         "mypy": passes(["mypy", "--no-error-summary"], typed),
