@@ -19,6 +19,12 @@ constexpr std::string_view kCompletedSteps = "tarry/completed_steps";
 // A download of this much more than was asked for costs less than a graph.
 constexpr int64_t kSpareDownloadBytes = int64_t{1} << 20;
 
+bool IsCheapOnHost(const View& view) {
+  const int64_t present = BytesOf(view.storage.content->type);
+  return view.EndByte() <= present &&
+         (present - kSpareDownloadBytes) / 2 <= BytesOf(view.type());
+}
+
 absl::Status WithSteps(absl::Status status, int64_t steps) {
   const std::string text = absl::StrCat(steps);
   status.SetPayload(kCompletedSteps, absl::Cord(std::string_view(text)));
@@ -80,15 +86,6 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
   cut_policy_.NoteUpload(type, tape_.size());
   Write(tape_, view, std::move(value));
   return absl::OkStatus();
-}
-
-bool Engine::IsCheapOnHost(const View& view) const {
-  const int64_t present = BytesOf(view.storage.content->type);
-  const proto::Target& target = client_->target();
-  const bool on_host =
-      target.kind() == proto::Target::CPU && target.device_count() == 1;
-  return view.EndByte() <= present &&
-         (on_host || present - kSpareDownloadBytes <= 2 * BytesOf(view.type()));
 }
 
 absl::Status Engine::Download(Session& session, const tarry_view& source,

@@ -57,7 +57,6 @@ class Engine {
   absl::Status CutAndReport(Session& session, CutReason reason);
   absl::Status Report(Session& session, std::shared_ptr<Fault> fault);
 
-  bool IsCheapOnHost(const View& view) const;
   // The bytes of a held value, or null if a setback means starting over.
   absl::StatusOr<std::shared_ptr<const std::byte>> Fetch(Session& session,
                                                          const Value& value);
