@@ -23,6 +23,8 @@ def require(condition: object, message: str) -> None:
 
 @dataclass
 class Context:
+    # Whether decompositions see sizes and scalars as expressions, or only their values in the traced call.
+    symbolic: bool
     # The numbers on which the trace has branched: the template holds while they keep their values.
     guards: dict[int, Number] = field(default_factory=dict)
     # Every number so far, by its expression.

@@ -19,16 +19,21 @@ from tarry.lowering.value import Value
 
 def trace(name: str, stand_ins: Sequence[Any]) -> Encoding:
     """The template for a call that frontend/torch/call.cc describes, or one that tells the shim to fall back."""
-    op = schema.find_op(name)
-    arguments, token = Arguments(op), current.set(Context())
+    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
+        return _attempt(schema.find_op(name), stand_ins, symbolic=True)
+
+
+def _attempt(op: schema.Op, stand_ins: Sequence[Any], symbolic: bool) -> Encoding:
+    arguments, token = Arguments(op), current.set(Context(symbolic))
     try:
-        with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
-            return _trace(op, arguments, stand_ins)
+        return _trace(op, arguments, stand_ins)
     except Unsupported as reason:
         return encode_refusal(str(reason))
     except Exception as error:
         if arguments.foreign_device:
             raise
+        if symbolic:  # Some decompositions take only plain numbers.
+            return _attempt(op, stand_ins, symbolic=False)
         # Most likely the call is invalid, and PyTorch's kernel will say so. That proves nothing of other calls.
         for variable in arguments.variables[2:]:
             pin(variable)
