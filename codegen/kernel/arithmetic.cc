@@ -339,12 +339,11 @@ Value Arithmetic::CallLibrary(const std::string& prefix,
   const std::string name =
       prefix + (function == kRem ? "fmod" : stringifyEnum(function).str()) +
       (type.isF32() ? "f" : "");
-  auto module = b_.getBlock()->getParentOp()->getParentOfType<mlir::ModuleOp>();
-  auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
+  auto callee = module_.lookupSymbol<LLVM::LLVMFuncOp>(name);
   if (!callee) {
     const llvm::SmallVector<mlir::Type> operands(x.size(), type);
     callee =
-        mlir::OpBuilder::atBlockBegin(module.getBody())
+        mlir::OpBuilder::atBlockBegin(module_.getBody())
             .create<LLVM::LLVMFuncOp>(
                 b_.getLoc(), name, LLVM::LLVMFunctionType::get(type, operands));
   }

@@ -8,6 +8,7 @@
 
 #include "codegen/kernel/kernel.h"
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
 
 namespace tarry {
 
@@ -16,7 +17,11 @@ namespace tarry {
 // expression gives the same bits in every kernel that repeats it.
 class Arithmetic {
  public:
-  explicit Arithmetic(mlir::ImplicitLocOpBuilder& builder) : b_(builder) {}
+  // `builder` starts in the kernel's module.
+  explicit Arithmetic(mlir::ImplicitLocOpBuilder& builder)
+      : b_(builder),
+        module_(llvm::cast<mlir::ModuleOp>(builder.getBlock()->getParentOp())) {
+  }
   virtual ~Arithmetic() = default;
 
  protected:
@@ -69,6 +74,8 @@ class Arithmetic {
   Value Shift(bool left, bool is_signed, Value a, Value b);
   Value Power(bool is_signed, Value base, Value exponent);
   Value Philox(Value seed, Value stream, Value index);
+
+  mlir::ModuleOp module_;
 };
 
 }  // namespace tarry

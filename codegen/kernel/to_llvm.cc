@@ -17,6 +17,7 @@
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -48,6 +49,7 @@ struct Lowerer {
     mlir::arith::populateArithToLLVMConversionPatterns(*types, set);
     mlir::cf::populateControlFlowToLLVMConversionPatterns(*types, set);
     mlir::populateMathToLLVMConversionPatterns(*types, set);
+    mlir::vector::populateVectorBroadcastLoweringPatterns(set);
     mlir::populateVectorToLLVMConversionPatterns(*types, set);
     patterns = std::move(set);
   }
