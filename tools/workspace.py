@@ -88,12 +88,17 @@ def build(*targets: str) -> None:
 
 def environment(sim_gpus: int = 0, cuda_libraries: bool = True) -> dict[str, str]:
     """The caller's variables, with tarry importable."""
-    paths = [str(ROOT / "frontend/python"), *filter(None, [os.environ.get("PYTHONPATH")])]
+
+    def prepend(name: str, path: Path) -> str:
+        return os.pathsep.join([str(path), *filter(None, [os.environ.get(name)])])
+
     variables = {
         "SIM_GPU_PTXAS": sysconfig.get_path("purelib") + "/nvidia/cu13/bin/ptxas",
         "SIM_GPU_CACHE_DIR": str(HOME / "ptxas"),
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(paths),
+        "PYTHONPATH": prepend("PYTHONPATH", ROOT / "frontend/python"),
+        # PyTorch would load the system's, which may be too old for the environment's libraries.
+        "LD_PRELOAD": prepend("LD_PRELOAD", PREFIX / "lib/libstdc++.so.6"),
     }
     if sim_gpus:
         variables["TARRY_CUDA_LIBRARY_DIR"] = str(BIN / "tests/simgpu" / ("" if cuda_libraries else "bare"))
