@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "runtime/matrix.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -36,13 +37,8 @@ Probe MatmulProbe(int64_t side) {
   proto::Step step;
   proto::Matmul& call = *step.mutable_matmul();
   call.set_dtype(proto::F32);
-  for (proto::Operand* operand :
-       {call.mutable_lhs(), call.mutable_rhs(), call.mutable_result()}) {
-    for (int64_t size : {int64_t{1}, side, side}) operand->add_sizes(size);
-    for (int64_t stride : {side * side, side, int64_t{1}}) {
-      operand->add_strides(stride);
-    }
-  }
+  *call.mutable_lhs() = *call.mutable_rhs() = *call.mutable_result() =
+      DenseMatrix(side, side);
   call.mutable_result()->mutable_address()->set_space(proto::Address::ARENA);
   return {step, 2 * std::pow(side, 3)};
 }

@@ -153,7 +153,7 @@ class LibrariesTest : public DeviceTest {
     proto::Convolution& call = *step.mutable_convolution();
     call.set_dtype(dtype);
     call.set_kind(kind);
-    call.set_groups(Random(1, 3));
+    call.set_groups(Random(0, 1) == 0 ? 1 : Random(2, 3));
     const int64_t channels = Random(1, 3), features = Random(1, 3);
     Sizes input = {Random(1, 2), call.groups() * channels};
     Sizes filter = {call.groups() * features, channels};
@@ -165,7 +165,7 @@ class LibrariesTest : public DeviceTest {
       call.add_padding(Random(0, 1));
       filter.push_back(Random(1, 3));
       const int64_t reach = (filter.back() - 1) * call.dilations(d) + 1;
-      input.push_back(reach + Random(0, 2));
+      input.push_back(reach + Random(0, 3));
       output.push_back(
           (input.back() + 2 * call.padding(d) - reach) / call.strides(d) + 1);
       channels_last.insert(channels_last.begin() + 1, d + 2);
@@ -212,7 +212,7 @@ TEST_P(LibrariesTest, MultipliesStridedBatches) {
 TEST_P(LibrariesTest, ConvolvesInEveryDirection) {
   ASSERT_GT(client().target().convolution_dtypes_size(), 0);
   for (int dtype : client().target().convolution_dtypes()) {
-    for (int i = 0; i < 45; ++i) {
+    for (int i = 0; i < 72; ++i) {
       CheckRandomConvolution(static_cast<proto::DType>(dtype),
                              static_cast<proto::Convolution::Kind>(i % 3),
                              i / 3 % 3 + 1);

@@ -32,6 +32,16 @@ struct Matrix {
   int64_t leading;  // The stride that is not 1.
 };
 
+// Row-major, and a batch of one.
+inline proto::Operand DenseMatrix(int64_t rows, int64_t columns) {
+  proto::Operand operand;
+  for (int64_t size : {int64_t{1}, rows, columns}) operand.add_sizes(size);
+  for (int64_t stride : {rows * columns, columns, int64_t{1}}) {
+    operand.add_strides(stride);
+  }
+  return operand;
+}
+
 }  // namespace tarry::runtime
 
 #endif  // TARRY_RUNTIME_MATRIX_H_

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
+#include "runtime/cpu/unfolded_convolution.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cpu {
@@ -72,6 +72,7 @@ absl::StatusOr<PrimitiveDescriptor> Describe(
 
 absl::StatusOr<Routine> PrepareConvolution(OneDnn& onednn,
                                            const Convolution& call) {
+  if (ShouldUnfold(call)) return PrepareUnfolded(onednn, call);
   const proto::DType dtype = call.dtype();
   const proto::Operand filter = GroupedFilter(call);
   Layouts given;

@@ -68,6 +68,8 @@ std::array<std::byte*, 3> BatchElement(proto::DType dtype,
   return element;
 }
 
+// For f32 it is about as fast as the primitive, and generates no code for each
+// new size.
 Routine PrepareSgemm(OneDnn& onednn, const Matrices& matrices) {
   return {[&onednn, matrices](Pointers pointers, std::byte*) {
     const auto& [lhs, rhs, result] = matrices;

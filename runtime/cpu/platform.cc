@@ -1,9 +1,12 @@
 #include "runtime/cpu/platform.h"
 
 #include <sched.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
+#include <limits>
 #include <memory>
 #include <string>
 #include <thread>
@@ -145,6 +148,17 @@ int UsableCores() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
+// Linux promises more than this, and kills a process that takes it at its word.
+int64_t UsableBytes() {
+  struct sysinfo machine = {};
+  if (sysinfo(&machine) != 0) return std::numeric_limits<int64_t>::max();
+  const auto bytes = static_cast<int64_t>(
+      (machine.totalram + machine.totalswap) * machine.mem_unit);
+  int64_t container_bytes = 0;
+  std::ifstream("/sys/fs/cgroup/memory.max") >> container_bytes;
+  return container_bytes > 0 ? std::min(bytes, container_bytes) : bytes;
+}
+
 }  // namespace
 
 absl::StatusOr<Platform> OpenPlatform(int device_count) {
@@ -162,6 +176,7 @@ absl::StatusOr<Platform> OpenPlatform(int device_count) {
   for (int i = 0; i < device_count; ++i) {
     platform.devices.push_back(
         std::make_unique<CpuDevice>(i, threads, collectives));
+    platform.devices[i]->allocator().SetLimit(UsableBytes() / device_count);
   }
   return platform;
 }
