@@ -13,3 +13,9 @@ core_library(
         "//support",
     ],
 )
+
+cc_library(
+    name = "opaque_floats",
+    hdrs = ["opaque_floats.h"],
+    visibility = ["//tests/simgpu:__pkg__"],
+)
