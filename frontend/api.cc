@@ -78,6 +78,7 @@ absl::StatusOr<frontend::FunctionPtr> CreateFunction(
     const tarry_definition& source) {
   ASSIGN_OR_RETURN(auto definition, frontend::CopyDefinition(source));
   const Session session;
+  RETURN_IF_ERROR(session.status());
   RETURN_IF_ERROR(frontend::Verify(definition));
   return std::make_shared<frontend::Function>(std::move(definition));
 }
@@ -143,6 +144,8 @@ tarry_status* tarry_function_create(const tarry_definition* definition,
     return nullptr;
   }
   *function = nullptr;
+  if (!absl::IsInvalidArgument(created.status()))
+    return Export(created.status());
   return Export(absl::InvalidArgumentError(absl::StrCat(
       "invalid function '", definition->name != nullptr ? definition->name : "",
       "': ", created.status().message())));

@@ -82,6 +82,45 @@ TEST_F(EngineTest, ATrainingStepIsCompiledTwiceAndNoMore) {
                                HasSubstr("optimised because it repeats")));
 }
 
+TEST_F(EngineTest, SizesThatRepeatByChanceAreNotOptimised) {
+  for (int64_t size : {21, 22, 23, 24, 25, 26, 26, 27}) {
+    const Tensor x = Plus(Plus(Plus(Upload(Longs(size, 1)), 1), 1), 1);
+    ExpectOk(tarry_mark_step());
+    EXPECT_THAT(Download(x), Each(4));
+  }
+  EXPECT_EQ(Metrics().graphs_compiled, 7);
+  EXPECT_THAT(Explain(), HasSubstr("other sizes"));
+}
+
+TEST_F(EngineTest, AHugeIntermediateIsFusedAtOnce) {
+  constexpr int64_t kSide = 6000;
+  const Tensor x = Upload(Longs(kSide, 1)), sums = Empty({kSide});
+  const Longs rows = {1};
+  ExpectOk(Call({Plus(Strided(x, {kSide, kSide}, {0, 1}, 0), 1)}, {},
+                {{"reduce",
+                  TARRY_I64,
+                  {kSide},
+                  {0},
+                  {Text("combiner", "add"), Integers("dims", rows)}}},
+                sums));
+  EXPECT_THAT(Download(sums), Each(2 * kSide));
+  EXPECT_LT(Metrics().peak_bytes, kSide * kSide);
+}
+
+TEST_F(EngineTest, TheCacheForgetsOnlyGraphsThatGoUnused) {
+  const auto compiles = [](int64_t size) {
+    const int64_t before = Metrics().graphs_compiled;
+    EXPECT_THAT(Download(Plus(Upload(Longs(size, 1)), 1)), Each(2));
+    return Metrics().graphs_compiled != before;
+  };
+  for (int64_t size = 1000; size < 2100; ++size) {
+    compiles(size);
+    if (size == 1500) EXPECT_FALSE(compiles(1000));
+  }
+  EXPECT_FALSE(compiles(1000));
+  EXPECT_TRUE(compiles(1001));
+}
+
 TEST_F(EngineTest, UpdatesInPlaceReuseMemoryUnlessItIsShared) {
   constexpr int64_t kCount = 1 << 18, kBytes = 8 * kCount;
   const Tensor x = Plus(Empty({kCount}), 0);

@@ -1,6 +1,12 @@
+#include "frontend/executor.h"
+
 #include <cstdio>
+#include <memory>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "frontend/movement.h"
 #include "frontend/test_util.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -156,6 +162,62 @@ TEST_F(FailureTest, WeightsSurviveALackOfMemory) {
   EXPECT_EQ(Outcome(tarry_sync(1)).code, TARRY_OUT_OF_MEMORY);
   EXPECT_THAT(Download(weights_), ElementsAre(100));
   EXPECT_THAT(Download(count_), ElementsAre(0));
+}
+
+// Devices that accept no executable with a result of 13 elements.
+class FussyClient : public runtime::Client {
+ public:
+  const proto::Target& target() const override { return real_->target(); }
+  std::vector<std::string> device_names() const override { return {}; }
+  absl::StatusOr<std::shared_ptr<runtime::Array>> Upload(
+      const Type& type, const void* data) override {
+    return real_->Upload(type, data);
+  }
+  Download StartDownload(std::shared_ptr<runtime::Array> array) override {
+    return real_->StartDownload(std::move(array));
+  }
+  absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> Load(
+      proto::Executable executable) override {
+    for (const proto::Tensor& result : executable.results()) {
+      if (result.sizes(0) == 13) return absl::InternalError("unlucky");
+    }
+    return real_->Load(std::move(executable));
+  }
+  absl::StatusOr<runtime::Execution> Execute(
+      std::shared_ptr<runtime::LoadedExecutable> executable,
+      std::vector<std::shared_ptr<runtime::Array>> arguments,
+      std::vector<uint64_t> scalars) override {
+    return real_->Execute(std::move(executable), std::move(arguments),
+                          std::move(scalars));
+  }
+  void Recover() override { real_->Recover(); }
+  runtime::Counters counters() const override { return {}; }
+  void ResetCounters() override {}
+
+ private:
+  std::unique_ptr<runtime::Client> real_ = *runtime::Client::Create({});
+};
+
+TEST(ExecutorTest, AFailedCompilationLosesOnlyItsOwnResults) {
+  Session session;
+  FussyClient client;
+  Journal journal;
+  Tape tape;
+  const auto cache = ExecutableCache::Create(journal);
+  ASSERT_TRUE(cache.ok());
+  Executor executor(client, **cache, journal, tape);
+  std::vector<Hold> values;
+  for (int64_t size : {11, 12, 13, 14}) {
+    values.emplace_back(Zeros(tape, {proto::I32, {size}}));
+  }
+  executor.Submit(tape.Cut(), {}, 0);
+  ASSERT_TRUE(executor.Drain(session).ok());
+  for (const Hold& value : values) {
+    EXPECT_EQ(value->array == nullptr, value->type.sizes[0] == 13);
+  }
+  ASSERT_NE(values[2]->fault, nullptr);
+  EXPECT_EQ(values[2]->fault->status.message(), "unlucky");
+  EXPECT_THAT(journal.Report(), HasSubstr("unlucky"));
 }
 
 }  // namespace

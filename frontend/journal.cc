@@ -48,7 +48,7 @@ void Journal::NoteGraph(const CutSite& site, std::string what,
 }
 
 std::string Journal::Report() const {
-  if (cuts_.empty()) return "No graph has been cut yet.\n";
+  if (cuts_.empty() && graphs_.empty()) return "No graph has been cut yet.\n";
   std::vector<std::pair<CutSite, int64_t>> cuts(cuts_.begin(), cuts_.end());
   std::ranges::stable_sort(cuts, std::greater(),
                            &std::pair<CutSite, int64_t>::second);

@@ -16,25 +16,26 @@ constinit struct {
   const char* closed_because = nullptr;
 } process;
 
+// The lock is not taken before a fork, since a driver may fork while it is
+// held.
 void AfterForkInChild() {
-  if (process.started) {
+  const bool consistent = process.mutex.try_lock();
+  std::construct_at(&process.mutex);
+  if (process.started || !consistent) {
     process.closed_because =
         "tarry's devices cannot be used in a forked process; start it with "
         "the 'spawn' method instead";
   }
-  process.mutex.unlock();
 }
 
-// A child must not inherit the lock from a thread that it does not have.
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { process.mutex.lock(); }, [] { process.mutex.unlock(); },
-                   AfterForkInChild);
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, AfterForkInChild);
 
 }  // namespace
 
 Session::Session() : lock_(process.mutex) {}
 
-Session::~Session() {
+Session::~Session() noexcept(false) {
   lock_.unlock();
   if (end_blocking_ != nullptr) end_blocking_(token_);
 }

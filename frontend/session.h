@@ -18,7 +18,8 @@ namespace tarry::frontend {
 class Session {
  public:
   Session();
-  ~Session();
+  // An interpreter that is exiting may unwind the thread from `end_blocking`.
+  ~Session() noexcept(false);
 
   void SetHost(const tarry_host& host);
 
