@@ -110,9 +110,9 @@ mlir_library(
 [
     cc_binary(
         name = name,
-        additional_linker_inputs = ["exports.lds"],
+        additional_linker_inputs = [exports],
         linkopts = [
-            "-Wl,--version-script=$(location exports.lds)",
+            "-Wl,--version-script=$(location %s)" % exports,
             "-Wl,-soname,libtarry.so",
             "-Wl,-z,defs",
         ],
@@ -124,8 +124,8 @@ mlir_library(
             mlir,
         ],
     )
-    for name, mlir, tags in [
-        ("libtarry.so", "@conda//:mlir_shared", []),
+    for name, mlir, exports, tags in [
+        ("libtarry.so", "@conda//:mlir_shared", "exports_shared_mlir.lds", []),
         (
             "static/libtarry.so",
             "@conda//:mlir_static",
