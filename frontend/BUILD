@@ -129,6 +129,7 @@ mlir_library(
         (
             "static/libtarry.so",
             "@conda//:mlir_static",
+            "exports.lds",
             ["manual"],
         ),
     ]
