@@ -1,0 +1,114 @@
+load("//third_party:flags.bzl", "CUDA_COPTS")
+load("//third_party:rules.bzl", "core_test")
+
+package(default_testonly = True)
+
+HEADER_COPTS = CUDA_COPTS + [
+    "-include",
+    "tests/simgpu/opaque_floats.h",
+]
+
+COPTS = HEADER_COPTS + [
+    "-march=x86-64-v3",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+]
+
+# Each library, and the source of its entry points.
+STAND_INS = {
+    "libcublasLt.so.13": "cublaslt.cc",
+    "libcuda.so.1": "cuda.cc",
+    "libcudnn.so.9": "cudnn.cc",
+    "libnccl.so.2": "nccl.cc",
+}
+
+# All four here, and in bare/ a machine without cuBLASLt and cuDNN.
+filegroup(
+    name = "libraries",
+    srcs = STAND_INS.keys() + [
+        ":bare",
+        ":libsimgpu.so",
+    ],
+    visibility = ["//visibility:public"],
+)
+
+cc_library(
+    name = "headers",
+    hdrs = glob(
+        ["**/*.h"],
+        exclude = ["test_gpu.h"],
+    ),
+    deps = ["//support"],
+)
+
+# The state that the stand-ins share.
+cc_binary(
+    name = "libsimgpu.so",
+    srcs = glob(
+        ["**/*.cc"],
+        exclude = STAND_INS.values() + ["*_test.cc"],
+    ),
+    copts = COPTS,
+    linkopts = [
+        "-Wl,-soname,libsimgpu.so",
+        "-Wl,-z,defs",
+        "-Wl,--version-script=$(location core.lds)",
+    ],
+    linkshared = True,
+    deps = [
+        "core.lds",
+        ":headers",
+    ],
+)
+
+# The process may hold the real libraries too, so these have sonames of their
+# own and bind their calls to themselves.
+[
+    cc_binary(
+        name = library,
+        srcs = [
+            source,
+            ":libsimgpu.so",
+        ],
+        copts = COPTS,
+        linkopts = [
+            "-Wl,-soname,simulated-" + library,
+            "-Wl,-Bsymbolic",
+            "-Wl,-z,defs",
+            "-Wl,--version-script=$(location exports.lds)",
+        ],
+        linkshared = True,
+        deps = [
+            "exports.lds",
+            ":headers",
+        ],
+    )
+    for library, source in STAND_INS.items()
+]
+
+BARE = [
+    "libcuda.so.1",
+    "libnccl.so.2",
+    "libsimgpu.so",
+]
+
+genrule(
+    name = "bare",
+    srcs = BARE,
+    outs = ["bare/" + library for library in BARE],
+    cmd = "cp $(SRCS) $(RULEDIR)/bare",
+)
+
+core_test(
+    name = "simgpu_test",
+    srcs = glob(["*_test.cc"]) + ["test_gpu.h"],
+    copts = HEADER_COPTS,
+    data = [
+        ":libraries",
+        "@conda//:bin/ptxas",
+    ],
+    env = {"SIM_GPU_PTXAS": "$(rootpath @conda//:bin/ptxas)"},
+    deps = [":headers"],
+)

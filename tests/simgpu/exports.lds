@@ -1,0 +1,1 @@
+{ global: cu*; nccl*; local: *; };

@@ -1,0 +1,182 @@
+// The stand-ins for cuBLASLt, cuDNN and NCCL.
+
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+#include "cublasLt.h"
+#include "cudnn.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "nccl.h"
+#include "tests/simgpu/test_gpu.h"
+
+namespace tarry::simgpu {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr float kOne = 1, kZero = 0;
+// TF32 rounds this to 1.
+constexpr float kAlmostOne = 1 + 0x1p-12F;
+
+// [1 2; 3 4] times a column.
+cublasStatus_t Multiply(const TestGpu& gpu, cublasComputeType_t compute,
+                        CUdeviceptr column, CUdeviceptr result) {
+  cublasLtHandle_t handle = nullptr;
+  cublasLtMatmulDesc_t description = nullptr;
+  cublasLtMatrixLayout_t square = nullptr, vector = nullptr;
+  MUST(cublasLtCreate, &handle);
+  MUST(cublasLtMatmulDescCreate, &description, compute, CUDA_R_32F);
+  MUST(cublasLtMatrixLayoutCreate, &square, CUDA_R_32F, 2, 2, 2);
+  MUST(cublasLtMatrixLayoutCreate, &vector, CUDA_R_32F, 2, 1, 2);
+  return CALL(cublasLtMatmul, handle, description, &kOne,
+              AsPointer(gpu.Upload<float>({1, 3, 2, 4})), square,
+              AsPointer(column), vector, &kZero, AsPointer(result), vector,
+              AsPointer(result), vector, nullptr, nullptr, 0, gpu.stream());
+}
+
+TEST(CublasLt, RoundsToTf32OnlyWhenAsked) {
+  const TestGpu gpu;
+  const CUdeviceptr in = gpu.Upload<float>({kAlmostOne, 10});
+  const CUdeviceptr out = gpu.Allocate(8);
+  ASSERT_EQ(Multiply(gpu, CUBLAS_COMPUTE_32F, in, out), 0);
+  EXPECT_THAT(gpu.Download<float>(out, 2),
+              ElementsAre(kAlmostOne + 20, 3 * kAlmostOne + 40));
+  ASSERT_EQ(Multiply(gpu, CUBLAS_COMPUTE_32F_FAST_TF32, in, out), 0);
+  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(21, 43));
+}
+
+TEST(CublasLt, ChecksTypesOverlapAndBounds) {
+  const TestGpu gpu;
+  const CUdeviceptr in = gpu.Allocate(8), small = gpu.Allocate(4);
+  EXPECT_EQ(Multiply(gpu, CUBLAS_COMPUTE_64F, in, small),
+            CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(Multiply(gpu, CUBLAS_COMPUTE_32F, in, in),
+            CUBLAS_STATUS_INVALID_VALUE);
+  EXPECT_EQ(Multiply(gpu, CUBLAS_COMPUTE_32F, in, small), 0);
+  EXPECT_EQ(gpu.Synchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+// A row of three pixels under a filter of two, with a stride of 2 and padding.
+class Cudnn : public testing::Test {
+ protected:
+  Cudnn() {
+    MUST(cudnnCreate, &handle);
+    MUST(cudnnSetStream, handle, gpu.stream());
+    MUST(cudnnCreateFilterDescriptor, &w);
+    MUST(cudnnSetFilterNdDescriptor, w, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, 4,
+         std::array{1, 1, 1, 2}.data());
+    MUST(cudnnCreateConvolutionDescriptor, &window);
+    MUST(cudnnSetConvolutionNdDescriptor, window, 2, std::array{0, 1}.data(),
+         std::array{1, 2}.data(), std::array{1, 1}.data(),
+         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+  }
+
+  static cudnnTensorDescriptor_t Row(int width) {
+    cudnnTensorDescriptor_t row = nullptr;
+    MUST(cudnnCreateTensorDescriptor, &row);
+    MUST(cudnnSetTensorNdDescriptor, row, CUDNN_DATA_FLOAT, 4,
+         std::array{1, 1, 1, width}.data(),
+         std::array{width, 1, width, 1}.data());
+    return row;
+  }
+
+  cudnnStatus_t Forward(cudnnTensorDescriptor_t result,
+                        cudnnConvolutionFwdAlgo_t algorithm = {}) {
+    return CALL(cudnnConvolutionForward, handle, &kOne, x, x_data, w, w_data,
+                window, algorithm, nullptr, 0, &kZero, result, AsPointer(out));
+  }
+
+  TestGpu gpu;
+  cudnnHandle_t handle = nullptr;
+  cudnnFilterDescriptor_t w = nullptr;
+  cudnnConvolutionDescriptor_t window = nullptr;
+  cudnnTensorDescriptor_t x = Row(3), y = Row(2);
+  void* x_data = AsPointer(gpu.Upload<float>({kAlmostOne, 2, 3}));
+  void* w_data = AsPointer(gpu.Upload<float>({10, 1}));
+  CUdeviceptr out = gpu.Allocate(12);
+};
+
+TEST_F(Cudnn, UsesTf32UnlessToldNotTo) {
+  ASSERT_EQ(Forward(y), 0);
+  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(1, 23));
+  MUST(cudnnSetConvolutionMathType, window, CUDNN_FMA_MATH);
+  ASSERT_EQ(Forward(y), 0);
+  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(kAlmostOne, 23));
+}
+
+TEST_F(Cudnn, ComputesGradients) {
+  void* dy = AsPointer(gpu.Upload<float>({5, 7}));
+  MUST(cudnnConvolutionBackwardData, handle, &kOne, w, w_data, y, dy, window,
+       {}, nullptr, 0, &kZero, x, AsPointer(out));
+  EXPECT_THAT(gpu.Download<float>(out, 3), ElementsAre(5, 70, 7));
+  MUST(cudnnConvolutionBackwardFilter, handle, &kOne, x, x_data, y, dy, window,
+       {}, nullptr, 0, &kZero, w, AsPointer(out));
+  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(14, 26));
+}
+
+TEST_F(Cudnn, ChecksSizesAndWorkspace) {
+  EXPECT_EQ(Forward(x), CUDNN_STATUS_BAD_PARAM);
+  EXPECT_EQ(Forward(y, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM),
+            CUDNN_STATUS_BAD_PARAM);
+}
+
+class Nccl : public testing::Test {
+ protected:
+  Nccl() { MUST(ncclCommInitAll, ranks, 2, nullptr); }
+
+  void AllReduce(ncclComm_t* communicators, int rank, size_t count = 2) {
+    MUST(ncclAllReduce, AsPointer(data[rank]), AsPointer(data[rank]), count,
+         ncclInt32, ncclSum, communicators[rank], gpus[rank].stream());
+  }
+
+  TestGpu gpus[2] = {TestGpu(0), TestGpu(1)};
+  CUdeviceptr data[2] = {gpus[0].Upload<int>({1, 2}),
+                         gpus[1].Upload<int>({10, 20})};
+  ncclComm_t ranks[2] = {};
+};
+
+TEST_F(Nccl, ACollectiveWaitsForEveryRank) {
+  AllReduce(ranks, 0);
+  CUevent reduced = nullptr;
+  gpus[0].Use();
+  MUST(cuEventCreate, &reduced, 0);
+  MUST(cuEventRecord, reduced, gpus[0].stream());
+  EXPECT_EQ(CALL(cuEventQuery, reduced), CUDA_ERROR_NOT_READY);
+  const std::jthread late([&] { AllReduce(ranks, 1); });
+  EXPECT_THAT(gpus[0].Download<int>(data[0], 2), ElementsAre(11, 22));
+  EXPECT_THAT(gpus[1].Download<int>(data[1], 2), ElementsAre(11, 22));
+}
+
+TEST_F(Nccl, RanksMustAgree) {
+  AllReduce(ranks, 0, 2);
+  AllReduce(ranks, 1, 1);
+  EXPECT_EQ(gpus[0].Synchronize(), CUDA_ERROR_LAUNCH_FAILED);
+}
+
+TEST_F(Nccl, AMissingRankIsADeadlock) {
+  setenv("SIM_GPU_TIMEOUT", "0", /*replace=*/1);
+  AllReduce(ranks, 0);
+  EXPECT_EQ(gpus[0].Synchronize(), CUDA_ERROR_LAUNCH_TIMEOUT);
+  unsetenv("SIM_GPU_TIMEOUT");
+}
+
+TEST_F(Nccl, CrossedCollectivesAreADeadlock) {
+  ncclComm_t others[2];
+  MUST(ncclCommInitAll, others, 2, nullptr);
+  AllReduce(ranks, 0);
+  AllReduce(others, 0);
+  AllReduce(others, 1);
+  AllReduce(ranks, 1);
+  EXPECT_EQ(gpus[0].Synchronize(), CUDA_ERROR_LAUNCH_TIMEOUT);
+}
+
+TEST_F(Nccl, AnAbortFreesTheStream) {
+  AllReduce(ranks, 0);
+  MUST(ncclCommAbort, ranks[0]);
+  EXPECT_EQ(gpus[0].Synchronize(), CUDA_SUCCESS);
+}
+
+}  // namespace
+}  // namespace tarry::simgpu

@@ -1,0 +1,284 @@
+// NCCL's entry points, for the devices of one process.
+
+#include "nccl.h"
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "support/status.h"
+#include "tests/simgpu/api.h"
+#include "tests/simgpu/memory.h"
+#include "tests/simgpu/numbers.h"
+#include "tests/simgpu/settings.h"
+
+namespace tarry::simgpu {
+namespace {
+
+enum Kind : uint8_t { kAllReduce, kAllGather, kBroadcast };
+
+// What all ranks must agree on.
+struct Signature {
+  Kind kind;
+  size_t count;
+  ncclDataType_t type;
+  ncclRedOp_t op = ncclSum;
+  int root = 0;
+
+  bool operator==(const Signature&) const = default;
+  std::string ToString() const {
+    constexpr const char* kNames[] = {"ncclAllReduce", "ncclAllGather",
+                                      "ncclBroadcast"};
+    return absl::StrFormat("%s(count %d, type %d, op %d, root %d)",
+                           kNames[kind], count, type, op, root);
+  }
+};
+
+struct Call {
+  Signature signature;
+  const void* from;
+  void* to;
+  int device = 0;
+};
+
+// The calls that hold the same place in each rank's sequence.
+struct Collective {
+  std::shared_ptr<Meeting> meeting;
+  std::shared_ptr<std::vector<Call>> calls;  // By rank.
+  size_t joined = 0;
+};
+
+struct Clique {
+  size_t size = 0;
+  std::mutex mutex;
+  std::map<int64_t, Collective> incomplete;
+};
+
+struct Communicator {
+  using Handle = ncclComm_t;
+  std::shared_ptr<Clique> clique;
+  int rank;
+  int device;
+  int64_t next = 0;
+};
+
+// A group holds its calls back until it ends.
+thread_local int group_depth = 0;
+thread_local std::vector<std::function<void()>> grouped;
+
+// Calls `body` with the host's type for a known type.
+template <typename Body>
+void WithType(ncclDataType_t type, Body body) {
+  if (type == ncclInt8) body.template operator()<int8_t>();
+  if (type == ncclUint8) body.template operator()<uint8_t>();
+  if (type == ncclInt32) body.template operator()<int32_t>();
+  if (type == ncclUint32) body.template operator()<uint32_t>();
+  if (type == ncclInt64) body.template operator()<int64_t>();
+  if (type == ncclUint64) body.template operator()<uint64_t>();
+  if (type == ncclFloat16) body.template operator()<F16>();
+  if (type == ncclBfloat16) body.template operator()<BF16>();
+  if (type == ncclFloat32) body.template operator()<float>();
+  if (type == ncclFloat64) body.template operator()<double>();
+}
+
+size_t SizeOf(ncclDataType_t type) {
+  size_t size = 0;
+  WithType(type, [&]<typename T>() { size = sizeof(T); });
+  return size;
+}
+
+// Like NCCL's, the minimum and maximum drop a NaN.
+template <typename T>
+T Combine(ncclRedOp_t op, T a, T b) {
+  if (op == ncclSum) return T(a + b);
+  if (op == ncclProd) return T(a * b);
+  if (std::isnan(static_cast<double>(a))) return b;
+  return (op == ncclMin ? b < a : b > a) ? b : a;
+}
+
+absl::Status Run(const std::vector<Call>& calls) {
+  const Signature& signature = calls.front().signature;
+  for (size_t rank = 0; rank < calls.size(); ++rank) {
+    if (calls[rank].signature == signature) continue;
+    return absl::AbortedError(absl::StrFormat(
+        "rank %d called %s", rank, calls[rank].signature.ToString()));
+  }
+  const size_t bytes = signature.count * SizeOf(signature.type);
+  std::vector<std::byte> result;
+  for (int rank = 0; rank < std::ssize(calls); ++rank) {
+    if (signature.kind == kBroadcast && rank != signature.root) continue;
+    ASSIGN_OR_RETURN(const std::byte* const part,
+                     Resolve(calls[rank].device, calls[rank].from, bytes));
+    if (signature.kind != kAllReduce || rank == 0) {
+      result.insert(result.end(), part, part + bytes);
+      continue;
+    }
+    WithType(signature.type, [&]<typename T>() {
+      T* totals = reinterpret_cast<T*>(result.data());
+      for (size_t i = 0; i < signature.count; ++i) {
+        totals[i] = Combine(signature.op, totals[i],
+                            reinterpret_cast<const T*>(part)[i]);
+      }
+    });
+  }
+  for (const Call& call : calls) {
+    ASSIGN_OR_RETURN(std::byte* const to,
+                     Resolve(call.device, call.to, result.size()));
+    std::memcpy(to, result.data(), result.size());
+  }
+  return absl::OkStatus();
+}
+
+void Join(Communicator& communicator, Stream& stream, const Call& call) {
+  Clique& clique = *communicator.clique;
+  std::lock_guard lock(clique.mutex);
+  const auto [entry, is_first] =
+      clique.incomplete.try_emplace(communicator.next++);
+  Collective& collective = entry->second;
+  if (is_first) {
+    auto calls = std::make_shared<std::vector<Call>>(clique.size);
+    const auto work = [calls] {
+      return InCall(calls->front().signature.ToString(), Run(*calls));
+    };
+    collective = {
+        std::make_shared<Meeting>(call.signature.ToString(), clique.size, work),
+        calls};
+  }
+  (*collective.calls)[communicator.rank] = call;
+  stream.Enqueue(collective.meeting);
+  if (++collective.joined == clique.size) clique.incomplete.erase(entry);
+}
+
+ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
+  const auto communicator = Table<Communicator>().Find(handle);
+  const auto stream = Streams().Find(stream_handle);
+  const Signature& signature = call.signature;
+  const auto reject = [&](std::string_view cause) {
+    return Reject(ncclInvalidArgument, signature.ToString() + ": " += cause);
+  };
+  if (!communicator) return reject("unknown communicator");
+  if (!stream || stream->device().ordinal != communicator->device) {
+    return reject("the stream is not on the communicator's device");
+  }
+  const size_t ranks = communicator->clique->size;
+  const size_t element = SizeOf(signature.type);
+  if (!element || signature.op > ncclMin || signature.root < 0 ||
+      std::cmp_greater_equal(signature.root, ranks)) {
+    return reject("a bad type, operation or root");
+  }
+  if (!IsAligned(call.from, element) || !IsAligned(call.to, element)) {
+    return reject("a misaligned buffer");
+  }
+  // In place, the input is exactly this rank's part of the result.
+  const size_t bytes = signature.count * element;
+  const bool gathers = signature.kind == kAllGather;
+  const auto from = reinterpret_cast<uintptr_t>(call.from);
+  const auto to = reinterpret_cast<uintptr_t>(call.to);
+  if ((signature.kind != kBroadcast || signature.root == communicator->rank) &&
+      from < to + bytes * (gathers ? ranks : 1) && to < from + bytes &&
+      from != to + (gathers ? communicator->rank * bytes : 0)) {
+    return reject("the buffers overlap");
+  }
+  if (stream->device().fault) return ncclUnhandledCudaError;
+  if (!bytes) return ncclSuccess;
+  call.device = communicator->device;
+  ncclGroupStart();
+  grouped.emplace_back([=] { Join(*communicator, *stream, call); });
+  return ncclGroupEnd();
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  switch (result) {
+    case ncclSuccess:
+      return "no error";
+    case ncclInvalidArgument:
+      return "invalid argument";
+    case ncclInvalidUsage:
+      return "invalid usage";
+    default:
+      return "unhandled cuda error";
+  }
+}
+
+ncclResult_t ncclCommInitAll(ncclComm_t* handles, int count,
+                             const int* devices) {
+  std::set<int> seen;
+  for (int rank = 0; rank < count; ++rank) {
+    const int device = devices ? devices[rank] : rank;
+    if (device < 0 || device >= IntegerSetting("SIM_GPU_COUNT", 1) ||
+        !seen.insert(device).second) {
+      return Reject(ncclInvalidUsage, "a missing or repeated device");
+    }
+  }
+  auto clique = std::make_shared<Clique>();
+  clique->size = count;
+  for (int rank = 0; rank < count; ++rank) {
+    handles[rank] = Table<Communicator>().Add(
+        Communicator{clique, rank, devices ? devices[rank] : rank});
+  }
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t handle) {
+  if (Table<Communicator>().Remove(handle)) return ncclSuccess;
+  return Reject(ncclInvalidArgument, "unknown communicator");
+}
+
+// Frees this rank's stream from the collectives that others have not joined.
+ncclResult_t ncclCommAbort(ncclComm_t handle) {
+  if (const auto communicator = Table<Communicator>().Find(handle)) {
+    std::lock_guard lock(communicator->clique->mutex);
+    for (const auto& [place, collective] : communicator->clique->incomplete) {
+      if (place < communicator->next) Stream::Abandon(*collective.meeting);
+    }
+  }
+  return ncclCommDestroy(handle);
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  if (!group_depth) return Reject(ncclInvalidUsage, "no group was started");
+  if (--group_depth) return ncclSuccess;
+  for (const auto& join : std::exchange(grouped, {})) join();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count,
+                           ncclDataType_t type, ncclRedOp_t op,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  return Submit({{kAllReduce, count, type, op}, from, to}, communicator,
+                stream);
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count,
+                           ncclDataType_t type, ncclComm_t communicator,
+                           cudaStream_t stream) {
+  return Submit({{kAllGather, count, type}, from, to}, communicator, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* from, void* to, size_t count,
+                           ncclDataType_t type, int root,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  return Submit({{kBroadcast, count, type, ncclSum, root}, from, to},
+                communicator, stream);
+}
+
+}  // extern "C"
+}  // namespace tarry::simgpu
