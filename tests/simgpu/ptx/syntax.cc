@@ -34,6 +34,9 @@ constexpr std::pair<std::string_view, Space> kSpaces[] = {
     {"reg", Space::kRegister},
 };
 
+constexpr std::string_view kTargets[] = {"sm_75", "sm_80", "sm_86",
+                                         "sm_89", "sm_90", "sm_90a"};
+
 bool IsWordCharacter(char c) {
   return absl::ascii_isalnum(c) || c == '_' || c == '$' || c == '%' || c == '.';
 }
@@ -48,7 +51,7 @@ class Parser {
     Expect(".version");
     Next();
     Expect(".target");
-    if (token_ != "sm_80" && token_ != "sm_90" && token_ != "sm_90a") {
+    if (!std::ranges::count(kTargets, token_)) {
       Fail("a target that an H100 runs");
     }
     Next();
