@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from tarry.lowering import decompose, schema
 from tarry.lowering.arguments import Arguments
@@ -15,6 +16,12 @@ from tarry.lowering.number import example, pin
 from tarry.lowering.slot import Slot, View, leaves, map_leaves
 from tarry.lowering.template import Encoding, encode, encode_refusal
 from tarry.lowering.value import Value
+
+# Where the input and the filter are among the arguments.
+_CONVOLUTION_OPERANDS = {
+    schema.aten.convolution.default: slice(0, 2),
+    schema.aten.convolution_backward.default: slice(1, 3),
+}
 
 
 def trace(name: str, stand_ins: Sequence[Any]) -> Encoding:
@@ -96,7 +103,17 @@ def _call_meta(op: schema.Op, arguments: list[Any]) -> list[Any]:
     positional, named = schema.split_arguments(op, map_leaves(_to_meta, arguments))
     if "device" in named:
         named["device"] = torch.device("meta")
-    return schema.as_results(op, op(*positional, **named))
+    results = schema.as_results(op, op(*positional, **named))
+    if operands := _CONVOLUTION_OPERANDS.get(op):
+        return _follow_channels_last(positional[operands], results)
+    return results
+
+
+def _follow_channels_last(operands: Sequence[torch.Tensor], results: Sequence[Any]) -> list[Any]:
+    """What every real convolution kernel does, but not the meta kernel."""
+    formats = {suggest_memory_format(operand) for operand in operands} - {torch.contiguous_format}
+    chosen = formats.pop() if formats else torch.contiguous_format
+    return [r if r is None or r.dim() == 1 else torch.empty_like(r, memory_format=chosen) for r in results]
 
 
 def _new_slots(metas: Any, values: Any) -> Any:
