@@ -85,8 +85,13 @@ core_test(
     ],
     data = [
         ":test_kernels",
+        "//tests/simgpu:libraries",
+        "@conda//:bin/ptxas",
     ],
-    env = {"SIM_GPU_COUNT": "5"},
+    env = {
+        "SIM_GPU_COUNT": "5",
+        "SIM_GPU_PTXAS": "$(rootpath @conda//:bin/ptxas)",
+    },
     deps = [
         ":device",
         ":runtime",

@@ -13,7 +13,7 @@ namespace {
 
 // The body leaves an element in %value, and its index in `to` in %i.
 constexpr std::string_view kFrame = R"(.version 7.0
-.target sm_70
+.target sm_75
 .address_size 64
 
 .visible .entry $NAME(.param .u64 from, .param .u64 to, .param .u64 count,
