@@ -60,9 +60,7 @@ absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
   if (block == nullptr) return OutOfMemory(bytes, "and no more can be had");
   Charge(bytes);
   return Buffer(block, [self = shared_from_this(), bytes, size](std::byte* p) {
-    absl::MutexLock lock(self->mutex_);
-    self->used_ -= bytes;
-    self->cache_[size].push_back({.data = p, .time = ++self->clock_});
+    self->Release(p, bytes, size);
   });
 }
 
@@ -81,6 +79,11 @@ absl::StatusOr<Buffer> Allocator::Adopt(Buffer buffer, int64_t bytes) {
 void Allocator::SetLimit(int64_t bytes) {
   absl::MutexLock lock(mutex_);
   limit_ = bytes;
+}
+
+void Allocator::SetCacheLimit(int64_t bytes) {
+  absl::MutexLock lock(mutex_);
+  cache_limit_ = bytes;
 }
 
 int64_t Allocator::peak_bytes() const {
@@ -112,12 +115,21 @@ void Allocator::Charge(int64_t bytes) {
   highest_peak_ = std::max(highest_peak_, used_);
 }
 
+void Allocator::Release(std::byte* block, int64_t bytes, int64_t size) {
+  absl::MutexLock lock(mutex_);
+  used_ -= bytes;
+  cached_ += size;
+  cache_[size].push_back({.data = block, .time = ++clock_});
+  if (cached_ > cache_limit_) Trim(held_ - cached_ + cache_limit_);
+}
+
 std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime) {
   for (auto it = cache_.lower_bound(size); it != cache_.end(); ++it) {
     auto& [class_size, blocks] = *it;
     if (class_size > size && lifetime == Lifetime::kLasting) break;
     if (blocks.empty()) continue;
     size = class_size;
+    cached_ -= size;
     std::byte* warmest = blocks.back().data;
     blocks.pop_back();
     return warmest;
@@ -148,6 +160,7 @@ void Allocator::Trim(int64_t bytes) {
     source_->Free(blocks.front().data);
     blocks.pop_front();
     held_ -= size;
+    cached_ -= size;
     if (blocks.empty()) cache_.erase(oldest);
   }
 }

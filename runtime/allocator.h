@@ -31,9 +31,9 @@ class MemorySource {
 // Pageable memory, aligned to 64 bytes.
 std::unique_ptr<MemorySource> HostMemory();
 
-// Dropping a buffer only caches it: the source is called from `Allocate` and
-// from the destructor alone. The limit and the peak count the bytes asked for,
-// so neither depends on the state of the cache.
+// By default, dropping a buffer only caches it: the source is called from
+// `Allocate` and from the destructor alone. The limit and the peak count the
+// bytes asked for, so neither depends on the state of the cache.
 class Allocator : public std::enable_shared_from_this<Allocator> {
  public:
   enum class Lifetime : uint8_t {
@@ -52,6 +52,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   absl::StatusOr<Buffer> Adopt(Buffer buffer, int64_t bytes);
 
   void SetLimit(int64_t bytes);
+  // Lets a dropped buffer be freed at once, on whatever thread drops it.
+  void SetCacheLimit(int64_t bytes);
   int64_t peak_bytes() const;
   void ResetPeak();
 
@@ -64,6 +66,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   absl::Status CheckLimit(int64_t bytes) const;
   absl::Status OutOfMemory(int64_t bytes, const std::string& reason) const;
   void Charge(int64_t bytes);
+  void Release(std::byte* block, int64_t bytes, int64_t size);
   std::byte* TakeCached(int64_t& size, Lifetime lifetime);
   std::byte* TakeFresh(int64_t size);
   // Frees the longest unused blocks until at most `bytes` are held.
@@ -75,6 +78,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   std::map<int64_t, std::deque<CachedBlock>> cache_;  // By size; oldest first.
   uint64_t clock_ = 0;
   int64_t limit_ = std::numeric_limits<int64_t>::max();
+  int64_t cache_limit_ = std::numeric_limits<int64_t>::max();
+  int64_t cached_ = 0;
   int64_t used_ = 0;
   int64_t peak_ = 0;
   int64_t highest_peak_ = 0;

@@ -62,6 +62,9 @@ TEST(AllocatorTest, BoundsItsCache) {
     EXPECT_TRUE(allocator->Allocate(size * kMegabyte).ok());
   }
   EXPECT_LE(usage.held, (2 * 64 + 16) * kMegabyte);
+  allocator->SetCacheLimit(kMegabyte);
+  EXPECT_TRUE(allocator->Allocate(kMegabyte).ok());
+  EXPECT_EQ(usage.held, kMegabyte);
 }
 
 TEST(AllocatorTest, EmptiesItsCacheBeforeItGivesUp) {

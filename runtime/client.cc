@@ -25,6 +25,9 @@
 namespace tarry::runtime {
 namespace {
 
+// Enough for a few large batches, but not for a model that was uploaded once.
+constexpr int64_t kHostCacheBytes = 512 << 20;
+
 class ShardedArray final : public Array {
  public:
   explicit ShardedArray(ArrayType type, Buffer upload = nullptr)
@@ -137,6 +140,7 @@ class LocalClient final : public Client {
       : target_(std::move(platform.target)),
         ledger_(device_count()),
         peers_(device_count()) {
+    host_->SetCacheLimit(kHostCacheBytes);
     for (int i = 0; i < device_count(); ++i) {
       workers_.push_back(std::make_unique<Worker>(
           std::move(platform.devices[i]), i, device_count(), peers_));
