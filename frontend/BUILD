@@ -1,5 +1,7 @@
 load("//third_party:rules.bzl", "core_library", "core_test", "mlir_library")
 
+exports_files(["exports.lds"])
+
 cc_library(
     name = "api",
     hdrs = ["api.h"],
@@ -99,6 +101,7 @@ core_library(
 mlir_library(
     name = "frontend",
     srcs = ["api.cc"],
+    visibility = ["//tests/kit:__pkg__"],
     deps = [
         ":api",
         ":engine",
