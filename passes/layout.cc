@@ -238,24 +238,34 @@ class LayoutAssigner {
         });
   }
 
-  // Possible if the dimensions that are merged are neighbours in memory too.
-  std::optional<Held> FollowReshape(ReshapeOp op, Ints order) {
-    const Ints from = ShapeOf(op.getInput());
-    Order long_dims(order), result;
-    llvm::erase_if(long_dims, [&](int64_t dim) { return from[dim] == 1; });
-    const auto groups = GroupsOf(op);
-    for (Ints rest = long_dims; !rest.empty();) {
-      const auto* group = llvm::find_if(groups, [&](const ReshapeGroup& group) {
-        return rest.take_front(group.from.size()) == Ints(group.from);
+  // Groups of merged dimensions keep their places, if each is in one piece.
+  // Otherwise a copy is due, which at least keeps the innermost dimension.
+  std::optional<Held> FollowReshape(ReshapeOp op, Order order) {
+    llvm::erase_if(
+        order, [&](int64_t dim) { return ShapeOf(op.getInput())[dim] == 1; });
+    auto groups = GroupsOf(op);
+    const auto joined = [&](Shape ReshapeGroup::*side) {
+      Order dims;
+      for (const ReshapeGroup& group : groups) dims.append(group.*side);
+      return dims;
+    };
+    const auto sort_groups = [&](auto key) {
+      llvm::sort(groups, [&](const ReshapeGroup& x, const ReshapeGroup& y) {
+        return key(x.from) < key(y.from);
       });
-      if (group == groups.end()) return std::nullopt;
-      result.append(group->to);
-      rest = rest.drop_front(group->from.size());
+    };
+    sort_groups([&](Ints from) { return PositionOf(from.back(), order); });
+    if (joined(&ReshapeGroup::from) != order) {
+      if (groups.back().from.size() > 1) return std::nullopt;
+      sort_groups([&](Ints from) {
+        return std::pair(from.back() == order.back(), from.back());
+      });
     }
-    result = Completed(result, op);
-    return Held{b_->Reshape(InOrder(op.getInput(), order),
-                            Permuted(ShapeOf(op), result)),
-                result};
+    const Order from = Completed(joined(&ReshapeGroup::from), op.getInput());
+    const Order to = Completed(joined(&ReshapeGroup::to), op);
+    return Held{
+        b_->Reshape(InOrder(op.getInput(), from), Permuted(ShapeOf(op), to)),
+        to};
   }
 
   // Redoes an op whose tensors are related by its iteration space.

@@ -32,13 +32,17 @@ void RemoveDeadCode(mlir::Block& block) {
   }
 }
 
-// Primitives are equal if they compute the same value.
+// Primitives are equal if they compute the same value. Of two checks that
+// differ only in what they report, the first is the one to fail.
 struct SameValue : llvm::DenseMapInfo<Operation*> {
   // NOLINTBEGIN(readability-identifier-naming)
   static unsigned getHashValue(const Operation* key) {
     auto* op = const_cast<Operation*>(key);
-    llvm::hash_code hash = llvm::hash_combine(
-        op->getName(), op->getResult(0).getType(), op->hashProperties());
+    llvm::hash_code hash =
+        llvm::hash_combine(op->getName(), op->getResult(0).getType());
+    if (!llvm::isa<CheckOp>(op)) {
+      hash = llvm::hash_combine(hash, op->hashProperties());
+    }
     for (Value operand : op->getOperands()) {
       hash = llvm::hash_combine(hash, operand);
     }
@@ -54,8 +58,9 @@ struct SameValue : llvm::DenseMapInfo<Operation*> {
     return a->getName() == b->getName() &&
            a->getResult(0).getType() == b->getResult(0).getType() &&
            llvm::equal(a->getOperands(), b->getOperands()) &&
-           a->getName().compareOpProperties(a->getPropertiesStorage(),
-                                            b->getPropertiesStorage());
+           (llvm::isa<CheckOp>(a) ||
+            a->getName().compareOpProperties(a->getPropertiesStorage(),
+                                             b->getPropertiesStorage()));
   }
   // NOLINTEND(readability-identifier-naming)
 };

@@ -69,3 +69,16 @@ func.func @row_major_wins_a_tie(%x: tensor<2x3xf32>, %y: tensor<3x2xf32>) -> ten
   %1 = tarry.map add %0, %y : (tensor<3x2xf32>, tensor<3x2xf32>) -> tensor<3x2xf32>
   return %1 : tensor<3x2xf32>
 }
+
+// Attention's keys are copied row by row, and the library transposes them.
+// CHECK-LABEL: @heads
+// CHECK-NEXT: tarry.reindex %arg1 {dims = array<i64: 0, 2, 1, 3>}
+// CHECK-NEXT: tarry.reshape {{.*}} -> tensor<6x7x5xf32>
+// CHECK-NEXT: tarry.reindex {{.*}} {dims = array<i64: 0, 2, 1>}
+// CHECK-NEXT: tarry.dot
+func.func @heads(%q: tensor<6x7x5xf32>, %k: tensor<2x7x3x5xf32>) -> tensor<6x7x7xf32> {
+  %0 = tarry.reindex %k {dims = array<i64: 0, 3, 1, 2>} : (tensor<2x7x3x5xf32>) -> tensor<2x3x5x7xf32>
+  %1 = tarry.reshape %0 : (tensor<2x3x5x7xf32>) -> tensor<6x5x7xf32>
+  %2 = tarry.dot %q, %1 : (tensor<6x7x5xf32>, tensor<6x5x7xf32>) -> tensor<6x7x7xf32>
+  return %2 : tensor<6x7x7xf32>
+}

@@ -125,3 +125,12 @@ func.func @empties(%x: tensor<3x0xf32>, %y: tensor<0x3xf32>, %z: tensor<3x2xf32>
   %3 = tarry.concatenate %x, %z {dim = 1} : (tensor<3x0xf32>, tensor<3x2xf32>) -> tensor<3x2xf32>
   return %0, %1, %2, %3 : tensor<3x0xf32>, tensor<3xf32>, tensor<3x3xf32>, tensor<3x2xf32>
 }
+
+// CHECK-LABEL: @repeated_check
+// CHECK-NEXT: %[[FIRST:.*]] = tarry.check {{.*}} origin = 1
+// CHECK-NEXT: return %[[FIRST]], %[[FIRST]]
+func.func @repeated_check(%i: tensor<4xi64>, %valid: tensor<4xi1>) -> (tensor<4xi64>, tensor<4xi64>) {
+  %0 = tarry.check %i, %valid {message = "{}", origin = 1} : (tensor<4xi64>, tensor<4xi1>) -> tensor<4xi64>
+  %1 = tarry.check %i, %valid {message = "{}", origin = 2} : (tensor<4xi64>, tensor<4xi1>) -> tensor<4xi64>
+  return %0, %1 : tensor<4xi64>, tensor<4xi64>
+}

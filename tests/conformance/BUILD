@@ -41,3 +41,23 @@ cc_binary(
         ("three_cpus_test", "3"),
     ]
 ]
+
+[
+    sh_test(
+        name = name,
+        srcs = [":conformance"],
+        args = ["--gtest_filter=-GraphPassTest.*"],
+        data = ["//tests/simgpu:libraries"] + (["@conda//:bin/ptxas"] if assemble else []),
+        env = {
+            "GPU_NUM_DEVICES": count,
+            "SIM_GPU_COUNT": count,
+            "SIM_GPU_PTXAS": "$(rootpath @conda//:bin/ptxas)" if assemble else "",
+            "TARRY_CUDA_LIBRARY_DIR": "/proc/self/cwd/tests/" + libraries,
+        },
+    )
+    for name, count, libraries, assemble in [
+        ("gpu_test", "1", "simgpu", False),
+        ("bare_gpu_test", "1", "simgpu/bare", True),
+        ("four_gpus_test", "4", "simgpu", False),
+    ]
+]

@@ -7,6 +7,7 @@
 
 #include "gtest/gtest.h"
 #include "ir/scalar_function.h"
+#include "support/math.h"
 #include "tests/conformance/arithmetic.h"
 #include "tests/conformance/graph.h"
 
@@ -85,7 +86,9 @@ TEST_P(ScalarTest, Functions) {
     firsts.insert(firsts.end(), edges_.size(), first);
     llvm::append_range(seconds, edges_);
   }
-  const int64_t count = std::ssize(firsts);
+  const int64_t count = RoundUp(std::ssize(firsts), 8);
+  firsts.resize(count);
+  seconds.resize(count);
   const Value x = g_.Given(count, type_, firsts);
   const Value y = g_.Given(count, type_, seconds);
   const Value z = g_.Random(count, type_);
@@ -102,6 +105,7 @@ TEST_P(ScalarTest, Functions) {
 }
 
 TEST_P(ScalarTest, Conversions) {
+  edges_.resize(64);  // So that every target takes whole vectors.
   const Value x = g_.Given(std::ssize(edges_), type_, edges_);
   llvm::SmallVector<Value> results;
   for (const char* name : kAllTypes) {
