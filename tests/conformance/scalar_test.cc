@@ -105,17 +105,20 @@ TEST_P(ScalarTest, Functions) {
 }
 
 TEST_P(ScalarTest, Conversions) {
-  edges_.resize(64);  // So that every target takes whole vectors.
-  const Value x = g_.Given(std::ssize(edges_), type_, edges_);
-  llvm::SmallVector<Value> results;
-  for (const char* name : kAllTypes) {
-    const Type to = TypeNamed(name);
-    results.push_back(g_.Convert(x, to));
-    if (to.getIntOrFloatBitWidth() == type_.getIntOrFloatBitWidth()) {
-      results.push_back(g_.Map(kBitcast, x, to));
+  // Code generators treat pairs of narrow elements apart from wider vectors.
+  for (const int64_t count : {46, 64}) {
+    edges_.resize(count);
+    const Value x = g_.Given(count, type_, edges_);
+    llvm::SmallVector<Value> results;
+    for (const char* name : kAllTypes) {
+      const Type to = TypeNamed(name);
+      results.push_back(g_.Convert(x, to));
+      if (to.getIntOrFloatBitWidth() == type_.getIntOrFloatBitWidth()) {
+        results.push_back(g_.Map(kBitcast, x, to));
+      }
     }
+    EXPECT_TRUE(g_.Conforms(results, kFused));
   }
-  EXPECT_TRUE(g_.Conforms(results, kFused));
 }
 
 TEST_P(ScalarTest, ScalarsAndConstants) {
