@@ -59,8 +59,15 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   Entry& entry = Touch(graph.key);
   std::string_view change = entry.runs == 0 ? JoinFamily(graph) : "";
   CountRun(entry, occasion.step);
+  if (DropMovedOffsets(entry, graph)) {
+    change = "a slice that had stayed in place has moved";
+  }
   if (entry.optimized_because.empty()) {
     entry.optimized_because = ReasonToOptimize(entry, graph, occasion);
+    // One run says nothing about what stays the same.
+    if (entry.runs == 1 && entry.optimized_because.empty()) {
+      entry.steady = graph.offsets;
+    }
   }
 
   Variant wanted{.placements = Placements(graph.arguments.size(), Placement()),
@@ -86,7 +93,9 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   const std::string why =
       absl::StrCat(change, wanted.optimized ? "; optimised because " : "",
                    entry.optimized_because);
-  RETURN_IF_ERROR(Compile(client, graph, occasion.site, why, wanted));
+  const auto fixed =
+      std::span(entry.steady).first(wanted.optimized ? entry.steady.size() : 0);
+  RETURN_IF_ERROR(Compile(client, graph, fixed, occasion.site, why, wanted));
   if (variants.size() == kMaxVariants) variants.erase(variants.begin());
   return variants.emplace_back(std::move(wanted)).executable;
 }
@@ -116,6 +125,17 @@ void ExecutableCache::CountRun(Entry& entry, int64_t step) {
   }
   entry.last_run = runs_;
   entry.last_step = step;
+}
+
+bool ExecutableCache::DropMovedOffsets(Entry& entry, const Graph& graph) {
+  const size_t moved = std::erase_if(entry.steady, [&](Graph::Offset offset) {
+    return graph.scalars[offset.scalar] != offset.value;
+  });
+  if (moved == 0 || entry.optimized_because.empty()) return false;
+  // A wrong guess is not made again, so it costs one compilation at most.
+  entry.steady.clear();
+  entry.variants.clear();
+  return true;
 }
 
 std::string_view ExecutableCache::ReasonToOptimize(const Entry& entry,
@@ -153,14 +173,16 @@ std::string_view ExecutableCache::JoinFamily(const Graph& graph) {
 }
 
 absl::Status ExecutableCache::Compile(runtime::Client& client,
-                                      const Graph& graph, const CutSite& site,
-                                      std::string_view why, Variant& variant) {
+                                      const Graph& graph,
+                                      std::span<const Graph::Offset> fixed,
+                                      const CutSite& site, std::string_view why,
+                                      Variant& variant) {
   if (!compiler_) {
     compiler_ =
         std::make_unique<Compiler>(settings_->cache_dir, settings_->dump_dir);
   }
   ++graphs_compiled_;
-  ASSIGN_OR_RETURN(auto module, BuildModule(graph, variant.placements,
+  ASSIGN_OR_RETURN(auto module, BuildModule(graph, variant.placements, fixed,
                                             compiler_->context()));
   ASSIGN_OR_RETURN(
       Compilation compilation,

@@ -7,6 +7,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -62,6 +63,9 @@ class ExecutableCache {
     std::vector<Variant> variants;
     // Empty until the graph is to be optimised.
     std::string_view optimized_because;
+    // The offsets that have been the same in every run. Optimised code has them
+    // as constants, which lets slices fold and vectors align.
+    std::vector<Graph::Offset> steady;
     int64_t runs = 0;
     int64_t streak = 0;  // Repeats in a row.
     int64_t last_run = 0, last_gap = 0, last_step = 0;
@@ -77,10 +81,13 @@ class ExecutableCache {
 
   Entry& Touch(const Fingerprint& key);
   void CountRun(Entry& entry, int64_t step);
+  // Returns whether that made the entry's executables useless.
+  static bool DropMovedOffsets(Entry& entry, const Graph& graph);
   std::string_view ReasonToOptimize(const Entry& entry, const Graph& graph,
                                     const Occasion& occasion);
   std::string_view JoinFamily(const Graph& graph);
   absl::Status Compile(runtime::Client& client, const Graph& graph,
+                       std::span<const Graph::Offset> fixed,
                        const CutSite& site, std::string_view why,
                        Variant& variant);
 

@@ -80,7 +80,8 @@ void AddOperands(const Operands& operands, Hasher& hasher) {
 
 Fingerprint FingerprintOf(const Definition& definition) {
   Hasher hasher;
-  hasher.Add(definition.inputs.size(), definition.scalars.size());
+  hasher.Add(definition.inputs.size(), definition.scalars.size(),
+             definition.takes_offsets);
   for (const Type& input : definition.inputs) hasher.Add(input);
   for (DType scalar : definition.scalars) hasher.Add(scalar);
   AddOperands(definition.outputs, hasher);

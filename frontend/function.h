@@ -42,6 +42,8 @@ struct Definition {
   std::vector<DType> scalars;
   std::vector<Step> steps;
   Operands outputs;
+  // Whether the scalars are the offsets of views.
+  bool takes_offsets = false;
 
   int32_t first_step() const {
     return static_cast<int32_t>(inputs.size() + scalars.size());

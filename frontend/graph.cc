@@ -92,7 +92,13 @@ class GraphBuilder {
       graph_.sources.push_back(source);
       hasher_.Add(2 * source.index + (source.argument ? 1 : 0));
     }
-    for (uint64_t bits : tape_.ScalarsOf(node)) graph_.scalars.push_back(bits);
+    for (uint64_t bits : tape_.ScalarsOf(node)) {
+      if (function.takes_offsets) {
+        graph_.offsets.push_back(
+            {static_cast<int32_t>(graph_.scalars.size()), bits});
+      }
+      graph_.scalars.push_back(bits);
+    }
     for (const ValuePtr& output : tape_.OutputsOf(node)) {
       const int32_t number = output_count_++;
       if (!output || !output->pending()) continue;

@@ -27,10 +27,16 @@ struct Graph {
     int32_t donor = -1;  // An argument.
   };
 
+  struct Offset {
+    int32_t scalar = 0;
+    uint64_t value = 0;
+  };
+
   std::vector<const Node*> nodes;
   std::vector<Source> sources;  // Each node's, in turn.
   std::vector<Value*> arguments;
   std::vector<uint64_t> scalars;
+  std::vector<Offset> offsets;  // The scalars that place views.
   std::vector<Result> results;
   Cost cost;
 

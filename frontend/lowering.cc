@@ -192,7 +192,7 @@ absl::Status Verify(const Definition& definition) {
 
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     const Graph& graph, std::span<const std::optional<Placement>> placements,
-    mlir::MLIRContext& context) {
+    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context) {
   mlir::OpBuilder b(&context);
   const mlir::Location nowhere = b.getUnknownLoc();
   llvm::SmallVector<mlir::Type> inputs, results;
@@ -227,9 +227,16 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
   main.setAllResultAttrs(result_attrs);
   b.setInsertionPointToEnd(main.addEntryBlock());
 
+  Values scalars(main.getArguments().drop_front(graph.arguments.size()));
+  for (const auto& [index, value] : fixed) {
+    scalars[index] =
+        b.create<ConstantOp>(nowhere, scalars[index].getType(),
+                             b.getI64IntegerAttr(static_cast<int64_t>(value)));
+  }
+
   Values outputs, values;
   auto source = graph.sources.begin();
-  size_t next_scalar = graph.arguments.size();
+  size_t next_scalar = 0;
   for (const auto& [origin, node] : llvm::enumerate(graph.nodes)) {
     const Function& function = *node->function;
     values.clear();
@@ -239,7 +246,7 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
                                             : mlir::Value());
     }
     while (std::ssize(values) < function.first_step()) {
-      values.push_back(main.getArgument(next_scalar++));
+      values.push_back(scalars[next_scalar++]);
     }
     RETURN_IF_ERROR(
         BuildCall(function, static_cast<int64_t>(origin), values, b));

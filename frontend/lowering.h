@@ -20,10 +20,11 @@ namespace tarry::frontend {
 absl::Status Verify(const Definition& definition);
 
 // A module as in ir/graph.h, with one of `placements` for each argument. The
-// origin of a check is the index of its node in `graph`.
+// origin of a check is the index of its node in `graph`. The `fixed` offsets
+// become constants, and their arguments go unused.
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     const Graph& graph, std::span<const std::optional<Placement>> placements,
-    mlir::MLIRContext& context);
+    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context);
 
 }  // namespace tarry::frontend
 

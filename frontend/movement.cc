@@ -112,7 +112,7 @@ ValuePtr Call(Tape& tape, std::string_view name, Hasher& key,
   for (const ValuePtr& input : inputs) key.Add(input->type);
   FunctionPtr& function = (*made)[key.Finish()];
   if (!function) {
-    Definition definition{.name = std::string(name)};
+    Definition definition{.name = std::string(name), .takes_offsets = true};
     for (const ValuePtr& input : inputs) {
       definition.inputs.push_back(input->type);
     }

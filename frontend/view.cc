@@ -64,7 +64,13 @@ bool TryToShare(Tape& tape, const View& from, const View& to) {
       !CoversStorage(from) || !CoversStorage(to)) {
     return false;
   }
-  tape.Assign(to.storage, from.storage.content.get());
+  // While a reshape costs nothing, the copy takes the shape that it will keep.
+  const Hold& content = from.storage.content;
+  if (content->pending() && content->type.dtype == to.dtype &&
+      to.IsContiguous() && !Matches(to, content->type)) {
+    return false;
+  }
+  tape.Assign(to.storage, content.get());
   return true;
 }
 

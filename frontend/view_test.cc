@@ -221,6 +221,22 @@ TEST(ViewTest, OffsetsAreRunTimeInputs) {
   EXPECT_EQ(Metrics().graphs_compiled, compiled);
 }
 
+TEST(ViewTest, OffsetsThatStartToMoveCostOneCompilation) {
+  const Tensor base = Upload({0, 10, 20, 30, 40});
+  const auto step = [&](int64_t i, int64_t j) {
+    const Tensor sum = Empty({2});
+    MapInto("add", Strided(base, {2}, {1}, i), Strided(base, {2}, {1}, j), sum);
+    ExpectOk(tarry_mark_step());
+    EXPECT_THAT(Download(sum), ElementsAre(10 * (i + j), 10 * (i + j + 2)));
+  };
+  for (int i = 0; i < 4; ++i) step(1, 2);
+  const int64_t compiled = Metrics().graphs_compiled;
+  step(3, 2);
+  step(0, 1);
+  step(1, 2);
+  EXPECT_EQ(Metrics().graphs_compiled, compiled + 1);
+}
+
 TEST(ViewTest, CopiesAndReadsOfComputedValuesRunNothing) {
   const Tensor base = Upload({1, 2, 3, 4}), bytes = Empty({32}, TARRY_U8);
   const int64_t executions = Metrics().executions;
