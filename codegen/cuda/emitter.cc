@@ -30,11 +30,14 @@ constexpr int64_t kWarp = CudaSchedule::kWarp;
 constexpr int64_t kTile = CudaSchedule::kTile;
 
 // Inlines libdevice and tidies up. The driver's compiler does the rest.
+// Arithmetic must end up scalar: NVPTX stores a <2 x float> that was truncated
+// to halves without converting it.
 constexpr char kPasses[] =
     "nvvm-reflect,always-inline,globaldce,"
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
-    "loop-unroll<O2>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+    "loop-unroll<O2>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "scalarizer)";
 
 class CudaEmitter : public Emitter {
  public:
