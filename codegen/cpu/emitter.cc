@@ -76,12 +76,27 @@ class CpuEmitter : public Emitter {
       }
     }
     if (!span) return EmitPoint();
-    HoistAll();
     const Number extent = kernel_.extents[lane_];
     const bool is_whole = extent.is_fixed() && extent.value <= schedule_.span;
     const Value begin = is_whole ? Int(0) : Mul(span, Int(schedule_.span));
-    Vectorize(begin, Min(Add(begin, Int(schedule_.span)), Extent(lane_)), {},
-              [&](const Values&) { return EmitPoint(), Values(); });
+    const Value end = Min(Add(begin, Int(schedule_.span)), Extent(lane_));
+    const auto walk = [&](llvm::function_ref<void()> body) {
+      return Vectorize(begin, end, {},
+                       [&](const Values&) { return body(), Values(); });
+    };
+    const auto points = [&](const Values&) {
+      HoistAll();
+      return walk([&] { EmitPoint(); });
+    };
+    if (schedule_.streams) walk([&] { ClearTotals(); });
+    Sweep(schedule_.streams ? kernel_.inner : 0, {}, {}, points);
+  }
+
+  void ClearTotals() {
+    for (const Store& store : kernel_.stores) {
+      if (store.kind != Store::Kind::kScatter) continue;
+      Write(store, Identity(store.combiner, kernel_.nodes[store.value].type));
+    }
   }
 
   // Whole vectors, then what is left. `begin` is a multiple of the width.

@@ -17,6 +17,9 @@ struct CpuSchedule {
   // it covers `span` points of a kept lane loop.
   llvm::SmallVector<int> order;
   int64_t span = 1;
+  // Whether that span is walked inside the inner loops, with the totals kept in
+  // memory, so that the rows of a column reduction are read in one stream.
+  bool streams = false;
 };
 
 struct HostCpu {

@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kSpan = 2048;
 // Scalar instructions that are worth waking a thread for.
 constexpr double kWorkPerThread = 1 << 17;
-// A reduction of fewer elements is not cut up for the sake of threads.
+// A generic reduction of fewer elements is not cut up for the sake of threads.
 constexpr int64_t kLeastSplitVolume = 1 << 17;
 constexpr int64_t kWantedTasks = 64;
 
@@ -69,6 +69,19 @@ CpuSchedule Plan(const Kernel& kernel, bool generic) {
   return schedule;
 }
 
+// Whether vectors of columns would each walk down rows that are wider.
+bool ShouldStream(const Kernel& kernel, const CpuSchedule& schedule,
+                  bool generic) {
+  if ((kernel.kept & SetOf(schedule.lane)) == 0 ||
+      (!generic && kernel.extents[schedule.lane].value <= schedule.width)) {
+    return false;
+  }
+  return llvm::any_of(kernel.nodes, [&](const Node& node) {
+    return node.kind == Node::Kind::kLoad && (node.free & kernel.inner) != 0 &&
+           kernel.StrideOf(node.operands[0], schedule.lane) == Number{1};
+  });
+}
+
 int64_t CountTasks(const Kernel& kernel, const CpuSchedule& schedule) {
   int64_t tasks = 1;
   for (int loop : schedule.order) {
@@ -90,7 +103,8 @@ void Finish(Kernel kernel, const CpuSchedule& schedule,
        .schedule = absl::StrCat(
            HostCpu::Get().name, " ", HostCpu::Get().id, ": tasks over (",
            absl::StrJoin(schedule.order, " "), "), span ", schedule.span, ", ",
-           schedule.width, " lanes along loop ", schedule.lane),
+           schedule.width, " lanes along loop ", schedule.lane,
+           schedule.streams ? ", streaming" : ""),
        .tasks = tasks,
        .threads = std::max(1, static_cast<int32_t>(threads)),
        .compile = [schedule](const KernelRequest& request) {
@@ -104,19 +118,26 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
                     std::vector<ScheduledKernel>& scheduled) {
   CpuSchedule schedule = Plan(kernel, options.generic);
   const bool by_rows = (kernel.inner & SetOf(schedule.lane)) != 0;
+  CpuSchedule split = schedule;
+  split.streams = ShouldStream(kernel, schedule, options.generic);
+  if (split.streams) split.span = kSpan;
   const bool is_large =
-      kernel.Volume(kernel.kept | kernel.inner) >= kLeastSplitVolume;
-  const std::optional<Cut> cut = ChooseCut(
-      kernel, {.lane = schedule.lane,
-               .points_per_step = by_rows ? schedule.width : 1,
-               .wanted_chunks =
-                   is_large ? kWantedTasks / CountTasks(kernel, schedule) : 1,
-               .least_steps = 64});
+      options.generic
+          ? kernel.Volume(kernel.kept | kernel.inner) >= kLeastSplitVolume
+          : EstimateWork(kernel) >= 2 * kWorkPerThread;
+  const int64_t wanted = std::max<int64_t>(
+      kWantedTasks / CountTasks(kernel, split), split.streams ? 2 : 1);
+  const std::optional<Cut> cut =
+      ChooseCut(kernel, {.lane = schedule.lane,
+                         .points_per_step = by_rows ? schedule.width : 1,
+                         .wanted_chunks = is_large ? wanted : 1,
+                         .least_steps = 32});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);
-  schedule.order.insert(schedule.order.begin(), kernel.split->chunk_loop);
-  Finish(std::move(kernel), schedule, options, scheduled);
+  if (split.streams) AccumulateInMemory(kernel);
+  split.order.insert(split.order.begin(), kernel.split->chunk_loop);
+  Finish(std::move(kernel), split, options, scheduled);
   schedule = Plan(rest, options.generic);
   Finish(std::move(rest), schedule, options, scheduled);
 }

@@ -71,8 +71,12 @@ class Emitter : public Arithmetic {
   Value Element(Value pointer, mlir::Type type, Value index);
   // The address of one element.
   Value Address(int buffer, proto::DType type, NodeId index);
+  void Write(const Store& store, Value value);
   Value HasNoFault();
 
+  // Nests `Iterate`, and hoists what `targets` need as far out as it can.
+  Values Sweep(LoopSet loops, llvm::ArrayRef<NodeId> targets,
+               const Values& carried, LoopBody body);
   Values For(Value begin, Value end, int64_t step, const Values& carried,
              llvm::function_ref<Values(Value, const Values&)> body);
   // Gives `otherwise` where `condition` is false.
@@ -117,11 +121,8 @@ class Emitter : public Arithmetic {
   Value Read(int buffer, proto::DType type, NodeId index, Value mask,
              int64_t width);
   Value Load(const Node& node);
-  void Write(const Store& store, Value value);
   void Run(const Store& store);
   void Hoist(llvm::ArrayRef<NodeId> targets);
-  Values Sweep(LoopSet loops, llvm::ArrayRef<NodeId> targets,
-               const Values& carried, LoopBody body);
   Value Accumulate(const Node& reduction, Value total);
   Value Horizontal(const Node& reduction, Value vector);
   void EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,

@@ -238,4 +238,16 @@ Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch) {
   return rest;
 }
 
+void AccumulateInMemory(Kernel& kernel) {
+  for (Store& store : kernel.stores) {
+    if (store.inner) continue;
+    const Node& reduction = kernel.nodes[store.value];
+    store.kind = Store::Kind::kScatter;
+    store.combiner = reduction.combiner;
+    store.inner = true;
+    store.value = reduction.operands[0];
+  }
+  Pruner(kernel).Run();
+}
+
 }  // namespace tarry

@@ -41,6 +41,10 @@ std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options);
 // the chunks and does the rest.
 Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch);
 
+// Makes a kernel that was split combine each term straight into its scratch,
+// which must start as the identity. Its loops may then nest in any order.
+void AccumulateInMemory(Kernel& kernel);
+
 }  // namespace tarry
 
 #endif  // TARRY_CODEGEN_KERNEL_TRANSFORMS_H_
