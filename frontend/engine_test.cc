@@ -161,7 +161,7 @@ TEST_F(EngineTest, AccumulatingMoreBatchesTakesNoMoreMemory) {
     for (int layer = 0; layer < 8; ++layer) MapInto("add", total, input, total);
   }
   EXPECT_THAT(Download(total), Each(64 * 8));
-  EXPECT_LE(Metrics().peak_bytes, 12 * kCount * 8);
+  EXPECT_LE(Metrics().peak_bytes, 8 * kCount * 8);
   EXPECT_LE(Metrics().graphs_compiled, 4);
 }
 

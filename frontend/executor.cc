@@ -32,7 +32,7 @@ absl::Status Executor::Await(Session& session, int64_t launch) {
     Retire();
     if (waiting_.empty()) {
       if (launched_.empty() || launched_.front().launch > launch) break;
-    } else if (launched_.size() < kMaxLaunched && TryToLaunchNext(session)) {
+    } else if (HasRoom() && TryToLaunchNext(session)) {
       continue;
     }
     RETURN_IF_ERROR(session.Wait(launched_.front().event));
@@ -65,6 +65,16 @@ void Executor::Retire() {
   } else {
     Isolate(failed->status());
   }
+}
+
+bool Executor::HasRoom() const {
+  // A tape that was cut to bound memory runs alone, or two would hold theirs.
+  const auto is_heavy = [](const Piece& piece) {
+    return piece.occasion.site.reason == CutReason::kUploads;
+  };
+  return launched_.empty() ||
+         (launched_.size() < kMaxLaunched && !is_heavy(launched_.back()) &&
+          !is_heavy(waiting_.front()));
 }
 
 bool Executor::TryToLaunchNext(Session& session) {

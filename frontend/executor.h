@@ -60,6 +60,7 @@ class Executor {
   };
 
   void Retire();
+  bool HasRoom() const;
   // Returns false if earlier work has to end first.
   bool TryToLaunchNext(Session& session);
   Graph GraphOf(const Piece& piece) const;
