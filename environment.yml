@@ -8,6 +8,7 @@ dependencies:
   - buildifier
   - clangxx=21.1.8
   - clang-tools=21.1.8
+  - clangdev=21.1.8
   - lld=21.1.8
   - gxx_linux-64=14
   - sysroot_linux-64=2.28
@@ -28,8 +29,15 @@ dependencies:
       - nvidia-cuda-crt==13.0.88
       - nvidia-nvvm==13.0.88
       - expecttest==0.3.0
+      - gpytorch==1.15.2
+      - matplotlib==3.11.2
       - mlxtend==0.25.0
       - mypy==2.5.0
       - pytest==9.2.0
+      - pytest-xdist==3.9.0
       - ruff==0.17.8
+      - torch_geometric==2.8.1
       - tqdm==4.70.2
+      - transformers==5.27.1
+# Its metadata asks for torch-sparse and torch-scatter, which take an hour to compile.
+# pip --no-deps: torch_geometric_temporal==0.56.2

@@ -17,4 +17,5 @@ rm -rf "$prefix"
 # A copy, since these tools write pip's requirements beside the file.
 cp "$file" "$prefix.yml"
 "$tool" env create --yes --quiet --prefix "$prefix" --file "$prefix.yml"
+sed -n 's/^# pip --no-deps: //p' "$file" | xargs -r "$prefix/bin/python" -m pip install --quiet --no-deps
 mv "$prefix.yml" "$prefix/environment.yml"
