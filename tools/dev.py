@@ -30,7 +30,7 @@ def parse() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="name", required=True)
     for name, script in SCRIPTS.items():
         commands.add_parser(name, help=f"run {script} with the arguments that follow")
-    commands.add_parser("test", help="run every test, or the given //bazel:targets and pytest arguments")
+    commands.add_parser("test", help="run the tests, or given //targets and pytest arguments; --all adds slow ones")
     commands.add_parser("bundle", help="write the archive that tests a real GPU")
     commands.add_parser("bazel", help="run Bazel in the environment")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,9 @@ from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
 from workspace import PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
+
+SWEEP = "tests/coverage/sweep.py"
+MAX_WORKERS = 8  # Each holds a PyTorch and a compiler, and starts more.
 
 
 @dataclass
@@ -51,26 +55,42 @@ def run_bazel(targets: Sequence[str], scratch: Path, tally: Tally) -> None:
         tally.failed.append("the build")
 
 
-def run_pytest(arguments: Sequence[str], scratch: Path, tally: Tally) -> None:
-    if not try_build(PACKAGE, SIMULATOR):
-        tally.failed.append("the build of the Python package")
-        return
+def run_python(arguments: Sequence[str], scratch: Path, directory: Path | None = ROOT, **variables: str) -> bool:
+    variables = environment() | variables | {"TARRY_CACHE_DIR": str(scratch / "cache"), "TARRY_VERIFY": "1"}
+    return subprocess.run([sys.executable, *arguments], cwd=directory, env=variables, check=False).returncode == 0
+
+
+def run_pytest(arguments: Sequence[str], slow: bool, scratch: Path, tally: Tally) -> None:
     report = scratch / "pytest.xml"
-    variables = {**environment(), "TARRY_CACHE_DIR": str(scratch / "cache"), "TARRY_VERIFY": "1"}
-    command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments]
-    status = subprocess.run(command, cwd=None if arguments else ROOT, env=variables, check=False).returncode
-    tally.add("pytest", report, status == 0)
+    command = ["-m", "pytest", "-q", f"--junitxml={report}", *(["-m", ""] if slow else [])]
+    if arguments:
+        succeeded = run_python([*command, *arguments], scratch, directory=None)
+    else:
+        workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+        # A file stays in one worker, with its fixtures. PyTorch's threads would spin on the other workers' cores.
+        command += [f"--numprocesses={workers}", "--dist=loadfile", "--durations=10"]
+        succeeded = run_python(command, scratch, OMP_NUM_THREADS="1")
+    tally.add("pytest", report, succeeded)
 
 
 def main(arguments: Sequence[str]) -> int:
+    everything = "--all" in arguments
     targets = [argument for argument in arguments if argument.startswith("//")]
-    others = [argument for argument in arguments if argument not in targets]
+    others = [argument for argument in arguments if argument not in (*targets, "--all")]
     tally = Tally()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory)
         if targets or not others:
-            run_bazel(targets or ["//..."], Path(scratch), tally)
+            run_bazel(targets or ["//..."], scratch, tally)
         if others or not targets:
-            run_pytest(others, Path(scratch), tally)
+            if try_build(PACKAGE, SIMULATOR):
+                run_pytest(others, everything, scratch, tally)
+                if everything and not others:
+                    swept = run_python([SWEEP], scratch)
+                    tally.passed += swept
+                    tally.add(SWEEP, None, swept)
+            else:
+                tally.failed.append("the build of the Python package")
     for name in tally.failed:
         print("FAILED:", name)
     print(f"{tally.passed} passed, {len(tally.failed)} failed")
