@@ -52,13 +52,17 @@ def update_slice(x: Value, update: Value, offsets: Sequence[int], strides: Seque
     return Value("update_slice", [x, update], x.shape, x.dtype, offsets=list(offsets), strides=steps, shifted_dims=[])
 
 
+def checked(x: Value, valid: Value, message: str | Text) -> Value:
+    """The int64 `x`, failing the execution where `valid` is false. The message's "{}" stands for that element."""
+    return Value("check", [x, valid.broadcast_to(x.shape)], x.shape, torch.int64, message=message)
+
+
 def checked_index(index: Value, size: int, *, wrap: bool = False, what: str = "index") -> Value:
     """`index` as int64, failing the execution unless it is within `size`. With `wrap`, negatives count from the end."""
     require(not index.dtype.is_floating_point and index.dtype != torch.bool, "an index must be an integer")
     index = index.to(torch.int64)
     valid = (index >= (-size if wrap else 0)) & (index < size)
-    message = Text(what + " {} is out of range for a dimension of size %d", [size])
-    index = Value("check", [index, valid], index.shape, torch.int64, message=message)
+    index = checked(index, valid, Text(what + " {} is out of range for a dimension of size %d", [size]))
     return where(index < 0, index + size, index) if wrap else index
 
 

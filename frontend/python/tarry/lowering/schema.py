@@ -17,17 +17,19 @@ Op: TypeAlias = "torch._ops.OpOverload[..., Any]"
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _rules: dict[Any, Callable[..., Any]] = {}
+_without_meta: set[Any] = set()
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format")
 # The shim implements these itself, or relies on their composite kernels.
 _NATIVE = ("copy_", "index.Tensor", "_index_put_impl_")
 
 
-def rule(*ops: Any) -> Callable[[Rule], Rule]:
+def rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:
     """Registers how to lower `ops`: overloads, or whole packets such as `aten.add`.
 
     The rule takes the op's arguments by position in schema order, defaults included, with a `Value` for each tensor.
     It returns a `Value` for each result (for an in-place op, the new `self`), which is converted to the dtype and given
     the strides that PyTorch's meta kernel chooses. In-place, `out=` and foreach variants follow from a functional rule.
+    Where that kernel is missing or unlike the CPU's, `meta=False` keeps the values' own dtypes, in contiguous results.
     """
 
     def register(function: Rule) -> Rule:
@@ -35,6 +37,8 @@ def rule(*ops: Any) -> Callable[[Rule], Rule]:
             if op in _rules:
                 raise ValueError(f"{op} has two rules")
             _rules[op] = function
+            if not meta:
+                _without_meta.add(op)
         return function
 
     return register
@@ -49,6 +53,10 @@ def find_op(name: str) -> Op:
 
 def find_rule(op: Op) -> Callable[..., Any] | None:
     return _rules.get(op) or (None if out_positions(op) else _rules.get(op.overloadpacket))
+
+
+def uses_meta(op: Op) -> bool:
+    return _without_meta.isdisjoint((op, op.overloadpacket))
 
 
 @functools.cache

@@ -22,6 +22,7 @@ _CONVOLUTION_OPERANDS = {
     schema.aten.convolution.default: slice(0, 2),
     schema.aten.convolution_backward.default: slice(1, 3),
 }
+_BATCH_NORMS = (schema.aten.native_batch_norm.default, schema.aten._native_batch_norm_legit.default)
 
 
 def trace(name: str, stand_ins: Sequence[Any]) -> Encoding:
@@ -106,6 +107,8 @@ def _call_meta(op: schema.Op, arguments: list[Any]) -> list[Any]:
     results = schema.as_results(op, op(*positional, **named))
     if operands := _CONVOLUTION_OPERANDS.get(op):
         return _follow_channels_last(positional[operands], results)
+    if op in _BATCH_NORMS and not positional[5]:  # In evaluation, the CPU saves no statistics.
+        return [results[0], *(saved.new_empty(0) for saved in results[1:])]
     return results
 
 
@@ -133,7 +136,7 @@ def _store(slot: Slot, value: Value) -> None:
 
 def _call_rule(op: schema.Op, rule: Callable[..., Any], arguments: list[Any]) -> list[Any]:
     # The meta kernels of in-place ops check little, and there is nothing for them to choose.
-    metas = [] if schema.is_in_place(op) else _call_meta(op, arguments)
+    metas = _call_meta(op, arguments) if schema.uses_meta(op) and not schema.is_in_place(op) else []
     values = map_leaves(_to_value, arguments)
     if op.is_view:
         return [_views(metas[0], arguments[0], lambda base: rule(base, *values[1:]))]
@@ -146,7 +149,12 @@ def _call_rule(op: schema.Op, rule: Callable[..., Any], arguments: list[Any]) ->
     if schema.is_in_place(op) and op._schema.returns:
         _store(arguments[0], result)
         return arguments[:1]
-    return _new_slots(metas, schema.as_results(op, result))
+    results = schema.as_results(op, result)
+    return _new_slots(metas or map_leaves(_contiguous_meta, results), results)
+
+
+def _contiguous_meta(value: Value | None) -> torch.Tensor | None:
+    return None if value is None else torch.empty([*map(example, value.shape)], dtype=value.dtype, device="meta")
 
 
 def _views(meta: Any, base: Slot, select: Callable[[Value], Any]) -> Any:
