@@ -72,3 +72,8 @@ def gelu_backward(grad: Value, x: Value, approximate: str) -> Value:
     else:
         density = (x * x * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
     return grad * (0.5 * (1 + gate) + x * density)
+
+
+@rule(aten.hardshrink_backward, aten.softshrink_backward)
+def shrink_backward(grad: Value, x: Value, limit: float) -> Value:
+    return where(abs(x) <= limit, 0, grad)

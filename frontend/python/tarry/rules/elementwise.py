@@ -26,15 +26,22 @@ def scaled(x: Value, factor: float) -> Value:
     return x * factor
 
 
-def _sign(x: Value) -> Value:
+def sign(x: Value) -> Value:
     return x if x.dtype == torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def _bitcast(x: Value, dtype: torch.dtype) -> Value:
+    return Value("map", [x], x.shape, dtype, function="bitcast")
+
+
+def _bits(x: Value) -> Value:
+    return _bitcast(x, {2: torch.int16, 4: torch.int32, 8: torch.int64}[x.dtype.itemsize])
 
 
 def _signbit(x: Value) -> Value:
     if not x.dtype.is_floating_point:
         return x < 0
-    integer = torch.int64 if x.dtype == torch.float64 else torch.int32
-    return Value("map", [x], x.shape, integer, function="bitcast") < 0
+    return _bits(x) < 0
 
 
 def _copysign(a: Value, b: Value) -> Value:
@@ -69,6 +76,16 @@ def _lerp(start: Value, end: Value, weight: Value) -> Value:
     return where(near, start, end) + where(near, weight, weight - 1) * (end - start)
 
 
+def _hypot(a: Value, b: Value) -> Value:
+    large, small = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
+    ratio = where(large == 0, 0, small / large)
+    return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, large * (1 + ratio * ratio).sqrt())
+
+
+def log_add_exp(a: Value, b: Value) -> Value:
+    return a.maximum(b) + (-where(a == b, 0, abs(a - b))).exp().log1p()
+
+
 def _named(names: str) -> dict[str, Callable[..., Value]]:
     return {name: partial(apply, name) for name in names.split()}
 
@@ -76,6 +93,9 @@ def _named(names: str) -> dict[str, Callable[..., Value]]:
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **_named("sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan atan2"),
     **_named("sinh cosh tanh asinh acosh atanh erf erfc lgamma"),
+    "angle": lambda x: where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi),
+    "hypot": _hypot,
+    "logaddexp": log_add_exp,
     "copysign": _copysign,
     "exp2": lambda x: apply("pow", 2, x),
     "log2": lambda x: x.log() / math.log(2),
@@ -93,9 +113,13 @@ _ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "bitwise_or": operator.or_,
     "bitwise_right_shift": operator.rshift,
     "bitwise_xor": operator.xor,
+    "__lshift__": operator.lshift,
+    "__rshift__": operator.rshift,
     "clamp_max": Value.minimum,
     "clamp_min": Value.maximum,
     "floor_divide": floor_divide,
+    "fmax": lambda a, b: where(a.isnan() | (a < b), b, a),
+    "fmin": lambda a, b: where(a.isnan() | (a > b), b, a),
     "fmod": partial(apply, "rem"),
     "isinf": lambda x: abs(x) == math.inf if x.dtype.is_floating_point else x != x,
     "isnan": Value.isnan,
@@ -103,8 +127,8 @@ _ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "maximum": Value.maximum,
     "minimum": Value.minimum,
     "remainder": _remainder,
-    "sgn": _sign,
-    "sign": _sign,
+    "sgn": sign,
+    "sign": sign,
     "signbit": _signbit,
 }
 _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -211,3 +235,22 @@ def clamp(x: Value, low: Operand | None, high: Operand | None) -> Value:
 @rule(aten.where.self, prims.where)
 def select(condition: Value, a: Any, b: Any) -> Value:
     return where(condition.to(torch.bool), *promote(a, b, widened=False))
+
+
+@rule(aten.nextafter)
+def nextafter(start: Value, end: Value) -> Value:
+    a, b = promote(start, end, widened=False)
+    # A float's magnitude grows with its bits.
+    bits = where(a == 0, _bits(b) & torch.iinfo(_bits(b).dtype).min, _bits(a))
+    moved = _bitcast(where((a == 0) | ((a < b) == (a > 0)), bits + 1, bits - 1), a.dtype)
+    return where(a.isnan(), a, where((a == b) | b.isnan(), b, moved))
+
+
+@rule(aten.frexp.Tensor)
+def frexp(x: Value) -> tuple[Value, Value]:
+    x = x.to(torch.float64)
+    subnormal, plain = abs(x) < 2.0**-1022, (x != 0) & (abs(x) < math.inf)
+    bits = _bits(where(subnormal, x * 2.0**64, x))
+    exponent = ((bits >> 52) & 0x7FF) - 1022
+    mantissa = _bitcast(bits - (exponent << 52), x.dtype)
+    return where(plain, mantissa, x), where(plain, where(subnormal, exponent - 64, exponent), 0)

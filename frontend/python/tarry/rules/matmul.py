@@ -34,3 +34,10 @@ def addmv(addend: Value, matrix: Value, vector: Value, beta: float, alpha: float
 def inner(a: Value, b: Value) -> Value:
     require(a.shape == b.shape and a.dtype == b.dtype, "the vectors do not match")
     return (widen(a) * widen(b)).sum()
+
+
+@rule(aten.addbmm)
+def addbmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
+    require(a.shape[0] == b.shape[0] and a.shape[2] == b.shape[1], "sizes do not match")
+    rows = a.permute([1, 0, 2]).reshape([a.shape[1], a.count([0, 2])])
+    return addmm(addend, rows, b.reshape([b.count([0, 1]), b.shape[2]]), beta, alpha)

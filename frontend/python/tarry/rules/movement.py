@@ -11,6 +11,7 @@ from tarry.lowering import (
     aten,
     concatenate,
     full,
+    gather,
     iota,
     largest,
     prims,
@@ -145,6 +146,28 @@ def pad(x: Value, amounts: Sequence[int], value: float) -> Value:
             x = x.slice(d, largest(-before, 0), kept)
         offsets[d], shape[d] = largest(before, 0), shape[d] + before + after
     return update_slice(full(shape, value, x.dtype), x, offsets)
+
+
+@rule(aten.diagonal.default)
+def diagonal(x: Value, offset: int, first: int, second: int) -> Value:
+    first, second = x.axis(first), x.axis(second)
+    row, column = (smallest(largest(start, 0), x.shape[d]) for start, d in ((-offset, first), (offset, second)))
+    length = smallest(x.shape[first] - row, x.shape[second] - column)
+    others = [d for d in range(x.rank) if d not in (first, second)]
+    dims = [others.index(d) if d in others else len(others) for d in range(x.rank)]
+    square = x.slice(first, row, length).slice(second, column, length)
+    return square.reindex([*(x.shape[d] for d in others), length], dims)
+
+
+@rule(aten.unfold)
+def unfold(x: Value, dim: int, length: int, step: int) -> Value:
+    if not x.rank:
+        return x.broadcast_to([length])
+    dim = x.axis(dim)
+    require(length <= x.shape[dim] and step > 0, "the windows do not fit")
+    shape = [*x.shape[:dim], (x.shape[dim] - length) // step + 1, *x.shape[dim + 1 :], length]
+    index = iota(shape, [step * (d == dim) for d in range(x.rank)] + [1])
+    return gather(x, [index if d == dim else d for d in range(x.rank)], shape)
 
 
 def _diagonal_number(x: Value) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from tarry.lowering import Value, aten, promote, require, rule, where, widen, write
+from tarry.lowering import Value, aten, full, promote, require, rule, where, widen, write
 
 Gradients = tuple[Value | None, Value | None, Value | None]
 
@@ -132,7 +132,8 @@ def batch_norm(
         mean, variance = widen(running_mean), widen(running_variance)
     scale = (variance + eps).rsqrt()
     y = (x - _per_channel(mean, x)) * _per_channel(scale if weight is None else scale * widen(weight), x)
-    return y if bias is None else y + _per_channel(bias, x), mean, scale
+    y = y if bias is None else y + _per_channel(bias, x)
+    return (y, mean, scale) if training else (y, full([0], 0, x.dtype), full([0], 0, x.dtype))
 
 
 @rule(aten.native_batch_norm_backward)
@@ -158,3 +159,10 @@ def batch_norm_backward(
         grad = grad - _per_channel(grad_bias / count, x) - centred * _per_channel(grad_weight * scale / count, x)
     gain = scale if weight is None else scale * widen(weight)
     return only(wanted, grad * _per_channel(gain, x), grad_weight, grad_bias)
+
+
+@rule(aten._weight_norm_interface_backward)
+def weight_norm_backward(grad: Value, direction: Value, gain: Value, norms: Value, dim: int) -> tuple[Value, Value]:
+    grad, direction, gain, norms = promote(grad, direction, gain, norms)
+    grad_gain = (grad * direction).sum([d for d in range(grad.rank) if d != dim]).reshape(norms.shape) / norms
+    return gain / norms * (grad - direction * (grad_gain / norms)), grad_gain

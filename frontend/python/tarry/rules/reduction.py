@@ -8,9 +8,21 @@ from functools import partial
 
 import torch
 
-from tarry.lowering import Value, apply, aten, largest, positions, prims, require, rule, where, widen
+from tarry.lowering import Value, apply, aten, concatenate, largest, positions, prims, require, rule, where, widen
+from tarry.rules.elementwise import log_add_exp
 
 Dims = Sequence[int] | int | None
+
+
+def identity(combiner: str, dtype: torch.dtype) -> float:
+    """The number that combining leaves no trace of."""
+    if combiner in ("add", "mul"):
+        return int(combiner == "mul")
+    if dtype == torch.bool:
+        return int(combiner == "min")
+    if dtype.is_floating_point:
+        return math.inf if combiner == "min" else -math.inf
+    return torch.iinfo(dtype).max if combiner == "min" else torch.iinfo(dtype).min
 
 
 def _axes(x: Value, dims: Dims) -> list[int]:
@@ -59,6 +71,23 @@ def _running(combiner: str, x: Value, dim: int, dtype: torch.dtype | None) -> Va
     return _accumulated(x, dtype).scan(combiner, dim)
 
 
+def _running_extreme(combiner: str, x: Value, dim: int) -> tuple[Value, Value]:
+    """The last position wins a tie."""
+    extreme = x.scan(combiner, dim)
+    return extreme, where((x == extreme) | x.isnan(), positions(x.shape, dim), 0).scan("max", dim)
+
+
+@rule(aten.logcumsumexp.default)
+def logcumsumexp(x: Value, dim: int) -> Value:
+    """By doubling, since no one shift keeps every prefix in range."""
+    require(x.dtype.is_floating_point, "it takes floats")
+    x, size, done = widen(x), x.count(dim), 1
+    while done < size:
+        rest = log_add_exp(x.slice(dim, 0, size - done), x.slice(dim, done, size - done))
+        x, done = concatenate([x.slice(dim, 0, done), rest], dim), 2 * done
+    return x
+
+
 def _plain(combiner: str, x: Value, dims: Sequence[int], _: torch.dtype | None) -> Value:
     return widen(x).reduce(combiner, dims)
 
@@ -78,6 +107,8 @@ rule(aten.any)(partial(_truth, "max"))
 rule(aten.all)(partial(_truth, "min"))
 rule(aten.cumsum)(partial(_running, "add"))
 rule(aten.cumprod)(partial(_running, "mul"))
+rule(aten.cummax.default)(partial(_running_extreme, "max"))
+rule(aten.cummin.default)(partial(_running_extreme, "min"))
 rule(prims.sum)(partial(_plain, "add"))
 rule(prims.prod)(partial(_plain, "mul"))
 rule(prims.amax)(partial(_plain, "max"))
