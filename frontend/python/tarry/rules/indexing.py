@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,6 +15,7 @@ from tarry.lowering import (
     Value,
     aten,
     broadcast_shapes,
+    checked,
     checked_index,
     full,
     gather,
@@ -24,10 +27,13 @@ from tarry.lowering import (
     widen,
 )
 from tarry.rules.creation import fill
-from tarry.rules.elementwise import scaled
+from tarry.rules.elementwise import floor_divide, scaled
+from tarry.rules.reduction import identity
 
 # The index and the shape of a gather, or of a scatter and its update.
 Selection = tuple[list[Value | int], Sequence[int]]
+
+_COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
 def at_least_1d(x: Value) -> Value:
@@ -149,17 +155,60 @@ def masked_fill(x: Value, mask: Value, value: Operand) -> Value:
     return where(mask, fill(x, value), x)
 
 
-@rule(aten.embedding)
-def embedding(weight: Value, index: Value, *_: object) -> Value:
-    return gather(weight, *select_along(weight, 0, index))
+@rule(aten.index_fill)
+def index_fill(x: Value, dim: int, index: Value, value: Operand) -> Value:
+    require(index.rank <= 1, "the index must be a vector")
+    where_to, shape = select_along(at_least_1d(x), dim, at_least_1d(index), wrap=True)
+    return scatter("replace", at_least_1d(x), where_to, fill(full(shape, 0, x.dtype), value)).reshape(x.shape)
 
 
-@rule(aten.embedding_dense_backward)
-def embedding_backward(grad: Value, index: Value, rows: int, padding_index: int, by_frequency: bool) -> Value:
-    grad, row = widen(grad), checked_index(index, rows)
-    if by_frequency:
-        frequency = scatter("add", full([rows], 0, grad.dtype), [row], full(row.shape, 1, grad.dtype))
-        grad = grad / gather(frequency, [row], row.shape).unsqueeze(-1)
-    if padding_index >= 0:
-        grad = where((row == padding_index).unsqueeze(-1), 0, grad)
-    return scatter("add", full([rows, grad.shape[-1]], 0, grad.dtype), [row.unsqueeze(-1), row.rank], grad)
+def _reduce_into(update: Callable[..., Value], x: Value, dim: int, index: Value, source: Value, *how: Any) -> Value:
+    """`update` is `scatter_each` or `_index_update`."""
+    reduction, include_self = how
+    require(x.dtype == source.dtype and reduction in _COMBINERS, "the dtypes or the reduction are unfit")
+    x, source, combiner = widen(x), widen(source), _COMBINERS[reduction]
+    if not include_self:
+        x = update("replace", x, dim, index, full(source.shape, identity(combiner, x.dtype), x.dtype))
+    result = update(combiner, x, dim, index, source)
+    if reduction != "mean":
+        return result
+    counts = update("add", full(x.shape, include_self, x.dtype), dim, index, full(source.shape, 1, x.dtype)).maximum(1)
+    return result / counts if x.dtype.is_floating_point else floor_divide(result, counts)
+
+
+rule(aten.scatter_reduce)(partial(_reduce_into, scatter_each))
+rule(aten.index_reduce)(partial(_reduce_into, _index_update))
+
+
+@rule(aten.take)
+def take(x: Value, index: Value) -> Value:
+    flat = x.reshape([x.count()])
+    return gather(flat, *select_by(flat, [index], wrap=True))
+
+
+@rule(aten.put)
+def put(x: Value, index: Value, source: Value, accumulate: bool) -> Value:
+    return index_put(x.reshape([x.count()]), [index], source.reshape(index.shape), accumulate, False).reshape(x.shape)
+
+
+def _ranks(mask: Value) -> Value:
+    """How many elements before each one are true."""
+    ones = mask.to(torch.int64)
+    return ones.reshape([mask.count()]).scan("add", 0).reshape(mask.shape) - ones
+
+
+@rule(aten.masked_scatter)
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    require(mask.dtype == torch.bool and x.dtype == source.dtype, "dtypes do not match")
+    mask = mask.broadcast_to(broadcast_shapes(x.shape, mask.shape))
+    ranks = _ranks(mask)
+    ranks = checked(ranks, ~mask | (ranks < source.count()), "the source has fewer elements than the mask selects")
+    return where(mask, gather(source.reshape([source.count()]), [ranks], mask.shape), x)
+
+
+@rule(aten.masked_scatter_backward)
+def masked_scatter_backward(grad: Value, mask: Value, shape: Sequence[int]) -> Value:
+    mask, count = mask.broadcast_to(grad.shape), math.prod(shape)
+    # What the mask leaves out goes to one more element, which is dropped.
+    placed = scatter("replace", full([count + 1], 0, grad.dtype), [where(mask, _ranks(mask), count)], grad)
+    return placed.slice(0, 0, count).reshape(shape)

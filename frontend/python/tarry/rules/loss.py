@@ -4,7 +4,21 @@ from __future__ import annotations
 
 import torch
 
-from tarry.lowering import Value, aten, checked_index, full, gather, positions, promote, require, rule, where, widen
+from tarry.lowering import (
+    Operand,
+    Value,
+    aten,
+    checked_index,
+    full,
+    gather,
+    positions,
+    promote,
+    require,
+    rule,
+    scatter,
+    where,
+    widen,
+)
 
 NONE, MEAN, SUM = range(3)
 
@@ -59,3 +73,66 @@ def nll_loss_backward(
     grad = widen(grad) / widen(total_weight) if reduction == MEAN else widen(grad)
     each = where(counts, -grad * weights, 0)
     return where(positions(x.shape, dim) == label.unsqueeze(dim), each.unsqueeze(dim), 0)
+
+
+def _as_rows(x: Value) -> Value:
+    return x.reshape([x.shape[0] if x.rank == 2 else 1, x.shape[-1] if x.rank else 1])
+
+
+def _per_row(grad: Value, rows: Value, reduction: int) -> Value:
+    """The gradient of each row's sum of hinges, as a column."""
+    return widen(grad).reshape([grad.count(), 1]) / (rows.count() if reduction == MEAN else rows.shape[1])
+
+
+def _hinges(x: Value, target: Value, margin: float, weight: Value | None) -> tuple[Value, Value, Operand]:
+    """For [row, class]: the hinge, whether that is the row's class, and the row's weight."""
+    x = widen(_as_rows(x))
+    require(target.dtype == torch.int64 and (weight is None or weight.shape == x.shape[1:]), "the arguments are unfit")
+    label = checked_index(target.reshape([x.shape[0], 1]), x.shape[1], what="target index")
+    own = positions(x.shape, 1) == label
+    hinges = margin - gather(x, [0, label], label.shape) + x
+    scale = 1 if weight is None else gather(widen(weight), [label], label.shape)
+    return where(~own & (hinges > 0), hinges, 0), own, scale
+
+
+@rule(aten.multi_margin_loss)
+def multi_margin_loss(
+    x: Value, target: Value, power: int, margin: float, weight: Value | None, reduction: int
+) -> Value:
+    require(power in (1, 2), "the power must be 1 or 2")
+    hinges, _, scale = _hinges(x, target, margin, weight)
+    return reduced(((hinges if power == 1 else hinges * hinges) * scale).mean(1).reshape(target.shape), reduction)
+
+
+@rule(aten.multi_margin_loss_backward, meta=False)
+def multi_margin_loss_backward(
+    grad: Value, x: Value, target: Value, power: int, margin: float, weight: Value | None, reduction: int
+) -> Value:
+    hinges, own, scale = _hinges(x, target, margin, weight)
+    slopes = ((hinges > 0).to(hinges.dtype) if power == 1 else 2 * hinges) * scale * _per_row(grad, hinges, reduction)
+    return where(own, -slopes.sum(1, keepdim=True), slopes).reshape(x.shape).to(x.dtype)
+
+
+def _pairwise_hinges(x: Value, target: Value) -> tuple[Value, Value]:
+    """For [row, listed class, other class] the hinge, and how often each class is listed before the first -1."""
+    require(x.rank <= 2 and x.shape == target.shape and target.dtype == torch.int64, "the target is unfit")
+    x, target = widen(_as_rows(x)), _as_rows(target)
+    counts = (target.scan("min", 1) >= 0).to(x.dtype)
+    label = checked_index(where(target == -1, 0, target), x.shape[1], what="target index")
+    listed = scatter("add", full(x.shape, 0, x.dtype), [0, label], counts)
+    hinges = 1 - x.unsqueeze(2) + x.unsqueeze(1)
+    return where((listed > 0).unsqueeze(2) & (listed == 0).unsqueeze(1) & (hinges > 0), hinges, 0), listed
+
+
+@rule(aten.multilabel_margin_loss_forward, meta=False)
+def multilabel_margin_loss(x: Value, target: Value, reduction: int) -> tuple[Value, Value]:
+    hinges, listed = _pairwise_hinges(x, target)
+    losses = (hinges.sum(2) * listed).mean(1).reshape(x.shape[:-1])
+    return reduced(losses, reduction).to(x.dtype), (listed > 0).reshape(x.shape).to(x.dtype)
+
+
+@rule(aten.multilabel_margin_loss_backward, meta=False)
+def multilabel_margin_loss_backward(grad: Value, x: Value, target: Value, reduction: int, _: Value) -> Value:
+    hinges, listed = _pairwise_hinges(x, target)
+    active = where(hinges > 0, listed.unsqueeze(2), 0)
+    return ((active.sum(1) - active.sum(2)) * _per_row(grad, listed, reduction)).reshape(x.shape).to(x.dtype)

@@ -1,0 +1,94 @@
+"""Finding where numbers lie among others."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from tarry.lowering import (
+    Operand,
+    Unsupported,
+    Value,
+    aten,
+    checked,
+    checked_index,
+    concatenate,
+    full,
+    gather,
+    iota,
+    promote,
+    require,
+    result_type,
+    rule,
+    scatter,
+    where,
+)
+
+_MOST_TO_COMPARE = 1024
+
+
+def search(bounds: Value, x: Value, right: bool) -> Value:
+    """How many of a row of sorted `bounds` lie below each of `x`, or at it too if `right`."""
+    size, step = bounds.shape[-1], 1
+    while step * 2 <= size:
+        step *= 2
+    found = full(x.shape, 0, torch.int64)
+    while step:
+        bound = gather(bounds, [*range(bounds.rank - 1), found + (step - 1)], x.shape)
+        passed = (found + step <= size) & ~(bound > x if right else bound >= x)
+        found, step = where(passed, found + step, found), step // 2
+    return found
+
+
+@rule(aten.searchsorted)
+def searchsorted(bounds: Value, x: Operand, _int32: bool, right: bool, side: str | None, order: Value | None) -> Value:
+    require(side in (None, "right", "right" if right else "left"), "the side is unknown or contradictory")
+    bounds, x = promote(bounds, x, widened=False)
+    require(bounds.rank == 1 or (bounds.rank > 1 and bounds.shape[:-1] == x.shape[:-1]), "sizes do not match")
+    if order is not None:
+        require(order.shape == bounds.shape, "sizes do not match")
+        bounds = gather(bounds, [*range(bounds.rank - 1), checked_index(order, bounds.shape[-1])], bounds.shape)
+    return search(bounds, x, right or side == "right")
+
+
+@rule(aten.bucketize)
+def bucketize(x: Operand, bounds: Value, int32: bool, right: bool) -> Value:
+    require(bounds.rank == 1, "the boundaries must be a vector")
+    return searchsorted(bounds, x, int32, right, None, None)
+
+
+@rule(aten.histc)
+def histc(x: Value, bins: int, low: float, high: float) -> Value:
+    require(bins > 0 and -math.inf < low <= high < math.inf, "the bins are unfit")
+    x, first, last = promote(x, low, high, floating=True)
+    if low == high and x.count():
+        first, last = x.reduce("min"), x.reduce("max")
+    margin = (first == last).to(x.dtype)
+    first, last = first - margin, last + margin
+    inside = (x >= first) & (x <= last)
+    number = where(inside, (x - first) * bins / (last - first), 0).to(torch.int64)
+    counts = scatter("add", full([bins], 0, torch.int64), [number], inside.to(torch.int64))
+    return checked(counts, last - first < math.inf, "the range of the histogram is not finite")
+
+
+@rule(aten.nonzero_static)
+def nonzero_static(x: Value, count: int, filler: int) -> Value:
+    require(count >= 0, "the size is negative")
+    if not x.rank:
+        return full([count, 0], 0, torch.int64)
+    seen = x.to(torch.bool).to(torch.int64).reshape([x.count()]).scan("add", 0)
+    flat = search(seen, iota([count, 1]), right=True)
+    outer = [flat / x.count(range(d, x.rank)) for d in range(x.rank + 1)]
+    coordinates = [outer[d + 1] - outer[d] * x.shape[d] for d in range(x.rank)]
+    return where(flat < x.count(), concatenate(coordinates, 1), filler)
+
+
+@rule(aten.isin)
+def isin(x: Operand, among: Operand, _unique: bool, invert: bool) -> Value:
+    require(torch.bool not in (result_type(x), result_type(among)), "it takes no bools")
+    x, among = promote(x, among, widened=False)
+    if among.count() > _MOST_TO_COMPARE:
+        raise Unsupported("looking among so many numbers takes a sort")
+    found = (x.unsqueeze(-1) == among.reshape([among.count()])).reduce("max", -1)
+    return ~found if invert else found
