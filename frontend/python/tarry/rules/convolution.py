@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Unsupported, Value, aten, require, rule, widen
+from tarry.lowering import Value, aten, full, require, rule, update_slice, widen
 from tarry.rules.normalization import Gradients, only
 
 
@@ -41,9 +41,9 @@ class _Geometry:
         sizes = [(size - 1) * step + margin + more for size, step, margin, more in settings]
         require(all(size > 0 for size in sizes), "the output would be empty")
         shape = [output.shape[0], weight.shape[1] * self.groups, *sizes]
-        if any(more >= step for more, step in zip(extra, self.strides, strict=True)):
-            raise Unsupported("its output padding is not less than its stride")
-        require(tuple(self.output_shape(shape, weight)) == output.shape, "channels differ")
+        limits = map(max, self.strides, self.dilations)
+        require(all(0 <= more < limit for more, limit in zip(extra, limits, strict=True)), "the padding is too large")
+        require(output.shape[1] == weight.shape[0], "channels differ")
         return shape
 
     def compute(self, kind: str, lhs: Value, rhs: Value, shape: Sequence[int]) -> Value:
@@ -51,6 +51,17 @@ class _Geometry:
         order: dict[str, Any] = {f"{name}_dims": list(range(lhs.rank)) for name in ("input", "filter", "output")}
         tf32 = torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
         return Value("convolution", [lhs, rhs], shape, lhs.dtype, kind=kind, allow_tf32=tf32, **vars(self), **order)
+
+
+def _fit(output: Value, shape: Sequence[int]) -> Value:
+    """Pads or cuts the end. With a dilation, `output_padding` may make room for windows that have no output."""
+    require(output.shape[:2] == tuple(shape[:2]), "sizes do not match")
+    for d in range(2, output.rank):
+        if output.shape[d] > shape[d]:
+            output = output.slice(d, 0, shape[d])
+    return (
+        output if output.shape == tuple(shape) else update_slice(full(shape, 0, output.dtype), output, [0] * len(shape))
+    )
 
 
 @rule(aten.convolution)
@@ -68,7 +79,7 @@ def convolution(
     geometry = _Geometry(x.rank, strides, padding, dilations, groups)
     if transposed:
         shape = geometry.input_shape(x, weight, per_dimension(output_padding, x.rank - 2))
-        y = geometry.compute("input", x, weight, shape)
+        y = geometry.compute("input", _fit(x, geometry.output_shape(shape, weight)), weight, shape)
     else:
         y = geometry.compute("output", x, weight, geometry.output_shape(x.shape, weight))
     if bias is None:
@@ -93,11 +104,11 @@ def convolution_backward(
 ) -> Gradients:
     geometry = _Geometry(x.rank, strides, padding, dilations, groups)
     source, output = (grad, x) if transposed else (x, grad)
-    if tuple(geometry.output_shape(source.shape, weight)) != output.shape:
-        raise Unsupported("its output padding is not less than its stride")
-    return only(
-        wanted,
-        geometry.compute("output" if transposed else "input", grad, weight, x.shape),
-        geometry.compute("filter", source, output, weight.shape),
-        widen(grad).sum([0, *range(2, grad.rank)]),
-    )
+    shape = geometry.output_shape(source.shape, weight)
+    if transposed:
+        grad_x = _fit(geometry.compute("output", grad, weight, shape), x.shape)
+    else:
+        require(grad.shape == tuple(shape), "sizes do not match")
+        grad_x = geometry.compute("input", grad, weight, x.shape)
+    grad_weight = geometry.compute("filter", source, _fit(output, shape), weight.shape)
+    return only(wanted, grad_x, grad_weight, widen(grad).sum([0, *range(2, grad.rank)]))

@@ -14,6 +14,7 @@ import torch
 
 from tarry.lowering import Value, aten, full, gather, iota, positions, require, rule, where, widen
 from tarry.rules.convolution import per_dimension
+from tarry.rules.reduction import identity
 
 
 @dataclass
@@ -98,18 +99,22 @@ def _flat_strides(x: Value, rank: int) -> list[int]:
     return [x.count(range(d + 1, x.rank)) if d >= x.rank - rank else 0 for d in range(x.rank)]
 
 
+def peak_and_position(elements: Value, position: Value, inside: Sequence[Value], rank: int) -> tuple[Value, Value]:
+    """The greatest element in the last `rank` dimensions, and the least `position` that holds it."""
+    dims = range(-rank, 0)
+    peak = _masked(elements, inside, identity("max", elements.dtype)).reduce("max", dims)
+    wins = (elements == peak.unsqueeze(*dims)) | elements.isnan()
+    return peak, _masked(position, [wins, *inside], identity("min", torch.int64)).reduce("min", dims)
+
+
 def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
     windows = _windows(rank, x, *settings)
     elements, inside = _unfold(x, windows)
-    dims, flat = range(-rank, 0), _flat_strides(x, rank)
-    lowest = -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
-    peak = _masked(elements, inside, lowest).reduce("max", dims)
-
+    flat = _flat_strides(x, rank)
     pairs = list(zip(flat[-rank:], windows, strict=True))
     strides = [*flat[:-rank], *(s * w.stride for s, w in pairs), *(s * w.dilation for s, w in pairs)]
     position = iota(elements.shape, strides, -sum(s * w.padding for s, w in pairs))
-    wins = (elements == peak.unsqueeze(*dims)) | elements.isnan()
-    return peak, _masked(position, [wins, *inside], x.count(dims)).reduce("min", dims)
+    return peak_and_position(elements, position, inside, rank)
 
 
 def max_pool_backward(rank: int, grad: Value, x: Value, *arguments: Any) -> Value:
