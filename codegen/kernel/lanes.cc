@@ -18,11 +18,14 @@ constexpr double kHorizontalCost = 10;
 // For each lane.
 constexpr double kGatherCost = 1;
 constexpr double kScatterCost = 2.5;
+// The vectors in a row that repay its horizontal reduction.
+constexpr int64_t kLongRow = 8;
 
 double Estimate(const Kernel& kernel, int lane, const LaneModel& model) {
   const auto extent = [&](int loop) {
     const int64_t value = kernel.extents[loop].value;
-    return model.generic ? std::min(value, model.lanes) : value;
+    const int64_t vectors = (kernel.inner & SetOf(loop)) != 0 ? kLongRow : 1;
+    return model.generic ? std::min(value, vectors * model.lanes) : value;
   };
   // How often something that depends on `free` is executed.
   const auto trips = [&](LoopSet free) {
