@@ -74,6 +74,7 @@ TEST(Instructions, Words) {
           {"ex2.approx.ftz.f32 %r0, 0f40400000", 0x41000000},
           {"rsqrt.approx.f32 %r0, 0f40800000", 0x3F000000},
           {"div.approx.f32 %r0, 0f7F000000, 0f7F000000", 0},
+          {"div.approx.f32 %r0, 0f00000004, 0f00000002", 0x40000000},
           {"div.full.f32 %r0, 0f7F000000, 0f7F000000", 0x3F800000},
           {"cvt.rni.s32.f32 %r0, 0f40200000", 2},
           {"cvt.rmi.s32.f32 %r0, 0fBF000000", 0xFFFFFFFF},

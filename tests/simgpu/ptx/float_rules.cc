@@ -155,7 +155,10 @@ void Divide(Decoder& d) {
   if (d.TakeOneOf({"approx", "full"}) != 0) {
     return Arithmetic(d, std::divides<>());
   }
-  Arithmetic(d, [](auto a, auto b) { return a * FlushSubnormal(1 / b); });
+  // A subnormal divisor is supported, though its reciprocal would overflow.
+  Arithmetic(d, [](auto a, auto b) {
+    return FlushSubnormal(b) == 0 ? a / b : a * FlushSubnormal(1 / b);
+  });
 }
 
 // Orders -0 before +0, and ignores one NaN unless it is told not to.
@@ -244,10 +247,12 @@ Value FromInteger(Decoder& d, Value value, Type from, Type to, Modes modes) {
   return Rounded(d, modes.rounding, [&] {
     return WithInteger(from, [&]<typename From>() {
       return WithFloat(to.is_half() ? 8 : to.bytes, [&]<typename To>() {
-        // The host's conversions can round zero down to -0.
+        // The host's conversions can round zero down to -0, and its compiler,
+        // which does not expect that, would fold a plain zero away.
         return d.Apply(
             [](From a) {
-              return std::copysign(static_cast<To>(a), a < 0 ? -1.0F : 1.0F);
+              static volatile To zero = 0;
+              return a == 0 ? zero : static_cast<To>(a);
             },
             value);
       });
