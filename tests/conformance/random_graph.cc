@@ -15,16 +15,20 @@ using ::mlir::Value;
 using enum ScalarFunction;
 
 // No step starts from a larger value.
-constexpr int64_t kMaxElements = 2000;
+constexpr int64_t kSmall = 2000, kLarge = 300000;
 constexpr int64_t kMaxRank = 5;
 
 }  // namespace
 
-RandomGraph::RandomGraph(uint64_t seed) : Graph(seed) {
+RandomGraph::RandomGraph(uint64_t seed, bool large) : Graph(seed) {
   Shape shape(Draw(1, 4));
   do {
     for (int64_t& size : shape) size = AnySize();
-  } while (Product(shape) > kMaxElements);
+  } while (Product(shape) > kSmall);
+  while (large && Product(shape) < kLarge / 3) {
+    int64_t& size = shape[Draw(0, std::ssize(shape) - 1)];
+    size = 2 * size + Pick({0, 0, 1});
+  }
   std::vector<Value> sources = {AnyArgument(shape, TypeNamed("f32"))};
   for (int64_t left = Draw(3, 10); left > 0; --left) {
     using G = RandomGraph;
@@ -42,7 +46,7 @@ RandomGraph::RandomGraph(uint64_t seed) : Graph(seed) {
     const Value y = (this->*step)(x);
     if (y == x) continue;
     steps_.push_back(y);
-    if (CountOf(y) > 0 && CountOf(y) <= kMaxElements &&
+    if (CountOf(y) > 0 && CountOf(y) <= (large ? kLarge : kSmall) &&
         TypeOf(y).getRank() <= kMaxRank) {
       sources.push_back(y);
     }
@@ -336,6 +340,7 @@ Value RandomGraph::Multiply(Value x) {
 
 // A convolution, and perhaps a gradient of it after an elementwise step.
 Value RandomGraph::Correlate(Value x) {
+  if (CountOf(x) > kSmall) return x;  // Too slow for the reference.
   x = WithRank(AsFloat(x), std::clamp<int64_t>(TypeOf(x).getRank(), 3, 5));
   ConvolutionCase c = {.input = Shape(ShapeOf(x))};
   c.groups = c.input[1] % 2 == 0 && OneIn(3) ? 2 : 1;

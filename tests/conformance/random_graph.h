@@ -12,7 +12,8 @@ namespace tarry::conformance {
 
 class RandomGraph : public Graph {
  public:
-  explicit RandomGraph(uint64_t seed);
+  // A `large` graph has tensors that kernels share out among threads.
+  explicit RandomGraph(uint64_t seed, bool large = false);
 
   // What each step gave, in order.
   Values steps() const { return steps_; }

@@ -38,7 +38,7 @@ TEST_P(RandomGraphTest, Conforms) {
   if (Devices::Get().client().target().device_count() > 1) {
     modes.push_back(kWhole);
   }
-  RandomGraph graph(GetParam());
+  RandomGraph graph(GetParam(), /*large=*/GetParam() % 10 == 9);
   const testing::AssertionResult whole = graph.Conforms(graph.results(), modes);
   if (whole) return;
   // Reports the shortest beginning of the graph that fails, if one does.
@@ -48,7 +48,7 @@ TEST_P(RandomGraphTest, Conforms) {
   FAIL() << whole.message();
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomGraphTest, Seeds("0:20"),
+INSTANTIATE_TEST_SUITE_P(, RandomGraphTest, Seeds("0:40"),
                          testing::PrintToStringParamName());
 
 // Compiles no kernel, so it can afford many more graphs.
