@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 from workspace import PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
 
-SWEEP = "tests/coverage/sweep.py"
+SWEEP = ("tests/coverage/sweep.py", "--plan", "full")
 MAX_WORKERS = 8  # Each holds a PyTorch and a compiler, and starts more.
 
 
@@ -86,9 +86,9 @@ def main(arguments: Sequence[str]) -> int:
             if try_build(PACKAGE, SIMULATOR):
                 run_pytest(others, everything, scratch, tally)
                 if everything and not others:
-                    swept = run_python([SWEEP], scratch)
+                    swept = run_python(SWEEP, scratch)
                     tally.passed += swept
-                    tally.add(SWEEP, None, swept)
+                    tally.add(SWEEP[0], None, swept)
             else:
                 tally.failed.append("the build of the Python package")
     for name in tally.failed:
