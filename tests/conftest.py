@@ -1,6 +1,34 @@
-"""Fixtures for the tests that use the device in this process."""
+"""Fixtures for the whole-system tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def run_python():
+    """Runs Python in the checkout, on CPU devices or else simulated GPUs. Expects success, and returns the output."""
+
+    def run(*arguments, cpus=1, gpus=0, libraries=True, sharding="always"):
+        variables = {name: value for name, value in os.environ.items() if not name.endswith("PU_NUM_DEVICES")}
+        variables["TARRY_SHARDING"] = sharding
+        if gpus:
+            variables["GPU_NUM_DEVICES"] = variables["SIM_GPU_COUNT"] = str(gpus)
+            variables["TARRY_CUDA_LIBRARY_DIR"] = str(ROOT / ".build/bin/tests/simgpu" / ("" if libraries else "bare"))
+        else:
+            variables["CPU_NUM_DEVICES"] = str(cpus)
+        command = [sys.executable, *arguments]
+        result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=1800)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert "simulated GPU" not in result.stderr
+        return result.stdout
+
+    return run
 
 
 @pytest.fixture

@@ -2,12 +2,9 @@
 
 import ast
 import gzip
-import os
 import re
 import runpy
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,16 +13,6 @@ import torch
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples/train_mnist.py"
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
-
-
-def run(script, *arguments, devices=1):
-    variables = {name: value for name, value in os.environ.items() if name != "GPU_NUM_DEVICES"}
-    variables |= {"CPU_NUM_DEVICES": str(devices), "TARRY_SHARDING": "always"}
-    result = subprocess.run(
-        [sys.executable, script, *arguments], env=variables, capture_output=True, text=True, timeout=600
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def idx(*shape, fill=0):
@@ -38,8 +25,8 @@ def example():
     return runpy.run_path(str(EXAMPLE))
 
 
-def test_the_example_learns_alike_on_one_device_and_on_two():
-    outputs = [run(EXAMPLE, "--print-losses=5", devices=devices) for devices in (1, 2)]
+def test_the_example_learns_alike_on_one_device_and_on_two(run_python):
+    outputs = [run_python(EXAMPLE, "--print-losses=5", cpus=devices) for devices in (1, 2)]
     one, two = ([float(loss) for loss in re.findall(r"loss: (\S+)", output)] for output in outputs)
     assert len(one) == 5
     assert two[0] == pytest.approx(one[0], rel=1e-5)
@@ -82,9 +69,26 @@ def test_the_example_explains_bad_data(example, tmp_path, images, labels, messag
         example["read_digits"](tmp_path, "train")
 
 
-def test_parity_on_one_device():
-    assert run(ROOT / "benchmarks/parity.py", "mlp", "cnn") == "mlp: ok; cnn: ok\n"
+def parity(name, workloads=(), slow=False, **devices):
+    flags = ["--sharded"] if devices.get("cpus", devices.get("gpus")) > 1 else []
+    return pytest.param([*flags, *workloads], devices, id=name, marks=[pytest.mark.slow] * slow)
 
 
-def test_parity_on_three_devices():
-    assert run(ROOT / "benchmarks/parity.py", "--sharded", "mlp", "cnn", devices=3) == "mlp: ok; cnn: ok\n"
+SMALL = ("mlp", "cnn")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "devices"),
+    [
+        parity("small on 1 cpu", SMALL, cpus=1),
+        parity("small on 3 cpus", SMALL, cpus=3),
+        parity("small on 4 gpus", SMALL, gpus=4),
+        *(parity(f"all on {count} cpus", slow=True, cpus=count) for count in (1, 2, 3)),
+        parity("small on 1 gpu", SMALL, slow=True, gpus=1),
+        *(parity(f"small on {count} bare gpus", SMALL, slow=True, gpus=count, libraries=False) for count in (1, 4)),
+    ],
+)
+def test_parity(run_python, arguments, devices):
+    verdicts = run_python("benchmarks/parity.py", *arguments, **devices).strip().split("; ")
+    assert verdicts[:2] == ["mlp: ok", "cnn: ok"]
+    assert all(verdict.endswith(": ok") for verdict in verdicts)
