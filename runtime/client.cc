@@ -158,6 +158,7 @@ class LocalClient final : public Client {
       ResetCounters();
     }
     if (options.memory_limit.has_value()) {
+      target_.set_memory_bytes(*options.memory_limit);
       for (const auto& worker : workers_) {
         worker->device().allocator().SetLimit(*options.memory_limit);
       }

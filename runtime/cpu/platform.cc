@@ -168,6 +168,7 @@ absl::StatusOr<Platform> OpenPlatform(int device_count) {
   platform.target.set_architecture("host");
   platform.target.set_device_count(device_count);
   platform.target.set_core_count(threads);
+  platform.target.set_memory_bytes(UsableBytes() / device_count);
   for (proto::DType dtype : FastDTypes()) {
     platform.target.add_matmul_dtypes(dtype);
     platform.target.add_convolution_dtypes(dtype);
@@ -176,7 +177,7 @@ absl::StatusOr<Platform> OpenPlatform(int device_count) {
   for (int i = 0; i < device_count; ++i) {
     platform.devices.push_back(
         std::make_unique<CpuDevice>(i, threads, collectives));
-    platform.devices[i]->allocator().SetLimit(UsableBytes() / device_count);
+    platform.devices[i]->allocator().SetLimit(platform.target.memory_bytes());
   }
   return platform;
 }

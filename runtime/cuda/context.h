@@ -30,6 +30,7 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuDeviceGetCount);
   TARRY_ENTRY_POINT(cuDeviceGet);
   TARRY_ENTRY_POINT(cuDeviceGetAttribute);
+  TARRY_ENTRY_POINT(cuDeviceTotalMem);
   TARRY_ENTRY_POINT(cuDevicePrimaryCtxRetain);
   TARRY_ENTRY_POINT(cuDevicePrimaryCtxRelease);
   TARRY_ENTRY_POINT(cuCtxSetCurrent);

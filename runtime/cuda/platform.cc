@@ -212,6 +212,7 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver,
                                              int device_count, bool has_matmuls,
                                              bool has_convolutions) {
   std::vector<std::pair<int, int>> found;
+  size_t least_bytes = SIZE_MAX;
   for (int i = 0; i < device_count; ++i) {
     CUdevice device = 0;
     int major = 0, minor = 0, cores = 0;
@@ -223,6 +224,9 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver,
       RETURN_IF_ERROR(driver.cuDeviceGetAttribute(value, attribute, device));
     }
     found.emplace_back(10 * major + minor, cores);
+    size_t bytes = 0;
+    RETURN_IF_ERROR(driver.cuDeviceTotalMem(&bytes, device));
+    least_bytes = std::min(least_bytes, bytes);
   }
   const auto [capability, cores] = std::ranges::min(found);
 
@@ -231,6 +235,7 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver,
   target.set_architecture(absl::StrCat("sm_", capability));
   target.set_device_count(device_count);
   target.set_core_count(cores);
+  target.set_memory_bytes(static_cast<int64_t>(least_bytes));
   for (proto::DType dtype : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
     if (dtype == proto::BF16 && capability < 80) continue;
     if (has_matmuls) target.add_matmul_dtypes(dtype);

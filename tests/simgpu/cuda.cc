@@ -247,6 +247,12 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+  RETURN_IF_FAILED(CheckOrdinal(device));
+  *bytes = DeviceCapacity();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice device) {
   RETURN_IF_FAILED(CheckOrdinal(device));

@@ -42,10 +42,14 @@ AddressSpace& Space() {
 
 }  // namespace
 
+uint64_t DeviceCapacity() {
+  return IntegerSetting("SIM_GPU_MEMORY", kDefaultCapacity);
+}
+
 std::optional<uint64_t> Allocate(int owner, uint64_t bytes) {
   const uint64_t capacity =
       owner == kHost ? kLastAddress
-                     : IntegerSetting("SIM_GPU_MEMORY", kDefaultCapacity);
+                     : DeviceCapacity();
   AddressSpace& space = Space();
   std::lock_guard lock(space.mutex);
   if (bytes > capacity || space.used[owner] > capacity - bytes) return {};

@@ -30,7 +30,10 @@ struct Region {
   std::byte* At(uint64_t address) const { return data + (address - begin); }
 };
 
-// Fails once a device holds SIM_GPU_MEMORY bytes. A device's addresses are not
+// SIM_GPU_MEMORY, in bytes.
+uint64_t DeviceCapacity();
+
+// Fails once a device is filled to its capacity. A device's addresses are not
 // mapped on the host, have gaps between them, and are never used twice.
 std::optional<uint64_t> Allocate(int owner, uint64_t bytes);
 
