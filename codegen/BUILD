@@ -1,9 +1,19 @@
 load("//third_party:rules.bzl", "mlir_library", "mlir_test")
 
 mlir_library(
+    name = "arena",
+    srcs = ["arena.cc"],
+    hdrs = ["arena.h"],
+    visibility = ["//codegen/direct:__pkg__"],
+    deps = [
+        "//runtime:executable",
+        "//support",
+    ],
+)
+
+mlir_library(
     name = "compiler",
     srcs = [
-        "arena.cc",
         "buffers.cc",
         "compiler.cc",
         "disk_cache.cc",
@@ -12,7 +22,6 @@ mlir_library(
         "trace.cc",
     ],
     hdrs = [
-        "arena.h",
         "buffers.h",
         "compiler.h",
         "disk_cache.h",
@@ -27,6 +36,8 @@ mlir_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        ":arena",
+        "//codegen/direct",
         "//codegen/kernel:fusion_code",
         "//ir",
         "//passes",

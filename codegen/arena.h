@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/executable.pb.h"
 
 namespace tarry {
 
@@ -22,6 +23,10 @@ struct ArenaLayout {
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
 };
+
+inline int64_t ArenaAlignment(const proto::Target& target) {
+  return target.kind() == proto::Target::CUDA ? 256 : 64;
+}
 
 // Blocks that are live at the same time do not overlap. Fails only if the sizes
 // overflow.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "codegen/direct/builder.h"
 #include "codegen/kernel/fusion_code.h"
 #include "codegen/kernel_cache.h"
 #include "codegen/program.h"
@@ -161,10 +163,30 @@ bool VerificationRequested() {
 }  // namespace
 
 struct Compiler::State {
+  Trace TraceNextGraph() {
+    return trace.Within(absl::StrFormat("graph-%d-%04d", getpid(), graphs++));
+  }
+
+  absl::Status AddKernels(const KernelTable& kernels, Trace& graph_trace,
+                          proto::Executable& executable) {
+    // The listing comes first, to explain a kernel that fails to compile.
+    for (const KernelSource& source : kernels.sources) {
+      executable.add_kernels()->set_name(source.name);
+    }
+    RETURN_IF_ERROR(
+        graph_trace.Dump("steps.txt", [&] { return ListSteps(executable); }));
+    RETURN_IF_ERROR(kernel_cache.Prepare(kernels.sources));
+    for (proto::Kernel& kernel : *executable.mutable_kernels()) {
+      kernel.set_code(kernel_cache.CodeOf(kernel.name()));
+    }
+    return absl::OkStatus();
+  }
+
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   KernelCache kernel_cache;
   Trace trace;
   int64_t graphs = 0;
+  std::optional<direct::NestCache> nests;
 };
 
 Compiler::Compiler(const std::string& cache_dir, const std::string& dump_dir)
@@ -183,8 +205,7 @@ int64_t Compiler::kernels_compiled() const {
 
 absl::StatusOr<Compilation> Compiler::Compile(
     mlir::OwningOpRef<mlir::ModuleOp> module, const CompileOptions& options) {
-  Trace trace = state_->trace.Within(
-      absl::StrFormat("graph-%d-%04d", getpid(), state_->graphs++));
+  Trace trace = state_->TraceNextGraph();
   FuncOp function = FunctionOf(*module);
   RETURN_IF_ERROR(CheckSizes(function));
   RETURN_IF_ERROR(trace.After("input", function));
@@ -230,21 +251,36 @@ absl::StatusOr<Compilation> Compiler::Compile(
                      trace.Within(absl::StrCat("device-", device))));
   }
 
-  // The listing comes first, to explain a kernel that fails to compile.
-  for (const KernelSource& source : kernels.sources) {
-    executable.add_kernels()->set_name(source.name);
-  }
-  RETURN_IF_ERROR(
-      trace.Dump("steps.txt", [&] { return ListSteps(executable); }));
-  RETURN_IF_ERROR(state_->kernel_cache.Prepare(kernels.sources));
-  for (proto::Kernel& kernel : *executable.mutable_kernels()) {
-    kernel.set_code(state_->kernel_cache.CodeOf(kernel.name()));
-  }
+  RETURN_IF_ERROR(state_->AddKernels(kernels, trace, executable));
 
   compilation.notes = std::move(sharded.notes);
   compilation.notes.insert(
       compilation.notes.begin(),
       Summarize(primitives, executable.programs(0), options.optimize));
+  return compilation;
+}
+
+direct::Builder Compiler::StartDirectly(const proto::Target& target) {
+  std::optional<direct::NestCache>& nests = state_->nests;
+  if (!nests ||
+      nests->target().SerializeAsString() != target.SerializeAsString()) {
+    nests.emplace(target);
+  }
+  return direct::Builder(*nests);
+}
+
+absl::StatusOr<Compilation> Compiler::Compile(direct::Builder builder,
+                                              mlir::ModuleOp graph) {
+  Trace trace = state_->TraceNextGraph();
+  if (graph) RETURN_IF_ERROR(trace.After("input", FunctionOf(graph)));
+  const size_t primitives = builder.primitives();
+  KernelTable kernels;
+  Compilation compilation;
+  proto::Executable& executable = compilation.executable;
+  ASSIGN_OR_RETURN(executable, std::move(builder).Finish(kernels));
+  RETURN_IF_ERROR(state_->AddKernels(kernels, trace, executable));
+  compilation.notes = {
+      Summarize(primitives, executable.programs(0), /*optimized=*/false)};
   return compilation;
 }
 

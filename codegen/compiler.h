@@ -15,6 +15,10 @@
 
 namespace tarry {
 
+namespace direct {
+class Builder;
+}
+
 enum class Policy : uint8_t { kAuto, kAlways, kNever };
 
 struct CompileOptions {
@@ -45,6 +49,13 @@ class Compiler {
   // `module` is a graph as in ir/graph.h, and is consumed.
   absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> module,
                                       const CompileOptions& options);
+
+  // The quick way to an unfused executable for one device: see
+  // codegen/direct/builder.h. `graph` is the same in MLIR, if it is to be
+  // dumped.
+  direct::Builder StartDirectly(const proto::Target& target);
+  absl::StatusOr<Compilation> Compile(direct::Builder builder,
+                                      mlir::ModuleOp graph = nullptr);
 
   // How many kernels have gone through LLVM.
   int64_t kernels_compiled() const;

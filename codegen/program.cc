@@ -24,9 +24,6 @@ using ::mlir::Operation;
 using ::mlir::Value;
 using ::mlir::func::FuncOp;
 
-constexpr int64_t kCpuAlignment = 64;
-constexpr int64_t kCudaAlignment = 256;
-
 // The dialect and the executable number these alike.
 template <auto Ours, auto Theirs>
 constexpr bool kSame = static_cast<int>(Ours) == static_cast<int>(Theirs);
@@ -290,11 +287,9 @@ absl::StatusOr<proto::Program> BuildProgram(
   Schedule(function, may_share);
   RETURN_IF_ERROR(trace.After("schedule", function));
 
-  const bool cuda = target.kind() == proto::Target::CUDA;
-  const BufferOptions options = {
-      .alignment = cuda ? kCudaAlignment : kCpuAlignment,
-      .may_share = may_share,
-      .scratch_bytes = scratch_bytes};
+  const BufferOptions options = {.alignment = ArenaAlignment(target),
+                                 .may_share = may_share,
+                                 .scratch_bytes = scratch_bytes};
   ASSIGN_OR_RETURN(const BufferPlan buffers,
                    BufferPlan::Create(function, options));
   RETURN_IF_ERROR(

@@ -58,11 +58,13 @@ mlir_library(
     name = "cache",
     srcs = [
         "cache.cc",
+        "direct.cc",
         "lowering.cc",
         "settings.cc",
     ],
     hdrs = [
         "cache.h",
+        "direct.h",
         "lowering.h",
         "settings.h",
     ],

@@ -7,6 +7,7 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "codegen/compiler.h"
+#include "frontend/direct.h"
 #include "frontend/lowering.h"
 #include "frontend/settings.h"
 #include "support/status.h"
@@ -172,6 +173,26 @@ std::string_view ExecutableCache::JoinFamily(const Graph& graph) {
              : "the same operations as before have other sizes or arguments";
 }
 
+absl::StatusOr<Compilation> ExecutableCache::Lower(
+    const proto::Target& target, const Graph& graph,
+    std::span<const Graph::Offset> fixed, const Variant& variant) {
+  // The direct way stores every value, and splits nothing.
+  const bool may_be_direct = !variant.optimized && target.device_count() == 1 &&
+                             graph.cost.largest_bytes < kLargeValueBytes;
+  direct::Builder builder = compiler_->StartDirectly(target);
+  const bool is_direct = may_be_direct && BuildDirectly(graph, builder);
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  if (!is_direct || !settings_->dump_dir.empty()) {
+    ASSIGN_OR_RETURN(module, BuildModule(graph, variant.placements, fixed,
+                                         compiler_->context()));
+  }
+  if (is_direct) return compiler_->Compile(std::move(builder), *module);
+  return compiler_->Compile(std::move(module),
+                            {.target = target,
+                             .optimize = variant.optimized,
+                             .sharding = settings_->sharding});
+}
+
 absl::Status ExecutableCache::Compile(runtime::Client& client,
                                       const Graph& graph,
                                       std::span<const Graph::Offset> fixed,
@@ -182,13 +203,8 @@ absl::Status ExecutableCache::Compile(runtime::Client& client,
         std::make_unique<Compiler>(settings_->cache_dir, settings_->dump_dir);
   }
   ++graphs_compiled_;
-  ASSIGN_OR_RETURN(auto module, BuildModule(graph, variant.placements, fixed,
-                                            compiler_->context()));
-  ASSIGN_OR_RETURN(
-      Compilation compilation,
-      compiler_->Compile(std::move(module), {.target = client.target(),
-                                             .optimize = variant.optimized,
-                                             .sharding = settings_->sharding}));
+  ASSIGN_OR_RETURN(Compilation compilation,
+                   Lower(client.target(), graph, fixed, variant));
   journal_.NoteGraph(
       site,
       absl::StrCat("A graph of ", graph.nodes.size(),

@@ -21,7 +21,8 @@
 
 namespace tarry {
 class Compiler;
-}
+struct Compilation;
+}  // namespace tarry
 
 namespace tarry::frontend {
 
@@ -86,6 +87,10 @@ class ExecutableCache {
   std::string_view ReasonToOptimize(const Entry& entry, const Graph& graph,
                                     const Occasion& occasion);
   std::string_view JoinFamily(const Graph& graph);
+  absl::StatusOr<Compilation> Lower(const proto::Target& target,
+                                    const Graph& graph,
+                                    std::span<const Graph::Offset> fixed,
+                                    const Variant& variant);
   absl::Status Compile(runtime::Client& client, const Graph& graph,
                        std::span<const Graph::Offset> fixed,
                        const CutSite& site, std::string_view why,

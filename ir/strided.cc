@@ -9,8 +9,29 @@ namespace {
 
 using Ints = llvm::ArrayRef<int64_t>;
 
-// The strides that walk `to` in the order that `strides` walk `from`, if any.
-std::optional<Shape> Reshaped(Ints from, Ints strides, Ints to) {
+std::optional<Shape> Through(mlir::Operation* op, Ints strides) {
+  const Ints shape = ShapeOf(op->getResult(0));
+  auto reindex = llvm::dyn_cast<ReindexOp>(op);
+  if (!reindex)
+    return ReshapedStrides(ShapeOf(op->getOperand(0)), strides, shape);
+  Shape result(shape.size(), 0);
+  for (auto [dim, stride] : llvm::zip(reindex.getDims(), strides)) {
+    if (dim >= 0) result[dim] += stride;
+  }
+  return result;
+}
+
+}  // namespace
+
+Shape DenseStrides(Ints sizes) {
+  Shape strides(sizes.size(), 1);
+  for (int64_t d = std::ssize(sizes) - 2; d >= 0; --d) {
+    strides[d] = strides[d + 1] * sizes[d + 1];
+  }
+  return strides;
+}
+
+std::optional<Shape> ReshapedStrides(Ints from, Ints strides, Ints to) {
   Shape result(to.size(), 1);
   int64_t d = std::ssize(from) - 1;
   int64_t left = 1, stride = 1;  // What remains of a run of one stride.
@@ -27,18 +48,6 @@ std::optional<Shape> Reshaped(Ints from, Ints strides, Ints to) {
   return result;
 }
 
-std::optional<Shape> Through(mlir::Operation* op, Ints strides) {
-  const Ints shape = ShapeOf(op->getResult(0));
-  auto reindex = llvm::dyn_cast<ReindexOp>(op);
-  if (!reindex) return Reshaped(ShapeOf(op->getOperand(0)), strides, shape);
-  Shape result(shape.size(), 0);
-  for (auto [dim, stride] : llvm::zip(reindex.getDims(), strides)) {
-    if (dim >= 0) result[dim] += stride;
-  }
-  return result;
-}
-
-// Gives dimensions of size 1 the strides that libraries expect of a matrix.
 bool MakeMatrix(Ints sizes, Shape& strides) {
   const size_t last = sizes.size() - 1;
   for (auto [inner, outer] : {std::pair(last, last - 1), {last - 1, last}}) {
@@ -49,16 +58,6 @@ bool MakeMatrix(Ints sizes, Shape& strides) {
     return true;
   }
   return false;
-}
-
-}  // namespace
-
-Shape DenseStrides(Ints sizes) {
-  Shape strides(sizes.size(), 1);
-  for (int64_t d = std::ssize(sizes) - 2; d >= 0; --d) {
-    strides[d] = strides[d + 1] * sizes[d + 1];
-  }
-  return strides;
 }
 
 StridedView MatrixView(mlir::Value value) {

@@ -12,6 +12,15 @@ namespace tarry {
 // The strides of a dense row-major tensor.
 Shape DenseStrides(llvm::ArrayRef<int64_t> sizes);
 
+// The strides that walk `to` in the order that `strides` walk `from`, if any.
+std::optional<Shape> ReshapedStrides(llvm::ArrayRef<int64_t> from,
+                                     llvm::ArrayRef<int64_t> strides,
+                                     llvm::ArrayRef<int64_t> to);
+
+// Whether the last two dimensions are a matrix as `proto::Matmul` describes it,
+// once those of size 1 have been given the strides that libraries expect.
+bool MakeMatrix(llvm::ArrayRef<int64_t> sizes, Shape& strides);
+
 // A value as strides, in elements, into the row-major `base`.
 struct StridedView {
   mlir::Value base;

@@ -127,11 +127,13 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
           : EstimateWork(kernel) >= 2 * kWorkPerThread;
   const int64_t wanted = std::max<int64_t>(
       kWantedTasks / CountTasks(kernel, split), split.streams ? 2 : 1);
-  const std::optional<Cut> cut =
-      ChooseCut(kernel, {.lane = schedule.lane,
-                         .points_per_step = by_rows ? schedule.width : 1,
-                         .wanted_chunks = is_large ? wanted : 1,
-                         .least_steps = 32});
+  const std::optional<Cut> cut = ChooseCut(
+      kernel,
+      {.lane = schedule.lane,
+       .points_per_step = by_rows ? schedule.width : 1,
+       .wanted_chunks = is_large ? wanted : 1,
+       .least_steps = 32,
+       .always = options.generic && (kernel.kept == 0 || split.streams)});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

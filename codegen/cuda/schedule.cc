@@ -154,12 +154,15 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
   CudaSchedule schedule = Plan(kernel, options);
   const int64_t wanted_blocks = options.target.core_count() * kBlocksPerCore;
   const std::optional<Cut> cut = ChooseCut(
-      kernel, {.lane = schedule.spread,
-               .points_per_step =
-                   schedule.team *
-                   (schedule.spread == schedule.lane ? schedule.width : 1),
-               .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
-               .least_steps = 16});
+      kernel,
+      {.lane = schedule.spread,
+       .points_per_step =
+           schedule.team *
+           (schedule.spread == schedule.lane ? schedule.width : 1),
+       .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
+       .least_steps = 16,
+       .always = options.generic &&
+                 (kernel.kept == 0 || schedule.spread != schedule.lane)});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "codegen/cpu/schedule.h"
 #include "codegen/cuda/schedule.h"
 #include "codegen/kernel/backend.h"
@@ -18,10 +17,16 @@ namespace {
 // The pieces of a long concatenation share a kernel by being generic.
 constexpr size_t kMostSpecializedPieces = 4;
 
-std::string NameOf(const std::string& description) {
-  const llvm::XXH128_hash_t hash =
-      llvm::xxh3_128bits(llvm::arrayRefFromStringRef(description));
-  return absl::StrFormat("k%016x%016x", hash.high64, hash.low64);
+std::string Describe(const ScheduledKernel& scheduled, bool gated) {
+  return absl::StrCat(scheduled.schedule, gated ? ", gated\n" : "\n",
+                      scheduled.kernel.ToString());
+}
+
+std::string NameOf(const ScheduledKernel& scheduled, bool gated) {
+  const llvm::XXH128_hash_t hash = llvm::xxh3_128bits(
+      llvm::arrayRefFromStringRef(Describe(scheduled, gated)));
+  return absl::StrCat("k", absl::Hex(hash.high64, absl::kZeroPad16),
+                      absl::Hex(hash.low64, absl::kZeroPad16));
 }
 
 // Whether `kernel` reads `operand` only where it writes `result` afterwards.
@@ -43,24 +48,43 @@ bool ReadsWhereItWrites(const Kernel& kernel, int operand, int result) {
 }  // namespace
 
 struct FusionCode::Plan {
-  bool gpu;
+  bool gpu = false;
   int operand_count;
   int result_count;
   std::optional<int> updated_operand;
   // As lowered, before any was split in two.
   std::vector<Kernel> whole;
   std::vector<ScheduledKernel> kernels;
+  std::vector<std::string> names;  // Of the kernels, unless gated.
   int64_t scratch_bytes = 0;
   std::optional<proto::Check> check;
 };
 
 FusionCode FusionCode::Lower(FusionOp fusion, const proto::Target& target,
                              bool generic) {
-  Plan plan{.gpu = target.kind() == proto::Target::CUDA,
-            .operand_count = static_cast<int>(fusion.getNumOperands()),
+  Plan plan{.operand_count = static_cast<int>(fusion.getNumOperands()),
             .result_count = static_cast<int>(fusion.getNumResults()),
             .updated_operand = UpdatedOperand(fusion),
             .whole = LowerToKernels(fusion)};
+  for (CheckOp check : fusion.getBody().getOps<CheckOp>()) {
+    if (plan.whole.empty()) break;
+    plan.check.emplace().set_message(check.getMessage().str());
+    plan.check->set_origin(check.getOrigin());
+  }
+  return Schedule(std::move(plan), target, generic);
+}
+
+FusionCode FusionCode::Generic(Kernel kernel, int operand_count,
+                               const proto::Target& target) {
+  Plan plan{.operand_count = operand_count, .result_count = 1};
+  if (kernel.HasCheck()) plan.check.emplace();
+  plan.whole.push_back(std::move(kernel));
+  return Schedule(std::move(plan), target, /*generic=*/true);
+}
+
+FusionCode FusionCode::Schedule(Plan plan, const proto::Target& target,
+                                bool generic) {
+  plan.gpu = target.kind() == proto::Target::CUDA;
   BufferRef scratch{.index = plan.operand_count + plan.result_count};
   const ScheduleOptions options{
       .target = target,
@@ -71,10 +95,8 @@ FusionCode FusionCode::Lower(FusionOp fusion, const proto::Target& target,
                                                   plan.kernels);
   }
   plan.scratch_bytes = scratch.offset;
-  for (CheckOp check : fusion.getBody().getOps<CheckOp>()) {
-    if (plan.kernels.empty()) break;
-    plan.check.emplace().set_message(check.getMessage().str());
-    plan.check->set_origin(check.getOrigin());
+  for (const ScheduledKernel& scheduled : plan.kernels) {
+    plan.names.push_back(NameOf(scheduled, /*gated=*/false));
   }
   FusionCode code;
   code.plan_ = std::make_shared<const Plan>(std::move(plan));
@@ -101,7 +123,7 @@ void FusionCode::AppendTo(
     absl::FunctionRef<int(KernelSource)> add_kernel) const {
   // A CPU device simply does not launch what follows a fault.
   const bool gated = buffers.commits && plan_->gpu;
-  for (const ScheduledKernel& scheduled : plan_->kernels) {
+  for (auto [scheduled, ungated] : llvm::zip(plan_->kernels, plan_->names)) {
     const Kernel& kernel = scheduled.kernel;
     proto::Launch& launch = *program.add_steps()->mutable_launch();
     for (auto [index, offset] : kernel.buffers) {
@@ -124,17 +146,15 @@ void FusionCode::AppendTo(
     launch.set_tasks(scheduled.tasks);
     launch.set_threads(scheduled.threads);
 
-    std::string description = absl::StrCat(
-        scheduled.schedule, gated ? ", gated\n" : "\n", kernel.ToString());
-    const std::string name = NameOf(description);
-    launch.set_kernel(add_kernel(
-        {.name = name,
-         .compile = [plan = plan_, &scheduled, name, gated,
-                     description =
-                         std::move(description)](const DumpStage& dump) {
-           if (dump) dump("txt", description);
-           return scheduled.compile({scheduled.kernel, name, gated, dump});
-         }}));
+    const std::string name = gated ? NameOf(scheduled, gated) : ungated;
+    launch.set_kernel(add_kernel({.name = name,
+                                  .compile = [plan = plan_, &scheduled, name,
+                                              gated](const DumpStage& dump) {
+                                    if (dump)
+                                      dump("txt", Describe(scheduled, gated));
+                                    return scheduled.compile(
+                                        {scheduled.kernel, name, gated, dump});
+                                  }}));
   }
 }
 

@@ -17,6 +17,8 @@
 
 namespace tarry {
 
+struct Kernel;
+
 // A kernel that has not been through LLVM.
 struct KernelSource {
   // A hash of all that the code depends on, but for tarry's own version.
@@ -43,6 +45,10 @@ class FusionCode {
   // With `generic`, sizes and constants become arguments of the kernels.
   static FusionCode Lower(FusionOp fusion, const proto::Target& target,
                           bool generic);
+  // For a `kernel` whose buffers are its operands and then one result. If it
+  // has a check, that gets no message.
+  static FusionCode Generic(Kernel kernel, int operand_count,
+                            const proto::Target& target);
 
   // The operand that `result` updates in place, if any: the result's memory
   // must hold that operand's value beforehand. The kernels do not read the
@@ -60,6 +66,9 @@ class FusionCode {
 
  private:
   struct Plan;
+  static FusionCode Schedule(Plan plan, const proto::Target& target,
+                             bool generic);
+
   std::shared_ptr<const Plan> plan_;
 };
 

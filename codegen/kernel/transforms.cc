@@ -183,7 +183,8 @@ void Generalize(Kernel& kernel) {
 }
 
 std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options) {
-  if (!CanSplitReductions(kernel)) return std::nullopt;
+  if (!CanSplitReductions(kernel) || kernel.Volume(kernel.inner) == 0)
+    return std::nullopt;
   const int loop = kernel.LongestOf(kernel.inner);
   const int64_t steps =
       CeilDiv(kernel.Volume(kernel.inner), options.points_per_step);
@@ -191,12 +192,11 @@ std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options) {
                                     kMostPartials / kernel.Volume(kernel.kept));
   const int64_t chunks = std::max(
       accurate, std::min(options.wanted_chunks, steps / options.least_steps));
-  if (chunks < 2) return std::nullopt;
   const int64_t extent = kernel.extents[loop].value;
   const int64_t size =
-      RoundUp(CeilDiv(extent, chunks),
+      RoundUp(CeilDiv(extent, std::max<int64_t>(chunks, 1)),
               loop == options.lane ? options.points_per_step : 1);
-  if (size >= extent) return std::nullopt;
+  if (size >= extent && !options.always) return std::nullopt;
   return Cut{loop, size};
 }
 

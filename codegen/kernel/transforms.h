@@ -30,6 +30,8 @@ struct CutOptions {
   int64_t points_per_step;
   int64_t wanted_chunks;  // To fill the device.
   int64_t least_steps;    // That make a chunk worth having.
+  // Even into one chunk, so that a generic kernel also serves larger sizes.
+  bool always = false;
 };
 
 // A cut of the kernel's reductions, if they allow one and need it: to have more

@@ -6,7 +6,9 @@
 
 #include "absl/log/check.h"
 #include "absl/time/time.h"
+#include "codegen/direct/builder.h"
 #include "ir/graph.h"
+#include "llvm/ADT/TypeSwitch.h"
 #include "support/status.h"
 
 namespace tarry::conformance {
@@ -31,6 +33,58 @@ proto::DType DTypeOf(mlir::Type element) {
 
 void WaitFor(runtime::Event& event) {
   QCHECK(event.Wait(absl::Minutes(2))) << "The devices hang";
+}
+
+direct::Primitive ToPrimitive(mlir::Operation* op) {
+  const mlir::Value result = op->getResult(0);
+  direct::Primitive primitive{.name = op->getName().stripDialect(),
+                              .type = DTypeOf(ElementOf(result)),
+                              .sizes = ShapeOf(result)};
+  for (const mlir::NamedAttribute attribute : op->getAttrDictionary()) {
+    const llvm::StringRef name = attribute.getName();
+    llvm::TypeSwitch<mlir::Attribute>(attribute.getValue())
+        .Case([&](mlir::DenseI64ArrayAttr x) { primitive.SetList(name, x); })
+        .Case([&](mlir::StringAttr x) { primitive.text = x.getValue(); })
+        .Case([&](mlir::FloatAttr x) {
+          primitive.number = x.getValue().bitcastToAPInt().getZExtValue();
+        })
+        .Case([&](mlir::IntegerAttr x) {
+          const uint64_t bits = x.getValue().getZExtValue();
+          if (name == "function") {
+            primitive.text = stringifyEnum(static_cast<ScalarFunction>(bits));
+          } else if (name == "combiner") {
+            primitive.text = stringifyEnum(static_cast<Combiner>(bits));
+          } else {
+            (name == "origin" ? primitive.origin : primitive.number) = bits;
+          }
+        });
+  }
+  return primitive;
+}
+
+bool BuildDirectly(mlir::func::FuncOp function, direct::Builder& builder) {
+  llvm::DenseMap<mlir::Value, direct::Builder::Value> values;
+  for (auto [i, argument] : llvm::enumerate(function.getArguments())) {
+    const proto::DType type = DTypeOf(ElementOf(argument));
+    values[argument] = function.getArgAttr(i, kScalarAttr)
+                           ? builder.AddScalar(type)
+                           : builder.AddParameter(type, ShapeOf(argument));
+  }
+  const auto operands_of = [&](mlir::Operation& op) {
+    return llvm::map_to_vector(op.getOperands(),
+                               [&](mlir::Value x) { return values.at(x); });
+  };
+  for (mlir::Operation& op : function.front().without_terminator()) {
+    const auto value = builder.Add(ToPrimitive(&op), operands_of(op));
+    if (!value) return false;
+    values[op.getResult(0)] = *value;
+  }
+  for (auto [i, value] :
+       llvm::enumerate(operands_of(function.front().back()))) {
+    auto donor = function.getResultAttrOfType<mlir::IntegerAttr>(i, kDonorAttr);
+    builder.AddResult(value, donor ? donor.getInt() : direct::kNone);
+  }
+  return true;
 }
 
 }  // namespace
@@ -63,6 +117,20 @@ absl::StatusOr<Tensor> Devices::Download(const ArrayPtr& array,
   return Tensor::FromBytes(TypeOf(like), download.data.get());
 }
 
+absl::StatusOr<Compilation> Devices::Compile(
+    mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode) {
+  const proto::Target& target = client_->target();
+  if (mode.direct && target.device_count() == 1) {
+    direct::Builder builder = compiler_.StartDirectly(target);
+    if (BuildDirectly(*graph->getOps<mlir::func::FuncOp>().begin(), builder)) {
+      return compiler_.Compile(std::move(builder), *graph);
+    }
+  }
+  return compiler_.Compile(
+      std::move(graph),
+      {.target = target, .optimize = mode.optimize, .sharding = mode.sharding});
+}
+
 absl::StatusOr<runtime::Execution> Devices::Run(
     mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode,
     std::vector<ArrayPtr> arguments, std::vector<uint64_t> scalars) {
@@ -72,11 +140,7 @@ absl::StatusOr<runtime::Execution> Devices::Run(
       function.setArgAttr(i, kPlacementAttr, ToAttr(context(), *placement));
     }
   }
-  ASSIGN_OR_RETURN(
-      Compilation compilation,
-      compiler_.Compile(std::move(graph), {.target = client_->target(),
-                                           .optimize = mode.optimize,
-                                           .sharding = mode.sharding}));
+  ASSIGN_OR_RETURN(Compilation compilation, Compile(std::move(graph), mode));
   ASSIGN_OR_RETURN(auto executable,
                    client_->Load(std::move(compilation.executable)));
   client_->Recover();

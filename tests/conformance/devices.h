@@ -18,10 +18,13 @@ namespace tarry::conformance {
 struct Mode {
   bool optimize = true;
   Policy sharding = Policy::kAlways;
+  // Leaves out MLIR, where the devices and the graph allow that.
+  bool direct = false;
 };
 
 inline constexpr Mode kFused = {};
 inline constexpr Mode kUnfused = {.optimize = false};
+inline constexpr Mode kDirect = {.optimize = false, .direct = true};
 inline constexpr Mode kWhole = {.sharding = Policy::kNever};
 
 using ArrayPtr = std::shared_ptr<runtime::Array>;
@@ -43,6 +46,9 @@ class Devices {
 
  private:
   Devices();
+
+  absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> graph,
+                                      Mode mode);
 
   Compiler compiler_;
   std::unique_ptr<runtime::Client> client_;

@@ -42,7 +42,7 @@ TEST(ExecutionTest, CommitsWhenChecksPass) {
 }
 
 TEST(ExecutionTest, ChangesNothingWhenACheckFails) {
-  for (Mode mode : {kFused, kUnfused}) {
+  for (Mode mode : {kFused, kUnfused, kDirect}) {
     Graph g;
     const auto outcome = g.Run(TrainingStep(g, {0, 5, 2, 2, 1, 0, 42}), mode);
     ASSERT_TRUE(outcome.ok()) << outcome.status();

@@ -235,6 +235,7 @@ AssertionResult Graph::Conforms(Values results, llvm::ArrayRef<Mode> modes) {
     AssertionResult result = ConformsIn(results, mode);
     if (result) continue;
     return result << "with optimize=" << mode.optimize
+                  << ", direct=" << mode.direct
                   << " and sharding=" << (mode.sharding == Policy::kAlways)
                   << ", in\n"
                   << mlir::debugString(*ToModule(results));

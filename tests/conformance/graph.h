@@ -60,8 +60,8 @@ class Graph : public GraphBuilder {
   // Whether, in each mode, `results` are the reference's and the arguments that
   // are not donated keep their values.
   testing::AssertionResult Conforms(Values results,
-                                    llvm::ArrayRef<Mode> modes = {kFused,
-                                                                  kUnfused});
+                                    llvm::ArrayRef<Mode> modes = {
+                                        kFused, kUnfused, kDirect});
 
   // Whether the reference gives the same `results` after a `rewrite`.
   testing::AssertionResult Survives(

@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/numbers.h"
@@ -34,10 +33,8 @@ auto Seeds(const char* usual) {
 class RandomGraphTest : public testing::TestWithParam<uint64_t> {};
 
 TEST_P(RandomGraphTest, Conforms) {
-  std::vector<Mode> modes = {kFused, kUnfused};
-  if (Devices::Get().client().target().device_count() > 1) {
-    modes.push_back(kWhole);
-  }
+  const bool several = Devices::Get().client().target().device_count() > 1;
+  const Mode modes[] = {kFused, kUnfused, several ? kWhole : kDirect};
   RandomGraph graph(GetParam(), /*large=*/GetParam() % 10 == 9);
   const testing::AssertionResult whole = graph.Conforms(graph.results(), modes);
   if (whole) return;
