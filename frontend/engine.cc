@@ -1,6 +1,7 @@
 #include "frontend/engine.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <utility>
@@ -215,7 +216,18 @@ absl::Status Engine::ResetMetrics(Session& session) {
 }
 
 void Engine::Shutdown(Session& session) {
-  if (executor_ && executor_->Drain(session).ok() && executor_->rollback()) {
+  if (executor_ && !executor_->Drain(session).ok()) {
+    // A kernel cannot be stopped, so no static destructor may run beneath it.
+    session.Close();
+    on_exit(
+        [](int status, void*) {
+          std::fflush(nullptr);
+          std::_Exit(status);
+        },
+        nullptr);
+    return;
+  }
+  if (executor_ && executor_->rollback()) {
     std::fprintf(stderr, "tarry: the last writes in place were undone: %s\n",
                  executor_->rollback()->fault()->status.ToString().c_str());
   }

@@ -6,6 +6,7 @@
 #include <python3.12/Python.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <memory>
 #include <string>
@@ -44,6 +45,8 @@ struct Exception {
 // What a signal handler raised during this thread's wait.
 thread_local Exception interruption;
 
+std::atomic<bool> was_interrupted = false, stopped_waiting = false;
+
 // Directories whose frames are not the user's.
 auto& libraries = *new std::vector<std::string>;
 
@@ -56,10 +59,12 @@ void EndBlocking(void* token) {
 }
 
 int Interrupted() {
+  if (stopped_waiting) return 1;
   if (!Py_IsInitialized()) return 0;
   const InterpreterLock lock;
   if (PyErr_CheckSignals() == 0) return 0;
   PyErr_Fetch(&interruption.type, &interruption.value, &interruption.traceback);
+  was_interrupted = true;
   return 1;
 }
 
@@ -105,6 +110,12 @@ C10_EXPORT void tarry_torch_source_line(char* text, int capacity) {
 C10_EXPORT void tarry_torch_raise_interruption() {
   const auto [type, value, traceback] = std::exchange(interruption, {});
   PyErr_Restore(type, value, traceback);
+}
+
+// Whoever has pressed Ctrl-C does not want exit to wait for the work either.
+C10_EXPORT void tarry_torch_shut_down(int interrupted) {
+  stopped_waiting = interrupted != 0 || was_interrupted;
+  tarry_shutdown();
 }
 }
 // NOLINTEND(readability-identifier-naming)

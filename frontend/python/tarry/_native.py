@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -74,6 +75,10 @@ def explain() -> str:
     text = ctypes.create_string_buffer(core.tarry_explain(None, ctypes.c_int64(0)) + 1)
     core.tarry_explain(text, ctypes.c_int64(len(text)))
     return text.value.decode(errors="replace")
+
+
+def shut_down() -> None:
+    _shim.tarry_torch_shut_down(getattr(sys, "last_type", None) is KeyboardInterrupt)
 
 
 def _set_up() -> None:
