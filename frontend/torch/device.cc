@@ -3,10 +3,13 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "frontend/api.h"
 #include "frontend/torch/generator.h"
@@ -16,7 +19,10 @@
 namespace tarry::pytorch {
 namespace {
 
-// One device with one stream, which orders all work: events have nothing to do.
+using Clock = std::chrono::steady_clock;
+
+// One device with one stream, which orders all work. So only an event that is
+// timed has anything to do: it waits for the work before it.
 class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
  public:
   c10::Device exchangeDevice(c10::Device) const override { return TheDevice(); }
@@ -35,8 +41,22 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
     return stream;
   }
 
-  void record(void**, const c10::Stream&, c10::DeviceIndex,
-              c10::EventFlag) const override {}
+  void record(void** event, const c10::Stream&, c10::DeviceIndex,
+              c10::EventFlag flag) const override {
+    if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
+    Check(tarry_sync(1));
+    destroyEvent(std::exchange(*event, new Clock::time_point(Clock::now())), 0);
+  }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Clock::time_point*>(event);
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    TORCH_CHECK(start && end, "Both events must be recorded, with timing");
+    return std::chrono::duration<double, std::milli>(
+               *static_cast<Clock::time_point*>(end) -
+               *static_cast<Clock::time_point*>(start))
+        .count();
+  }
   void block(void*, const c10::Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
 
@@ -76,6 +96,12 @@ class PinnedAllocator final : public c10::Allocator {
   }
 
  private:
+  // A DataLoader forks its workers while another one's thread pins batches.
+  PinnedAllocator() {
+    const auto unlock = [] { Get().mutex_.unlock(); };
+    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+  }
+
   static void Free(void* data) {
     const std::scoped_lock lock(Get().mutex_);
     Get().blocks_.erase(data);

@@ -33,7 +33,8 @@ c10::IValue MapTensors(
 
 // Batch norm updates its running statistics, though its schemas do not say so.
 bool MayBeWritten(const c10::Argument& argument) {
-  return IsWritten(argument) || argument.name().starts_with("running_");
+  return (argument.alias_info() && argument.alias_info()->isWrite()) ||
+         argument.name().starts_with("running_");
 }
 
 bool IsGenerator(const c10::Argument& argument) {
@@ -56,6 +57,7 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   const auto& formals = op.schema().arguments();
   torch::jit::Stack host = torch::jit::pop(stack, formals.size());
 
+  c10::DispatchKeySet keys(c10::DispatchKey::CPU);
   std::vector<Copy> copies;
   for (size_t i = 0; i < formals.size(); ++i) {
     if (host[i].isDevice()) host[i] = c10::Device(c10::kCPU);
@@ -64,16 +66,22 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
           c10::twang_mix64(c10::twang_mix64(random.seed) + random.index));
     }
     host[i] = MapTensors(host[i], [&](const at::Tensor& tensor) {
+      if (tensor.is_sparse()) keys = keys.add(c10::DispatchKey::SparseCPU);
       if (!tensor.is_privateuseone()) return tensor;
       copies.push_back({tensor, Download(tensor), MayBeWritten(formals[i])});
       return copies.back().host;
     });
   }
 
-  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &host);
+  op.redispatchBoxed(keys, &host);
 
   std::erase_if(copies, [](const Copy& copy) { return !copy.written; });
   for (const Copy& copy : copies) {
+    if (host.empty()) CountWrite(copy.device);
+    if (copy.device.is_sparse()) {
+      AssignSparse(copy.host, copy.device);
+      continue;
+    }
     if (copy.device.sizes() != copy.host.sizes()) {
       copy.device.resize_(copy.host.sizes());
     }

@@ -11,10 +11,6 @@
 
 namespace tarry::pytorch {
 
-inline bool IsWritten(const c10::Argument& argument) {
-  return argument.alias_info() && argument.alias_info()->isWrite();
-}
-
 // Replaces the arguments on top of `stack` with the results. A call that is not
 // valid ends here too, and so raises PyTorch's own error.
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,

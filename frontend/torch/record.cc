@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "frontend/torch/call.h"
@@ -51,16 +52,40 @@ class TemplateCache {
       templates_;
 };
 
-// PyTorch counts the writes to single tensors, but leaves lists to the kernel.
-void BumpVersionsInLists(const c10::FunctionSchema& schema,
-                         c10::ArrayRef<c10::IValue> arguments) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!arguments[i].isList() || !IsWritten(schema.arguments()[i])) continue;
-    for (const c10::IValue& element : arguments[i].toListRef()) {
-      const at::Tensor& tensor = element.toTensor();
-      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+// For an op over parallel lists. One template then serves each tensor, however
+// many there are and whichever of them have gradients in this step.
+void RecordOneByOne(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  torch::jit::Stack arguments =
+      torch::jit::pop(*stack, op.schema().arguments().size());
+  const size_t count = arguments.front().toListRef().size();
+  c10::SmallVector<std::pair<c10::IValue, c10::List<at::Tensor>>, 6> lists;
+  for (c10::IValue& argument : arguments) {
+    if (!argument.isList() || argument.toListRef().empty()) continue;
+    TORCH_CHECK(argument.toListRef().size() == count,
+                "Tensor lists must have the same number of tensors, got ",
+                count, " and ", argument.toListRef().size());
+    const c10::List<at::Tensor> one({at::Tensor()});
+    lists.emplace_back(std::exchange(argument, one), one);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    for (const auto& [all, one] : lists)
+      one.set(0, all.toListRef()[i].toTensor());
+    stack->insert(stack->end(), arguments.begin(), arguments.end());
+    Record(op, stack);
+  }
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  for (const std::string op :
+       {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
+    for (const std::string& name : {op, op + ".tensor_lr"}) {
+      library.impl(
+          name.c_str(),
+          torch::CppFunction::makeFromBoxedFunction<&RecordOneByOne>());
     }
   }
+  library.impl("_amp_foreach_non_finite_check_and_unscale_",
+               torch::CppFunction::makeFromBoxedFunction<&RecordOneByOne>());
 }
 
 // The backend's fallback does not see an op that has a composite kernel.
@@ -87,7 +112,6 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const auto arguments = torch::jit::last(*stack, schema.arguments().size());
   const Call call(op, arguments);
-  if (schema.returns().empty()) BumpVersionsInLists(schema, arguments);
   if (!call.traceable()) {
     return FallBack(op, *stack, call.random(),
                     "an argument has a type that is not lowered");

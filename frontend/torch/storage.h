@@ -26,6 +26,12 @@ tarry_view ViewOf(const at::Tensor& tensor, tarry_dtype dtype);
 at::Tensor NewTensor(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                      c10::ScalarType type);
 
+// PyTorch counts the writes of an op that returns what it wrote. One that
+// returns nothing, as those over lists do, leaves that to the kernel.
+inline void CountWrite(const at::Tensor& tensor) {
+  if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+}
+
 void ResizeStorage(const c10::Storage& storage, size_t bytes);
 
 }  // namespace tarry::pytorch

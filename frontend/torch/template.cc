@@ -101,6 +101,7 @@ void Template::Record(const c10::FunctionSchema& schema, const Call& call,
   Check(tarry_record(function.get(), inputs.data(), scalars.data(),
                      outputs.data()));
 
+  if (results_.empty()) std::ranges::for_each(destinations, CountWrite);
   torch::jit::drop(stack, schema.arguments().size());
   const auto tensor = [&](int64_t output) {
     return output < 0 ? at::Tensor() : destinations[output];

@@ -133,7 +133,15 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 
 }  // namespace
 
+void AssignSparse(const at::Tensor& source, const at::Tensor& destination) {
+  destination
+      .sparse_resize_and_clear_(source.sizes(), source.sparse_dim(),
+                                source.dense_dim())
+      .copy_(source);
+}
+
 at::Tensor Download(const at::Tensor& tensor) {
+  if (tensor.is_sparse()) return tensor.cpu();
   const Transfer transfer(tensor);
   const at::Tensor host = transfer.NewHostTensor();
   transfer.Read(host);

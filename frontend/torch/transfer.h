@@ -11,6 +11,9 @@ namespace tarry::pytorch {
 // are in the same order in memory, and broadcast where they were.
 at::Tensor Download(const at::Tensor& tensor);
 
+// Gives the sparse tensor `destination` the sizes and entries of `source`.
+void AssignSparse(const at::Tensor& source, const at::Tensor& destination);
+
 // Writes the CPU tensor `source`, which has the same sizes, to `destination`.
 void Upload(const at::Tensor& source, const at::Tensor& destination);
 

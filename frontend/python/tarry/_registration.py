@@ -5,21 +5,24 @@ from __future__ import annotations
 import atexit
 import importlib
 import sys
-from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils import backend_registration
 
-from tarry import _device_module, _fallbacks, _native
+from tarry import _adaptations, _amp, _data_parallel, _device_module, _fallbacks, _hub_kernels, _native, _optimizers
 from tarry.lowering import schema, tracer
 
 _library = torch.library.Library("tarry", "FRAGMENT")
 
 
 def register() -> None:
-    torch.utils.rename_privateuse1_backend("tarry")
+    backend_registration.rename_privateuse1_backend("tarry")
     torch._register_device_module("tarry", _device_module)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    sys.modules["torch.tarry.amp"] = _amp
+    torch.get_device_module.cache_clear()
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    # As if the device had been there for any earlier `torch.manual_seed`. Without one, this seed is random.
+    _device_module.manual_seed(torch.initial_seed())
 
     # See frontend/torch/python.h.
     _library.impl("raise_status", _native.raise_status, "CPU")
@@ -30,29 +33,8 @@ def register() -> None:
 
     # Recording takes less time than a hand-over to autograd's device thread.
     torch.autograd.set_multithreading_enabled(False)
-    _print_from_the_host()
-    register_optimizer_step_post_hook(_mark_step)
-    atexit.register(_native.core.tarry_shutdown)
-
-
-def _print_from_the_host() -> None:
-    """PyTorch's formatter reads a tensor many times over, and element by element."""
-    module: Any = torch._tensor_str
-    original = module._tensor_str
-
-    def format_tensor(tensor: torch.Tensor, indent: int) -> str:
-        return original(tensor.cpu() if tensor.device.type == "tarry" else tensor, indent)
-
-    module._tensor_str = format_tensor
-
-
-def _mark_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """Ends a step, unless this optimizer was called by another one or by its own subclass."""
-    wrapper = sys._getframe(1)
-    frame = wrapper.f_back
-    while frame:
-        if frame.f_code is wrapper.f_code:
-            return
-        frame = frame.f_back
-    if any(p.device.type == "tarry" for group in optimizer.param_groups for p in group["params"]):
-        _native.core.tarry_mark_step()
+    _adaptations.install()
+    _data_parallel.install()
+    _hub_kernels.install()
+    _optimizers.install()
+    atexit.register(_native.shut_down)

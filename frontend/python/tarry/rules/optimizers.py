@@ -1,14 +1,16 @@
-"""The optimizers' `fused=True` steps. Foreach ops need no rules: PyTorch loops over the single-tensor ones."""
+"""Fused optimizer steps and loss scaling. Foreach ops need no rules: PyTorch loops over the single-tensor ones."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from tarry.lowering import Operand, Value, apply, aten, full, rule, where, widen, write
 
 
-def _like(number: Operand, x: Value) -> Operand:
+def _like(number: Operand, x: Value) -> Any:
     return number.to(x.dtype).reshape(()) if isinstance(number, Value) else number
 
 
@@ -50,8 +52,15 @@ def sgd(
         _commit(found_inf, parameter, x - grad * _like(rate, x))
 
 
-def _one_less_power(base: float, exponent: Value) -> Value:
+def _count(step: Value, x: Value) -> Any:
+    """A count that is kept on the host is a number, so the host does the arithmetic on it."""
+    return step.attributes["number"] if step.primitive == "scalar" else _like(step, x)
+
+
+def _one_less_power(base: float, exponent: Operand) -> Any:
     """`1 - base ** exponent`, which would lose most of its digits if `base` were rounded to float32."""
+    if not isinstance(exponent, Value):
+        return 1 - base**exponent
     return -apply("expm1", exponent * full((), base - 1, exponent.dtype).log1p())
 
 
@@ -86,10 +95,52 @@ def adam(
         if amsgrad:
             square = square.maximum(widen(peaks[i]))
             _commit(found_inf, peaks[i], square)
-        step = steps[i].to(x.dtype).reshape(())
-        denominator = square.sqrt() * _one_less_power(beta2, step).rsqrt() + eps
+        step = _count(steps[i], x)
+        correction = _one_less_power(beta2, step)
+        denominator = square.sqrt() * (correction.rsqrt() if isinstance(correction, Value) else correction**-0.5) + eps
         _commit(found_inf, parameter, x - _like(rate, x) / _one_less_power(beta1, step) * mean / denominator)
 
 
 rule(aten._fused_adam_)(partial(adam, False))
 rule(aten._fused_adamw_)(partial(adam, True))
+
+
+@rule(aten._fused_adagrad_)
+def adagrad(
+    parameters: Sequence[Value],
+    grads: Sequence[Value],
+    sums: Sequence[Value],
+    steps: Sequence[Value],
+    rate: Operand,
+    rate_decay: float,
+    decay: float,
+    eps: float,
+    maximize: bool,
+    grad_scale: Value | None,
+    found_inf: Value | None,
+) -> None:
+    for i, parameter in enumerate(parameters):
+        x, grad = widen(parameter), _descent(grads[i], maximize, grad_scale, found_inf)
+        grad = grad + x * decay if decay else grad
+        total = widen(sums[i]) + grad * grad
+        _commit(found_inf, sums[i], total)
+        size = _like(rate, x) / (1 + (_count(steps[i], x) - 1) * rate_decay)
+        _commit(found_inf, parameter, x - size * grad / (total.sqrt() + eps))
+
+
+@rule(aten._amp_foreach_non_finite_check_and_unscale_)
+def unscale(grads: Sequence[Value], found_inf: Value, inverse_scale: Value) -> None:
+    found = found_inf
+    for grad in grads:
+        x = widen(grad)
+        found = where((~(abs(x) < math.inf)).reduce("max"), 1, found)
+        write(grad, x * _like(inverse_scale, x))
+    write(found_inf, found)
+
+
+@rule(aten._amp_update_scale_)
+def update_scale(scale: Value, successes: Value, found_inf: Value, growth: float, backoff: float, period: int) -> Value:
+    failed, due = found_inf.reshape(()) != 0, successes.reshape(()) + 1 == period
+    write(successes, where(failed | due, 0, successes + 1))
+    grown = scale * growth
+    return where(failed, scale * backoff, where(due & (abs(grown) < math.inf), grown, scale))
