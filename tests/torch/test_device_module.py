@@ -1,0 +1,77 @@
+"""torch.tarry and torch.accelerator serve a program that was written for torch.cuda."""
+
+import pickle
+import time
+
+import pytest
+import tarry
+import torch
+
+pytestmark = pytest.mark.usefixtures("no_fallbacks")
+
+
+def test_tarry_is_the_accelerator():
+    assert torch.accelerator.current_accelerator(check_available=True).type == "tarry"
+    assert torch.get_device_module() is torch.tarry
+    assert (torch.accelerator.device_count(), torch.accelerator.current_device_index()) == (1, 0)
+    with torch.accelerator.device_index(0), torch.tarry.device(0):
+        assert torch.ones(2).to(0).device == torch.ones(2).tarry().device == tarry.device()
+    assert tarry.devices()[0] in torch.tarry.get_device_name()
+
+
+@pytest.mark.parametrize("enter", [torch.tarry.stream, lambda stream: stream], ids=["function", "stream"])
+def test_a_prefetcher_uses_streams_and_events(enter):
+    side, main, ready = torch.tarry.Stream(), torch.tarry.current_stream(), torch.tarry.Event()
+    side.wait_stream(main)
+    with enter(side):
+        x = torch.arange(4.0).pin_memory().to("tarry", non_blocking=True) * 2
+        ready.record()
+    main.wait_event(ready)
+    x.record_stream(torch.accelerator.current_stream())
+    host = (x + 1).to("cpu", non_blocking=True)
+    main.record_event().synchronize()
+    assert ready.query() and side.query()
+    assert host.tolist() == [1, 3, 5, 7]
+
+
+def test_timed_events_enclose_the_work_between_them():
+    start, end = torch.tarry.Event(enable_timing=True), torch.Event(enable_timing=True)
+    before = time.perf_counter()
+    start.record()
+    tarry.reset_metrics()
+    x = torch.ones(4, device="tarry") * 2
+    time.sleep(0.01)
+    end.record()
+    assert tarry.metrics()["executions"] == 1
+    assert 10 <= start.elapsed_time(end) <= 1000 * (time.perf_counter() - before)
+    assert x.tolist() == [2] * 4
+    with pytest.raises((RuntimeError, ValueError), match="timing"):
+        start.elapsed_time(torch.tarry.current_stream().record_event())
+
+
+def draw(generator=None):
+    return torch.rand(9, device="tarry", generator=generator).tolist()
+
+
+def test_the_default_generator_replays_from_a_seed_or_a_state():
+    torch.manual_seed(5)
+    first, states, second = draw(), torch.tarry.get_rng_state_all(), draw()
+    assert first != second and torch.tarry.initial_seed() == 5
+    torch.tarry.set_rng_state_all(states)
+    with torch.random.fork_rng(device_type="tarry"):
+        assert draw() == second
+    assert draw() == second
+    torch.tarry.manual_seed_all(5)
+    assert draw() == first
+
+
+def test_a_generator_is_its_own_stream_of_numbers():
+    torch.manual_seed(5)
+    generator = torch.Generator("tarry").manual_seed(5)
+    assert draw(generator) == draw()
+    twins = generator.clone_state(), pickle.loads(pickle.dumps(generator))
+    assert draw(twins[0]) == draw(twins[1]) == draw(generator) != draw(generator)
+    with pytest.raises(RuntimeError, match="Expected a 'tarry' device type for generator but found 'cpu'"):
+        draw(torch.Generator())
+    with pytest.raises(RuntimeError, match="wrong size"):
+        generator.set_state(torch.get_rng_state())

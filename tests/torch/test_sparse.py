@@ -1,0 +1,70 @@
+"""Sparse COO tensors and sparse gradients."""
+
+import copy
+import pickle
+
+import pytest
+import tarry
+import torch
+from agreement import assert_agrees
+from torch import nn, optim
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+
+
+@pytest.fixture
+def only_coalescing_falls_back():
+    tarry.reset_metrics()
+    yield
+    assert set(tarry.metrics()["fallbacks"]) <= {"aten::_unique2"}, tarry.explain()
+
+
+def adjacency(device):
+    return torch.sparse_coo_tensor([[0, 2, 2, 0], [1, 0, 3, 1]], torch.randn(4), (3, 4), device=device)
+
+
+@pytest.mark.usefixtures("only_coalescing_falls_back")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(optim.SparseAdam, {}), (optim.Adagrad, {}), (optim.SGD, {}), (optim.SGD, {"momentum": 0.9})],
+    ids=str,
+)
+def test_an_embedding_trains_on_sparse_gradients(kind, options):
+    def program(device):
+        table = nn.Embedding(9, 3, sparse=True).to(device)
+        optimizer = kind(table.parameters(), lr=0.1, **options)
+        for _ in range(3):
+            optimizer.zero_grad()
+            for tokens in torch.randint(9, (2, 4)):
+                table(tokens.to(device)).sin().sum().backward()
+            assert table.weight.grad.is_sparse
+            optimizer.step()
+        return table.weight
+
+    assert_agrees(program)
+
+
+@pytest.mark.usefixtures("only_coalescing_falls_back")
+def test_a_sparse_matrix_multiplies_a_dense_one():
+    def program(device):
+        matrix, x = adjacency(device), torch.randn(4, 2).to(device).requires_grad_()
+        products = torch.sparse.mm(matrix, x), matrix @ x, torch.addmm(x[0], -matrix / 2, x, beta=2, alpha=3)
+        sum(products).square().sum().backward()
+        return products, x.grad, (matrix + matrix * 2).t().to_dense(), matrix.coalesce().values()
+
+    assert_agrees(program)
+
+
+@pytest.mark.filterwarnings("ignore:tarry runs")
+def test_other_sparse_ops_fall_back():
+    def program(device):
+        matrix = adjacency(device)
+        results = [torch.sparse.softmax(matrix, 1), matrix * matrix, matrix.to_dense().to_sparse()]
+        results += [matrix.coalesce().sin_(), copy.deepcopy(matrix), pickle.loads(pickle.dumps(matrix))]
+        assert all(result.is_sparse and result.device.type == device for result in results)
+        assert "nnz=4" in repr(matrix)
+        with pytest.raises(RuntimeError, match="size"):
+            torch.ones(3, 5, device=device).add_(matrix)
+        return [result.cpu().to_dense() for result in results]
+
+    assert_agrees(program)
