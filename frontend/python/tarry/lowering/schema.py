@@ -19,8 +19,8 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 _rules: dict[Any, Callable[..., Any]] = {}
 _without_meta: set[Any] = set()
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format")
-# The shim implements these itself, or relies on their composite kernels.
-_NATIVE = ("copy_", "index.Tensor", "_index_put_impl_")
+# The shim implements these itself, or relies on their composite kernels. `_unsafe_view` aliases, unlike its schema.
+_NATIVE = ("copy_", "index.Tensor", "_index_put_impl_", "_unsafe_view")
 
 
 def rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:

@@ -7,22 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
 
-from tarry.lowering import decompose, schema
+from tarry.lowering import decompose, meta_fixes, schema
 from tarry.lowering.arguments import Arguments
 from tarry.lowering.context import Context, Unsupported, current, require
 from tarry.lowering.number import example, pin
 from tarry.lowering.slot import Slot, View, leaves, map_leaves
 from tarry.lowering.template import Encoding, encode, encode_refusal
 from tarry.lowering.value import Value
-
-# Where the input and the filter are among the arguments.
-_CONVOLUTION_OPERANDS = {
-    schema.aten.convolution.default: slice(0, 2),
-    schema.aten.convolution_backward.default: slice(1, 3),
-}
-_BATCH_NORMS = (schema.aten.native_batch_norm.default, schema.aten._native_batch_norm_legit.default)
 
 
 def trace(name: str, stand_ins: Sequence[Any]) -> Encoding:
@@ -61,14 +53,15 @@ def _trace(op: schema.Op, arguments: Arguments, stand_ins: Sequence[Any]) -> Enc
             "Expected all tensors to be on the same device, but found at least two devices, "
             f"tarry:0 and {arguments.foreign_device}! (in {op.name()})"
         )
+    broadcast = [(slot, before) for slot, before in arguments.tensors if _is_broadcast(slot.meta)]
     results = call(op, bound)
-    for slot, before in arguments.tensors:
-        overlaps = any(
-            size > 1 and not stride for size, stride in zip(slot.meta.shape, slot.meta.stride(), strict=True)
-        )
-        if overlaps and slot.value is not before:
-            raise Unsupported("it writes to a broadcast tensor")
+    if any(slot.value is not before for slot, before in broadcast):
+        raise Unsupported("it writes to a broadcast tensor")
     return encode(op, arguments.tensors, results)
+
+
+def _is_broadcast(tensor: torch.Tensor) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
@@ -104,19 +97,7 @@ def _call_meta(op: schema.Op, arguments: list[Any]) -> list[Any]:
     positional, named = schema.split_arguments(op, map_leaves(_to_meta, arguments))
     if "device" in named:
         named["device"] = torch.device("meta")
-    results = schema.as_results(op, op(*positional, **named))
-    if operands := _CONVOLUTION_OPERANDS.get(op):
-        return _follow_channels_last(positional[operands], results)
-    if op in _BATCH_NORMS and not positional[5]:  # In evaluation, the CPU saves no statistics.
-        return [results[0], *(saved.new_empty(0) for saved in results[1:])]
-    return results
-
-
-def _follow_channels_last(operands: Sequence[torch.Tensor], results: Sequence[Any]) -> list[Any]:
-    """What every real convolution kernel does, but not the meta kernel."""
-    formats = {suggest_memory_format(operand) for operand in operands} - {torch.contiguous_format}
-    chosen = formats.pop() if formats else torch.contiguous_format
-    return [r if r is None or r.dim() == 1 else torch.empty_like(r, memory_format=chosen) for r in results]
+    return meta_fixes.correct(op, positional, schema.as_results(op, op(*positional, **named)))
 
 
 def _new_slots(metas: Any, values: Any) -> Any:
@@ -170,6 +151,8 @@ def _call_twin(op: schema.Op, twin: schema.Op, arguments: list[Any]) -> list[Any
     results = call(twin, schema.twin_arguments(op, twin, arguments, outs[0].meta.dtype if len(outs) == 1 else None))
     for slot, result in zip(outs or arguments[:1], results, strict=True):
         require(torch.can_cast(result.meta.dtype, slot.meta.dtype), "the result cannot be cast to the output's dtype")
+        if outs and slot.meta.dtype != result.meta.dtype and torch.Tag.pointwise not in twin.tags:
+            raise Unsupported("its output has another dtype, which only some ops allow")
         if outs and slot.value.shape != result.value.shape:
             require(not isinstance(slot, View), "a view cannot be resized")
             slot.meta = torch.empty_like(result.meta, dtype=slot.meta.dtype)
