@@ -1,6 +1,9 @@
-"""Ops that no template can express, written in terms of other PyTorch ops."""
+"""Ops whose derivative, as PyTorch writes it, has a shape that depends on data. Each is put in terms of other ops."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -9,10 +12,28 @@ from tarry.lowering import aten
 _library = torch.library.Library("aten", "IMPL")
 
 
-def cumprod_backward(grad: torch.Tensor, x: torch.Tensor, dim: int, products: torch.Tensor) -> torch.Tensor:
-    """PyTorch's own formula asks the host where the zeros are. Only a second derivative needs it."""
+def _instead_of(op: Any) -> Callable[[Callable[..., torch.Tensor | None]], None]:
+    """Has autograd see the ops that a function calls. Where it returns None, PyTorch's own kernel serves."""
+
+    def register(function: Callable[..., torch.Tensor | None]) -> None:
+        def kernel(*args: Any, **kwargs: Any) -> torch.Tensor:
+            result = function(*args, **kwargs)
+            # That kernel is the same for every device.
+            return op._op_dk(torch.DispatchKey.AutogradCPU, *args, **kwargs) if result is None else result
+
+        _library.impl(op, kernel, "AutogradPrivateUse1")
+
+    return register
+
+
+def _is_learned(number: torch.Tensor) -> bool:
+    return number.requires_grad and number.dim() == 0
+
+
+@_instead_of(aten.cumprod_backward.default)
+def cumprod_backward(grad: torch.Tensor, x: torch.Tensor, dim: int, products: torch.Tensor) -> torch.Tensor | None:
     if torch.is_grad_enabled() or x.is_complex() or x.numel() <= 1:
-        return aten.cumprod_backward.default.decompose(grad, x, dim, products)
+        return None
     zeros = (x == 0).cumsum(dim)
     is_first_zero = (x == 0) & (zeros == 1)
     before = (grad * products).flip(dim).cumsum(dim).flip(dim) / x
@@ -20,4 +41,18 @@ def cumprod_backward(grad: torch.Tensor, x: torch.Tensor, dim: int, products: to
     return torch.where(zeros == 0, before, torch.where(is_first_zero, at_first_zero, 0))
 
 
-_library.impl("cumprod_backward", cumprod_backward, "AutogradPrivateUse1")
+@_instead_of(aten.prod.default)
+def prod(x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor | None:
+    return x.reshape(-1).prod(0, dtype=dtype) if x.requires_grad else None
+
+
+@_instead_of(aten.masked_fill.Tensor)
+def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor | None:
+    return torch.where(mask, value.to(x.dtype), x) if _is_learned(value) and mask.dtype == torch.bool else None
+
+
+@_instead_of(aten.index_fill.int_Tensor)
+def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: torch.Tensor) -> torch.Tensor | None:
+    if not _is_learned(value):
+        return None
+    return x.masked_fill(torch.zeros_like(x, dtype=torch.bool).index_fill(dim, index, True), value)

@@ -8,7 +8,20 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Operand, Unsupported, Value, aten, full, iota, prims, require, result_type, rule
+from tarry.lowering import (
+    Operand,
+    Unsupported,
+    Value,
+    apply,
+    aten,
+    full,
+    iota,
+    prims,
+    require,
+    result_type,
+    rule,
+    where,
+)
 from tarry.lowering.number import is_integer
 
 
@@ -67,6 +80,25 @@ def arange(start: float, end: float, step: float, dtype: torch.dtype | None, *_:
         raise Unsupported("it counts integers with float bounds")
     count: Any = -((start - end) // step) if integers else math.ceil((end - start) / step)
     return iota([count]).to(torch.int64 if integers else torch.float64) * step + start
+
+
+@rule(aten.linspace.default)
+def linspace(start: float, end: float, count: int, dtype: torch.dtype | None, *_: object) -> Value:
+    """Each half counts from its own end, so that both ends are exact."""
+    dtype = dtype or torch.get_default_dtype()
+    require(dtype != torch.bool or count <= 1, "bools cannot be spaced")
+    first, last = (_element(bound, dtype).to(torch.float64) for bound in (start, end))
+    if count == 1:
+        return first.unsqueeze(0)
+    step, number = (last - first) / (count - 1), iota([count]).to(torch.float64)
+    near = number < count // 2
+    return apply("fma", step, where(near, number, number - (count - 1)), where(near, first, last))
+
+
+@rule(aten.logspace.default)
+def logspace(start: float, end: float, count: int, base: float, dtype: torch.dtype | None, *_: object) -> Value:
+    # Only a single exponent is not first cast to the result's dtype.
+    return apply("pow", base, linspace(start, end, count, torch.float64 if count == 1 else dtype))
 
 
 @rule(prims.iota)

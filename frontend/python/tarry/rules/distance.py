@@ -23,7 +23,7 @@ def cdist(a: Value, b: Value, order: float, _: int | None) -> Value:
     return vector_norm(differences, order, -1, False, None) if a.shape[-1] else differences.sum(-1)
 
 
-@rule(aten._cdist_backward)
+@rule(aten._cdist_backward, meta=False)
 def cdist_backward(grad: Value, a: Value, b: Value, order: float, distances: Value) -> Value:
     differences, distances = _differences(a, b), widen(distances).unsqueeze(-1)
     if order == 0:
@@ -33,7 +33,7 @@ def cdist_backward(grad: Value, a: Value, b: Value, order: float, distances: Val
     else:
         ratio = abs(differences) / distances
         slope = where(differences == 0, 0, ratio if order == 2 else apply("pow", ratio, order - 1))
-    return (widen(grad).unsqueeze(-1) * sign(differences) * slope).sum(-2)
+    return (widen(grad).unsqueeze(-1) * sign(differences) * slope).sum(-2).to(a.dtype)
 
 
 def _pairs_before(row: Value, rows: int) -> Value:

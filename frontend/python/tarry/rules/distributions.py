@@ -62,7 +62,7 @@ def fill_geometric(x: Value, probability: float, _: None) -> Value:
     return apply("ceil", draw.log() / (draw * 0 - probability).log1p())
 
 
-@rule(aten.rrelu_with_noise)
+@rule(aten.rrelu_with_noise, aten.rrelu_with_noise_)
 def rrelu(x: Value, noise: Value, low: float, high: float, training: bool, _: None) -> Value:
     x = widen(x)
     if not training:

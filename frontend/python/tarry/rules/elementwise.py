@@ -117,19 +117,21 @@ _ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "__rshift__": operator.rshift,
     "clamp_max": Value.minimum,
     "clamp_min": Value.maximum,
-    "floor_divide": floor_divide,
     "fmax": lambda a, b: where(a.isnan() | (a < b), b, a),
     "fmin": lambda a, b: where(a.isnan() | (a > b), b, a),
-    "fmod": partial(apply, "rem"),
     "isinf": lambda x: abs(x) == math.inf if x.dtype.is_floating_point else x != x,
     "isnan": Value.isnan,
     "lerp": _lerp,
     "maximum": Value.maximum,
     "minimum": Value.minimum,
-    "remainder": _remainder,
     "sgn": sign,
     "sign": sign,
     "signbit": _signbit,
+}
+_DIVISIONS: dict[str, Callable[..., Value]] = {
+    "floor_divide": floor_divide,
+    "fmod": partial(apply, "rem"),
+    "remainder": _remainder,
 }
 _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _ON_TRUTHS: dict[str, Callable[..., Value]] = {
@@ -138,6 +140,13 @@ _ON_TRUTHS: dict[str, Callable[..., Value]] = {
     "logical_or": operator.or_,
     "logical_xor": operator.xor,
 }
+
+
+def _dividend_and_divisor(a: Operand, b: Operand, floating: bool = False) -> list[Value]:
+    """Integers over the number 0 raise, as on the CPU. A zero within a tensor goes unchecked, as on CUDA."""
+    operands = promote(a, b, floating=floating)
+    require(operands[0].dtype.is_floating_point or isinstance(b, Value) or b != 0, "the divisor is zero")
+    return operands
 
 
 def _register(table: dict[str, Callable[..., Value]], prepare: Callable[..., list[Value]]) -> None:
@@ -150,6 +159,7 @@ def _register(table: dict[str, Callable[..., Value]], prepare: Callable[..., lis
 
 _register(_ON_FLOATS, partial(promote, floating=True))
 _register(_ON_NUMBERS, promote)
+_register(_DIVISIONS, _dividend_and_divisor)
 _register(_COMPARISONS, partial(promote, widened=False))
 _register(_ON_TRUTHS, lambda *operands: [x.to(torch.bool) for x in operands])
 
@@ -174,7 +184,7 @@ def rsub(a: Operand, b: Operand, alpha: float) -> Value:
 
 @rule(aten.div)
 def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
-    x, y = promote(a, b, floating=rounding_mode is None)
+    x, y = _dividend_and_divisor(a, b, floating=rounding_mode is None)
     if rounding_mode == "floor":
         return floor_divide(x, y)
     return _rounded("trunc", x / y) if rounding_mode else x / y

@@ -58,11 +58,12 @@ def _place(combiner: str, x: Value, flat: Value, sizes: Sequence[int]) -> Value:
 
 
 def _backward(rank: int, grad: Value, x: Value, *arguments: Value) -> Value:
-    return _place("add", widen(grad), arguments[-1], x.shape[-rank:])
+    return _place("add", widen(grad), arguments[-1], x.shape[-rank:]).to(x.dtype)
 
 
 rule(aten.adaptive_max_pool2d_backward, aten.fractional_max_pool2d_backward)(partial(_backward, 2))
-rule(aten.adaptive_max_pool3d_backward, aten.fractional_max_pool3d_backward)(partial(_backward, 3))
+rule(aten.adaptive_max_pool3d_backward)(partial(_backward, 3))
+rule(aten.fractional_max_pool3d_backward, meta=False)(partial(_backward, 3))
 
 
 @rule(aten.max_unpool2d, aten.max_unpool3d, meta=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tarry.lowering import Value, aten, dot, require, rule, widen
 from tarry.rules.elementwise import scaled
 
@@ -10,6 +12,8 @@ rule(aten.mm.default, aten.bmm.default)(dot)
 
 def _plus(addend: Value, product: Value, beta: float, alpha: float) -> Value:
     require(addend.dtype == product.dtype, "dtypes do not match")
+    if not product.dtype.is_floating_point:
+        alpha, beta = math.trunc(alpha), math.trunc(beta)
     addend, product = addend.broadcast_to(product.shape), scaled(widen(product), alpha)
     # A zero drops even the addend's NaNs.
     return product if beta == 0 else product + scaled(widen(addend), beta)

@@ -127,6 +127,17 @@ def flip(x: Value, dims: Sequence[int]) -> Value:
     return x
 
 
+@rule(aten.roll)
+def roll(x: Value, shifts: Sequence[int], dims: Sequence[int]) -> Value:
+    if not dims:
+        return roll(x.reshape([x.count()]), shifts, [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        if size and (moved := shift % size):
+            x = concatenate([x.slice(dim, size - moved, moved), x.slice(dim, 0, size - moved)], dim)
+    return x
+
+
 @rule(aten.repeat)
 def repeat(x: Value, times: Sequence[int]) -> Value:
     require(all(count >= 0 for count in times), "a count is negative")

@@ -94,7 +94,10 @@ def layer_norm_backward(
     outer, inner = range(x.rank - len(shape)), range(x.rank - len(shape), x.rank)
     normal = (x - mean) * scale
     weighted = grad if weight is None else grad * widen(weight)
-    drift = weighted.mean(inner, keepdim=True) + normal * (weighted * normal).mean(inner, keepdim=True)
+    # `mean` was rounded, which leaves `normal` off centre by much where a row's spread is small beside its mean.
+    offset, level, moment = (y.mean(inner, keepdim=True) for y in (normal, weighted, weighted * normal))
+    slope = moment - offset * level
+    drift = normal * slope + (level - offset * slope)
     return only(wanted, (weighted - drift) * scale, (grad * normal).sum(outer), grad.sum(outer))
 
 
@@ -134,6 +137,14 @@ def batch_norm(
     y = (x - _per_channel(mean, x)) * _per_channel(scale if weight is None else scale * widen(weight), x)
     y = y if bias is None else y + _per_channel(bias, x)
     return (y, mean, scale) if training else (y, full([0], 0, x.dtype), full([0], 0, x.dtype))
+
+
+@rule(aten._batch_norm_with_update)
+def batch_norm_with_update(
+    x: Value, weight: Value | None, bias: Value | None, mean: Value, variance: Value, momentum: float, eps: float
+) -> tuple[Value, ...]:
+    """The last result is a workspace that only cuDNN fills."""
+    return *batch_norm(x, weight, bias, mean, variance, True, momentum, eps), full([0], 0, torch.uint8)
 
 
 @rule(aten.native_batch_norm_backward)

@@ -61,21 +61,28 @@ def _within(index: Value, size: int) -> Value:
     return (index >= 0) & (index < size)
 
 
-def _masked(x: Value, conditions: Sequence[Value], otherwise: float) -> Value:
+def masked(x: Value, conditions: Sequence[Value], otherwise: float) -> Value:
     return where(functools.reduce(operator.and_, conditions), x, otherwise) if conditions else x
 
 
-def _unfold(x: Value, windows: Sequence[Window]) -> tuple[Value, list[Value]]:
-    """The windows of `x` as [..., window, element], and the tests that an element is no padding."""
-    rank, first = len(windows), x.rank - len(windows)
-    shape = [*x.shape[:first], *(w.count for w in windows), *(w.length for w in windows)]
+def window_positions(
+    sizes: Sequence[int], windows: Sequence[Window]
+) -> tuple[list[int], list[Value | int], list[Value]]:
+    """The shape [..., window, element], the index that gathers it, and the tests that an element is no padding."""
+    rank, first = len(windows), len(sizes) - len(windows)
+    shape = [*sizes[:first], *(w.count for w in windows), *(w.length for w in windows)]
     index, inside = [], []
     for d, window in enumerate(windows, first):
         strides = [{d: window.stride, d + rank: window.dilation}.get(i, 0) for i in range(len(shape))]
         index.append(iota(shape, strides, -window.padding))
         if window.padding or window.ceil_mode:
             inside.append(_within(index[-1], window.size))
-    return gather(x, [*range(first), *index], shape), inside
+    return shape, [*range(first), *index], inside
+
+
+def _unfold(x: Value, windows: Sequence[Window]) -> tuple[Value, list[Value]]:
+    shape, index, inside = window_positions(x.shape, windows)
+    return gather(x, index, shape), inside
 
 
 def _covering(x: Value, windows: Sequence[Window]) -> tuple[list[int], list[Value | int], list[Value]]:
@@ -102,9 +109,9 @@ def _flat_strides(x: Value, rank: int) -> list[int]:
 def peak_and_position(elements: Value, position: Value, inside: Sequence[Value], rank: int) -> tuple[Value, Value]:
     """The greatest element in the last `rank` dimensions, and the least `position` that holds it."""
     dims = range(-rank, 0)
-    peak = _masked(elements, inside, identity("max", elements.dtype)).reduce("max", dims)
+    peak = masked(elements, inside, identity("max", elements.dtype)).reduce("max", dims)
     wins = (elements == peak.unsqueeze(*dims)) | elements.isnan()
-    return peak, _masked(position, [wins, *inside], identity("min", torch.int64)).reduce("min", dims)
+    return peak, masked(position, [wins, *inside], identity("min", torch.int64)).reduce("min", dims)
 
 
 def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
@@ -123,11 +130,12 @@ def max_pool_backward(rank: int, grad: Value, x: Value, *arguments: Any) -> Valu
     require(grad.shape == winners.shape == (*x.shape[:-rank], *(w.count for w in windows)), "sizes do not match")
     shape, index, exists = _covering(x, windows)
     won = gather(winners, index, shape) == iota(shape, _flat_strides(x, rank) + [0] * rank)
-    return _masked(widen(gather(grad, index, shape)), [won, *exists], 0).sum(range(-rank, 0))
+    return masked(widen(gather(grad, index, shape)), [won, *exists], 0).sum(range(-rank, 0))
 
 
 def _divisors(windows: Sequence[Window], with_padding: bool, override: int | None, dtype: torch.dtype) -> Value:
     """What each window's sum is divided by."""
+    require(override != 0, "the divisor is zero")
     if override or not any(w.ceil_mode or (w.padding and not with_padding) for w in windows):
         return full((), override or math.prod(w.length for w in windows), dtype)
     shape, counts = [w.count for w in windows], []
@@ -149,9 +157,7 @@ def avg_pool(
 ) -> Value:
     windows = _windows(rank, x, lengths, strides, padding, [1], ceil_mode)
     elements, inside = _unfold(widen(x), windows)
-    return _masked(elements, inside, 0).sum(range(-rank, 0)) / _divisors(
-        windows, with_padding, override, elements.dtype
-    )
+    return masked(elements, inside, 0).sum(range(-rank, 0)) / _divisors(windows, with_padding, override, elements.dtype)
 
 
 def avg_pool_backward(
@@ -172,7 +178,7 @@ def avg_pool_backward(
         if window.length % window.stride:
             covers.append(positions(shape, d, window.padding) - index[d] * window.stride < window.length)
     shares = widen(grad) / _divisors(windows, with_padding, override, widen(grad).dtype)
-    return _masked(gather(shares, index, shape), covers, 0).sum(range(-rank, 0))
+    return masked(gather(shares, index, shape), covers, 0).sum(range(-rank, 0))
 
 
 for _rank in (2, 3):

@@ -13,6 +13,8 @@ from tarry.rules.elementwise import log_add_exp
 
 Dims = Sequence[int] | int | None
 
+_LONGEST_FLOAT32_SCAN = 1024
+
 
 def identity(combiner: str, dtype: torch.dtype) -> float:
     """The number that combining leaves no trace of."""
@@ -68,7 +70,10 @@ def _truth(combiner: str, x: Value, dims: Dims = None, keepdim: bool = False) ->
 
 
 def _running(combiner: str, x: Value, dim: int, dtype: torch.dtype | None) -> Value:
-    return _accumulated(x, dtype).scan(combiner, dim)
+    x = _accumulated(x, dtype)
+    # A scan is serial, so its rounding errors pile up as those of a reduction do not.
+    is_long = x.dtype == torch.float32 and x.count(dim) > _LONGEST_FLOAT32_SCAN
+    return (x.to(torch.float64) if is_long else x).scan(combiner, dim)
 
 
 def _running_extreme(combiner: str, x: Value, dim: int) -> tuple[Value, Value]:

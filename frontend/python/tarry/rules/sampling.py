@@ -15,6 +15,7 @@ from tarry.lowering import (
     aten,
     full,
     prims,
+    promote,
     random_bits,
     require,
     rule,
@@ -121,5 +122,5 @@ def dropout(x: Value, probability: float, training: bool | None) -> tuple[Value,
 
 @rule(aten.native_dropout_backward)
 def dropout_backward(grad: Value, kept: Value, scale: float) -> Value:
-    grad = widen(grad)
+    (grad,) = promote(grad, floating=True)
     return grad * (kept.to(grad.dtype) * scale)

@@ -72,7 +72,7 @@ def histc(x: Value, bins: int, low: float, high: float) -> Value:
     return checked(counts, last - first < math.inf, "the range of the histogram is not finite")
 
 
-@rule(aten.nonzero_static)
+@rule(aten.nonzero_static, meta=False)
 def nonzero_static(x: Value, count: int, filler: int) -> Value:
     require(count >= 0, "the size is negative")
     if not x.rank:

@@ -1,4 +1,4 @@
-"""Special functions. Each is computed in float64 from a series, an integral or an iteration, to nearly its precision."""
+"""Special functions. Each is computed in float64, to nearly its precision, from a series or an iteration."""
 
 from __future__ import annotations
 
@@ -60,11 +60,20 @@ def _zeta(s: Value, q: Value) -> Value:
     return where(s < 1, math.nan, where((s == 1) | ((q <= 0) & (q == q.floor())), math.inf, result))
 
 
+def _trigamma(x: Value) -> Value:
+    """As in PyTorch, the sine has the input's precision, so that the poles left of zero are large but finite."""
+    sine, x = apply("sin", x * math.pi).to(torch.float64), x.to(torch.float64)
+    series = _euler_maclaurin(full((), 2, x.dtype), where(x < 0.5, 1 - x, x))
+    return where(x < 0.5, math.pi**2 / (sine * sine) - series, series)
+
+
 @rule(aten.polygamma)
 def polygamma(order: int, x: Operand) -> Value:
     require(order >= 0, "the order is negative")
     if order == 0:
         return in_float64(_digamma)(x)
+    if order == 1:
+        return _trigamma(*promote(x, floating=True))
     return in_float64(_zeta)(order + 1, x) * float((-1) ** (order + 1) * math.factorial(order))
 
 
