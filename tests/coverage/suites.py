@@ -1,0 +1,143 @@
+"""The suites. For a dtype, each maps the names of its entries to functions that make their samples."""
+
+import functools
+import math
+import random
+
+import cases
+import numpy as np
+import torch
+from sample import Sample
+from torch.testing._internal import common_methods_invocations
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo, UnaryUfuncInfo
+from torch.utils._pytree import tree_map_only
+
+# It would give a random op the same seed in every draw.
+common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
+_UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_"
+# For results that are not fully defined: the part that is.
+_MEANINGS = dict.fromkeys(_UNINITIALISED.split(), torch.zeros_like)
+
+
+def _call(info, function, given, move):
+    x, args, kwargs = move((given.input, given.args, given.kwargs))
+    if info.name == "tensor_split":  # Its positions must be on the host.
+        args = given.args
+    if info.name in ("arange", "linspace", "logspace"):  # Some of their samples name no device.
+        kwargs["device"] = move("cpu")
+    return _MEANINGS.get(info.name, lambda results: results)(function(x, *args, **kwargs))
+
+
+def _given(info, dtype, requires_grad=False):
+    return info.sample_inputs_func(info, "cpu", dtype, requires_grad)
+
+
+def _ops(info, dtype, prepare=lambda given: given):
+    differentiate = info.supports_autograd and dtype.is_floating_point
+    for given in _given(info, dtype, differentiate and dtype in info.supported_backward_dtypes("cpu")):
+        yield Sample(functools.partial(_call, info, info.op, prepare(given)), given.output_process_fn_grad)
+
+
+def _scattered_in_memory(given):
+    """The same sample, with each tensor's dimensions reversed in memory and a gap after each element."""
+
+    def spread(x):
+        if not isinstance(x, torch.Tensor) or x.layout != torch.strided:
+            return x
+        y = x.new_zeros(*reversed(x.shape), 2)[..., 1].permute([*reversed(range(x.dim()))])
+        return y.copy_(x.detach()).requires_grad_(x.requires_grad)
+
+    return given.transform(spread)
+
+
+def _in_place(info, dtype):
+    for given in _given(info, dtype):
+        if not given.broadcasts_input:
+            yield Sample(functools.partial(_call, info, info.inplace_variant, given))
+
+
+def _out(info, dtype):
+    def into_empty_tensors(*args, **kwargs):
+        out = tree_map_only(torch.Tensor, lambda y: y.new_empty(0), info.op(*args, **kwargs))
+        info.op(*args, **kwargs, out=out if isinstance(out, torch.Tensor) else tuple(out))
+        return out
+
+    return [Sample(functools.partial(_call, info, into_empty_tensors, given)) for given in _given(info, dtype)]
+
+
+def _invalid(info, _dtype):
+    for error in info.error_inputs_func(info, "cpu"):
+        yield Sample(functools.partial(_call, info, info.op, error.sample_input), is_invalid=True)
+
+
+def _extremes(info, dtype):
+    """The op on special values: on each, on each pair, or along each row of three."""
+    if dtype.is_floating_point:
+        numbers = [-math.inf, -100, -3, -1, -0.5, -0.0, 0, 1e-4, 0.5, 1, 2, 2.5, 100, math.inf, math.nan]
+    elif dtype == torch.bool:
+        numbers = [False, True]
+    else:
+        limits = torch.iinfo(dtype)
+        numbers = [n for n in (limits.min + 1, -7, -2, -1, 0, 1, 2, 7, limits.max) if n >= limits.min]
+    x = torch.tensor(numbers, dtype=dtype)
+    if isinstance(info, UnaryUfuncInfo):
+        return [Sample.of(info.op, x, **info.sample_kwargs("cpu", dtype, x)[0])]
+    if isinstance(info, ReductionOpInfo):
+        rows = torch.cartesian_prod(x, x, x[-6:-4] if dtype.is_floating_point else x[:2])
+        args, kwargs = next(iter(info.generate_args_kwargs(rows, dim=1)))
+        return [Sample.of(info.op, rows, *args, **{**kwargs, "dim": 1})]
+    divides = info.rhs_make_tensor_kwargs.get("exclude_zero") and not dtype.is_floating_point
+    pairs = [part.contiguous() for part in torch.cartesian_prod(x, x[x != 0] if divides else x).unbind(1)]
+    return [Sample.of(info.op, *pairs, **info.sample_kwargs("cpu", dtype, x)[0])]
+
+
+def _modules(info, dtype):
+    def call(module, given, differentiate, move):
+        module, args, kwargs = move((module, given.args, given.kwargs))
+        with torch.set_grad_enabled(differentiate):
+            return module(*args, **kwargs)
+
+    for training in (True, False) if info.train_and_eval_differ else (True,):
+        for sample in info.module_inputs_func(info, "cpu", dtype, requires_grad=True, training=training):
+            made, given = sample.constructor_input, sample.forward_input
+            module = info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
+            if info.is_lazy:
+                module(*given.args, **given.kwargs)
+            # Without gradients, a module in evaluation may take a fused path.
+            for differentiate in (True,) if training else (True, False):
+                yield Sample(functools.partial(call, module, given, differentiate))
+
+
+def _from_op_db(make, applies):
+    def suite(dtype):
+        infos = (info for info in common_methods_invocations.op_db if dtype in info.supported_dtypes("cpu"))
+        return {info.full_name: functools.partial(make, info) for info in infos if applies(info)}
+
+    return suite
+
+
+SUITES = {
+    "ops": _from_op_db(_ops, lambda _: True),
+    "modules": lambda dtype: {i.name: functools.partial(_modules, i) for i in module_db if dtype.is_floating_point},
+    "strided": _from_op_db(functools.partial(_ops, prepare=_scattered_in_memory), lambda _: True),
+    "in-place": _from_op_db(_in_place, lambda info: info.inplace_variant),
+    "out": _from_op_db(_out, lambda info: info.supports_out),
+    "invalid": _from_op_db(_invalid, lambda info: info.error_inputs_func),
+    "extremes": _from_op_db(_extremes, lambda i: isinstance(i, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)),
+    "families": lambda _: cases.FAMILIES,
+    "edges": lambda _: cases.EDGES,
+}
+
+
+@functools.cache
+def entries(suite, dtype):
+    return dict(sorted(SUITES[suite](getattr(torch, dtype)).items()))
+
+
+def samples(suite, dtype, entry):
+    """The same on every call."""
+    for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+        seed(0)
+    return list(entries(suite, dtype)[entry](getattr(torch, dtype)))
