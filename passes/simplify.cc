@@ -114,6 +114,9 @@ class Simplifier : public GraphBuilder {
  private:
   Value Resolve(Operation* op) {
     if (Value value = ApplyRules(op, *this)) return value;
+    // A program repeats one of these on purpose: activation checkpointing does,
+    // so that the first result can be freed.
+    if (llvm::isa<DotOp, ConvolutionOp>(op)) return op->getResult(0);
     return (*known_.insert(op).first)->getResult(0);
   }
 
