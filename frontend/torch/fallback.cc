@@ -17,6 +17,9 @@
 namespace tarry::pytorch {
 namespace {
 
+constexpr c10::DispatchKeySet kSparseKeys({c10::DispatchKey::Sparse,
+                                           c10::DispatchKey::SparseCsr});
+
 c10::IValue MapTensors(
     const c10::IValue& value,
     const std::function<at::Tensor(const at::Tensor&)>& function) {
@@ -66,7 +69,7 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
           c10::twang_mix64(c10::twang_mix64(random.seed) + random.index));
     }
     host[i] = MapTensors(host[i], [&](const at::Tensor& tensor) {
-      if (tensor.is_sparse()) keys = keys.add(c10::DispatchKey::SparseCPU);
+      keys = keys | (tensor.key_set() & kSparseKeys);
       if (!tensor.is_privateuseone()) return tensor;
       copies.push_back({tensor, Download(tensor), MayBeWritten(formals[i])});
       return copies.back().host;
@@ -78,7 +81,7 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   std::erase_if(copies, [](const Copy& copy) { return !copy.written; });
   for (const Copy& copy : copies) {
     if (host.empty()) CountWrite(copy.device);
-    if (copy.device.is_sparse()) {
+    if (copy.device.layout() != c10::kStrided) {
       AssignSparse(copy.host, copy.device);
       continue;
     }

@@ -1,6 +1,6 @@
-// Sparse COO tensors, whose indices and values are dense tensors on the device.
-// What sparse gradients and graph networks need is built from dense ops here,
-// and the rest falls back.
+// Sparse tensors, whose indices and values are dense tensors on the device.
+// What sparse gradients and graph networks need of the COO layout is built from
+// dense ops here, and the rest falls back.
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe_ops.h>
 #include <ATen/ops/_unique2.h>
@@ -11,6 +11,7 @@
 #include <ATen/ops/sparse_mask_ops.h>
 #include <torch/library.h>
 
+#include <initializer_list>
 #include <optional>
 #include <utility>
 
@@ -127,8 +128,18 @@ at::Tensor Addmm(const at::Tensor& self, const at::Tensor& sparse,
       .index_add(0, indices[0], terms, alpha);
 }
 
-void AsOnTheCpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::SparseCPU), stack);
+template <c10::DispatchKey kKey>
+void Redispatch(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  op.redispatchBoxed(c10::DispatchKeySet(kKey), stack);
+}
+
+// For kernels of PyTorch's that touch only metadata, or call other ops.
+template <c10::DispatchKey kKey>
+void Borrow(torch::Library& library, std::initializer_list<const char*> ops) {
+  for (const char* op : ops) {
+    library.impl(
+        op, torch::CppFunction::makeFromBoxedFunction<&Redispatch<kKey>>());
+  }
 }
 
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) {
@@ -141,9 +152,8 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
   library.impl("addmm", TORCH_FN(Addmm));
   library.impl("mul.out", TORCH_FN(Mul));
   library.impl("sparse_mask", TORCH_FN(Mask));
-  // PyTorch's kernels for these touch only metadata, or call other ops.
   // clang-format off
-  for (const char* op : {
+  Borrow<c10::DispatchKey::SparseCPU>(library, {
       "_sparse_coo_tensor_with_dims", "_sparse_coo_tensor_with_dims_and_tensors",
       "empty.memory_format", "empty_like", "zeros.out", "zero_", "clone",
       "copy_", "copy_sparse_to_sparse_", "resize_as_sparse_", "sparse_resize_",
@@ -152,10 +162,21 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
       "_to_dense", "unsqueeze", "permute", "sum", "sum.dim_IntList", "mm",
       "add.Tensor", "add_.Tensor", "sub.Tensor", "sub_.Tensor", "sub.out",
       "mul.Tensor", "mul_.Tensor", "div.Tensor", "div_.Tensor", "div.out",
-      "neg", "neg_", "neg.out"}) {
-    // clang-format on
-    library.impl(op, torch::CppFunction::makeFromBoxedFunction<&AsOnTheCpu>());
-  }
+      "neg", "neg_", "neg.out"});
+  // clang-format on
+}
+
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&Record>());
+}
+
+TORCH_LIBRARY_IMPL(aten, SparseCsrPrivateUse1, library) {
+  // clang-format off
+  Borrow<c10::DispatchKey::SparseCsrCPU>(library, {
+      "empty.memory_format", "empty_like", "zero_", "clone", "copy_",
+      "resize_as_sparse_", "sparse_dim", "dense_dim", "_nnz", "crow_indices",
+      "col_indices", "ccol_indices", "row_indices", "values"});
+  // clang-format on
 }
 
 }  // namespace

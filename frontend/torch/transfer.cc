@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/copy_ops.h>
+#include <ATen/ops/fill_ops.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -125,7 +126,17 @@ bool Equal(const at::Tensor& self, const at::Tensor& other) {
   return self.sizes() == other.sizes() && self.eq(other).all().item().toBool();
 }
 
+// The one op that lets a tensor on the CPU take a value from the device.
+at::Tensor& Fill(at::Tensor& self, const at::Tensor& value) {
+  if (!self.is_privateuseone()) return self.fill_(Download(value));
+  static const c10::OperatorHandle fill = HandleOf<at::_ops::fill__Tensor>();
+  torch::jit::Stack stack = {self, value};
+  Record(fill, &stack);
+  return self;
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("fill_.Tensor", TORCH_FN(Fill));
   library.impl("_copy_from", TORCH_FN(CopyFrom));
   library.impl("_local_scalar_dense", TORCH_FN(ReadScalar));
   library.impl("equal", TORCH_FN(Equal));
@@ -134,14 +145,17 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 }  // namespace
 
 void AssignSparse(const at::Tensor& source, const at::Tensor& destination) {
-  destination
-      .sparse_resize_and_clear_(source.sizes(), source.sparse_dim(),
-                                source.dense_dim())
-      .copy_(source);
+  if (source.is_sparse()) {
+    destination.sparse_resize_and_clear_(source.sizes(), source.sparse_dim(),
+                                         source.dense_dim());
+  } else {
+    destination.resize_as_sparse_(source.to(TheDevice()));
+  }
+  destination.copy_(source);
 }
 
 at::Tensor Download(const at::Tensor& tensor) {
-  if (tensor.is_sparse()) return tensor.cpu();
+  if (tensor.layout() != c10::kStrided) return tensor.cpu();
   const Transfer transfer(tensor);
   const at::Tensor host = transfer.NewHostTensor();
   transfer.Read(host);

@@ -4,6 +4,7 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tarry
 import torch
 import torch.nn.functional as F
 from agreement import assert_agrees, gradients, loss_of, network
@@ -112,6 +113,21 @@ def test_checkpointing_replays_dropout_and_autocast(name):
     torch.testing.assert_close(checkpointed, run(nn.Module.__call__))
 
 
+def test_checkpointing_saves_memory_once_the_step_is_optimised():
+    def peak_bytes(call):
+        blocks = nn.Sequential(*[nn.Sequential(*[nn.Linear(32, 32), nn.Tanh()] * 4) for _ in range(6)]).to("tarry")
+        optimizer = torch.optim.SGD(blocks.parameters())
+        for _ in range(5):
+            tarry.reset_metrics()
+            before = tarry.metrics()["peak_bytes"]
+            functools.reduce(lambda x, block: call(block, x), blocks, torch.randn(1024, 32).tarry()).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return tarry.metrics()["peak_bytes"] - before
+
+    assert peak_bytes(functools.partial(checkpoint.checkpoint, use_reentrant=False)) < 0.6 * peak_bytes(nn.Module.__call__)
+
+
 def test_a_write_to_a_saved_tensor_is_caught():
     for write in (lambda y: y[1:].add_(1), lambda y: torch._foreach_mul_([y], 2.0)):
         y = leaf("tarry", 3).exp()
@@ -206,6 +222,17 @@ def test_a_captured_model_trains(capture):
         captured = capture(model, torch.ones(6, 5, device=device)) if device == "tarry" else model
         for _ in range(3):
             loss_of(captured).backward()
+        return gradients(model)
+
+    assert_agrees(program)
+
+
+def test_dynamo_does_not_enter_the_lowering():
+    def program(device):
+        model = nn.Sequential(nn.Linear(5, 3), nn.Softsign(), nn.Softshrink(0.1)).to(device)
+        if device == "tarry":
+            model.compile(fullgraph=True)
+        model(torch.randn(2, 1, 3, 1, 5).to(device)).sum().backward()
         return gradients(model)
 
     assert_agrees(program)

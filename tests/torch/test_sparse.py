@@ -1,4 +1,4 @@
-"""Sparse COO tensors and sparse gradients."""
+"""Sparse tensors and sparse gradients."""
 
 import copy
 import pickle
@@ -66,5 +66,17 @@ def test_other_sparse_ops_fall_back():
         with pytest.raises(RuntimeError, match="size"):
             torch.ones(3, 5, device=device).add_(matrix)
         return [result.cpu().to_dense() for result in results]
+
+    assert_agrees(program)
+
+
+@pytest.mark.filterwarnings("ignore:tarry runs", "ignore:Sparse CSR tensor support")
+def test_a_compressed_matrix_falls_back():
+    def program(device):
+        matrix, x = adjacency("cpu").to_sparse_csr().to(device), torch.randn(4, 2).to(device).requires_grad_()
+        product = matrix @ x
+        product.square().sum().backward()
+        assert "nnz=3" in repr(matrix) and matrix.values().device.type == device
+        return product, x.grad, matrix.clone().mul_(2).to_dense(), matrix.t().to_sparse_coo().to_dense()
 
     assert_agrees(program)

@@ -6,6 +6,7 @@ import itertools
 import pickle
 import re
 import warnings
+from multiprocessing.reduction import ForkingPickler
 
 import numpy
 import pytest
@@ -93,6 +94,11 @@ def test_loading_maps_devices():
     assert_same([there, back], [state, state])
 
 
+def test_a_tensor_is_not_shared_between_processes():
+    with pytest.raises(RuntimeError, match=r"send tensor\.cpu\(\) instead"):
+        ForkingPickler.dumps(torch.ones(2, device="tarry"))
+
+
 @no_fallbacks
 def test_a_module_is_pickled_and_copied():
     model, x = torch.nn.BatchNorm1d(3).to("tarry"), torch.randn(5, 3).to("tarry")
@@ -154,7 +160,9 @@ def test_host_scalars_and_indices_mix_with_the_device():
         x[torch.tensor([1]), [0, 2]] = two.float()
         x[0] = torch.tensor([7, 8, 9])
         x[:, torch.tensor([False, True, False])] += two
-        return two - x, x.where(x > two, two), x.clamp(max=two), x.masked_fill(x > 5, two), x[two - 1], two * x.sum()
+        host = torch.zeros(3).fill_(x.sum())
+        host[1] = x.max()
+        return host, two - x, x.where(x > two, two), x.clamp(max=two), x.masked_fill(x > 5, two), x[two - 1], two * x.sum()
 
     assert_same(program("tarry"), program("cpu"))
 

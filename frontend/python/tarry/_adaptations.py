@@ -42,6 +42,12 @@ def _read_file(original: Callable[..., Any], storage: torch.UntypedStorage, *arg
     return storage.copy_(original(torch.UntypedStorage(storage.nbytes()), *args))
 
 
+def _share(original: Callable[..., Any], storage: torch.UntypedStorage, *args: Any) -> Any:
+    if on_tarry(storage):
+        raise RuntimeError("a tensor on 'tarry' cannot be shared with another process; send tensor.cpu() instead")
+    return original(storage, *args)
+
+
 def _compile(original: Callable[..., Any], backend: Any, graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     """Inductor cannot target the device, which compiles whatever it runs in any case."""
     values = (node.meta.get("example_value") for node in graph.graph.nodes)
@@ -56,6 +62,8 @@ def install() -> None:
     wrap(torch._tensor_str, "_tensor_str", _format)
     wrap(torch.UntypedStorage, "_write_file", _write_file)
     wrap(torch.UntypedStorage, "_set_from_file", _read_file)
+    wrap(torch.UntypedStorage, "_share_fd_cpu_", _share)
+    wrap(torch.UntypedStorage, "_share_filename_cpu_", _share)
     wrap(torch._TorchCompileInductorWrapper, "__call__", _compile)
     # This answer keeps nn.TransformerEncoder on padded tensors.
     _library.impl("_nested_tensor_from_mask_left_aligned", lambda *_: False)

@@ -1,32 +1,49 @@
-"""Gets the device past Hugging Face's `kernels` package, which rejects any device that is not on its list.
+"""Gets the device past libraries that accept only the devices on a list of their own.
 
-`transformers` consults it whenever a pretrained model changes between training and evaluation. For a device that it
-accepts but has no kernels for, every layer keeps its PyTorch code, which is what tarry compiles.
+None is imported for that: each is adapted if and when the program imports it. One that has changed is left alone.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from tarry._adaptations import wrap
+import torch
 
-_PACKAGE, _CHECK = "kernels", "_validate_device_type"
+from tarry._adaptations import on_tarry, wrap
 
 
-def _check(original: Callable[[str], None], device_type: str) -> None:
+def _check_hub_device(original: Callable[[str], None], device_type: str) -> None:
+    """`transformers` asks whenever a pretrained model changes mode. With no kernels, layers keep their own code."""
     if device_type != "tarry":
         original(device_type)
 
 
-def _adapt(package: ModuleType) -> None:
-    """Another package of the same name, or a release without the check, is left alone."""
-    module = sys.modules.get(getattr(getattr(package, "kernelize", None), "__module__", ""))
-    if hasattr(module, _CHECK):
-        wrap(module, _CHECK, _check)
+def _load_file(original: Callable[..., Any], filename: Any, device: Any = "cpu", **options: Any) -> Any:
+    if not str(device).startswith("tarry"):
+        return original(filename, device, **options)
+    return {name: tensor.to(device) for name, tensor in original(filename, "cpu", **options).items()}
+
+
+def _check_attention_device(original: Callable[..., None], query: torch.Tensor, *others: torch.Tensor) -> None:
+    if not on_tarry(query):
+        original(query, *others)
+
+
+_WRAPPERS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "kernels._internals.layer.kernelize": ("_validate_device_type", _check_hub_device),
+    "safetensors.torch": ("load_file", _load_file),
+    "torch.nn.attention.flex_attention": ("_validate_device", _check_attention_device),
+}
+
+
+def _adapt(module: ModuleType) -> None:
+    name, wrapper = _WRAPPERS[module.__name__]
+    if hasattr(module, name):
+        wrap(module, name, wrapper)
 
 
 class _Loader(SourceFileLoader):
@@ -36,10 +53,8 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder:
-    """Waits for the program to import the package, which is too slow to import on the off chance."""
-
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name) if name == _PACKAGE else None
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _WRAPPERS else None
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
         spec.loader = _Loader(name, spec.loader.path)
@@ -47,7 +62,6 @@ class _Finder:
 
 
 def install() -> None:
-    if _PACKAGE in sys.modules:
-        _adapt(sys.modules[_PACKAGE])
-    else:
-        sys.meta_path.insert(0, _Finder())
+    for name in _WRAPPERS.keys() & sys.modules.keys():
+        _adapt(sys.modules[name])
+    sys.meta_path.insert(0, _Finder())

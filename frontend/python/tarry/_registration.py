@@ -5,14 +5,24 @@ from __future__ import annotations
 import atexit
 import importlib
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.utils import backend_registration
 
-from tarry import _adaptations, _amp, _data_parallel, _device_module, _fallbacks, _hub_kernels, _native, _optimizers
+from tarry import _adaptations, _amp, _data_parallel, _device_module, _fallbacks, _libraries, _native, _optimizers
 from tarry.lowering import schema, tracer
 
 _library = torch.library.Library("tarry", "FRAGMENT")
+
+
+def _implement(op: str, function: Callable[..., Any]) -> None:
+    """Under `torch.compile`, Dynamo would take the function for a part of the program."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    _library.impl(op, function, "CPU")
 
 
 def register() -> None:
@@ -25,9 +35,9 @@ def register() -> None:
     _device_module.manual_seed(torch.initial_seed())
 
     # See frontend/torch/python.h.
-    _library.impl("raise_status", _native.raise_status, "CPU")
-    _library.impl("trace", tracer.trace, "CPU")
-    _library.impl("count_fallback", _fallbacks.count, "CPU")
+    _implement("raise_status", _native.raise_status)
+    _implement("trace", tracer.trace)
+    _implement("count_fallback", _fallbacks.count)
     importlib.import_module("tarry.rules")
     torch.ops.tarry.take_over(schema.composites_to_take_over())
 
@@ -35,6 +45,6 @@ def register() -> None:
     torch.autograd.set_multithreading_enabled(False)
     _adaptations.install()
     _data_parallel.install()
-    _hub_kernels.install()
+    _libraries.install()
     _optimizers.install()
     atexit.register(_native.shut_down)
