@@ -142,8 +142,19 @@ void Borrow(torch::Library& library, std::initializer_list<const char*> ops) {
   }
 }
 
-TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<&Record>());
+// A backend's fallback would not do: it yields to the composite kernels, which
+// are meant for dense tensors.
+void FallBackForTheRest(torch::Library& library, c10::DispatchKey host,
+                        c10::DispatchKey device) {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name :
+       dispatcher.getRegistrationsForDispatchKey(host)) {
+    if (name.getNamespace() == "aten" &&
+        !dispatcher.findOp(name)->hasKernelForDispatchKey(device)) {
+      library.impl(c10::toString(name).c_str(),
+                   torch::CppFunction::makeFromBoxedFunction<&Record>());
+    }
+  }
 }
 
 TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
@@ -164,10 +175,8 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
       "mul.Tensor", "mul_.Tensor", "div.Tensor", "div_.Tensor", "div.out",
       "neg", "neg_", "neg.out"});
   // clang-format on
-}
-
-TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<&Record>());
+  FallBackForTheRest(library, c10::DispatchKey::SparseCPU,
+                     c10::DispatchKey::SparsePrivateUse1);
 }
 
 TORCH_LIBRARY_IMPL(aten, SparseCsrPrivateUse1, library) {
@@ -175,8 +184,10 @@ TORCH_LIBRARY_IMPL(aten, SparseCsrPrivateUse1, library) {
   Borrow<c10::DispatchKey::SparseCsrCPU>(library, {
       "empty.memory_format", "empty_like", "zero_", "clone", "copy_",
       "resize_as_sparse_", "sparse_dim", "dense_dim", "_nnz", "crow_indices",
-      "col_indices", "ccol_indices", "row_indices", "values"});
+      "col_indices", "ccol_indices", "row_indices", "values", "select.int"});
   // clang-format on
+  FallBackForTheRest(library, c10::DispatchKey::SparseCsrCPU,
+                     c10::DispatchKey::SparseCsrPrivateUse1);
 }
 
 }  // namespace

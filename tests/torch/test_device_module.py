@@ -19,6 +19,13 @@ def test_tarry_is_the_accelerator():
     assert tarry.devices()[0] in torch.tarry.get_device_name()
 
 
+def test_the_old_tensor_types():
+    kind = torch.tarry.HalfTensor
+    made = kind(2).fill_(3), kind([3, 3]), kind(torch.full([2], 3).numpy()), torch.full([2], 3).type(kind)
+    assert all(isinstance(x, kind) and x.is_tarry and x.dtype == torch.half and x.tolist() == [3, 3] for x in made)
+    assert not isinstance(made[0].cpu(), kind) and not isinstance(made[0].float(), kind)
+
+
 @pytest.mark.parametrize("enter", [torch.tarry.stream, lambda stream: stream], ids=["function", "stream"])
 def test_a_prefetcher_uses_streams_and_events(enter):
     side, main, ready = torch.tarry.Stream(), torch.tarry.current_stream(), torch.tarry.Event()

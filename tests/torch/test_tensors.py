@@ -205,9 +205,13 @@ def test_printing():
     x = torch.tensor([1.5, -2.0], device="tarry", requires_grad=True)
     assert repr(x * 2) == "tensor([ 3., -4.], device='tarry:0', grad_fn=<MulBackward0>)"
     assert f"{x.sum():.1f}" == "-0.5"
-    for host in (torch.arange(5000).view(50, 100).t(), torch.tensor([True]), torch.tensor(1e-9, dtype=torch.double)):
-        printed = re.sub(r",\s+device='tarry:0'", "", repr(host.to("tarry")))
-        assert printed.split() == repr(host).split()
+    for make in (
+        lambda device: torch.arange(5000, device=device).view(50, 100).t(),
+        lambda device: torch.arange(7.0, device=device)[:, None, None].expand(7, 2, 10**12),  # Too large to read.
+        lambda device: torch.tensor([True], device=device),
+        lambda device: torch.tensor(1e-9, dtype=torch.double, device=device),
+    ):
+        assert re.sub(r",\s+device='tarry:0'", "", repr(make("tarry"))).split() == repr(make("cpu")).split()
 
 
 def test_pinned_memory():

@@ -38,10 +38,11 @@ def test_a_step_is_launched_once_though_a_subclass_calls_its_base():
 
 
 @pytest.mark.parametrize("reads_the_loss", [True, False])
-def test_the_weights_survive_a_bad_label(reads_the_loss):
+@pytest.mark.parametrize(("kind", "options"), [(torch.optim.SGD, {"momentum": 0.9}), (torch.optim.Adam, {"fused": True})])
+def test_the_weights_survive_a_bad_label(kind, options, reads_the_loss):
     def start(device):
         model = model_on(device)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        optimizer = kind(model.parameters(), lr=0.1, **options)
         for _ in range(3):
             train(model, optimizer, [0, 2, 1, 2])
         return model, optimizer

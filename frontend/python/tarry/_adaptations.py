@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 import torch
 
+_LARGEST_PRINTED_WHOLE = 2**22
+
 _library = torch.library.Library("aten", "IMPL", "PrivateUse1")
 
 
@@ -26,9 +28,24 @@ def on_tarry(value: Any) -> bool:
     return isinstance(value, torch.Tensor | torch.UntypedStorage) and value.device.type == "tarry"
 
 
+def _edges(tensor: torch.Tensor, count: int) -> torch.Tensor:
+    """The `count` elements at both ends of each dimension, and one more that stands for those between."""
+    for dim, size in enumerate(tensor.shape):
+        if size > 2 * count + 1:
+            tensor = torch.cat([tensor.narrow(dim, 0, count + 1), tensor.narrow(dim, size - count, count)], dim)
+    return tensor
+
+
 def _format(original: Callable[..., str], tensor: torch.Tensor, indent: int) -> str:
     """PyTorch's formatter reads a tensor many times over, and element by element."""
-    return original(tensor.cpu() if on_tarry(tensor) else tensor, indent)
+    if not on_tarry(tensor):
+        return original(tensor, indent)
+    options = torch._tensor_str.PRINT_OPTS
+    if tensor.numel() <= max(options.threshold, _LARGEST_PRINTED_WHOLE):
+        return original(tensor.cpu(), indent)
+    edges = _edges(tensor, options.edgeitems).cpu()
+    with torch._tensor_str.printoptions(threshold=0):
+        return original(edges, indent)
 
 
 def _write_file(original: Callable[..., None], storage: torch.UntypedStorage, *args: Any) -> None:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 import tarry
-from tarry import _amp, _native
+from tarry import _amp, _native, _tensor_types
 
 amp = _amp
+globals().update(_tensor_types.TYPES)
 
 # --- The device. ---
 
