@@ -1,0 +1,225 @@
+"""Tests tarry on this host's GPUs, carries on past failures, and leaves a report.
+
+Needs only an NVIDIA driver, Python and PyTorch. Exits 1 unless everything that ran passed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import ctypes
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+KIT = Path(__file__).resolve().parent
+LIB = KIT / "tarry/lib"
+WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
+SIMULATED_WORKLOADS = ("mlp", "cnn")
+# torch.compile alone takes minutes on a workload, so each is timed in a stage of its own.
+SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
+STAGES = ("conformance", "parity", "sharded", *SPEED_STAGES)
+STAGE_SECONDS = 450
+# A GPU fault spoils the rest of its process.
+CONFORMANCE_SHARDS = 4
+
+
+@dataclass
+class Job:
+    """One Python process."""
+
+    name: str
+    arguments: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+class Report:
+    """A summary, and a log of all output. Both are written as they grow, in case the run is cut short."""
+
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.summary, self.log = directory / "report.txt", directory / "log.txt"
+        self.summary.write_text("")
+        self.log.write_text("")
+        self.failures: list[str] = []
+
+    def say(self, line: str) -> None:
+        print(line, flush=True)
+        with self.summary.open("a") as file:
+            print(line, file=file)
+
+    def run(self, job: Job, seconds: float) -> None:
+        start = time.monotonic()
+        with self.log.open("a+", errors="replace") as log:
+            print(f"==== {job.name}", file=log, flush=True)
+            beginning = log.tell()
+            process = subprocess.Popen(
+                [sys.executable, "-u", "-X", "faulthandler", *job.arguments],
+                cwd=KIT,
+                env=os.environ | job.variables,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            try:
+                status = process.wait(seconds)
+                failure = f"FAILED with status {status}" if status else None
+            except subprocess.TimeoutExpired:
+                failure = "CUT OFF"
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            log.seek(beginning)
+            lines = log.read().strip().splitlines()
+        if failure:
+            self.failures.append(job.name)
+        self.say(f"{job.name}: {failure or 'passed'} after {time.monotonic() - start:.0f} s")
+        for line in lines[-8 if failure else -2 :]:
+            self.say(f"    {line}")
+
+    def run_stage(self, jobs: list[Job], seconds: float) -> None:
+        """A job that hangs leaves half of the time to those after it."""
+        deadline = time.monotonic() + seconds
+        for job in jobs:
+            self.run(job, (deadline - time.monotonic()) / (1 if job is jobs[-1] else 2))
+
+
+def use_kit(sim_gpus: int) -> None:
+    """Sets the variables that this process's children need."""
+    if set(str(KIT)) & set(" :"):
+        sys.exit(f"Move the kit: libraries cannot be preloaded from '{KIT}', which holds a space or a colon")
+    # PyTorch would load the host's C++ library first, and it may be older than tarry needs.
+    for name, path in (("LD_PRELOAD", LIB / "libstdc++.so.6"), ("PYTHONPATH", KIT)):
+        os.environ[name] = os.pathsep.join(filter(None, [str(path), os.environ.get(name)]))
+    if sim_gpus:
+        os.environ.update(TARRY_CUDA_LIBRARY_DIR=str(KIT / "simgpu"), SIM_GPU_COUNT=str(sim_gpus))
+
+
+def find_gpus() -> list[str]:
+    """Describes each GPU that the driver shows to this process."""
+    driver = ctypes.CDLL(os.path.join(os.environ.get("TARRY_CUDA_LIBRARY_DIR", ""), "libcuda.so.1"))
+    count, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        raise OSError(f"the driver gave error {status}")
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    found = []
+    for index in range(count.value):
+        driver.cuDeviceGetName(name, len(name), index)
+        found.append(f"{name.value.decode()}, CUDA {version.value // 1000}.{version.value % 1000 // 10}")
+    return found
+
+
+def conformance_jobs(gpus: int) -> list[Job]:
+    variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_VERIFY": "1", "GTEST_TOTAL_SHARDS": str(CONFORMANCE_SHARDS)}
+    arguments = ["conformance.py", "--gtest_filter=-GraphPassTest.*"]
+    return [
+        Job(f"conformance part {shard + 1} on {gpus}", arguments, variables | {"GTEST_SHARD_INDEX": str(shard)})
+        for shard in range(CONFORMANCE_SHARDS)
+    ]
+
+
+def parity_jobs(gpus: int, workloads: list[str]) -> list[Job]:
+    variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_SHARDING": "always"}
+    flags = ["--sharded"] if gpus > 1 else []
+    return [Job(f"parity {name} on {gpus}", ["parity.py", *flags, name], variables) for name in workloads]
+
+
+def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[Job] | str:
+    """A stage's jobs, or the reason why it has none."""
+    if stage == "conformance":
+        return conformance_jobs(1)
+    if stage == "parity":
+        return parity_jobs(1, workloads)
+    if stage == "sharded":
+        return conformance_jobs(gpus) + parity_jobs(gpus, workloads) if gpus > 1 else "there is only one GPU"
+    if simulated:
+        return "a simulated GPU yields no timing"
+    name = stage.removeprefix("speed-")
+    if name not in workloads:
+        return "its workload is left out"
+    return [Job(f"speed {name}", ["speed.py", "--gpu", name], {"GPU_NUM_DEVICES": "1"})]
+
+
+def check_host(args: argparse.Namespace, report: Report) -> None:
+    report.say(f"tarry {(KIT / 'revision').read_text()} on {platform.platform()}, Python {platform.python_version()}")
+    versions = {str(package.name).lower(): package.version for package in metadata.distributions()}
+    for name, version in sorted(versions.items()):
+        if name.startswith(("torch", "triton", "nvidia-cublas", "nvidia-cudnn", "nvidia-nccl")):
+            report.say(f"{name} {version}")
+    if "torch" not in versions:
+        report.failures.append(f"{sys.executable} has no PyTorch")
+        return
+    try:
+        gpus = ["simulated"] * args.sim_gpus or find_gpus()
+    except OSError as error:
+        report.failures.append(f"found no GPU ({error}); --sim-gpus N simulates some")
+        return
+    for gpu in gpus:
+        report.say(f"GPU: {gpu}")
+
+    built_for = (LIB / "torch_version").read_text()
+    if versions["torch"].partition("+")[0] != built_for.partition("+")[0]:
+        report.say(f"The shim was built for PyTorch {built_for}")
+        report.run(Job("rebuilding the shim", ["build_shim.py"]), args.seconds)
+    workloads = list(args.workloads or (SIMULATED_WORKLOADS if args.sim_gpus else WORKLOADS))
+    if "resnet18" in workloads and "torchvision" not in versions:
+        report.say("resnet18: skipped, since torchvision is not installed")
+        workloads.remove("resnet18")
+
+    for stage in args.stages:
+        jobs = plan(stage, len(gpus), workloads, simulated=args.sim_gpus > 0)
+        if isinstance(jobs, str):
+            report.say(f"{stage}: skipped, since {jobs}")
+        else:
+            report.run_stage(jobs, args.seconds)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    stages = f"any of {', '.join(STAGES)}; speed stands for all that time (default: all)"
+    parser.add_argument("stages", nargs="*", metavar="STAGE", default=STAGES, help=stages)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="default: all, or mlp and cnn if simulated")
+    parser.add_argument("--out", type=Path, default="report", metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--seconds", type=float, default=STAGE_SECONDS, help="for each stage (default: %(default)s)")
+    parser.add_argument("--sim-gpus", type=int, default=0, metavar="N", help="use N simulated GPUs")
+    parser.add_argument("--command", nargs=argparse.REMAINDER, help="run this instead, with tarry importable")
+    args = parser.parse_args()
+    args.stages = [stage for name in args.stages for stage in (SPEED_STAGES if name == "speed" else [name])]
+    if unknown := set(args.stages) - set(STAGES):
+        parser.error(f"no such stage: {', '.join(sorted(unknown))}")
+    if args.sim_gpus < 0 or not args.seconds > 0:
+        parser.error("--sim-gpus and --seconds need positive numbers")
+    if args.command == []:
+        parser.error("name a command to run")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    use_kit(args.sim_gpus)
+    try:
+        if args.command:
+            os.execvp(args.command[0], args.command)
+        report = Report(args.out.resolve())
+    except OSError as error:
+        sys.exit(f"Cannot {f'run {args.command[0]}' if args.command else f'write to {args.out}'}: {error.strerror}")
+
+    os.environ.pop("CPU_NUM_DEVICES", None)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TARRY_CACHE_DIR"] = cache
+        check_host(args, report)
+    report.say(f"FAILED: {'; '.join(report.failures)}" if report.failures else "Everything that ran passed.")
+    print(f"See {report.summary} and {report.log}")
+    return int(bool(report.failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,79 @@
+"""The kit carries on past failures, and its archive works away from the checkout."""
+
+import importlib.util
+import os
+import runpy
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+
+LIBRARIES_IN_USE = """
+import tarry, torch
+assert torch.ones(3, device="tarry").sum().item() == 3 and tarry.devices() == ["cuda:0"]
+print(*{line.split()[-1] for line in open("/proc/self/maps") if ".so" in line})
+"""
+
+
+@pytest.fixture
+def runner(monkeypatch):
+    spec = importlib.util.spec_from_file_location("kit_runner", HERE / "run.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, spec.name, module)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_a_failure_a_crash_and_a_hang_stop_nothing_else(runner, tmp_path):
+    report = runner.Report(tmp_path)
+    report.run(runner.Job("hangs", ["-c", "import signal; signal.pause()"]), seconds=0.1)
+    programs = {
+        "fails": "import sys; sys.stdout.buffer.write(b'\\xff '); sys.exit('the cause')",
+        "crashes": "import os; os.kill(os.getpid(), 9)",
+        "passes": "print('the result')",
+    }
+    report.run_stage([runner.Job(name, ["-c", program]) for name, program in programs.items()], seconds=600)
+    assert report.failures == ["hangs", "fails", "crashes"]
+    assert [line.partition(" after ")[0] for line in report.summary.read_text().splitlines()] == [
+        "hangs: CUT OFF",
+        "fails: FAILED with status 1",
+        "    \ufffd the cause",
+        "crashes: FAILED with status -9",
+        "passes: passed",
+        "    the result",
+    ]
+    assert report.log.read_bytes().endswith(b"==== passes\nthe result\n")
+
+
+def test_every_workload_is_in_the_kit(runner):
+    assert tuple(runpy.run_path(str(ROOT / "benchmarks/workloads.py"))["WORKLOADS"]) == runner.WORKLOADS
+
+
+@pytest.mark.slow
+def test_the_archive_passes_on_simulated_gpus(tmp_path):
+    subprocess.run([ROOT / "dev", "bundle"], check=True)
+    with tarfile.open(ROOT / "dist/tarry-kit.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    kit = tmp_path.resolve() / "tarry-kit"
+
+    def run(*arguments):
+        command = [sys.executable, kit / "run.py", *arguments]
+        variables = {"PATH": os.defpath, "HOME": str(tmp_path)}
+        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    loaded = [Path(path) for path in run("--sim-gpus=1", "--command", sys.executable, "-c", LIBRARIES_IN_USE).split()]
+    ours = [path for path in loaded if path.name.startswith(("libtarry", "libabsl", "libdnnl", "libstdc++", "libsim"))]
+    assert ours and {path.parent for path in ours} == {kit / "tarry/lib", kit / "simgpu"}
+    assert not [path for path in loaded if "LLVM" in path.name]
+
+    run("--sim-gpus=2", "--workloads=mlp", "--seconds=3600")
+    summary = (tmp_path / "report/report.txt").read_text()
+    for job in ("conformance part 4 on 1", "conformance part 4 on 2", "parity mlp on 1", "parity mlp on 2"):
+        assert f"{job}: passed" in summary
