@@ -76,7 +76,8 @@ def test_an_optimizer_follows_the_cpu(kind, options, monkeypatch):
 def test_a_new_rate_compiles_nothing(kind, path):
     model = network("tarry")
     optimizer = kind(model.parameters(), lr=0.1, **path)
-    train(model, optimizer, steps=6)
+    for _ in range(4):
+        train(model, optimizer, steps=2)
     compiled = tarry.metrics()["graphs_compiled"]
     for rate in (0.0, 1.0, 0.02):
         optimizer.param_groups[0]["lr"] = rate
