@@ -75,6 +75,8 @@ int64_t CountDotFlops(FuncOp function) {
 
 ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
   ShardingOptions sharding{.device_count = options.target.device_count()};
+  sharding.process_index = options.target.process_index();
+  sharding.process_count = std::max(options.target.process_count(), 1);
   if (options.sharding == Policy::kAlways) {
     sharding.policy = ShardingPolicy::kAlways;
   } else if (options.sharding == Policy::kNever) {

@@ -173,7 +173,16 @@ class FussyClient : public runtime::Client {
       const Type& type, const void* data) override {
     return real_->Upload(type, data);
   }
-  Download StartDownload(std::shared_ptr<runtime::Array> array) override {
+  absl::StatusOr<std::shared_ptr<runtime::Array>> UploadPart(
+      const Type&, int64_t, const void*) override {
+    return nullptr;
+  }
+  absl::StatusOr<std::shared_ptr<runtime::Array>> Duplicate(
+      const runtime::Array&) override {
+    return nullptr;
+  }
+  Download StartDownload(std::shared_ptr<runtime::Array> array,
+                         uint64_t) override {
     return real_->StartDownload(std::move(array));
   }
   absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> Load(
@@ -186,13 +195,14 @@ class FussyClient : public runtime::Client {
   absl::StatusOr<runtime::Execution> Execute(
       std::shared_ptr<runtime::LoadedExecutable> executable,
       std::vector<std::shared_ptr<runtime::Array>> arguments,
-      std::vector<uint64_t> scalars) override {
+      std::vector<uint64_t> scalars, const runtime::ExecuteOptions&) override {
     return real_->Execute(std::move(executable), std::move(arguments),
                           std::move(scalars));
   }
   void Recover() override { real_->Recover(); }
   runtime::Counters counters() const override { return {}; }
   void ResetCounters() override {}
+  void ResetPeak() override {}
 
  private:
   std::unique_ptr<runtime::Client> real_ = *runtime::Client::Create({});

@@ -7,6 +7,16 @@ proto_library(
     visibility = ["//visibility:public"],
 )
 
+core_library(
+    name = "mesh",
+    hdrs = [
+        "event.h",
+        "mesh.h",
+    ],
+    visibility = ["//mesh:__pkg__"],
+    deps = ["@conda//:absl"],
+)
+
 # What each kind of device builds on.
 core_library(
     name = "device",
@@ -14,17 +24,22 @@ core_library(
         "allocator.cc",
         "region.cc",
         "threads.cc",
+        "topology.cc",
     ],
     hdrs = [
         "allocator.h",
+        "client.h",
         "device.h",
         "matrix.h",
+        "network.h",
         "region.h",
         "threads.h",
+        "topology.h",
     ],
     visibility = [":__subpackages__"],
     deps = [
         ":executable",
+        ":mesh",
         "//support",
     ],
 )
@@ -40,6 +55,8 @@ core_library(
         "options.cc",
         "program.cc",
         "program.h",
+        "quorum.cc",
+        "quorum.h",
         "validate.cc",
         "validate.h",
         "worker.cc",

@@ -86,6 +86,16 @@ void Allocator::SetCacheLimit(int64_t bytes) {
   cache_limit_ = bytes;
 }
 
+int64_t Allocator::limit_bytes() const {
+  absl::MutexLock lock(mutex_);
+  return limit_;
+}
+
+int64_t Allocator::used_bytes() const {
+  absl::MutexLock lock(mutex_);
+  return used_;
+}
+
 int64_t Allocator::peak_bytes() const {
   absl::MutexLock lock(mutex_);
   return peak_;

@@ -54,6 +54,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   void SetLimit(int64_t bytes);
   // Lets a dropped buffer be freed at once, on whatever thread drops it.
   void SetCacheLimit(int64_t bytes);
+  int64_t limit_bytes() const;
+  int64_t used_bytes() const;
   int64_t peak_bytes() const;
   void ResetPeak();
 

@@ -8,9 +8,13 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/functional/function_ref.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "runtime/matrix.h"
+#include "runtime/region.h"
+#include "runtime/topology.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -20,6 +24,8 @@ namespace {
 constexpr int kTrials = 4;
 // Long enough to hide the cost of an execution itself.
 constexpr double kLongEnoughSeconds = 5e-4;
+// The same for one that the processes of a mesh have to vote on.
+constexpr double kLongEnoughTogetherSeconds = 5e-3;
 constexpr int64_t kSmallestSide = 128;
 constexpr int64_t kLargestSide = 4096;
 // For generated dots, which stand in where there is no library.
@@ -59,15 +65,29 @@ Probe AllReduceProbe(int64_t side) {
   return {step, static_cast<double>(MatrixBytes(side))};
 }
 
-absl::StatusOr<double> SecondsPerStep(Client& client, const proto::Step& step,
-                                      int64_t side, int repeats) {
+absl::StatusOr<absl::Duration> Slowest(Mesh& mesh, absl::Duration time) {
+  ASSIGN_OR_RETURN(const auto offers,
+                   Poll(mesh, absl::StrCat(absl::ToInt64Nanoseconds(time))));
+  int64_t slowest = 0;
+  for (const std::string& offer : offers) {
+    int64_t nanoseconds = 0;
+    if (absl::SimpleAtoi(offer, &nanoseconds)) {
+      slowest = std::max(slowest, nanoseconds);
+    }
+  }
+  return absl::Nanoseconds(slowest);
+}
+
+absl::StatusOr<double> SecondsPerStep(Client& client, Mesh* mesh,
+                                      const proto::Step& step, int64_t side,
+                                      int repeats) {
   proto::Executable executable;
   *executable.mutable_target() = client.target();
   proto::Tensor& matrix = *executable.add_parameters();
   matrix.set_dtype(proto::F32);
   matrix.add_sizes(side * side);
   matrix.set_split_dim(Placement::kWhole);
-  for (int i = 0; i < client.target().device_count(); ++i) {
+  for (int i = 0; i < LocalDevices(client.target()).size; ++i) {
     proto::Program& program = *executable.add_programs();
     for (int j = 0; j < repeats; ++j) *program.add_steps() = step;
     program.set_first_commit_step(repeats);
@@ -78,14 +98,18 @@ absl::StatusOr<double> SecondsPerStep(Client& client, const proto::Step& step,
                    client.Upload({proto::F32, {side * side}},
                                  std::vector<float>(side * side).data()));
 
+  ExecuteOptions options;
+  if (mesh != nullptr && step.has_all_reduce()) options.fingerprint = side;
   absl::Duration best = absl::InfiniteDuration();
   for (int trial = 0; trial < kTrials; ++trial) {
     const absl::Time start = absl::Now();
     ASSIGN_OR_RETURN(const Execution execution,
-                     client.Execute(loaded, {zeros}, {}));
-    execution.event->Wait(absl::InfiniteDuration());
-    RETURN_IF_ERROR(execution.event->status());
+                     client.Execute(loaded, {zeros}, {}, options));
+    RETURN_IF_ERROR(execution.event->Await());
     best = std::min(best, absl::Now() - start);
+  }
+  if (mesh != nullptr) {
+    ASSIGN_OR_RETURN(best, Slowest(*mesh, best));
   }
   return absl::ToDoubleSeconds(std::max(best, absl::Microseconds(1))) / repeats;
 }
@@ -95,13 +119,16 @@ double RoundCoarsely(double value) {
 }
 
 // Grows the problem until it can be timed, whatever the hardware's speed.
-absl::StatusOr<double> Rate(Client& client,
+absl::StatusOr<double> Rate(Client& client, Mesh* mesh,
                             absl::FunctionRef<Probe(int64_t)> make_probe) {
   for (int64_t side = kSmallestSide;; side *= 2) {
     const Probe probe = make_probe(side);
     ASSIGN_OR_RETURN(const double seconds,
-                     SecondsPerStep(client, probe.step, side, 1));
-    if (seconds >= kLongEnoughSeconds || side == kLargestSide) {
+                     SecondsPerStep(client, mesh, probe.step, side, 1));
+    const double long_enough = mesh != nullptr && probe.step.has_all_reduce()
+                                   ? kLongEnoughTogetherSeconds
+                                   : kLongEnoughSeconds;
+    if (seconds >= long_enough || side == kLargestSide) {
       return RoundCoarsely(probe.work / seconds);
     }
   }
@@ -109,15 +136,15 @@ absl::StatusOr<double> Rate(Client& client,
 
 }  // namespace
 
-absl::StatusOr<proto::Speeds> Calibrate(Client& client) {
-  ASSIGN_OR_RETURN(const double memory, Rate(client, CopyProbe));
+absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
+  ASSIGN_OR_RETURN(const double memory, Rate(client, mesh, CopyProbe));
   double flops = memory * kFlopsPerByteWithoutLibrary;
   if (absl::c_contains(client.target().matmul_dtypes(), proto::F32)) {
-    ASSIGN_OR_RETURN(flops, Rate(client, MatmulProbe));
+    ASSIGN_OR_RETURN(flops, Rate(client, mesh, MatmulProbe));
   }
-  ASSIGN_OR_RETURN(const double collective, Rate(client, AllReduceProbe));
+  ASSIGN_OR_RETURN(const double collective, Rate(client, mesh, AllReduceProbe));
   ASSIGN_OR_RETURN(const double latency,
-                   SecondsPerStep(client, AllReduceProbe(1).step, 1, 16));
+                   SecondsPerStep(client, mesh, AllReduceProbe(1).step, 1, 16));
 
   proto::Speeds speeds;
   speeds.set_flops_per_second(flops);

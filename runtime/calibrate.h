@@ -10,8 +10,9 @@
 namespace tarry::runtime {
 
 // Times small executables on all of the client's devices at once. Each figure
-// is rounded to a power of two, so that noise seldom changes a decision.
-absl::StatusOr<proto::Speeds> Calibrate(Client& client);
+// is rounded to a power of two, so that noise seldom changes a decision. The
+// processes of a `mesh`, if there is one, all get the same figures.
+absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh);
 
 }  // namespace tarry::runtime
 

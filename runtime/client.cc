@@ -1,6 +1,7 @@
 #include "runtime/client.h"
 
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -16,8 +17,10 @@
 #include "runtime/cuda/platform.h"
 #include "runtime/device.h"
 #include "runtime/program.h"
+#include "runtime/quorum.h"
 #include "runtime/region.h"
 #include "runtime/threads.h"
+#include "runtime/topology.h"
 #include "runtime/validate.h"
 #include "runtime/worker.h"
 #include "support/status.h"
@@ -27,6 +30,9 @@ namespace {
 
 // Enough for a few large batches, but not for a model that was uploaded once.
 constexpr int64_t kHostCacheBytes = 512 << 20;
+// Of each device's memory, for downloading an array that is split over a mesh.
+constexpr int64_t kCollectionBytes = 16 << 20;
+constexpr int64_t kCollectionsInLimit = 16;
 
 class ShardedArray final : public Array {
  public:
@@ -36,21 +42,38 @@ class ShardedArray final : public Array {
   const ArrayType& type() const override { return type_; }
   std::optional<Placement> placement() const override { return placement_; }
 
-  // Null once placed.
+  // Null once placed for good.
   const Buffer& upload() const { return upload_; }
   const std::shared_ptr<Shard>& shard(int device) const {
     return shards_[device];
   }
 
-  void Place(Placement placement, int device_count) {
+  // `local` are this process's among the `device_count` devices.
+  void Place(Placement placement, Range local, int device_count) {
     placement_ = placement;
-    for (int device = 0; device < device_count; ++device) {
-      shards_.push_back(std::make_shared<Shard>(
-          Shard{.region = ShardRegion(type_.dtype, type_.sizes, placement,
-                                      device, device_count),
-                .host = upload_}));
+    for (int device = 0; device < local.size; ++device) {
+      shards_.push_back(std::make_shared<Shard>(Shard{
+          .region =
+              ShardRegion(type_.dtype, type_.sizes, placement,
+                          static_cast<int>(local.begin + device), device_count),
+          .host = upload_}));
     }
-    upload_.reset();
+  }
+  void ConfirmPlacement() { upload_.reset(); }
+  void RevokePlacement() {
+    placement_.reset();
+    shards_.clear();
+  }
+
+  // Takes the shards from a tensor that has only those of this process.
+  void Feed(const ArrayType& part_type, const Buffer& part) {
+    const int count = static_cast<int>(shards_.size());
+    for (int device = 0; device < count; ++device) {
+      *shards_[device] = {
+          .region = ShardRegion(part_type.dtype, part_type.sizes, *placement_,
+                                device, count),
+          .host = part};
+    }
   }
 
  private:
@@ -111,7 +134,8 @@ class Ledger {
     counters_.library_calls += loaded.counts.library_calls;
     counters_.collectives += loaded.counts.collectives;
     for (int device = 0; device < std::ssize(dot_flops_); ++device) {
-      dot_flops_[device] += loaded.executable.programs(device).dot_flops();
+      dot_flops_[device] +=
+          loaded.executable.programs(loaded.ProgramOf(device)).dot_flops();
     }
     counters_.dot_flops = std::ranges::max(dot_flops_);
   }
@@ -136,14 +160,15 @@ class Ledger {
 
 class LocalClient final : public Client {
  public:
-  explicit LocalClient(Platform platform)
-      : target_(std::move(platform.target)),
+  LocalClient(Platform platform, const ClientOptions& options)
+      : options_(options),
+        target_(std::move(platform.target)),
         ledger_(device_count()),
-        peers_(device_count()) {
+        quorum_(device_count(), options.mesh) {
     host_->SetCacheLimit(kHostCacheBytes);
     for (int i = 0; i < device_count(); ++i) {
       workers_.push_back(std::make_unique<Worker>(
-          std::move(platform.devices[i]), i, device_count(), peers_));
+          std::move(platform.devices[i]), i, device_count(), quorum_));
     }
   }
 
@@ -152,15 +177,15 @@ class LocalClient final : public Client {
     if (last_event_ != nullptr) last_event_->Wait(absl::InfiniteDuration());
   }
 
-  absl::Status Configure(const ClientOptions& options) {
-    if (device_count() > 1) {
-      ASSIGN_OR_RETURN(*target_.mutable_speeds(), Calibrate(*this));
+  absl::Status Configure() {
+    if (target_.device_count() > 1) {
+      ASSIGN_OR_RETURN(*target_.mutable_speeds(), Calibrate(*this, mesh()));
       ResetCounters();
     }
-    if (options.memory_limit.has_value()) {
-      target_.set_memory_bytes(*options.memory_limit);
+    if (options_.memory_limit.has_value()) {
+      target_.set_memory_bytes(*options_.memory_limit);
       for (const auto& worker : workers_) {
-        worker->device().allocator().SetLimit(*options.memory_limit);
+        worker->device().allocator().SetLimit(*options_.memory_limit);
       }
     }
     return absl::OkStatus();
@@ -169,27 +194,51 @@ class LocalClient final : public Client {
   const proto::Target& target() const override { return target_; }
 
   std::vector<std::string> device_names() const override {
-    std::vector<std::string> names;
-    names.reserve(workers_.size());
-    for (const auto& worker : workers_) {
-      names.push_back(worker->device().name());
-    }
-    return names;
+    return options_.DeviceNames();
   }
 
   absl::StatusOr<std::shared_ptr<Array>> Upload(const ArrayType& type,
                                                 const void* data) override {
-    ASSIGN_OR_RETURN(const int64_t bytes, DenseBytes(type.dtype, type.sizes));
-    ASSIGN_OR_RETURN(Buffer copy, host_->Allocate(bytes));
-    std::copy_n(static_cast<const std::byte*>(data), bytes, copy.get());
+    ASSIGN_OR_RETURN(Buffer copy, CopyOf(type, data));
     return std::make_shared<ShardedArray>(type, std::move(copy));
   }
 
-  Download StartDownload(std::shared_ptr<Array> array) override {
+  absl::StatusOr<std::shared_ptr<Array>> UploadPart(const ArrayType& type,
+                                                    int64_t dim,
+                                                    const void* data) override {
+    if (mesh() == nullptr || dim < 0 || dim >= std::ssize(type.sizes) ||
+        type.sizes[dim] % target_.device_count() != 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a mesh's devices cannot have equal parts of ",
+                       Describe(type, {dim})));
+    }
+    ArrayType part_type = type;
+    part_type.sizes[dim] /= mesh()->count();
+    ASSIGN_OR_RETURN(const Buffer part, CopyOf(part_type, data));
+    auto array = std::make_shared<ShardedArray>(type);
+    Place(*array, {dim});
+    array->Feed(part_type, part);
+    return array;
+  }
+
+  absl::StatusOr<std::shared_ptr<Array>> Duplicate(
+      const Array& upload) override {
+    if (upload.placement()) {
+      return absl::FailedPreconditionError("the array is on the devices");
+    }
+    return Upload(upload.type(),
+                  static_cast<const ShardedArray&>(upload).upload().get());
+  }
+
+  Download StartDownload(std::shared_ptr<Array> array,
+                         uint64_t fingerprint) override {
     const ShardedArray& source = Sharded(array);
     const int64_t bytes = *DenseBytes(source.type().dtype, source.type().sizes);
     const absl::StatusOr<Buffer> whole = host_->Allocate(bytes);
     const Buffer data = whole.value_or(nullptr);
+    if (mesh() && !source.placement().value_or(Placement()).whole()) {
+      return Collect(source, fingerprint, data);
+    }
 
     // Each device has a part of a split array, and the first speaks for all on
     // a whole one.
@@ -227,61 +276,153 @@ class LocalClient final : public Client {
   absl::StatusOr<Execution> Execute(
       std::shared_ptr<LoadedExecutable> executable,
       std::vector<std::shared_ptr<Array>> arguments,
-      std::vector<uint64_t> scalars) override {
+      std::vector<uint64_t> scalars, const ExecuteOptions& options) override {
     const auto loaded = std::static_pointer_cast<Loaded>(executable);
-    RETURN_IF_ERROR(PlaceArguments(loaded->executable, arguments, scalars));
+    if (mesh() && !options.fingerprint && loaded->counts.collectives > 0) {
+      return absl::InvalidArgumentError("a collective needs a fingerprint");
+    }
+    Placing placing;
+    RETURN_IF_ERROR(
+        PlaceArguments(loaded->executable, arguments, scalars, placing));
 
     auto completion = std::make_shared<Completion>(
         device_count(), [this, loaded, era = era_](Outcome& outcome) {
           ledger_.Settle(*loaded, era, outcome);
         });
+    ConfirmPlacements();
+    placing.event = completion;
+    if (!placing.uploads.empty()) placings_.push_back(std::move(placing));
     Execution execution{.event = completion};
     execution.results.reserve(loaded->executable.results_size());
     for (const proto::Tensor& tensor : loaded->executable.results()) {
       auto result = std::make_shared<ShardedArray>(TypeOf(tensor));
-      result->Place(PlacementOf(tensor), device_count());
+      Place(*result, PlacementOf(tensor));
       execution.results.push_back(std::move(result));
     }
 
-    const std::vector<bool> repeated = FindRepeats(arguments);
+    std::vector<bool> preserved = FindRepeats(arguments);
+    for (const int argument : options.preserved) preserved[argument] = true;
     for (int i = 0; i < device_count(); ++i) {
       workers_[i]->Execute({.loaded = loaded,
                             .arguments = ShardsOf(arguments, i),
                             .results = ShardsOf(execution.results, i),
-                            .repeated = repeated,
+                            .preserved = preserved,
                             .scalars = scalars,
-                            .era = era_},
+                            .era = era_,
+                            .fingerprint = options.fingerprint},
                            completion);
     }
     last_event_ = std::move(completion);
     return execution;
   }
 
-  void Recover() override { ++era_; }
+  void Recover() override {
+    ++era_;
+    ConfirmPlacements();
+    for (const Placing& placing : std::exchange(placings_, {})) {
+      placing.Apply(&ShardedArray::RevokePlacement);
+    }
+  }
 
   Counters counters() const override {
     Counters counters = ledger_.counters();
     for (const auto& worker : workers_) {
-      counters.peak_bytes = std::max(counters.peak_bytes,
-                                     worker->device().allocator().peak_bytes());
+      const Allocator& allocator = worker->device().allocator();
+      counters.peak_bytes =
+          std::max(counters.peak_bytes, allocator.peak_bytes());
+      if (const int64_t used = allocator.used_bytes();
+          used >= counters.used_bytes) {
+        counters.used_bytes = used;
+        counters.limit_bytes = allocator.limit_bytes();
+      }
     }
     return counters;
   }
 
   void ResetCounters() override {
     ledger_.Reset();
-    for (const auto& worker : workers_)
+    ResetPeak();
+  }
+
+  void ResetPeak() override {
+    for (const auto& worker : workers_) {
       worker->device().allocator().ResetPeak();
+    }
   }
 
  private:
   using Arrays = std::span<const std::shared_ptr<Array>>;
 
-  int device_count() const { return target_.device_count(); }
+  // The uploads that an execution in a mesh has placed, until it has ended
+  // well.
+  struct Placing {
+    std::shared_ptr<Event> event;
+    std::vector<std::weak_ptr<Array>> uploads;
+
+    void Apply(void (ShardedArray::*method)()) const {
+      for (const std::weak_ptr<Array>& upload : uploads) {
+        if (const auto array = upload.lock()) (Sharded(array).*method)();
+      }
+    }
+  };
+
+  int device_count() const { return options_.device_count; }
+  Mesh* mesh() const { return options_.mesh.get(); }
+
+  void Place(ShardedArray& array, Placement placement) const {
+    array.Place(placement, LocalDevices(target_), target_.device_count());
+  }
+
+  void ConfirmPlacements() {
+    for (; !placings_.empty(); placings_.pop_front()) {
+      Event& event = *placings_.front().event;
+      if (!event.Wait(absl::ZeroDuration()) || !event.status().ok()) return;
+      placings_.front().Apply(&ShardedArray::ConfirmPlacement);
+    }
+  }
+
+  absl::StatusOr<Buffer> CopyOf(const ArrayType& type, const void* data) {
+    ASSIGN_OR_RETURN(const int64_t bytes, DenseBytes(type.dtype, type.sizes));
+    ASSIGN_OR_RETURN(Buffer copy, host_->Allocate(bytes));
+    std::copy_n(static_cast<const std::byte*>(data), bytes, copy.get());
+    return copy;
+  }
+
+  Download Collect(const ShardedArray& source, uint64_t fingerprint,
+                   const Buffer& whole) {
+    const auto collection = std::make_shared<Collection>(fingerprint);
+    const auto& [dtype, sizes] = source.type();
+    for (int i = 0; i < target_.device_count(); ++i) {
+      collection->regions.push_back(ShardRegion(
+          dtype, sizes, *source.placement(), i, target_.device_count()));
+    }
+    collection->budget_bytes =
+        std::min(kCollectionBytes, options_.memory_limit.value_or(INT64_MAX) /
+                                       kCollectionsInLimit);
+    const bool in_order = !whole || collection->regions[0].rows == 1;
+    collection->shards =
+        in_order ? whole
+                 : host_->Allocate(*DenseBytes(dtype, sizes)).value_or(nullptr);
+    auto completion =
+        std::make_shared<Completion>(device_count(), [=](Outcome& outcome) {
+          if (in_order || !outcome.status.ok()) return;
+          const std::byte* shard = collection->shards.get();
+          for (const Region& region : collection->regions) {
+            region.Insert(shard, whole.get());
+            shard += region.bytes();
+          }
+        });
+    for (int i = 0; i < device_count(); ++i) {
+      workers_[i]->Collect(source.shard(i), collection, completion);
+    }
+    last_event_ = completion;
+    return {.event = std::move(completion), .data = whole};
+  }
 
   absl::Status PlaceArguments(const proto::Executable& executable,
                               Arrays arguments,
-                              std::span<const uint64_t> scalars) const {
+                              std::span<const uint64_t> scalars,
+                              Placing& placing) const {
     if (std::ssize(arguments) != executable.parameters_size() ||
         std::ssize(scalars) != executable.scalar_count()) {
       return absl::InvalidArgumentError(absl::StrFormat(
@@ -301,7 +442,13 @@ class LocalClient final : public Client {
                             Describe(argument.type(), found),
                             Describe(TypeOf(parameter), wanted)));
       }
-      if (!argument.placement()) argument.Place(wanted, device_count());
+      if (argument.placement()) continue;
+      Place(argument, wanted);
+      if (mesh()) {
+        placing.uploads.push_back(arguments[i]);
+      } else {
+        argument.ConfirmPlacement();
+      }
     }
     return absl::OkStatus();
   }
@@ -326,6 +473,7 @@ class LocalClient final : public Client {
     return shards;
   }
 
+  const ClientOptions options_;
   proto::Target target_;
   // For uploads and downloads.
   const std::shared_ptr<Allocator> host_ =
@@ -333,9 +481,23 @@ class LocalClient final : public Client {
   int64_t era_ = 0;
   std::shared_ptr<Event> last_event_;
   Ledger ledger_;
-  Rendezvous peers_;
+  std::deque<Placing> placings_;
+  Quorum quorum_;
   std::vector<std::unique_ptr<Worker>> workers_;
 };
+
+absl::StatusOr<std::unique_ptr<Client>> Open(const ClientOptions& options) {
+  ASSIGN_OR_RETURN(Platform platform, options.kind == proto::Target::CUDA
+                                          ? cuda::OpenPlatform(options)
+                                          : cpu::OpenPlatform(options));
+  if (options.mesh) {
+    ASSIGN_OR_RETURN(platform.target,
+                     AgreeOnTarget(*options.mesh, std::move(platform.target)));
+  }
+  auto client = std::make_unique<LocalClient>(std::move(platform), options);
+  RETURN_IF_ERROR(client->Configure());
+  return client;
+}
 
 }  // namespace
 
@@ -344,14 +506,9 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Create(
   if (options.device_count < 1) {
     return absl::InvalidArgumentError("a client needs at least one device");
   }
-  ASSIGN_OR_RETURN(
-      Platform platform,
-      options.kind == proto::Target::CUDA
-          ? cuda::OpenPlatform(options.device_count, options.cuda_library_dir)
-          : cpu::OpenPlatform(options.device_count));
-  auto client = std::make_unique<LocalClient>(std::move(platform));
-  RETURN_IF_ERROR(client->Configure(options));
-  return client;
+  auto client = Open(options);
+  if (client.ok() || !options.mesh) return client;
+  return Blame(*options.mesh, client.status());
 }
 
 }  // namespace tarry::runtime

@@ -17,11 +17,14 @@ absl::Status SkippedError() {
   return absl::AbortedError("skipped, since an earlier execution failed");
 }
 
+const Outcome& GravestOf(std::span<const Outcome> outcomes) {
+  return *std::ranges::max_element(outcomes, {}, Gravity);
+}
+
 void Completion::Report(int device, Outcome outcome) {
   reports_[device] = std::move(outcome);
   if (--missing_ > 0) return;
-  // The lowest device that knows the cause, whatever the timing was.
-  outcome_ = std::move(*std::ranges::max_element(reports_, {}, Gravity));
+  outcome_ = GravestOf(reports_);
   if (epilogue_) std::exchange(epilogue_, nullptr)(outcome_);
   ended_ = true;
   doorbell_.Ring();

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
@@ -24,6 +25,9 @@ struct Outcome {
 
 // Of work that is not to blame for its own failure.
 absl::Status SkippedError();
+
+// The first that knows the cause of a failure, whatever the timing was.
+const Outcome& GravestOf(std::span<const Outcome> outcomes);
 
 // Each device reports in the order of its queue, so completions end in order.
 class Completion final : public Event {

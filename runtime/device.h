@@ -26,8 +26,14 @@ using Pointers = std::span<std::byte* const>;
 
 // A step that is ready to run. It keeps no reference to the step's message.
 struct Routine {
-  std::function<absl::Status(Pointers pointers, std::byte* workspace)> run;
+  using Function =
+      std::function<absl::Status(Pointers pointers, std::byte* workspace)>;
+
+  Function run;
   int64_t workspace_bytes = 0;
+  // If set, `run` only starts the step, and this ends it. Other steps may use
+  // the workspace in between.
+  Function join;
 };
 
 // All that a library call's routine may assume of where an operand lies.

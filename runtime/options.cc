@@ -1,5 +1,6 @@
 // Reads ClientOptions from the environment.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
@@ -9,9 +10,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "runtime/client.h"
+#include "runtime/cpu/platform.h"
 #include "runtime/cuda/platform.h"
+#include "runtime/topology.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -43,10 +47,15 @@ absl::StatusOr<std::optional<int64_t>> DeviceCountVariable(const char* name) {
       absl::StrFormat("a whole number from 1 to %d", kMaxDevices));
 }
 
-}  // namespace
+struct Request {
+  ClientOptions options;  // With the count of a process on its own.
+  bool counted = false;   // Whether a variable gave that count.
+  int gpus_found = 0;
+};
 
-absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
-  ClientOptions options;
+absl::StatusOr<Request> ReadRequest() {
+  Request request;
+  ClientOptions& options = request.options;
   options.cuda_library_dir = Variable("TARRY_CUDA_LIBRARY_DIR");
   ASSIGN_OR_RETURN(options.memory_limit,
                    PositiveVariable("TARRY_MEMORY_LIMIT",
@@ -59,10 +68,9 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
         "both GPU_NUM_DEVICES=%d and CPU_NUM_DEVICES=%d are set: set only one",
         *gpus, *cpus));
   }
-  if (cpus) {
-    options.device_count = static_cast<int>(*cpus);
-    return options;
-  }
+  request.counted = gpus || cpus;
+  options.device_count = static_cast<int>(gpus.value_or(cpus.value_or(1)));
+  if (cpus) return request;
 
   const absl::StatusOr<int> found =
       cuda::CountDevices(options.cuda_library_dir);
@@ -71,14 +79,78 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
         absl::StrFormat("GPU_NUM_DEVICES=%d, but no GPU was found: %s", *gpus,
                         found.status().message()));
   }
-  if (gpus && *gpus > *found) {
-    return absl::UnavailableError(
-        absl::StrFormat("GPU_NUM_DEVICES=%d, but only %d %s found", *gpus,
-                        *found, *found == 1 ? "GPU was" : "GPUs were"));
-  }
   if (found.ok()) options.kind = proto::Target::CUDA;
-  options.device_count = static_cast<int>(gpus.value_or(1));
+  request.gpus_found = found.value_or(0);
+  return request;
+}
+
+absl::Status TooFewGpus(const Request& request) {
+  return absl::UnavailableError(absl::StrFormat(
+      "GPU_NUM_DEVICES=%d, but only %d %s found", request.options.device_count,
+      request.gpus_found, request.gpus_found == 1 ? "GPU was" : "GPUs were"));
+}
+
+// Processes that see the very same cores or GPUs take turns in them.
+absl::StatusOr<ClientOptions> TakeShare(Mesh& mesh, int hostmates) {
+  ASSIGN_OR_RETURN(const Request request, ReadRequest());
+  ClientOptions options = request.options;
+  const bool gpu = options.kind == proto::Target::CUDA;
+  ASSIGN_OR_RETURN(const std::string own,
+                   gpu ? cuda::IdentifyDevices(options.cuda_library_dir)
+                       : cpu::IdentifyCores());
+  ASSIGN_OR_RETURN(const auto all, Poll(mesh, own));
+  const int sharers = static_cast<int>(std::ranges::count(all, own));
+  const int turn = static_cast<int>(
+      std::count(all.begin(), all.begin() + mesh.index(), own));
+
+  int& count = options.device_count;
+  if (gpu && !request.counted) count = request.gpus_found;
+  if (request.counted && hostmates > 1 && count % hostmates == 0) {
+    count /= hostmates;
+  } else if (gpu && count % sharers == 0) {
+    count /= sharers;
+  } else if (gpu) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%d processes on its host cannot share %d GPUs "
+                        "(GPU_NUM_DEVICES) equally",
+                        sharers, count));
+  }
+  if (gpu && count * sharers > request.gpus_found) return TooFewGpus(request);
+  options.first_gpu = gpu ? turn * count : 0;
+  options.core_sharers = gpu ? 1 : sharers;
+  RETURN_IF_ERROR(
+      RequireSame(mesh, "devices", absl::StrCat(count, gpu ? " GPU" : " CPU")));
+  RETURN_IF_ERROR(RequireSame(
+      mesh, "TARRY_MEMORY_LIMIT",
+      options.memory_limit ? absl::StrCat(*options.memory_limit) : "none"));
   return options;
+}
+
+}  // namespace
+
+absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
+  ASSIGN_OR_RETURN(const Request request, ReadRequest());
+  if (request.options.kind == proto::Target::CUDA &&
+      request.options.device_count > request.gpus_found) {
+    return TooFewGpus(request);
+  }
+  return request.options;
+}
+
+absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment(
+    std::shared_ptr<Mesh> mesh, int hostmates) {
+  absl::StatusOr<ClientOptions> options = TakeShare(*mesh, hostmates);
+  if (!options.ok()) return Blame(*mesh, options.status());
+  options->mesh = std::move(mesh);
+  return options;
+}
+
+std::vector<std::string> ClientOptions::DeviceNames() const {
+  std::vector<std::string> names(device_count * (mesh ? mesh->count() : 1));
+  for (size_t i = 0; i < names.size(); ++i) {
+    names[i] = absl::StrCat(kind == proto::Target::CUDA ? "cuda:" : "cpu:", i);
+  }
+  return names;
 }
 
 }  // namespace tarry::runtime

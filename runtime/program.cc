@@ -131,6 +131,14 @@ absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
     }
     program.steps_.push_back(std::move(prepared));
   }
+  program.first_collective_ = program.first_commit_step_;
+  for (int i = 0; i < program.first_commit_step_; ++i) {
+    if (!program.steps_[i].collective) continue;
+    program.first_collective_ = std::min(program.first_collective_, i);
+    if (!program.steps_[i].routine.join) continue;
+    const int last = i + source.steps(i).all_reduce().overlapped_steps();
+    program.steps_[last].joins.push_back(i);
+  }
   return program;
 }
 
@@ -150,27 +158,34 @@ Program::Location Program::Locate(const proto::Address& address,
   }
 }
 
-absl::Status Program::Compute(const Frame& frame) const {
-  return Run(std::span(steps_).first(first_commit_step_), frame);
+absl::Status Program::Begin(const Frame& frame) const {
+  return Run(0, first_collective_, frame);
+}
+
+absl::Status Program::Compute(const Frame& frame, absl::Status begun) const {
+  return Run(first_collective_, first_commit_step_, frame, std::move(begun));
 }
 
 absl::Status Program::Commit(const Frame& frame) const {
-  return Run(std::span(steps_).subspan(first_commit_step_), frame);
+  return Run(first_commit_step_, static_cast<int>(steps_.size()), frame);
 }
 
-absl::Status Program::Run(std::span<const Step> steps,
-                          const Frame& frame) const {
-  absl::Status status;
+absl::Status Program::Run(int begin, int end, const Frame& frame,
+                          absl::Status status) const {
   absl::InlinedVector<std::byte*, 32> pointers;
-  for (const Step& step : steps) {
-    if (!status.ok() && !step.collective) continue;
+  const auto call = [&](const Step& step, const Routine::Function& function) {
     pointers.resize(step.locations.size());
     std::ranges::transform(step.locations, pointers.begin(), [&](Location at) {
       if (at.base >= 0) return frame.tensors[at.base] + at.offset;
       return (at.base == kScratch ? frame.scratch : frame.fault) + at.offset;
     });
-    status.Update(
-        step.routine.run(pointers, frame.scratch + workspace_offset_));
+    status.Update(function(pointers, frame.scratch + workspace_offset_));
+  };
+  for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
+    if (status.ok() || step.collective) call(step, step.routine.run);
+    for (const int started : step.joins) {
+      call(steps_[started], steps_[started].routine.join);
+    }
   }
   return status;
 }

@@ -59,9 +59,11 @@ class Program {
   int64_t scalars_offset() const { return scalars_offset_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
-  // The steps before the first commit step. After an error it still runs the
-  // collectives, since the other devices wait in them.
-  absl::Status Compute(const Frame& frame) const;
+  // The steps before the first collective or, if there is none, the commit.
+  absl::Status Begin(const Frame& frame) const;
+  // The others before the commit. After an error it still runs the collectives,
+  // since the other devices wait in them.
+  absl::Status Compute(const Frame& frame, absl::Status begun) const;
   absl::Status Commit(const Frame& frame) const;
 
  private:
@@ -77,12 +79,16 @@ class Program {
     Routine routine;
     absl::InlinedVector<Location, 4> locations;
     bool collective;
+    // The steps to join after this one, which may be among them.
+    absl::InlinedVector<int, 1> joins;
   };
 
   Location Locate(const proto::Address& address, int parameter_count) const;
-  absl::Status Run(std::span<const Step> steps, const Frame& frame) const;
+  absl::Status Run(int begin, int end, const Frame& frame,
+                   absl::Status status = {}) const;
 
   std::vector<Step> steps_;
+  int first_collective_ = 0;
   int first_commit_step_ = 0;
   int64_t scalars_offset_ = 0;
   int64_t workspace_offset_ = 0;

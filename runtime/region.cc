@@ -1,5 +1,6 @@
 #include "runtime/region.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "absl/algorithm/container.h"
@@ -45,6 +46,11 @@ absl::StatusOr<int64_t> DenseBytes(proto::DType dtype,
 Placement PlacementOf(const proto::Tensor& tensor) {
   if (tensor.split_dim() == Placement::kWhole) return {};
   return {.dim = tensor.split_dim(), .unit = tensor.split_unit()};
+}
+
+Range LocalDevices(const proto::Target& target) {
+  return ShardRange(target.device_count(), 1, target.process_index(),
+                    std::max(target.process_count(), 1));
 }
 
 void Region::Extract(const std::byte* whole, std::byte* shard) const {

@@ -21,6 +21,9 @@ absl::StatusOr<int64_t> DenseBytes(proto::DType dtype,
 
 Placement PlacementOf(const proto::Tensor& tensor);
 
+// The devices of `target` that are this process's.
+Range LocalDevices(const proto::Target& target);
+
 // Equally spaced rows of the whole tensor. A shard holds them back to back.
 struct Region {
   int64_t offset = 0;

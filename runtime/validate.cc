@@ -52,10 +52,12 @@ std::string DescribeCollectives(const proto::Program& program) {
 
 class ProgramValidator {
  public:
-  ProgramValidator(const proto::Executable& executable, int device)
+  ProgramValidator(const proto::Executable& executable, int program,
+                   const proto::Target& target)
       : executable_(executable),
-        program_(executable.programs(device)),
-        device_(device) {}
+        program_(executable.programs(program)),
+        device_(static_cast<int>(LocalDevices(target).begin) + program),
+        device_count_(target.device_count()) {}
 
   absl::Status Run() const {
     const int commit = program_.first_commit_step();
@@ -67,9 +69,12 @@ class ProgramValidator {
     for (int i = 0; i < program_.steps_size(); ++i) {
       const proto::Step& step = program_.steps(i);
       RETURN_IF_ERROR(Require(
-          !IsCollective(step) ||
-              (i < commit && executable_.programs_size() > 1),
+          !IsCollective(step) || (i < commit && device_count_ > 1),
           "a collective needs several devices, and must precede the commit"));
+      RETURN_IF_ERROR(
+          Require(!step.has_all_reduce() ||
+                      InRange(step.all_reduce().overlapped_steps(), commit - i),
+                  "an all-reduce must end before the commit"));
       RETURN_IF_ERROR(CheckStep(step));
     }
     return absl::OkStatus();
@@ -77,7 +82,7 @@ class ProgramValidator {
 
  private:
   int64_t ShardBytes(const proto::Tensor& tensor) const {
-    return ShardRegion(tensor, device_, executable_.programs_size()).bytes();
+    return ShardRegion(tensor, device_, device_count_).bytes();
   }
 
   absl::Status CheckDonors() const {
@@ -217,6 +222,7 @@ class ProgramValidator {
   const proto::Executable& executable_;
   const proto::Program& program_;
   const int device_;
+  const int device_count_;
 };
 
 std::string DescribeTarget(const proto::Target& target, int device_count) {
@@ -228,8 +234,11 @@ std::string DescribeTarget(const proto::Target& target, int device_count) {
 
 absl::Status Validate(const proto::Executable& executable,
                       const proto::Target& target) {
+  // Only in a mesh is there a use for running one program on several devices.
+  const bool single =
+      target.process_count() > 1 && executable.target().device_count() == 1;
   if (executable.target().kind() != target.kind() ||
-      executable.programs_size() != target.device_count()) {
+      executable.programs_size() != (single ? 1 : LocalDevices(target).size)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the executable is for ",
         DescribeTarget(executable.target(), executable.programs_size()),
@@ -244,7 +253,7 @@ absl::Status Validate(const proto::Executable& executable,
   }
   const std::string collectives = DescribeCollectives(executable.programs(0));
   for (int device = 0; device < executable.programs_size(); ++device) {
-    RETURN_IF_ERROR(ProgramValidator(executable, device).Run());
+    RETURN_IF_ERROR(ProgramValidator(executable, device, target).Run());
     RETURN_IF_ERROR(
         Require(DescribeCollectives(executable.programs(device)) == collectives,
                 "devices 0 and ", device, " differ in their collectives"));

@@ -6,6 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/synchronization/notification.h"
+#include "runtime/topology.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -16,7 +18,9 @@ absl::Status NoValueError() {
       "the array is a result of an execution that failed");
 }
 
-Outcome Interpret(const FaultRecord& fault, const proto::Program& program) {
+Outcome Interpret(const FaultRecord& fault, const Loaded& loaded, int device) {
+  const proto::Program& program =
+      loaded.executable.programs(loaded.ProgramOf(device));
   if (fault.check < 0 || fault.check >= program.checks_size()) {
     return {SkippedError()};
   }
@@ -26,14 +30,21 @@ Outcome Interpret(const FaultRecord& fault, const proto::Program& program) {
           check.origin()};
 }
 
+absl::Status RunAndJoin(const Routine& routine, Pointers pointers,
+                        std::byte* workspace) {
+  absl::Status status = routine.run(pointers, workspace);
+  if (routine.join) status.Update(routine.join(pointers, workspace));
+  return status;
+}
+
 }  // namespace
 
 Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
-               Rendezvous& peers)
+               Quorum& quorum)
     : device_(std::move(device)),
       index_(index),
       device_count_(device_count),
-      peers_(peers),
+      quorum_(quorum),
       routines_(*device_),
       queue_("tarry " + device_->name()) {}
 
@@ -41,23 +52,26 @@ void Worker::Execute(Invocation invocation,
                      std::shared_ptr<Completion> completion) {
   queue_.Push([this, invocation = std::move(invocation),
                completion = std::move(completion)]() mutable {
-    absl::Status issued = Run(invocation);
-    era_failed_ |= !issued.ok();
+    const bool in_mesh = quorum_.mesh() != nullptr;
+    Outcome issued = in_mesh ? RunInMesh(invocation) : Outcome{Run(invocation)};
+    era_failed_ |= !issued.status.ok();
     std::shared_ptr<Loaded> loaded = std::move(invocation.loaded);
     // Whoever sees the execution end must find its memory free.
     invocation = {};
-    const bool read_fault = loaded->has_checks;
+    const bool read_fault = loaded->has_checks && !in_mesh;
     device_->Finish(
         read_fault,
         [index = index_, issued = std::move(issued), loaded = std::move(loaded),
          completion = std::move(completion)](absl::Status ran,
                                              const FaultRecord& fault) {
-          if (!ran.ok()) return completion->Report(index, {std::move(ran)});
-          const bool blameless = issued.ok() || absl::IsAborted(issued);
-          completion->Report(
-              index, blameless && fault.failed != 0
-                         ? Interpret(fault, loaded->executable.programs(index))
-                         : Outcome{issued});
+          if (!ran.ok() && !absl::IsUnavailable(issued.status)) {
+            return completion->Report(index, {std::move(ran)});
+          }
+          const bool blameless =
+              issued.status.ok() || absl::IsAborted(issued.status);
+          completion->Report(index, blameless && fault.failed != 0
+                                        ? Interpret(fault, *loaded, index)
+                                        : issued);
         });
   });
 }
@@ -69,14 +83,31 @@ void Worker::Download(std::shared_ptr<Shard> shard, Buffer whole,
     absl::Status issued = Start();
     if (issued.ok() && shard != nullptr) issued = Read(*shard, whole.get());
     shard.reset();
-    device_->Finish(
-        /*read_fault=*/false,
-        [index = index_, issued = std::move(issued), whole = std::move(whole),
-         completion = std::move(completion)](const absl::Status& ran,
-                                             const FaultRecord&) {
-          completion->Report(index, {issued.ok() ? ran : issued});
-        });
+    FinishReading(std::move(issued), std::move(whole), std::move(completion));
   });
+}
+
+void Worker::Collect(std::shared_ptr<Shard> shard,
+                     std::shared_ptr<const Collection> collection,
+                     std::shared_ptr<Completion> completion) {
+  queue_.Push([this, shard = std::move(shard),
+               collection = std::move(collection),
+               completion = std::move(completion)]() mutable {
+    absl::Status issued = RunCollection(*shard, *collection);
+    shard.reset();
+    FinishReading(std::move(issued), collection->shards, std::move(completion));
+  });
+}
+
+void Worker::FinishReading(absl::Status issued, Buffer target,
+                           std::shared_ptr<Completion> completion) {
+  device_->Finish(
+      /*read_fault=*/false,
+      [index = index_, issued = std::move(issued), target = std::move(target),
+       completion = std::move(completion)](const absl::Status& ran,
+                                           const FaultRecord&) {
+        completion->Report(index, {issued.ok() ? ran : issued});
+      });
 }
 
 absl::Status Worker::Start() {
@@ -87,32 +118,144 @@ absl::Status Worker::Start() {
 absl::Status Worker::Run(const Invocation& invocation) {
   Frame frame;
   Buffer scratch;
-  RETURN_IF_ERROR(Agree(Bind(invocation, frame, scratch)));
+  RETURN_IF_ERROR(quorum_.Agree(Bind(invocation, frame, scratch)));
 
   const Program& program = *invocation.loaded->programs[index_];
-  absl::Status status = program.Compute(frame);
+  absl::Status status = program.Compute(frame, program.Begin(frame));
   if (invocation.loaded->has_checks) status.Update(device_->GuardCommit());
   // This also keeps a device from allocating for the next execution, which may
   // stall the driver, until all have issued this one's collectives.
-  RETURN_IF_ERROR(Agree(status));
+  RETURN_IF_ERROR(quorum_.Agree(status));
   return program.Commit(frame);
+}
+
+Outcome Worker::RunInMesh(const Invocation& invocation) {
+  Mesh& mesh = *quorum_.mesh();
+  const Loaded& loaded = *invocation.loaded;
+  const bool together = invocation.fingerprint.has_value();
+  Frame frame;
+  Buffer scratch;
+  const absl::Status bound = Bind(invocation, frame, scratch);
+  // The other processes skip it too, or have not queued it.
+  if (era_failed_) return {SkippedError()};
+  absl::Status status = quorum_.Agree(bound);
+  const bool ready = status.ok();
+  Ballot ballot;
+  if (together) {
+    ballot =
+        quorum_.Cast(index_, *invocation.fingerprint, loaded.has_checks, bound);
+  }
+  // The answer travels meanwhile.
+  if (ready) status = loaded.programs[index_]->Begin(frame);
+  bool checks = loaded.has_checks;
+  if (together) {
+    const absl::StatusOr<bool> counted = quorum_.Count(ballot);
+    if (!counted.ok()) return {counted.status()};
+    checks = *counted;
+  }
+  if (!ready) return {status};
+
+  const Program& program = *loaded.programs[index_];
+  status = program.Compute(frame, status);
+  if (together && checks) status.Update(ShareFault());
+  absl::StatusOr<FaultRecord> fault = FaultRecord();
+  if (checks || loaded.counts.collectives > 0) fault = Settle(checks);
+  status.Update(fault.status());
+  if (together) status = status.ok() ? mesh.status() : Blame(mesh, status);
+  status = quorum_.Agree(status);
+  if (!status.ok()) return {status};
+  if (fault->failed == 0) return {quorum_.Agree(program.Commit(frame))};
+  Outcome outcome = Interpret(*fault, loaded, index_);
+  return together ? quorum_.FindCause(index_, std::move(outcome)) : outcome;
+}
+
+absl::Status Worker::ShareFault() {
+  if (!share_fault_) {
+    proto::AllReduce reduce;
+    reduce.set_dtype(proto::I64);
+    reduce.set_combiner(proto::AllReduce::MAX);
+    reduce.add_parts()->set_count(1);
+    ASSIGN_OR_RETURN(share_fault_, device_->Prepare(reduce));
+  }
+  std::byte* flag = device_->fault_record();
+  return RunAndJoin(*share_fault_, {{flag, flag}}, nullptr);
+}
+
+absl::StatusOr<FaultRecord> Worker::Settle(bool read_fault) {
+  absl::StatusOr<FaultRecord> result;
+  absl::Notification settled;
+  device_->Finish(read_fault, [&](absl::Status ran, const FaultRecord& fault) {
+    result = ran.ok() ? absl::StatusOr<FaultRecord>(fault) : std::move(ran);
+    settled.Notify();
+  });
+  settled.WaitForNotification();
+  return result;
+}
+
+// The shards go round in slices, since no device may have room for them all.
+absl::Status Worker::RunCollection(Shard& shard, const Collection& collection) {
+  const std::vector<Region>& regions = collection.regions;
+  const int64_t count = std::ssize(regions), largest = regions[0].bytes();
+  Routine gather;
+  Buffer staging;
+  const int64_t slice = std::clamp<int64_t>(
+      collection.budget_bytes / (count + 1), 1, std::max<int64_t>(largest, 1));
+  const auto prepare = [&]() -> absl::Status {
+    RETURN_IF_ERROR(Start());
+    if (!collection.shards) {
+      return absl::ResourceExhaustedError("out of memory on the host");
+    }
+    RETURN_IF_ERROR(MoveToDevice(shard));
+    proto::AllGather step;
+    step.mutable_tensor()->set_dtype(proto::U8);
+    step.mutable_tensor()->add_sizes(count * slice);
+    step.mutable_tensor()->set_split_unit(slice);
+    ASSIGN_OR_RETURN(gather, device_->Prepare(step));
+    ASSIGN_OR_RETURN(staging,
+                     device_->allocator().Allocate((count + 1) * slice));
+    return absl::OkStatus();
+  };
+  const Ballot ballot = quorum_.Cast(index_, collection.fingerprint,
+                                     /*has_checks=*/false, prepare());
+  RETURN_IF_ERROR(quorum_.Count(ballot).status());
+
+  std::byte* const own = staging.get() + count * slice;
+  absl::Status status;
+  for (int64_t done = 0; done < largest; done += slice) {
+    const auto bytes_of = [&](const Region& region) {
+      return std::clamp<int64_t>(region.bytes() - done, 0, slice);
+    };
+    if (const int64_t bytes = bytes_of(shard.region); bytes > 0) {
+      status.Update(device_->Copy(shard.buffer.get() + done, own, bytes));
+    }
+    status.Update(RunAndJoin(gather, {{own, staging.get()}}, nullptr));
+    for (int64_t i = 0, start = 0; index_ == 0 && i < count; ++i) {
+      status.Update(device_->Read(
+          staging.get() + i * slice,
+          {.offset = start + done, .row_bytes = bytes_of(regions[i])},
+          collection.shards.get()));
+      start += regions[i].bytes();
+    }
+    status.Update(Settle(/*read_fault=*/false).status());
+  }
+  Mesh& mesh = *quorum_.mesh();
+  return status.ok() ? mesh.status() : Blame(mesh, status);
 }
 
 absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
                           Buffer& scratch) {
+  const bool new_era = std::exchange(era_, invocation.era) != invocation.era;
+  if (new_era) era_failed_ = false;
   RETURN_IF_ERROR(Start());
-  if (era_ != invocation.era) {
-    era_ = invocation.era;
-    era_failed_ = false;
-    RETURN_IF_ERROR(device_->ClearFault());
-  }
+  if (new_era) RETURN_IF_ERROR(device_->ClearFault());
   if (era_failed_) return SkippedError();
 
   Loaded& loaded = *invocation.loaded;
   std::optional<Program>& program = loaded.programs[index_];
   if (!program.has_value()) {
-    ASSIGN_OR_RETURN(program,
-                     Program::Prepare(loaded.executable, index_, routines_));
+    ASSIGN_OR_RETURN(
+        program, Program::Prepare(loaded.executable, loaded.ProgramOf(index_),
+                                  routines_));
   }
 
   frame.tensors.reserve(invocation.arguments.size() +
@@ -134,7 +277,9 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
 }
 
 absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame) {
-  const auto& donors = invocation.loaded->executable.programs(index_).donors();
+  const Loaded& loaded = *invocation.loaded;
+  const auto& donors =
+      loaded.executable.programs(loaded.ProgramOf(index_)).donors();
   Allocator& allocator = device_->allocator();
   for (int i = 0; i < donors.size(); ++i) {
     Shard& result = *invocation.results[i];
@@ -142,7 +287,7 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame) {
     if (donor < 0) {
       ASSIGN_OR_RETURN(result.buffer,
                        allocator.Allocate(result.region.bytes()));
-    } else if (invocation.repeated[donor]) {
+    } else if (invocation.preserved[donor]) {
       const int64_t bytes = invocation.arguments[donor]->region.bytes();
       ASSIGN_OR_RETURN(result.buffer, allocator.Allocate(bytes));
       RETURN_IF_ERROR(
@@ -161,7 +306,8 @@ absl::Status Worker::MoveToDevice(Shard& shard) {
   if (shard.host == nullptr) return NoValueError();
   Allocator& allocator = device_->allocator();
   const int64_t bytes = shard.region.bytes();
-  if (device_count_ == 1 && device_->uses_host_memory()) {
+  const bool whole = shard.region.pitch == 0;
+  if (whole && device_count_ == 1 && device_->uses_host_memory()) {
     ASSIGN_OR_RETURN(shard.buffer, allocator.Adopt(shard.host, bytes));
   } else {
     ASSIGN_OR_RETURN(Buffer buffer, allocator.Allocate(bytes));
@@ -184,11 +330,6 @@ absl::Status Worker::Read(const Shard& shard, std::byte* whole) {
     std::copy_n(shard.host.get() + offset, region.row_bytes, whole + offset);
   }
   return absl::OkStatus();
-}
-
-absl::Status Worker::Agree(absl::Status status) {
-  const bool all_well = peers_.Agree(status.ok());
-  return all_well || !status.ok() ? std::move(status) : SkippedError();
 }
 
 }  // namespace tarry::runtime

@@ -15,6 +15,7 @@
 #include "runtime/device.h"
 #include "runtime/executable.pb.h"
 #include "runtime/program.h"
+#include "runtime/quorum.h"
 #include "runtime/region.h"
 #include "runtime/threads.h"
 
@@ -37,24 +38,39 @@ struct Loaded final : LoadedExecutable {
   Counters counts;
   // Each worker prepares its own, when it first runs it.
   std::vector<std::optional<Program>> programs;
+
+  // Which of the executable's programs a device runs.
+  int ProgramOf(int device) const {
+    return executable.programs_size() == 1 ? 0 : device;
+  }
 };
 
 struct Invocation {
   std::shared_ptr<Loaded> loaded;
   std::vector<std::shared_ptr<Shard>> arguments;
   std::vector<std::shared_ptr<Shard>> results;
-  // Which arguments are passed more than once, and so cannot be overwritten.
-  std::vector<bool> repeated;
+  // Which arguments cannot be overwritten, as when one is passed twice.
+  std::vector<bool> preserved;
   std::vector<uint64_t> scalars;
   // Counts the calls of `Client::Recover`. A failure dooms the rest of its era.
   int64_t era = 0;
+  std::optional<uint64_t> fingerprint;  // As in `ExecuteOptions`.
+};
+
+// The download of an array that is split over a mesh.
+struct Collection {
+  uint64_t fingerprint = 0;
+  std::vector<Region> regions;  // Of all devices.
+  int64_t budget_bytes = 0;     // Of each device's memory.
+  // The shards, back to back. Null if there was no memory for them.
+  Buffer shards;
 };
 
 class Worker {
  public:
-  // `peers` has a place for each device's worker.
+  // `index` and `device_count` are within this process.
   Worker(std::unique_ptr<Device> device, int index, int device_count,
-         Rendezvous& peers);
+         Quorum& quorum);
 
   Device& device() const { return *device_; }
 
@@ -63,24 +79,36 @@ class Worker {
   // Fills in the shard's region of `whole`. A null shard only keeps the order.
   void Download(std::shared_ptr<Shard> shard, Buffer whole,
                 std::shared_ptr<Completion> completion);
+  void Collect(std::shared_ptr<Shard> shard,
+               std::shared_ptr<const Collection> collection,
+               std::shared_ptr<Completion> completion);
 
  private:
   absl::Status Start();
   absl::Status Run(const Invocation& invocation);
+  // Here the host, not the device, decides on the commit: a collective that was
+  // cut short leaves nothing on the device to go by.
+  Outcome RunInMesh(const Invocation& invocation);
+  absl::Status ShareFault();
+  // Waits for the device's work so far.
+  absl::StatusOr<FaultRecord> Settle(bool read_fault);
+  absl::Status RunCollection(Shard& shard, const Collection& collection);
+  // Once the reads so far have ended. `target` is what they write.
+  void FinishReading(absl::Status issued, Buffer target,
+                     std::shared_ptr<Completion> completion);
   // All that can fail for lack of memory. `scratch` keeps the frame's alive.
   absl::Status Bind(const Invocation& invocation, Frame& frame,
                     Buffer& scratch);
   absl::Status BindResults(const Invocation& invocation, Frame& frame);
   absl::Status MoveToDevice(Shard& shard);
   absl::Status Read(const Shard& shard, std::byte* whole);
-  // An error if `status` is one on any device.
-  absl::Status Agree(absl::Status status);
 
   const std::unique_ptr<Device> device_;
   const int index_;
   const int device_count_;
-  Rendezvous& peers_;
+  Quorum& quorum_;
   RoutineCache routines_;
+  std::optional<Routine> share_fault_;
   std::optional<absl::Status> started_;
   int64_t era_ = -1;
   bool era_failed_ = false;

@@ -124,7 +124,9 @@ ShardingResult Spread(mlir::func::FuncOp function,
   for (mlir::OpOperand& use : plan.body().getTerminator()->getOpOperands()) {
     result.results.push_back(plan.wanted.lookup(&use).placement);
   }
-  for (int64_t device : llvm::seq(options.device_count)) {
+  const Range own = ShardRange(options.device_count, 1, options.process_index,
+                               options.process_count);
+  for (int64_t device : llvm::seq(own.begin, own.begin + own.size)) {
     mlir::OwningOpRef graph = Partition(plan, proposal.steps, device);
     // Devices with equal shares are neighbours.
     if (result.graphs.empty() ||

@@ -33,6 +33,9 @@ struct ShardingOptions {
   DeviceSpeeds speeds;
   // All-reduces are combined up to this size.
   int64_t bucket_bytes = int64_t{16} << 20;
+  // Only the devices of this process get graphs.
+  int64_t process_index = 0;
+  int64_t process_count = 1;
 };
 
 struct ShardingResult {
@@ -43,7 +46,7 @@ struct ShardingResult {
   // They have the same collectives in the same order. A result keeps its donor
   // only if both have one placement.
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> graphs;
-  // For each device, an index into `graphs`.
+  // For each of this process's devices, an index into `graphs`.
   std::vector<int64_t> graph_of_device;
   // What was split, or why not, in sentences.
   std::vector<std::string> notes;

@@ -35,8 +35,9 @@ constexpr int64_t kCopyChunkBytes = 256 << 10;
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int index, int threads, std::shared_ptr<Collectives> collectives)
-      : Device(absl::StrCat("cpu:", index), HostMemory()),
+  CpuDevice(const std::string& name, int index, int threads,
+            std::shared_ptr<Collectives> collectives)
+      : Device(name, HostMemory()),
         index_(index),
         pool_(threads),
         onednn_(pool_),
@@ -161,22 +162,36 @@ int64_t UsableBytes() {
 
 }  // namespace
 
-absl::StatusOr<Platform> OpenPlatform(int device_count) {
-  const int threads = std::max(1, UsableCores() / device_count);
+std::string IdentifyCores() {
+  std::string machine;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> machine;
+  cpu_set_t cores = {};
+  sched_getaffinity(0, sizeof(cores), &cores);
+  return machine.append(reinterpret_cast<const char*>(&cores), sizeof(cores));
+}
+
+absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
+  if (options.mesh && !options.network) {
+    return absl::FailedPreconditionError("CPU processes need a network");
+  }
+  const int device_count = options.device_count;
+  const int on_these_cores = device_count * options.core_sharers;
+  const int threads = std::max(1, UsableCores() / on_these_cores);
   Platform platform;
   platform.target.set_kind(proto::Target::CPU);
   platform.target.set_architecture("host");
   platform.target.set_device_count(device_count);
   platform.target.set_core_count(threads);
-  platform.target.set_memory_bytes(UsableBytes() / device_count);
+  platform.target.set_memory_bytes(UsableBytes() / on_these_cores);
   for (proto::DType dtype : FastDTypes()) {
     platform.target.add_matmul_dtypes(dtype);
     platform.target.add_convolution_dtypes(dtype);
   }
-  const auto collectives = std::make_shared<Collectives>(device_count);
+  const auto collectives = std::make_shared<Collectives>(
+      device_count, options.mesh, options.network);
   for (int i = 0; i < device_count; ++i) {
-    platform.devices.push_back(
-        std::make_unique<CpuDevice>(i, threads, collectives));
+    platform.devices.push_back(std::make_unique<CpuDevice>(
+        options.NameOf(i), i, threads, collectives));
     platform.devices[i]->allocator().SetLimit(platform.target.memory_bytes());
   }
   return platform;

@@ -3,12 +3,18 @@
 #ifndef TARRY_RUNTIME_CPU_PLATFORM_H_
 #define TARRY_RUNTIME_CPU_PLATFORM_H_
 
+#include <string>
+
 #include "absl/status/statusor.h"
+#include "runtime/client.h"
 #include "runtime/device.h"
 
 namespace tarry::runtime::cpu {
 
-absl::StatusOr<Platform> OpenPlatform(int device_count);
+// The same for processes that may run on the very same cores.
+std::string IdentifyCores();
+
+absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options);
 
 }  // namespace tarry::runtime::cpu
 

@@ -29,6 +29,7 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuGetErrorName);
   TARRY_ENTRY_POINT(cuDeviceGetCount);
   TARRY_ENTRY_POINT(cuDeviceGet);
+  TARRY_ENTRY_POINT(cuDeviceGetUuid);
   TARRY_ENTRY_POINT(cuDeviceGetAttribute);
   TARRY_ENTRY_POINT(cuDeviceTotalMem);
   TARRY_ENTRY_POINT(cuDevicePrimaryCtxRetain);
@@ -45,6 +46,7 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuStreamCreate);
   TARRY_ENTRY_POINT(cuStreamDestroy);
   TARRY_ENTRY_POINT(cuStreamSynchronize);
+  TARRY_ENTRY_POINT(cuStreamWaitEvent);
   TARRY_ENTRY_POINT(cuEventCreate);
   TARRY_ENTRY_POINT(cuEventRecord);
   TARRY_ENTRY_POINT(cuEventQuery);

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "runtime/client.h"
 #include "runtime/cuda/context.h"
 #include "runtime/device.h"
 #include "runtime/executable.pb.h"
@@ -56,7 +57,7 @@ class Collectives {
 };
 
 absl::StatusOr<std::shared_ptr<Collectives>> OpenNccl(
-    const std::string& library_dir, int device_count);
+    const ClientOptions& options, const std::shared_ptr<const Driver>& driver);
 
 }  // namespace tarry::runtime::cuda
 

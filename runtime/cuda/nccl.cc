@@ -7,17 +7,24 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <shared_mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "runtime/cuda/helper_kernels.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/library.h"
 #include "runtime/region.h"
+#include "runtime/threads.h"
+#include "runtime/topology.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -26,6 +33,11 @@ namespace {
 
 constexpr int kHelperThreads = 256;
 constexpr int64_t kStagingAlignment = 16;
+constexpr absl::Duration kPollInterval = absl::Milliseconds(100);
+// An aborted collective may send garbage, so the other processes must have
+// heard of the failure before any is.
+constexpr absl::Duration kTimeToSpreadNews = absl::Milliseconds(250);
+constexpr std::string_view kIdKey = "nccl id";
 
 struct Api final : Library {
   explicit Api(const std::string& directory)
@@ -35,6 +47,9 @@ struct Api final : Library {
   }
 
   TARRY_ENTRY_POINT(ncclCommInitAll);
+  TARRY_ENTRY_POINT(ncclGetUniqueId);
+  TARRY_ENTRY_POINT(ncclCommInitRank);
+  TARRY_ENTRY_POINT(ncclCommGetAsyncError);
   TARRY_ENTRY_POINT(ncclCommDestroy);
   TARRY_ENTRY_POINT(ncclCommAbort);
   TARRY_ENTRY_POINT(ncclGetErrorString);
@@ -95,12 +110,60 @@ struct Parcel {
   int64_t offset;  // In the workspace, if they go through it.
 };
 
+// A device's second stream, on which all-reduces overlap with its other work.
+class SideStream {
+ public:
+  static absl::StatusOr<SideStream> Create(const Context& context) {
+    const Driver& driver = context.driver();
+    SideStream side;
+    RETURN_IF_ERROR(
+        driver.cuStreamCreate(&side.stream_, CU_STREAM_NON_BLOCKING));
+    RETURN_IF_ERROR(
+        driver.cuEventCreate(&side.event_, CU_EVENT_DISABLE_TIMING));
+    return side;
+  }
+
+  CUstream stream() const { return stream_; }
+
+  // Its later work follows the device's work so far.
+  absl::Status Fork(const Context& context) {
+    forked_ = true;
+    return Order(context, context.stream(), stream());
+  }
+  // The other way round.
+  absl::Status Join(const Context& context) {
+    if (!std::exchange(forked_, false)) return absl::OkStatus();
+    return Order(context, stream(), context.stream());
+  }
+
+ private:
+  absl::Status Order(const Context& context, CUstream first,
+                     CUstream second) const {
+    RETURN_IF_ERROR(context.driver().cuEventRecord(event_, first));
+    return context.driver().cuStreamWaitEvent(second, event_, 0);
+  }
+
+  // They last as long as the context does.
+  CUstream stream_ = nullptr;
+  CUevent event_ = nullptr;
+  bool forked_ = false;
+};
+
 class Nccl final : public Collectives {
  public:
-  Nccl(std::shared_ptr<const Api> api, std::vector<ncclComm_t> communicators)
-      : api_(std::move(api)), communicators_(std::move(communicators)) {}
+  Nccl(std::shared_ptr<const Api> api, std::vector<ncclComm_t> communicators,
+       std::shared_ptr<Mesh> mesh)
+      : api_(std::move(api)),
+        communicators_(std::move(communicators)),
+        sides_(communicators_.size()),
+        mesh_(std::move(mesh)) {
+    if (mesh_) watcher_ = StartThread("tarry nccl", [this] { Watch(); });
+  }
 
   ~Nccl() override {
+    closing_.Notify();
+    if (watcher_.joinable()) watcher_.join();
+    if (mesh_ && !mesh_->status().ok()) Abort();
     if (aborted_) return;
     for (ncclComm_t communicator : communicators_) {
       api_->ncclCommDestroy(communicator).IgnoreError();
@@ -122,15 +185,20 @@ class Nccl final : public Collectives {
 
     if (const std::optional<ncclDataType_t> type = NativeType(reduce)) {
       constexpr ncclRedOp_t kOps[] = {ncclSum, ncclProd, ncclMin, ncclMax};
-      return Routine{[=, this, &context, type = *type,
-                      op = kOps[EffectiveCombiner(reduce)]](Pointers pointers,
-                                                            std::byte*) {
+      const auto send = [=, this, type = *type,
+                         op = kOps[EffectiveCombiner(reduce)]](
+                            Pointers pointers, CUstream stream) {
         return Group(parts, [&](const Parcel& part) {
           const Pointers ends = pointers.subspan(size_t{2} * part.index);
           return api_->ncclAllReduce(ends[0], ends[1], part.count, type, op,
-                                     communicator, context.stream());
+                                     communicator, stream);
         });
-      }};
+      };
+      if (reduce.overlapped_steps() > 0) return Aside(send, device, context);
+      return InLine({[send, &context](Pointers pointers, std::byte*) {
+                      return send(pointers, context.stream());
+                    }},
+                    device, context);
     }
 
     // Every device gets all the operands, and combines them in one order.
@@ -152,7 +220,7 @@ class Nccl final : public Collectives {
       }
       return absl::OkStatus();
     };
-    return Routine{run, staged_bytes};
+    return InLine({run, staged_bytes}, device, context);
   }
 
   // Shards differ in size, so each device broadcasts its own: straight into the
@@ -198,7 +266,7 @@ class Nccl final : public Collectives {
       }
       return absl::OkStatus();
     };
-    return Routine{run, direct ? 0 : staged_bytes};
+    return InLine({run, direct ? 0 : staged_bytes}, device, context);
   }
 
   absl::Status ShareFlag(std::byte* flag, int device,
@@ -210,7 +278,40 @@ class Nccl final : public Collectives {
   }
 
  private:
-  int64_t device_count() const { return std::ssize(communicators_); }
+  int64_t device_count() const {
+    return std::ssize(communicators_) * (mesh_ ? mesh_->count() : 1);
+  }
+
+  // A communicator runs its collectives in order, whatever their streams.
+  Routine InLine(Routine routine, int device, const Context& context) {
+    routine.run = [run = std::move(routine.run), &side = sides_[device],
+                   &context](Pointers pointers, std::byte* workspace) {
+      absl::Status status;
+      if (side) status = side->Join(context);
+      status.Update(run(pointers, workspace));
+      return status;
+    };
+    return routine;
+  }
+
+  absl::StatusOr<Routine> Aside(
+      std::function<absl::Status(Pointers, CUstream)> send, int device,
+      const Context& context) {
+    if (!sides_[device]) {
+      ASSIGN_OR_RETURN(sides_[device], SideStream::Create(context));
+    }
+    SideStream* side = &*sides_[device];
+    return Routine{
+        .run =
+            [side, &context, send = std::move(send)](Pointers pointers,
+                                                     std::byte*) {
+              absl::Status status = side->Fork(context);
+              status.Update(send(pointers, side->stream()));
+              return status;
+            },
+        .join = [side, &context](Pointers,
+                                 std::byte*) { return side->Join(context); }};
+  }
 
   absl::Status Group(std::span<const Parcel> parcels,
                      absl::FunctionRef<absl::Status(const Parcel&)> send) {
@@ -226,34 +327,125 @@ class Nccl final : public Collectives {
 
   // Once one device has missed a collective, the others would wait for ever.
   absl::Status Guarded(absl::FunctionRef<absl::Status()> calls) {
+    std::shared_lock lock(in_use_);
     if (aborted_) {
       return absl::UnavailableError("NCCL was shut down by an earlier error");
     }
     absl::Status status = calls();
-    if (!status.ok() && !aborted_.exchange(true)) {
+    lock.unlock();
+    if (status.ok()) return status;
+    if (mesh_) return BlameLink(*mesh_, status);
+    Abort();
+    return status;
+  }
+
+  void Abort() {
+    if (aborted_.exchange(true)) return;
+    // A call that takes longer than this is waiting for the abort.
+    const std::unique_lock lock(in_use_, std::chrono::seconds(1));
+    for (ncclComm_t communicator : communicators_) {
+      api_->ncclCommAbort(communicator).IgnoreError();
+    }
+  }
+
+  // A collective waits for a lost process until it is aborted.
+  void Watch() {
+    while (mesh_->status().ok()) {
+      if (closing_.WaitForNotificationWithTimeout(kPollInterval)) return;
       for (ncclComm_t communicator : communicators_) {
-        api_->ncclCommAbort(communicator).IgnoreError();
+        ncclResult_t error = ncclSuccess;
+        api_->ncclCommGetAsyncError(communicator, &error).IgnoreError();
+        if (error == ncclSuccess || error == ncclInProgress) continue;
+        BlameLink(*mesh_, api_->Error("a collective", error)).IgnoreError();
       }
     }
-    return status;
+    absl::SleepFor(kTimeToSpreadNews);
+    Abort();
   }
 
   const std::shared_ptr<const Api> api_;
   const std::vector<ncclComm_t> communicators_;
+  std::vector<std::optional<SideStream>> sides_;
+  const std::shared_ptr<Mesh> mesh_;
+  std::shared_timed_mutex in_use_;
   std::atomic<bool> aborted_ = false;
+  absl::Notification closing_;
+  std::thread watcher_;
 };
+
+absl::StatusOr<ncclUniqueId> AgreeOnId(const Api& api, Mesh& mesh) {
+  ncclUniqueId id = {};
+  if (mesh.index() == 0) {
+    RETURN_IF_ERROR(api.ncclGetUniqueId(&id));
+    mesh.Put(kIdKey, {id.internal, sizeof(id.internal)});
+  }
+  const std::shared_ptr<Reply> reply = mesh.Get(kIdKey);
+  RETURN_IF_ERROR(reply->Await());
+  reply->answer().copy(id.internal, sizeof(id.internal));
+  return id;
+}
+
+// The contexts stay retained, since the communicators live in them.
+absl::StatusOr<std::vector<ncclComm_t>> InitRanks(const Api& api,
+                                                  const Driver& driver,
+                                                  const ClientOptions& options,
+                                                  const ncclUniqueId& id) {
+  const int own = options.device_count;
+  std::vector<ncclComm_t> communicators(own);
+  RETURN_IF_ERROR(api.ncclGroupStart());
+  for (int i = 0; i < own; ++i) {
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    RETURN_IF_ERROR(driver.cuDeviceGet(&device, options.first_gpu + i));
+    RETURN_IF_ERROR(driver.cuDevicePrimaryCtxRetain(&context, device));
+    RETURN_IF_ERROR(driver.cuCtxSetCurrent(context));
+    RETURN_IF_ERROR(api.ncclCommInitRank(&communicators[i],
+                                         own * options.mesh->count(), id,
+                                         own * options.mesh->index() + i));
+  }
+  RETURN_IF_ERROR(api.ncclGroupEnd());
+  return communicators;
+}
+
+// NCCL waits for every rank, so that is left to a thread that can be abandoned.
+absl::StatusOr<std::vector<ncclComm_t>> JoinRanks(
+    const std::shared_ptr<const Api>& api,
+    const std::shared_ptr<const Driver>& driver, const ClientOptions& options) {
+  Mesh& mesh = *options.mesh;
+  // The service, unlike NCCL, notices a process that leaves instead of coming.
+  RETURN_IF_ERROR(Poll(mesh, "").status());
+  ASSIGN_OR_RETURN(const ncclUniqueId id, AgreeOnId(*api, mesh));
+  struct Attempt {
+    absl::StatusOr<std::vector<ncclComm_t>> result;
+    absl::Notification ended;
+  };
+  const auto attempt = std::make_shared<Attempt>();
+  StartThread("tarry nccl", [=] {
+    attempt->result = InitRanks(*api, *driver, options, id);
+    attempt->ended.Notify();
+  }).detach();
+  while (!attempt->ended.WaitForNotificationWithTimeout(kPollInterval)) {
+    RETURN_IF_ERROR(mesh.status());
+  }
+  return attempt->result;
+}
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Collectives>> OpenNccl(
-    const std::string& library_dir, int device_count) {
-  ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir));
-  std::vector<int> ordinals(device_count);
-  std::iota(ordinals.begin(), ordinals.end(), 0);
-  std::vector<ncclComm_t> communicators(device_count);
-  RETURN_IF_ERROR(api->ncclCommInitAll(communicators.data(), device_count,
-                                       ordinals.data()));
-  return std::make_shared<Nccl>(std::move(api), std::move(communicators));
+    const ClientOptions& options, const std::shared_ptr<const Driver>& driver) {
+  ASSIGN_OR_RETURN(auto api, Open<Api>(options.cuda_library_dir));
+  std::vector<ncclComm_t> communicators(options.device_count);
+  if (options.mesh) {
+    ASSIGN_OR_RETURN(communicators, JoinRanks(api, driver, options));
+  } else {
+    std::vector<int> ordinals(options.device_count);
+    std::iota(ordinals.begin(), ordinals.end(), options.first_gpu);
+    RETURN_IF_ERROR(api->ncclCommInitAll(
+        communicators.data(), options.device_count, ordinals.data()));
+  }
+  return std::make_shared<Nccl>(std::move(api), std::move(communicators),
+                                options.mesh);
 }
 
 }  // namespace tarry::runtime::cuda

@@ -35,9 +35,9 @@ absl::Status MissingError(const char* library) {
 // follows behind, and calls back as each piece ends.
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, const std::shared_ptr<Context>& context,
-             Libraries libraries)
-      : Device(absl::StrCat("cuda:", index), DeviceMemory(context)),
+  CudaDevice(const std::string& name, int index,
+             const std::shared_ptr<Context>& context, Libraries libraries)
+      : Device(name, DeviceMemory(context)),
         index_(index),
         context_(context),
         driver_(context->driver()),
@@ -208,7 +208,7 @@ absl::StatusOr<int> CountDevices(const Driver& driver) {
 }
 
 // Kernels are built for the oldest of the devices, whose code runs on them all.
-absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver,
+absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver, int first,
                                              int device_count, bool has_matmuls,
                                              bool has_convolutions) {
   std::vector<std::pair<int, int>> found;
@@ -216,7 +216,7 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver,
   for (int i = 0; i < device_count; ++i) {
     CUdevice device = 0;
     int major = 0, minor = 0, cores = 0;
-    RETURN_IF_ERROR(driver.cuDeviceGet(&device, i));
+    RETURN_IF_ERROR(driver.cuDeviceGet(&device, first + i));
     for (const auto& [value, attribute] :
          {std::pair(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
           std::pair(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
@@ -251,17 +251,32 @@ absl::StatusOr<int> CountDevices(const std::string& library_dir) {
   return CountDevices(*driver);
 }
 
-absl::StatusOr<Platform> OpenPlatform(int device_count,
-                                      const std::string& library_dir) {
+absl::StatusOr<std::string> IdentifyDevices(const std::string& library_dir) {
+  ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));
+  ASSIGN_OR_RETURN(const int count, CountDevices(*driver));
+  std::string identity;
+  for (int i = 0; i < count; ++i) {
+    CUdevice device = 0;
+    CUuuid uuid = {};
+    RETURN_IF_ERROR(driver->cuDeviceGet(&device, i));
+    RETURN_IF_ERROR(driver->cuDeviceGetUuid(&uuid, device));
+    identity.append(uuid.bytes, sizeof(uuid.bytes));
+  }
+  return identity;
+}
+
+absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
+  const std::string& library_dir = options.cuda_library_dir;
+  const int first = options.first_gpu, device_count = options.device_count;
   ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));
   ASSIGN_OR_RETURN(const int found, CountDevices(*driver));
-  if (found < device_count) {
+  if (found < first + device_count) {
     return absl::UnavailableError(
         absl::StrCat(device_count, " GPUs are needed; there are ", found));
   }
   std::shared_ptr<Collectives> collectives;
-  if (device_count > 1) {
-    auto nccl = OpenNccl(library_dir, device_count);
+  if (device_count > 1 || options.mesh) {
+    auto nccl = OpenNccl(options, driver);
     if (!nccl.ok()) {
       return absl::UnavailableError(absl::StrCat(
           "GPU_NUM_DEVICES=", device_count,
@@ -273,19 +288,19 @@ absl::StatusOr<Platform> OpenPlatform(int device_count,
   Platform platform;
   bool has_matmuls = true, has_convolutions = true;
   for (int i = 0; i < device_count; ++i) {
-    const auto context = std::make_shared<Context>(driver, i);
+    const auto context = std::make_shared<Context>(driver, first + i);
     Libraries libraries{
         .matmuls = OpenCublasLt(library_dir, *context).value_or(nullptr),
         .convolutions = OpenCudnn(library_dir, *context).value_or(nullptr),
         .collectives = collectives};
     has_matmuls &= libraries.matmuls != nullptr;
     has_convolutions &= libraries.convolutions != nullptr;
-    platform.devices.push_back(
-        std::make_unique<CudaDevice>(i, context, std::move(libraries)));
+    platform.devices.push_back(std::make_unique<CudaDevice>(
+        options.NameOf(i), i, context, std::move(libraries)));
   }
-  ASSIGN_OR_RETURN(
-      platform.target,
-      DescribeTarget(*driver, device_count, has_matmuls, has_convolutions));
+  ASSIGN_OR_RETURN(platform.target,
+                   DescribeTarget(*driver, first, device_count, has_matmuls,
+                                  has_convolutions));
   return platform;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "runtime/client.h"
 #include "runtime/device.h"
 
 namespace tarry::runtime::cuda {
@@ -15,8 +16,10 @@ namespace tarry::runtime::cuda {
 // At least 1, or an error that says why there is none. Creates no context.
 absl::StatusOr<int> CountDevices(const std::string& library_dir);
 
-absl::StatusOr<Platform> OpenPlatform(int device_count,
-                                      const std::string& library_dir);
+// The same for processes that see the very same GPUs.
+absl::StatusOr<std::string> IdentifyDevices(const std::string& library_dir);
+
+absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options);
 
 }  // namespace tarry::runtime::cuda
 

@@ -2,6 +2,8 @@
 
 #include "cuda.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -253,6 +255,14 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+// Each process has GPUs of its own, unless SIM_GPU_HOST names a host to share.
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  RETURN_IF_FAILED(CheckOrdinal(device));
+  const int64_t words[] = {IntegerSetting("SIM_GPU_HOST", getpid()), device};
+  std::memcpy(uuid->bytes, words, sizeof(words));
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice device) {
   RETURN_IF_FAILED(CheckOrdinal(device));
@@ -396,6 +406,15 @@ CUresult cuEventRecord(CUevent handle, CUstream stream) {
   }
   std::lock_guard lock(event->mutex);
   event->point = Streams().Find(stream)->End();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned) {
+  RETURN_IF_FAILED(CheckStream(stream));
+  const auto event = Table<Event>().Find(handle);
+  if (!event) return Reject(CUDA_ERROR_INVALID_HANDLE, "unknown event");
+  std::lock_guard lock(event->mutex);
+  if (event->point.stream) Streams().Find(stream)->Enqueue(event->point);
   return CUDA_SUCCESS;
 }
 

@@ -77,6 +77,10 @@ class Stream::Runner {
     absl::Status status;
     if (device.fault == CUDA_SUCCESS) {
       if (meeting && !meeting->outcome) return Attend(*meeting);
+      const Point after = stream.queue_.front().after;
+      if (after.stream && after.stream->done_ < after.position) {
+        return Reach(after);
+      }
       stream.is_busy_ = true;
       status = meeting ? *meeting->outcome : Run(stream.queue_.front().work);
       stream.is_busy_ = false;
@@ -157,6 +161,11 @@ void Stream::Enqueue(std::shared_ptr<Meeting> meeting) {
   meeting->arrivals.push_back({shared_from_this(), done_ + std::ssize(queue_)});
   queue_.push_back({.meeting = std::move(meeting)});
   TheScheduler().Notify();
+}
+
+void Stream::Enqueue(Point point) {
+  std::lock_guard lock(TheScheduler().mutex);
+  queue_.push_back({.work = absl::OkStatus, .after = std::move(point)});
 }
 
 Point Stream::End() {

@@ -61,6 +61,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   void Enqueue(Work work);
   void Enqueue(std::shared_ptr<Meeting> meeting);
+  // Holds later work back until another stream has reached `point`.
+  void Enqueue(Point point);
   Point End();
 
   // Runs the work up to `point`. Unless `may_block`, gives up and returns false
@@ -76,6 +78,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   struct Item {
     Work work;
     std::shared_ptr<Meeting> meeting;
+    Point after;
   };
 
   Device& device_;

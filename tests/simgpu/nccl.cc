@@ -1,13 +1,15 @@
-// NCCL's entry points, for the devices of one process.
+// NCCL's entry points, for the devices of one process or of several.
 
 #include "nccl.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <type_traits>
@@ -20,6 +22,7 @@
 #include "tests/simgpu/memory.h"
 #include "tests/simgpu/numbers.h"
 #include "tests/simgpu/settings.h"
+#include "tests/simgpu/wire.h"
 
 namespace tarry::simgpu {
 namespace {
@@ -48,17 +51,27 @@ struct Call {
   const void* from;
   void* to;
   int device = 0;
+  int rank = 0;
+};
+
+// What a rank sends: this, and then its bytes.
+struct Parcel {
+  Signature signature;
+  int64_t place;
+  int rank;
+  size_t bytes;
 };
 
 // The calls that hold the same place in each rank's sequence.
 struct Collective {
   std::shared_ptr<Meeting> meeting;
-  std::shared_ptr<std::vector<Call>> calls;  // By rank.
-  size_t joined = 0;
+  std::shared_ptr<std::vector<Call>> calls;  // Of this process.
 };
 
 struct Clique {
   size_t size = 0;
+  size_t own = 0;              // The ranks in this process.
+  std::shared_ptr<Wire> wire;  // Null if that is all of them.
   std::mutex mutex;
   std::map<int64_t, Collective> incomplete;
 };
@@ -73,7 +86,21 @@ struct Communicator {
 
 // A group holds its calls back until it ends.
 thread_local int group_depth = 0;
-thread_local std::vector<std::function<void()>> grouped;
+thread_local std::vector<std::function<bool()>> grouped;
+// The cliques that this thread's group is making, by their ids.
+thread_local std::map<std::string, std::shared_ptr<Clique>> forming;
+
+struct Hub {
+  using Handle = void*;
+  std::string address;
+  std::shared_ptr<Wire> wire = std::make_shared<Wire>();
+};
+
+ncclResult_t Defer(std::function<bool()> work) {
+  ncclGroupStart();
+  grouped.push_back(std::move(work));
+  return ncclGroupEnd();
+}
 
 // Calls `body` with the host's type for a known type.
 template <typename Body>
@@ -105,30 +132,60 @@ T Combine(ncclRedOp_t op, T a, T b) {
   return (op == ncclMin ? b < a : b > a) ? b : a;
 }
 
-absl::Status Run(const std::vector<Call>& calls) {
-  const Signature& signature = calls.front().signature;
-  for (size_t rank = 0; rank < calls.size(); ++rank) {
-    if (calls[rank].signature == signature) continue;
-    return absl::AbortedError(absl::StrFormat(
-        "rank %d called %s", rank, calls[rank].signature.ToString()));
-  }
-  const size_t bytes = signature.count * SizeOf(signature.type);
-  std::vector<std::byte> result;
-  for (int rank = 0; rank < std::ssize(calls); ++rank) {
-    if (signature.kind == kBroadcast && rank != signature.root) continue;
+absl::StatusOr<std::string> Pack(const std::vector<Call>& calls,
+                                 int64_t place) {
+  std::string parcels;
+  for (const auto& [signature, from, to, device, rank] : calls) {
+    const bool sends = signature.kind != kBroadcast || rank == signature.root;
+    const Parcel parcel = {
+        signature, place, rank,
+        sends ? signature.count * SizeOf(signature.type) : 0};
+    parcels.append(reinterpret_cast<const char*>(&parcel), sizeof(parcel));
+    if (!sends) continue;
     ASSIGN_OR_RETURN(const std::byte* const part,
-                     Resolve(calls[rank].device, calls[rank].from, bytes));
+                     Resolve(device, from, parcel.bytes));
+    parcels.append(reinterpret_cast<const char*>(part), parcel.bytes);
+  }
+  return parcels;
+}
+
+absl::StatusOr<std::string> Evaluate(const Signature& signature, int64_t place,
+                                     std::string_view parcels) {
+  std::map<int, std::string> parts;
+  for (Parcel parcel; !parcels.empty(); parcels.remove_prefix(parcel.bytes)) {
+    std::memcpy(&parcel, parcels.data(), sizeof(parcel));
+    parcels.remove_prefix(sizeof(parcel));
+    if (parcel.signature != signature || parcel.place != place) {
+      return absl::AbortedError(absl::StrFormat(
+          "rank %d called %s", parcel.rank, parcel.signature.ToString()));
+    }
+    parts[parcel.rank] = parcels.substr(0, parcel.bytes);
+  }
+  std::string result;
+  for (const auto& [rank, part] : parts) {
     if (signature.kind != kAllReduce || rank == 0) {
-      result.insert(result.end(), part, part + bytes);
+      result += part;
       continue;
     }
     WithType(signature.type, [&]<typename T>() {
       T* totals = reinterpret_cast<T*>(result.data());
       for (size_t i = 0; i < signature.count; ++i) {
         totals[i] = Combine(signature.op, totals[i],
-                            reinterpret_cast<const T*>(part)[i]);
+                            reinterpret_cast<const T*>(part.data())[i]);
       }
     });
+  }
+  return result;
+}
+
+absl::Status Run(const std::vector<Call>& calls, int64_t place, Wire* wire) {
+  const Signature& signature = calls.front().signature;
+  ASSIGN_OR_RETURN(std::optional<std::string> parcels, Pack(calls, place));
+  if (wire != nullptr) parcels = wire->Exchange(*std::move(parcels));
+  // A collective that is aborted leaves garbage, and its stream goes on.
+  std::string result(signature.count * SizeOf(signature.type), '\x55');
+  if (parcels) {
+    ASSIGN_OR_RETURN(result, Evaluate(signature, place, *parcels));
   }
   for (const Call& call : calls) {
     ASSIGN_OR_RETURN(std::byte* const to,
@@ -141,21 +198,24 @@ absl::Status Run(const std::vector<Call>& calls) {
 void Join(Communicator& communicator, Stream& stream, const Call& call) {
   Clique& clique = *communicator.clique;
   std::lock_guard lock(clique.mutex);
-  const auto [entry, is_first] =
-      clique.incomplete.try_emplace(communicator.next++);
+  const int64_t place = communicator.next++;
+  const auto [entry, is_first] = clique.incomplete.try_emplace(place);
   Collective& collective = entry->second;
   if (is_first) {
-    auto calls = std::make_shared<std::vector<Call>>(clique.size);
-    const auto work = [calls] {
-      return InCall(calls->front().signature.ToString(), Run(*calls));
+    auto calls = std::make_shared<std::vector<Call>>();
+    const auto work = [calls, place, wire = clique.wire] {
+      std::ranges::sort(*calls, {}, &Call::rank);
+      return InCall(calls->front().signature.ToString(),
+                    Run(*calls, place, wire.get()));
     };
     collective = {
-        std::make_shared<Meeting>(call.signature.ToString(), clique.size, work),
+        std::make_shared<Meeting>(call.signature.ToString(), clique.own, work),
         calls};
   }
-  (*collective.calls)[communicator.rank] = call;
+  collective.calls->push_back(call);
+  const bool is_last = collective.calls->size() == clique.own;
   stream.Enqueue(collective.meeting);
-  if (++collective.joined == clique.size) clique.incomplete.erase(entry);
+  if (is_last) clique.incomplete.erase(entry);
 }
 
 ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
@@ -191,9 +251,11 @@ ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
   if (stream->device().fault) return ncclUnhandledCudaError;
   if (!bytes) return ncclSuccess;
   call.device = communicator->device;
-  ncclGroupStart();
-  grouped.emplace_back([=] { Join(*communicator, *stream, call); });
-  return ncclGroupEnd();
+  call.rank = communicator->rank;
+  return Defer([=] {
+    Join(*communicator, *stream, call);
+    return true;
+  });
 }
 
 }  // namespace
@@ -224,12 +286,55 @@ ncclResult_t ncclCommInitAll(ncclComm_t* handles, int count,
     }
   }
   auto clique = std::make_shared<Clique>();
-  clique->size = count;
+  clique->size = clique->own = count;
   for (int rank = 0; rank < count; ++rank) {
     handles[rank] = Table<Communicator>().Add(
         Communicator{clique, rank, devices ? devices[rank] : rank});
   }
   return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  Hub hub;
+  hub.address = hub.wire->Listen();
+  if (hub.address.empty()) return Reject(ncclSystemError, "cannot listen");
+  *id = {};
+  hub.address.copy(id->internal, sizeof(id->internal) - 1);
+  Table<Hub>().Add(std::move(hub));
+  return ncclSuccess;
+}
+
+// All the ranks of a process must join in one group, and rank 0 must be in the
+// process that made the id.
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int count, ncclUniqueId id,
+                              int rank) {
+  if (!CurrentDevice() || rank < 0 || rank >= count) {
+    return Reject(ncclInvalidArgument, "no current context, or a bad rank");
+  }
+  const std::string address = id.internal;
+  const bool is_first = !forming.contains(address);
+  if (is_first) forming[address] = std::make_shared<Clique>();
+  const std::shared_ptr<Clique> clique = forming[address];
+  clique->size = count;
+  ++clique->own;
+  *handle = Table<Communicator>().Add(
+      Communicator{clique, rank, CurrentDevice()->ordinal});
+  if (!is_first) return ncclSuccess;
+  clique->wire = std::make_shared<Wire>();
+  for (const auto& hub : Table<Hub>().All()) {
+    if (rank == 0 && hub->address == address)
+      clique->wire = std::move(hub->wire);
+  }
+  return Defer([=] {
+    forming.erase(address);
+    return clique->wire->Connect(address, static_cast<int>(clique->own), count);
+  });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
+  *error = ncclSuccess;
+  if (Table<Communicator>().Find(handle)) return ncclSuccess;
+  return Reject(ncclInvalidArgument, "unknown communicator");
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
@@ -240,6 +345,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
 // Frees this rank's stream from the collectives that others have not joined.
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   if (const auto communicator = Table<Communicator>().Find(handle)) {
+    if (communicator->clique->wire) communicator->clique->wire->Cut();
     std::lock_guard lock(communicator->clique->mutex);
     for (const auto& [place, collective] : communicator->clique->incomplete) {
       if (place < communicator->next) Stream::Abandon(*collective.meeting);
@@ -256,8 +362,9 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   if (!group_depth) return Reject(ncclInvalidUsage, "no group was started");
   if (--group_depth) return ncclSuccess;
-  for (const auto& join : std::exchange(grouped, {})) join();
-  return ncclSuccess;
+  bool done = true;
+  for (const auto& work : std::exchange(grouped, {})) done &= work();
+  return done ? ncclSuccess : Reject(ncclSystemError, "cannot reach the hub");
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count,

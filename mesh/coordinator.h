@@ -1,0 +1,94 @@
+// The service's state and rules, apart from how messages travel.
+
+#ifndef TARRY_MESH_COORDINATOR_H_
+#define TARRY_MESH_COORDINATOR_H_
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "mesh/link.h"
+#include "mesh/mesh.pb.h"
+
+namespace tarry::mesh {
+
+// Serves one job, which the first process to join defines. Thread-safe.
+class Coordinator {
+ public:
+  using Caller = Link<wire::Notice>;
+
+  // A caller is in use from the first of these calls to the last.
+  void Connect(Caller& caller);
+  void Receive(Caller& caller, wire::Request request);
+  void Disconnect(Caller& caller);
+
+  void Tick(absl::Duration elapsed);
+
+  wire::Roster roster() const;
+  // Whether all have left, or all have had the time to hear of a failure.
+  bool finished() const;
+
+ private:
+  struct Seat {
+    wire::Member member;
+    Caller* caller = nullptr;
+    int64_t open_offers = 0;
+  };
+  struct Visit {
+    int seat = -1;
+    absl::Duration unseated;
+  };
+  // Each process's offers that are not yet part of a complete round.
+  struct Channel {
+    std::vector<std::deque<std::string>> offers;
+    int offering = 0;
+  };
+
+  void Admit(Caller& caller, const wire::Hello& hello);
+  // Why `hello` cannot be part of the job, if it cannot.
+  std::string Objection(const wire::Hello& hello) const;
+  void WelcomeAll();
+  void Offer(int index, wire::Entry offer);
+  void Complete(const std::string& name, Channel& channel);
+  void Put(int index, wire::Entry entry);
+  void Get(int index, const std::string& key);
+  void Leave(int index);
+  // Fails the job if anybody waits for a process that has left.
+  void CheckDeparted();
+  void CheckSilence(absl::Duration elapsed);
+  void CheckArrivals();
+  void CheckStall(absl::Duration elapsed);
+  bool Hold(int index, const wire::Entry& entry);
+
+  void Lose(int index, std::string_view how);
+  void Fail(std::string cause);
+  void Broadcast(const wire::Notice& notice);
+  std::string NameOf(int index) const;
+  // Such as " (after 7 steps, at train.py:12)".
+  std::string Whereabouts(int index) const;
+  int count() const { return static_cast<int>(seats_.size()); }
+
+  mutable absl::Mutex mutex_;
+  wire::Hello first_;
+  std::vector<Seat> seats_;
+  absl::flat_hash_map<Caller*, Visit> visits_;
+  int arrived_ = 0;
+  int left_ = 0;
+  absl::Duration since_arrival_;
+  absl::Duration stalled_;
+  std::string failure_;
+
+  absl::flat_hash_map<std::string, Channel> channels_;
+  absl::flat_hash_map<std::string, std::string> values_;
+  absl::flat_hash_map<std::string, std::vector<int>> askers_;
+  int64_t held_bytes_ = 0;
+};
+
+}  // namespace tarry::mesh
+
+#endif  // TARRY_MESH_COORDINATOR_H_

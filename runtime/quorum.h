@@ -1,0 +1,63 @@
+// How the devices' threads agree, in one process and across a mesh.
+
+#ifndef TARRY_RUNTIME_QUORUM_H_
+#define TARRY_RUNTIME_QUORUM_H_
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "runtime/completion.h"
+#include "runtime/mesh.h"
+#include "runtime/threads.h"
+
+namespace tarry::runtime {
+
+// What a process has said of an execution that it is about to run.
+struct Ballot {
+  uint64_t fingerprint = 0;
+  std::shared_ptr<Reply> round;
+};
+
+// The threads of all this process's devices make each call together, but for
+// `Count`.
+class Quorum {
+ public:
+  Quorum(int device_count, std::shared_ptr<Mesh> mesh)
+      : rendezvous_(device_count),
+        outcomes_(device_count),
+        mesh_(std::move(mesh)) {}
+
+  // Null for a process on its own.
+  Mesh* mesh() const { return mesh_.get(); }
+
+  // An error if `status` is one on any device of this process.
+  absl::Status Agree(absl::Status status);
+
+  // Tells the other processes, without waiting, whether this one is `ready`.
+  Ballot Cast(int device, uint64_t fingerprint, bool has_checks,
+              absl::Status ready);
+  // Waits until all have cast theirs, and says whether any has checks to run.
+  // Fails alike on all processes if one is not ready, or is out of step.
+  absl::StatusOr<bool> Count(const Ballot& ballot) const;
+
+  // The outcome of the lowest device of the mesh that knows a failure's cause.
+  Outcome FindCause(int device, Outcome outcome);
+
+ private:
+  std::shared_ptr<Reply> Offer(int device, const std::string& header,
+                               Outcome outcome);
+  Outcome CauseIn(const Reply& round, size_t header_bytes) const;
+
+  Rendezvous rendezvous_;
+  std::vector<Outcome> outcomes_;
+  std::shared_ptr<Reply> round_;
+  const std::shared_ptr<Mesh> mesh_;
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_QUORUM_H_
