@@ -125,7 +125,9 @@ def test_checkpointing_saves_memory_once_the_step_is_optimised():
             optimizer.zero_grad()
         return tarry.metrics()["peak_bytes"] - before
 
-    assert peak_bytes(functools.partial(checkpoint.checkpoint, use_reentrant=False)) < 0.6 * peak_bytes(nn.Module.__call__)
+    assert peak_bytes(functools.partial(checkpoint.checkpoint, use_reentrant=False)) < 0.6 * peak_bytes(
+        nn.Module.__call__
+    )
 
 
 def test_a_write_to_a_saved_tensor_is_caught():

@@ -162,7 +162,15 @@ def test_host_scalars_and_indices_mix_with_the_device():
         x[:, torch.tensor([False, True, False])] += two
         host = torch.zeros(3).fill_(x.sum())
         host[1] = x.max()
-        return host, two - x, x.where(x > two, two), x.clamp(max=two), x.masked_fill(x > 5, two), x[two - 1], two * x.sum()
+        return (
+            host,
+            two - x,
+            x.where(x > two, two),
+            x.clamp(max=two),
+            x.masked_fill(x > 5, two),
+            x[two - 1],
+            two * x.sum(),
+        )
 
     assert_same(program("tarry"), program("cpu"))
 
