@@ -56,7 +56,7 @@ def revision() -> str:
 
 def assemble(kit: Path) -> None:
     build("//tests/kit:libtarry.so", "//frontend/torch:libtarry_torch.so", SIMULATOR)
-    shutil.copytree(ROOT / "frontend/python/tarry", kit / "tarry", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "frontend/python", kit, ignore=shutil.ignore_patterns("__pycache__", "BUILD"))
     for pattern, directory in SOURCES.items():
         (kit / directory).mkdir(parents=True, exist_ok=True)
         for file in ROOT.glob(pattern):

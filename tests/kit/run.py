@@ -118,7 +118,12 @@ def find_gpus() -> list[str]:
 
 
 def conformance_jobs(gpus: int) -> list[Job]:
-    variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_VERIFY": "1", "GTEST_TOTAL_SHARDS": str(CONFORMANCE_SHARDS)}
+    variables = {
+        "GPU_NUM_DEVICES": str(gpus),
+        "GTEST_TOTAL_SHARDS": str(CONFORMANCE_SHARDS),
+        "TARRY_VERIFY": "1",
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # The suite needs no shim, so a broken one must not stop it.
+    }
     arguments = ["conformance.py", "--gtest_filter=-GraphPassTest.*"]
     return [
         Job(f"conformance part {shard + 1} on {gpus}", arguments, variables | {"GTEST_SHARD_INDEX": str(shard)})
