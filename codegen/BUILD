@@ -42,6 +42,7 @@ mlir_library(
         "//ir",
         "//passes",
         "//passes/fusion",
+        "//passes/implicit",
         "//passes/schedule",
         "//passes/sharding",
         "//runtime:executable",

@@ -26,9 +26,13 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
+#include "passes/implicit/blocks.h"
+#include "passes/implicit/report.h"
+#include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
 #include "passes/sharding/sharding.h"
 #include "passes/simplify.h"
+#include "support/recompute.h"
 #include "support/status.h"
 
 namespace tarry {
@@ -109,7 +113,7 @@ struct KernelTable {
 
 absl::StatusOr<proto::Program> CompileLocal(FuncOp function,
                                             const CompileOptions& options,
-                                            KernelTable& kernels, Trace trace) {
+int64_t storable_bytes, KernelTable& kernels, std::vector<std::string>& notes, Trace trace) {
   const proto::Target& target = options.target;
   const bool gpu = target.kind() == proto::Target::CUDA;
   const auto elements = [&](const auto& dtypes) {
@@ -126,18 +130,53 @@ absl::StatusOr<proto::Program> CompileLocal(FuncOp function,
       function, {.matmul_dtypes = elements(target.matmul_dtypes()),
                  .convolution_dtypes = elements(target.convolution_dtypes()),
                  .gpu = gpu,
-                 .optimize = options.optimize});
+                 .optimize = options.optimize, .storable_bytes = storable_bytes});
   RETURN_IF_ERROR(CheckSizes(function));
   RETURN_IF_ERROR(trace.After("expand", function));
   AssignLayouts(function, gpu);
   RETURN_IF_ERROR(trace.After("layout", function));
-  Fuse(function, {.optimize = options.optimize, .gpu = gpu});
+  const int64_t blocks = WorkInBlocks(function, storable_bytes);
+  if (blocks > 0) RETURN_IF_ERROR(trace.After("blocks", function));
+  if (blocks > 1) {
+    notes = {absl::StrFormat(
+        "A value that is dear to compute would take more than %.3g MB, so each "
+        "reader makes it anew in up to %d blocks.",
+        static_cast<double>(storable_bytes) / 1e6, blocks)};
+  } else {
+    notes = DescribeImplicitValues(function, storable_bytes);
+  }
+  Fuse(function, {.optimize = options.optimize, .gpu = gpu, .storable_bytes = storable_bytes});
   RETURN_IF_ERROR(trace.After("fuse", function));
 
+  // Blocks differ only in their offsets, so they can share generic kernels.
+  const bool generic = !options.optimize || blocks > 1;
   ASSIGN_OR_RETURN(proto::Program program,
-                   BuildProgram(function, target, /*generic=*/!options.optimize,
+                   BuildProgram(function, target, generic,
                                 kernels, trace));
   program.set_dot_flops(dot_flops);
+  return program;
+}
+
+// Large values that fit one by one may not fit together. Then fewer are stored.
+absl::StatusOr<proto::Program> CompileToFit(mlir::ModuleOp module,
+                                            const CompileOptions& options,
+                                            KernelTable& kernels,
+                                            std::vector<std::string>& notes,
+                                            const Trace& trace) {
+  constexpr int64_t kFrugality = 8;
+  const int64_t limit = options.target.memory_bytes();
+  const int64_t storable_bytes = StorableBytes(limit);
+  if (limit == 0 || !HasExpansions(FunctionOf(module))) {
+    return CompileLocal(FunctionOf(module), options, storable_bytes, kernels, notes, trace);
+  }
+  const mlir::OwningOpRef<mlir::ModuleOp> copy = module.clone();
+  KernelTable more_kernels = kernels;
+  ASSIGN_OR_RETURN(proto::Program program,
+                   CompileLocal(FunctionOf(*copy), options, storable_bytes, more_kernels, notes, trace));
+  if (program.arena_bytes() > limit / 3 * 2) {
+    return CompileLocal(FunctionOf(module), options, storable_bytes / kFrugality, kernels, notes, trace.Within("frugal"));
+  }
+  kernels = std::move(more_kernels);
   return program;
 }
 
@@ -220,6 +259,10 @@ absl::StatusOr<Compilation> Compiler::Compile(
 
   Simplify(function);
   RETURN_IF_ERROR(trace.After("simplify", function));
+  if (HasExpansions(function)) {
+    KeepImplicit(function);
+    RETURN_IF_ERROR(trace.After("implicit", function));
+  }
   ShardingResult sharded =
       Shard(std::move(module), ShardingOptionsFor(options));
 
@@ -238,6 +281,7 @@ absl::StatusOr<Compilation> Compiler::Compile(
 
   // Devices with equal graphs share the program of the first of them.
   KernelTable kernels;
+  std::vector<std::string> device_notes;  // One device speaks for all.
   for (auto [device, graph] : llvm::enumerate(sharded.graph_of_device)) {
     const int first =
         static_cast<int>(llvm::find(sharded.graph_of_device, graph) -
@@ -249,13 +293,14 @@ absl::StatusOr<Compilation> Compiler::Compile(
     }
     ASSIGN_OR_RETURN(
         program,
-        CompileLocal(FunctionOf(*sharded.graphs[graph]), options, kernels,
+        CompileToFit(*sharded.graphs[graph], options, kernels, device_notes,
                      trace.Within(absl::StrCat("device-", device))));
   }
 
   RETURN_IF_ERROR(state_->AddKernels(kernels, trace, executable));
 
   compilation.notes = std::move(sharded.notes);
+  llvm::append_range(compilation.notes, device_notes);
   compilation.notes.insert(
       compilation.notes.begin(),
       Summarize(primitives, executable.programs(0), options.optimize));

@@ -31,7 +31,6 @@ mlir_library(
         "layout.cc",
         "reshape.cc",
         "reshape.h",
-        "rules.h",
         "shape_rules.cc",
         "simplify.cc",
         "slice_rules.cc",
@@ -39,11 +38,13 @@ mlir_library(
     hdrs = [
         "expand.h",
         "layout.h",
+        "rules.h",
         "simplify.h",
     ],
     deps = [
         ":graph_builder",
         "//ir",
+        "//passes/implicit:analysis",
     ],
 )
 
@@ -54,6 +55,7 @@ mlir_library(
         ":passes",
         "//ir",
         "//passes/fusion",
+        "//passes/implicit",
         "//passes/schedule",
         "//passes/sharding:shard_pass",
     ],

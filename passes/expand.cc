@@ -6,9 +6,11 @@
 #include "ir/dialect.h"
 #include "ir/iteration_space.h"
 #include "ir/strided.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "passes/graph_builder.h"
+#include "passes/implicit/analysis.h"
 #include "passes/simplify.h"
 
 namespace tarry {
@@ -46,42 +48,19 @@ bool IsFasterFused(DotOp op) {
          IsElementwise(m > n ? op.getLhs() : op.getRhs());
 }
 
-// A short sum of outer products is elementwise, so it fuses on both sides.
-Value SumOfOuterProducts(Value lhs, Value rhs, Ints shape, GraphBuilder& b) {
-  const int64_t row = std::ssize(shape) - 2, column = row + 1;
-  const auto spread = [&](Value matrix, int64_t dim, int64_t k) {
-    Region region = Region::Whole(ShapeOf(matrix));
-    region.spans[dim] = {.offset = k};
-    Shape dims = FirstDims(column + 1);
-    dims[dim] = -1;
-    return b.Reindex(b.Slice(matrix, region), dims, shape);
-  };
-  Value sum;
-  for (int64_t k = 0; k < ShapeOf(lhs).back(); ++k) {
-    const Value term =
-        b.Map(kMul, {spread(lhs, column, k), spread(rhs, row, k)});
-    sum = sum ? b.Map(kAdd, {sum, term}) : term;
+// The dots for which a library would need a value that is better not stored.
+llvm::DenseSet<mlir::Operation*> ReadersOfImplicitValues(
+    mlir::Block& block, int64_t storable_bytes) {
+  const auto implicit = ImplicitValues::ForKernels(block, storable_bytes);
+  llvm::DenseSet<mlir::Operation*> readers;
+  for (DotOp dot : block.getOps<DotOp>()) {
+    for (mlir::OpOperand& operand : dot->getOpOperands()) {
+      if (implicit.Contains(operand.get()) && IsMatrixOfThinProduct(operand)) {
+        readers.insert(dot);
+      }
+    }
   }
-  return sum;
-}
-
-// Runs over [batch, m, n, k] or [batch, m, k, n], as `rhs` lies in memory.
-Value SumOfProducts(Value lhs, Value rhs, Type accumulator, GraphBuilder& b) {
-  const int64_t m = TypeOf(lhs).getRank() - 2;
-  const bool k_is_innermost = MatrixView(rhs).strides[m] == 1;
-  const int64_t k = k_is_innermost ? m + 2 : m + 1;
-  const int64_t n = k_is_innermost ? m + 1 : m + 2;
-  Shape shape(ShapeOf(lhs));
-  shape.resize(m + 3);
-  shape[k] = ShapeOf(lhs).back();
-  shape[n] = ShapeOf(rhs).back();
-  const auto spread = [&](Value matrix, int64_t row, int64_t column) {
-    Shape dims = FirstDims(m);
-    dims.append({row, column});
-    return b.Reindex(b.Convert(matrix, accumulator), dims, shape);
-  };
-  return b.Reduce(Combiner::kAdd,
-                  b.Map(kMul, {spread(lhs, m, k), spread(rhs, k, n)}), k);
+  return readers;
 }
 
 Value ExpandDot(DotOp op, GraphBuilder& b) {
@@ -90,14 +69,13 @@ Value ExpandDot(DotOp op, GraphBuilder& b) {
   const int64_t m = ShapeOf(op).end()[-2], n = ShapeOf(op).back();
   if (ShapeOf(lhs).back() <= kThin) {
     const Value wide_lhs = b.Convert(lhs, accumulator);
-    return SumOfOuterProducts(wide_lhs, b.Convert(rhs, accumulator),
-                              ShapeOf(op), b);
+    return SumOfOuterProducts(wide_lhs, b.Convert(rhs, accumulator), b);
   }
-  if (n > kThin || n >= m) return SumOfProducts(lhs, rhs, accumulator, b);
+  if (n > kThin || n >= m) return SumOfProducts(lhs, rhs, b);
   // The large operand should be the one that is read in order.
   const Value thin = b.TransposeMatrices(rhs);
   return b.TransposeMatrices(
-      SumOfProducts(thin, b.TransposeMatrices(lhs), accumulator, b));
+      SumOfProducts(thin, b.TransposeMatrices(lhs), b));
 }
 
 //===----------------------------------------------------------------------===//
@@ -296,12 +274,57 @@ Value Expand(mlir::Operation* op, const ExpandOptions& options,
 
 }  // namespace
 
+Value SumOfOuterProducts(Value lhs, Value rhs, GraphBuilder& b) {
+  Shape shape(ShapeOf(lhs));
+  shape.back() = ShapeOf(rhs).back();
+  const int64_t row = std::ssize(shape) - 2, column = row + 1;
+  const auto spread = [&](Value matrix, int64_t dim, int64_t k) {
+    Region region = Region::Whole(ShapeOf(matrix));
+    region.spans[dim] = {.offset = k};
+    Shape dims = FirstDims(column + 1);
+    dims[dim] = -1;
+    return b.Reindex(b.Slice(matrix, region), dims, shape);
+  };
+  Value sum;
+  for (int64_t k = 0; k < ShapeOf(lhs).back(); ++k) {
+    const Value x = spread(lhs, column, k), y = spread(rhs, row, k);
+    sum = !sum                         ? b.Map(kMul, {x, y})
+          : ElementOf(lhs).isInteger() ? b.Map(kAdd, {sum, b.Map(kMul, {x, y})})
+                                       : b.Map(kFma, {x, y, sum});
+  }
+  return sum;
+}
+
+// Runs over [batch, m, n, k] or [batch, m, k, n], as `rhs` lies in memory.
+Value SumOfProducts(Value lhs, Value rhs, GraphBuilder& b) {
+  const int64_t m = TypeOf(lhs).getRank() - 2;
+  const bool k_is_innermost = MatrixView(rhs).strides[m] == 1;
+  const int64_t k = k_is_innermost ? m + 2 : m + 1;
+  const int64_t n = k_is_innermost ? m + 1 : m + 2;
+  Shape shape(ShapeOf(lhs));
+  shape.resize(m + 3);
+  shape[k] = ShapeOf(lhs).back();
+  shape[n] = ShapeOf(rhs).back();
+  const auto spread = [&](Value matrix, int64_t row, int64_t column) {
+    Shape dims = FirstDims(m);
+    dims.append({row, column});
+    return b.Reindex(b.Convert(matrix, AccumulatorOf(ElementOf(matrix))), dims,
+                     shape);
+  };
+  return b.Reduce(Combiner::kAdd,
+                  b.Map(kMul, {spread(lhs, m, k), spread(rhs, k, n)}), k);
+}
+
 void ExpandContractions(mlir::func::FuncOp function,
                         const ExpandOptions& options) {
   const auto is_contraction = llvm::IsaPred<DotOp, ConvolutionOp>;
   if (llvm::none_of(function.front(), is_contraction)) return;
+  const llvm::DenseSet<mlir::Operation*> fused =
+      ReadersOfImplicitValues(function.front(), options.storable_bytes);
   Simplify(function, [&](mlir::Operation* op, GraphBuilder& b) -> Value {
-    const Value sum = is_contraction(op) ? Expand(op, options, b) : nullptr;
+    if (!is_contraction(op)) return nullptr;
+    const Value sum = fused.contains(op) ? ExpandDot(llvm::cast<DotOp>(op), b)
+                                         : Expand(op, options, b);
     return sum ? b.Convert(sum, ElementOf(op->getResult(0))) : nullptr;
   });
 }

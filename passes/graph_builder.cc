@@ -32,6 +32,20 @@ Value GraphBuilder::Iota(int64_t start, Ints strides, Ints shape) {
   return Create<IotaOp>(shape, builder_.getI64Type(), start, strides);
 }
 
+Value GraphBuilder::Positions(Ints shape, int64_t dim) {
+  Shape strides(shape.size(), 0);
+  strides[dim] = 1;
+  return Iota(0, strides, shape);
+}
+
+Value GraphBuilder::Copy(mlir::Operation* op, mlir::ValueRange operands,
+                         Ints shape) {
+  mlir::Operation* copy = builder_.clone(*op);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(TypeOf(op->getResult(0)).clone(shape));
+  return Finish(copy);
+}
+
 Value GraphBuilder::Map(ScalarFunction function, llvm::ArrayRef<Value> inputs,
                         mlir::Type element) {
   if (!element) {

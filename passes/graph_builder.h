@@ -42,6 +42,10 @@ class GraphBuilder {
   // A constant of the same type as `like`.
   mlir::Value Filled(mlir::Value like, double value);
   mlir::Value Iota(int64_t start, Ints strides, Ints shape);
+  // Each element's position along `dim`.
+  mlir::Value Positions(Ints shape, int64_t dim);
+  // `op` again, on other operands.
+  mlir::Value Copy(mlir::Operation* op, mlir::ValueRange operands, Ints shape);
 
   // Only conversions need to be told the `element` type of their result.
   mlir::Value Map(ScalarFunction function, llvm::ArrayRef<mlir::Value> inputs,

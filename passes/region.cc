@@ -86,4 +86,24 @@ std::optional<Region> Region::RelativeTo(const Region& outer) const {
   return region;
 }
 
+std::optional<Region> Region::Within(const Region& outer) const {
+  Region composed = outer;
+  for (auto [span, inner] : llvm::zip(composed.spans, spans)) {
+    if (inner.shift && (span.shift || span.stride != 1)) return std::nullopt;
+    span = {.size = inner.size,
+            .offset = span.offset + inner.offset * span.stride,
+            .stride = span.stride * inner.stride,
+            .shift = inner.shift ? inner.shift : span.shift};
+  }
+  return composed;
+}
+
+Region Region::Before(ReindexOp op) const {
+  Region before;
+  for (int64_t dim : op.getDims()) {
+    before.spans.push_back(dim == -1 ? Span() : spans[dim]);
+  }
+  return before;
+}
+
 }  // namespace tarry

@@ -38,6 +38,11 @@ struct Region {
   bool IsDisjointFrom(const Region& other) const;
   // This region as a part of `outer`, if it surely lies within it.
   std::optional<Region> RelativeTo(const Region& outer) const;
+  // The other way round, for a region of the part `outer`. Shifts cannot always
+  // be combined.
+  std::optional<Region> Within(const Region& outer) const;
+  // The part of the input of `op` that this region of its result reads.
+  Region Before(ReindexOp op) const;
 
   bool operator==(const Region&) const = default;
 };

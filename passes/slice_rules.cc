@@ -46,27 +46,6 @@ Value SliceIota(IotaOp iota, const Region& region, GraphBuilder& b) {
   return b.Iota(static_cast<int64_t>(start), strides, shape);
 }
 
-Value SliceSlice(SliceOp inner, const Region& region, GraphBuilder& b) {
-  Region composed = Region::Of(inner);
-  for (auto [span, outer] : llvm::zip(composed.spans, region.spans)) {
-    if (outer.shift && (span.shift || span.stride != 1)) return nullptr;
-    span = {.size = outer.size,
-            .offset = span.offset + outer.offset * span.stride,
-            .stride = span.stride * outer.stride,
-            .shift = outer.shift ? outer.shift : span.shift};
-  }
-  return b.Slice(inner.getInput(), composed);
-}
-
-Value SliceReindex(ReindexOp reindex, const Region& region, GraphBuilder& b) {
-  Region before;
-  for (int64_t dim : reindex.getDims()) {
-    before.spans.push_back(dim == -1 ? Span() : region.spans[dim]);
-  }
-  return b.Reindex(b.Slice(reindex.getInput(), before), reindex.getDims(),
-                   region.ToAttributes().sizes);
-}
-
 Value SliceConcatenate(ConcatenateOp concatenate, Region region,
                        GraphBuilder& b) {
   Span& span = region.spans[concatenate.getDim()];
@@ -154,10 +133,12 @@ Value Simplified(SliceOp op, GraphBuilder& b) {
     return SliceIota(iota, region, b);
   }
   if (auto inner = input.getDefiningOp<SliceOp>()) {
-    return SliceSlice(inner, region, b);
+    const std::optional<Region> composed = region.Within(Region::Of(inner));
+    return composed ? b.Slice(inner.getInput(), *composed) : nullptr;
   }
   if (auto reindex = input.getDefiningOp<ReindexOp>()) {
-    return SliceReindex(reindex, region, b);
+    return b.Reindex(b.Slice(reindex.getInput(), region.Before(reindex)),
+                     reindex.getDims(), ShapeOf(op));
   }
   if (auto concatenate = input.getDefiningOp<ConcatenateOp>()) {
     return SliceConcatenate(concatenate, region, b);

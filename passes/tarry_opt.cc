@@ -12,6 +12,8 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
+#include "passes/implicit/blocks.h"
+#include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
 #include "passes/schedule/schedule.h"
 #include "passes/sharding/shard_pass.h"
@@ -59,6 +61,8 @@ class GraphPass
 
   Option<bool> gpu{*this, "gpu", desc("Compile for a GPU")};
   Option<bool> optimize{*this, "optimize", desc("Fuse"), init(true)};
+  Option<int64_t> storable_bytes{*this, "storable-bytes",
+ desc("The most that one value should take"), init(INT64_MAX)};
   ListOption<std::string> matmul_dtypes{*this, "matmul-dtypes",
                                         desc("Types with a matmul library")};
   ListOption<std::string> convolution_dtypes{
@@ -71,6 +75,8 @@ class GraphPass
 constexpr Entry kPasses[] = {
     {"simplify", "Simplify, and remove common and dead code",
      [](FuncOp function, GraphPass&) { Simplify(function); }},
+    {"keep-implicit", "Rewrite what would force a large value into memory",
+     [](FuncOp function, GraphPass&) { KeepImplicit(function); }},
     {"expand-contractions", "Spell out dots and convolutions",
      [](FuncOp function, GraphPass& pass) {
        ExpandContractions(
@@ -78,15 +84,19 @@ constexpr Entry kPasses[] = {
            {.matmul_dtypes = pass.ParseTypes(pass.matmul_dtypes),
             .convolution_dtypes = pass.ParseTypes(pass.convolution_dtypes),
             .gpu = pass.gpu,
-            .optimize = pass.optimize});
+            .optimize = pass.optimize, .storable_bytes = pass.storable_bytes});
      }},
     {"assign-layouts", "Keep convolutions channels-last",
      [](FuncOp function, GraphPass& pass) {
        AssignLayouts(function, pass.gpu);
      }},
+    {"work-in-blocks", "Make values that are too large a block at a time",
+     [](FuncOp function, GraphPass& pass) {
+       WorkInBlocks(function, pass.storable_bytes);
+     }},
     {"fuse", "Group primitives into kernels",
      [](FuncOp function, GraphPass& pass) {
-       Fuse(function, {.optimize = pass.optimize, .gpu = pass.gpu});
+       Fuse(function, {.optimize = pass.optimize, .gpu = pass.gpu, .storable_bytes = pass.storable_bytes});
      }},
     {"schedule",
      "Order a fused function; `exclusive` fusions overwrite nothing",

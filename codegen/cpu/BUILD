@@ -5,6 +5,8 @@ mlir_library(
     srcs = [
         "emitter.cc",
         "emitter.h",
+        "exponential.cc",
+        "exponential.h",
         "schedule.cc",
     ],
     hdrs = ["schedule.h"],

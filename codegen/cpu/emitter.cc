@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "codegen/cpu/exponential.h"
 #include "codegen/kernel/emitter.h"
 #include "codegen/kernel/llvm_pipeline.h"
 #include "llvm/ADT/STLExtras.h"
@@ -31,11 +32,13 @@ constexpr char kPasses[] =
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
     "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
+constexpr int64_t kTile = 512;
+
 class CpuEmitter : public Emitter {
  public:
   CpuEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
              const CpuSchedule& schedule)
-      : Emitter(builder, kernel, schedule.lane, schedule.width),
+      : Emitter(builder, kernel, schedule.lane, schedule.width, {schedule.column, kTile}),
         schedule_(schedule) {}
 
   void EmitFunction(const std::string& name) {
@@ -62,15 +65,15 @@ class CpuEmitter : public Emitter {
 
  private:
   void EmitTask(Value task) {
-    Value span;
+    Value span, first_column;
     for (int loop : llvm::reverse(schedule_.order)) {
-      const Value extent = loop == lane_
-                               ? CeilDivide(Extent(loop), schedule_.span)
-                               : Extent(loop);
+      const Value extent = CeilDivide(Extent(loop), schedule_.StepOf(loop));
       const Value digit =
           loop == schedule_.order.front() ? task : TakeDigit(task, extent);
       if (loop == lane_) {
         span = digit;
+      } else if (loop == schedule_.column) {
+        first_column = Mul(digit, Int(CpuSchedule::kColumnsInTask));
       } else {
         Bind(loop, digit);
       }
@@ -86,10 +89,20 @@ class CpuEmitter : public Emitter {
     };
     const auto points = [&](const Values&) {
       HoistAll();
-      return walk([&] { EmitPoint(); });
+      return walk([&] { first_column ? EmitColumns(first_column) : EmitPoint(); });
     };
     if (schedule_.streams) walk([&] { ClearTotals(); });
     Sweep(schedule_.streams ? kernel_.inner : 0, {}, {}, points);
+  }
+
+  void EmitColumns(Value first) {
+    HoistAll();
+    const Value end = Min(Add(first, Int(CpuSchedule::kColumnsInTask)),
+                          Extent(schedule_.column));
+    For(first, end, 1, {}, [&](Value column, const Values&) {
+      Bind(schedule_.column, column);
+      return EmitPoint(), Values();
+    });
   }
 
   void ClearTotals() {
@@ -135,9 +148,9 @@ class CpuEmitter : public Emitter {
     if (function == kRsqrt) {
       return Make<arith::DivFOp>(FloatLike(x[0], 1), Make<math::SqrtOp>(x[0]));
     }
+    if (function == kExp) return EmitExp(b_, x[0], HostCpu::Get().lanes == 16);
     // MLIR has polynomials for these, which are inlined as vectors.
     if (mlir::getElementTypeOrSelf(x[0]).isF32()) {
-      if (function == kExp) return Make<math::ExpOp>(x[0]);
       if (function == kExpm1) return Make<math::ExpM1Op>(x[0]);
       if (function == kLog) return Log(x[0]);
       if (function == kLog1p) return Make<math::Log1pOp>(x[0]);

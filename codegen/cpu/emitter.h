@@ -13,13 +13,23 @@ namespace tarry {
 struct CpuSchedule {
   int lane = kNoLoop;
   int64_t width = 1;
-  // The kept loops, outermost first. A task is one point of them, except that
-  // it covers `span` points of a kept lane loop.
+  // The kept loops, outermost first. A task covers `span` points of a kept lane
+  // loop.
   llvm::SmallVector<int> order;
   int64_t span = 1;
   // Whether that span is walked inside the inner loops, with the totals kept in
   // memory, so that the rows of a column reduction are read in one stream.
   bool streams = false;
+  // The column loop of a kernel over pairs. If inner, it has subtotals. If kept,
+  // a task takes `kColumnsInTask` points of it to each vector of rows.
+  int column = kNoLoop;
+
+  static constexpr int64_t kColumnsInTask = 16;
+
+  // How many points of `loop` one task covers.
+  int64_t StepOf(int loop) const {
+    return loop == lane ? span : loop == column ? kColumnsInTask : 1;
+  }
 };
 
 struct HostCpu {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "codegen/cpu/emitter.h"
 #include "codegen/kernel/lanes.h"
+#include "codegen/kernel/pairs.h"
 #include "codegen/kernel/transforms.h"
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
@@ -69,6 +70,26 @@ CpuSchedule Plan(const Kernel& kernel, bool generic) {
   return schedule;
 }
 
+// Vectors of rows, as many as leave their totals in registers. What a column
+// brings is the same in every lane.
+CpuSchedule PlanPairs(const Kernel& kernel, Pairs pairs) {
+  int64_t totals = 0, widest = 4;
+  for (const Node& node : kernel.nodes) {
+    if (kernel.IsInnerReduction(node)) ++totals;
+    if (node.type == proto::F64) widest = 8;
+  }
+  const int64_t lanes = HostCpu::Get().lanes;
+  const int64_t spare_registers = lanes == 16 ? 24 : 10;
+  const int64_t vectors = 2 * totals <= spare_registers ? 2 : 1;
+  CpuSchedule schedule{.lane = pairs.row,
+                       .width = vectors * lanes * 4 / widest,
+                       .order = LoopsIn(kernel.kept & ~SetOf(pairs.row)),
+                       .column = pairs.column};
+  schedule.order.push_back(pairs.row);
+  schedule.span = kernel.inner != 0 ? schedule.width : kSpan;
+  return schedule;
+}
+
 // Whether vectors of columns would each walk down rows that are wider.
 bool ShouldStream(const Kernel& kernel, const CpuSchedule& schedule,
                   bool generic) {
@@ -85,8 +106,7 @@ bool ShouldStream(const Kernel& kernel, const CpuSchedule& schedule,
 int64_t CountTasks(const Kernel& kernel, const CpuSchedule& schedule) {
   int64_t tasks = 1;
   for (int loop : schedule.order) {
-    tasks *= CeilDiv(kernel.extents[loop].value,
-                     loop == schedule.lane ? schedule.span : 1);
+    tasks *= CeilDiv(kernel.extents[loop].value, schedule.StepOf(loop));
   }
   return tasks;
 }
@@ -94,7 +114,9 @@ int64_t CountTasks(const Kernel& kernel, const CpuSchedule& schedule) {
 void Finish(Kernel kernel, const CpuSchedule& schedule,
             const ScheduleOptions& options,
             std::vector<ScheduledKernel>& scheduled) {
-  if (options.generic) Generalize(kernel);
+  if (options.generic) {
+    (schedule.column == kNoLoop ? Generalize : GeneralizeSizes)(kernel);
+  }
   const int64_t tasks = CountTasks(kernel, schedule);
   const double threads = std::min<double>(EstimateWork(kernel) / kWorkPerThread,
                                           options.target.core_count());
@@ -104,7 +126,7 @@ void Finish(Kernel kernel, const CpuSchedule& schedule,
            HostCpu::Get().name, " ", HostCpu::Get().id, ": tasks over (",
            absl::StrJoin(schedule.order, " "), "), span ", schedule.span, ", ",
            schedule.width, " lanes along loop ", schedule.lane,
-           schedule.streams ? ", streaming" : ""),
+           schedule.streams ? ", streaming" : "", ", pairs with loop ", schedule.column),
        .tasks = tasks,
        .threads = std::max(1, static_cast<int32_t>(threads)),
        .compile = [schedule](const KernelRequest& request) {
@@ -116,7 +138,10 @@ void Finish(Kernel kernel, const CpuSchedule& schedule,
 
 void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
                     std::vector<ScheduledKernel>& scheduled) {
-  CpuSchedule schedule = Plan(kernel, options.generic);
+  const std::optional<Pairs> pairs =
+      kernel.inner != 0 ? PrepareReduction(kernel) : PrepareMap(kernel);
+  CpuSchedule schedule =
+      pairs ? PlanPairs(kernel, *pairs) : Plan(kernel, options.generic);
   const bool by_rows = (kernel.inner & SetOf(schedule.lane)) != 0;
   CpuSchedule split = schedule;
   split.streams = ShouldStream(kernel, schedule, options.generic);
@@ -133,7 +158,8 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
        .points_per_step = by_rows ? schedule.width : 1,
        .wanted_chunks = is_large ? wanted : 1,
        .least_steps = 32,
-       .always = options.generic && (kernel.kept == 0 || split.streams)});
+       .always = options.generic && (kernel.kept == 0 || split.streams),
+ .has_subtotals = pairs.has_value()});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

@@ -43,7 +43,7 @@ class CudaEmitter : public Emitter {
  public:
   CudaEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
               const CudaSchedule& schedule)
-      : Emitter(builder, kernel, schedule.lane, schedule.width),
+      : Emitter(builder, kernel, schedule.lane, schedule.width, {schedule.column, schedule.tile}),
         schedule_(schedule),
         team_stride_(
             schedule.spread == schedule.lane ? 1 : kBlock / schedule.team) {}
@@ -66,8 +66,9 @@ class CudaEmitter : public Emitter {
     thread_ = Widen(Make<NVVM::ThreadIdXOp>(b_.getI32Type()));
     const Value block = Widen(Make<NVVM::BlockIdXOp>(b_.getI32Type()));
     When(gated ? HasNoFault() : Int(1, 1), [&] {
-      schedule_.transposition.loop == kNoLoop ? EmitTeam(block)
-                                              : EmitTile(block);
+      if (schedule_.column != kNoLoop) return EmitPairs(block);
+      if (schedule_.transposition.loop != kNoLoop) return EmitTile(block);
+      EmitTeam(block);
     });
     b_.create<LLVM::ReturnOp>(mlir::ValueRange());
   }
@@ -114,7 +115,57 @@ class CudaEmitter : public Emitter {
     EmitPoint();
   }
 
+  // Threads beyond the last row repeat it, since they must help to fetch.
+  void EmitPairs(Value block) {
+    BindTeam(block);
+    const Value row = Add(CounterOf(lane_), thread_);
+    active_ = Less(row, Extent(lane_));
+    Bind(lane_, Min(row, Add(Extent(lane_), Int(-1))));
+    for (NodeId id : schedule_.staged) {
+      columns_.push_back(Shared(schedule_.tile * BytesOf(kernel_.nodes[id].type)));
+    }
+    EmitPoint();
+  }
+
+  void EnterTile() override {
+    const auto [begin, end] = RangeOf(schedule_.column);
+    const Value column = Add(begin, thread_);
+    Barrier();  // Others may still be reading the last tile.
+    When(Less(column, end), [&] {
+      Bind(schedule_.column, column);
+      Stage(schedule_.staged, columns_, thread_);
+    });
+    Barrier();
+  }
+
+  void Stage(llvm::ArrayRef<NodeId> ids, llvm::ArrayRef<LLVM::GlobalOp> arrays,
+             Value cell) {
+    for (auto [id, array] : llvm::zip(ids, arrays)) {
+      const Value x = ToMemory(kernel_.nodes[id].type, Get(id));
+      b_.create<LLVM::StoreOp>(x, SharedElement(array, x.getType(), cell));
+    }
+  }
+
+  void Unstage(llvm::ArrayRef<NodeId> ids,
+               llvm::ArrayRef<LLVM::GlobalOp> arrays, Value cell) {
+    for (auto [id, array] : llvm::zip(ids, arrays)) {
+      const proto::DType dtype = kernel_.nodes[id].type;
+      const mlir::Type type = MemoryType(dtype);
+      Define(id, FromMemory(dtype, Make<LLVM::LoadOp>(
+                                       type, SharedElement(array, type, cell))));
+    }
+  }
+
   Values Iterate(int loop, const Values& carried, LoopBody body) override {
+    if (loop == schedule_.column) {
+      const auto [begin, end] = RangeOf(loop);
+      return For(Int(0), Make<arith::SubIOp>(end, begin), 1, carried,
+                 [&](Value cell, const Values& current) {
+                   Bind(loop, Add(begin, cell));
+                   Unstage(schedule_.staged, columns_, cell);
+                   return body(current);
+                 });
+    }
     if (loop != schedule_.spread) return Emitter::Iterate(loop, carried, body);
     const int64_t width = loop == lane_ ? schedule_.width : 1;
     const auto [begin, end] = RangeOf(loop);
@@ -180,6 +231,7 @@ class CudaEmitter : public Emitter {
   }
 
   void Conclude(llvm::function_ref<void()> stores) override {
+    if (schedule_.column != kNoLoop) return When(active_, stores);
     if (schedule_.team == 1) return stores();
     // The others may yet have to read what these overwrite.
     Barrier();
@@ -212,21 +264,10 @@ class CudaEmitter : public Emitter {
     const auto tiles = llvm::map_to_vector(turned.loads, [&](NodeId id) {
       return Shared(kTile * (kTile + 1) * BytesOf(kernel_.nodes[id].type));
     });
-    sweep(false, [&](Value cell) {
-      for (auto [id, tile] : llvm::zip(turned.loads, tiles)) {
-        const Value x = ToMemory(kernel_.nodes[id].type, Get(id));
-        b_.create<LLVM::StoreOp>(x, SharedElement(tile, x.getType(), cell));
-      }
-    });
+    sweep(false, [&](Value cell) { Stage(turned.loads, tiles, cell); });
     Barrier();
     sweep(true, [&](Value cell) {
-      for (auto [id, tile] : llvm::zip(turned.loads, tiles)) {
-        const proto::DType dtype = kernel_.nodes[id].type;
-        const mlir::Type type = MemoryType(dtype);
-        Define(id,
-               FromMemory(dtype, Make<LLVM::LoadOp>(
-                                     type, SharedElement(tile, type, cell))));
-      }
+      Unstage(turned.loads, tiles, cell);
       EmitPoint();
     });
   }
@@ -295,6 +336,7 @@ class CudaEmitter : public Emitter {
   const int64_t team_stride_;  // Between the thread numbers of its members.
   LLVM::LLVMFuncOp function_;
   LLVM::GlobalOp partials_;
+  llvm::SmallVector<LLVM::GlobalOp> columns_;
   int shared_count_ = 0;
   Value thread_, member_, active_;
 };

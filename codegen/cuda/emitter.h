@@ -29,11 +29,17 @@ struct CudaSchedule {
   // If there is one, a block does a square tile of it and the lane instead, and
   // turns these loads round in shared memory.
   Transposition transposition;
+  // In a reduction over pairs, a block has a thread for each of its rows. It
+  // fetches the `staged` inputs of `tile` columns at a time into shared memory.
+  int column = kNoLoop;
+  int64_t tile = 0;
+  llvm::SmallVector<NodeId> staged;
   // Whether threads are counted in 64 bits, which divide slowly.
   bool wide = false;
 
   // How many points of `loop` one team covers.
   int64_t StepOf(int loop) const {
+    if (column != kNoLoop) return loop == lane ? kBlock : 1;
     if (transposition.loop == kNoLoop) return loop == lane ? width : 1;
     return loop == lane || loop == transposition.loop ? kTile : 1;
   }

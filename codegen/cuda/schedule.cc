@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "codegen/cuda/emitter.h"
 #include "codegen/kernel/lanes.h"
+#include "codegen/kernel/pairs.h"
 #include "codegen/kernel/transforms.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/math.h"
@@ -22,6 +23,8 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kBlocksPerCore = 4;
 // Tiles must fit in 48 KB of shared memory.
 constexpr size_t kMostTiles = 4;
+// Leaves room for several blocks on a multiprocessor.
+constexpr int64_t kStagingBytes = 24 << 10;
 
 int64_t PowerOfTwoAbove(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
@@ -64,7 +67,7 @@ int64_t CountTeams(const Kernel& kernel, const CudaSchedule& schedule) {
 
 int64_t CountBlocks(const Kernel& kernel, const CudaSchedule& schedule) {
   const int64_t teams = CountTeams(kernel, schedule);
-  if (schedule.transposition.loop != kNoLoop) return teams;
+  if (schedule.transposition.loop != kNoLoop || schedule.column != kNoLoop) return teams;
   return CeilDiv(teams, kBlock / schedule.team);
 }
 
@@ -125,10 +128,29 @@ CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
   return schedule;
 }
 
+CudaSchedule PlanPairs(const Kernel& kernel, Pairs pairs,
+                       const ScheduleOptions& options) {
+  return {.architecture = options.target.architecture(),
+          .lane = pairs.row,
+          .order = LoopsIn(kernel.kept),
+          .column = pairs.column};
+}
+
+// Last, since splitting a kernel numbers its nodes anew.
+void ChooseStaging(const Kernel& kernel, CudaSchedule& schedule) {
+  schedule.staged = ColumnInputs(kernel, {schedule.lane, schedule.column});
+  int64_t bytes = 0;
+  for (NodeId id : schedule.staged) bytes += BytesOf(kernel.nodes[id].type);
+  schedule.tile = kBlock;
+  while (schedule.tile * bytes > kStagingBytes) schedule.tile /= 2;
+}
+
 void Finish(Kernel kernel, CudaSchedule schedule,
             const ScheduleOptions& options,
             std::vector<ScheduledKernel>& scheduled) {
-  if (options.generic) Generalize(kernel);
+  const bool is_pairs = schedule.column != kNoLoop;
+  if (is_pairs) ChooseStaging(kernel, schedule);
+  if (options.generic) (is_pairs ? GeneralizeSizes : Generalize)(kernel);
   const int64_t blocks = CountBlocks(kernel, schedule);
   schedule.wide = blocks * kBlock > std::numeric_limits<int32_t>::max();
   scheduled.push_back(
@@ -139,7 +161,7 @@ void Finish(Kernel kernel, CudaSchedule schedule,
            schedule.spread, ", ", schedule.width, " lanes along loop ",
            schedule.lane, ", tiles of (",
            absl::StrJoin(schedule.transposition.loads, " "), ") along loop ",
-           schedule.transposition.loop, schedule.wide ? ", wide" : ""),
+           schedule.transposition.loop, ", pairs with loop ", schedule.column, schedule.wide ? ", wide" : ""),
        .tasks = blocks,
        .threads = kBlock,
        .compile = [schedule](const KernelRequest& request) {
@@ -151,7 +173,9 @@ void Finish(Kernel kernel, CudaSchedule schedule,
 
 void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
                      std::vector<ScheduledKernel>& scheduled) {
-  CudaSchedule schedule = Plan(kernel, options);
+  const std::optional<Pairs> pairs = PrepareReduction(kernel);
+  CudaSchedule schedule =
+      pairs ? PlanPairs(kernel, *pairs, options) : Plan(kernel, options);
   const int64_t wanted_blocks = options.target.core_count() * kBlocksPerCore;
   const std::optional<Cut> cut = ChooseCut(
       kernel,
@@ -160,9 +184,10 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
            schedule.team *
            (schedule.spread == schedule.lane ? schedule.width : 1),
        .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
-       .least_steps = 16,
+       .least_steps = pairs ? kBlock : 16,
        .always = options.generic &&
-                 (kernel.kept == 0 || schedule.spread != schedule.lane)});
+                 (kernel.kept == 0 || schedule.spread != schedule.lane),
+ .has_subtotals = pairs.has_value()});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

@@ -14,6 +14,7 @@ mlir_library(
         "kernel.cc",
         "lanes.cc",
         "lowering.cc",
+        "pairs.cc",
         "transforms.cc",
     ],
     hdrs = [
@@ -21,6 +22,7 @@ mlir_library(
         "kernel.h",
         "lanes.h",
         "lowering.h",
+        "pairs.h",
         "transforms.h",
     ],
     deps = [

@@ -37,10 +37,11 @@ llvm::SmallVector<NodeId> NeedsOf(llvm::ArrayRef<Store> stores) {
 }  // namespace
 
 Emitter::Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
-                 int lane, int64_t width)
+                 int lane, int64_t width, Tiling tiling)
     : Arithmetic(builder),
       kernel_(kernel),
       lane_(lane),
+      tiling_(tiling),
       scope_{.values = Values(kernel.nodes.size()),
              .counters = Values(kernel.extents.size()),
              .width = width} {
@@ -89,7 +90,7 @@ void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
     totals.push_back(
         Splat(Identity(node.combiner, node.type), WidthFor(node.free | loops)));
   }
-  totals = Sweep(loops, targets, totals, [&](Values next) {
+  const auto step = [&](Values next) {
     for (auto [id, total] : llvm::zip(reductions, next)) {
       total = Accumulate(kernel_.nodes[id], total);
     }
@@ -97,7 +98,14 @@ void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
     for (const Store& store : stores) Get(store.value);
     for (const Store& store : stores) Run(store);
     return next;
-  });
+  };
+  const auto walk = [&] { return Sweep(loops, targets, totals, step); };
+  if ((loops & SetOf(tiling_.loop)) == 0) {
+    totals = walk();
+  } else {
+    Hoist(targets);
+    totals = OverTiles(reductions, totals, walk);
+  }
   for (auto [id, total] : llvm::zip(reductions, totals)) {
     const Node& node = kernel_.nodes[id];
     if ((loops & SetOf(lane_)) != 0) total = Horizontal(node, total);
@@ -105,14 +113,26 @@ void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
   }
 }
 
+Emitter::Values Emitter::OverTiles(llvm::ArrayRef<NodeId> reductions,
+                                   const Values& identities,
+                                   llvm::function_ref<Values()> walk) {
+  const auto [begin, end] = RangeOf(tiling_.loop);
+  return For(begin, end, tiling_.size, identities, [&](Value start, Values totals) {
+    scope_.tile = {start, Min(Add(start, Int(tiling_.size)), end)};
+    EnterTile();
+    for (auto [id, total, part] : llvm::zip(reductions, totals, walk())) {
+      const Node& node = kernel_.nodes[id];
+      total = Combine(node.combiner, node.type, total, part);
+    }
+    return totals;
+  });
+}
+
 Value Emitter::Accumulate(const Node& reduction, Value total) {
   const proto::DType type = reduction.type;
   const Node& term = kernel_.nodes[reduction.operands[0]];
-  const bool is_dot = reduction.combiner == Combiner::kAdd && IsFloat(type) &&
-                      term.kind == Kind::kApply &&
-                      term.function == ScalarFunction::kMul;
   const Value next =
-      is_dot ? Apply(ScalarFunction::kFma, type, type,
+      IsDotProduct(reduction, term) ? Apply(ScalarFunction::kFma, type, type,
                      {Get(term.operands[0]), Get(term.operands[1]), total})
              : Combine(reduction.combiner, type, total,
                        Get(reduction.operands[0]));
@@ -228,6 +248,7 @@ void Emitter::BindLanes(Value counter, int64_t width, Value active) {
 }
 
 std::pair<Value, Value> Emitter::RangeOf(int loop) {
+  if (loop == tiling_.loop && scope_.tile.first) return scope_.tile;
   if (!kernel_.split || kernel_.split->loop != loop)
     return {Int(0), Extent(loop)};
   const Value size = Get(kernel_.split->chunk_size);

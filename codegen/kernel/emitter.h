@@ -32,10 +32,19 @@ class Emitter : public Arithmetic {
   // Takes the values carried into one iteration, and gives those carried out.
   using LoopBody = llvm::function_ref<Values(const Values&)>;
 
+  // An inner loop that is walked `size` points at a time. Each tile has totals of
+  // its own, so that a long sum stays accurate.
+  struct Tiling {
+    int loop;
+    int64_t size;
+  };
+
   // Values that depend on the loop `lane` are vectors of `width` elements.
   Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel, int lane,
-          int64_t width);
+          int64_t width, Tiling tiling);
 
+  // Comes before the walk through a tile, which `RangeOf` then gives.
+  virtual void EnterTile() {}
   // Runs `body` at each point of `loop`, an inner one or a short reduction's.
   virtual Values Iterate(int loop, const Values& carried, LoopBody body);
   // Completes a reduction, of which this thread may hold only a part.
@@ -66,7 +75,7 @@ class Emitter : public Arithmetic {
   Value Get(const Number& number);
   Value CounterOf(int loop) const { return scope_.counters[loop]; }
   Value Extent(int loop) { return Get(kernel_.extents[loop]); }
-  // The part of `loop` that the current chunk covers.
+  // The part of `loop` that the current chunk or tile covers.
   std::pair<Value, Value> RangeOf(int loop);
   Value Element(Value pointer, mlir::Type type, Value index);
   // The address of one element.
@@ -103,6 +112,7 @@ class Emitter : public Arithmetic {
     int64_t width = 1;
     Value mask;     // Null if every lane counts.
     int stage = 0;  // How many passes over the inner loops are done.
+    std::pair<Value, Value> tile;
   };
   // Where a load or store goes: one address, or one for each lane.
   struct Place {
@@ -127,8 +137,12 @@ class Emitter : public Arithmetic {
   Value Horizontal(const Node& reduction, Value vector);
   void EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
                 llvm::ArrayRef<Store> stores);
+  // Gives `walk` each tile in turn, and combines the totals that it returns.
+  Values OverTiles(llvm::ArrayRef<NodeId> reductions, const Values& identities,
+                   llvm::function_ref<Values()> walk);
   void EmitScan(const Store& store);
 
+  const Tiling tiling_;
   Scope scope_;
   std::vector<int> stages_;  // By node: the passes that must come before it.
   Values buffers_, integers_;

@@ -141,6 +141,12 @@ constexpr bool IsFloat(proto::DType type) {
 constexpr proto::DType Widened(proto::DType type) {
   return IsHalf(type) ? proto::F32 : type;
 }
+// Whether each `term` of `reduction` is multiplied and added in one rounding.
+inline bool IsDotProduct(const Node& reduction, const Node& term) {
+  return reduction.combiner == Combiner::kAdd && IsFloat(reduction.type) &&
+         term.kind == Node::Kind::kApply &&
+         term.function == ScalarFunction::kMul;
+}
 
 }  // namespace tarry
 

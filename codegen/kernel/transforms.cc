@@ -4,8 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/math.h"
+#include "support/recompute.h"
 
 namespace tarry {
 namespace {
@@ -146,6 +148,16 @@ bool CanSplitReductions(const Kernel& kernel) {
          });
 }
 
+void MakeArgument(Kernel& kernel, Number& number) {
+  number.slot = static_cast<int32_t>(kernel.integers.size());
+  kernel.integers.push_back(number.value);
+}
+
+void GeneralizeLoops(Kernel& kernel) {
+  for (Number& extent : kernel.extents) MakeArgument(kernel, extent);
+  if (kernel.split) MakeArgument(kernel, kernel.split->chunk_size);
+}
+
 }  // namespace
 
 void Canonicalize(Kernel& kernel) {
@@ -165,13 +177,25 @@ void Canonicalize(Kernel& kernel) {
   if (kernel.extents.size() != count) Pruner(kernel).Run();
 }
 
-void Generalize(Kernel& kernel) {
+void GeneralizeSizes(Kernel& kernel) {
+  GeneralizeLoops(kernel);
+  absl::flat_hash_map<int64_t, Number> known;
   const auto generalize = [&](Number& number) {
-    number.slot = static_cast<int32_t>(kernel.integers.size());
-    kernel.integers.push_back(number.value);
+    if (std::abs(number.value) <= kLongestUnrolledLoop) return;
+    auto [entry, is_new] = known.try_emplace(number.value, number);
+    if (is_new) MakeArgument(kernel, entry->second);
+    number = entry->second;
   };
-  llvm::for_each(kernel.extents, generalize);
-  if (kernel.split) generalize(kernel.split->chunk_size);
+  for (Node& node : kernel.nodes) {
+    if (node.kind != Kind::kAffine) continue;
+    generalize(node.number);
+    llvm::for_each(node.coefficients, generalize);
+  }
+}
+
+void Generalize(Kernel& kernel) {
+  const auto generalize = [&](Number& number) { MakeArgument(kernel, number); };
+  GeneralizeLoops(kernel);
   for (Node& node : kernel.nodes) {
     if (node.kind == Kind::kConstant || node.number.value != 0) {
       generalize(node.number);
@@ -191,7 +215,7 @@ std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options) {
   const int64_t accurate = std::min(CeilDiv(steps, kMostSteps),
                                     kMostPartials / kernel.Volume(kernel.kept));
   const int64_t chunks = std::max(
-      accurate, std::min(options.wanted_chunks, steps / options.least_steps));
+      options.has_subtotals ? 1 : accurate, std::min(options.wanted_chunks, steps / options.least_steps));
   const int64_t extent = kernel.extents[loop].value;
   const int64_t size =
       RoundUp(CeilDiv(extent, std::max<int64_t>(chunks, 1)),

@@ -17,6 +17,9 @@ void Canonicalize(Kernel& kernel);
 // Makes arguments of all sizes, strides and constants, but for the zeros and
 // ones in indices, which shape the code.
 void Generalize(Kernel& kernel);
+// The same for the sizes, and for only those numbers in indices that may come
+// from a long one. An unrolled kernel has too many others.
+void GeneralizeSizes(Kernel& kernel);
 
 // Chunks of an inner loop.
 struct Cut {
@@ -32,6 +35,7 @@ struct CutOptions {
   int64_t least_steps;    // That make a chunk worth having.
   // Even into one chunk, so that a generic kernel also serves larger sizes.
   bool always = false;
+  bool has_subtotals = false;  // Then it is accurate at any length.
 };
 
 // A cut of the kernel's reductions, if they allow one and need it: to have more

@@ -19,7 +19,10 @@ mlir_library(
         "//codegen:__subpackages__",
         "//passes:__subpackages__",
     ],
-    deps = ["//ir"],
+    deps = [
+        "//ir",
+        "//passes/implicit:analysis",
+    ],
 )
 
 filecheck_test(

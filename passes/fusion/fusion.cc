@@ -28,7 +28,7 @@ void Collect(mlir::Operation* op, const Group& group, const Roots& roots,
   if (contents.ops.contains(op)) return;
   for (mlir::OpOperand& operand : op->getOpOperands()) {
     mlir::Operation* producer = operand.get().getDefiningOp();
-    if (IsUpdatedInPlace(operand)) {
+    if (roots.IsUpdatedInPlace(operand)) {
       contents.target = operand.get();
     } else if (roots.IsLoaded(operand) &&
                !llvm::is_contained(group.roots, producer)) {

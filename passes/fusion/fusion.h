@@ -3,15 +3,19 @@
 #ifndef TARRY_PASSES_FUSION_FUSION_H_
 #define TARRY_PASSES_FUSION_FUSION_H_
 
+#include <cstdint>
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace tarry {
 
 struct FusionOptions {
   // Otherwise each primitive gets a kernel of its own, which only reads through
-  // constants and data movement.
+  // constants, data movement and implicit values.
   bool optimize = true;
   bool gpu = false;
+  // See support/recompute.h.
+  int64_t storable_bytes = INT64_MAX;
 };
 
 // Afterwards `function` holds only fusions, dots, convolutions, collectives,

@@ -6,6 +6,7 @@
 #include "ir/scalar_function.h"
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/implicit/analysis.h"
 
 namespace tarry {
 namespace {
@@ -114,13 +115,18 @@ mlir::Value StoredFormOf(mlir::OpOperand& operand) {
                                               : operand.get();
 }
 
-bool IsUpdatedInPlace(mlir::OpOperand& operand) {
-  return operand.getOperandNumber() == 0 &&
-         ShouldUpdateInPlace(operand.getOwner());
-}
-
 Roots::Roots(mlir::Block& block, const FusionOptions& options) {
-  for (mlir::Operation& op : block) MarkRequired(&op, options.optimize);
+  const auto implicit =
+      ImplicitValues::ForKernels(block, options.storable_bytes);
+  for (mlir::Operation& op : block) {
+    const auto fate = op.getNumResults() == 1 ? implicit.FateOf(op.getResult(0))
+                                              : ImplicitValues::Fate::kOrdinary;
+    if (fate == ImplicitValues::Fate::kImplicit) continue;
+    MarkRequired(&op, options.optimize);
+    if (fate != ImplicitValues::Fate::kOrdinary && !IsMovement(&op)) {
+      RequireStored(op.getResult(0));
+    }
+  }
 
   const llvm::DenseMap<mlir::Value, double> demand = CountDemand(block, *this);
   llvm::DenseMap<mlir::Value, Recipe> recipes;
@@ -151,7 +157,10 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
         recipe.ops *= ReducedCount(reduce);
         recipe.instructions *= static_cast<double>(ReducedCount(reduce));
       }
-      if (IsWorthStoring(value, recipe, demand.lookup(value), options)) {
+      // A shared operand counts twice, so a long formula would overflow.
+      recipe.ops = std::min(recipe.ops, kMostInlinedOps + 1);
+      if (!implicit.Contains(value) &&
+          IsWorthStoring(value, recipe, demand.lookup(value), options)) {
         RequireStored(value);
       }
     }
@@ -195,6 +204,12 @@ bool Roots::IsLoaded(mlir::OpOperand& operand) const {
   mlir::Operation* op = operand.get().getDefiningOp();
   if (op == nullptr || IsUpdatedInPlace(operand)) return true;
   return RoleOf(op) != Role::kInlined && !IsMovement(op);
+}
+
+bool Roots::IsUpdatedInPlace(mlir::OpOperand& operand) const {
+  return operand.getOperandNumber() == 0 &&
+         RoleOf(operand.getOwner()) == Role::kSolitary &&
+         ShouldUpdateInPlace(operand.getOwner());
 }
 
 mlir::Value Roots::BaseOf(mlir::Value value) const {

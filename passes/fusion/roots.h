@@ -24,9 +24,6 @@ enum class Role : uint8_t {
 // The value that an external op needs in memory in order to read `operand`.
 mlir::Value StoredFormOf(mlir::OpOperand& operand);
 
-// Whether the op that owns `operand` writes its result into that memory.
-bool IsUpdatedInPlace(mlir::OpOperand& operand);
-
 class Roots {
  public:
   Roots(mlir::Block& block, const FusionOptions& options);
@@ -36,6 +33,9 @@ class Roots {
   // Whether a kernel loads `operand`, or else computes it. Data movement is
   // free to repeat, so kernels look through it even where it is stored too.
   bool IsLoaded(mlir::OpOperand& operand) const;
+
+  // Whether the op that owns `operand` writes its result into that memory.
+  bool IsUpdatedInPlace(mlir::OpOperand& operand) const;
 
   // The value whose memory a stored `value` occupies.
   mlir::Value BaseOf(mlir::Value value) const;

@@ -21,6 +21,7 @@ mlir_library(
     ],
     deps = [
         "//ir",
+        "//passes/implicit:analysis",
         "//support",
     ],
 )

@@ -6,6 +6,7 @@
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/implicit/analysis.h"
 #include "passes/sharding/plan.h"
 
 namespace tarry::sharding {
@@ -73,7 +74,8 @@ IterationSpace SplittableSpace(mlir::Operation* op) {
 class AxisFinder {
  public:
   AxisFinder(mlir::func::FuncOp function, int64_t device_count)
-      : graph_{.function = function, .device_count = device_count} {}
+      : graph_{.function = function, .device_count = device_count},
+        implicit_(ImplicitValues::ByAnyMeans(function.front())) {}
 
   AxisGraph Run() && {
     mlir::Block& body = graph_.function.front();
@@ -124,8 +126,18 @@ class AxisFinder {
     if (std::gcd(x, y) >= std::min({x, y, graph_.device_count})) Merge(a, b);
   }
 
+  // Zeros and random numbers do not count: they are how weights begin.
+  bool IsStoredExpansion(mlir::Value value) const {
+    return implicit_.FateOf(value) == ImplicitValues::Fate::kNeeded &&
+           llvm::isa<MapOp>(value.getDefiningOp()) &&
+           llvm::any_of(implicit_.FormulaOf(value).sources,
+                        [](mlir::Value source) { return CountOf(source) > 1; });
+  }
+
   void Add(mlir::Operation* op) {
-    Node node = {.op = op, .space = SplittableSpace(op)};
+    const mlir::Value value = op->getResult(0);
+    Node node = {.op = op, .space = SplittableSpace(op), .expands = IsStoredExpansion(value)};
+    if (implicit_.Contains(value)) graph_.implicit.insert(value);
     node.axes.assign(node.space.extents.size(), kNoAxis);
     for (auto [operand, indices] :
          llvm::zip(op->getOperands(), node.space.operands)) {
@@ -196,6 +208,7 @@ class AxisFinder {
   }
 
   AxisGraph graph_;
+  const ImplicitValues implicit_;
   std::vector<int64_t> parents_;
   llvm::DenseMap<mlir::Value, Shape> axes_of_;
   std::vector<std::pair<int64_t, int64_t>> regroupings_;

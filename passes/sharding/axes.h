@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/iteration_space.h"
+#include "llvm/ADT/DenseSet.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace tarry::sharding {
@@ -35,9 +36,13 @@ struct Node {
   // and iotas has none: any device can make any part of those, and a constant
   // that weights and activations happen to share must not tie them together.
   Shape axes;
+  // Whether it stores a value that is far larger than the tensors behind it.
+  bool expands = false;
 
-  // Whether each element of the result takes more than a few of the operands.
-  bool heavy() const { return space.combiner || llvm::isa<ScanOp>(op); }
+  // Whether its work or its result is out of proportion to what it reads.
+  bool heavy() const {
+    return space.combiner || llvm::isa<ScanOp>(op) || expands;
+  }
 };
 
 struct AxisGraph {
@@ -45,6 +50,8 @@ struct AxisGraph {
   int64_t device_count = 1;
   std::vector<Node> nodes;  // In program order.
   std::vector<Axis> axes;
+  // Large values made from small ones. Making them again beats sending them.
+  llvm::DenseSet<mlir::Value> implicit;
 };
 
 AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count);

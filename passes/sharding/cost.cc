@@ -7,6 +7,7 @@
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "passes/implicit/analysis.h"
 
 namespace tarry::sharding {
 namespace {
@@ -49,8 +50,18 @@ bool StoresItsTensors(mlir::Operation* op) {
 
 class Estimator {
  public:
-  Estimator(const Plan& plan, const DeviceSpeeds& speeds)
-      : plan_(plan), speeds_(speeds) {}
+  Estimator(const AxisGraph& graph, const Plan& plan, const DeviceSpeeds& speeds)
+      : plan_(plan), speeds_(speeds) {
+    // Of an implicit value, a device computes only what its readers need.
+    for (const Node& node : llvm::reverse(graph.nodes)) {
+      if (!graph.implicit.contains(node.op->getResult(0))) continue;
+      double share = 0;
+      for (mlir::OpOperand& use : node.op->getUses()) {
+        share = std::max(share, ShareOf(use.getOwner()) * CoverageOf(use));
+      }
+      implicit_shares_[node.op] = share;
+    }
+  }
 
   Estimate Run(llvm::ArrayRef<Step> steps) {
     for (mlir::Value argument : plan_.body().getArguments()) {
@@ -75,11 +86,17 @@ class Estimator {
   }
 
  private:
+  double ShareOf(mlir::Operation* op) const {
+    const auto share = implicit_shares_.find(op);
+    return share != implicit_shares_.end() ? share->second
+                                           : plan_.ShareOf(op, kBusiest);
+  }
+
   void Add(mlir::Operation* op) {
     ++estimate_.ops;
     estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
     estimate_.seconds +=
-        ArithmeticSeconds(op, speeds_) * plan_.ShareOf(op, kBusiest);
+        ArithmeticSeconds(op, speeds_) * ShareOf(op);
     const mlir::Value result = op->getResult(0);
     CountAllGather(result);
     if (!StoresItsTensors(op)) return;
@@ -99,6 +116,7 @@ class Estimator {
 
   void TouchOperands(mlir::Operation* op) {
     for (mlir::OpOperand& use : op->getOpOperands()) {
+      if (implicit_shares_.contains(use.get().getDefiningOp())) continue;
       Touch(use.get(), plan_.wanted.lookup(&use));
     }
   }
@@ -114,6 +132,7 @@ class Estimator {
 
   const Plan& plan_;
   const DeviceSpeeds& speeds_;
+  llvm::DenseMap<mlir::Operation*, double> implicit_shares_;
   Estimate estimate_;
 };
 
@@ -128,9 +147,9 @@ double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
   return seconds + MemorySeconds(op->getResult(0), speeds);
 }
 
-Estimate EstimateCost(const Plan& plan, llvm::ArrayRef<Step> steps,
+Estimate EstimateCost(const AxisGraph& graph, const Plan& plan, llvm::ArrayRef<Step> steps,
                       const DeviceSpeeds& speeds) {
-  return Estimator(plan, speeds).Run(steps);
+  return Estimator(graph, plan, speeds).Run(steps);
 }
 
 }  // namespace tarry::sharding

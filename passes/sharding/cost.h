@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "llvm/ADT/ArrayRef.h"
+#include "passes/sharding/axes.h"
 #include "passes/sharding/bucketing.h"
 #include "passes/sharding/plan.h"
 #include "passes/sharding/sharding.h"
@@ -28,7 +29,7 @@ struct Estimate {
 // The time that one device takes for all of `op`.
 double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds);
 
-Estimate EstimateCost(const Plan& plan, llvm::ArrayRef<Step> steps,
+Estimate EstimateCost(const AxisGraph& graph, const Plan& plan, llvm::ArrayRef<Step> steps,
                       const DeviceSpeeds& speeds);
 
 }  // namespace tarry::sharding

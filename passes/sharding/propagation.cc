@@ -178,7 +178,8 @@ class Propagator {
     const mlir::Value result = node.op->getResult(0);
     const Demand demand = DemandOn(result);
     if (!demand.first || llvm::isa<PlaceOp>(node.op)) return;
-    const bool anchored = anchored_.contains(result);
+    const bool anchored =
+        anchored_.contains(result) && !graph_.implicit.contains(result);
     // It is cheaper to gather a view's input: other views may share that, and a
     // broadcast's is smaller.
     const bool is_view = llvm::isa<ReindexOp, ReshapeOp>(node.op);

@@ -1,0 +1,143 @@
+// exp(x) = 2^n exp(r), where n is x / ln 2 rounded, and r = x - n ln 2 is small
+// enough for the Taylor series.
+
+#include "codegen/cpu/exponential.h"
+
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace tarry {
+namespace {
+
+namespace arith = ::mlir::arith;
+namespace LLVM = ::mlir::LLVM;
+using ::mlir::Value;
+
+struct Format {
+  int fraction_bits;
+  int degree;
+  double limit;  // Beyond it, in either direction, the result is 0 or infinite.
+  double ln2_high, ln2_low;
+  const char* scale;  // AVX-512's x * 2^n.
+};
+
+constexpr auto kLn2AsFloat = static_cast<double>(std::numbers::ln2_v<float>);
+constexpr Format kSingle = {23, 7, 110, kLn2AsFloat,
+                            std::numbers::ln2 - kLn2AsFloat,
+                            "llvm.x86.avx512.mask.scalef.ps.512"};
+constexpr Format kDouble = {52, 13, 750, std::numbers::ln2,
+                            2.3190468138462996e-17,
+                            "llvm.x86.avx512.mask.scalef.pd.512"};
+
+class Exponential {
+ public:
+  Exponential(mlir::ImplicitLocOpBuilder& b, mlir::Type type)
+      : b_(b),
+        type_(type),
+        element_(mlir::getElementTypeOrSelf(type)),
+        bits_(element_.getIntOrFloatBitWidth()),
+        format_(element_.isF32() ? kSingle : kDouble) {}
+
+  Value Emit(Value x, bool avx512) {
+    // Written so that each is one instruction, which lets a NaN through.
+    const Value low = Real(-format_.limit), high = Real(format_.limit);
+    x = Select(arith::CmpFPredicate::OGT, low, x);
+    x = Select(arith::CmpFPredicate::OLT, high, x);
+    // Adding this leaves an integer, in the lowest bits.
+    const Value rounder = Real(std::ldexp(1.5, format_.fraction_bits));
+    const Value shifted = Fma(x, Real(std::numbers::log2e), rounder);
+    const Value n = b_.create<arith::SubFOp>(shifted, rounder);
+    const Value r =
+        Fma(n, Real(-format_.ln2_low), Fma(n, Real(-format_.ln2_high), x));
+    Value series = Real(1 / std::tgamma(format_.degree + 1));
+    for (int k = format_.degree - 1; k >= 0; --k) {
+      series = Fma(series, r, Real(1 / std::tgamma(k + 1)));
+    }
+    auto vector = llvm::dyn_cast<mlir::VectorType>(type_);
+    const int64_t width = vector ? vector.getNumElements() : 1;
+    if (avx512 && llvm::isPowerOf2_64(width) && width * bits_ >= 512) {
+      return ScaleInHardware(series, n);
+    }
+    return ScaleByBits(series, b_.create<arith::SubIOp>(Bits(shifted), Bits(rounder)));
+  }
+
+ private:
+  Value Constant(mlir::TypedAttr value) {
+    if (auto vector = llvm::dyn_cast<mlir::VectorType>(type_)) {
+      value = mlir::DenseElementsAttr::get(vector.clone(value.getType()), value);
+    }
+    return b_.create<arith::ConstantOp>(value);
+  }
+
+  Value Real(double value) { return Constant(b_.getFloatAttr(element_, value)); }
+  Value Integer(int64_t value) {
+    return Constant(b_.getIntegerAttr(b_.getIntegerType(bits_), value));
+  }
+  Value Bits(Value x) {
+    return b_.create<arith::BitcastOp>(Integer(0).getType(), x);
+  }
+  Value Fma(Value a, Value b, Value c) {
+    return b_.create<mlir::math::FmaOp>(a, b, c);
+  }
+  Value Select(arith::CmpFPredicate test, Value a, Value b) {
+    return b_.create<arith::SelectOp>(b_.create<arith::CmpFOp>(test, a, b), a, b);
+  }
+
+  // In two steps, since 2^n alone may be out of range. Only the second rounds.
+  Value ScaleByBits(Value x, Value n) {
+    const Value half = b_.create<arith::ShRSIOp>(n, Integer(1));
+    for (Value part : {half, Value(b_.create<arith::SubIOp>(n, half))}) {
+      const Value power = b_.create<arith::AddIOp>(
+          b_.create<arith::ShLIOp>(part, Integer(format_.fraction_bits)),
+          Bits(Real(1)));
+      x = b_.create<arith::MulFOp>(x, b_.create<arith::BitcastOp>(type_, power));
+    }
+    return x;
+  }
+
+  Value ScaleInHardware(Value x, Value n) {
+    const auto width = static_cast<int32_t>(
+        llvm::cast<mlir::VectorType>(x.getType()).getNumElements());
+    if (width * bits_ == 512) {
+      constexpr int kCurrentRounding = 4;
+      const Value operands[] = {
+          x, n, x, b_.create<arith::ConstantIntOp>(-1, width),
+          b_.create<arith::ConstantIntOp>(kCurrentRounding, 32)};
+      return b_
+          .create<LLVM::CallIntrinsicOp>(
+              x.getType(), b_.getStringAttr(format_.scale), operands)
+          .getResult(0);
+    }
+    const auto lanes = [&](Value a, Value b, int32_t begin, int32_t end) {
+      return b_.create<LLVM::ShuffleVectorOp>(
+          a, b, llvm::to_vector(llvm::seq(begin, end)));
+    };
+    const auto half = [&](int32_t begin) {
+      const Value part = lanes(x, x, begin, begin + width / 2);
+      return ScaleInHardware(part, lanes(n, n, begin, begin + width / 2));
+    };
+    const Value first = half(0);
+    return lanes(first, half(width / 2), 0, width);
+  }
+
+  mlir::ImplicitLocOpBuilder& b_;
+  const mlir::Type type_, element_;
+  const unsigned bits_;
+  const Format& format_;
+};
+
+}  // namespace
+
+Value EmitExp(mlir::ImplicitLocOpBuilder& b, Value x, bool avx512) {
+  return Exponential(b, x.getType()).Emit(x, avx512);
+}
+
+}  // namespace tarry

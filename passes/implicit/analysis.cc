@@ -1,0 +1,200 @@
+#include "passes/implicit/analysis.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "ir/scalar_function.h"
+#include "llvm/ADT/STLExtras.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "support/recompute.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::Operation;
+using ::mlir::Value;
+
+// Bound a kernel's compile time and its number of arguments.
+constexpr size_t kMostOps = 512;
+constexpr size_t kMostSources = 128;
+// A concatenation evaluates every piece at every point.
+constexpr size_t kMostPieces = 4;
+
+double Ratio(Value a, Value b) {
+  return static_cast<double>(CountOf(a)) / static_cast<double>(CountOf(b));
+}
+
+bool IsRepeatable(Operation* op) {
+  if (llvm::isa<ConcatenateOp>(op)) return op->getNumOperands() <= kMostPieces;
+  return llvm::isa<ConstantOp, IotaOp, MapOp, ReindexOp, ReshapeOp, SliceOp,
+                   UpdateSliceOp, GatherOp, ScatterOp, ReduceOp, DotOp>(op);
+}
+
+// The elements of each operand that go into one of the result.
+int64_t TermsOf(Operation* op) {
+  if (llvm::isa<DotOp>(op)) return ShapeOf(op->getOperand(0)).back();
+  if (!llvm::isa<ReduceOp>(op)) return 1;
+  return CountOf(op->getOperand(0)) / CountOf(op->getResult(0));
+}
+
+double InstructionsOf(Operation* op) {
+  if (auto map = llvm::dyn_cast<MapOp>(op)) {
+    return SignatureOf(map.getFunction()).cost;
+  }
+  if (llvm::isa<DotOp>(op)) return InstructionsOfDot(TermsOf(op));
+  if (llvm::isa<ConstantOp, IotaOp, ReindexOp, ReshapeOp, SliceOp>(op))
+    return 0;
+  return static_cast<double>(TermsOf(op));
+}
+
+bool FitsInKernel(Operation* op, double sweeps) {
+  if (llvm::isa<DotOp, ScatterOp>(op)) return false;
+  return TermsOf(op) <= kLongestUnrolledLoop || sweeps < kSparseCoverage;
+}
+
+bool NeedsMemory(mlir::OpOperand& operand, bool in_one_kernel) {
+  Operation* op = operand.getOwner();
+  if (llvm::isa<mlir::func::ReturnOp, ConvolutionOp, AllReduceOp, AllGatherOp>(
+          op)) {
+    return true;
+  }
+  if (!in_one_kernel) return false;
+  if (llvm::isa<DotOp>(op)) return !IsMatrixOfThinProduct(operand);
+  if (llvm::isa<ScatterOp>(op)) return operand.getOperandNumber() == 0;
+  // A kernel shares an element among its copies only if it can unroll them.
+  return llvm::isa<ReindexOp>(op) &&
+         Ratio(op->getResult(0), operand.get()) > kLongestUnrolledLoop;
+}
+
+}  // namespace
+
+double Formula::Instructions() const {
+  double total = 0;
+  for (auto [op, elements] : ops) total += elements * InstructionsOf(op);
+  return total;
+}
+
+double CoverageOf(mlir::OpOperand& operand) {
+  Operation* op = operand.getOwner();
+  if (!llvm::isa<SliceOp, GatherOp, ReindexOp>(op)) return 1;
+  return std::min(Ratio(op->getResult(0), operand.get()), 1.0);
+}
+
+bool IsMatrixOfThinProduct(mlir::OpOperand& operand) {
+  auto dot = llvm::dyn_cast<DotOp>(operand.getOwner());
+  if (!dot) return false;
+  const int64_t other_side = operand.getOperandNumber() == 0 ? -1 : -2;
+  return ShapeOf(dot).end()[other_side] <= kLongestUnrolledLoop;
+}
+
+ImplicitValues::ImplicitValues(mlir::Block& block, bool in_one_kernel,
+                               int64_t storable_bytes) {
+  for (Operation& op : block) {
+    if (std::optional<Formula> formula = Derive(&op)) {
+      entries_[op.getResult(0)].formula = *std::move(formula);
+    }
+  }
+  if (entries_.empty()) return;
+  CountSweeps(block);
+  RequireMemory(block, in_one_kernel);
+
+  // Once more, with whatever is stored as a source for what follows it.
+  llvm::DenseMap<Value, Entry> candidates;
+  candidates.swap(entries_);
+  for (Operation& op : block) {
+    std::optional<Formula> formula = Derive(&op);
+    if (!formula) continue;
+    const Value value = op.getResult(0);
+    const auto candidate = candidates.find(value);
+    if (candidate == candidates.end()) continue;
+    auto [_, fate, sweeps] = candidate->second;
+    if (in_one_kernel && !FitsInKernel(&op, sweeps)) fate = Fate::kNeeded;
+    if (fate == Fate::kImplicit && BytesOf(value) <= storable_bytes &&
+        PaysToStore(formula->Instructions(), BytesOf(ElementOf(value)),
+                    sweeps)) {
+      fate = Fate::kReused;
+    }
+    entries_[value] = {*std::move(formula), fate, sweeps};
+  }
+}
+
+ImplicitValues::Fate ImplicitValues::FateOf(Value value) const {
+  const auto entry = entries_.find(value);
+  return entry == entries_.end() ? Fate::kOrdinary : entry->second.fate;
+}
+
+std::optional<Formula> ImplicitValues::Derive(Operation* op) const {
+  if (!IsRepeatable(op)) return std::nullopt;
+  const int64_t count = CountOf(op->getResult(0));
+  if (!IsExpansion(count, 0)) return std::nullopt;
+
+  Formula formula;
+  int64_t source_count = 0;
+  const auto add_source = [&](Value source) {
+    if (llvm::is_contained(formula.sources, source)) return;
+    formula.sources.push_back(source);
+    source_count += std::min(CountOf(source), count);
+  };
+  for (Value operand : op->getOperands()) {
+    if (!Contains(operand)) {
+      add_source(operand);
+      continue;
+    }
+    const Formula& part = FormulaOf(operand);
+    llvm::for_each(part.sources, add_source);
+    for (auto [inner, elements] : part.ops) {
+      double& most = formula.ops[inner];
+      most = std::max(most, elements * static_cast<double>(TermsOf(op)));
+    }
+  }
+  formula.ops[op] = 1;
+  if (!IsExpansion(count, source_count) || formula.ops.size() > kMostOps ||
+      formula.sources.size() > kMostSources) {
+    return std::nullopt;
+  }
+  return formula;
+}
+
+void ImplicitValues::CountSweeps(mlir::Block& block) {
+  // For each value, the part of it that each reader at the end of a formula
+  // needs. Two paths to one reader share their work.
+  llvm::DenseMap<Value, llvm::SmallMapVector<Operation*, double, 4>> readers;
+  for (Operation& op : llvm::reverse(block)) {
+    if (op.getNumResults() != 1 || !Contains(op.getResult(0))) continue;
+    llvm::SmallMapVector<Operation*, double, 4> own;
+    for (mlir::OpOperand& use : op.getUses()) {
+      const auto add = [&](Operation* reader, double part) {
+        own[reader] = std::max(own[reader], part * CoverageOf(use));
+      };
+      Operation* user = use.getOwner();
+      if (user->getNumResults() != 1 || !Contains(user->getResult(0))) {
+        add(user, 1);
+        continue;
+      }
+      for (auto [reader, part] : readers[user->getResult(0)]) add(reader, part);
+    }
+    for (auto [reader, part] : own) entries_[op.getResult(0)].sweeps += part;
+    readers[op.getResult(0)] = std::move(own);
+  }
+}
+
+void ImplicitValues::RequireMemory(mlir::Block& block, bool in_one_kernel) {
+  for (Operation& op : block) {
+    for (mlir::OpOperand& operand : op.getOpOperands()) {
+      Value value = operand.get();
+      if (!Contains(value) || !NeedsMemory(operand, in_one_kernel)) continue;
+      // What is stored is the value behind any views.
+      for (Operation* view = value.getDefiningOp();
+           llvm::isa<ReindexOp, ReshapeOp>(view) &&
+           CountOf(view->getOperand(0)) == CountOf(value) &&
+           entries_.contains(view->getOperand(0));
+           view = value.getDefiningOp()) {
+        value = view->getOperand(0);
+      }
+      entries_[value].fate = Fate::kNeeded;
+    }
+  }
+}
+
+}  // namespace tarry

@@ -1,0 +1,53 @@
+#include "passes/implicit/report.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "llvm/ADT/STLExtras.h"
+#include "passes/implicit/analysis.h"
+
+namespace tarry {
+
+std::vector<std::string> DescribeImplicitValues(mlir::func::FuncOp function,
+                                                int64_t storable_bytes) {
+  using enum ImplicitValues::Fate;
+  constexpr size_t kMostSentences = 6;
+  const auto implicit =
+      ImplicitValues::ForKernels(function.front(), storable_bytes);
+  std::vector<std::string> sentences;
+  for (mlir::Operation& op : function.front()) {
+    if (!llvm::isa<MapOp, ReduceOp, DotOp>(op)) continue;
+    const mlir::Value value = op.getResult(0);
+    const ImplicitValues::Fate fate = implicit.FateOf(value);
+    // Of an implicit formula only the end is worth a word.
+    const bool goes_on = llvm::all_of(op.getUsers(), [&](mlir::Operation* user) {
+      return user->getNumResults() == 1 &&
+             implicit.FateOf(user->getResult(0)) != kOrdinary;
+    });
+    if (fate == kOrdinary || (fate == kImplicit && goes_on)) continue;
+    const double instructions = implicit.FormulaOf(value).Instructions();
+    std::string sentence = absl::StrFormat(
+        "A value of sizes [%s] (%.3g MB) is ", absl::StrJoin(ShapeOf(value), ", "),
+        static_cast<double>(BytesOf(value)) / 1e6);
+    if (fate == kImplicit) {
+      absl::StrAppend(&sentence,
+                      "never stored: the kernel that reads it computes it.");
+    } else if (fate == kReused) {
+      absl::StrAppendFormat(&sentence,
+                            "stored, because it fits, takes %.0f instructions "
+                            "an element and is read %.3g times.",
+                            instructions, implicit.SweepsOf(value));
+    } else {
+      absl::StrAppend(&sentence,
+                      "stored, because it fits or must: it is a result, or a "
+                      "library computes or reads it.");
+    }
+    if (sentences.size() < kMostSentences &&
+        !llvm::is_contained(sentences, sentence)) {
+      sentences.push_back(std::move(sentence));
+    }
+  }
+  return sentences;
+}
+
+}  // namespace tarry
