@@ -111,9 +111,9 @@ struct KernelTable {
   std::vector<KernelSource> sources;
 };
 
-absl::StatusOr<proto::Program> CompileLocal(FuncOp function,
-                                            const CompileOptions& options,
-int64_t storable_bytes, KernelTable& kernels, std::vector<std::string>& notes, Trace trace) {
+absl::StatusOr<proto::Program> CompileLocal(
+    FuncOp function, const CompileOptions& options, int64_t storable_bytes,
+    KernelTable& kernels, std::vector<std::string>& notes, Trace trace) {
   const proto::Target& target = options.target;
   const bool gpu = target.kind() == proto::Target::CUDA;
   const auto elements = [&](const auto& dtypes) {
@@ -130,7 +130,8 @@ int64_t storable_bytes, KernelTable& kernels, std::vector<std::string>& notes, T
       function, {.matmul_dtypes = elements(target.matmul_dtypes()),
                  .convolution_dtypes = elements(target.convolution_dtypes()),
                  .gpu = gpu,
-                 .optimize = options.optimize, .storable_bytes = storable_bytes});
+                 .optimize = options.optimize,
+                 .storable_bytes = storable_bytes});
   RETURN_IF_ERROR(CheckSizes(function));
   RETURN_IF_ERROR(trace.After("expand", function));
   AssignLayouts(function, gpu);
@@ -145,14 +146,15 @@ int64_t storable_bytes, KernelTable& kernels, std::vector<std::string>& notes, T
   } else {
     notes = DescribeImplicitValues(function, storable_bytes);
   }
-  Fuse(function, {.optimize = options.optimize, .gpu = gpu, .storable_bytes = storable_bytes});
+  Fuse(function, {.optimize = options.optimize,
+                  .gpu = gpu,
+                  .storable_bytes = storable_bytes});
   RETURN_IF_ERROR(trace.After("fuse", function));
 
   // Blocks differ only in their offsets, so they can share generic kernels.
   const bool generic = !options.optimize || blocks > 1;
   ASSIGN_OR_RETURN(proto::Program program,
-                   BuildProgram(function, target, generic,
-                                kernels, trace));
+                   BuildProgram(function, target, generic, kernels, trace));
   program.set_dot_flops(dot_flops);
   return program;
 }
@@ -167,14 +169,18 @@ absl::StatusOr<proto::Program> CompileToFit(mlir::ModuleOp module,
   const int64_t limit = options.target.memory_bytes();
   const int64_t storable_bytes = StorableBytes(limit);
   if (limit == 0 || !HasExpansions(FunctionOf(module))) {
-    return CompileLocal(FunctionOf(module), options, storable_bytes, kernels, notes, trace);
+    return CompileLocal(FunctionOf(module), options, storable_bytes, kernels,
+                        notes, trace);
   }
   const mlir::OwningOpRef<mlir::ModuleOp> copy = module.clone();
   KernelTable more_kernels = kernels;
   ASSIGN_OR_RETURN(proto::Program program,
-                   CompileLocal(FunctionOf(*copy), options, storable_bytes, more_kernels, notes, trace));
+                   CompileLocal(FunctionOf(*copy), options, storable_bytes,
+                                more_kernels, notes, trace));
   if (program.arena_bytes() > limit / 3 * 2) {
-    return CompileLocal(FunctionOf(module), options, storable_bytes / kFrugality, kernels, notes, trace.Within("frugal"));
+    return CompileLocal(FunctionOf(module), options,
+                        storable_bytes / kFrugality, kernels, notes,
+                        trace.Within("frugal"));
   }
   kernels = std::move(more_kernels);
   return program;

@@ -59,12 +59,14 @@ mlir_library(
     srcs = [
         "cache.cc",
         "direct.cc",
+        "keeper.cc",
         "lowering.cc",
         "settings.cc",
     ],
     hdrs = [
         "cache.h",
         "direct.h",
+        "keeper.h",
         "lowering.h",
         "settings.h",
     ],

@@ -10,6 +10,7 @@
 #include "frontend/direct.h"
 #include "frontend/lowering.h"
 #include "frontend/settings.h"
+#include "support/recompute.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -49,6 +50,12 @@ ExecutableCache::ExecutableCache(Settings settings, Journal& journal)
       journal_(journal) {}
 
 ExecutableCache::~ExecutableCache() = default;
+
+int64_t ExecutableCache::StorableBytesOn(const proto::Target& target) const {
+  const bool splits = settings_->sharding != Policy::kNever;
+  return StorableBytes(target.memory_bytes() *
+                       (splits ? target.device_count() : 1));
+}
 
 int64_t ExecutableCache::kernels_compiled() const {
   return compiler_ ? compiler_->kernels_compiled() : 0;
@@ -178,6 +185,7 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(
     std::span<const Graph::Offset> fixed, const Variant& variant) {
   // The direct way stores every value, and splits nothing.
   const bool may_be_direct = !variant.optimized && target.device_count() == 1 &&
+                             !graph.cost.expands &&
                              graph.cost.largest_bytes < kLargeValueBytes;
   direct::Builder builder = compiler_->StartDirectly(target);
   const bool is_direct = may_be_direct && BuildDirectly(graph, builder);

@@ -47,6 +47,9 @@ class ExecutableCache {
       Session& session, runtime::Client& client, const Graph& graph,
       const Occasion& occasion);
 
+  // The largest value that is worth storing, over all devices.
+  int64_t StorableBytesOn(const proto::Target& target) const;
+
   int64_t graphs_compiled() const { return graphs_compiled_; }
   int64_t kernels_compiled() const;
 

@@ -9,6 +9,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "frontend/keeper.h"
 #include "frontend/window.h"
 #include "support/status.h"
 
@@ -62,8 +63,9 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   if (cut_policy_.CutBeforeCall(*function, tape_.size())) {
     RETURN_IF_ERROR(CutAndReport(session, CutReason::kLength));
   }
+  const bool may_fail = function->has_check || function->is_large;
   return frontend::Record(tape_, function, inputs, scalars, outputs,
-                          function->has_check ? session.SourceLine() : "");
+                          may_fail ? session.SourceLine() : "");
 }
 
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
@@ -94,12 +96,16 @@ absl::Status Engine::Download(Session& session, const tarry_view& source,
   RETURN_IF_ERROR(CheckView(source, Access::kRead));
   const View view(source);
   if (view.empty()) return absl::OkStatus();
+  // If a large value does not fit, it is still good as an expression.
+  if (tape_.expands() && IsKeepable(view.type())) {
+    RETURN_IF_ERROR(Cut(session, CutReason::kRead));
+  }
   while (view.storage.content) {
     RETURN_IF_ERROR(Start(session));
     const bool on_host = IsCheapOnHost(view);
     {
-      const Hold value(on_host ? view.storage.content.get()
-                               : Read(tape_, view));
+      const Hold value(tape_.Recall(on_host ? view.storage.content.get()
+                                            : Read(tape_, view)));
       ASSIGN_OR_RETURN(const auto bytes, Fetch(session, *value.get()));
       if (bytes && on_host) {
         CopyStrided(view, WidthOf(view.dtype), bytes.get(),
@@ -115,8 +121,9 @@ absl::Status Engine::Download(Session& session, const tarry_view& source,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const std::byte>> Engine::Fetch(
-    Session& session, const Value& value) {
+absl::StatusOr<std::shared_ptr<const std::byte>> Engine::Fetch(Session& session,
+                                                               Value& value) {
+  value.must_exist = true;
   const int64_t setbacks = executor_->setbacks();
   if (value.pending() || executor_->rollback()) {
     RETURN_IF_ERROR(Cut(session, CutReason::kRead));
@@ -138,6 +145,12 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
     CutSite site = {reason, session.SourceLine()};
     RETURN_IF_ERROR(Start(session));
     journal_.NoteCut(site);
+    if (tape_.expands()) {
+      const int64_t storable_bytes = cache_->StorableBytesOn(client_->target());
+      for (std::string& note : KeepExpressions(tape_, storable_bytes)) {
+        journal_.NoteGraph(site, std::move(note));
+      }
+    }
     executor_->Submit(tape_.Cut(), std::move(site), steps_);
   }
   cut_policy_.NoteCut(reason);

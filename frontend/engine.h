@@ -59,7 +59,7 @@ class Engine {
 
   // The bytes of a held value, or null if a setback means starting over.
   absl::StatusOr<std::shared_ptr<const std::byte>> Fetch(Session& session,
-                                                         const Value& value);
+                                                         Value& value);
 
   Tape tape_;
   CutPolicy cut_policy_;

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "support/recompute.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -17,6 +18,27 @@ namespace {
 constexpr size_t kMaxLaunched = 2;
 // Each costs two compilations, and halves the suspects.
 constexpr int64_t kMaxSplits = 24;
+
+// Large values early in a chain are mostly fused away, so this is the last of
+// those that are about the largest.
+const Node& LikeliestToOverflow(const Graph& graph) {
+  const auto bytes = [](const Node* node) {
+    int64_t most = 0;
+    for (const Type& type : node->function->output_types) {
+      most = std::max(most, BytesOf(type));
+    }
+    return most;
+  };
+  const Node* largest = *std::ranges::max_element(
+      graph.nodes, {},
+      [](const Node* node) { return node->function->cost.largest_bytes; });
+  if (!graph.cost.expands) return *largest;
+  for (const Node* node : std::views::reverse(graph.nodes)) {
+    if (bytes(node) >= graph.cost.largest_bytes / kLongestUnrolledLoop)
+      return *node;
+  }
+  return *largest;
+}
 
 }  // namespace
 
@@ -155,10 +177,13 @@ void Executor::Isolate(const absl::Status& status) {
                        absl::StrCat("A graph failed: ", status.message()));
   }
   if (graph.results.size() == 1 && out_of_memory) {
-    const auto bytes = [](const Node* node) {
-      return node->function->cost.largest_bytes;
-    };
-    Blame(**std::ranges::max_element(graph.nodes, {}, bytes), status);
+    const Node& node = LikeliestToOverflow(graph);
+    const Type& type =
+        *std::ranges::max_element(node.function->output_types, {},
+                                  [](const Type& t) { return BytesOf(t); });
+    Blame(node,
+          {status.code(),
+           absl::StrCat(status.message(), ", for a tensor ", ToString(type))});
     return;
   }
   if (graph.results.size() == 1 || splits_left_ == 0) {

@@ -134,6 +134,7 @@ Cost& Cost::operator+=(const Cost& other) {
   steps += other.steps;
   bytes += other.bytes;
   largest_bytes = std::max(largest_bytes, other.largest_bytes);
+  expands = expands || other.expands;
   return *this;
 }
 
@@ -153,6 +154,15 @@ Function::Function(Definition definition)
     const int64_t bytes = BytesOf(steps[i].type);
     cost += {1, static_cast<double>(bytes), bytes};
   }
+  is_large = std::ranges::any_of(output_types, IsKeepable);
+  int64_t largest_input = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (used[i])
+      largest_input = std::max(largest_input, Product(inputs[i].sizes));
+  }
+  cost.expands = std::ranges::any_of(output_types, [&](const Type& type) {
+    return IsKeepable(type) && largest_input < Product(type.sizes);
+  });
 }
 
 }  // namespace tarry::frontend

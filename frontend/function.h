@@ -54,11 +54,18 @@ struct Definition {
 // Checks types and value numbers. The primitives' own rules are in lowering.h.
 absl::StatusOr<Definition> CopyDefinition(const tarry_definition& source);
 
+// Smaller values are not worth keeping as expressions.
+inline bool IsKeepable(const Type& type) {
+  return Product(type.sizes) >= (int64_t{1} << 22);
+}
+
 // What running primitives one by one would take.
 struct Cost {
   int64_t steps = 0;
   double bytes = 0;  // Of all results.
   int64_t largest_bytes = 0;
+  // Whether a call makes a value that may be kept as an expression.
+  bool expands = false;
 
   Cost& operator+=(const Cost& other);
 };
@@ -76,6 +83,7 @@ struct Function : Definition {
   // For each value, whether an output depends on it.
   std::vector<bool> used;
   bool has_check = false;
+  bool is_large = false;  // Whether an output `IsKeepable`.
   Cost cost;
   Fingerprint fingerprint;  // Of everything but the name.
   uint64_t name_hash = 0;

@@ -62,6 +62,7 @@ class GraphBuilder {
   }
 
   bool IsKept(Value& value) const {
+    if (value.kept_as) return false;
     return MarksOf(value).kept || (keep_held_ && value.holders > 0);
   }
 

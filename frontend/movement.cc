@@ -15,6 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "frontend/function.h"
 #include "support/math.h"
+#include "support/recompute.h"
 
 namespace tarry::frontend {
 namespace {
@@ -199,6 +200,36 @@ int32_t ToWindow(int32_t value, const Window& window, Builder& b) {
   return b.Reindex(value, window.sizes, dims);
 }
 
+// A scatter that keeps the base's dimensions, so that the passes can see the
+// diagonal in it. Null unless `layout` walks one, of a large base.
+ValuePtr InsertDiagonal(Tape& tape, const ValuePtr& base, const Layout& layout,
+                        const ValuePtr& update) {
+  if (!IsExpansion(Product(base->type.sizes), 0)) return nullptr;
+  const auto window = FindWindow(layout, base->type.sizes, /*diagonals=*/true);
+  if (!window) return nullptr;
+  const Shifts shifts(*window);
+  const auto define = [&](Builder& b) {
+    const int32_t whole = b.Reshape(0, window->shape);
+    const int32_t part =
+        b.Slicing("slice", window->sizes, {whole}, window->steps, shifts.dims);
+    Operands operands = {part, 1};
+    for (int64_t dim : window->dims) {
+      Sizes strides(layout.sizes.size(), 0);
+      if (dim >= 0) strides[dim] = 1;
+      operands.push_back(b.Iota(layout.sizes, strides));
+    }
+    const int32_t written = b.Add(
+        "scatter", b.TypeOf(part), operands,
+        {{"combiner", "replace"}, {"dims", Sizes(window->dims.size(), -1)}});
+    return b.Reshape(b.Slicing("update_slice", window->shape, {whole, written},
+                               window->steps, shifts.dims),
+                     b.TypeOf(0).sizes);
+  };
+  return Call<2>(tape, "write to a diagonal",
+                 Hasher().Add(layout.strides, window->shape), {base, update},
+                 shifts.scalars, define);
+}
+
 }  // namespace
 
 ValuePtr Zeros(Tape& tape, const Type& type) {
@@ -260,6 +291,8 @@ ValuePtr Insert(Tape& tape, ValuePtr base, const Layout& layout,
   key.Add(layout.strides);
   const auto window = FindWindow(layout, base->type.sizes, /*diagonals=*/false);
   if (!window) {
+    if (ValuePtr result = InsertDiagonal(tape, base, layout, update))
+      return result;
     const auto define = [&](Builder& b) {
       const int32_t flat = b.Flatten(0);
       return b.Reshape(

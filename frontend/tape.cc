@@ -6,10 +6,27 @@
 
 namespace tarry::frontend {
 
+Value::Value(Type type, int64_t tape) : type(std::move(type)), tape(tape) {}
+Value::~Value() = default;
+
 std::span<const ValuePtr> Tape::Append(const FunctionPtr& function,
                                        std::span<ValuePtr> inputs,
                                        std::span<const tarry_scalar> scalars,
                                        std::string source_line) {
+  for (ValuePtr& input : inputs) {
+    if (input && input->kept_as) input = Recall(input);
+  }
+  const auto outputs = AddNode(function, inputs, std::move(source_line));
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    scalars_.push_back(Encode(scalars[i], function->scalars[i]));
+  }
+  return outputs;
+}
+
+std::span<const ValuePtr> Tape::AddNode(const FunctionPtr& function,
+                                        std::span<ValuePtr> inputs,
+                                        std::string source_line) {
+  expands_ = expands_ || function->cost.expands;
   Node& node =
       nodes_.emplace_back(function, static_cast<int32_t>(values_.size()),
                           static_cast<int32_t>(scalars_.size()));
@@ -24,10 +41,40 @@ std::span<const ValuePtr> Tape::Append(const FunctionPtr& function,
             ? nullptr
             : std::make_shared<Value>(function->output_types[i], id_));
   }
-  for (size_t i = 0; i < scalars.size(); ++i) {
-    scalars_.push_back(Encode(scalars[i], function->scalars[i]));
-  }
   return OutputsOf(node);
+}
+
+ValuePtr Tape::Recall(const ValuePtr& value) {
+  if (!value->kept_as) return value;
+  const Hold& stored = value->kept_as->stored;
+  if (stored && !stored->fault) return stored.get();
+  ValuePtr again = Replay(value->kept_as->part);
+  if (std::ranges::find(recalled_, std::pair(value, again)) ==
+      recalled_.end()) {
+    recalled_.emplace_back(value, again);
+  }
+  return again;
+}
+
+ValuePtr Tape::Replay(const Expression::Part& part) {
+  Expression& expression = *part.expression;
+  if (!replays_.contains(&expression)) {
+    std::vector<ValuePtr> inputs;
+    inputs.reserve(expression.inputs.size());
+    for (const auto& [source, earlier] : expression.inputs) {
+      inputs.push_back(earlier.expression ? Replay(earlier) : source.get());
+    }
+    ++expression.replays;
+    replays_[&expression] = nodes_.size();
+    const auto outputs =
+        AddNode(expression.function, inputs, expression.source_line);
+    scalars_.insert(scalars_.end(), expression.scalars.begin(),
+                    expression.scalars.end());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      replayed_.push_back({outputs[i].get(), {part.expression, i}});
+    }
+  }
+  return OutputsOf(nodes_[replays_.at(&expression)])[part.output];
 }
 
 void Tape::Assign(Storage& storage, ValuePtr content) {
@@ -44,6 +91,9 @@ Tape Tape::Cut() {
   for (Overwrite& overwrite : overwrites_) {
     overwrite.after = overwrite.storage->content.get();
   }
+  // They would keep their sources from being donated.
+  recalled_.clear();
+  replayed_.clear();
   Tape recorded = std::exchange(*this, Tape());
   id_ = recorded.id_ + 1;
   nodes_.reserve(recorded.nodes_.size());
@@ -61,6 +111,11 @@ void Tape::SpreadFaults() const {
       if (output && output->pending()) output->fault = (*failed)->fault;
     }
   }
+}
+
+std::string_view Tape::SourceLineOf(const Node& node) const {
+  if (node.source_line < 0) return "";
+  return source_lines_[node.source_line];
 }
 
 std::string Tape::Describe(const Node& node) const {

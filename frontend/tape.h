@@ -7,9 +7,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "frontend/function.h"
 #include "frontend/types.h"
@@ -24,11 +26,13 @@ struct Fault {
   bool reported = false;
 };
 
+struct KeptExpression;
+
 // An immutable dense tensor. It does not refer to the node that computes it, so
 // there are no chains to destroy.
 struct Value {
-  explicit Value(Type type, int64_t tape = -1)
-      : type(std::move(type)), tape(tape) {}
+  explicit Value(Type type, int64_t tape = -1);
+  ~Value();
 
   bool pending() const { return array == nullptr && fault == nullptr; }
 
@@ -40,6 +44,9 @@ struct Value {
   std::shared_ptr<Fault> fault;
   // A held value is computed at the next cut, and is never donated.
   int32_t holders = 0;
+  bool must_exist = false;  // Someone is waiting for its bytes.
+  // If set, it is never computed: each tape that reads it records it again.
+  std::unique_ptr<KeptExpression> kept_as;
 
   // Scratch for graph.cc, valid while `pass` is the current one.
   struct Marks {
@@ -76,6 +83,33 @@ class Hold {
   ValuePtr value_;
 };
 
+// A call that can be recorded again. See keeper.h.
+struct Expression {
+  struct Part {
+    std::shared_ptr<Expression> expression;
+    size_t output = 0;
+  };
+  // At most one is set.
+  struct Input {
+    Hold source;
+    Part part;
+  };
+
+  FunctionPtr function;
+  std::vector<Input> inputs;
+  std::vector<uint64_t> scalars;
+  std::string source_line;
+  double instructions = 0;
+  int32_t generation = 0;  // The cuts that lie between its calls.
+  int64_t replays = 0;
+};
+
+struct KeptExpression {
+  Expression::Part part;
+  int64_t recalls = 0;  // The tapes that have read it.
+  Hold stored;          // An equal value, once it has been worth storing.
+};
+
 struct Storage {
   int64_t bytes = 0;
   // The leading bytes, in any type. Those that it lacks are zeros.
@@ -110,6 +144,10 @@ class Tape {
                                    std::span<const tarry_scalar> scalars,
                                    std::string source_line = {});
 
+  // A value of this tape that equals one that is kept as an expression; or any
+  // other `value` itself.
+  ValuePtr Recall(const ValuePtr& value);
+
   void Assign(Storage& storage, ValuePtr content);
 
   // Returns all that has been recorded, and starts afresh.
@@ -135,14 +173,31 @@ class Tape {
   }
   // Such as "aten::embedding at train.py:7".
   std::string Describe(const Node& node) const;
+  std::string_view SourceLineOf(const Node& node) const;
+
+  // Whether any call has `Cost::expands`.
+  bool expands() const { return expands_; }
+  // Each kept value that was read, with the one that stands for it here.
+  const auto& recalled() const { return recalled_; }
+  // The outputs of all calls that were recorded again.
+  const auto& replayed() const { return replayed_; }
 
  private:
+  std::span<const ValuePtr> AddNode(const FunctionPtr& function,
+                                    std::span<ValuePtr> inputs,
+                                    std::string source_line);
+  ValuePtr Replay(const Expression::Part& part);
+
   int64_t id_ = 0;
   std::vector<Node> nodes_;
   std::vector<ValuePtr> values_;
   std::vector<uint64_t> scalars_;
   std::vector<std::string> source_lines_;
   std::vector<Overwrite> overwrites_;
+  bool expands_ = false;
+  std::vector<std::pair<ValuePtr, ValuePtr>> recalled_;
+  std::vector<std::pair<Value*, Expression::Part>> replayed_;
+  absl::flat_hash_map<const Expression*, size_t> replays_;  // To the node.
 };
 
 }  // namespace tarry::frontend

@@ -74,8 +74,7 @@ Value ExpandDot(DotOp op, GraphBuilder& b) {
   if (n > kThin || n >= m) return SumOfProducts(lhs, rhs, b);
   // The large operand should be the one that is read in order.
   const Value thin = b.TransposeMatrices(rhs);
-  return b.TransposeMatrices(
-      SumOfProducts(thin, b.TransposeMatrices(lhs), b));
+  return b.TransposeMatrices(SumOfProducts(thin, b.TransposeMatrices(lhs), b));
 }
 
 //===----------------------------------------------------------------------===//

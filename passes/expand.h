@@ -28,8 +28,8 @@ struct ExpandOptions {
 void ExpandContractions(mlir::func::FuncOp function,
                         const ExpandOptions& options);
 
-// Two ways to write a dot. The first suits a short one: it is elementwise, so it
-// fuses on both sides. The second gives halves as f32.
+// Two ways to write a dot. The first suits a short one: it is elementwise, so
+// it fuses on both sides. The second gives halves as f32.
 mlir::Value SumOfOuterProducts(mlir::Value lhs, mlir::Value rhs,
                                GraphBuilder& b);
 mlir::Value SumOfProducts(mlir::Value lhs, mlir::Value rhs, GraphBuilder& b);

@@ -62,7 +62,8 @@ class GraphPass
   Option<bool> gpu{*this, "gpu", desc("Compile for a GPU")};
   Option<bool> optimize{*this, "optimize", desc("Fuse"), init(true)};
   Option<int64_t> storable_bytes{*this, "storable-bytes",
- desc("The most that one value should take"), init(INT64_MAX)};
+                                 desc("The most that one value should take"),
+                                 init(INT64_MAX)};
   ListOption<std::string> matmul_dtypes{*this, "matmul-dtypes",
                                         desc("Types with a matmul library")};
   ListOption<std::string> convolution_dtypes{
@@ -84,7 +85,8 @@ constexpr Entry kPasses[] = {
            {.matmul_dtypes = pass.ParseTypes(pass.matmul_dtypes),
             .convolution_dtypes = pass.ParseTypes(pass.convolution_dtypes),
             .gpu = pass.gpu,
-            .optimize = pass.optimize, .storable_bytes = pass.storable_bytes});
+            .optimize = pass.optimize,
+            .storable_bytes = pass.storable_bytes});
      }},
     {"assign-layouts", "Keep convolutions channels-last",
      [](FuncOp function, GraphPass& pass) {
@@ -96,7 +98,9 @@ constexpr Entry kPasses[] = {
      }},
     {"fuse", "Group primitives into kernels",
      [](FuncOp function, GraphPass& pass) {
-       Fuse(function, {.optimize = pass.optimize, .gpu = pass.gpu, .storable_bytes = pass.storable_bytes});
+       Fuse(function, {.optimize = pass.optimize,
+                       .gpu = pass.gpu,
+                       .storable_bytes = pass.storable_bytes});
      }},
     {"schedule",
      "Order a fused function; `exclusive` fusions overwrite nothing",

@@ -34,8 +34,8 @@ constexpr double InstructionsOfDot(int64_t length) {
 constexpr bool PaysToStore(double instructions, int64_t element_bytes,
                            double sweeps) {
   // Doubles take twice the bytes, but also twice the time to compute.
-  const double read =
-      kCheapInstructions * std::min(static_cast<double>(element_bytes) / 4, 1.0);
+  const double read = kCheapInstructions *
+                      std::min(static_cast<double>(element_bytes) / 4, 1.0);
   return instructions > kCheapInstructions &&
          (sweeps - 1) * instructions > (sweeps + 2) * read;
 }

@@ -38,7 +38,8 @@ class CpuEmitter : public Emitter {
  public:
   CpuEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
              const CpuSchedule& schedule)
-      : Emitter(builder, kernel, schedule.lane, schedule.width, {schedule.column, kTile}),
+      : Emitter(builder, kernel, schedule.lane, schedule.width,
+                {schedule.column, kTile}),
         schedule_(schedule) {}
 
   void EmitFunction(const std::string& name) {
@@ -89,7 +90,8 @@ class CpuEmitter : public Emitter {
     };
     const auto points = [&](const Values&) {
       HoistAll();
-      return walk([&] { first_column ? EmitColumns(first_column) : EmitPoint(); });
+      return walk(
+          [&] { first_column ? EmitColumns(first_column) : EmitPoint(); });
     };
     if (schedule_.streams) walk([&] { ClearTotals(); });
     Sweep(schedule_.streams ? kernel_.inner : 0, {}, {}, points);

@@ -20,8 +20,8 @@ struct CpuSchedule {
   // Whether that span is walked inside the inner loops, with the totals kept in
   // memory, so that the rows of a column reduction are read in one stream.
   bool streams = false;
-  // The column loop of a kernel over pairs. If inner, it has subtotals. If kept,
-  // a task takes `kColumnsInTask` points of it to each vector of rows.
+  // The column loop of a kernel over pairs. If inner, it has subtotals. If
+  // kept, a task takes `kColumnsInTask` points of it to each vector of rows.
   int column = kNoLoop;
 
   static constexpr int64_t kColumnsInTask = 16;

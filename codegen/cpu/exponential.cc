@@ -30,10 +30,16 @@ struct Format {
 };
 
 constexpr auto kLn2AsFloat = static_cast<double>(std::numbers::ln2_v<float>);
-constexpr Format kSingle = {23, 7, 110, kLn2AsFloat,
+constexpr Format kSingle = {23,
+                            7,
+                            110,
+                            kLn2AsFloat,
                             std::numbers::ln2 - kLn2AsFloat,
                             "llvm.x86.avx512.mask.scalef.ps.512"};
-constexpr Format kDouble = {52, 13, 750, std::numbers::ln2,
+constexpr Format kDouble = {52,
+                            13,
+                            750,
+                            std::numbers::ln2,
                             2.3190468138462996e-17,
                             "llvm.x86.avx512.mask.scalef.pd.512"};
 
@@ -66,18 +72,22 @@ class Exponential {
     if (avx512 && llvm::isPowerOf2_64(width) && width * bits_ >= 512) {
       return ScaleInHardware(series, n);
     }
-    return ScaleByBits(series, b_.create<arith::SubIOp>(Bits(shifted), Bits(rounder)));
+    return ScaleByBits(series,
+                       b_.create<arith::SubIOp>(Bits(shifted), Bits(rounder)));
   }
 
  private:
   Value Constant(mlir::TypedAttr value) {
     if (auto vector = llvm::dyn_cast<mlir::VectorType>(type_)) {
-      value = mlir::DenseElementsAttr::get(vector.clone(value.getType()), value);
+      value =
+          mlir::DenseElementsAttr::get(vector.clone(value.getType()), value);
     }
     return b_.create<arith::ConstantOp>(value);
   }
 
-  Value Real(double value) { return Constant(b_.getFloatAttr(element_, value)); }
+  Value Real(double value) {
+    return Constant(b_.getFloatAttr(element_, value));
+  }
   Value Integer(int64_t value) {
     return Constant(b_.getIntegerAttr(b_.getIntegerType(bits_), value));
   }
@@ -88,7 +98,8 @@ class Exponential {
     return b_.create<mlir::math::FmaOp>(a, b, c);
   }
   Value Select(arith::CmpFPredicate test, Value a, Value b) {
-    return b_.create<arith::SelectOp>(b_.create<arith::CmpFOp>(test, a, b), a, b);
+    return b_.create<arith::SelectOp>(b_.create<arith::CmpFOp>(test, a, b), a,
+                                      b);
   }
 
   // In two steps, since 2^n alone may be out of range. Only the second rounds.
@@ -98,7 +109,8 @@ class Exponential {
       const Value power = b_.create<arith::AddIOp>(
           b_.create<arith::ShLIOp>(part, Integer(format_.fraction_bits)),
           Bits(Real(1)));
-      x = b_.create<arith::MulFOp>(x, b_.create<arith::BitcastOp>(type_, power));
+      x = b_.create<arith::MulFOp>(x,
+                                   b_.create<arith::BitcastOp>(type_, power));
     }
     return x;
   }

@@ -126,7 +126,8 @@ void Finish(Kernel kernel, const CpuSchedule& schedule,
            HostCpu::Get().name, " ", HostCpu::Get().id, ": tasks over (",
            absl::StrJoin(schedule.order, " "), "), span ", schedule.span, ", ",
            schedule.width, " lanes along loop ", schedule.lane,
-           schedule.streams ? ", streaming" : "", ", pairs with loop ", schedule.column),
+           schedule.streams ? ", streaming" : "", ", pairs with loop ",
+           schedule.column),
        .tasks = tasks,
        .threads = std::max(1, static_cast<int32_t>(threads)),
        .compile = [schedule](const KernelRequest& request) {
@@ -153,13 +154,12 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
   const int64_t wanted = std::max<int64_t>(
       kWantedTasks / CountTasks(kernel, split), split.streams ? 2 : 1);
   const std::optional<Cut> cut = ChooseCut(
-      kernel,
-      {.lane = schedule.lane,
-       .points_per_step = by_rows ? schedule.width : 1,
-       .wanted_chunks = is_large ? wanted : 1,
-       .least_steps = 32,
-       .always = options.generic && (kernel.kept == 0 || split.streams),
- .has_subtotals = pairs.has_value()});
+      kernel, {.lane = schedule.lane,
+               .points_per_step = by_rows ? schedule.width : 1,
+               .wanted_chunks = is_large ? wanted : 1,
+               .least_steps = 32,
+               .always = options.generic && (kernel.kept == 0 || split.streams),
+               .has_subtotals = pairs.has_value()});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

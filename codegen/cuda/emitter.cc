@@ -43,7 +43,8 @@ class CudaEmitter : public Emitter {
  public:
   CudaEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
               const CudaSchedule& schedule)
-      : Emitter(builder, kernel, schedule.lane, schedule.width, {schedule.column, schedule.tile}),
+      : Emitter(builder, kernel, schedule.lane, schedule.width,
+                {schedule.column, schedule.tile}),
         schedule_(schedule),
         team_stride_(
             schedule.spread == schedule.lane ? 1 : kBlock / schedule.team) {}
@@ -122,7 +123,8 @@ class CudaEmitter : public Emitter {
     active_ = Less(row, Extent(lane_));
     Bind(lane_, Min(row, Add(Extent(lane_), Int(-1))));
     for (NodeId id : schedule_.staged) {
-      columns_.push_back(Shared(schedule_.tile * BytesOf(kernel_.nodes[id].type)));
+      columns_.push_back(
+          Shared(schedule_.tile * BytesOf(kernel_.nodes[id].type)));
     }
     EmitPoint();
   }
@@ -151,8 +153,9 @@ class CudaEmitter : public Emitter {
     for (auto [id, array] : llvm::zip(ids, arrays)) {
       const proto::DType dtype = kernel_.nodes[id].type;
       const mlir::Type type = MemoryType(dtype);
-      Define(id, FromMemory(dtype, Make<LLVM::LoadOp>(
-                                       type, SharedElement(array, type, cell))));
+      Define(id,
+             FromMemory(dtype, Make<LLVM::LoadOp>(
+                                   type, SharedElement(array, type, cell))));
     }
   }
 

@@ -67,7 +67,8 @@ int64_t CountTeams(const Kernel& kernel, const CudaSchedule& schedule) {
 
 int64_t CountBlocks(const Kernel& kernel, const CudaSchedule& schedule) {
   const int64_t teams = CountTeams(kernel, schedule);
-  if (schedule.transposition.loop != kNoLoop || schedule.column != kNoLoop) return teams;
+  if (schedule.transposition.loop != kNoLoop || schedule.column != kNoLoop)
+    return teams;
   return CeilDiv(teams, kBlock / schedule.team);
 }
 
@@ -161,7 +162,8 @@ void Finish(Kernel kernel, CudaSchedule schedule,
            schedule.spread, ", ", schedule.width, " lanes along loop ",
            schedule.lane, ", tiles of (",
            absl::StrJoin(schedule.transposition.loads, " "), ") along loop ",
-           schedule.transposition.loop, ", pairs with loop ", schedule.column, schedule.wide ? ", wide" : ""),
+           schedule.transposition.loop, ", pairs with loop ", schedule.column,
+           schedule.wide ? ", wide" : ""),
        .tasks = blocks,
        .threads = kBlock,
        .compile = [schedule](const KernelRequest& request) {
@@ -178,16 +180,15 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
       pairs ? PlanPairs(kernel, *pairs, options) : Plan(kernel, options);
   const int64_t wanted_blocks = options.target.core_count() * kBlocksPerCore;
   const std::optional<Cut> cut = ChooseCut(
-      kernel,
-      {.lane = schedule.spread,
-       .points_per_step =
-           schedule.team *
-           (schedule.spread == schedule.lane ? schedule.width : 1),
-       .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
-       .least_steps = pairs ? kBlock : 16,
-       .always = options.generic &&
-                 (kernel.kept == 0 || schedule.spread != schedule.lane),
- .has_subtotals = pairs.has_value()});
+      kernel, {.lane = schedule.spread,
+               .points_per_step =
+                   schedule.team *
+                   (schedule.spread == schedule.lane ? schedule.width : 1),
+               .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
+               .least_steps = pairs ? kBlock : 16,
+               .always = options.generic &&
+                         (kernel.kept == 0 || schedule.spread != schedule.lane),
+               .has_subtotals = pairs.has_value()});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

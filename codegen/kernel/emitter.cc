@@ -117,25 +117,27 @@ Emitter::Values Emitter::OverTiles(llvm::ArrayRef<NodeId> reductions,
                                    const Values& identities,
                                    llvm::function_ref<Values()> walk) {
   const auto [begin, end] = RangeOf(tiling_.loop);
-  return For(begin, end, tiling_.size, identities, [&](Value start, Values totals) {
-    scope_.tile = {start, Min(Add(start, Int(tiling_.size)), end)};
-    EnterTile();
-    for (auto [id, total, part] : llvm::zip(reductions, totals, walk())) {
-      const Node& node = kernel_.nodes[id];
-      total = Combine(node.combiner, node.type, total, part);
-    }
-    return totals;
-  });
+  return For(
+      begin, end, tiling_.size, identities, [&](Value start, Values totals) {
+        scope_.tile = {start, Min(Add(start, Int(tiling_.size)), end)};
+        EnterTile();
+        for (auto [id, total, part] : llvm::zip(reductions, totals, walk())) {
+          const Node& node = kernel_.nodes[id];
+          total = Combine(node.combiner, node.type, total, part);
+        }
+        return totals;
+      });
 }
 
 Value Emitter::Accumulate(const Node& reduction, Value total) {
   const proto::DType type = reduction.type;
   const Node& term = kernel_.nodes[reduction.operands[0]];
   const Value next =
-      IsDotProduct(reduction, term) ? Apply(ScalarFunction::kFma, type, type,
-                     {Get(term.operands[0]), Get(term.operands[1]), total})
-             : Combine(reduction.combiner, type, total,
-                       Get(reduction.operands[0]));
+      IsDotProduct(reduction, term)
+          ? Apply(ScalarFunction::kFma, type, type,
+                  {Get(term.operands[0]), Get(term.operands[1]), total})
+          : Combine(reduction.combiner, type, total,
+                    Get(reduction.operands[0]));
   if (!scope_.mask || (reduction.reduced & SetOf(lane_)) == 0) return next;
   return Make<arith::SelectOp>(scope_.mask, next, total);
 }

@@ -32,8 +32,8 @@ class Emitter : public Arithmetic {
   // Takes the values carried into one iteration, and gives those carried out.
   using LoopBody = llvm::function_ref<Values(const Values&)>;
 
-  // An inner loop that is walked `size` points at a time. Each tile has totals of
-  // its own, so that a long sum stays accurate.
+  // An inner loop that is walked `size` points at a time. Each tile has totals
+  // of its own, so that a long sum stays accurate.
   struct Tiling {
     int loop;
     int64_t size;

@@ -197,7 +197,8 @@ std::optional<Pairs> PrepareMap(Kernel& kernel) {
 }
 
 llvm::SmallVector<NodeId> ColumnInputs(const Kernel& kernel, Pairs pairs) {
-  const LoopSet allowed = (kernel.kept & ~SetOf(pairs.row)) | SetOf(pairs.column);
+  const LoopSet allowed =
+      (kernel.kept & ~SetOf(pairs.row)) | SetOf(pairs.column);
   std::vector<bool> from_memory;
   llvm::SmallVector<NodeId> inputs;
   for (const Node& node : kernel.nodes) {
@@ -208,7 +209,8 @@ llvm::SmallVector<NodeId> ColumnInputs(const Kernel& kernel, Pairs pairs) {
       const LoopSet free = kernel.nodes[id].free;
       loads = loads || from_memory[id];
       if (is_for_rows && from_memory[id] && (free & ~allowed) == 0 &&
-          (free & SetOf(pairs.column)) != 0 && !llvm::is_contained(inputs, id)) {
+          (free & SetOf(pairs.column)) != 0 &&
+          !llvm::is_contained(inputs, id)) {
         inputs.push_back(id);
       }
     }

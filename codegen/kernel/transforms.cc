@@ -214,8 +214,9 @@ std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options) {
       CeilDiv(kernel.Volume(kernel.inner), options.points_per_step);
   const int64_t accurate = std::min(CeilDiv(steps, kMostSteps),
                                     kMostPartials / kernel.Volume(kernel.kept));
-  const int64_t chunks = std::max(
-      options.has_subtotals ? 1 : accurate, std::min(options.wanted_chunks, steps / options.least_steps));
+  const int64_t chunks =
+      std::max(options.has_subtotals ? 1 : accurate,
+               std::min(options.wanted_chunks, steps / options.least_steps));
   const int64_t extent = kernel.extents[loop].value;
   const int64_t size =
       RoundUp(CeilDiv(extent, std::max<int64_t>(chunks, 1)),

@@ -12,13 +12,13 @@
 #include "passes/graph_builder.h"
 #include "passes/implicit/analysis.h"
 #include "support/math.h"
+#include "support/recompute.h"
 
 namespace tarry {
 namespace {
 
 using ::mlir::Operation;
 using ::mlir::Value;
-using Fate = ImplicitValues::Fate;
 
 constexpr int64_t kOpaque = IterationSpace::kOpaque;
 
@@ -53,8 +53,7 @@ class Blocker {
         }
         continue;
       }
-      if (!implicit.Contains(value) && !IsView(&op) &&
-          (BytesOf(value) > storable_bytes_ || repeatable_.SweepsOf(value) < 1)) {
+      if (!implicit.Contains(value) && !IsView(&op) && !IsWorthStoring(value)) {
         bytes = std::max(bytes, BytesOf(value));
       }
       if (bytes > 0) unwanted_[value] = bytes;
@@ -78,6 +77,15 @@ class Blocker {
     return llvm::isa<ConstantOp, IotaOp, ReindexOp, ReshapeOp, SliceOp>(op);
   }
 
+  bool IsWorthStoring(Value value) const {
+    const double sweeps = repeatable_.SweepsOf(value);
+    if (BytesOf(value) > storable_bytes_ || sweeps < 1) return false;
+    // Blocks slow a long dot down, even if nothing is made twice.
+    return BytesOf(value) < 4 * kLeastBlockBytes ||
+           PaysToStore(repeatable_.FormulaOf(value).Instructions(),
+                       BytesOf(ElementOf(value)), std::max(sweeps, 2.0));
+  }
+
   void Replace(Operation* reader) {
     b_.InsertBefore(reader);
     Value result = reader->getResult(0);
@@ -90,12 +98,12 @@ class Blocker {
 
   Value InBlocks(Operation* reader) {
     const IterationSpace space = IterationSpaceOf(reader);
-    const auto [operand, indices] = *llvm::max_element(
-        llvm::zip(reader->getOperands(), space.operands),
-        [&](const auto& x, const auto& y) {
-          return unwanted_.lookup(std::get<0>(x)) <
-                 unwanted_.lookup(std::get<0>(y));
-        });
+    const auto [operand, indices] =
+        *llvm::max_element(llvm::zip(reader->getOperands(), space.operands),
+                           [&](const auto& x, const auto& y) {
+                             return unwanted_.lookup(std::get<0>(x)) <
+                                    unwanted_.lookup(std::get<0>(y));
+                           });
     const int64_t bytes = unwanted_.lookup(operand);
     const int64_t block_bytes =
         std::min(storable_bytes_ / 4 + 1,
@@ -104,7 +112,8 @@ class Blocker {
     // Blocks of the result are better than terms of it, if there are enough.
     const auto merit = [&](int64_t index) {
       const int64_t extent = space.extents[index];
-      return std::pair(!space.IsReduced(index) && extent >= 16 * wanted, extent);
+      return std::pair(!space.IsReduced(index) && extent >= 16 * wanted,
+                       extent);
     };
     const int64_t index = *llvm::max_element(
         indices, [&](int64_t x, int64_t y) { return merit(x) < merit(y); });
@@ -126,8 +135,8 @@ class Blocker {
       blocks.push_back(block);
     }
     if (blocks.size() == 1) return blocks[0];
-    return b_.Concatenate(blocks,
-                          llvm::find(space.result, index) - space.result.begin());
+    return b_.Concatenate(
+        blocks, llvm::find(space.result, index) - space.result.begin());
   }
 
   // `region` of `value`. With `by_elements`, in a form that a kernel can
@@ -149,9 +158,8 @@ class Blocker {
     // A library can then still read a transposed operand by its strides.
     auto reindex = value.getDefiningOp<ReindexOp>();
     if (!reindex) return b_.Slice(value, region);
-    return b_.Reindex(
-        Sliced(reindex.getInput(), region.Before(reindex)), reindex.getDims(),
-        region.ToAttributes().sizes);
+    return b_.Reindex(Sliced(reindex.getInput(), region.Before(reindex)),
+                      reindex.getDims(), region.ToAttributes().sizes);
   }
 
   Value Remake(Operation* op, const Region& region, bool by_elements) {
@@ -176,8 +184,8 @@ class Blocker {
     const bool picks = llvm::isa<GatherOp>(op) ||
                        (llvm::isa<ReindexOp>(op) &&
                         CoverageOf(op->getOpOperand(0)) < kSparseCoverage);
-    return Sliced(Restricted(op, space, part, by_elements || picks || !is_exact),
-                  rest);
+    return Sliced(
+        Restricted(op, space, part, by_elements || picks || !is_exact), rest);
   }
 
   // `op` over `part` of its iteration space.
@@ -191,7 +199,8 @@ class Blocker {
       return region;
     };
     llvm::SmallVector<Value> operands;
-    for (auto [operand, indices] : llvm::zip(op->getOperands(), space.operands)) {
+    for (auto [operand, indices] :
+         llvm::zip(op->getOperands(), space.operands)) {
       operands.push_back(
           PieceOf(operand, region_of(operand, indices), by_elements));
     }

@@ -7,6 +7,20 @@
 #include "passes/implicit/analysis.h"
 
 namespace tarry {
+namespace {
+
+// The smallest value that takes arithmetic is the one that a user would name.
+mlir::Value MatrixIn(const Formula& formula) {
+  mlir::Value matrix = formula.ops.back().first->getResult(0);
+  for (auto [op, _] : formula.ops) {
+    if (llvm::isa<MapOp>(op) && CountOf(op->getResult(0)) < CountOf(matrix)) {
+      matrix = op->getResult(0);
+    }
+  }
+  return matrix;
+}
+
+}  // namespace
 
 std::vector<std::string> DescribeImplicitValues(mlir::func::FuncOp function,
                                                 int64_t storable_bytes) {
@@ -17,18 +31,21 @@ std::vector<std::string> DescribeImplicitValues(mlir::func::FuncOp function,
   std::vector<std::string> sentences;
   for (mlir::Operation& op : function.front()) {
     if (!llvm::isa<MapOp, ReduceOp, DotOp>(op)) continue;
-    const mlir::Value value = op.getResult(0);
+    mlir::Value value = op.getResult(0);
     const ImplicitValues::Fate fate = implicit.FateOf(value);
     // Of an implicit formula only the end is worth a word.
-    const bool goes_on = llvm::all_of(op.getUsers(), [&](mlir::Operation* user) {
-      return user->getNumResults() == 1 &&
-             implicit.FateOf(user->getResult(0)) != kOrdinary;
-    });
+    const bool goes_on =
+        llvm::all_of(op.getUsers(), [&](mlir::Operation* user) {
+          return user->getNumResults() == 1 &&
+                 implicit.FateOf(user->getResult(0)) != kOrdinary;
+        });
     if (fate == kOrdinary || (fate == kImplicit && goes_on)) continue;
+    if (fate == kImplicit) value = MatrixIn(implicit.FormulaOf(value));
     const double instructions = implicit.FormulaOf(value).Instructions();
-    std::string sentence = absl::StrFormat(
-        "A value of sizes [%s] (%.3g MB) is ", absl::StrJoin(ShapeOf(value), ", "),
-        static_cast<double>(BytesOf(value)) / 1e6);
+    std::string sentence =
+        absl::StrFormat("A value of sizes [%s] (%.0f MB) is ",
+                        absl::StrJoin(ShapeOf(value), ", "),
+                        static_cast<double>(BytesOf(value)) / 1e6);
     if (fate == kImplicit) {
       absl::StrAppend(&sentence,
                       "never stored: the kernel that reads it computes it.");

@@ -33,7 +33,8 @@ Value WriteDiagonal(ScatterOp op, GraphBuilder& b) {
   const llvm::ArrayRef<int64_t> shape = ShapeOf(op);
   llvm::SmallVector<Value> indices = IndicesOf(op, b);
   for (int64_t second = 1; second < std::ssize(shape); ++second) {
-    const int64_t first = llvm::find(indices, indices[second]) - indices.begin();
+    const int64_t first =
+        llvm::find(indices, indices[second]) - indices.begin();
     if (first == second || shape[first] != shape[second]) continue;
 
     Shape diagonal_shape(shape), others = FirstDims(std::ssize(shape));
@@ -74,9 +75,10 @@ Value ReduceByRows(ReduceOp op, GraphBuilder& b) {
 }
 
 // Offers `rule` the ops that `applies` picks before any has changed.
-void Rewrite(mlir::func::FuncOp function,
-             llvm::function_ref<bool(Operation*, const ImplicitValues&)> applies,
-             Rule rule) {
+void Rewrite(
+    mlir::func::FuncOp function,
+    llvm::function_ref<bool(Operation*, const ImplicitValues&)> applies,
+    Rule rule) {
   const auto implicit = ImplicitValues::ByAnyMeans(function.front());
   llvm::DenseSet<Operation*> picked;
   for (Operation& op : function.front()) {

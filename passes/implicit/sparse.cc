@@ -56,7 +56,9 @@ class Carrier {
 
   bool Run(mlir::Block& block) {
     for (Operation& op : block) {
-      const auto has_parts = [&](Value value) { return parts_.contains(value); };
+      const auto has_parts = [&](Value value) {
+        return parts_.contains(value);
+      };
       if (!llvm::isa<ScatterOp>(op) &&
           llvm::none_of(op.getOperands(), has_parts)) {
         continue;

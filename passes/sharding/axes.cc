@@ -136,7 +136,9 @@ class AxisFinder {
 
   void Add(mlir::Operation* op) {
     const mlir::Value value = op->getResult(0);
-    Node node = {.op = op, .space = SplittableSpace(op), .expands = IsStoredExpansion(value)};
+    Node node = {.op = op,
+                 .space = SplittableSpace(op),
+                 .expands = IsStoredExpansion(value)};
     if (implicit_.Contains(value)) graph_.implicit.insert(value);
     node.axes.assign(node.space.extents.size(), kNoAxis);
     for (auto [operand, indices] :

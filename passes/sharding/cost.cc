@@ -50,7 +50,8 @@ bool StoresItsTensors(mlir::Operation* op) {
 
 class Estimator {
  public:
-  Estimator(const AxisGraph& graph, const Plan& plan, const DeviceSpeeds& speeds)
+  Estimator(const AxisGraph& graph, const Plan& plan,
+            const DeviceSpeeds& speeds)
       : plan_(plan), speeds_(speeds) {
     // Of an implicit value, a device computes only what its readers need.
     for (const Node& node : llvm::reverse(graph.nodes)) {
@@ -95,8 +96,7 @@ class Estimator {
   void Add(mlir::Operation* op) {
     ++estimate_.ops;
     estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
-    estimate_.seconds +=
-        ArithmeticSeconds(op, speeds_) * ShareOf(op);
+    estimate_.seconds += ArithmeticSeconds(op, speeds_) * ShareOf(op);
     const mlir::Value result = op->getResult(0);
     CountAllGather(result);
     if (!StoresItsTensors(op)) return;
@@ -147,8 +147,8 @@ double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
   return seconds + MemorySeconds(op->getResult(0), speeds);
 }
 
-Estimate EstimateCost(const AxisGraph& graph, const Plan& plan, llvm::ArrayRef<Step> steps,
-                      const DeviceSpeeds& speeds) {
+Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
+                      llvm::ArrayRef<Step> steps, const DeviceSpeeds& speeds) {
   return Estimator(graph, plan, speeds).Run(steps);
 }
 

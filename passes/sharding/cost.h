@@ -29,8 +29,8 @@ struct Estimate {
 // The time that one device takes for all of `op`.
 double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds);
 
-Estimate EstimateCost(const AxisGraph& graph, const Plan& plan, llvm::ArrayRef<Step> steps,
-                      const DeviceSpeeds& speeds);
+Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
+                      llvm::ArrayRef<Step> steps, const DeviceSpeeds& speeds);
 
 }  // namespace tarry::sharding
 

@@ -73,7 +73,8 @@ class Planner {
     Plan plan = Propagate(graph_, axes);
     CarryPartials(plan);
     std::vector<Step> steps = BucketAllReduces(plan, options_.bucket_bytes);
-    const Estimate estimate = EstimateCost(graph_, plan, steps, options_.speeds);
+    const Estimate estimate =
+        EstimateCost(graph_, plan, steps, options_.speeds);
     return {std::move(axes), std::move(plan), std::move(steps), estimate};
   }
 
