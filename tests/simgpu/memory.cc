@@ -47,9 +47,7 @@ uint64_t DeviceCapacity() {
 }
 
 std::optional<uint64_t> Allocate(int owner, uint64_t bytes) {
-  const uint64_t capacity =
-      owner == kHost ? kLastAddress
-                     : DeviceCapacity();
+  const uint64_t capacity = owner == kHost ? kLastAddress : DeviceCapacity();
   AddressSpace& space = Space();
   std::lock_guard lock(space.mutex);
   if (bytes > capacity || space.used[owner] > capacity - bytes) return {};
