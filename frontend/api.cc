@@ -200,6 +200,12 @@ tarry_status* tarry_reset_metrics() {
   });
 }
 
+tarry_status* tarry_reset_peak_bytes() {
+  return WithEngine([](Engine& engine, Session& session) {
+    return engine.ResetPeak(session);
+  });
+}
+
 int64_t tarry_explain(char* text, int64_t capacity) {
   const Session session;
   return std::snprintf(text, std::max<int64_t>(capacity, 0), "%s",

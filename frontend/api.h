@@ -170,11 +170,15 @@ typedef struct {
   int64_t collectives;
   int64_t peak_bytes;
   int64_t dot_flops;
+  // On the device that is fullest now.
+  int64_t used_bytes;
+  int64_t limit_bytes;
 } tarry_metrics;
 
-// Both wait for launched work.
+// These wait for launched work.
 tarry_status* tarry_get_metrics(tarry_metrics* metrics);
 tarry_status* tarry_reset_metrics(void);
+tarry_status* tarry_reset_peak_bytes(void);
 
 // Says why graphs were cut and compiled, and what was fused and split. As with
 // snprintf, writes at most `capacity` bytes and returns the report's length.

@@ -1,5 +1,6 @@
 #include "frontend/engine.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -216,7 +217,10 @@ absl::StatusOr<tarry_metrics> Engine::Metrics(Session& session) {
       .library_calls = counters.library_calls,
       .collectives = counters.collectives,
       .peak_bytes = counters.peak_bytes,
-      .dot_flops = counters.dot_flops};
+      .dot_flops = counters.dot_flops,
+      .used_bytes = counters.used_bytes,
+      .limit_bytes =
+          std::min(counters.limit_bytes, client_->target().memory_bytes())};
 }
 
 absl::Status Engine::ResetMetrics(Session& session) {
@@ -225,6 +229,13 @@ absl::Status Engine::ResetMetrics(Session& session) {
   client_->ResetCounters();
   graphs_at_reset_ = cache_->graphs_compiled();
   kernels_at_reset_ = cache_->kernels_compiled();
+  return absl::OkStatus();
+}
+
+absl::Status Engine::ResetPeak(Session& session) {
+  if (!executor_) return absl::OkStatus();
+  RETURN_IF_ERROR(executor_->Drain(session));
+  client_->ResetPeak();
   return absl::OkStatus();
 }
 

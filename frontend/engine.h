@@ -46,6 +46,7 @@ class Engine {
   absl::StatusOr<std::span<const std::string>> DeviceNames(Session& session);
   absl::StatusOr<tarry_metrics> Metrics(Session& session);
   absl::Status ResetMetrics(Session& session);
+  absl::Status ResetPeak(Session& session);
   std::string Explain() const { return journal_.Report(); }
   void Shutdown(Session& session);
 

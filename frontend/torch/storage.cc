@@ -10,6 +10,7 @@
 #include <ATen/ops/view_as_complex_native.h>
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <torch/library.h>
 
 #include <atomic>
@@ -48,13 +49,47 @@ tarry_storage* StorageOf(const c10::Storage& storage) {
   return result;
 }
 
-class Allocator final : public c10::Allocator {
+tarry_metrics Metrics() {
+  tarry_metrics metrics = {};
+  Check(tarry_get_metrics(&metrics));
+  return metrics;
+}
+
+class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     return Own(tarry_storage_create(static_cast<int64_t>(bytes)), bytes);
   }
   void copy_data(void*, const void*, size_t) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(false, "tarry's storages have no raw memory");
+  }
+
+  bool initialized() override { return true; }
+  // The runtime empties its cache by itself when memory runs short.
+  void emptyCache(c10::MempoolId_t) override {}
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+  void resetAccumulatedStats(c10::DeviceIndex) override {}
+  void resetPeakStats(c10::DeviceIndex) override {
+    Check(tarry_reset_peak_bytes());
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(
+      c10::DeviceIndex) override {
+    const tarry_metrics metrics = Metrics();
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    for (auto* pools : {&stats.allocated_bytes, &stats.reserved_bytes,
+                        &stats.active_bytes, &stats.requested_bytes}) {
+      pools->front() = {.current = metrics.used_bytes,
+                        .peak = metrics.peak_bytes};
+    }
+    return stats;
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex) override {
+    int32_t count = 0;
+    Check(tarry_device_count(&count));  // Starts the devices.
+    const tarry_metrics metrics = Metrics();
+    return {metrics.limit_bytes - metrics.used_bytes, metrics.limit_bytes};
   }
 };
 
@@ -102,7 +137,7 @@ const at::Tensor& Resize(const at::Tensor& self, c10::IntArrayRef sizes,
   if (self.sizes() != sizes) tensor->set_sizes_contiguous(sizes);
   if (format) tensor->empty_tensor_restride(*format);
   GrowStorageToFit(self);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter)
 }
 
 at::Tensor& SetStorage(at::Tensor& self, c10::Storage storage, int64_t offset,

@@ -1,5 +1,6 @@
 """torch.tarry and torch.accelerator serve a program that was written for torch.cuda."""
 
+import gc
 import pickle
 import time
 
@@ -54,6 +55,26 @@ def test_timed_events_enclose_the_work_between_them():
     assert x.tolist() == [2] * 4
     with pytest.raises((RuntimeError, ValueError), match="timing"):
         start.elapsed_time(torch.tarry.current_stream().record_event())
+
+
+def test_memory_statistics_follow_a_tensor():
+    gc.collect()
+    torch.tarry.synchronize()
+    torch.tarry.empty_cache()
+    before = torch.tarry.memory_allocated()
+    x = tarry.replicate(torch.rand(2**10, 2**8, device="tarry").cumsum(1))
+    torch.tarry.synchronize()
+    assert torch.tarry.memory_allocated() - before >= x.nbytes
+    free, total = torch.tarry.mem_get_info()
+    assert (
+        total - free == torch.accelerator.memory_allocated()
+        and total == torch.tarry.get_device_properties(0).total_memory
+    )
+    del x
+    assert torch.tarry.memory_allocated() < before + 2**20 <= torch.tarry.max_memory_allocated()
+    torch.tarry.reset_peak_memory_stats()
+    assert torch.tarry.max_memory_allocated() < before + 2**20
+    assert tarry.metrics()["executions"] > 0
 
 
 def draw(generator=None):

@@ -26,7 +26,7 @@ COUNTERS = (
 
 
 class Metrics(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in COUNTERS]
+    _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes")]
 
 
 def _find(target: str) -> str:
