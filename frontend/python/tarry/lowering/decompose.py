@@ -19,6 +19,7 @@ from tarry.lowering.value import full
 
 Call = Callable[[schema.Op, list[Any]], list[Any]]
 
+_CPU = torch.device("cpu")
 _LEFT_TO_PYTORCH = re.compile(
     r"""aten::_?(
         # Factorisations and solves.
@@ -59,7 +60,7 @@ class _Traced(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise AssertionError("a traced tensor outlived its decomposition")
 
 
@@ -75,12 +76,12 @@ class _Mode(TorchDispatchMode):
 
     def dress(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.device):
-            return torch.device("cpu")
+            return _CPU
         if not isinstance(leaf, Slot):
             return symbolic.wrap(leaf)
         if id(leaf) not in self._tensors:
             sizes, strides = symbolic.sizes_and_strides(leaf)
-            tensor = _Traced._make_wrapper_subclass(_Traced, sizes, strides, dtype=leaf.meta.dtype, device="cpu")
+            tensor = _Traced._make_wrapper_subclass(_Traced, sizes, strides, dtype=leaf.meta.dtype, device=_CPU)
             tensor.slot = leaf
             self._tensors[id(leaf)] = tensor
         return self._tensors[id(leaf)]

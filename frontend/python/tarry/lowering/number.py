@@ -62,7 +62,7 @@ class Number:
     __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
     __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
     __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
-    __eq__ = _operator("eq")  # type: ignore[assignment]
+    __eq__ = _operator("eq")
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other if is_integer(self) and is_integer(other) else pin(self) % pin(other)

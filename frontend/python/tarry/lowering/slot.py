@@ -55,4 +55,4 @@ def leaves(tree: Any) -> list[Any]:
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """The dimensions, from the innermost in memory to the outermost."""
-    return sorted(range(tensor.dim()), key=lambda d: (tensor.stride(d), tensor.size(d) > 1, -d))
+    return sorted(range(tensor.dim()), key=lambda d: (tensor.stride(d), tensor.shape[d] > 1, -d))

@@ -103,7 +103,8 @@ def _ndtri(p: Value) -> Value:
     return where(p < 0.5, -y, y)
 
 
-for _name, _function in {"digamma": _digamma, "erfinv": _erfinv}.items():
-    rule(getattr(aten, _name))(in_float64(_function))
-for _name, _function in {"erfcx": _erfcx, "ndtri": _ndtri, "zeta": _zeta}.items():
-    rule(getattr(aten, f"special_{_name}"), getattr(prims, _name))(in_float64(_function))
+rule(aten.digamma)(in_float64(_digamma))
+rule(aten.erfinv)(in_float64(_erfinv))
+rule(aten.special_erfcx, prims.erfcx)(in_float64(_erfcx))
+rule(aten.special_ndtri, prims.ndtri)(in_float64(_ndtri))
+rule(aten.special_zeta, prims.zeta)(in_float64(_zeta))
