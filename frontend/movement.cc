@@ -206,7 +206,10 @@ ValuePtr InsertDiagonal(Tape& tape, const ValuePtr& base, const Layout& layout,
                         const ValuePtr& update) {
   if (!IsExpansion(Product(base->type.sizes), 0)) return nullptr;
   const auto window = FindWindow(layout, base->type.sizes, /*diagonals=*/true);
-  if (!window) return nullptr;
+  const auto repeats = [&](int64_t dim) {
+    return dim >= 0 && std::ranges::count(window->dims, dim) > 1;
+  };
+  if (!window || std::ranges::none_of(window->dims, repeats)) return nullptr;
   const Shifts shifts(*window);
   const auto define = [&](Builder& b) {
     const int32_t whole = b.Reshape(0, window->shape);
@@ -287,12 +290,13 @@ ValuePtr Extract(Tape& tape, ValuePtr base, const Layout& layout) {
 
 ValuePtr Insert(Tape& tape, ValuePtr base, const Layout& layout,
                 ValuePtr update) {
+  if (ValuePtr result = InsertDiagonal(tape, base, layout, update)) {
+    return result;
+  }
   Hasher key;
   key.Add(layout.strides);
   const auto window = FindWindow(layout, base->type.sizes, /*diagonals=*/false);
   if (!window) {
-    if (ValuePtr result = InsertDiagonal(tape, base, layout, update))
-      return result;
     const auto define = [&](Builder& b) {
       const int32_t flat = b.Flatten(0);
       return b.Reshape(

@@ -73,6 +73,12 @@ Value SimplifyPower(Value x, Value exponent, GraphBuilder& b) {
 
 Value SimplifyDivision(Value x, Value divisor, GraphBuilder& b) {
   if (IsFilledWith(divisor, 1)) return x;
+  // A repeated divisor is the cheaper one to negate.
+  if (MapOp negation = MapOf(x, kNeg); negation && x.hasOneUse() &&
+                                       !ElementOf(x).isInteger() &&
+                                       RepeatedDims(divisor).any()) {
+    return b.Map(kDiv, {negation.getInputs()[0], b.Map(kNeg, divisor)});
+  }
   auto real = llvm::dyn_cast_or_null<mlir::FloatAttr>(ConstantOf(divisor));
   if (!real) return nullptr;
   llvm::APFloat inverse = real.getValue();

@@ -23,6 +23,7 @@ using ::mlir::Value;
 
 struct Format {
   int fraction_bits;
+  int bias;
   int degree;
   double limit;  // Beyond it, in either direction, the result is 0 or infinite.
   double ln2_high, ln2_low;
@@ -30,18 +31,20 @@ struct Format {
 };
 
 constexpr auto kLn2AsFloat = static_cast<double>(std::numbers::ln2_v<float>);
-constexpr Format kSingle = {23,
-                            7,
-                            110,
-                            kLn2AsFloat,
-                            std::numbers::ln2 - kLn2AsFloat,
-                            "llvm.x86.avx512.mask.scalef.ps.512"};
-constexpr Format kDouble = {52,
-                            13,
-                            750,
-                            std::numbers::ln2,
-                            2.3190468138462996e-17,
-                            "llvm.x86.avx512.mask.scalef.pd.512"};
+constexpr Format kSingle = {.fraction_bits = 23,
+                            .bias = 127,
+                            .degree = 7,
+                            .limit = 110,
+                            .ln2_high = kLn2AsFloat,
+                            .ln2_low = std::numbers::ln2 - kLn2AsFloat,
+                            .scale = "llvm.x86.avx512.mask.scalef.ps.512"};
+constexpr Format kDouble = {.fraction_bits = 52,
+                            .bias = 1023,
+                            .degree = 13,
+                            .limit = 750,
+                            .ln2_high = std::numbers::ln2,
+                            .ln2_low = 2.3190468138462996e-17,
+                            .scale = "llvm.x86.avx512.mask.scalef.pd.512"};
 
 class Exponential {
  public:
@@ -57,8 +60,9 @@ class Exponential {
     const Value low = Real(-format_.limit), high = Real(format_.limit);
     x = Select(arith::CmpFPredicate::OGT, low, x);
     x = Select(arith::CmpFPredicate::OLT, high, x);
-    // Adding this leaves an integer, in the lowest bits.
-    const Value rounder = Real(std::ldexp(1.5, format_.fraction_bits));
+    // Adding this leaves n in the lowest bits, biased as for two exponents.
+    const Value rounder =
+        Real(std::ldexp(1.5, format_.fraction_bits) + 2 * format_.bias);
     const Value shifted = Fma(x, Real(std::numbers::log2e), rounder);
     const Value n = b_.create<arith::SubFOp>(shifted, rounder);
     const Value r =
@@ -72,8 +76,7 @@ class Exponential {
     if (avx512 && llvm::isPowerOf2_64(width) && width * bits_ >= 512) {
       return ScaleInHardware(series, n);
     }
-    return ScaleByBits(series,
-                       b_.create<arith::SubIOp>(Bits(shifted), Bits(rounder)));
+    return ScaleByBits(series, shifted, x);
   }
 
  private:
@@ -103,16 +106,18 @@ class Exponential {
   }
 
   // In two steps, since 2^n alone may be out of range. Only the second rounds.
-  Value ScaleByBits(Value x, Value n) {
-    const Value half = b_.create<arith::ShRSIOp>(n, Integer(1));
-    for (Value part : {half, Value(b_.create<arith::SubIOp>(n, half))}) {
-      const Value power = b_.create<arith::AddIOp>(
-          b_.create<arith::ShLIOp>(part, Integer(format_.fraction_bits)),
-          Bits(Real(1)));
-      x = b_.create<arith::MulFOp>(x,
-                                   b_.create<arith::BitcastOp>(type_, power));
-    }
-    return x;
+  Value ScaleByBits(Value series, Value shifted, Value x) {
+    const int half_range = format_.bias / 2;
+    const Value second = b_.create<arith::SelectOp>(
+        b_.create<arith::CmpIOp>(arith::CmpIPredicate::slt, Bits(x),
+                                 Integer(0)),
+        Real(std::ldexp(1, -half_range)), Real(std::ldexp(1, half_range)));
+    const Value exponents =
+        b_.create<arith::ShLIOp>(Bits(shifted), Integer(format_.fraction_bits));
+    const Value first = b_.create<arith::BitcastOp>(
+        type_, b_.create<arith::SubIOp>(exponents, Bits(second)));
+    return b_.create<arith::MulFOp>(b_.create<arith::MulFOp>(series, first),
+                                    second);
   }
 
   Value ScaleInHardware(Value x, Value n) {

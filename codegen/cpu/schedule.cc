@@ -70,19 +70,14 @@ CpuSchedule Plan(const Kernel& kernel, bool generic) {
   return schedule;
 }
 
-// Vectors of rows, as many as leave their totals in registers. What a column
-// brings is the same in every lane.
+// Vectors of rows; what a column brings is the same in every lane. A formula is
+// one long chain, so several vectors at once pay even when they spill.
 CpuSchedule PlanPairs(const Kernel& kernel, Pairs pairs) {
-  int64_t totals = 0, widest = 4;
-  for (const Node& node : kernel.nodes) {
-    if (kernel.IsInnerReduction(node)) ++totals;
-    if (node.type == proto::F64) widest = 8;
-  }
-  const int64_t lanes = HostCpu::Get().lanes;
-  const int64_t spare_registers = lanes == 16 ? 24 : 10;
-  const int64_t vectors = 2 * totals <= spare_registers ? 2 : 1;
+  const bool has_doubles = llvm::any_of(
+      kernel.nodes, [](const Node& node) { return node.type == proto::F64; });
+  const bool is_small = kernel.inner != 0 && kernel.nodes.size() <= 256;
   CpuSchedule schedule{.lane = pairs.row,
-                       .width = vectors * lanes * 4 / widest,
+                       .width = (is_small ? 64 : 32) / (has_doubles ? 2 : 1),
                        .order = LoopsIn(kernel.kept & ~SetOf(pairs.row)),
                        .column = pairs.column};
   schedule.order.push_back(pairs.row);
