@@ -23,25 +23,31 @@ SETTINGS = {Path(".clang-tidy"), Path("environment.yml"), Path("tools/tidy_scope
 @dataclass
 class Unit:
     source: Path
-    target: str
     flags: list[str]  # For use in the execution root.
 
 
-def translation_units() -> Iterator[Unit]:
-    options = ["--output=jsonproto", "--include_artifacts=false", "--ui_event_filters=-info"]
-    query = bazel("aquery", *options, "mnemonic(CppCompile,//...)", stdout=subprocess.PIPE)
+def ask(command: str, *arguments: str) -> str:
+    query = bazel(command, "--noshow_progress", "--ui_event_filters=-info", *arguments, stdout=subprocess.PIPE)
     if query.returncode:
         sys.exit("dev: Bazel cannot load the build")
-    graph = json.loads(query.stdout)
-    labels = {target["id"]: target["label"] for target in graph["targets"]}
-    for action in graph["actions"]:
+    return query.stdout.decode()
+
+
+def translation_units() -> Iterator[Unit]:
+    graph = ask("aquery", "--output=jsonproto", "--include_artifacts=false", "mnemonic(CppCompile,//...)")
+    for action in json.loads(graph)["actions"]:
         flags = action["arguments"][1:]
         source = Path(flags[flags.index("-c") + 1])
         for option in ("-c", "-o", "-MF"):
             del flags[flags.index(option) : flags.index(option) + 2]
         flags.remove("-MD")
         if (ROOT / source).exists():  # Otherwise it is generated.
-            yield Unit(source, labels[action["targetId"]], flags)
+            yield Unit(source, flags)
+
+
+def generators() -> list[str]:
+    """The targets that make generated and precompiled headers. Nothing has to be compiled to be checked."""
+    return ask("query", r'kind(genrule, attr(outs, "\.(h|inc|pch)\b", //...))').split()
 
 
 def with_includes(file: Path) -> set[Path]:
@@ -82,8 +88,7 @@ def check(files: Sequence[Path]) -> bool:
     unbuilt = {file for file in files if file.suffix == ".cc"} - {unit.source for unit in units}
     for file in sorted(unbuilt):
         print(f"{file}: no Bazel target compiles this")
-    # The targets bring their generated and precompiled headers.
-    if not try_build("//tools:tidy_scope.so", *{unit.target for unit in units}):
+    if not try_build("//tools:tidy_scope.so", *generators()):
         return False
     CACHE.mkdir(exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
