@@ -207,6 +207,13 @@ bool VerificationRequested() {
   return value != nullptr && std::string_view(value) == "1";
 }
 
+std::unique_ptr<mlir::MLIRContext> NewContext() {
+  auto context = std::make_unique<mlir::MLIRContext>(
+      mlir::MLIRContext::Threading::DISABLED);
+  context->loadDialect<TarryDialect, mlir::func::FuncDialect>();
+  return context;
+}
+
 }  // namespace
 
 struct Compiler::State {
@@ -229,7 +236,8 @@ struct Compiler::State {
     return absl::OkStatus();
   }
 
-  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  std::unique_ptr<mlir::MLIRContext> context = NewContext();
+  int64_t graphs_in_context = 0;
   KernelCache kernel_cache;
   Trace trace;
   int64_t graphs = 0;
@@ -238,13 +246,18 @@ struct Compiler::State {
 
 Compiler::Compiler(const std::string& cache_dir, const std::string& dump_dir)
     : state_(new State{.kernel_cache = KernelCache(cache_dir, dump_dir),
-                       .trace = Trace(dump_dir, VerificationRequested())}) {
-  state_->context.loadDialect<TarryDialect, mlir::func::FuncDialect>();
-}
+                       .trace = Trace(dump_dir, VerificationRequested())}) {}
 
 Compiler::~Compiler() = default;
 
-mlir::MLIRContext& Compiler::context() { return state_->context; }
+mlir::MLIRContext& Compiler::context() { return *state_->context; }
+
+void Compiler::RenewContextIfWorn() {
+  constexpr int64_t kGraphsPerContext = 64;
+  if (++state_->graphs_in_context < kGraphsPerContext) return;
+  state_->context = NewContext();
+  state_->graphs_in_context = 0;
+}
 
 int64_t Compiler::kernels_compiled() const {
   return state_->kernel_cache.compiled();

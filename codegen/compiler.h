@@ -27,6 +27,9 @@ struct CompileOptions {
   // on a size-generic kernel. The collectives are the same either way.
   bool optimize = true;
   Policy sharding = Policy::kAuto;
+  // Whether the same graph has been optimised at other sizes. Those that differ
+  // then become arguments of its kernels.
+  bool resized = false;
 };
 
 struct Compilation {
@@ -45,6 +48,9 @@ class Compiler {
 
   // Has the dialects of a graph loaded.
   mlir::MLIRContext& context();
+  // A context never forgets a type, so ever new sizes need a new one now and
+  // then. Nothing of the old one may be alive.
+  void RenewContextIfWorn();
 
   // `module` is a graph as in ir/graph.h, and is consumed.
   absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> module,

@@ -40,7 +40,7 @@ core_library(
     name = "journal",
     srcs = ["journal.cc"],
     hdrs = ["journal.h"],
-    deps = ["@conda//:absl"],
+    deps = ["//support"],
 )
 
 core_library(
@@ -58,6 +58,7 @@ mlir_library(
     name = "cache",
     srcs = [
         "cache.cc",
+        "changes.cc",
         "direct.cc",
         "keeper.cc",
         "lowering.cc",
@@ -65,6 +66,7 @@ mlir_library(
     ],
     hdrs = [
         "cache.h",
+        "changes.h",
         "direct.h",
         "keeper.h",
         "lowering.h",

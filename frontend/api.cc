@@ -173,6 +173,12 @@ tarry_status* tarry_mark_step() {
   });
 }
 
+tarry_status* tarry_mark_round() {
+  return WithEngine([](Engine& engine, Session& session) {
+    return engine.MarkRound(session);
+  });
+}
+
 tarry_status* tarry_device_count(int32_t* count) {
   Session session;
   const auto names = TheEngine().DeviceNames(session);

@@ -155,6 +155,9 @@ tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
 tarry_status* tarry_sync(int wait);
 // The same without waiting, at the end of a training step, which it counts.
 tarry_status* tarry_mark_step(void);
+// Ends a round of a loop within a step, such as a micro-batch. Few tensors are
+// alive then, so it is a good place for a cut.
+tarry_status* tarry_mark_round(void);
 
 // Names the physical devices, as "cpu:0". The text lasts as long as the
 // process.

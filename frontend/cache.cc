@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
-#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "codegen/compiler.h"
 #include "frontend/direct.h"
 #include "frontend/lowering.h"
@@ -18,9 +18,14 @@ namespace {
 
 constexpr size_t kMaxEntries = 1024;
 constexpr size_t kMaxVariants = 8;
+// About 100 MB of executables. The latest few stay whatever their size.
+constexpr int64_t kMaxStepsHeld = 1 << 17;
+constexpr size_t kMinEntries = 64;
 
 // The most graphs in a loop that is recognised without the marks of steps.
 constexpr int64_t kLongestCycle = 8;
+// A graph with a smaller part in its loop is a fragment between read-backs.
+constexpr double kLeastShareOfLoop = 1.0 / 8;
 // A family with more members has changing sizes, which may repeat by chance.
 constexpr int64_t kSmallFamily = 4;
 constexpr int64_t kStreakDespiteChance = 3;
@@ -65,10 +70,15 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
     Session& session, runtime::Client& client, const Graph& graph,
     const Occasion& occasion) {
   Entry& entry = Touch(graph.key);
-  std::string_view change = entry.runs == 0 ? JoinFamily(graph) : "";
-  CountRun(entry, occasion.step);
+  Cause cause;
+  if (entry.runs == 0) {
+    cause = changes_.Explain(graph, occasion.site);
+    if (families_.size() >= 4 * kMaxEntries) families_.clear();
+    ++families_[graph.outline].members;
+  }
+  CountRun(entry, graph, occasion);
   if (DropMovedOffsets(entry, graph)) {
-    change = "a slice that had stayed in place has moved";
+    cause = {"a slice that had stayed in place moved"};
   }
   if (entry.optimized_because.empty()) {
     entry.optimized_because = ReasonToOptimize(entry, graph, occasion);
@@ -90,21 +100,20 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
       std::ranges::find(variants, wanted.placements, &Variant::placements);
   if (found != variants.end()) {
     if (found->optimized == wanted.optimized) return found->executable;
-    change = "it had run unfused";
-    variants.erase(found);
-  } else if (change.empty()) {
-    change = variants.empty() ? "it had failed to compile"
-                              : "its inputs lie differently on the devices";
+    Drop(entry, found - variants.begin(), 1);
+  } else if (cause.kind.empty()) {
+    cause = {variants.empty() ? "it had failed to compile"
+                              : "its inputs lay differently on the devices"};
   }
 
   session.AllowBlocking();
-  const std::string why =
-      absl::StrCat(change, wanted.optimized ? "; optimised because " : "",
-                   entry.optimized_because);
-  const auto fixed =
-      std::span(entry.steady).first(wanted.optimized ? entry.steady.size() : 0);
-  RETURN_IF_ERROR(Compile(client, graph, fixed, occasion.site, why, wanted));
-  if (variants.size() == kMaxVariants) variants.erase(variants.begin());
+  RETURN_IF_ERROR(
+      Compile(client, graph, entry, occasion.site, std::move(cause), wanted));
+  if (variants.size() == kMaxVariants) Drop(entry, 0, 1);
+  steps_held_ += wanted.steps;
+  while (steps_held_ > kMaxStepsHeld && entries_.size() > kMinEntries) {
+    EvictOldest();
+  }
   return variants.emplace_back(std::move(wanted)).executable;
 }
 
@@ -113,26 +122,43 @@ ExecutableCache::Entry& ExecutableCache::Touch(const Fingerprint& key) {
     entries_.splice(entries_.begin(), entries_, found->second);
     return entries_.front();
   }
-  if (entries_.size() == kMaxEntries) {
-    index_.erase(entries_.back().key);
-    entries_.pop_back();
-  }
+  if (entries_.size() == kMaxEntries) EvictOldest();
   entries_.push_front({.key = key});
   index_[key] = entries_.begin();
   return entries_.front();
 }
 
-void ExecutableCache::CountRun(Entry& entry, int64_t step) {
+void ExecutableCache::EvictOldest() {
+  Drop(entries_.back(), 0, entries_.back().variants.size());
+  index_.erase(entries_.back().key);
+  entries_.pop_back();
+}
+
+void ExecutableCache::Drop(Entry& entry, size_t first_variant, size_t count) {
+  const auto dropped = std::span(entry.variants).subspan(first_variant, count);
+  for (const Variant& variant : dropped) steps_held_ -= variant.steps;
+  const auto first = entry.variants.begin() + first_variant;
+  entry.variants.erase(first, first + count);
+}
+
+void ExecutableCache::CountRun(Entry& entry, const Graph& graph,
+                               const Occasion& occasion) {
+  const double lost = SecondsLostUnfused(graph.cost);
   ++runs_;
+  seconds_lost_ += lost;
   if (entry.runs++ > 0) {
     const int64_t gap = runs_ - entry.last_run;
-    const bool repeats = step == entry.last_step + 1 ||
+    const bool repeats = occasion.step == entry.last_step + 1 ||
                          (gap == entry.last_gap && gap <= kLongestCycle);
-    entry.streak = repeats ? entry.streak + 1 : 0;
+    const bool is_fragment =
+        occasion.site.reason == CutReason::kRead &&
+        lost < kLeastShareOfLoop * (seconds_lost_ - entry.lost_by_last_run);
+    entry.streak = repeats && !is_fragment ? entry.streak + 1 : 0;
     entry.last_gap = gap;
   }
   entry.last_run = runs_;
-  entry.last_step = step;
+  entry.last_step = occasion.step;
+  entry.lost_by_last_run = seconds_lost_;
 }
 
 bool ExecutableCache::DropMovedOffsets(Entry& entry, const Graph& graph) {
@@ -142,7 +168,7 @@ bool ExecutableCache::DropMovedOffsets(Entry& entry, const Graph& graph) {
   if (moved == 0 || entry.optimized_because.empty()) return false;
   // A wrong guess is not made again, so it costs one compilation at most.
   entry.steady.clear();
-  entry.variants.clear();
+  Drop(entry, 0, entry.variants.size());
   return true;
 }
 
@@ -167,60 +193,61 @@ std::string_view ExecutableCache::ReasonToOptimize(const Entry& entry,
   return "";
 }
 
-// Says how a graph that is not in the cache differs from earlier ones.
-std::string_view ExecutableCache::JoinFamily(const Graph& graph) {
-  if (families_.size() >= 4 * kMaxEntries) families_.clear();
-  Family& family = families_[graph.outline];
-  if (family.members > 0 && family.last_computation == graph.computation) {
-    return "the same work as before leaves other tensors alive";
-  }
-  family.last_computation = graph.computation;
-  return family.members++ == 0
-             ? "it is new"
-             : "the same operations as before have other sizes or arguments";
-}
-
 absl::StatusOr<Compilation> ExecutableCache::Lower(
-    const proto::Target& target, const Graph& graph,
-    std::span<const Graph::Offset> fixed, const Variant& variant) {
+    const proto::Target& target, const Graph& graph, const Entry& entry,
+    const Placements& placements) {
+  CompileOptions options{.target = target,
+                         .optimize = !entry.optimized_because.empty(),
+                         .sharding = settings_->sharding};
+  std::span<const Graph::Offset> fixed;
+  if (options.optimize) {
+    fixed = entry.steady;
+    std::optional<Fingerprint>& first =
+        families_[graph.outline].first_optimized;
+    if (!first) first = graph.computation;
+    options.resized = *first != graph.computation;
+  }
   // The direct way stores every value, and splits nothing.
-  const bool may_be_direct = !variant.optimized && target.device_count() == 1 &&
-                             !graph.cost.expands &&
-                             graph.cost.largest_bytes < kLargeValueBytes;
   direct::Builder builder = compiler_->StartDirectly(target);
-  const bool is_direct = may_be_direct && BuildDirectly(graph, builder);
+  const bool is_direct = !options.optimize && target.device_count() == 1 &&
+                         !graph.cost.expands &&
+                         graph.cost.largest_bytes < kLargeValueBytes &&
+                         BuildDirectly(graph, builder);
   mlir::OwningOpRef<mlir::ModuleOp> module;
   if (!is_direct || !settings_->dump_dir.empty()) {
-    ASSIGN_OR_RETURN(module, BuildModule(graph, variant.placements, fixed,
-                                         compiler_->context()));
+    compiler_->RenewContextIfWorn();
+    ASSIGN_OR_RETURN(
+        module, BuildModule(graph, placements, fixed, compiler_->context()));
   }
-  if (is_direct) return compiler_->Compile(std::move(builder), *module);
-  return compiler_->Compile(std::move(module),
-                            {.target = target,
-                             .optimize = variant.optimized,
-                             .sharding = settings_->sharding});
+  return is_direct ? compiler_->Compile(std::move(builder), *module)
+                   : compiler_->Compile(std::move(module), options);
 }
 
 absl::Status ExecutableCache::Compile(runtime::Client& client,
-                                      const Graph& graph,
-                                      std::span<const Graph::Offset> fixed,
-                                      const CutSite& site, std::string_view why,
+                                      const Graph& graph, const Entry& entry,
+                                      const CutSite& site, Cause cause,
                                       Variant& variant) {
+  const absl::Time start = absl::Now();
   if (!compiler_) {
     compiler_ =
         std::make_unique<Compiler>(settings_->cache_dir, settings_->dump_dir);
   }
   ++graphs_compiled_;
+  const int64_t kernels_before = kernels_compiled();
   ASSIGN_OR_RETURN(Compilation compilation,
-                   Lower(client.target(), graph, fixed, variant));
-  journal_.NoteGraph(
-      site,
-      absl::StrCat("A graph of ", graph.nodes.size(),
-                   graph.nodes.size() == 1 ? " operation" : " operations",
-                   " was compiled: ", why, "."),
-      std::move(compilation.notes));
+                   Lower(client.target(), graph, entry, variant.placements));
+  for (const proto::Program& program : compilation.executable.programs()) {
+    variant.steps += program.steps_size();
+  }
   ASSIGN_OR_RETURN(variant.executable,
                    client.Load(std::move(compilation.executable)));
+  journal_.NoteCompilation(
+      site, {.cause = std::move(cause),
+             .optimized_because = entry.optimized_because,
+             .seconds = absl::ToDoubleSeconds(absl::Now() - start),
+             .kernels_compiled = kernels_compiled() - kernels_before,
+             .operations = std::ssize(graph.nodes),
+             .notes = std::move(compilation.notes)});
   return absl::OkStatus();
 }
 

@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "frontend/changes.h"
 #include "frontend/graph.h"
 #include "frontend/journal.h"
 #include "frontend/session.h"
@@ -60,6 +61,7 @@ class ExecutableCache {
     Placements placements;
     bool optimized = false;
     std::shared_ptr<runtime::LoadedExecutable> executable;
+    int64_t steps = 0;  // In all its programs: a measure of its memory.
   };
 
   struct Entry {
@@ -73,30 +75,30 @@ class ExecutableCache {
     int64_t runs = 0;
     int64_t streak = 0;  // Repeats in a row.
     int64_t last_run = 0, last_gap = 0, last_step = 0;
+    double lost_by_last_run = 0;  // See `seconds_lost_`.
   };
 
   // The graphs with one outline.
   struct Family {
     int64_t members = 0;
-    Fingerprint last_computation;
+    std::optional<Fingerprint> first_optimized;  // Its computation.
   };
 
   ExecutableCache(Settings settings, Journal& journal);
 
   Entry& Touch(const Fingerprint& key);
-  void CountRun(Entry& entry, int64_t step);
+  void EvictOldest();
+  void Drop(Entry& entry, size_t first_variant, size_t count);
+  void CountRun(Entry& entry, const Graph& graph, const Occasion& occasion);
   // Returns whether that made the entry's executables useless.
-  static bool DropMovedOffsets(Entry& entry, const Graph& graph);
+  bool DropMovedOffsets(Entry& entry, const Graph& graph);
   std::string_view ReasonToOptimize(const Entry& entry, const Graph& graph,
                                     const Occasion& occasion);
-  std::string_view JoinFamily(const Graph& graph);
   absl::StatusOr<Compilation> Lower(const proto::Target& target,
-                                    const Graph& graph,
-                                    std::span<const Graph::Offset> fixed,
-                                    const Variant& variant);
+                                    const Graph& graph, const Entry& entry,
+                                    const Placements& placements);
   absl::Status Compile(runtime::Client& client, const Graph& graph,
-                       std::span<const Graph::Offset> fixed,
-                       const CutSite& site, std::string_view why,
+                       const Entry& entry, const CutSite& site, Cause cause,
                        Variant& variant);
 
   std::unique_ptr<const Settings> settings_;
@@ -105,7 +107,11 @@ class ExecutableCache {
   std::list<Entry> entries_;  // The latest first.
   absl::flat_hash_map<Fingerprint, std::list<Entry>::iterator> index_;
   absl::flat_hash_map<uint64_t, Family> families_;
+  ChangeFinder changes_;
+  int64_t steps_held_ = 0;
   int64_t runs_ = 0;
+  // What all runs so far would have lost unfused, by the estimate.
+  double seconds_lost_ = 0;
   int64_t graphs_compiled_ = 0;
 };
 

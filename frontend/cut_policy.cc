@@ -40,10 +40,13 @@ bool CutPolicy::CutBeforeUpload(const Type& type, int64_t tape_size) {
          tape_size >= batches.tape_size + kLeastBatchWork;
 }
 
+// Fusion would otherwise sum many rounds' gradients at once, and hold them all.
+bool CutPolicy::CutAfterRound() { return ++rounds_ >= kBatchesInAPiece; }
+
 void CutPolicy::NoteCut(CutReason reason) {
   in_long_run_ = reason == CutReason::kLength;
   batches_.clear();
-  uploaded_bytes_ = 0;
+  uploaded_bytes_ = rounds_ = 0;
 }
 
 void CutPolicy::NoteUpload(const Type& type, int64_t tape_size) {

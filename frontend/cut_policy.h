@@ -22,6 +22,7 @@ class CutPolicy {
 
   bool CutBeforeCall(const Function& function, int64_t tape_size);
   bool CutBeforeUpload(const Type& type, int64_t tape_size);
+  bool CutAfterRound();
 
   // Follows every cut.
   void NoteCut(CutReason reason);
@@ -41,6 +42,7 @@ class CutPolicy {
 
   absl::flat_hash_map<Fingerprint, Batches> batches_;
   int64_t uploaded_bytes_ = 0;
+  int64_t rounds_ = 0;
 };
 
 }  // namespace tarry::frontend

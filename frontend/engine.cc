@@ -199,6 +199,11 @@ absl::Status Engine::MarkStep(Session& session) {
   return status;
 }
 
+absl::Status Engine::MarkRound(Session& session) {
+  if (!cut_policy_.CutAfterRound()) return absl::OkStatus();
+  return CutAndReport(session, CutReason::kRound);
+}
+
 absl::StatusOr<std::span<const std::string>> Engine::DeviceNames(
     Session& session) {
   if (device_names_.empty()) RETURN_IF_ERROR(Start(session));

@@ -42,6 +42,7 @@ class Engine {
 
   absl::Status Sync(Session& session, bool wait);
   absl::Status MarkStep(Session& session);
+  absl::Status MarkRound(Session& session);
 
   absl::StatusOr<std::span<const std::string>> DeviceNames(Session& session);
   absl::StatusOr<tarry_metrics> Metrics(Session& session);

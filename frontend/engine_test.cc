@@ -79,7 +79,7 @@ TEST_F(EngineTest, ATrainingStepIsCompiledTwiceAndNoMore) {
   EXPECT_EQ(Metrics().graphs_compiled, 2);
   EXPECT_EQ(Metrics().executions, 6);
   EXPECT_THAT(Explain(), AllOf(HasSubstr("at the end of a training step"),
-                               HasSubstr("optimised because it repeats")));
+                               HasSubstr("optimise it because it repeats")));
 }
 
 TEST_F(EngineTest, SizesThatRepeatByChanceAreNotOptimised) {
@@ -89,7 +89,7 @@ TEST_F(EngineTest, SizesThatRepeatByChanceAreNotOptimised) {
     EXPECT_THAT(Download(x), Each(4));
   }
   EXPECT_EQ(Metrics().graphs_compiled, 7);
-  EXPECT_THAT(Explain(), HasSubstr("other sizes"));
+  EXPECT_THAT(Explain(), HasSubstr("took i64[27] instead of i64[26]"));
 }
 
 TEST_F(EngineTest, AHugeIntermediateIsFusedAtOnce) {

@@ -92,7 +92,8 @@ void Executor::Retire() {
 bool Executor::HasRoom() const {
   // A tape that was cut to bound memory runs alone, or two would hold theirs.
   const auto is_heavy = [](const Piece& piece) {
-    return piece.occasion.site.reason == CutReason::kUploads;
+    const CutReason reason = piece.occasion.site.reason;
+    return reason == CutReason::kUploads || reason == CutReason::kRound;
   };
   return launched_.empty() ||
          (launched_.size() < kMaxLaunched && !is_heavy(launched_.back()) &&

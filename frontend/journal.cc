@@ -4,70 +4,157 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "support/text.h"
 
 namespace tarry::frontend {
 namespace {
 
-constexpr size_t kMaxSites = 256;
-constexpr size_t kMaxGraphs = 64;
+constexpr size_t kMaxPlaces = 1024;
+constexpr size_t kMaxRemarks = 4;
 constexpr size_t kMaxNotes = 40;
 
-std::string Describe(const CutSite& site) {
-  constexpr const char* kReasons[] = {
-      "to read a value",
-      "by a call of sync",
-      "at the end of a training step",
-      "because the recorded work grew long",
-      "because the recorded work held much uploaded data",
-      "to report a failure",
-  };
-  return absl::StrCat(kReasons[static_cast<int>(site.reason)],
-                      site.source_line.empty() ? "" : ", at ",
-                      site.source_line);
+std::string_view InWords(CutReason reason) {
+  switch (reason) {
+    using enum CutReason;
+    case kRead:
+      return "to read a value back";
+    case kSync:
+      return "by a call of sync";
+    case kStep:
+      return "at the end of a training step";
+    case kLength:
+      return "because the recorded work grew long";
+    case kUploads:
+      return "because the recorded work held much uploaded data";
+    case kRound:
+      return "between micro-batches, to bound memory";
+    case kFailure:
+      return "to report a failure";
+  }
+  return "";
+}
+
+std::string Times(int64_t count) {
+  return count == 1 ? "once" : count == 2 ? "twice" : Counted(count, "time");
+}
+
+std::string Spent(double seconds, int64_t kernels) {
+  return absl::StrCat(seconds < 1 ? absl::StrFormat("%.1f ms", 1e3 * seconds)
+                                  : absl::StrFormat("%.1f s", seconds),
+                      ", with ", Counted(kernels, "new kernel"));
+}
+
+void AppendGraph(std::string_view which, const CompilationRecord& record,
+                 std::string& text) {
+  absl::StrAppend(&text, "  ", which, " has ",
+                  Counted(record.operations, "operation"), ".\n");
+  for (const std::string& note : record.notes) {
+    absl::StrAppend(&text, "    ", note, "\n");
+  }
 }
 
 }  // namespace
 
-void Journal::NoteCut(const CutSite& site) {
-  const bool room = cuts_.size() < kMaxSites || cuts_.contains(site);
-  ++cuts_[room ? site : CutSite{site.reason, "other lines"}];
+Journal::Place& Journal::PlaceOf(const CutSite& site) {
+  const bool room = places_.size() < kMaxPlaces || places_.contains(site);
+  const auto [entry, is_new] =
+      room ? places_.try_emplace(site)
+           : places_.try_emplace({site.reason, "Other lines"});
+  if (is_new) entry->second.order = std::ssize(places_);
+  return entry->second;
 }
 
-void Journal::NoteGraph(const CutSite& site, std::string what,
-                        std::vector<std::string> notes) {
-  if (notes.size() > kMaxNotes) {
-    const size_t more = notes.size() - kMaxNotes;
-    notes.resize(kMaxNotes);
-    notes.push_back(absl::StrCat("... and ", more, " more."));
+void Journal::NoteCut(const CutSite& site) { ++PlaceOf(site).cuts; }
+
+void Journal::NoteCompilation(const CutSite& site, CompilationRecord record) {
+  Place& place = PlaceOf(site);
+  ++place.compilations;
+  place.kernels_compiled += record.kernels_compiled;
+  place.seconds += record.seconds;
+
+  auto tally = std::ranges::find_if(place.causes, [&](const Tally& other) {
+    return other.kind == record.cause.kind &&
+           other.optimized_because == record.optimized_because;
+  });
+  if (tally == place.causes.end()) {
+    tally = place.causes.insert(tally,
+                                {record.cause.kind, record.optimized_because});
   }
-  graphs_.push_back({site, std::move(what), std::move(notes)});
-  if (graphs_.size() > kMaxGraphs) {
-    graphs_.pop_front();
-    ++forgotten_graphs_;
+  ++tally->count;
+  tally->latest_instance = std::move(record.cause.instance);
+
+  if (record.notes.size() > kMaxNotes) {
+    const size_t more = record.notes.size() - kMaxNotes;
+    record.notes.resize(kMaxNotes);
+    record.notes.push_back(absl::StrCat("... and ", more, " more."));
   }
+  if (!record.optimized_because.empty()) place.latest_optimized = record;
+  place.latest = std::move(record);
+}
+
+void Journal::NoteGraph(const CutSite& site, std::string what) {
+  std::vector<std::string>& remarks = PlaceOf(site).remarks;
+  std::erase(remarks, what);
+  if (remarks.size() == kMaxRemarks) remarks.erase(remarks.begin());
+  remarks.push_back(std::move(what));
+}
+
+void Journal::Describe(const CutSite& site, const Place& place,
+                       std::string& text) {
+  if (!site.source_line.empty()) {
+    absl::StrAppend(&text, site.source_line, "\n");
+  }
+  absl::StrAppend(&text, "  Cut ", Times(place.cuts), " ", InWords(site.reason),
+                  ".\n");
+  for (const std::string& remark : place.remarks) {
+    absl::StrAppend(&text, "  ", remark, "\n");
+  }
+  if (place.compilations == 0) return;
+
+  absl::StrAppend(&text, "  Compiled in ",
+                  Spent(place.seconds, place.kernels_compiled), ":\n");
+  for (const auto& [kind, optimized_because, instance, count] : place.causes) {
+    absl::StrAppend(&text, "    ", Times(count),
+                    kind.empty() ? "" : " because ", kind);
+    if (!optimized_because.empty()) {
+      absl::StrAppend(&text, kind.empty() ? " to optimise it" : ", optimised",
+                      " because ", optimized_because);
+    }
+    if (!instance.empty()) {
+      absl::StrAppend(&text, count == 1 ? " (" : " (last time, ", instance,
+                      ")");
+    }
+    text += "\n";
+  }
+  if (place.latest.optimized_because.empty() &&
+      !place.latest_optimized.optimized_because.empty()) {
+    AppendGraph("The latest optimised graph", place.latest_optimized, text);
+  }
+  AppendGraph(place.compilations == 1 ? "The graph" : "The latest graph",
+              place.latest, text);
 }
 
 std::string Journal::Report() const {
-  if (cuts_.empty() && graphs_.empty()) return "No graph has been cut yet.\n";
-  std::vector<std::pair<CutSite, int64_t>> cuts(cuts_.begin(), cuts_.end());
-  std::ranges::stable_sort(cuts, std::greater(),
-                           &std::pair<CutSite, int64_t>::second);
-  std::string text = "Cuts\n";
-  for (const auto& [site, count] : cuts) {
-    absl::StrAppend(&text, "  ", count, count == 1 ? " time " : " times ",
-                    Describe(site), "\n");
+  if (places_.empty()) return "No graph has been cut yet.\n";
+  Place all;
+  std::vector<const std::pair<const CutSite, Place>*> entries;
+  for (const auto& entry : places_) {
+    entries.push_back(&entry);
+    all.cuts += entry.second.cuts;
+    all.compilations += entry.second.compilations;
+    all.kernels_compiled += entry.second.kernels_compiled;
+    all.seconds += entry.second.seconds;
   }
-  if (!graphs_.empty()) absl::StrAppend(&text, "Compilations\n");
-  if (forgotten_graphs_ > 0) {
-    absl::StrAppend(&text, "  (", forgotten_graphs_,
-                    " earlier ones omitted)\n");
-  }
-  for (const Entry& entry : graphs_) {
-    absl::StrAppend(&text, "  ", entry.what, "\n    It was cut ",
-                    Describe(entry.site), ".\n");
-    for (const std::string& note : entry.notes) {
-      absl::StrAppend(&text, "    ", note, "\n");
-    }
+  std::ranges::sort(entries, {},
+                    [](const auto* entry) { return entry->second.order; });
+  std::string text =
+      absl::StrCat("Recorded work was cut into ", Counted(all.cuts, "graph"),
+                   ". ", Counted(all.compilations, "compilation"), " took ",
+                   Spent(all.seconds, all.kernels_compiled), ".\n");
+  for (const auto* entry : entries) {
+    text += "\n";
+    Describe(entry->first, entry->second, text);
   }
   return text;
 }

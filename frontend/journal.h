@@ -1,12 +1,13 @@
-// A bounded record of why graphs were cut and compiled.
+// A bounded record of why graphs were cut and compiled, by place in the
+// program.
 
 #ifndef TARRY_FRONTEND_JOURNAL_H_
 #define TARRY_FRONTEND_JOURNAL_H_
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tarry::frontend {
@@ -17,6 +18,7 @@ enum class CutReason : uint8_t {
   kStep,
   kLength,
   kUploads,
+  kRound,
   kFailure,
 };
 
@@ -27,25 +29,53 @@ struct CutSite {
   auto operator<=>(const CutSite&) const = default;
 };
 
+// Why a graph had to be compiled.
+struct Cause {
+  std::string_view kind;  // A literal that follows "because".
+  std::string instance;   // What shows it, if anything does.
+};
+
+struct CompilationRecord {
+  Cause cause;
+  std::string_view optimized_because;  // A literal; empty if it is unfused.
+  double seconds = 0;
+  int64_t kernels_compiled = 0;
+  int64_t operations = 0;
+  std::vector<std::string> notes;  // The compiler's sentences.
+};
+
 class Journal {
  public:
   void NoteCut(const CutSite& site);
-  // `what` is a sentence about the graph that was cut at `site`.
-  void NoteGraph(const CutSite& site, std::string what,
-                 std::vector<std::string> notes = {});
+  void NoteCompilation(const CutSite& site, CompilationRecord record);
+  // `what` is any other sentence about a graph that was cut at `site`.
+  void NoteGraph(const CutSite& site, std::string what);
 
   std::string Report() const;
 
  private:
-  struct Entry {
-    CutSite site;
-    std::string what;
-    std::vector<std::string> notes;
+  struct Tally {
+    std::string_view kind, optimized_because;
+    std::string latest_instance;
+    int64_t count = 0;
   };
 
-  std::map<CutSite, int64_t> cuts_;
-  std::deque<Entry> graphs_;
-  int64_t forgotten_graphs_ = 0;
+  struct Place {
+    int64_t order = 0;  // Of the first cuts.
+    int64_t cuts = 0;
+    int64_t compilations = 0;
+    int64_t kernels_compiled = 0;
+    double seconds = 0;
+    std::vector<Tally> causes;
+    CompilationRecord latest, latest_optimized;
+    std::vector<std::string> remarks;
+  };
+
+  Place& PlaceOf(const CutSite& site);
+  static void Describe(const CutSite& site, const Place& place,
+                       std::string& text);
+
+  std::map<CutSite, Place> places_;
 };
 
 }  // namespace tarry::frontend

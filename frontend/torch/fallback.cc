@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/host.h"
 #include "frontend/torch/python.h"
 #include "frontend/torch/storage.h"
 #include "frontend/torch/transfer.h"
@@ -71,6 +72,7 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     host[i] = MapTensors(host[i], [&](const at::Tensor& tensor) {
       keys = keys | (tensor.key_set() & kSparseKeys);
       if (!tensor.is_privateuseone()) return tensor;
+      const FallbackScope scope(NameOf(op));
       copies.push_back({tensor, Download(tensor), MayBeWritten(formals[i])});
       return copies.back().host;
     });

@@ -1,6 +1,8 @@
 // The interpreter as tarry's host: its lock, its signals and its source lines.
 // Nothing here runs bytecode but signal handlers, so no Ctrl-C is swallowed.
 
+#include "frontend/torch/host.h"
+
 #define Py_LIMITED_API 0x030A0000  // NOLINT(readability-identifier-naming)
 #include <c10/macros/Export.h>
 #include <python3.12/Python.h>
@@ -24,8 +26,8 @@ namespace {
 
 using Object = std::unique_ptr<PyObject, decltype(&Py_DecRef)>;
 
-Object Attribute(const Object& object, const char* name) {
-  return {PyObject_GetAttrString(object.get(), name), Py_DecRef};
+Object Attribute(const Object& object, PyObject* name) {
+  return {PyObject_GetAttr(object.get(), name), Py_DecRef};
 }
 
 class InterpreterLock {
@@ -47,8 +49,16 @@ thread_local Exception interruption;
 
 std::atomic<bool> was_interrupted = false, stopped_waiting = false;
 
-// Directories whose frames are not the user's.
-auto& libraries = *new std::vector<std::string>;
+// A directory whose frames are not the user's.
+struct Library {
+  std::string directory;
+  bool shown;  // Whether its innermost frame is worth naming all the same.
+};
+
+// The first that holds a file decides.
+auto& libraries = *new std::vector<Library>;
+
+thread_local std::string falling_back;
 
 void* BeginBlocking() {
   return PyGILState_Check() ? PyEval_SaveThread() : nullptr;
@@ -68,36 +78,62 @@ int Interrupted() {
   return 1;
 }
 
-void SourceLine(char* text, int64_t capacity) {
-  text[0] = '\0';
-  if (!Py_IsInitialized()) return;
+// Such as "train.py:7", or "train.py:7, in gpytorch/kernels/kernel.py:340".
+std::string Whereabouts() {
   const InterpreterLock lock;
+  static PyObject* const back = PyUnicode_InternFromString("f_back");
+  static PyObject* const code = PyUnicode_InternFromString("f_code");
+  static PyObject* const filename = PyUnicode_InternFromString("co_filename");
+  std::string inner;
   Object frame(Py_XNewRef(reinterpret_cast<PyObject*>(PyEval_GetFrame())),
                Py_DecRef);
-  for (; frame && frame.get() != Py_None; frame = Attribute(frame, "f_back")) {
-    const Object name = Attribute(Attribute(frame, "f_code"), "co_filename");
-    const char* file = PyUnicode_AsUTF8AndSize(name.get(), nullptr);
-    if (file == nullptr) return PyErr_Clear();
-    if (std::ranges::none_of(libraries, [&](const std::string& directory) {
-          return std::string_view(file).starts_with(directory);
-        })) {
-      std::snprintf(
-          text, capacity, "%s:%d", file,
-          PyFrame_GetLineNumber(reinterpret_cast<PyFrameObject*>(frame.get())));
-      return;
+  for (; frame && frame.get() != Py_None; frame = Attribute(frame, back)) {
+    const Object name = Attribute(Attribute(frame, code), filename);
+    const char* utf8 = PyUnicode_AsUTF8AndSize(name.get(), nullptr);
+    if (utf8 == nullptr) break;
+    const std::string_view file = utf8;
+    const auto line_in = [&](std::string_view path) {
+      return std::string(path) + ":" +
+             std::to_string(PyFrame_GetLineNumber(
+                 reinterpret_cast<PyFrameObject*>(frame.get())));
+    };
+    const auto library = std::ranges::find_if(libraries, [&](const Library& l) {
+      return file.starts_with(l.directory);
+    });
+    if (library == libraries.end()) {
+      return inner.empty() ? line_in(file) : line_in(file) + ", in " + inner;
+    }
+    if (library->shown && inner.empty()) {
+      inner = line_in(file.substr(library->directory.size()));
     }
   }
+  PyErr_Clear();
+  return inner;
+}
+
+void SourceLine(char* text, int64_t capacity) {
+  std::string line = Py_IsInitialized() ? Whereabouts() : "";
+  if (!falling_back.empty()) {
+    line += ", where " + falling_back + " falls back";
+  }
+  std::snprintf(text, capacity, "%s", line.c_str());
 }
 
 }  // namespace
+
+FallbackScope::FallbackScope(std::string op) { falling_back = std::move(op); }
+
+FallbackScope::~FallbackScope() { falling_back.clear(); }
 
 // The package calls these through ctypes.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-C10_EXPORT void tarry_torch_set_host(const char* const* directories,
-                                     int count) {
-  libraries.assign(directories, directories + count);
+C10_EXPORT void tarry_torch_add_library(const char* directory, int shown) {
+  libraries.push_back({directory, shown != 0});
+}
+
+C10_EXPORT void tarry_torch_set_host() {
   static constexpr tarry_host kHost = {BeginBlocking, EndBlocking, Interrupted,
                                        SourceLine};
   tarry_set_host(&kHost);

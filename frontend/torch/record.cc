@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/torch/accumulation.h"
 #include "frontend/torch/call.h"
 #include "frontend/torch/fallback.h"
 #include "frontend/torch/python.h"
@@ -110,6 +111,7 @@ TORCH_LIBRARY_FRAGMENT(tarry, library) { library.def("take_over", TakeOver); }
 void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   static auto& cache = *new TemplateCache;
   const c10::FunctionSchema& schema = op.schema();
+  WatchAccumulation(schema);
   const auto arguments = torch::jit::last(*stack, schema.arguments().size());
   const Call call(op, arguments);
   if (!call.traceable()) {

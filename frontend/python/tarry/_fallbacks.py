@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections import Counter
 
@@ -17,9 +18,9 @@ def count(op: str, reason: str) -> None:
     _sites[op, reason, site] += 1
     if op not in _warned and not is_left_to_pytorch(op):
         _warned.add(op)
-        file, _, line = site.rpartition(":")
+        place = re.match(r"(.*?):(\d+)", site)
         message = f"tarry runs {op} on PyTorch's CPU kernel, which is slow: {reason}"
-        warnings.warn_explicit(message, UserWarning, file, int(line or 0))
+        warnings.warn_explicit(message, UserWarning, place[1] if place else "", int(place[2]) if place else 0)
 
 
 def counts() -> dict[str, int]:
@@ -34,5 +35,8 @@ def reset() -> None:
 
 
 def explain() -> str:
-    lines = [f"  {times} x {op} at {site or '?'}: {reason}" for (op, reason, site), times in _sites.most_common()]
+    lines = [
+        f"  {op} at {site or 'an unknown line'}\n    {'Once' if times == 1 else f'{times} times'}, because {reason}."
+        for (op, reason, site), times in _sites.most_common()
+    ]
     return "\n".join(["Fell back to PyTorch's CPU kernels:", *lines] if lines else ["Nothing fell back."])

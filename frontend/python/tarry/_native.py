@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import site
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -65,7 +66,7 @@ def _check(status: Any, *_: object) -> Any:
 
 
 def source_line() -> str:
-    """The innermost "file:line" outside PyTorch and tarry."""
+    """The user's innermost "file:line", and after it that of any library but PyTorch which it has called."""
     text = ctypes.create_string_buffer(4096)
     _shim.tarry_torch_source_line(text, len(text))
     return text.value.decode(errors="replace")
@@ -89,8 +90,12 @@ def _set_up() -> None:
         getattr(core, f"tarry_{name}").restype = ctypes.c_char_p
     core.tarry_status_completed_steps.restype = core.tarry_explain.restype = ctypes.c_int64
 
-    libraries = [os.fsencode(directory) + b"/" for directory in (_PACKAGE, Path(torch.__file__).parent)]
-    _shim.tarry_torch_set_host((ctypes.c_char_p * len(libraries))(*libraries), len(libraries))
+    libraries = [(path, False) for path in (_PACKAGE, Path(torch.__file__).parent)]
+    libraries += [(Path(path), True) for path in (*site.getsitepackages(), site.getusersitepackages())]
+    for directory, shown in [*libraries, (Path(os.__file__).parent, False)]:
+        _shim.tarry_torch_add_library(os.fsencode(directory) + b"/", shown)
+    _shim.tarry_torch_add_library(b"<frozen ", False)
+    _shim.tarry_torch_set_host()
 
 
 _set_up()
