@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -15,7 +16,9 @@
 #include "absl/strings/str_join.h"
 #include "codegen/direct/builder.h"
 #include "codegen/kernel/fusion_code.h"
+#include "codegen/kernel/size_history.h"
 #include "codegen/kernel_cache.h"
+#include "codegen/notes.h"
 #include "codegen/program.h"
 #include "codegen/trace.h"
 #include "ir/dialect.h"
@@ -109,6 +112,7 @@ struct KernelTable {
 
   absl::flat_hash_map<std::string, int> indices;
   std::vector<KernelSource> sources;
+  std::function<void(Kernel&)> adapt;  // As in `FusionCode::Lower`.
 };
 
 absl::StatusOr<proto::Program> CompileLocal(
@@ -150,11 +154,13 @@ absl::StatusOr<proto::Program> CompileLocal(
                   .gpu = gpu,
                   .storable_bytes = storable_bytes});
   RETURN_IF_ERROR(trace.After("fuse", function));
+  if (options.optimize) llvm::append_range(notes, DescribeFusions(function));
 
   // Blocks differ only in their offsets, so they can share generic kernels.
   const bool generic = !options.optimize || blocks > 1;
-  ASSIGN_OR_RETURN(proto::Program program,
-                   BuildProgram(function, target, generic, kernels, trace));
+  ASSIGN_OR_RETURN(
+      proto::Program program,
+      BuildProgram(function, target, generic, kernels.adapt, kernels, trace));
   program.set_dot_flops(dot_flops);
   return program;
 }
@@ -184,22 +190,6 @@ absl::StatusOr<proto::Program> CompileToFit(mlir::ModuleOp module,
   }
   kernels = std::move(more_kernels);
   return program;
-}
-
-std::string Summarize(size_t primitives, const proto::Program& program,
-                      bool optimized) {
-  int launches = 0, calls = 0;
-  for (const proto::Step& step : program.steps()) {
-    launches += step.has_launch();
-    calls += step.has_matmul() || step.has_convolution();
-  }
-  const auto donations =
-      llvm::count_if(program.donors(), [](int donor) { return donor >= 0; });
-  return absl::StrFormat(
-      "%d primitives became %d %s kernel launches and %d library calls, with "
-      "%d bytes of temporaries; %d of %d results are updated in place.",
-      primitives, launches, optimized ? "fused" : "unfused", calls,
-      program.arena_bytes(), donations, program.donors_size());
 }
 
 bool VerificationRequested() {
@@ -241,6 +231,7 @@ struct Compiler::State {
   KernelCache kernel_cache;
   Trace trace;
   int64_t graphs = 0;
+  SizeHistory sizes;
   std::optional<direct::NestCache> nests;
 };
 
@@ -269,7 +260,7 @@ absl::StatusOr<Compilation> Compiler::Compile(
   FuncOp function = FunctionOf(*module);
   RETURN_IF_ERROR(CheckSizes(function));
   RETURN_IF_ERROR(trace.After("input", function));
-  const size_t primitives = function.front().getOperations().size() - 1;
+  const int64_t primitives = std::ssize(function.front().getOperations()) - 1;
   const mlir::FunctionType signature = function.getFunctionType();
   const int scalars = static_cast<int>(
       llvm::count_if(llvm::seq(signature.getNumInputs()), [&](unsigned index) {
@@ -299,7 +290,9 @@ absl::StatusOr<Compilation> Compiler::Compile(
   }
 
   // Devices with equal graphs share the program of the first of them.
-  KernelTable kernels;
+  KernelTable kernels{.adapt = [&](Kernel& kernel) {
+    state_->sizes.Adapt(kernel, options.resized);
+  }};
   std::vector<std::string> device_notes;  // One device speaks for all.
   for (auto [device, graph] : llvm::enumerate(sharded.graph_of_device)) {
     const int first =
@@ -339,7 +332,7 @@ absl::StatusOr<Compilation> Compiler::Compile(direct::Builder builder,
                                               mlir::ModuleOp graph) {
   Trace trace = state_->TraceNextGraph();
   if (graph) RETURN_IF_ERROR(trace.After("input", FunctionOf(graph)));
-  const size_t primitives = builder.primitives();
+  const int64_t primitives = builder.primitives();
   KernelTable kernels;
   Compilation compilation;
   proto::Executable& executable = compilation.executable;

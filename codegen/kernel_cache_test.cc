@@ -1,5 +1,8 @@
 #include "codegen/kernel_cache.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -111,6 +114,27 @@ TEST_F(CacheTest, EvictsWhatWasUsedLongestAgo) {
     ASSERT_TRUE(cache.Load("kept"));
   }
   EXPECT_LE(Files().size(), kEntries);
+}
+
+TEST_F(CacheTest, ProcessesFillItAtOnce) {
+  std::vector<KernelSource> sources(200);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    sources[i] = Source(absl::StrCat(i));
+  }
+  std::vector<pid_t> children(4);
+  for (pid_t& child : children) {
+    child = fork();
+    if (child != 0) continue;
+    Compiled(sources, directory_);
+    _exit(HasFailure() ? 1 : 0);
+  }
+  for (pid_t child : children) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  EXPECT_EQ(Compiled(sources, directory_), 0);
+  EXPECT_EQ(Files().size(), sources.size());
 }
 
 TEST_F(CacheTest, ReadersNeverSeeAWriteInProgress) {

@@ -77,10 +77,12 @@ absl::Status CheckFused(FuncOp function) {
 // The code of every fusion that computes something.
 class Fusions {
  public:
-  Fusions(FuncOp function, const proto::Target& target, bool generic) {
+  Fusions(FuncOp function, const proto::Target& target, bool generic,
+          FusionCode::Adapt adapt) {
     for (FusionOp fusion : function.getOps<FusionOp>()) {
       if (ComputesNothing(fusion)) continue;
-      codes_.try_emplace(fusion, FusionCode::Lower(fusion, target, generic));
+      codes_.try_emplace(fusion,
+                         FusionCode::Lower(fusion, target, generic, adapt));
     }
   }
 
@@ -275,9 +277,10 @@ class StepWriter {
 
 absl::StatusOr<proto::Program> BuildProgram(
     FuncOp function, const proto::Target& target, bool generic,
-    absl::FunctionRef<int(KernelSource)> add_kernel, Trace& trace) {
+    FusionCode::Adapt adapt, absl::FunctionRef<int(KernelSource)> add_kernel,
+    Trace& trace) {
   RETURN_IF_ERROR(CheckFused(function));
-  const Fusions fusions(function, target, generic);
+  const Fusions fusions(function, target, generic, adapt);
   const auto may_share = [&](mlir::OpResult result, Value storage) {
     return fusions.MayShare(result, storage);
   };

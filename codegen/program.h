@@ -17,7 +17,8 @@ namespace tarry {
 // lists its steps. `generic` and `add_kernel` are as for `FusionCode`.
 absl::StatusOr<proto::Program> BuildProgram(
     mlir::func::FuncOp function, const proto::Target& target, bool generic,
-    absl::FunctionRef<int(KernelSource)> add_kernel, Trace& trace);
+    FusionCode::Adapt adapt, absl::FunctionRef<int(KernelSource)> add_kernel,
+    Trace& trace);
 
 proto::Tensor ToTensor(mlir::Type type, Placement placement);
 mlir::Type ToElement(proto::DType dtype, mlir::MLIRContext* context);

@@ -60,6 +60,7 @@ Cause ChangeFinder::OfDetails(const Sketch& before, const Sketch& now) {
             absl::StrCat(Counted(now.results, "result"), " instead of ",
                          before.results)};
   }
+  std::optional<Cause> in_view;  // The user knows operations better.
   const Function* altered = nullptr;
   const size_t count = std::min(before.functions.size(), now.functions.size());
   for (size_t i = 0; i < count; ++i) {
@@ -69,9 +70,11 @@ Cause ChangeFinder::OfDetails(const Sketch& before, const Sketch& now) {
     if (!cause) {
       cause = OfTypes(old.output_types, f.output_types, f.name + " gave ");
     }
-    if (cause) return *std::move(cause);
+    if (cause && !f.takes_offsets) return *std::move(cause);
+    if (!in_view) in_view = std::move(cause);
     if (altered == nullptr) altered = &f;
   }
+  if (in_view) return *std::move(in_view);
   if (altered == nullptr) return {"its operations were connected differently"};
   return {"an argument that shapes the computation changed",
           absl::StrCat("in ", altered->name)};
@@ -81,14 +84,14 @@ Cause ChangeFinder::OfOperations(const Sketch& before, const Sketch& now) {
   const auto name_of = [](const FunctionPtr& f) { return f->name_hash; };
   const auto [old, changed] = std::ranges::mismatch(
       before.functions, now.functions, {}, name_of, name_of);
-  std::string instance = absl::StrCat(now.functions.size(), " instead of ",
-                                      before.functions.size());
-  if (old != before.functions.end() && changed != now.functions.end()) {
-    absl::StrAppend(&instance, ", and number ",
-                    changed - now.functions.begin() + 1, " was ",
-                    (*changed)->name, " instead of ", (*old)->name);
+  if (old == before.functions.end() || changed == now.functions.end()) {
+    return {"it had another number of operations",
+            absl::StrCat(now.functions.size(), " instead of ",
+                         before.functions.size())};
   }
-  return {"it had other operations", std::move(instance)};
+  return {"it had other operations",
+          absl::StrCat("number ", changed - now.functions.begin() + 1, " was ",
+                       (*changed)->name, " instead of ", (*old)->name)};
 }
 
 }  // namespace tarry::frontend

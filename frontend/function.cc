@@ -73,6 +73,12 @@ absl::StatusOr<Step> CopyStep(const tarry_step& source,
   return step;
 }
 
+// Such as the transpose of a weight, which is read where it lies.
+bool OnlyRearranges(const Step& step, const Definition& definition) {
+  return (step.primitive == "reindex" || step.primitive == "reshape") &&
+         BytesOf(step.type) <= BytesOf(definition.TypeOf(step.operands[0]));
+}
+
 void AddOperands(const Operands& operands, Hasher& hasher) {
   hasher.Add(operands.size());
   for (int32_t operand : operands) hasher.Add(operand);
@@ -151,7 +157,8 @@ Function::Function(Definition definition)
     if (!used[first_step() + i]) continue;
     for (int32_t operand : steps[i].operands) used[operand] = true;
     has_check = has_check || steps[i].is_check();
-    const int64_t bytes = BytesOf(steps[i].type);
+    const int64_t bytes =
+        OnlyRearranges(steps[i], *this) ? 0 : BytesOf(steps[i].type);
     cost += {1, static_cast<double>(bytes), bytes};
   }
   is_large = std::ranges::any_of(output_types, IsKeepable);

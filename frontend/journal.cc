@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kMaxPlaces = 1024;
 constexpr size_t kMaxRemarks = 4;
 constexpr size_t kMaxNotes = 40;
+// A graph with fewer is not worth describing, unless it was fused or split.
+constexpr int64_t kFewOperations = 16;
 
 std::string_view InWords(CutReason reason) {
   switch (reason) {
@@ -47,6 +49,10 @@ std::string Spent(double seconds, int64_t kernels) {
 
 void AppendGraph(std::string_view which, const CompilationRecord& record,
                  std::string& text) {
+  if (record.operations < kFewOperations && record.notes.size() <= 1 &&
+      record.optimized_because.empty()) {
+    return;
+  }
   absl::StrAppend(&text, "  ", which, " has ",
                   Counted(record.operations, "operation"), ".\n");
   for (const std::string& note : record.notes) {

@@ -164,6 +164,7 @@ void Finish(Kernel kernel, CudaSchedule schedule,
            absl::StrJoin(schedule.transposition.loads, " "), ") along loop ",
            schedule.transposition.loop, ", pairs with loop ", schedule.column,
            schedule.wide ? ", wide" : ""),
+       .alignment = schedule.width,
        .tasks = blocks,
        .threads = kBlock,
        .compile = [schedule](const KernelRequest& request) {

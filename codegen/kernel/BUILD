@@ -51,8 +51,14 @@ mlir_library(
 
 mlir_library(
     name = "fusion_code",
-    srcs = ["fusion_code.cc"],
-    hdrs = ["fusion_code.h"],
+    srcs = [
+        "fusion_code.cc",
+        "size_history.cc",
+    ],
+    hdrs = [
+        "fusion_code.h",
+        "size_history.h",
+    ],
     visibility = [
         "//codegen:__subpackages__",
         "//passes:__subpackages__",

@@ -27,6 +27,8 @@ struct ScheduledKernel {
   Kernel kernel;
   // Whatever else the code depends on.
   std::string schedule;
+  // It also depends on what each number in an index shares with this.
+  int64_t alignment = 1;
   // As in `proto::Launch`.
   int64_t tasks;
   int32_t threads;

@@ -1,5 +1,6 @@
 #include "codegen/kernel/fusion_code.h"
 
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -17,9 +18,26 @@ namespace {
 // The pieces of a long concatenation share a kernel by being generic.
 constexpr size_t kMostSpecializedPieces = 4;
 
+// A GPU thread's vectors are as aligned as the strides are, even as arguments.
+std::string DescribeAlignment(const Kernel& kernel, int64_t alignment) {
+  std::string text;
+  const auto add = [&](const Number& number) {
+    if (number.is_fixed()) return;
+    absl::StrAppend(&text, ", $", number.slot, " by ",
+                    std::gcd(number.value, alignment));
+  };
+  for (const Node& node : kernel.nodes) {
+    if (node.kind != Node::Kind::kAffine || alignment == 1) continue;
+    add(node.number);
+    llvm::for_each(node.coefficients, add);
+  }
+  return text;
+}
+
 std::string Describe(const ScheduledKernel& scheduled, bool gated) {
-  return absl::StrCat(scheduled.schedule, gated ? ", gated\n" : "\n",
-                      scheduled.kernel.ToString());
+  return absl::StrCat(scheduled.schedule,
+                      DescribeAlignment(scheduled.kernel, scheduled.alignment),
+                      gated ? ", gated\n" : "\n", scheduled.kernel.ToString());
 }
 
 std::string NameOf(const ScheduledKernel& scheduled, bool gated) {
@@ -61,7 +79,7 @@ struct FusionCode::Plan {
 };
 
 FusionCode FusionCode::Lower(FusionOp fusion, const proto::Target& target,
-                             bool generic) {
+                             bool generic, Adapt adapt) {
   Plan plan{.operand_count = static_cast<int>(fusion.getNumOperands()),
             .result_count = static_cast<int>(fusion.getNumResults()),
             .updated_operand = UpdatedOperand(fusion),
@@ -71,7 +89,7 @@ FusionCode FusionCode::Lower(FusionOp fusion, const proto::Target& target,
     plan.check.emplace().set_message(check.getMessage().str());
     plan.check->set_origin(check.getOrigin());
   }
-  return Schedule(std::move(plan), target, generic);
+  return Schedule(std::move(plan), target, generic, adapt);
 }
 
 FusionCode FusionCode::Generic(Kernel kernel, int operand_count,
@@ -79,11 +97,11 @@ FusionCode FusionCode::Generic(Kernel kernel, int operand_count,
   Plan plan{.operand_count = operand_count, .result_count = 1};
   if (kernel.HasCheck()) plan.check.emplace();
   plan.whole.push_back(std::move(kernel));
-  return Schedule(std::move(plan), target, /*generic=*/true);
+  return Schedule(std::move(plan), target, /*generic=*/true, nullptr);
 }
 
 FusionCode FusionCode::Schedule(Plan plan, const proto::Target& target,
-                                bool generic) {
+                                bool generic, Adapt adapt) {
   plan.gpu = target.kind() == proto::Target::CUDA;
   BufferRef scratch{.index = plan.operand_count + plan.result_count};
   const ScheduleOptions options{
@@ -95,7 +113,8 @@ FusionCode FusionCode::Schedule(Plan plan, const proto::Target& target,
                                                   plan.kernels);
   }
   plan.scratch_bytes = scratch.offset;
-  for (const ScheduledKernel& scheduled : plan.kernels) {
+  for (ScheduledKernel& scheduled : plan.kernels) {
+    if (adapt && !options.generic) adapt(scheduled.kernel);
     plan.names.push_back(NameOf(scheduled, /*gated=*/false));
   }
   FusionCode code;

@@ -42,9 +42,12 @@ struct FusionBuffers {
 
 class FusionCode {
  public:
+  using Adapt = llvm::function_ref<void(Kernel&)>;
+
   // With `generic`, sizes and constants become arguments of the kernels.
+  // Otherwise `adapt` may make some so, once each kernel has its schedule.
   static FusionCode Lower(FusionOp fusion, const proto::Target& target,
-                          bool generic);
+                          bool generic, Adapt adapt = nullptr);
   // For a `kernel` whose buffers are its operands and then one result. If it
   // has a check, that gets no message.
   static FusionCode Generic(Kernel kernel, int operand_count,
@@ -67,7 +70,7 @@ class FusionCode {
  private:
   struct Plan;
   static FusionCode Schedule(Plan plan, const proto::Target& target,
-                             bool generic);
+                             bool generic, Adapt adapt);
 
   std::shared_ptr<const Plan> plan_;
 };

@@ -10,12 +10,14 @@ from tarry import _native
 from tarry.lowering.decompose import is_left_to_pytorch
 
 _sites: Counter[tuple[str, str, str]] = Counter()
+_counts: Counter[str] = Counter()  # Since the last reset.
 _warned: set[str] = set()
 
 
 def count(op: str, reason: str) -> None:
     site = _native.source_line()
     _sites[op, reason, site] += 1
+    _counts[op] += 1
     if op not in _warned and not is_left_to_pytorch(op):
         _warned.add(op)
         place = re.match(r"(.*?):(\d+)", site)
@@ -24,14 +26,11 @@ def count(op: str, reason: str) -> None:
 
 
 def counts() -> dict[str, int]:
-    totals: Counter[str] = Counter()
-    for (op, _, _), times in _sites.items():
-        totals[op] += times
-    return dict(totals)
+    return dict(_counts)
 
 
 def reset() -> None:
-    _sites.clear()
+    _counts.clear()
 
 
 def explain() -> str:
