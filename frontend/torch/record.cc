@@ -53,24 +53,40 @@ class TemplateCache {
       templates_;
 };
 
+// PyTorch's fused kernels trust their callers, so a fallback would not raise.
+void CheckParallel(c10::ArrayRef<c10::IValue> first,
+                   c10::ArrayRef<c10::IValue> other, const std::string& name) {
+  TORCH_CHECK(other.size() == first.size(),
+              "Tensor lists must have the same number of tensors, got ",
+              first.size(), " and ", other.size());
+  for (size_t i = 0; i < first.size(); ++i) {
+    const at::Tensor &expected = first[i].toTensor(),
+                     &actual = other[i].toTensor();
+    TORCH_CHECK(name == "state_steps" ? actual.numel() == 1
+                                      : actual.sizes() == expected.sizes(),
+                name, "[", i, "] has the shape ", actual.sizes(),
+                ", which does not suit a parameter of shape ",
+                expected.sizes());
+  }
+}
+
 // For an op over parallel lists. One template then serves each tensor, however
 // many there are and whichever of them have gradients in this step.
 void RecordOneByOne(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  torch::jit::Stack arguments =
-      torch::jit::pop(*stack, op.schema().arguments().size());
-  const size_t count = arguments.front().toListRef().size();
+  const auto& formals = op.schema().arguments();
+  torch::jit::Stack arguments = torch::jit::pop(*stack, formals.size());
+  const c10::ArrayRef<c10::IValue> first = arguments.front().toListRef();
   c10::SmallVector<std::pair<c10::IValue, c10::List<at::Tensor>>, 6> lists;
-  for (c10::IValue& argument : arguments) {
-    if (!argument.isList() || argument.toListRef().empty()) continue;
-    TORCH_CHECK(argument.toListRef().size() == count,
-                "Tensor lists must have the same number of tensors, got ",
-                count, " and ", argument.toListRef().size());
+  for (size_t i = 0; i < formals.size(); ++i) {
+    if (!arguments[i].isList() || arguments[i].toListRef().empty()) continue;
+    CheckParallel(first, arguments[i].toListRef(), formals[i].name());
     const c10::List<at::Tensor> one({at::Tensor()});
-    lists.emplace_back(std::exchange(argument, one), one);
+    lists.emplace_back(std::exchange(arguments[i], one), one);
   }
-  for (size_t i = 0; i < count; ++i) {
-    for (const auto& [all, one] : lists)
+  for (size_t i = 0; i < first.size(); ++i) {
+    for (const auto& [all, one] : lists) {
       one.set(0, all.toListRef()[i].toTensor());
+    }
     stack->insert(stack->end(), arguments.begin(), arguments.end());
     Record(op, stack);
   }

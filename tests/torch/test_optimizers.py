@@ -137,6 +137,17 @@ def test_training_resumes_from_a_checkpoint_of_another_device():
     assert_agrees(program)
 
 
+def test_the_state_of_another_model_raises_and_changes_no_weight():
+    other, model = nn.Linear(5, 1).to("tarry"), nn.Linear(5, 3).to("tarry")
+    stale, optimizer = optim.Adam(other.parameters()), optim.Adam(model.parameters())
+    train(other, stale)
+    optimizer.load_state_dict(stale.state_dict())
+    before = model.weight.tolist()
+    with pytest.raises(RuntimeError, match=r"exp_avgs\[0\] has the shape \[1, 5\].*parameter of shape \[3, 5\]"):
+        train(model, optimizer)
+    assert model.weight.tolist() == before
+
+
 SCHEDULERS = {
     "one_cycle": lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=9),  # It varies beta1 too.
     "warm_restarts": lambda optimizer: lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 3),

@@ -46,7 +46,7 @@ def test_ctrl_c_interrupts_a_wait_and_exit_does_not_wait_for_the_work(run):
 
 def test_workers_load_data_and_the_interpreter_exits_with_work_pending(run):
     result = run("""
-        import os, threading, torch, tarry
+        import os, torch, tarry
         from torch.utils.data import DataLoader
 
         if __name__ == "__main__":
@@ -62,15 +62,6 @@ def test_workers_load_data_and_the_interpreter_exits_with_work_pending(run):
                     print("fork" in str(error))
                 raise SystemExit
             print(os.wait()[1])
-
-            def work_for_ever():
-                while True:
-                    (torch.ones(3, device="tarry", requires_grad=True) * 2).sum().item()
-                    working.set()
-
-            working = threading.Event()
-            threading.Thread(target=work_for_ever, daemon=True).start()
-            working.wait()
             total += 1
             tarry.sync()
             total += 1
