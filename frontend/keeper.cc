@@ -70,7 +70,7 @@ struct Extent {
 class Keeper {
  public:
   Keeper(const Tape& tape, int64_t storable_bytes)
-      : tape_(tape), room_(storable_bytes) {}
+      : tape_(tape), storable_bytes_(storable_bytes), room_(storable_bytes) {}
 
   std::vector<std::string> Run() && {
     for (const auto& [value, part] : tape_.replayed()) {
@@ -131,7 +131,8 @@ class Keeper {
     const Extent extent(*expression);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!is_new(outputs[i]) || extent.calls.size() > kMostCalls ||
-          !IsExpansion(Product(outputs[i]->type.sizes), extent.source_count)) {
+          !IsExpansion(Product(outputs[i]->type.sizes), extent.source_count,
+                       storable_bytes_)) {
         continue;
       }
       parts_[outputs[i].get()] = {expression, i};
@@ -170,6 +171,7 @@ class Keeper {
   }
 
   const Tape& tape_;
+  const int64_t storable_bytes_;
   int64_t room_;
   absl::flat_hash_map<const Value*, Expression::Part> parts_;
   std::vector<Value*> derived_;  // The live ones.

@@ -16,6 +16,12 @@ constexpr bool IsExpansion(int64_t count, int64_t sources) {
   return count >= (int64_t{1} << 20) && sources <= count / 8;
 }
 
+// The same, but content with less for a value that could not be stored anyway.
+constexpr bool IsExpansion(int64_t count, int64_t sources,
+                           int64_t storable_bytes) {
+  return IsExpansion(count, count > storable_bytes / 4 ? sources / 4 : sources);
+}
+
 // A kernel computes dots up to this long itself, as fast as it could load them.
 inline constexpr int64_t kLongestFusedDot = 16;
 // The longest loop that a kernel unrolls, such as one over features or over the

@@ -89,7 +89,8 @@ bool IsMatrixOfThinProduct(mlir::OpOperand& operand) {
 }
 
 ImplicitValues::ImplicitValues(mlir::Block& block, bool in_one_kernel,
-                               int64_t storable_bytes) {
+                               int64_t storable_bytes)
+    : storable_bytes_(storable_bytes) {
   for (Operation& op : block) {
     if (std::optional<Formula> formula = Derive(&op)) {
       entries_[op.getResult(0)].formula = *std::move(formula);
@@ -110,7 +111,8 @@ ImplicitValues::ImplicitValues(mlir::Block& block, bool in_one_kernel,
     if (candidate == candidates.end()) continue;
     auto [_, fate, sweeps] = candidate->second;
     if (in_one_kernel && !FitsInKernel(&op, sweeps)) fate = Fate::kNeeded;
-    if (fate == Fate::kImplicit && BytesOf(value) <= storable_bytes &&
+    if (in_one_kernel && fate == Fate::kImplicit &&
+        BytesOf(value) <= storable_bytes &&
         PaysToStore(formula->Instructions(), BytesOf(ElementOf(value)),
                     sweeps)) {
       fate = Fate::kReused;
@@ -149,8 +151,8 @@ std::optional<Formula> ImplicitValues::Derive(Operation* op) const {
     }
   }
   formula.ops[op] = 1;
-  if (!IsExpansion(count, source_count) || formula.ops.size() > kMostOps ||
-      formula.sources.size() > kMostSources) {
+  if (!IsExpansion(count, source_count, storable_bytes_) ||
+      formula.ops.size() > kMostOps || formula.sources.size() > kMostSources) {
     return std::nullopt;
   }
   return formula;

@@ -6,7 +6,7 @@
 #define TARRY_PASSES_IMPLICIT_ANALYSIS_H_
 
 #include <cstdint>
-#include <limits>
+#include <optional>
 
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
@@ -38,8 +38,9 @@ class ImplicitValues {
     return {block, /*in_one_kernel=*/true, storable_bytes};
   }
   // The values that could be made anew by any means, whatever the price.
-  static ImplicitValues ByAnyMeans(mlir::Block& block) {
-    return {block, /*in_one_kernel=*/false, /*storable_bytes=*/0};
+  static ImplicitValues ByAnyMeans(mlir::Block& block,
+                                   int64_t storable_bytes = INT64_MAX) {
+    return {block, /*in_one_kernel=*/false, storable_bytes};
   }
 
   bool empty() const { return entries_.empty(); }
@@ -69,6 +70,7 @@ class ImplicitValues {
   void CountSweeps(mlir::Block& block);
   void RequireMemory(mlir::Block& block, bool in_one_kernel);
 
+  int64_t storable_bytes_;
   llvm::DenseMap<mlir::Value, Entry> entries_;
 };
 

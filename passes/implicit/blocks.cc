@@ -32,7 +32,7 @@ class Blocker {
   Blocker(mlir::Block& block, int64_t storable_bytes)
       : block_(block),
         storable_bytes_(storable_bytes),
-        repeatable_(ImplicitValues::ByAnyMeans(block)),
+        repeatable_(ImplicitValues::ByAnyMeans(block, storable_bytes)),
         b_(block.getParentOp()->getContext()) {}
 
   int64_t Run() {

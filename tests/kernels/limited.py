@@ -1,0 +1,93 @@
+"""Checks what happens to matrices under a small TARRY_MEMORY_LIMIT. Run by test_memory_limit.py."""
+
+import inspect
+import os
+import re
+
+import pytest
+import tarry
+import torch
+
+LIMIT = int(os.environ["TARRY_MEMORY_LIMIT"])
+DEVICES = len(tarry.devices())
+
+
+def points(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def gaussian(x, y):
+    return torch.exp(-((x * x).sum(1)[:, None] - 2 * x @ y.T + (y * y).sum(1)) / x.shape[1])
+
+
+def compare(program, *inputs):
+    def run(device):
+        leaves = [x.clone().to(device).requires_grad_() for x in inputs]
+        result = program(*leaves)
+        return [result.detach().cpu(), *(g.cpu() for g in torch.autograd.grad(result.square().sum(), leaves))]
+
+    tarry.reset_metrics()
+    for got, expected in zip(run("tarry"), run("cpu"), strict=True):
+        torch.testing.assert_close(got, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+    return tarry.metrics()
+
+
+def cheap_matrix():
+    n = 4099
+    assert 4 * n * n > LIMIT
+    metrics = compare(lambda x, b: gaussian(x, x) @ b + gaussian(x, x)[7][:, None], points(n, 3), points(n, 2))
+    assert metrics["peak_bytes"] < LIMIT / 20
+    assert (metrics["collectives"] > 0) == (DEVICES > 1)
+
+
+def dear_matrix_in_blocks():
+    def program(x, y, b):
+        k = gaussian(x, y)
+        return torch.cat(
+            [(k @ b).flatten() / len(y), k.logsumexp(0), k[torch.tensor([3, 1], device=x.device)].flatten()]
+        )
+
+    metrics = compare(program, points(4099, 400), points(4001, 400), points(4001, 3))
+    assert metrics["library_calls"] > 10
+    assert "blocks" in tarry.explain()
+
+
+def wide_product_in_blocks():
+    for columns in 64, 100:
+        compare(lambda x, b: gaussian(x, x) @ b, points(4099, 3), points(4099, columns))
+
+
+def dear_matrix_that_fits_is_stored_and_split():
+    n = int((0.3 * LIMIT * DEVICES / 4) ** 0.5)
+    host, v = points(n, 100), points(n, 1).to("tarry")
+    k = gaussian(host.to("tarry"), host.to("tarry"))
+    for _ in range(3):
+        (k @ v).cpu()
+    assert f"f32[{n}, {n}]" in next(line for line in tarry.explain().splitlines() if "dear to compute." in line)
+    tarry.reset_metrics()
+    torch.testing.assert_close((k @ v).cpu(), gaussian(host, host) @ v.cpu(), rtol=1e-4, atol=0)
+    metrics = tarry.metrics()
+    assert metrics["dot_flops"] <= 2 * n * (n // DEVICES + 1)
+    assert metrics["peak_bytes"] < 0.4 * LIMIT
+
+
+def matrix_that_cannot_be_stored():
+    n = 7001
+    host = points(n, 3)
+    x = host.to("tarry")
+    line = inspect.currentframe().f_lineno + 1
+    k = torch.exp(-((x[:, None] - x[None]) ** 2).sum(-1))
+    with pytest.raises(torch.OutOfMemoryError, match=re.escape(f"f32[{n}, {n}]") + f".*limited.py:{line}"):
+        k.cpu()
+    torch.testing.assert_close(k[5].cpu(), torch.exp(-((host[5] - host) ** 2).sum(-1)))
+
+
+for case in (
+    cheap_matrix,
+    dear_matrix_in_blocks,
+    wide_product_in_blocks,
+    dear_matrix_that_fits_is_stored_and_split,
+    matrix_that_cannot_be_stored,
+):
+    case()
+    print(case.__name__, flush=True)
