@@ -40,8 +40,16 @@ class FailureTest : public ::testing::Test {
     return TryDownload(Checked(Upload({kBad}), kLimit)).completed_steps;
   }
 
-  // Every allocator refuses its 256 TiB.
-  static Tensor Huge() { return Plus(Empty({int64_t{1} << 45}), 1); }
+  // Every allocator refuses its 256 TiB, and a scan is never left implicit.
+  static Tensor Huge() {
+    const Tensor sums = Empty({int64_t{1} << 45});
+    const tarry_attribute dim = {.name = "dim",
+                                 .kind = TARRY_ATTRIBUTE_INTEGER};
+    ExpectOk(Call({Plus(sums, 1)}, {},
+                  {{"scan", TARRY_I64, sums.sizes, {0}, {Text("combiner", "add"), dim}}},
+                  sums));
+    return sums;
+  }
 
   const Tensor weights_ = Upload({100}), count_ = Upload({0});
 };

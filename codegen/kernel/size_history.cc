@@ -10,6 +10,9 @@
 namespace tarry {
 namespace {
 
+// More than a network has layers of different sizes: an unrolled loop.
+constexpr size_t kMostFitted = 16;
+
 // `generic`, with only those arguments left that have no value in `pattern`.
 Kernel Specialized(Kernel generic,
                    llvm::ArrayRef<std::optional<int64_t>> pattern) {
@@ -42,7 +45,7 @@ void SizeHistory::Adapt(Kernel& kernel, bool resized) {
       patterns_[llvm::xxh3_64bits(generic.ToString())];
 
   Pattern pattern(numbers.begin(), numbers.end());
-  if (resized && !known.empty()) {
+  if (known.size() >= (resized ? 1 : kMostFitted)) {
     // One that serves as it is, or else that needs the fewest arguments.
     const auto cost = [&](const Pattern& other) {
       int64_t arguments = 0, wrong = 0;
