@@ -104,19 +104,19 @@ absl::Status Engine::Download(Session& session, const tarry_view& source,
   while (view.storage.content) {
     RETURN_IF_ERROR(Start(session));
     const bool on_host = IsCheapOnHost(view);
-    {
-      const Hold value(tape_.Recall(on_host ? view.storage.content.get()
-                                            : Read(tape_, view)));
-      ASSIGN_OR_RETURN(const auto bytes, Fetch(session, *value.get()));
-      if (bytes && on_host) {
-        CopyStrided(view, WidthOf(view.dtype), bytes.get(),
-                    static_cast<std::byte*>(data));
-      } else if (bytes) {
-        std::memcpy(data, bytes.get(), BytesOf(value->type));
-      }
-      if (bytes) return absl::OkStatus();
+    const Hold value(
+        tape_.Recall(on_host ? view.storage.content.get() : Read(tape_, view)));
+    ASSIGN_OR_RETURN(const auto bytes, Fetch(session, *value.get()));
+    if (bytes && on_host) {
+      CopyStrided(view, WidthOf(view.dtype), bytes.get(),
+                  static_cast<std::byte*>(data));
+    } else if (bytes) {
+      std::memcpy(data, bytes.get(), BytesOf(value->type));
     }
+    if (bytes) return absl::OkStatus();
     RETURN_IF_ERROR(executor_->Drain(session));
+    // Recorded for this read alone, it would only fail in the same way again.
+    if (value->fault) return Report(session, value->fault);
   }
   std::memset(data, 0, BytesOf(view.type()));
   return absl::OkStatus();
@@ -126,6 +126,7 @@ absl::StatusOr<std::shared_ptr<const std::byte>> Engine::Fetch(Session& session,
                                                                Value& value) {
   value.must_exist = true;
   const int64_t setbacks = executor_->setbacks();
+  if (value.pending()) RETURN_IF_ERROR(TryAside(session, value));
   if (value.pending() || executor_->rollback()) {
     RETURN_IF_ERROR(Cut(session, CutReason::kRead));
   }
@@ -139,6 +140,15 @@ absl::StatusOr<std::shared_ptr<const std::byte>> Engine::Fetch(Session& session,
   if (executor_->setbacks() != setbacks) return nullptr;
   RETURN_IF_ERROR(download.event->status());
   return download.data;
+}
+
+absl::Status Engine::TryAside(Session& session, const Value& value) {
+  std::optional<Tape> slice = tape_.SmallSliceFor(value);
+  if (!slice) return absl::OkStatus();
+  CutSite site = {CutReason::kRead, session.SourceLine()};
+  journal_.NoteCut(site);
+  executor_->Submit(*std::move(slice), std::move(site), steps_);
+  return executor_->Launch(session);
 }
 
 absl::Status Engine::Cut(Session& session, CutReason reason) {

@@ -54,6 +54,8 @@ class Engine {
  private:
   absl::Status Start(Session& session);
 
+  // Launches only what `value` needs, if that spares it a wait for much else.
+  absl::Status TryAside(Session& session, const Value& value);
   absl::Status Cut(Session& session, CutReason reason);
   // Also reports a rollback, if one is known of by now.
   absl::Status CutAndReport(Session& session, CutReason reason);

@@ -1,6 +1,8 @@
 #include "frontend/tape.h"
 
 #include <algorithm>
+#include <iterator>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 
@@ -27,6 +29,7 @@ std::span<const ValuePtr> Tape::AddNode(const FunctionPtr& function,
                                         std::span<ValuePtr> inputs,
                                         std::string source_line) {
   expands_ = expands_ || function->cost.expands;
+  bytes_ += function->cost.bytes;
   Node& node =
       nodes_.emplace_back(function, static_cast<int32_t>(values_.size()),
                           static_cast<int32_t>(scalars_.size()));
@@ -85,6 +88,48 @@ void Tape::Assign(Storage& storage, ValuePtr content) {
     overwrites_.push_back({storage.self, storage.content.get()});
   }
   storage.content = Hold(std::move(content));
+}
+
+std::optional<Tape> Tape::SmallSliceFor(const Value& value) const {
+  constexpr int64_t kWindow = 32;
+  // Less work than this is done sooner than another graph is launched.
+  constexpr double kLeastBytesSpared = 1 << 20;
+  if (value.tape != id_ || bytes_ < kLeastBytesSpared) return std::nullopt;
+  std::vector<const Value*> wanted = {&value};
+  std::vector<const Node*> calls;
+  double bytes = 0;
+  for (const Node& node :
+       nodes_ | std::views::reverse | std::views::take(kWindow)) {
+    size_t found = 0;
+    for (const ValuePtr& output : OutputsOf(node)) {
+      found += std::erase(wanted, output.get());
+    }
+    if (found == 0) continue;
+    if (node.function->is_large) return std::nullopt;
+    calls.push_back(&node);
+    bytes += node.function->cost.bytes;
+    for (const ValuePtr& input : InputsOf(node)) {
+      if (input && input->tape == id_ && input->pending()) {
+        wanted.push_back(input.get());
+      }
+    }
+  }
+  if (!wanted.empty() || 4 * bytes > bytes_) return std::nullopt;
+
+  Tape slice;
+  for (const Node* node : std::views::reverse(calls)) {
+    slice.nodes_.emplace_back(
+        node->function, static_cast<int32_t>(slice.values_.size()),
+        static_cast<int32_t>(slice.scalars_.size()),
+        node->source_line < 0
+            ? -1
+            : static_cast<int32_t>(slice.source_lines_.size()));
+    slice.source_lines_.emplace_back(SourceLineOf(*node));
+    std::ranges::copy(InputsOf(*node), std::back_inserter(slice.values_));
+    std::ranges::copy(OutputsOf(*node), std::back_inserter(slice.values_));
+    std::ranges::copy(ScalarsOf(*node), std::back_inserter(slice.scalars_));
+  }
+  return slice;
 }
 
 Tape Tape::Cut() {

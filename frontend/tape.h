@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -150,6 +151,11 @@ class Tape {
 
   void Assign(Storage& storage, ValuePtr content);
 
+  // The calls behind a pending `value`, if they are a few recent ones and
+  // little of the work. They stay on this tape too, where they are dead once
+  // run.
+  std::optional<Tape> SmallSliceFor(const Value& value) const;
+
   // Returns all that has been recorded, and starts afresh.
   Tape Cut();
 
@@ -194,6 +200,7 @@ class Tape {
   std::vector<uint64_t> scalars_;
   std::vector<std::string> source_lines_;
   std::vector<Overwrite> overwrites_;
+  double bytes_ = 0;  // As in `Cost`.
   bool expands_ = false;
   std::vector<std::pair<ValuePtr, ValuePtr>> recalled_;
   std::vector<std::pair<Value*, Expression::Part>> replayed_;
