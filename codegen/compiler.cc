@@ -37,6 +37,7 @@
 #include "passes/simplify.h"
 #include "support/recompute.h"
 #include "support/status.h"
+#include "support/text.h"
 
 namespace tarry {
 namespace {
@@ -89,6 +90,7 @@ ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
   } else if (options.sharding == Policy::kNever) {
     sharding.policy = ShardingPolicy::kNever;
   }
+  sharding.storable_bytes = StorableBytes(options.target.memory_bytes());
   const auto take = [](double measured, double& speed) {
     if (measured > 0) speed = measured;
   };
@@ -143,10 +145,11 @@ absl::StatusOr<proto::Program> CompileLocal(
   const int64_t blocks = WorkInBlocks(function, storable_bytes);
   if (blocks > 0) RETURN_IF_ERROR(trace.After("blocks", function));
   if (blocks > 1) {
-    notes = {absl::StrFormat(
-        "A value that is dear to compute would take more than %.3g MB, so each "
-        "reader makes it anew in up to %d blocks.",
-        static_cast<double>(storable_bytes) / 1e6, blocks)};
+    notes = {
+        absl::StrFormat("A value that needs a library is not worth storing, or "
+                        "is over %s, so each "
+                        "reader makes it anew in up to %d blocks.",
+                        InBytes(static_cast<double>(storable_bytes)), blocks)};
   } else {
     notes = DescribeImplicitValues(function, storable_bytes);
   }

@@ -31,6 +31,11 @@ class GraphBuilder {
     location_ = op->getLoc();
   }
 
+  void AppendTo(mlir::Block& block, mlir::Location location) {
+    builder_.setInsertionPointToEnd(&block);
+    location_ = location;
+  }
+
   template <typename Op, typename... Args>
   mlir::Value Create(Ints shape, mlir::Type element, Args&&... args) {
     return Finish(builder_.create<Op>(

@@ -14,9 +14,9 @@ ROOT = Path(__file__).parent.parent
 def run_python():
     """Runs Python in the checkout, on CPU devices or else simulated GPUs. Expects success, and returns the output."""
 
-    def run(*arguments, cpus=1, gpus=0, libraries=True, sharding="always"):
+    def run(*arguments, cpus=1, gpus=0, libraries=True, sharding="always", **settings):
         variables = {name: value for name, value in os.environ.items() if not name.endswith("PU_NUM_DEVICES")}
-        variables["TARRY_SHARDING"] = sharding
+        variables.update(settings, TARRY_SHARDING=sharding)
         if gpus:
             variables["GPU_NUM_DEVICES"] = variables["SIM_GPU_COUNT"] = str(gpus)
             variables["TARRY_CUDA_LIBRARY_DIR"] = str(ROOT / ".build/bin/tests/simgpu" / ("" if libraries else "bare"))

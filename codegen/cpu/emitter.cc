@@ -127,6 +127,14 @@ class CpuEmitter : public Emitter {
           });
     }
     if (extent.is_fixed() && extent.value % width == 0) return carried;
+    if (schedule_.column != kNoLoop) {
+      // The code for so wide a vector is too large to have twice.
+      const int64_t narrow = HostCpu::Get().lanes;
+      return For(whole, end, narrow, carried, [&](Value i, const Values& in) {
+        BindLanes(i, narrow, Make<arith::SubIOp>(end, i));
+        return body(in);
+      });
+    }
     return If(Less(whole, end), carried, [&] {
       if (!extent.is_fixed()) {
         BindLanes(whole, width, Make<arith::SubIOp>(end, whole));

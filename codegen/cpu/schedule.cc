@@ -75,9 +75,18 @@ CpuSchedule Plan(const Kernel& kernel, bool generic) {
 CpuSchedule PlanPairs(const Kernel& kernel, Pairs pairs) {
   const bool has_doubles = llvm::any_of(
       kernel.nodes, [](const Node& node) { return node.type == proto::F64; });
-  const bool is_small = kernel.inner != 0 && kernel.nodes.size() <= 256;
+  // Rows are read and written lane by lane, which LLVM is slow to compile.
+  constexpr int64_t kMostLaneAccesses = 1024;
+  const int64_t accesses = std::ssize(kernel.stores) +
+                           llvm::count_if(kernel.nodes, [&](const Node& node) {
+                             return node.kind == Node::Kind::kLoad &&
+                                    (node.free & SetOf(pairs.row)) != 0;
+                           });
+  int64_t width = (kernel.inner != 0 ? 64 : 32) / (has_doubles ? 2 : 1);
+  while (width > HostCpu::Get().lanes && width * accesses > kMostLaneAccesses)
+    width /= 2;
   CpuSchedule schedule{.lane = pairs.row,
-                       .width = (is_small ? 64 : 32) / (has_doubles ? 2 : 1),
+                       .width = width,
                        .order = LoopsIn(kernel.kept & ~SetOf(pairs.row)),
                        .column = pairs.column};
   schedule.order.push_back(pairs.row);

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/implicit/analysis.h"
+#include "support/text.h"
 
 namespace tarry {
 namespace {
@@ -42,10 +43,9 @@ std::vector<std::string> DescribeImplicitValues(mlir::func::FuncOp function,
     if (fate == kOrdinary || (fate == kImplicit && goes_on)) continue;
     if (fate == kImplicit) value = MatrixIn(implicit.FormulaOf(value));
     const double instructions = implicit.FormulaOf(value).Instructions();
-    std::string sentence =
-        absl::StrFormat("A value of sizes [%s] (%.0f MB) is ",
-                        absl::StrJoin(ShapeOf(value), ", "),
-                        static_cast<double>(BytesOf(value)) / 1e6);
+    std::string sentence = absl::StrFormat(
+        "A value of sizes [%s] (%s) is ", absl::StrJoin(ShapeOf(value), ", "),
+        InBytes(static_cast<double>(BytesOf(value))));
     if (fate == kImplicit) {
       absl::StrAppend(&sentence,
                       "never stored: the kernel that reads it computes it.");

@@ -21,6 +21,7 @@ mlir_library(
     ],
     deps = [
         "//ir",
+        "//passes:graph_builder",
         "//passes/implicit:analysis",
         "//support",
     ],

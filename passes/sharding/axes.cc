@@ -8,6 +8,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "passes/implicit/analysis.h"
 #include "passes/sharding/plan.h"
+#include "support/recompute.h"
 
 namespace tarry::sharding {
 namespace {
@@ -37,6 +38,19 @@ IterationSpace ReshapeSpace(ReshapeOp op) {
   return space;
 }
 
+// A few elements of a large tensor are the sum of those that each device finds
+// in its own part.
+void SplitLookup(GatherOp op, IterationSpace& space) {
+  if (!IsExpansion(CountOf(op.getInput()), CountOf(op))) return;
+  space.combiner = Combiner::kAdd;
+  for (auto [index, size] :
+       llvm::zip(space.operands[0], ShapeOf(op.getInput()))) {
+    if (index != kOpaque) continue;
+    index = std::ssize(space.extents);
+    space.extents.push_back(size);
+  }
+}
+
 bool CanSplit(mlir::Operation* op, const IterationSpace& space, int64_t index) {
   if (space.extents[index] < 2 || CountOf(op->getResult(0)) == 0) return false;
   if (auto place = llvm::dyn_cast<PlaceOp>(op)) return index == place.getDim();
@@ -53,6 +67,7 @@ bool CanSplit(mlir::Operation* op, const IterationSpace& space, int64_t index) {
 IterationSpace SplittableSpace(mlir::Operation* op) {
   auto reshape = llvm::dyn_cast<ReshapeOp>(op);
   IterationSpace space = reshape ? ReshapeSpace(reshape) : IterationSpaceOf(op);
+  if (auto gather = llvm::dyn_cast<GatherOp>(op)) SplitLookup(gather, space);
   Shape renumbered, extents;
   for (auto [index, extent] : llvm::enumerate(space.extents)) {
     const bool keep = CanSplit(op, space, static_cast<int64_t>(index));
@@ -73,9 +88,11 @@ IterationSpace SplittableSpace(mlir::Operation* op) {
 // Gives every dimension an axis, and merges them as a union-find.
 class AxisFinder {
  public:
-  AxisFinder(mlir::func::FuncOp function, int64_t device_count)
+  AxisFinder(mlir::func::FuncOp function, int64_t device_count,
+             int64_t storable_bytes)
       : graph_{.function = function, .device_count = device_count},
-        implicit_(ImplicitValues::ByAnyMeans(function.front())) {}
+        implicit_(
+            ImplicitValues::ByAnyMeans(function.front(), storable_bytes)) {}
 
   AxisGraph Run() && {
     mlir::Block& body = graph_.function.front();
@@ -218,8 +235,9 @@ class AxisFinder {
 
 }  // namespace
 
-AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count) {
-  return AxisFinder(function, device_count).Run();
+AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count,
+                   int64_t storable_bytes) {
+  return AxisFinder(function, device_count, storable_bytes).Run();
 }
 
 }  // namespace tarry::sharding

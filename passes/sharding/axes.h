@@ -41,7 +41,8 @@ struct Node {
 
   // Whether its work or its result is out of proportion to what it reads.
   bool heavy() const {
-    return space.combiner || llvm::isa<ScanOp>(op) || expands;
+    return (space.combiner && !llvm::isa<GatherOp>(op)) ||
+           llvm::isa<ScanOp>(op) || expands;
   }
 };
 
@@ -54,7 +55,8 @@ struct AxisGraph {
   llvm::DenseSet<mlir::Value> implicit;
 };
 
-AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count);
+AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count,
+                   int64_t storable_bytes);
 
 }  // namespace tarry::sharding
 

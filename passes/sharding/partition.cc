@@ -7,6 +7,7 @@
 #include "ir/graph.h"
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/graph_builder.h"
 
 namespace tarry::sharding {
 namespace {
@@ -185,6 +186,28 @@ class Partitioner {
     return clone->getResult(0);
   }
 
+  // Gives zeros for the positions that lie on other devices.
+  Value LookUp(GatherOp op, llvm::MutableArrayRef<Value> operands) {
+    using enum ScalarFunction;
+    const Placement split = plan_.wanted.lookup(&op->getOpOperand(0)).placement;
+    const Range range = plan_.RangeOf(op.getInput(), split, device_);
+    GraphBuilder b(op.getContext());
+    b.AppendTo(*builder_.getBlock(), op.getLoc());
+    const auto number = [&](int64_t value) {
+      return b.Constant(builder_.getI64IntegerAttr(value), ShapeOf(op));
+    };
+    Value& index =
+        operands[1 + llvm::count(op.getDims().take_front(split.dim), -1)];
+    const Value last = number(ShapeOf(op.getInput())[split.dim] - 1);
+    index = b.Map(kMin, {b.Map(kMax, {index, number(0)}), last});
+    index = b.Map(kSub, {index, number(range.begin)});
+    const Value is_here =
+        b.Map(kAnd, {b.Map(kLe, {number(0), index}),
+                     b.Map(kLt, {index, number(range.size)})});
+    const Value found = Widen(Clone(op, operands, op.getType()));
+    return b.Map(kSelect, {is_here, found, b.Filled(found, 0)});
+  }
+
   Value Compute(mlir::Operation* op, llvm::SmallVector<Value> operands) {
     const Value global = op->getResult(0);
     const Distribution distribution = plan_.yielded.lookup(global);
@@ -200,6 +223,8 @@ class Partitioner {
                          plan_.RangeOf(global, placement, device_).begin, type);
     }
     if (!partial) return Clone(op, operands, type);
+    if (auto gather = llvm::dyn_cast<GatherOp>(op))
+      return LookUp(gather, operands);
     // These accumulate widely anyway, and are much faster on halves.
     if (llvm::isa<DotOp, ConvolutionOp>(op)) {
       return Widen(Clone(op, operands, TypeOf(global)));

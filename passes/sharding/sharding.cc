@@ -33,7 +33,9 @@ struct Proposal {
 class Planner {
  public:
   Planner(mlir::func::FuncOp function, const ShardingOptions& options)
-      : options_(options), graph_(FindAxes(function, options.device_count)) {}
+      : options_(options),
+        graph_(
+            FindAxes(function, options.device_count, options.storable_bytes)) {}
 
   // Returns the proposal to carry out, and explains it.
   Proposal Decide(std::vector<std::string>& notes) const {

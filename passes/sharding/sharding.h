@@ -30,6 +30,7 @@ enum class ShardingPolicy : uint8_t {
 struct ShardingOptions {
   int64_t device_count = 1;
   ShardingPolicy policy = ShardingPolicy::kAuto;
+  int64_t storable_bytes = INT64_MAX;  // See support/recompute.h.
   DeviceSpeeds speeds;
   // All-reduces are combined up to this size.
   int64_t bucket_bytes = int64_t{16} << 20;

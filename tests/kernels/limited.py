@@ -47,9 +47,15 @@ def dear_matrix_in_blocks():
             [(k @ b).flatten() / len(y), k.logsumexp(0), k[torch.tensor([3, 1], device=x.device)].flatten()]
         )
 
-    metrics = compare(program, points(4099, 400), points(4001, 400), points(4001, 3))
+    metrics = compare(program, points(4099, 40), points(4001, 40), points(4001, 3))
     assert metrics["library_calls"] > 10
     assert "blocks" in tarry.explain()
+
+
+def matrix_not_much_larger_than_its_features():
+    host, v = points(4099, 600), points(4099, 1)
+    x = host.to("tarry")
+    torch.testing.assert_close((gaussian(x, x) @ v.to("tarry")).cpu(), gaussian(host, host) @ v, rtol=1e-4, atol=0)
 
 
 def wide_product_in_blocks():
@@ -66,6 +72,8 @@ def dear_matrix_that_fits_is_stored_and_split():
     assert f"f32[{n}, {n}]" in next(line for line in tarry.explain().splitlines() if "dear to compute." in line)
     tarry.reset_metrics()
     torch.testing.assert_close((k @ v).cpu(), gaussian(host, host) @ v.cpu(), rtol=1e-4, atol=0)
+    rows = torch.tensor([n - 1, 0, n // 2])
+    torch.testing.assert_close(k[rows.to("tarry")].cpu(), gaussian(host[rows], host), rtol=1e-4, atol=0)
     metrics = tarry.metrics()
     assert metrics["dot_flops"] <= 2 * n * (n // DEVICES + 1)
     assert metrics["peak_bytes"] < 0.4 * LIMIT
@@ -85,6 +93,7 @@ def matrix_that_cannot_be_stored():
 for case in (
     cheap_matrix,
     dear_matrix_in_blocks,
+    matrix_not_much_larger_than_its_features,
     wide_product_in_blocks,
     dear_matrix_that_fits_is_stored_and_split,
     matrix_that_cannot_be_stored,

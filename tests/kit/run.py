@@ -23,9 +23,11 @@ KIT = Path(__file__).resolve().parent
 LIB = KIT / "tarry/lib"
 WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
 SIMULATED_WORKLOADS = ("mlp", "cnn")
+POINTS = (100_000, 1_000_000)
+SIMULATED_POINTS = (2100,)
 # torch.compile alone takes minutes on a workload, so each is timed in a stage of its own.
 SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
-STAGES = ("conformance", "parity", "sharded", *SPEED_STAGES)
+STAGES = ("conformance", "parity", "sharded", "kernels", *SPEED_STAGES)
 STAGE_SECONDS = 450
 # A GPU fault spoils the rest of its process.
 CONFORMANCE_SHARDS = 4
@@ -137,6 +139,14 @@ def parity_jobs(gpus: int, workloads: list[str]) -> list[Job]:
     return [Job(f"parity {name} on {gpus}", ["parity.py", *flags, name], variables) for name in workloads]
 
 
+def kernel_jobs(gpus: int, sizes: tuple[int, ...]) -> list[Job]:
+    return [
+        Job(f"{n} points on {count}", ["kernels.py", "product", f"--points={n}"], {"GPU_NUM_DEVICES": str(count)})
+        for count in sorted({1, gpus})
+        for n in sizes
+    ]
+
+
 def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[Job] | str:
     """A stage's jobs, or the reason why it has none."""
     if stage == "conformance":
@@ -145,6 +155,8 @@ def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[J
         return parity_jobs(1, workloads)
     if stage == "sharded":
         return conformance_jobs(gpus) + parity_jobs(gpus, workloads) if gpus > 1 else "there is only one GPU"
+    if stage == "kernels":
+        return kernel_jobs(gpus, SIMULATED_POINTS if simulated else POINTS)
     if simulated:
         return "a simulated GPU yields no timing"
     name = stage.removeprefix("speed-")

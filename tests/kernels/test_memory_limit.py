@@ -1,0 +1,26 @@
+"""Matrices under a small memory limit, and map-reduce kernels on other devices than this process's."""
+
+import pytest
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("cpus", "sharding"), [(2, "auto"), pytest.param(1, "auto", marks=slow), pytest.param(3, "always", marks=slow)]
+)
+def test_small_limit(run_python, cpus, sharding):
+    output = run_python("tests/kernels/limited.py", cpus=cpus, sharding=sharding, TARRY_MEMORY_LIMIT="60000000")
+    assert output.split()[-1] == "matrix_that_cannot_be_stored"
+
+
+@pytest.mark.parametrize("gpus", [1, pytest.param(3, marks=slow)])
+def test_product_on_simulated_gpus(run_python, gpus):
+    assert "error" in run_python("benchmarks/kernels.py", "product", "--points=2100", gpus=gpus)
+
+
+@slow
+@pytest.mark.parametrize(
+    "devices", [{"cpus": 3}, {"gpus": 1}, {"cpus": 1, "TARRY_OPTIMIZE": "always"}], ids=["3 cpus", "gpu", "optimised"]
+)
+def test_map_reduce(run_python, devices):
+    assert " passed" in run_python("-m", "pytest", "-q", "tests/kernels/test_map_reduce.py", **devices)
