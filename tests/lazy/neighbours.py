@@ -72,7 +72,9 @@ def a_batch_grows_a_thousandfold(device, warm):
 def a_length_meets_the_models_own_sizes(device, warm):
     layer = nn.TransformerEncoderLayer(48, 2, 64, dropout=0.0, batch_first=True).to(device)
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
-    for length in warm_at(4, [33, 34, 35, 37, 24, 48, 64, 100, 300], warm):
+    # On several devices, attention over long sequences is worth another split, which has kernels of its own.
+    longer = [144, 300] if os.environ.get("CPU_NUM_DEVICES", "1") == "1" else []
+    for length in warm_at(4, [33, 34, 35, 37, 24, 48, 64, *longer], warm):
         mask = torch.ones(length, length, dtype=torch.bool, device=device).triu(1)
         _update(optimizer, layer(torch.randn(6, length, 48).to(device), mask)[..., 0].square().mean())
     return list(layer.parameters())

@@ -110,3 +110,15 @@ def test_generation_with_a_growing_cache_stops_compiling():
     assert kernels == 0
     assert graphs <= 60 + 10
     assert compiled_by(lambda: generate(30, 60))[1] == 0
+
+
+def test_sizes_as_arguments_keep_gpu_vectors_aligned(run_python, monkeypatch):
+    monkeypatch.setenv("TARRY_OPTIMIZE", "always")
+    program = """
+import torch, tarry
+for rows, width in [(6, 16), (7, 24), (9, 20), (5, 18), (6, 17), (8, 28)]:
+    x = torch.randn(rows, width)
+    f = lambda x: ((x[:, :8] * 2).cpu(), x.softmax(1).cpu(), x.sum(0).cpu())
+    torch.testing.assert_close(f(x.to("tarry")), f(x))
+"""
+    run_python("-c", program, gpus=1)

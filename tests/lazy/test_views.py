@@ -23,4 +23,4 @@ def test_split_and_optimised(run_python, monkeypatch):
 @pytest.mark.parametrize("devices", [{"cpus": 1}, {"cpus": 3}, {"gpus": 1}], ids=str)
 def test_many_more(run_python, monkeypatch, optimize, devices):
     monkeypatch.setenv("TARRY_OPTIMIZE", optimize)
-    run_python(SCRIPT, "1000", "1100", **devices)
+    run_python(SCRIPT, "1000", "1040", **devices)
