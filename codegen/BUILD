@@ -31,8 +31,6 @@ mlir_library(
         "program.h",
         "trace.h",
     ],
-    # The disk cache tells builds apart by this.
-    linkopts = ["-Wl,--build-id=sha1"],
     visibility = [
         "//frontend:__pkg__",
         "//tests:__subpackages__",
@@ -49,6 +47,7 @@ mlir_library(
         "//passes/sharding",
         "//runtime:executable",
         "//support",
+        "//support:build_id",
     ],
 )
 

@@ -1,7 +1,5 @@
 #include "codegen/kernel_cache.h"
 
-#include <elf.h>
-
 #include <algorithm>
 #include <atomic>
 #include <span>
@@ -12,37 +10,14 @@
 #include "absl/functional/function_ref.h"
 #include "codegen/trace.h"
 #include "llvm/Support/Threading.h"
+#include "support/build_id.h"
 #include "support/math.h"
 #include "support/status.h"
-
-// The linker's name for the start of the binary that holds this code.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" __attribute__((visibility("hidden"))) const Elf64_Ehdr __ehdr_start;
 
 namespace tarry {
 namespace {
 
 constexpr int64_t kDiskCapacity = int64_t{512} << 20;
-
-// The linker's hash of this binary, or nothing if it left none.
-std::string BuildId() {
-  const char* image = reinterpret_cast<const char*>(&__ehdr_start);
-  const std::span segments(
-      reinterpret_cast<const Elf64_Phdr*>(image + __ehdr_start.e_phoff),
-      __ehdr_start.e_phnum);
-  for (const Elf64_Phdr& segment : segments) {
-    if (segment.p_type != PT_NOTE || segment.p_align != 4) continue;
-    // Notes lie in the first loaded segment, at their offsets in the file.
-    const char* next = image + segment.p_offset;
-    for (const char* end = next + segment.p_filesz; next < end;) {
-      const auto* note = reinterpret_cast<const Elf64_Nhdr*>(next);
-      const char* value = next + sizeof(*note) + RoundUp(note->n_namesz, 4);
-      if (note->n_type == NT_GNU_BUILD_ID) return {value, note->n_descsz};
-      next = value + RoundUp(note->n_descsz, 4);
-    }
-  }
-  return "";
-}
 
 void ParallelFor(size_t count, absl::FunctionRef<void(size_t)> body) {
   if (count == 0) return;

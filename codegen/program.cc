@@ -133,12 +133,14 @@ class StepWriter {
     for (Operation& op : function.front().without_terminator()) {
       if (IsView(&op) || ComputesNothing(&op)) continue;
       const bool commits = committing.contains(&op);
+      Join([&](Operation* reduce) { return commits || Reads(&op, reduce); });
       if (commits && !first_commit) first_commit = program_.steps_size();
       llvm::TypeSwitch<Operation*>(&op)
           .Case([&](FusionOp fusion) { AddFusion(fusion, commits); })
           .Case<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp>(
               [&](auto call) { Add(call); });
     }
+    Join([](Operation*) { return true; });
     CopyResults(results, /*arguments=*/false);
     program_.set_first_commit_step(
         first_commit.value_or(program_.steps_size()));
@@ -146,6 +148,23 @@ class StepWriter {
   }
 
  private:
+  static bool Reads(Operation* reader, Operation* producer) {
+    return llvm::any_of(reader->getOperands(), [&](Value operand) {
+      return StorageOf(operand).getDefiningOp() == producer;
+    });
+  }
+
+  // Ends the overlap of the all-reduces that the next step has to wait for.
+  void Join(llvm::function_ref<bool(Operation*)> awaited) {
+    llvm::erase_if(under_way_, [&](const auto& entry) {
+      const auto [reduce, step] = entry;
+      if (!awaited(reduce)) return false;
+      program_.mutable_steps(step)->mutable_all_reduce()->set_overlapped_steps(
+          program_.steps_size() - step - 1);
+      return true;
+    });
+  }
+
   // Fills the results that were not computed in their own memory.
   void CopyResults(mlir::ValueRange results, bool arguments) {
     for (int result = 0; result < program_.donors_size(); ++result) {
@@ -250,13 +269,17 @@ class StepWriter {
     step.set_combiner(
         static_cast<proto::AllReduce::Combiner>(op.getCombiner()));
     step.set_dtype(ToDType(ElementOf(op.getResult(0))));
+    bool overlaps = MayOverlap(op);
     for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults())) {
       if (CountOf(result) == 0) continue;
       proto::AllReduce::Part& part = *step.add_parts();
       *part.mutable_from() = buffers_.AddressOf(input);
       *part.mutable_to() = buffers_.AddressOf(result);
       part.set_count(CountOf(result));
+      // Only the memory of a result is safe from reuse until that is read.
+      overlaps &= SameMemory(part.from(), part.to()) && !result.use_empty();
     }
+    if (overlaps) under_way_.emplace_back(op, program_.steps_size() - 1);
   }
 
   void Add(AllGatherOp op) {
@@ -271,6 +294,8 @@ class StepWriter {
   const BufferPlan& buffers_;
   absl::FunctionRef<int(KernelSource)> add_kernel_;
   proto::Program program_;
+  // All-reduces, with their steps.
+  llvm::SmallVector<std::pair<Operation*, int>> under_way_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-load("//third_party:rules.bzl", "core_library", "core_test", "mlir_library")
+load("//third_party:rules.bzl", "core_library", "core_test", "mlir_library", "proto_library")
 
 exports_files(["exports.lds"])
 
@@ -81,13 +81,35 @@ mlir_library(
     ],
 )
 
+proto_library(
+    name = "stop",
+    src = "lockstep/stop.proto",
+)
+
+# Keeping the processes of a mesh in step.
+core_library(
+    name = "lockstep",
+    srcs = glob(["lockstep/*.cc"]) + ["membership.cc"],
+    hdrs = glob(["lockstep/*.h"]) + ["membership.h"],
+    deps = [
+        ":journal",
+        ":session",
+        ":stop",
+        ":tape",
+        "//mesh:cluster",
+        "//support:build_id",
+    ],
+)
+
 # Cutting, running and recovering.
 core_library(
     name = "engine",
     srcs = [
         "cut_policy.cc",
         "engine.cc",
+        "engine_mesh.cc",
         "executor.cc",
+        "executor_mesh.cc",
         "rollback.cc",
     ],
     hdrs = [
@@ -99,6 +121,7 @@ core_library(
     deps = [
         ":cache",
         ":journal",
+        ":lockstep",
         ":session",
         ":tape",
     ],
@@ -143,6 +166,19 @@ mlir_library(
         ),
     ]
 ]
+
+# Apart, so that only a process in a mesh loads gRPC.
+cc_binary(
+    name = "libtarry_mesh.so",
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,-z,defs",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = ["//mesh:library"],
+)
 
 core_test(
     name = "frontend_test",

@@ -74,6 +74,15 @@ tarry_status* WithEngine(Body body) {
   return Export(status.ok() ? body(TheEngine(), session) : status);
 }
 
+template <typename Body>
+tarry_status* WithMesh(Body body) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    tarry::runtime::Mesh* mesh = engine.membership().mesh();
+    return mesh != nullptr ? body(*mesh, session)
+                           : absl::FailedPreconditionError("there is no mesh");
+  });
+}
+
 absl::StatusOr<frontend::FunctionPtr> CreateFunction(
     const tarry_definition& source) {
   ASSIGN_OR_RETURN(auto definition, frontend::CopyDefinition(source));
@@ -158,6 +167,51 @@ tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
                            const tarry_view* outputs) {
   return WithEngine([&](Engine& engine, Session& session) {
     return engine.Record(session, function->function, inputs, scalars, outputs);
+  });
+}
+
+tarry_status* tarry_mesh_join(const char* version, tarry_place* place) {
+  return WithEngine([&](Engine& engine, Session& session) -> absl::Status {
+    frontend::Membership& membership = engine.membership();
+    RETURN_IF_ERROR(membership.Join(session, version));
+    *place = membership.place();
+    return absl::OkStatus();
+  });
+}
+
+tarry_status* tarry_mesh_leave(const char* cause) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.Leave(session, cause);
+  });
+}
+
+tarry_status* tarry_mesh_put(const char* key, const void* value, int64_t size) {
+  return WithMesh([&](tarry::runtime::Mesh& mesh, Session&) {
+    mesh.Put(key, std::string(static_cast<const char*>(value), size));
+    return mesh.status();
+  });
+}
+
+tarry_status* tarry_mesh_get(const char* key, void* value, int64_t* size) {
+  return WithMesh([&](tarry::runtime::Mesh& mesh, Session& session) {
+    const auto reply = mesh.Get(key);
+    RETURN_IF_ERROR(session.Wait(reply));
+    RETURN_IF_ERROR(reply->status());
+    reply->answer().copy(static_cast<char*>(value), *size);
+    *size = std::ssize(reply->answer());
+    return absl::OkStatus();
+  });
+}
+
+void tarry_mesh_set_network(const tarry_network* network) {
+  const Session session;
+  TheEngine().membership().SetNetwork(*network);
+}
+
+tarry_status* tarry_write_part(const tarry_view* view, int32_t dim,
+                               const void* data) {
+  return WithMesh([&](tarry::runtime::Mesh&, Session& session) {
+    return TheEngine().Upload(session, *view, data, dim);
   });
 }
 

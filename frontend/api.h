@@ -149,6 +149,50 @@ tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
                            const tarry_scalar* scalars,
                            const tarry_view* outputs);
 
+// --- The mesh. Only `tarry_mesh_join` is for a process that is in none. ---
+
+typedef struct {
+  int32_t index;
+  int32_t count;
+  int32_t device_count;  // Of each process.
+  int32_t needs_network;
+  const char* service;  // As "host:port".
+  const char*
+      address;  // The IP address at which the others can reach this one.
+} tarry_place;
+
+// Joins the cluster that the environment names, if it names one, waits for its
+// other processes, and fills in `place`. Must precede any use of the devices.
+// All processes must run one build of tarry, and give the same `version`.
+tarry_status* tarry_mesh_join(const char* version, tarry_place* place);
+// Waits for launched work, and for the others to leave too. A `cause` other
+// than
+// "" ends the mesh for them instead. Fails if writes have been undone
+// unnoticed.
+tarry_status* tarry_mesh_leave(const char* cause);
+
+// Small values. A look-up waits for its key, writes at most `*size` bytes, and
+// sets `*size` to the value's.
+tarry_status* tarry_mesh_put(const char* key, const void* value, int64_t size);
+tarry_status* tarry_mesh_get(const char* key, void* value, int64_t* size);
+
+// Called once, on any thread. `error` is null after a success.
+typedef void (*tarry_callback)(void* context, const char* error);
+
+// Collectives between CPU processes, as runtime/network.h describes them.
+typedef struct {
+  void (*sum)(void* data, int64_t count, tarry_dtype dtype, tarry_callback done,
+              void* context);
+  void (*gather)(void* slots, int64_t bytes, tarry_callback done,
+                 void* context);
+} tarry_network;
+
+void tarry_mesh_set_network(const tarry_network* network);
+
+// As `tarry_write`, but `data` is only this process's equal part along `dim`.
+tarry_status* tarry_write_part(const tarry_view* view, int32_t dim,
+                               const void* data);
+
 // --- Execution. ---
 
 // Launches what has been recorded; with `wait`, also waits for it.

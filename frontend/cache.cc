@@ -42,17 +42,27 @@ double SecondsToOptimize(const Cost& cost) {
   return 0.05 + 1e-3 * static_cast<double>(cost.steps);
 }
 
+proto::Target OneDevice(proto::Target target) {
+  target.set_device_count(1);
+  target.clear_process_count();
+  target.clear_process_index();
+  return target;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ExecutableCache>> ExecutableCache::Create(
-    Journal& journal) {
+    Journal& journal, bool alone) {
   ASSIGN_OR_RETURN(Settings settings, Settings::FromEnvironment());
-  return absl::WrapUnique(new ExecutableCache(std::move(settings), journal));
+  return absl::WrapUnique(
+      new ExecutableCache(std::move(settings), journal, alone));
 }
 
-ExecutableCache::ExecutableCache(Settings settings, Journal& journal)
+ExecutableCache::ExecutableCache(Settings settings, Journal& journal,
+                                 bool alone)
     : settings_(std::make_unique<Settings>(std::move(settings))),
-      journal_(journal) {}
+      journal_(journal),
+      alone_(alone) {}
 
 ExecutableCache::~ExecutableCache() = default;
 
@@ -60,6 +70,10 @@ int64_t ExecutableCache::StorableBytesOn(const proto::Target& target) const {
   const bool splits = settings_->sharding != Policy::kNever;
   return StorableBytes(target.memory_bytes() *
                        (splits ? target.device_count() : 1));
+}
+
+bool ExecutableCache::always_splits() const {
+  return settings_->sharding == Policy::kAlways;
 }
 
 int64_t ExecutableCache::kernels_compiled() const {
@@ -80,6 +94,11 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   if (DropMovedOffsets(entry, graph)) {
     cause = {"a slice that had stayed in place moved"};
   }
+  if (occasion.disputed) {
+    entry.optimized_because = "some process of the mesh has optimised it";
+    if (!entry.steady.empty()) Drop(entry, 0, entry.variants.size());
+    entry.steady.clear();
+  }
   if (entry.optimized_because.empty()) {
     entry.optimized_because = ReasonToOptimize(entry, graph, occasion);
     // One run says nothing about what stays the same.
@@ -90,7 +109,8 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
 
   Variant wanted{.placements = Placements(graph.arguments.size(), Placement()),
                  .optimized = !entry.optimized_because.empty()};
-  if (client.target().device_count() > 1) {
+  last_choice_ = wanted.optimized ? 1 + entry.steady.size() : 0;
+  if (client.target().device_count() > 1 && !alone_) {
     std::ranges::transform(
         graph.arguments, wanted.placements.begin(),
         [](const Value* argument) { return argument->array->placement(); });
@@ -235,7 +255,8 @@ absl::Status ExecutableCache::Compile(runtime::Client& client,
   ++graphs_compiled_;
   const int64_t kernels_before = kernels_compiled();
   ASSIGN_OR_RETURN(Compilation compilation,
-                   Lower(client.target(), graph, entry, variant.placements));
+                   Lower(alone_ ? OneDevice(client.target()) : client.target(),
+                         graph, entry, variant.placements));
   for (const proto::Program& program : compilation.executable.programs()) {
     variant.steps += program.steps_size();
   }

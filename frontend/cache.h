@@ -36,11 +36,14 @@ class ExecutableCache {
     CutSite site;
     int64_t step = 0;
     bool short_of_memory = false;
+    // The processes of a mesh have compiled it in different ways.
+    bool disputed = false;
   };
 
-  // Takes its settings from the environment.
+  // Takes its settings from the environment. With `alone`, it compiles for one
+  // device, however many there are.
   static absl::StatusOr<std::unique_ptr<ExecutableCache>> Create(
-      Journal& journal);
+      Journal& journal, bool alone = false);
   ~ExecutableCache();
 
   // Counts a run of `graph`, and compiles it if need be.
@@ -50,6 +53,9 @@ class ExecutableCache {
 
   // The largest value that is worth storing, over all devices.
   int64_t StorableBytesOn(const proto::Target& target) const;
+  // Stands for how the last `Get` chose to compile its graph.
+  uint64_t last_choice() const { return last_choice_; }
+  bool always_splits() const;
 
   int64_t graphs_compiled() const { return graphs_compiled_; }
   int64_t kernels_compiled() const;
@@ -84,7 +90,7 @@ class ExecutableCache {
     std::optional<Fingerprint> first_optimized;  // Its computation.
   };
 
-  ExecutableCache(Settings settings, Journal& journal);
+  ExecutableCache(Settings settings, Journal& journal, bool alone);
 
   Entry& Touch(const Fingerprint& key);
   void EvictOldest();
@@ -103,6 +109,8 @@ class ExecutableCache {
 
   std::unique_ptr<const Settings> settings_;
   Journal& journal_;
+  const bool alone_;
+  uint64_t last_choice_ = 0;
   std::unique_ptr<Compiler> compiler_;
   std::list<Entry> entries_;  // The latest first.
   absl::flat_hash_map<Fingerprint, std::list<Entry>::iterator> index_;

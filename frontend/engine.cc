@@ -45,28 +45,33 @@ std::optional<int64_t> CompletedSteps(const absl::Status& status) {
 
 absl::Status Engine::Start(Session& session) {
   RETURN_IF_ERROR(session.status());
+  const bool in_mesh = membership_.mesh() != nullptr;
+  if (in_mesh && !executor_) RETURN_IF_ERROR(membership_.AwaitOthers(session));
   if (executor_) return absl::OkStatus();
   ASSIGN_OR_RETURN(cache_, ExecutableCache::Create(journal_));
   ASSIGN_OR_RETURN(const auto options,
-                   runtime::ClientOptions::FromEnvironment());
+                   in_mesh ? membership_.options()
+                           : runtime::ClientOptions::FromEnvironment());
   session.AllowBlocking();
   ASSIGN_OR_RETURN(client_, runtime::Client::Create(options));
   session.NoteDevicesStarted();
-  device_names_ = client_->device_names();
+  if (device_names_.empty()) device_names_ = client_->device_names();
   executor_ = std::make_unique<Executor>(*client_, *cache_, journal_, tape_);
-  return absl::OkStatus();
+  return in_mesh ? StartLockstep() : absl::OkStatus();
 }
 
 absl::Status Engine::Record(Session& session, const FunctionPtr& function,
                             const tarry_view* inputs,
                             const tarry_scalar* scalars,
                             const tarry_view* outputs) {
-  if (cut_policy_.CutBeforeCall(*function, tape_.size())) {
+  const bool cut = cut_policy_.CutBeforeCall(*function, tape_.size());
+  if (lockstep_ ? lockstep_->ShouldCut(cut, tape_.size()) : cut) {
     RETURN_IF_ERROR(CutAndReport(session, CutReason::kLength));
   }
+  const bool novel = lockstep_ && lockstep_->IsNovel(*function);
   const bool may_fail = function->has_check || function->is_large;
   return frontend::Record(tape_, function, inputs, scalars, outputs,
-                          may_fail ? session.SourceLine() : "");
+                          may_fail || novel ? session.SourceLine() : "");
 }
 
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
@@ -76,7 +81,7 @@ absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
 }
 
 absl::Status Engine::Upload(Session& session, const tarry_view& target,
-                            const void* data) {
+                            const void* data, std::optional<int64_t> part_dim) {
   RETURN_IF_ERROR(CheckView(target, Access::kWrite));
   const View view(target);
   if (view.empty()) return absl::OkStatus();
@@ -86,7 +91,16 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
   }
   RETURN_IF_ERROR(Start(session));
   auto value = std::make_shared<Value>(type);
-  ASSIGN_OR_RETURN(value->array, client_->Upload(type, data));
+  ASSIGN_OR_RETURN(value->array,
+                   part_dim ? client_->UploadPart(type, *part_dim, data)
+                            : client_->Upload(type, data));
+  if (lockstep_) {
+    const std::string line = session.SourceLine();
+    lockstep_->NoteUpload(*value,
+                          part_dim ? lockstep_->NameParts(type, *part_dim)
+                                   : lockstep::NameOfData(type, data),
+                          line);
+  }
   cut_policy_.NoteUpload(type, tape_.size());
   Write(tape_, view, std::move(value));
   return absl::OkStatus();
@@ -106,7 +120,9 @@ absl::Status Engine::Download(Session& session, const tarry_view& source,
     const bool on_host = IsCheapOnHost(view);
     const Hold value(
         tape_.Recall(on_host ? view.storage.content.get() : Read(tape_, view)));
-    ASSIGN_OR_RETURN(const auto bytes, Fetch(session, *value.get()));
+    ASSIGN_OR_RETURN(const auto bytes, lockstep_
+                                           ? FetchInMesh(session, *value.get())
+                                           : Fetch(session, *value.get()));
     if (bytes && on_host) {
       CopyStrided(view, WidthOf(view.dtype), bytes.get(),
                   static_cast<std::byte*>(data));
@@ -155,6 +171,12 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
   if (tape_.size() > 0) {
     CutSite site = {reason, session.SourceLine()};
     RETURN_IF_ERROR(Start(session));
+    Course course = Course::kCut;
+    if (lockstep_) {
+      ASSIGN_OR_RETURN(course, Approach(session, site));
+      if (course == Course::kKeep) return executor_->Launch(session);
+      lockstep_->NoteCut();
+    }
     journal_.NoteCut(site);
     if (tape_.expands()) {
       const int64_t storable_bytes = cache_->StorableBytesOn(client_->target());
@@ -162,7 +184,8 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
         journal_.NoteGraph(site, std::move(note));
       }
     }
-    executor_->Submit(tape_.Cut(), std::move(site), steps_);
+    executor_->Submit(tape_.Cut(), std::move(site), steps_,
+                      course == Course::kCutAlone);
   }
   cut_policy_.NoteCut(reason);
   return executor_ ? executor_->Launch(session) : absl::OkStatus();
@@ -180,6 +203,7 @@ absl::Status Engine::Report(Session& session, std::shared_ptr<Fault> fault) {
   RETURN_IF_ERROR(Cut(session, CutReason::kFailure));
   RETURN_IF_ERROR(executor_->Drain(session));
   executor_->NoteFaultsReported();
+  mesh_failure_reported_ |= absl::IsUnavailable(fault->status);
   std::optional<Rollback>& rollback = executor_->rollback();
   if (!rollback) return WithSteps(fault->status, fault->completed_steps);
   rollback->Restore();
@@ -216,8 +240,15 @@ absl::Status Engine::MarkRound(Session& session) {
 
 absl::StatusOr<std::span<const std::string>> Engine::DeviceNames(
     Session& session) {
+  if (device_names_.empty() && membership_.mesh() != nullptr) {
+    device_names_ = membership_.options().DeviceNames();
+  }
   if (device_names_.empty()) RETURN_IF_ERROR(Start(session));
   return device_names_;
+}
+
+int64_t Engine::Compiled(int64_t (ExecutableCache::*count)() const) const {
+  return (*cache_.*count)() + (own_cache_ ? (*own_cache_.*count)() : 0);
 }
 
 absl::StatusOr<tarry_metrics> Engine::Metrics(Session& session) {
@@ -225,8 +256,10 @@ absl::StatusOr<tarry_metrics> Engine::Metrics(Session& session) {
   RETURN_IF_ERROR(executor_->Drain(session));
   const runtime::Counters counters = client_->counters();
   return tarry_metrics{
-      .graphs_compiled = cache_->graphs_compiled() - graphs_at_reset_,
-      .kernels_compiled = cache_->kernels_compiled() - kernels_at_reset_,
+      .graphs_compiled =
+          Compiled(&ExecutableCache::graphs_compiled) - graphs_at_reset_,
+      .kernels_compiled =
+          Compiled(&ExecutableCache::kernels_compiled) - kernels_at_reset_,
       .executions = counters.executions,
       .kernel_launches = counters.kernel_launches,
       .library_calls = counters.library_calls,
@@ -242,8 +275,8 @@ absl::Status Engine::ResetMetrics(Session& session) {
   if (!executor_) return absl::OkStatus();
   RETURN_IF_ERROR(executor_->Drain(session));
   client_->ResetCounters();
-  graphs_at_reset_ = cache_->graphs_compiled();
-  kernels_at_reset_ = cache_->kernels_compiled();
+  graphs_at_reset_ = Compiled(&ExecutableCache::graphs_compiled);
+  kernels_at_reset_ = Compiled(&ExecutableCache::kernels_compiled);
   return absl::OkStatus();
 }
 
@@ -274,6 +307,8 @@ void Engine::Shutdown(Session& session) {
   session.AllowBlocking();
   tape_.Cut();
   executor_.reset();
+  lockstep_.reset();
+  own_cache_.reset();
   cache_.reset();
   client_.reset();
 }

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -19,6 +20,8 @@
 #include "frontend/executor.h"
 #include "frontend/function.h"
 #include "frontend/journal.h"
+#include "frontend/lockstep/lockstep.h"
+#include "frontend/membership.h"
 #include "frontend/session.h"
 #include "frontend/tape.h"
 #include "frontend/view.h"
@@ -37,7 +40,7 @@ class Engine {
                       const tarry_view* outputs);
   absl::Status Resize(Storage& storage, int64_t bytes);
   absl::Status Upload(Session& session, const tarry_view& view,
-                      const void* data);
+                      const void* data, std::optional<int64_t> part_dim = {});
   absl::Status Download(Session& session, const tarry_view& view, void* data);
 
   absl::Status Sync(Session& session, bool wait);
@@ -51,8 +54,14 @@ class Engine {
   std::string Explain() const { return journal_.Report(); }
   void Shutdown(Session& session);
 
+  Membership& membership() { return membership_; }
+  absl::Status Leave(Session& session, std::string_view cause);
+
  private:
+  using Bytes = std::shared_ptr<const std::byte>;
+
   absl::Status Start(Session& session);
+  int64_t Compiled(int64_t (ExecutableCache::*count)() const) const;
 
   // Launches only what `value` needs, if that spares it a wait for much else.
   absl::Status TryAside(Session& session, const Value& value);
@@ -65,6 +74,16 @@ class Engine {
   absl::StatusOr<std::shared_ptr<const std::byte>> Fetch(Session& session,
                                                          Value& value);
 
+  // In engine_mesh.cc. A cut that only this process may want is first put to
+  // the others, and what is read without a cut is evaluated aside.
+  enum class Course : uint8_t { kCut, kCutAlone, kKeep };
+  absl::Status StartLockstep();
+  absl::StatusOr<Course> Approach(Session& session, const CutSite& site);
+  absl::StatusOr<Bytes> FetchInMesh(Session& session, Value& value);
+  absl::StatusOr<Bytes> FetchSettled(Session& session, const Value& value);
+
+  Membership membership_;
+  bool mesh_failure_reported_ = false;
   Tape tape_;
   CutPolicy cut_policy_;
   Journal journal_;
@@ -74,6 +93,9 @@ class Engine {
   std::unique_ptr<runtime::Client> client_;
   std::unique_ptr<ExecutableCache> cache_;
   std::unique_ptr<Executor> executor_;
+  // Only in a mesh. What a process runs alone must not sway the common cache.
+  std::unique_ptr<lockstep::Lockstep> lockstep_;
+  std::unique_ptr<ExecutableCache> own_cache_;
   std::vector<std::string> device_names_;
   int64_t graphs_at_reset_ = 0, kernels_at_reset_ = 0;
 };

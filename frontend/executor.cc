@@ -42,21 +42,30 @@ const Node& LikeliestToOverflow(const Graph& graph) {
 
 }  // namespace
 
-void Executor::Submit(Tape tape, CutSite site, int64_t step) {
+void Executor::Submit(Tape tape, CutSite site, int64_t step, bool alone) {
   waiting_.push_back({.tape = std::make_shared<Tape>(std::move(tape)),
-                      .occasion = {.site = std::move(site), .step = step}});
+                      .occasion = {.site = std::move(site), .step = step},
+                      .alone = alone});
 }
 
 absl::Status Executor::Await(Session& session, int64_t launch) {
   // Starts afresh after each wait, during which other threads may have been
   // here.
   while (true) {
+    if (lockstep_ && lockstep_->busy()) {
+      RETURN_IF_ERROR(session.Wait(lockstep_->busy()));
+      continue;
+    }
     Retire();
     if (waiting_.empty()) {
       if (launched_.empty() || launched_.front().launch > launch) break;
     } else if (HasRoom() && TryToLaunchNext(session)) {
       continue;
+    } else if (launched_.empty()) {
+      RETURN_IF_ERROR(Negotiate(session));
+      continue;
     }
+    awaited_ = launched_.front().launch;
     RETURN_IF_ERROR(session.Wait(launched_.front().event));
   }
   return absl::OkStatus();
@@ -68,12 +77,21 @@ void Executor::Retire() {
     if (!event) continue;
     if (!event->Wait(absl::ZeroDuration())) return;
     if (!event->status().ok()) break;
+    if (lockstep_ && !launched_.front().alone) {
+      lockstep_->NoteCommitted(launched_.front().graph);
+    }
   }
   if (launched_.empty()) return;
 
   const std::shared_ptr<runtime::Event> failed = launched_.front().event;
+  const bool disputed = runtime::IsOutOfStep(failed->status());
+  // All processes must come upon a fault at the same point of their program.
+  if (lockstep_ && !disputed && lockstep_->mesh().status().ok() &&
+      awaited_ < launched_.front().launch) {
+    return;
+  }
   client_.Recover();
-  ++setbacks_;
+  if (!disputed) ++setbacks_;
   for (; !launched_.empty(); launched_.pop_back()) {
     Piece& piece = launched_.back();
     for (const Graph::Result& result : piece.graph.results) {
@@ -82,6 +100,7 @@ void Executor::Retire() {
     piece.event = nullptr;
     waiting_.push_front(std::move(piece));
   }
+  if (lockstep_ && Reconsider(failed->status())) return;
   if (const std::optional<int64_t> origin = failed->failed_check()) {
     BlameCheck(failed->status(), *origin);
   } else {
@@ -119,6 +138,10 @@ bool Executor::TryToLaunchNext(Session& session) {
     }
   }
   piece.graph = GraphOf(piece);
+  if (const Alignment alignment = lockstep_ ? Align(piece) : Alignment::kReady;
+      alignment != Alignment::kReady) {
+    return alignment == Alignment::kChanged;
+  }
   piece.launch = ++launches_;
   if (const absl::Status status = Execute(session, piece); !status.ok()) {
     Isolate(status);
@@ -126,6 +149,10 @@ bool Executor::TryToLaunchNext(Session& session) {
   }
   launched_.push_back(std::move(piece));
   waiting_.pop_front();
+  if (const Piece& last = launched_.back(); !last.remainder.extras.empty()) {
+    waiting_.push_front(
+        {last.tape, last.occasion, last.remainder.extras, true});
+  }
   return true;
 }
 
@@ -140,7 +167,23 @@ Graph Executor::GraphOf(const Piece& piece) const {
 
 absl::Status Executor::Execute(Session& session, Piece& piece) {
   Graph& graph = piece.graph;
-  if (graph.results.empty()) return absl::OkStatus();
+  if (graph.results.empty() && (!lockstep_ || piece.alone)) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(
+      runtime::Execution execution,
+      lockstep_ ? ExecuteInMesh(session, piece) : ExecuteOnOwn(session, piece));
+  for (size_t i = 0; i < graph.results.size(); ++i) {
+    graph.results[i].value->array = std::move(execution.results[i]);
+    graph.results[i].value->launch = piece.launch;
+  }
+  piece.event = std::move(execution.event);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<runtime::Execution> Executor::ExecuteOnOwn(Session& session,
+                                                          Piece& piece) {
+  Graph& graph = piece.graph;
   ASSIGN_OR_RETURN(auto executable,
                    cache_.Get(session, client_, graph, piece.occasion));
   std::vector<std::shared_ptr<runtime::Array>> arguments;
@@ -148,15 +191,8 @@ absl::Status Executor::Execute(Session& session, Piece& piece) {
   for (const Value* argument : graph.arguments) {
     arguments.push_back(argument->array);
   }
-  ASSIGN_OR_RETURN(runtime::Execution execution,
-                   client_.Execute(std::move(executable), std::move(arguments),
-                                   std::move(graph.scalars)));
-  for (size_t i = 0; i < graph.results.size(); ++i) {
-    graph.results[i].value->array = std::move(execution.results[i]);
-    graph.results[i].value->launch = piece.launch;
-  }
-  piece.event = std::move(execution.event);
-  return absl::OkStatus();
+  return client_.Execute(std::move(executable), std::move(arguments),
+                         std::move(graph.scalars));
 }
 
 void Executor::BlameCheck(const absl::Status& status, int64_t origin) {
@@ -200,8 +236,8 @@ void Executor::Isolate(const absl::Status& status) {
                  status.ToString().c_str());
   }
   --splits_left_;
-  Piece halves[2] = {{piece.tape, piece.occasion},
-                     {piece.tape, piece.occasion}};
+  Piece halves[2] = {{piece.tape, piece.occasion, {}, piece.alone},
+                     {piece.tape, piece.occasion, {}, piece.alone}};
   for (size_t i = 0; i < graph.results.size(); ++i) {
     halves[2 * i / graph.results.size()].trial.push_back(
         graph.results[i].value);

@@ -13,6 +13,7 @@
 #include "frontend/cache.h"
 #include "frontend/graph.h"
 #include "frontend/journal.h"
+#include "frontend/lockstep/lockstep.h"
 #include "frontend/rollback.h"
 #include "frontend/session.h"
 #include "frontend/tape.h"
@@ -31,7 +32,13 @@ class Executor {
            const Tape& open)
       : client_(client), cache_(cache), journal_(journal), open_(open) {}
 
-  void Submit(Tape tape, CutSite site, int64_t step);
+  // `own_cache` is for what this process runs alone.
+  void WorkInMesh(lockstep::Lockstep& lockstep, ExecutableCache& own_cache) {
+    lockstep_ = &lockstep;
+    own_cache_ = &own_cache;
+  }
+
+  void Submit(Tape tape, CutSite site, int64_t step, bool alone = false);
 
   // Each of these first launches all that has been submitted.
   absl::Status Launch(Session& session) { return Await(session, 0); }
@@ -53,10 +60,17 @@ class Executor {
     ExecutableCache::Occasion occasion;
     // Unless empty, this is a trial of only these values; the tape follows.
     std::vector<Value*> trial;
+    bool alone = false;  // Without the other processes of a mesh.
 
     Graph graph;
     int64_t launch = 0;
     std::shared_ptr<runtime::Event> event;  // Null if there was nothing to run.
+
+    // In a mesh.
+    lockstep::Remainder remainder;
+    bool disputed = false;    // Its last vote failed.
+    bool negotiated = false;  // Since then.
+    int strikes = 0;          // Votes that failed even so.
   };
 
   void Retire();
@@ -65,6 +79,8 @@ class Executor {
   bool TryToLaunchNext(Session& session);
   Graph GraphOf(const Piece& piece) const;
   absl::Status Execute(Session& session, Piece& piece);
+  absl::StatusOr<runtime::Execution> ExecuteOnOwn(Session& session,
+                                                  Piece& piece);
 
   // For the first of `waiting_`.
   void BlameCheck(const absl::Status& status, int64_t origin);
@@ -72,13 +88,27 @@ class Executor {
   void Blame(const Node& node, const absl::Status& status);
   std::shared_ptr<Fault> NewFault(absl::Status status);
 
+  // In executor_mesh.cc. `Align` makes a piece's graph one that it can run, or
+  // marks faults, or finds that it has to be negotiated.
+  enum class Alignment : uint8_t { kReady, kChanged, kUnknown };
+  Alignment Align(Piece& piece);
+  Alignment AlignAlone(Piece& piece);
+  absl::Status Negotiate(Session& session);
+  absl::StatusOr<runtime::Execution> ExecuteInMesh(Session& session,
+                                                   Piece& piece);
+  // Returns whether no value of the first of `waiting_` is to blame.
+  bool Reconsider(const absl::Status& failure);
+
   runtime::Client& client_;
   ExecutableCache& cache_;
   Journal& journal_;
   const Tape& open_;
+  lockstep::Lockstep* lockstep_ = nullptr;
+  ExecutableCache* own_cache_ = nullptr;
 
   std::deque<Piece> launched_, waiting_;
   int64_t launches_ = 0;
+  int64_t awaited_ = 0;  // The last launch that had to be waited for.
   int64_t setbacks_ = 0;
   int64_t splits_left_ = 0;
   std::optional<Rollback> rollback_;

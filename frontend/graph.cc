@@ -46,12 +46,7 @@ class GraphBuilder {
 
   Graph Finish() && {
     graph_.computation = hasher_.Finish();
-    Hasher key;
-    key.Add(graph_.computation);
-    for (const Graph::Result& result : graph_.results) {
-      key.Add(result.output, result.donor);
-    }
-    graph_.key = key.Finish();
+    graph_.key = KeyOf(graph_);
     return std::move(graph_);
   }
 
@@ -119,6 +114,15 @@ class GraphBuilder {
 };
 
 }  // namespace
+
+Fingerprint KeyOf(const Graph& graph) {
+  Hasher key;
+  key.Add(graph.computation);
+  for (const Graph::Result& result : graph.results) {
+    key.Add(result.output, result.donor);
+  }
+  return key.Finish();
+}
 
 Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
   GraphBuilder builder(tape, /*keep_held=*/true);

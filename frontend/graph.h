@@ -47,6 +47,9 @@ struct Graph {
   Fingerprint key;
 };
 
+// From its `computation` and `results`.
+Fingerprint KeyOf(const Graph& graph);
+
 // Computes the pending values of `tape` that are held, or that one of the
 // `later` tapes needs.
 Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later);

@@ -47,6 +47,15 @@ std::span<const ValuePtr> Tape::AddNode(const FunctionPtr& function,
   return OutputsOf(node);
 }
 
+std::span<const ValuePtr> Tape::AppendCopy(const Tape& from, const Node& node,
+                                           std::span<ValuePtr> inputs) {
+  const auto outputs =
+      AddNode(node.function, inputs, std::string(from.SourceLineOf(node)));
+  const auto scalars = from.ScalarsOf(node);
+  scalars_.insert(scalars_.end(), scalars.begin(), scalars.end());
+  return outputs;
+}
+
 ValuePtr Tape::Recall(const ValuePtr& value) {
   if (!value->kept_as) return value;
   const Hold& stored = value->kept_as->stored;

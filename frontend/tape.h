@@ -49,6 +49,15 @@ struct Value {
   // If set, it is never computed: each tape that reads it records it again.
   std::unique_ptr<KeptExpression> kept_as;
 
+  // For frontend/lockstep, in a mesh.
+  struct Lineage {
+    uint64_t name = 0;
+    bool glanced = false;  // Evaluated aside, for a read.
+    const std::string* uploaded_at = nullptr;
+    // A copy for this process alone, of an array that is split or not placed.
+    std::shared_ptr<runtime::Array> whole;
+  } lineage;
+
   // Scratch for graph.cc, valid while `pass` is the current one.
   struct Marks {
     int64_t pass = 0;
@@ -144,6 +153,10 @@ class Tape {
                                    std::span<ValuePtr> inputs,
                                    std::span<const tarry_scalar> scalars,
                                    std::string source_line = {});
+
+  // The same for a call of another tape, on new inputs.
+  std::span<const ValuePtr> AppendCopy(const Tape& from, const Node& node,
+                                       std::span<ValuePtr> inputs);
 
   // A value of this tape that equals one that is kept as an expression; or any
   // other `value` itself.

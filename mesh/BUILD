@@ -76,3 +76,10 @@ core_test(
     srcs = ["mesh_test.cc"],
     deps = [":mesh"],
 )
+
+cc_binary(
+    name = "barrier_benchmark",
+    srcs = ["barrier_benchmark.cc"],
+    tags = ["manual"],
+    deps = [":mesh"],
+)

@@ -96,6 +96,7 @@ def environment(sim_gpus: int = 0, cuda_libraries: bool = True) -> dict[str, str
         "SIM_GPU_PTXAS": sysconfig.get_path("purelib") + "/nvidia/cu13/bin/ptxas",
         "SIM_GPU_CACHE_DIR": str(HOME / "ptxas"),
         **os.environ,
+        "PATH": prepend("PATH", ROOT / "frontend/python/bin"),
         "PYTHONPATH": prepend("PYTHONPATH", ROOT / "frontend/python"),
         # PyTorch would load the system's, which may be too old for the environment's libraries.
         "LD_PRELOAD": prepend("LD_PRELOAD", PREFIX / "lib/libstdc++.so.6"),

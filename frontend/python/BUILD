@@ -3,6 +3,7 @@ filegroup(
     name = "package",
     srcs = [
         "//frontend:libtarry.so",
+        "//frontend:libtarry_mesh.so",
         "//frontend/torch:libtarry_torch.so",
     ],
     visibility = ["//visibility:public"],

@@ -4,6 +4,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/copy_ops.h>
 #include <ATen/ops/fill_ops.h>
+#include <c10/util/strides.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -134,6 +135,22 @@ at::Tensor& Fill(at::Tensor& self, const at::Tensor& value) {
   Record(fill, &stack);
   return self;
 }
+
+// `part` is a contiguous CPU tensor, and each of `count` processes has its own.
+at::Tensor FromParts(const at::Tensor& part, int64_t dim, int64_t count) {
+  const std::optional<tarry_dtype> dtype = DtypeOf(part.scalar_type());
+  TORCH_CHECK_TYPE(dtype, "tarry cannot split a tensor of ", part.dtype());
+  c10::DimVector sizes(part.sizes());
+  sizes[dim] *= count;
+  at::Tensor whole =
+      NewTensor(sizes, c10::contiguous_strides(sizes), part.scalar_type());
+  const tarry_view view = ViewOf(whole, *dtype);
+  Check(tarry_write_part(&view, static_cast<int32_t>(dim),
+                         part.const_data_ptr()));
+  return whole;
+}
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) { library.def("from_parts", FromParts); }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("fill_.Tensor", TORCH_FN(Fill));

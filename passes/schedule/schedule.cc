@@ -53,6 +53,8 @@ struct Node {
   // The bytes of temporaries that it would add, less those it would free.
   double growth = 0;
   bool precedes_commit = false;
+  // It reads a large all-reduce, which the work before it can overlap.
+  bool patient = false;
   bool placed = false;
 };
 
@@ -160,9 +162,11 @@ class Scheduler {
       nodes_[index].reads.push_back(value);
       if (Operation* producer = value.getDefiningOp()) {
         AddEdge(node_of_.lookup(producer), index, kNone);
+        nodes_[index].patient |= overlapping_.contains(producer);
       }
     }
     for (Value result : op->getResults()) storages_[result].temporary = true;
+    if (MayOverlap(op)) overlapping_.insert(op);
     if (IsBarrier(op)) {
       if (last_barrier_ != kNone) AddEdge(last_barrier_, index, kNone);
       last_barrier_ = index;
@@ -196,7 +200,8 @@ class Scheduler {
   void Offer(int index) {
     const Node& node = nodes_[index];
     if (node.waiting > 0) return;
-    ready_.emplace(node.growth <= 0 ? -placed_count_ : 1, node.rank, index);
+    const bool urgent = node.growth <= 0 && !node.patient;
+    ready_.emplace(urgent ? -placed_count_ : 1, node.rank, index);
   }
 
   void Place(int index) {
@@ -265,6 +270,7 @@ class Scheduler {
   std::vector<Node> nodes_;
   llvm::DenseMap<Operation*, int> node_of_;
   llvm::DenseMap<Value, Storage> storages_;
+  llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
   int placed_count_ = 0;
   // Urgency, rank and node, the least first.

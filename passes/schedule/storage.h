@@ -24,6 +24,15 @@ inline mlir::Value StorageOf(mlir::Value value) {
   return value;
 }
 
+// Whether `op` is an all-reduce that is worth running beside other work.
+inline bool MayOverlap(mlir::Operation* op) {
+  constexpr int64_t kLeastBytes = 256 << 10;
+  if (!llvm::isa_and_nonnull<AllReduceOp>(op)) return false;
+  int64_t bytes = 0;
+  for (mlir::Value result : op->getResults()) bytes += BytesOf(result);
+  return bytes >= kLeastBytes;
+}
+
 inline std::optional<int> DonorOf(mlir::func::FuncOp function, int result) {
   const auto donor =
       function.getResultAttrOfType<mlir::IntegerAttr>(result, kDonorAttr);

@@ -96,6 +96,17 @@ std::vector<Carrier> FindCarriers(const Plan& plan) {
 
 }  // namespace
 
+void BroadcastScatters(Plan& plan) {
+  for (ScatterOp scatter : plan.body().getOps<ScatterOp>()) {
+    const bool rounds = llvm::isa<mlir::FloatType>(ElementOf(scatter)) &&
+                        (scatter.getCombiner() == Combiner::kAdd ||
+                         scatter.getCombiner() == Combiner::kMul);
+    if (!rounds || plan.IsSplit(scatter) || CountOf(scatter) == 0) continue;
+    plan.solos.insert(scatter);
+    plan.yielded[scatter] = {.partial = Combiner::kAdd};
+  }
+}
+
 void CarryPartials(Plan& plan) {
   const std::vector<Carrier> carriers = FindCarriers(plan);
   for (const Carrier& carrier : llvm::reverse(carriers)) {

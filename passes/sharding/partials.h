@@ -11,6 +11,10 @@ namespace tarry::sharding {
 // sum of gradients is all-reduced once, instead of each of its terms.
 void CarryPartials(Plan& plan);
 
+// A whole value must have the same bits on every device, or their branches
+// part. So a float scatter that all would run by atomics is left to the first.
+void BroadcastScatters(Plan& plan);
+
 }  // namespace tarry::sharding
 
 #endif  // TARRY_PASSES_SHARDING_PARTIALS_H_

@@ -214,6 +214,10 @@ class Partitioner {
     const auto [placement, partial] = distribution;
     const mlir::RankedTensorType type = LocalType(global, distribution);
     if (llvm::isa<PlaceOp>(op)) return operands[0];
+    if (plan_.solos.contains(op)) {
+      return device_ == 0 ? Widen(Clone(op, operands, TypeOf(global)))
+                          : Identity(*partial, type, op->getLoc());
+    }
     if (plan_.ShareOf(op, device_) == 0) {
       if (llvm::isa<ScatterOp>(op)) return operands[0];
       return Identity(partial.value_or(Combiner::kAdd), type, op->getLoc());

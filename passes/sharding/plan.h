@@ -8,6 +8,7 @@
 
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "support/placement.h"
 
@@ -31,6 +32,8 @@ struct Plan {
   int64_t device_count;
   llvm::DenseMap<mlir::Value, Distribution> yielded;
   llvm::DenseMap<mlir::OpOperand*, Distribution> wanted;
+  // Ops that the first device runs for all. They yield partial sums.
+  llvm::DenseSet<mlir::Operation*> solos;
 
   mlir::Block& body() const { return mlir::func::FuncOp(function).front(); }
 

@@ -26,7 +26,8 @@ class ShardPass
     ShardingResult result =
         Shard(module.clone(), {.device_count = devices_,
                                .policy = policy_,
-                               .bucket_bytes = bucket_bytes_});
+                               .bucket_bytes = bucket_bytes_,
+                               .atomics = atomics_});
     module.getBody()->clear();
     for (auto [device, graph] : llvm::enumerate(result.graph_of_device)) {
       auto functions = result.graphs[graph]->getOps<mlir::func::FuncOp>();
@@ -44,6 +45,7 @@ class ShardPass
   Option<int64_t> devices_{*this, "devices", llvm::cl::init(2)};
   Option<int64_t> bucket_bytes_{*this, "bucket-bytes",
                                 llvm::cl::init(ShardingOptions().bucket_bytes)};
+  Option<bool> atomics_{*this, "atomics"};
   Option<ShardingPolicy> policy_{
       *this, "policy", llvm::cl::init(ShardingPolicy::kAuto),
       llvm::cl::values(clEnumValN(ShardingPolicy::kAuto, "auto", ""),

@@ -73,6 +73,7 @@ class Planner {
  private:
   Proposal Propose(std::vector<int64_t> axes) const {
     Plan plan = Propagate(graph_, axes);
+    if (options_.atomics) BroadcastScatters(plan);
     CarryPartials(plan);
     std::vector<Step> steps = BucketAllReduces(plan, options_.bucket_bytes);
     const Estimate estimate =

@@ -34,6 +34,8 @@ struct ShardingOptions {
   DeviceSpeeds speeds;
   // All-reduces are combined up to this size.
   int64_t bucket_bytes = int64_t{16} << 20;
+  // Whether a scatter combines its updates in no fixed order.
+  bool atomics = false;
   // Only the devices of this process get graphs.
   int64_t process_index = 0;
   int64_t process_count = 1;

@@ -7,12 +7,26 @@ from typing import Any
 
 import torch
 
-from tarry import _fallbacks, _native, _registration
+from tarry import _fallbacks, _mesh, _native, _registration
+from tarry._mesh import from_local, process_count, process_index
 from tarry._placement import replicate, shard
 
-__all__ = ["device", "devices", "explain", "metrics", "replicate", "reset_metrics", "shard", "sync"]
+__all__ = [
+    "device",
+    "devices",
+    "explain",
+    "from_local",
+    "metrics",
+    "process_count",
+    "process_index",
+    "replicate",
+    "reset_metrics",
+    "shard",
+    "sync",
+]
 
 _registration.register()
+_mesh.join()
 
 
 def device() -> torch.device:
@@ -21,7 +35,7 @@ def device() -> torch.device:
 
 
 def devices() -> list[str]:
-    """The physical devices, such as "cpu:0" or "cuda:3"."""
+    """The physical devices of all processes, such as "cpu:0" or "cuda:3"."""
     count = ctypes.c_int32()
     _native.core.tarry_device_count(ctypes.byref(count))
     return [_native.core.tarry_device_name(index).decode() for index in range(count.value)]

@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 import torch
 
-_PACKAGE = Path(__file__).parent
+from tarry import _paths
+
 _CHECK_FAILED, _OUT_OF_MEMORY, _INTERRUPTED = 2, 3, 4
 
 COUNTERS = (
@@ -30,19 +31,10 @@ class Metrics(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes")]
 
 
-def _find(target: str) -> str:
-    """A library, as a wheel lays it out or else as a checkout builds it."""
-    installed = _PACKAGE / "lib" / Path(target).name
-    for path in (installed, _PACKAGE.resolve() / "../../../.build/bin" / target):
-        if path.exists():
-            return str(path.resolve())
-    raise ImportError(f"tarry's library {installed} is missing; in a checkout, run Python as `./dev run python`")
-
-
 # By itself and first, so that its oneDNN and protobuf never bind to PyTorch's.
-core = ctypes.CDLL(_find("frontend/libtarry.so"), os.RTLD_LOCAL)
+core = ctypes.CDLL(_paths.library("frontend/libtarry.so"), os.RTLD_LOCAL)
 # Calls into the shim keep the interpreter's lock, and raise the exception that they set.
-_shim = ctypes.PyDLL(_find("frontend/torch/libtarry_torch.so"), os.RTLD_LOCAL)
+_shim = ctypes.PyDLL(_paths.library("frontend/torch/libtarry_torch.so"), os.RTLD_LOCAL)
 
 
 def raise_status(status: int) -> NoReturn:
@@ -86,11 +78,14 @@ def _set_up() -> None:
     for name in ("sync", "mark_step", "device_count", "get_metrics", "reset_metrics"):
         function = getattr(core, f"tarry_{name}")
         function.restype, function.errcheck = ctypes.c_void_p, _check
+    for name in ("join", "leave", "put", "get"):
+        function = getattr(core, f"tarry_mesh_{name}")
+        function.restype, function.errcheck = ctypes.c_void_p, _check
     for name in ("status_message", "device_name"):
         getattr(core, f"tarry_{name}").restype = ctypes.c_char_p
     core.tarry_status_completed_steps.restype = core.tarry_explain.restype = ctypes.c_int64
 
-    libraries = [(path, False) for path in (_PACKAGE, Path(torch.__file__).parent)]
+    libraries = [(path, False) for path in (_paths.PACKAGE, Path(torch.__file__).parent)]
     libraries += [(Path(path), True) for path in (*site.getsitepackages(), site.getusersitepackages())]
     for directory, shown in [*libraries, (Path(os.__file__).parent, False)]:
         _shim.tarry_torch_add_library(os.fsencode(directory) + b"/", shown)

@@ -1,0 +1,126 @@
+// What the engine does differently in a mesh: see lockstep/lockstep.h.
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "frontend/engine.h"
+#include "frontend/lockstep/aside.h"
+#include "frontend/lockstep/lineage.h"
+#include "support/status.h"
+
+namespace tarry::frontend {
+
+using lockstep::Move;
+
+absl::Status Engine::StartLockstep() {
+  ASSIGN_OR_RETURN(own_cache_,
+                   ExecutableCache::Create(journal_, /*alone=*/true));
+  lockstep_ =
+      std::make_unique<lockstep::Lockstep>(*membership_.mesh(), *client_);
+  executor_->WorkInMesh(*lockstep_, *own_cache_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Engine::Course> Engine::Approach(Session& session,
+                                                const CutSite& site) {
+  lockstep_->NoteProgress(steps_, site.source_line);
+  const CutReason reason = site.reason;
+  if (reason == CutReason::kStep || executor_->rollback()) return Course::kCut;
+  if (reason == CutReason::kFailure) return Course::kKeep;
+  const bool asked_for =
+      reason == CutReason::kRead || reason == CutReason::kSync;
+  if (!lockstep_->mesh().status().ok()) {
+    // The cut raises the failure. After that, what is left must stay readable.
+    return asked_for && mesh_failure_reported_ ? Course::kKeep : Course::kCut;
+  }
+  if (reason == CutReason::kSync &&
+      std::ranges::all_of(
+          lockstep::PendingValues(tape_),
+          [](const Value* value) { return value->lineage.glanced; })) {
+    return Course::kKeep;
+  }
+  if (lockstep_->IsMeetingPlace(tape_, site)) return Course::kCut;
+
+  RETURN_IF_ERROR(executor_->Drain(session));
+  if (executor_->rollback()) return Course::kCut;
+  const absl::StatusOr<Move> move = lockstep_->Meet(session, tape_, site);
+  if (absl::IsCancelled(move.status())) return move.status();
+  if (!move.ok() || *move == Move::kTogether) return Course::kCut;
+  return *move == Move::kAlone && !asked_for ? Course::kCutAlone
+                                             : Course::kKeep;
+}
+
+absl::StatusOr<Engine::Bytes> Engine::FetchInMesh(Session& session,
+                                                  Value& value) {
+  value.must_exist = true;
+  const int64_t setbacks = executor_->setbacks();
+  RETURN_IF_ERROR(executor_->Launch(session));
+  Value* const wanted[] = {&value};
+  const auto is_glance = [&] {
+    return lockstep_->mesh().status().ok() &&
+           lockstep::IsGlance(PartialGraph(tape_, wanted),
+                              cache_->always_splits());
+  };
+  if (executor_->rollback() || (value.pending() && !is_glance())) {
+    RETURN_IF_ERROR(Cut(session, CutReason::kRead));
+  }
+  RETURN_IF_ERROR(executor_->Drain(session));
+  if (value.pending()) tape_.SpreadFaults();
+  if (!value.fault && executor_->setbacks() != setbacks) return nullptr;
+  if (!value.pending()) return FetchSettled(session, value);
+
+  value.must_exist = false;
+  for (Value* argument : PartialGraph(tape_, wanted).arguments) {
+    if (!lockstep::IsSplit(*argument) || argument->lineage.whole) continue;
+    ASSIGN_OR_RETURN(const Bytes bytes, FetchSettled(session, *argument));
+    ASSIGN_OR_RETURN(argument->lineage.whole,
+                     client_->Upload(argument->type, bytes.get()));
+  }
+  CutSite site = {CutReason::kRead, session.SourceLine()};
+  Tape aside;
+  const Hold twin(
+      lockstep::Duplicate(PartialGraph(tape_, wanted), tape_, aside));
+  executor_->Submit(std::move(aside), std::move(site), steps_, /*alone=*/true);
+  RETURN_IF_ERROR(executor_->Drain(session));
+  return FetchSettled(session, *twin.get());
+}
+
+absl::StatusOr<Engine::Bytes> Engine::FetchSettled(Session& session,
+                                                   const Value& value) {
+  if (value.fault) return Report(session, value.fault);
+  if (lockstep::IsSplit(value)) {
+    const std::string line = session.SourceLine();
+    RETURN_IF_ERROR(executor_->Drain(session));
+    absl::StatusOr<Bytes> bytes = lockstep_->Collect(session, value, line);
+    if (!absl::IsUnavailable(bytes.status())) return bytes;
+    return Report(session, std::make_shared<Fault>(bytes.status(), steps_));
+  }
+  const runtime::Client::Download download =
+      client_->StartDownload(value.array);
+  RETURN_IF_ERROR(session.Wait(download.event));
+  RETURN_IF_ERROR(download.event->status());
+  return download.data;
+}
+
+absl::Status Engine::Leave(Session& session, std::string_view cause) {
+  runtime::Mesh* mesh = membership_.mesh();
+  if (mesh == nullptr) return absl::OkStatus();
+  if (!cause.empty()) {
+    mesh->Abort(absl::StrCat(mesh->NameOf(mesh->index()), " ", cause))
+        .IgnoreError();
+  }
+  absl::Status undone;
+  if (executor_) {
+    RETURN_IF_ERROR(executor_->Drain(session));
+    if (executor_->rollback()) {
+      undone = Report(session, executor_->rollback()->fault());
+    }
+    // If the others cannot go on without this process, that is their error.
+    lockstep_->Leave(session).IgnoreError();
+  }
+  RETURN_IF_ERROR(session.Wait(mesh->Leave()));
+  return cause.empty() ? undone : absl::OkStatus();
+}
+
+}  // namespace tarry::frontend

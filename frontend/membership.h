@@ -1,0 +1,42 @@
+// This process's place in a mesh, from joining to leaving.
+
+#ifndef TARRY_FRONTEND_MEMBERSHIP_H_
+#define TARRY_FRONTEND_MEMBERSHIP_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "frontend/api.h"
+#include "frontend/session.h"
+#include "runtime/client.h"
+#include "runtime/mesh.h"
+
+namespace tarry::frontend {
+
+class Membership {
+ public:
+  // Does nothing if the environment names no cluster. Otherwise opens the
+  // mesh's library, waits for all processes, and settles their devices.
+  absl::Status Join(Session& session, std::string_view version);
+
+  // Null for a process on its own, for which the rest is not.
+  runtime::Mesh* mesh() const { return options_.mesh.get(); }
+  const runtime::ClientOptions& options() const { return options_; }
+  tarry_place place() const;
+
+  void SetNetwork(const tarry_network& network);
+  // Returns once all processes are about to start their devices.
+  absl::Status AwaitOthers(Session& session);
+
+ private:
+  runtime::ClientOptions options_;
+  std::string service_, address_;
+  std::shared_ptr<runtime::Event> all_starting_;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_MEMBERSHIP_H_

@@ -1,0 +1,51 @@
+"""Connects the CPU processes of a mesh by PyTorch's Gloo, which frontend/torch/gloo.cc then drives."""
+
+from __future__ import annotations
+
+import os
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tarry import _mesh
+
+# Enough that all-reduces in the background hold up none that is awaited.
+_THREADS = 8
+
+_keep_alive: list[Any] = []
+
+
+class _Store(dist.Store):
+    """The mesh service's key-values, as far as Gloo needs them to exchange addresses."""
+
+    def set(self, key: str, value: Any) -> None:
+        _mesh.put(f"gloo/{key}", bytes(value))
+
+    def get(self, key: str) -> bytes:
+        return _mesh.get(f"gloo/{key}")
+
+    def wait(self, keys: list[str], timeout: Any = None) -> None:
+        for key in keys:
+            self.get(key)
+
+
+def connect(address: str) -> None:
+    """Listens at `address`, unless GLOO_SOCKET_IFNAME names interfaces."""
+    gloo: Any = dist.ProcessGroupGloo
+    interfaces = filter(None, os.environ.get("GLOO_SOCKET_IFNAME", "").split(","))
+    options = gloo._Options()
+    options._devices = [gloo.create_device(interface=name, lazy_init=False) for name in interfaces] or [
+        gloo.create_device(hostname=address, lazy_init=False)
+    ]
+    options._threads = _THREADS
+    options._timeout = timedelta(seconds=float(os.environ.get("TARRY_MESH_TIMEOUT") or 30))
+    store, index, count = _Store(), _mesh.process_index(), _mesh.process_count()
+    backend = gloo(store, index, count, options)
+    # The mesh tells a slow peer from a lost one.
+    backend._set_default_timeout(timedelta(days=365))
+    group = dist.ProcessGroup(store, index, count)
+    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, backend)
+    torch.ops.tarry.use_gloo(group.boxed())
+    _keep_alive.extend([store, group])

@@ -1,0 +1,20 @@
+"""The `tarry` command. It stands outside the package, since importing that takes PyTorch and joins a mesh."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from tarry_command import launch, service
+
+# Each has `add_commands`, which gives every command a `run` that returns the exit status.
+_MODULES = (launch, service)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="tarry", description="Starts, serves and watches tarry's jobs.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in _MODULES:
+        module.add_commands(commands)
+    options = parser.parse_args(arguments)
+    return options.run(options)
