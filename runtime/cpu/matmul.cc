@@ -94,6 +94,14 @@ Routine PrepareSgemm(OneDnn& onednn, const Matrices& matrices) {
   }};
 }
 
+// sgemm reads a transposed left operand where it lies. Columns that are a
+// multiple of 1 KiB apart then evict each other, which halves its speed.
+bool SuitsSgemm(const Matrices& matrices) {
+  const auto& [lhs, rhs, result] = matrices;
+  return !lhs.transposed || lhs.leading % 256 != 0 ||
+         lhs.columns * result.rows * result.columns < (1 << 26);
+}
+
 }  // namespace
 
 absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
@@ -102,7 +110,9 @@ absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
   const Matrices matrices = {Matrix(call.lhs()), Matrix(call.rhs()),
                              Matrix(call.result())};
   const int64_t batch = matrices[2].batch;
-  if (dtype == proto::F32) return PrepareSgemm(onednn, matrices);
+  if (dtype == proto::F32 && SuitsSgemm(matrices)) {
+    return PrepareSgemm(onednn, matrices);
+  }
   if (batch == 1 || IsPlainBatch(matrices)) {
     return PreparePrimitive(onednn, dtype, matrices, batch);
   }
