@@ -45,9 +45,10 @@ class FailureTest : public ::testing::Test {
     const Tensor sums = Empty({int64_t{1} << 45});
     const tarry_attribute dim = {.name = "dim",
                                  .kind = TARRY_ATTRIBUTE_INTEGER};
-    ExpectOk(Call({Plus(sums, 1)}, {},
-                  {{"scan", TARRY_I64, sums.sizes, {0}, {Text("combiner", "add"), dim}}},
-                  sums));
+    ExpectOk(Call(
+        {Plus(sums, 1)}, {},
+        {{"scan", TARRY_I64, sums.sizes, {0}, {Text("combiner", "add"), dim}}},
+        sums));
     return sums;
   }
 

@@ -7,6 +7,17 @@
 #include "absl/strings/str_cat.h"
 
 namespace tarry::frontend {
+namespace {
+
+// Such a call is part of a model, and is best compiled with the rest of it.
+bool IsHeavy(const Function& function) {
+  return function.is_large ||
+         std::ranges::any_of(function.steps, [](const Step& step) {
+           return step.primitive == "dot" || step.primitive == "convolution";
+         });
+}
+
+}  // namespace
 
 Value::Value(Type type, int64_t tape) : type(std::move(type)), tape(tape) {}
 Value::~Value() = default;
@@ -114,7 +125,7 @@ std::optional<Tape> Tape::SmallSliceFor(const Value& value) const {
       found += std::erase(wanted, output.get());
     }
     if (found == 0) continue;
-    if (node.function->is_large) return std::nullopt;
+    if (IsHeavy(*node.function)) return std::nullopt;
     calls.push_back(&node);
     bytes += node.function->cost.bytes;
     for (const ValuePtr& input : InputsOf(node)) {

@@ -244,7 +244,7 @@ class LayoutAssigner {
     llvm::erase_if(
         order, [&](int64_t dim) { return ShapeOf(op.getInput())[dim] == 1; });
     auto groups = GroupsOf(op);
-    const auto joined = [&](Shape ReshapeGroup::*side) {
+    const auto joined = [&](Shape ReshapeGroup::* side) {
       Order dims;
       for (const ReshapeGroup& group : groups) dims.append(group.*side);
       return dims;

@@ -44,7 +44,9 @@ def check(program, *shapes, dtype=torch.float32):
     metrics = tarry.metrics()
     tolerance = 2e-5 if dtype == torch.float32 else 1e-12
     for got, expected in zip(actual, run("cpu", torch.float64), strict=True):
-        torch.testing.assert_close(got.to(expected.dtype), expected, rtol=0, atol=tolerance * expected.abs().max().item())
+        torch.testing.assert_close(
+            got.to(expected.dtype), expected, rtol=0, atol=tolerance * expected.abs().max().item()
+        )
     assert not metrics["fallbacks"]
     assert metrics["peak_bytes"] - before < MATRIX_BYTES / 2
 
