@@ -65,9 +65,12 @@ std::string Describe(const proto::AllReduce& step) {
       absl::StrJoin(step.parts(), ", ", [](std::string* out, const auto& part) {
         absl::StrAppend(out, part.count(), FromTo(part));
       });
-  return absl::StrFormat("all_reduce %s %s: %s",
-                         proto::AllReduce::Combiner_Name(step.combiner()),
-                         proto::DType_Name(step.dtype()), parts);
+  const int overlapped = step.overlapped_steps();
+  return absl::StrFormat(
+      "all_reduce%s %s %s: %s",
+      overlapped > 0 ? absl::StrCat(" (beside ", overlapped, " steps)") : "",
+      proto::AllReduce::Combiner_Name(step.combiner()),
+      proto::DType_Name(step.dtype()), parts);
 }
 
 std::string Describe(const proto::Step& step,

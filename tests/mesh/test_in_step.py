@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 import time
 
 import jobs
@@ -191,3 +192,38 @@ def test_loader_workers_do_not_join_and_a_warm_cache_changes_nothing(tmp_path, m
             first, second = job.values()
         assert first == second
         assert_close(first, on_the_cpu(4)[0])
+
+
+def wide_network(device):
+    """Its gradients fill several buckets."""
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*[m for _ in range(3) for m in (torch.nn.Linear(512, 512), torch.nn.Tanh())]).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        inputs = torch.randn(8, 512).to(device)
+        model(inputs if device == "cpu" else tarry.shard(inputs, 0)).square().mean().backward()
+        optimizer.step()
+    return [parameter.detach().cpu() for parameter in model.parameters()]
+
+
+@pytest.mark.parametrize("gpus", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_all_reduces_that_overlap_the_backward_pass_give_the_same_weights(tmp_path, gpus):
+    first, second = jobs.run(tmp_path, wide_network, "tarry", gpus=gpus, TARRY_DUMP_DIR=tmp_path / "dump")
+    listings = [path.read_text() for path in tmp_path.glob("dump/graph-*/*steps.txt")]
+    assert listings and all(re.search(r"all_reduce \(beside .*\n.*(matmul|launch)", listing) for listing in listings)
+    assert_close(first, wide_network("cpu"))
+    assert all(map(torch.equal, first, second))
+
+
+def scatters(device):
+    index, sums = (torch.arange(40) % 3).to(device), []
+    for dtype in (torch.float32, torch.float16):
+        total = torch.ones(3, dtype=dtype).to(device)
+        sums.append(total.index_add_(0, index, torch.arange(40, dtype=dtype).to(device)).cpu())
+    return sums
+
+
+def test_a_scatter_that_one_gpu_runs_for_all_counts_once(tmp_path):
+    for sums in jobs.run(tmp_path, scatters, "tarry", gpus=1, TARRY_SHARDING="never"):
+        assert_close(sums, scatters("cpu"))

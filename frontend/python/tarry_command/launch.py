@@ -24,7 +24,8 @@ _POLL_SECONDS = 0.1
 # After a process has failed, for the others to hear of it and to save their work.
 _GRACE_SECONDS = 120
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
-_LONGEST_LINE = 1 << 16
+# As much as any pipe holds, so one read empties it.
+_LONGEST_LINE = 1 << 20
 
 
 def add_commands(commands: Any) -> None:
@@ -81,6 +82,11 @@ class _Relay:
     def pump(self) -> bool:
         """Returns False at the pipe's end."""
         data = os.read(self._pipe.fileno(), _LONGEST_LINE)
+        self.write(data)
+        return bool(data)
+
+    def write(self, data: bytes) -> None:
+        """No data ends an unfinished line."""
         text = self._rest + data
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         lines, self._rest = _LINE.findall(text[:end]), text[end:]
@@ -89,7 +95,6 @@ class _Relay:
             self._rest = b""
         self._target.write(b"".join(self._prefix + line for line in lines))
         self._target.flush()
-        return bool(data)
 
 
 class _Job(contextlib.AbstractContextManager["_Job"]):
@@ -146,16 +151,16 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
                     print(f"tarry: process {index} {how}", file=sys.stderr, flush=True)
                 if code and not status:
                     status, deadline = 128 - code if code < 0 else code, time.monotonic() + _GRACE_SECONDS
-        while self._relay(0):
-            pass
+        # A descendant that has left its group may hold a pipe open for ever.
+        self._relay(0)
+        for key in self._pipes.get_map().values():
+            key.data.write(b"")
         return status
 
-    def _relay(self, timeout: float) -> bool:
-        ready = self._pipes.select(timeout)
-        for key, _ in ready:
+    def _relay(self, timeout: float) -> None:
+        for key, _ in self._pipes.select(timeout):
             if not key.data.pump():
                 self._pipes.unregister(key.fileobj)
-        return bool(ready)
 
     def _forward(self, number: int, _: object) -> None:
         for process in self._running.values():
