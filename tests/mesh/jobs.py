@@ -29,7 +29,6 @@ _context.set_forkserver_preload(["torch", "torch._dynamo", "tarry"])
 class Outcome:
     value: object = None
     error: str = ""
-    ended: float = 0
 
 
 @contextlib.contextmanager
@@ -69,7 +68,6 @@ def _member(program, arguments, variables, namespace, path):
         outcome.value = program(*arguments)
     except Exception as error:
         outcome.error, sys.last_value = traceback.format_exc(), error
-    outcome.ended = time.monotonic()
     torch.save(outcome, path)
     atexit._run_exitfuncs()
 
