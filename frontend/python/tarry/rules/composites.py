@@ -48,7 +48,9 @@ def prod(x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor | No
 
 @_instead_of(aten.masked_fill.Tensor)
 def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor | None:
-    return torch.where(mask, value.to(x.dtype), x) if _is_learned(value) and mask.dtype == torch.bool else None
+    if not _is_learned(value) or mask.dtype != torch.bool:
+        return None
+    return torch.where(mask, value.to(x.dtype), x).contiguous()
 
 
 @_instead_of(aten.index_fill.int_Tensor)

@@ -144,9 +144,9 @@ _ON_TRUTHS: dict[str, Callable[..., Value]] = {
 
 def _dividend_and_divisor(a: Operand, b: Operand, floating: bool = False) -> list[Value]:
     """Integers over the number 0 raise, as on the CPU. A zero within a tensor goes unchecked, as on CUDA."""
-    operands = promote(a, b, floating=floating)
-    require(operands[0].dtype.is_floating_point or isinstance(b, Value) or b != 0, "the divisor is zero")
-    return operands
+    x, y = promote(a, b, floating=floating)
+    require(x.dtype.is_floating_point or isinstance(b, Value) or 0 in x.shape or b != 0, "the divisor is zero")
+    return [x, y]
 
 
 def _register(table: dict[str, Callable[..., Value]], prepare: Callable[..., list[Value]]) -> None:
