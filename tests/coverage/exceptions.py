@@ -80,15 +80,15 @@ ERRORS = [
 DIFFERENCES = [
     Group(
         "As on CUDA, the statistics that are saved for a half type are float32.",
-        "_native_batch_norm_legit native_batch_norm native_layer_norm",
+        "_batch_norm_with_update _native_batch_norm_legit native_batch_norm native_layer_norm",
         "is (torch.float32",
         "float16|bfloat16",
     ),
     Group(
-        "Between 5 and 25 the CPU is right to only six or seven digits.",
+        "The CPU is right to only six or seven digits in float64, and loses the phase at arguments near 2^31.",
         "special.bessel_j0 special.bessel_j1",
         "not close",
-        "float64",
+        "float64|int32",
     ),
     Group(
         "Where every term of the sum is zero, the device gives zero and the CPU NaN.",
@@ -97,7 +97,7 @@ DIFFERENCES = [
         "extremes",
     ),
     Group(
-        "The CPU gives NaN where the value overflows, and a number for NaN. A degree beyond int64 is undefined.",
+        "The CPU gives NaN where the value overflows, and a number for NaN.",
         " ".join(f"special.{shifted}chebyshev_polynomial_{kind}" for shifted in ("", "shifted_") for kind in "tuvw"),
         "difference: nan",
         "extremes",

@@ -88,8 +88,10 @@ def _extremes(info, dtype):
         rows = torch.cartesian_prod(x, x, x[-6:-4] if dtype.is_floating_point else x[:2])
         args, kwargs = next(iter(info.generate_args_kwargs(rows, dim=1)))
         return [Sample.of(info.op, rows, *args, **{**kwargs, "dim": 1})]
-    divides = info.rhs_make_tensor_kwargs.get("exclude_zero") and not dtype.is_floating_point
-    pairs = [part.contiguous() for part in torch.cartesian_prod(x, x[x != 0] if divides else x).unbind(1)]
+    y = x[x != 0] if info.rhs_make_tensor_kwargs.get("exclude_zero") and not dtype.is_floating_point else x
+    if "polynomial" in info.name:  # The CPU takes a step for each degree.
+        y = y[y.double().abs() <= 100]
+    pairs = [part.contiguous() for part in torch.cartesian_prod(x, y).unbind(1)]
     return [Sample.of(info.op, *pairs, **info.sample_kwargs("cpu", dtype, x)[0])]
 
 

@@ -11,9 +11,9 @@ pytestmark = pytest.mark.usefixtures("no_fallbacks")
 
 @pytest.mark.parametrize("order", [0, 1])
 def test_bessel_functions_have_double_precision(order):
-    x = torch.linspace(-40, 40, 161, dtype=torch.float64)
+    x = torch.tensor([n / 2 for n in range(-80, 81)] + [2**31 - 1], dtype=torch.float64)
     values = getattr(torch.special, f"bessel_j{order}")(x.to("tarry"))
-    assert values.tolist() == pytest.approx([float(mpmath.besselj(order, at)) for at in x.tolist()], abs=1e-12)
+    assert values.tolist() == pytest.approx([float(mpmath.besselj(order, at)) for at in x.tolist()], rel=0, abs=1e-11)
 
 
 def test_zeta_is_zero_where_every_term_is():
