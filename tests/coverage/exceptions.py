@@ -76,7 +76,7 @@ ERRORS = [
     Group("PyTorch's `out=` form refuses every device that it does not know.", "mode", "only supports CPU", "out"),
 ]
 
-# Unlike the CPU on purpose.
+# Some sample is unlike the CPU's.
 DIFFERENCES = [
     Group(
         "As on CUDA, the statistics that are saved for a half type are float32.",
@@ -101,5 +101,17 @@ DIFFERENCES = [
         " ".join(f"special.{shifted}chebyshev_polynomial_{kind}" for shifted in ("", "shifted_") for kind in "tuvw"),
         "difference: nan",
         "extremes",
+    ),
+    Group(
+        "Infinity as an integer is undefined. As on CUDA, a GPU saturates.",
+        "byte char int long short",
+        "not equal",
+        "extremes gpu|gpu-always",
+    ),
+    Group(
+        "The values are right, but a fallback lays out a resized `out=` tensor by rows, and the CPU by columns.",
+        "svd",
+        "not contiguous",
+        "out",
     ),
 ]
