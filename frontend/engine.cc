@@ -167,6 +167,19 @@ absl::Status Engine::TryAside(Session& session, const Value& value) {
   return executor_->Launch(session);
 }
 
+void Engine::KeepLargeValues(const CutSite& site) {
+  const int64_t storable_bytes = cache_->StorableBytesOn(client_->target());
+  // What is in use differs between processes, which must all decide alike.
+  const int64_t used = lockstep_ ? 0
+                                 : client_->counters().used_bytes *
+                                       client_->target().device_count();
+  const int64_t room =
+      storable_bytes - std::max<int64_t>(used - storable_bytes, 0);
+  for (std::string& note : KeepExpressions(tape_, storable_bytes, room)) {
+    journal_.NoteGraph(site, std::move(note));
+  }
+}
+
 absl::Status Engine::Cut(Session& session, CutReason reason) {
   if (tape_.size() > 0) {
     CutSite site = {reason, session.SourceLine()};
@@ -178,12 +191,7 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
       lockstep_->NoteCut();
     }
     journal_.NoteCut(site);
-    if (tape_.expands()) {
-      const int64_t storable_bytes = cache_->StorableBytesOn(client_->target());
-      for (std::string& note : KeepExpressions(tape_, storable_bytes)) {
-        journal_.NoteGraph(site, std::move(note));
-      }
-    }
+    if (tape_.expands()) KeepLargeValues(site);
     executor_->Submit(tape_.Cut(), std::move(site), steps_,
                       course == Course::kCutAlone);
   }

@@ -65,6 +65,7 @@ class Engine {
 
   // Launches only what `value` needs, if that spares it a wait for much else.
   absl::Status TryAside(Session& session, const Value& value);
+  void KeepLargeValues(const CutSite& site);
   absl::Status Cut(Session& session, CutReason reason);
   // Also reports a rollback, if one is known of by now.
   absl::Status CutAndReport(Session& session, CutReason reason);

@@ -69,8 +69,10 @@ struct Extent {
 
 class Keeper {
  public:
-  Keeper(const Tape& tape, int64_t storable_bytes)
-      : tape_(tape), storable_bytes_(storable_bytes), room_(storable_bytes) {}
+  Keeper(const Tape& tape, int64_t storable_bytes, int64_t room)
+      : tape_(tape),
+        storable_bytes_(storable_bytes),
+        room_(std::min(room, storable_bytes)) {}
 
   std::vector<std::string> Run() && {
     for (const auto& [value, part] : tape_.replayed()) {
@@ -87,7 +89,8 @@ class Keeper {
     // Latest first: of a chain, the end is what is worth the room.
     for (Value* value : std::views::reverse(derived_)) {
       const Expression::Part& part = parts_.at(value);
-      if (ShouldStore(*value, part, 0)) continue;
+      if (MayNeedUndoing(*value, part) || ShouldStore(*value, part, 0))
+        continue;
       value->kept_as = std::make_unique<KeptExpression>(part);
       Note(*value, part,
            "stays an expression, to be computed anew wherever it is read");
@@ -142,6 +145,20 @@ class Keeper {
     }
   }
 
+  // A check must run while the tensor that it would spoil can still be
+  // restored.
+  bool MayNeedUndoing(const Value& value, const Expression::Part& part) const {
+    const auto replaces_data = [&](const Overwrite& overwrite) {
+      return overwrite.storage->content.get().get() == &value &&
+             !overwrite.before->kept_as;
+    };
+    const auto checks = [](const Expression* call) {
+      return call->function->has_check;
+    };
+    return std::ranges::any_of(tape_.overwrites(), replaces_data) &&
+           std::ranges::any_of(Extent(*part.expression).calls, checks);
+  }
+
   bool ShouldStore(const Value& value, const Expression::Part& part,
                    int64_t recalls) {
     const int64_t bytes = BytesOf(value.type);
@@ -181,8 +198,8 @@ class Keeper {
 }  // namespace
 
 std::vector<std::string> KeepExpressions(const Tape& tape,
-                                         int64_t storable_bytes) {
-  return Keeper(tape, storable_bytes).Run();
+                                         int64_t storable_bytes, int64_t room) {
+  return Keeper(tape, storable_bytes, room).Run();
 }
 
 }  // namespace tarry::frontend

@@ -14,9 +14,10 @@ namespace tarry::frontend {
 
 // Decides for each such value that `tape` computes or recalls, just before it
 // is cut. One that is dear and reused is stored if it has at most
-// `storable_bytes`. Returns a sentence for each decision.
+// `storable_bytes`, and all of them together at most `room`. Returns a sentence
+// for each decision.
 std::vector<std::string> KeepExpressions(const Tape& tape,
-                                         int64_t storable_bytes);
+                                         int64_t storable_bytes, int64_t room);
 
 }  // namespace tarry::frontend
 

@@ -102,7 +102,8 @@ ValuePtr Tape::Replay(const Expression::Part& part) {
 
 void Tape::Assign(Storage& storage, ValuePtr content) {
   if (content == storage.content.get()) return;
-  if (storage.content && storage.content->tape != id_ &&
+  if (storage.content &&
+      (storage.content->tape != id_ || !storage.content->pending()) &&
       storage.overwritten_in != id_) {
     storage.overwritten_in = id_;
     overwrites_.push_back({storage.self, storage.content.get()});

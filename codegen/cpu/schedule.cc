@@ -163,7 +163,7 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
                .wanted_chunks = is_large ? wanted : 1,
                .least_steps = 32,
                .always = options.generic && (kernel.kept == 0 || split.streams),
-               .has_subtotals = pairs.has_value()});
+               .has_subtotals = pairs && kernel.inner == SetOf(pairs->column)});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

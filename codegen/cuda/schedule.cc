@@ -189,7 +189,7 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
                .least_steps = pairs ? kBlock : 16,
                .always = options.generic &&
                          (kernel.kept == 0 || schedule.spread != schedule.lane),
-               .has_subtotals = pairs.has_value()});
+               .has_subtotals = pairs && kernel.inner == SetOf(pairs->column)});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

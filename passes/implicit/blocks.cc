@@ -1,11 +1,9 @@
 #include "passes/implicit/blocks.h"
 
 #include <algorithm>
-#include <tuple>
 #include <vector>
 
 #include "ir/iteration_space.h"
-#include "ir/scalar_function.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/expand.h"
@@ -40,23 +38,19 @@ class Blocker {
     const auto implicit = ImplicitValues::ForKernels(block_, storable_bytes_);
     std::vector<Operation*> readers;
     for (Operation& op : block_.without_terminator()) {
-      int64_t bytes = 0;
-      for (Value operand : op.getOperands()) {
-        bytes = std::max(bytes, unwanted_.lookup(operand));
-      }
       if (op.getNumResults() != 1) continue;
       const Value value = op.getResult(0);
-      if (!repeatable_.Contains(value)) {
-        if (bytes > 0 &&
-            llvm::isa<ReduceOp, DotOp, GatherOp, SliceOp, ReindexOp>(op)) {
+      if (mlir::OpOperand* operand = FirstUnwanted(&op)) {
+        if (repeatable_.Contains(value)) {
+          unwanted_[value] = Inherit(*operand);
+        } else if (llvm::isa<ReduceOp, DotOp, GatherOp, SliceOp, ReindexOp>(
+                       op)) {
           readers.push_back(&op);
         }
-        continue;
+      } else if (repeatable_.Contains(value) && !implicit.Contains(value) &&
+                 !IsView(&op) && !IsWorthStoring(value)) {
+        unwanted_[value] = Divide(value);
       }
-      if (!implicit.Contains(value) && !IsView(&op) && !IsWorthStoring(value)) {
-        bytes = std::max(bytes, BytesOf(value));
-      }
-      if (bytes > 0) unwanted_[value] = bytes;
     }
     // Last first, so that no formula changes before it has been repeated.
     for (Operation* reader : llvm::reverse(readers)) Replace(reader);
@@ -67,6 +61,13 @@ class Blocker {
   }
 
  private:
+  // A library's rounding depends on its sizes, and an argmin finds its minimum
+  // again by equality. So every reader of a value takes the same blocks of it.
+  struct Division {
+    int64_t dim = kOpaque;
+    int64_t blocks = 1;
+  };
+
   struct Piece {
     Region region;
     bool by_elements;
@@ -96,47 +97,86 @@ class Blocker {
             : Remake(reader, Region::Whole(ShapeOf(result)), false));
   }
 
-  Value InBlocks(Operation* reader) {
-    const IterationSpace space = IterationSpaceOf(reader);
-    const auto [operand, indices] =
-        *llvm::max_element(llvm::zip(reader->getOperands(), space.operands),
-                           [&](const auto& x, const auto& y) {
-                             return unwanted_.lookup(std::get<0>(x)) <
-                                    unwanted_.lookup(std::get<0>(y));
-                           });
-    const int64_t bytes = unwanted_.lookup(operand);
+  Division Divide(Value value) const {
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(value);
     const int64_t block_bytes =
         std::min(storable_bytes_ / 4 + 1,
-                 std::max(kLeastBlockBytes, bytes / kWantedBlocks));
-    const int64_t wanted = std::min(CeilDiv(bytes, block_bytes), kMostBlocks);
-    // Blocks of the result are better than terms of it, if there are enough.
-    const auto merit = [&](int64_t index) {
-      const int64_t extent = space.extents[index];
-      return std::pair(!space.IsReduced(index) && extent >= 16 * wanted,
-                       extent);
-    };
-    const int64_t index = *llvm::max_element(
-        indices, [&](int64_t x, int64_t y) { return merit(x) < merit(y); });
+                 std::max(kLeastBlockBytes, BytesOf(value) / kWantedBlocks));
+    const int64_t blocks =
+        std::min(CeilDiv(BytesOf(value), block_bytes), kMostBlocks);
+    const auto* dim =
+        llvm::find_if(shape, [&](int64_t size) { return size >= 16 * blocks; });
+    if (dim == shape.end()) dim = llvm::max_element(shape);
+    return {dim - shape.begin(), blocks};
+  }
 
+  mlir::OpOperand* FirstUnwanted(Operation* op) const {
+    for (mlir::OpOperand& operand : op->getOpOperands()) {
+      if (unwanted_.contains(operand.get())) return &operand;
+    }
+    return nullptr;
+  }
+
+  // The index of its owner along which `operand` is divided, if there is one.
+  int64_t DividedIndex(mlir::OpOperand& operand,
+                       const IterationSpace& space) const {
+    const int64_t dim = unwanted_.at(operand.get()).dim;
+    return dim == kOpaque ? kOpaque
+                          : space.operands[operand.getOperandNumber()][dim];
+  }
+
+  Division Inherit(mlir::OpOperand& operand) const {
+    Division division = unwanted_.at(operand.get());
+    if (llvm::isa<SliceOp, UpdateSliceOp>(operand.getOwner())) return division;
+    const IterationSpace space = IterationSpaceOf(operand.getOwner());
+    const int64_t index = DividedIndex(operand, space);
+    division.dim = index == kOpaque || space.IsReduced(index)
+                       ? kOpaque
+                       : llvm::find(space.result, index) - space.result.begin();
+    return division;
+  }
+
+  Value InBlocks(Operation* reader) {
+    const IterationSpace space = IterationSpaceOf(reader);
+    mlir::OpOperand& operand = *FirstUnwanted(reader);
+    int64_t index = DividedIndex(operand, space);
+    if (index == kOpaque) {
+      index = *llvm::max_element(space.operands[operand.getOperandNumber()],
+                                 [&](int64_t x, int64_t y) {
+                                   return space.extents[x] < space.extents[y];
+                                 });
+    }
     const int64_t extent = space.extents[index];
-    const int64_t size = CeilDiv(extent, wanted);
+    const int64_t size = CeilDiv(extent, unwanted_.at(operand.get()).blocks);
     most_blocks_ = std::max(most_blocks_, CeilDiv(extent, size));
-    llvm::SmallVector<Value> blocks;
-    for (int64_t start = 0; start < extent; start += size) {
+    const auto block_at = [&](int64_t start) {
       Region part = Region::Whole(space.extents);
       part.spans[index] = {.size = std::min(size, extent - start),
                            .offset = start};
       pieces_.clear();
-      Value block = Restricted(reader, space, part, /*by_elements=*/false);
-      if (space.IsReduced(index) && !blocks.empty()) {
-        block = b_.Map(FunctionOf(space.combiner.value_or(Combiner::kAdd)),
-                       {blocks.pop_back_val(), block});
+      return Restricted(reader, space, part, /*by_elements=*/false);
+    };
+
+    if (!space.IsReduced(index)) {
+      llvm::SmallVector<Value> blocks;
+      for (int64_t start = 0; start < extent; start += size) {
+        blocks.push_back(block_at(start));
       }
-      blocks.push_back(block);
+      return b_.Concatenate(
+          blocks, llvm::find(space.result, index) - space.result.begin());
     }
-    if (blocks.size() == 1) return blocks[0];
-    return b_.Concatenate(
-        blocks, llvm::find(space.result, index) - space.result.begin());
+    // A scatter combines in place, so that only one term exists at a time.
+    const mlir::Type element = ElementOf(reader->getResult(0));
+    const mlir::Type wide = element.isF16() || element.isBF16()
+                                ? mlir::Float32Type::get(element.getContext())
+                                : element;
+    Value total = b_.Convert(block_at(0), wide);
+    for (int64_t start = size; start < extent; start += size) {
+      total = b_.Scatter(space.combiner.value_or(Combiner::kAdd), total,
+                         b_.Convert(block_at(start), wide), {},
+                         FirstDims(std::ssize(space.result)));
+    }
+    return b_.Convert(total, element);
   }
 
   // `region` of `value`. With `by_elements`, in a form that a kernel can
@@ -217,8 +257,8 @@ class Blocker {
   const int64_t storable_bytes_;
   const ImplicitValues repeatable_;
   GraphBuilder b_;
-  // The values whose formulas would store too much, with the most bytes.
-  llvm::DenseMap<Value, int64_t> unwanted_;
+  // The values whose formulas would store too much.
+  llvm::DenseMap<Value, Division> unwanted_;
   llvm::DenseMap<Value, llvm::SmallVector<Piece, 1>> pieces_;  // Of one block.
   int64_t most_blocks_ = 0;
 };

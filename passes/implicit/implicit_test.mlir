@@ -1,5 +1,5 @@
 // RUN: tarry-opt %s --keep-implicit | FileCheck %s
-// RUN: tarry-opt %s --keep-implicit --expand-contractions="matmul-dtypes=f32 storable-bytes=4194304" --work-in-blocks="storable-bytes=4194304" | FileCheck %s --check-prefix=BLOCKS
+// RUN: tarry-opt %s --keep-implicit --expand-contractions="matmul-dtypes=f32,bf16 storable-bytes=4194304" --work-in-blocks="storable-bytes=4194304" | FileCheck %s --check-prefix=BLOCKS
 // RUN: tarry-opt %s --keep-implicit --expand-contractions="matmul-dtypes=f32" --fuse="optimize=false" | FileCheck %s --check-prefix=FUSED
 
 !matrix = tensor<2048x2048xf32>
@@ -83,4 +83,15 @@ func.func @few_elements(%x: tensor<2048x100xf32>, %y: tensor<100x2048xf32>, %i: 
   %0 = tarry.dot %x, %y : (tensor<2048x100xf32>, tensor<100x2048xf32>) -> !matrix
   %1 = tarry.gather %0, %i, %i {dims = array<i64: -1, -1>} : (!matrix, tensor<7xi64>, tensor<7xi64>) -> tensor<7xf32>
   return %1 : tensor<7xf32>
+}
+
+// Terms of a half type are added as f32.
+// BLOCKS-LABEL: @halves
+// BLOCKS: tarry.scatter add {{.*}} -> tensor<128x128xf32>
+// BLOCKS-NOT: tarry.scatter add {{.*}}bf16
+// BLOCKS: return
+func.func @halves(%x: tensor<128x8xbf16>, %y: tensor<8x262144xbf16>, %v: tensor<262144x128xbf16>) -> tensor<128x128xbf16> {
+  %0 = tarry.dot %x, %y : (tensor<128x8xbf16>, tensor<8x262144xbf16>) -> tensor<128x262144xbf16>
+  %1 = tarry.dot %0, %v : (tensor<128x262144xbf16>, tensor<262144x128xbf16>) -> tensor<128x128xbf16>
+  return %1 : tensor<128x128xbf16>
 }

@@ -186,7 +186,7 @@ class Partitioner {
     return clone->getResult(0);
   }
 
-  // Gives zeros for the positions that lie on other devices.
+  // Gives -0, which changes no sum, for the positions on other devices.
   Value LookUp(GatherOp op, llvm::MutableArrayRef<Value> operands) {
     using enum ScalarFunction;
     const Placement split = plan_.wanted.lookup(&op->getOpOperand(0)).placement;
@@ -205,7 +205,7 @@ class Partitioner {
         b.Map(kAnd, {b.Map(kLe, {number(0), index}),
                      b.Map(kLt, {index, number(range.size)})});
     const Value found = Widen(Clone(op, operands, op.getType()));
-    return b.Map(kSelect, {is_here, found, b.Filled(found, 0)});
+    return b.Map(kSelect, {is_here, found, b.Filled(found, -0.0)});
   }
 
   Value Compute(mlir::Operation* op, llvm::SmallVector<Value> operands) {

@@ -52,6 +52,19 @@ def dear_matrix_in_blocks():
     assert "blocks" in tarry.explain()
 
 
+def extremes_in_blocks():
+    compare(lambda x, y: (x @ y.T).amax(1) + (x @ y.T).min(1).values, points(4099, 40), points(4001, 40))
+
+
+def matrices_that_do_not_fit_together():
+    n = int((0.3 * LIMIT * DEVICES / 4) ** 0.5)
+    host = points(n, 180) / 16
+    x, kept = host.to("tarry"), []
+    for scale in range(1, 6):
+        kept.append(torch.exp(x @ x.T * -scale))
+        torch.testing.assert_close(kept[-1].sum(1).cpu(), torch.exp(host @ host.T * -scale).sum(1), rtol=1e-4, atol=0)
+
+
 def matrix_not_much_larger_than_its_features():
     host, v = points(4099, 600), points(4099, 1)
     x = host.to("tarry")
@@ -95,7 +108,9 @@ for case in (
     dear_matrix_in_blocks,
     matrix_not_much_larger_than_its_features,
     wide_product_in_blocks,
+    extremes_in_blocks,
     dear_matrix_that_fits_is_stored_and_split,
+    matrices_that_do_not_fit_together,
     matrix_that_cannot_be_stored,
 ):
     case()

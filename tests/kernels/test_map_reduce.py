@@ -155,6 +155,21 @@ def test_a_long_sum_is_accurate():
     torch.testing.assert_close(total.cpu(), torch.full([70], 1e5), rtol=2e-5, atol=0)
 
 
+def test_a_sum_over_two_long_dimensions_is_accurate():
+    a, x, y = (torch.zeros(n, device="tarry") for n in (70, 2000, 1000))
+    total = ((a[:, None, None] * y - x[:, None]) + 0.1).sum((1, 2))
+    torch.testing.assert_close(total.cpu(), torch.full([70], 2e5), rtol=5e-5, atol=0)
+
+
+def test_a_bad_index_does_not_spoil_a_large_buffer():
+    buffer = torch.full((N, M), 2.0).to("tarry")
+    table, index = torch.ones(3, M).to("tarry"), torch.full([N], 3).to("tarry")
+    buffer.copy_(table[index])
+    with pytest.raises(IndexError):
+        tarry.sync(wait=True)
+    assert (buffer == 2).all()
+
+
 def test_a_kept_matrix_keeps_its_value_when_its_points_change():
     host = torch.rand(N, 3)
     x = host.to("tarry")

@@ -30,3 +30,15 @@ def test_a_fault_aside_spoils_nothing_else():
     with pytest.raises(IndexError, match="7"):
         table[index].cpu()
     assert torch.equal(product.cpu(), torch.eye(600) + 1)
+
+
+def test_a_value_computed_aside_survives_a_bad_write():
+    table, index = torch.arange(3.0).to("tarry"), torch.tensor([7]).to("tarry")
+    product = heavy()
+    total = table + 1
+    assert total.sum().item() == 6
+    total += table[index]
+    with pytest.raises(IndexError):
+        total.cpu()
+    assert total.tolist() == [1, 2, 3]
+    assert torch.equal(product.cpu(), torch.eye(600) + 1)
