@@ -169,12 +169,13 @@ absl::Status Engine::TryAside(Session& session, const Value& value) {
 
 void Engine::KeepLargeValues(const CutSite& site) {
   const int64_t storable_bytes = cache_->StorableBytesOn(client_->target());
+  // Storing by choice stops at half of the memory.
   // What is in use differs between processes, which must all decide alike.
   const int64_t used = lockstep_ ? 0
                                  : client_->counters().used_bytes *
                                        client_->target().device_count();
   const int64_t room =
-      storable_bytes - std::max<int64_t>(used - storable_bytes, 0);
+      storable_bytes - std::max<int64_t>(used - storable_bytes / 2, 0);
   for (std::string& note : KeepExpressions(tape_, storable_bytes, room)) {
     journal_.NoteGraph(site, std::move(note));
   }
