@@ -180,6 +180,10 @@ def test_the_example_runs_under_slurm(tmp_path, monkeypatch):
     """On a cluster of its own, whose two nodes are network namespaces."""
     (tmp_path / "slurm.conf").write_text(SLURM.format(tmp_path))
     (tmp_path / "hosts").write_text("127.0.0.1 localhost\n10.0.0.1 node1\n10.0.0.2 node2\n")
+    # Unlike the default, it leaves the machine's control groups alone.
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    for node in ("node1", "node2"):
+        (tmp_path / node).mkdir()
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     with jobs.hosts(2) as (members, _), contextlib.ExitStack() as daemons:
 
@@ -189,4 +193,4 @@ def test_the_example_runs_under_slurm(tmp_path, monkeypatch):
 
         for node, daemon in ((1, "slurmctld"), (1, "slurmd"), (2, "slurmd")):
             daemons.callback(daemons.enter_context(subprocess.Popen([*on(node), daemon, "-D"])).terminate)
-        check_example(tmp_path, *on(1), "srun", "--nodes=2", sys.executable)
+        check_example(tmp_path, *on(1), "srun", "--nodes=2", "--immediate=120", sys.executable)
