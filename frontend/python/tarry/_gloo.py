@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from tarry import _mesh
 
@@ -17,7 +18,7 @@ _THREADS = 8
 _keep_alive: list[Any] = []
 
 
-class _Store(dist.Store):
+class _Store(Store):
     """The mesh service's key-values, as far as Gloo needs them to exchange addresses."""
 
     def set(self, key: str, value: Any) -> None:
