@@ -92,7 +92,8 @@ def exact_gp(run, kernel, points):
 def deep_kernel_classifier(run):
     model = deep_kernel.Classifier().to(run.device)
     batches = [(torch.rand(13, 1, 28, 28), torch.randint(10, (13,))) for _ in range(2)]
-    with run.phase("fitting"):
+    # Some gradients are as small as their rounding errors, and Adam would make whole steps of those.
+    with run.phase("fitting"), patch("torch.optim.Adam", torch.optim.SGD):
         run.keep(losses=list(deep_kernel.train(model, batches, 1000, run.device)))
         run.keep_gradients(model)
     run.keep(probabilities=deep_kernel.probabilities(model, batches[0][0].to(run.device)))

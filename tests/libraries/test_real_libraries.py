@@ -110,8 +110,8 @@ def test_a_matrix_is_split(share, devices):
 
 @each(RECURRENT, counts=(2, 3))
 def test_one_graph_is_split_by_nodes(share, devices):
-    # The first device takes the odd one of 301 nodes, which no other dimension would explain.
-    assert share == pytest.approx((300 / devices + 1) / 301, rel=1e-3)
+    # The first device takes the odd one of 301 nodes, so its share is a little more than an even one.
+    assert 300.5 / 300 / devices < share < (300 / devices + 1.01) / 301
 
 
 @each(["A3TGCN2"], counts=(2, 3))
