@@ -71,13 +71,14 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
 }
 
 template <typename Call>
-absl::StatusOr<Routine> RoutineCache::Share(std::string key, const Call& call) {
+absl::StatusOr<Routine> RoutineCache::Share(const std::string& key,
+                                            const Call& call) {
   if (auto it = library_calls_.find(key); it != library_calls_.end()) {
     return it->second;
   }
   ASSIGN_OR_RETURN(Routine routine, device_.Prepare(call));
   if (library_calls_.size() >= kMaxLibraryCalls) library_calls_.clear();
-  library_calls_.emplace(std::move(key), routine);
+  library_calls_.emplace(key, routine);
   return routine;
 }
 

@@ -36,7 +36,7 @@ class RoutineCache {
 
  private:
   template <typename Call>
-  absl::StatusOr<Routine> Share(std::string key, const Call& call);
+  absl::StatusOr<Routine> Share(const std::string& key, const Call& call);
 
   Device& device_;
   absl::flat_hash_map<std::string, Routine> library_calls_;

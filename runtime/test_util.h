@@ -106,9 +106,9 @@ class DeviceTest : public testing::TestWithParam<proto::Target::Kind> {
     const Client::Download download = client_->StartDownload(array);
     CHECK_OK(Await(*download.event));
     const auto* first = reinterpret_cast<const T*>(download.data.get());
-    return {first,
-            first + *DenseBytes(array->type().dtype, array->type().sizes) /
-                        sizeof(T)};
+    const size_t count =
+        *DenseBytes(array->type().dtype, array->type().sizes) / sizeof(T);
+    return {first, first + count};
   }
 
   Execution Run(const proto::Executable& executable, const Arrays& arguments,

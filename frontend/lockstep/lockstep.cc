@@ -55,7 +55,7 @@ class Lockstep::Negotiation {
     const Name name = value.lineage.name;
     // Mostly all are reading it, and the runtime's vote is all that it takes.
     auto download = lockstep_.client_.StartDownload(value.array, name);
-    const absl::Status status = Await(download.event);
+    absl::Status status = Await(download.event);
     if (status.ok()) return download.data;
     if (!runtime::IsOutOfStep(status)) return status;
     download = {};
@@ -142,7 +142,7 @@ class Lockstep::Negotiation {
 
  private:
   absl::Status Await(const std::shared_ptr<runtime::Event>& event) {
-    const absl::Status waited = session_.Wait(event);
+    absl::Status waited = session_.Wait(event);
     if (waited.ok()) return event->status();
     mesh_.Abort(mesh_.NameOf(mesh_.index()) + " was interrupted").IgnoreError();
     return waited;

@@ -19,7 +19,7 @@ Transfer::Transfer(Mesh& mesh, absl::StatusOr<Buffer> staging) : mesh_(mesh) {
 }
 
 Transfer::~Transfer() {
-  if (event_) absl::IgnoreLeak(new std::pair(event_, staging_));
+  if (event_) absl::IgnoreLeak(new (std::nothrow) std::pair(event_, staging_));
 }
 
 void Transfer::Start(absl::FunctionRef<std::shared_ptr<Event>()> start) {

@@ -86,9 +86,9 @@ absl::StatusOr<std::shared_ptr<T>> Own(const Create& create,
 
 // The detour lets cuda.h turn `cuMemAlloc` into `cuMemAlloc_v2` first.
 #define TARRY_QUOTE(name) #name
-// NOLINTBEGIN(bugprone-macro-parentheses)
+// NOLINTBEGIN(readability-identifier-naming): the libraries name these.
 #define TARRY_ENTRY_POINT(name) \
   EntryPoint<decltype(::name)> name { *this, TARRY_QUOTE(name) }
-// NOLINTEND(bugprone-macro-parentheses)
+// NOLINTEND(readability-identifier-naming)
 
 #endif  // TARRY_RUNTIME_CUDA_LIBRARY_H_

@@ -59,8 +59,7 @@ TEST(CublasLt, ChecksTypesOverlapAndBounds) {
 }
 
 // A row of three pixels under a filter of two, with a stride of 2 and padding.
-class Cudnn : public testing::Test {
- protected:
+struct Cudnn : testing::Test {
   Cudnn() {
     MUST(cudnnCreate, &handle);
     MUST(cudnnSetStream, handle, gpu.stream());
@@ -122,8 +121,7 @@ TEST_F(Cudnn, ChecksSizesAndWorkspace) {
             CUDNN_STATUS_BAD_PARAM);
 }
 
-class Nccl : public testing::Test {
- protected:
+struct Nccl : testing::Test {
   Nccl() { MUST(ncclCommInitAll, ranks, 2, nullptr); }
 
   void AllReduce(ncclComm_t* communicators, int rank, size_t count = 2) {
