@@ -66,7 +66,7 @@ def as_signal(edges: Tensor, series: Tensor) -> StaticGraphTemporalSignal:
 
 
 def read_signal(path: Path) -> StaticGraphTemporalSignal:
-    data = json.loads(path.read_text())
+    data = json.loads(path.read_bytes())
     return as_signal(torch.tensor(data["edges"]).T, torch.tensor(data["FX"]))
 
 
@@ -112,8 +112,8 @@ def main() -> None:
     for epoch in range(1, args.epochs + 1):
         print(f"epoch {epoch} loss: {train_epoch(model, optimizer, training, args.run, args.device):.4f}")
     with torch.no_grad():
-        error = torch.stack(list(losses(model, test, args.run, args.device))).mean().item()
-    print(f"test loss: {error:.4f}; always predicting zero: {np.square(test.targets).mean():.4f}")
+        test_loss = torch.stack(list(losses(model, test, args.run, args.device))).mean().item()
+    print(f"test loss: {test_loss:.4f}; always predicting zero: {np.square(test.targets).mean():.4f}")
 
 
 if __name__ == "__main__":
