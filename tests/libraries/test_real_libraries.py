@@ -109,9 +109,13 @@ def test_a_matrix_is_split(share, devices):
 
 
 @each(RECURRENT, counts=(2, 3))
-def test_one_graph_is_split_by_nodes(share, devices):
+def test_one_graph_is_split_by_nodes(share, name, devices):
     # The first device takes the odd one of 301 nodes, so its share is a little more than an even one.
-    assert 300.5 / 300 / devices < share < (300 / devices + 1.01) / 301
+    by_nodes = (300 / devices + 1.01) / 301
+    # TGCN projects its 4 inputs before it passes messages. Where edges are split, each device needs all of that:
+    # 3 gates, forward and backward, of 4 by 32, beside 3 gates, in three dots each, of 64 by 32.
+    projections = 3 * 2 * 4 / (3 * 2 * 4 + 3 * 3 * 64) if name == "TGCN" else 0
+    assert 300.5 / 300 / devices < share < projections + (1 - projections) * by_nodes
 
 
 @each(["A3TGCN2"], counts=(2, 3))
