@@ -80,6 +80,5 @@ core_test(
 cc_binary(
     name = "barrier_benchmark",
     srcs = ["barrier_benchmark.cc"],
-    tags = ["manual"],
     deps = [":mesh"],
 )
