@@ -26,7 +26,7 @@ absl::StatusOr<Policy> PolicyIn(const char* name) {
 
 // The path is absolute, because the program may change directory later.
 absl::StatusOr<std::string> DirectoryIn(const char* name) {
-  const std::string value = Variable(name);
+  std::string value = Variable(name);
   if (value.empty()) return value;
   std::error_code error;
   const std::filesystem::path path = std::filesystem::absolute(value, error);

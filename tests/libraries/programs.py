@@ -4,6 +4,7 @@ python programs.py OUTPUT NAME...
 """
 
 import contextlib
+import gc
 import os
 import sys
 import traceback
@@ -49,6 +50,18 @@ def same_random_numbers():
         patch("torch.distributions.normal._standard_normal", randn),
     ):
         yield
+
+
+def same_pivots():
+    """Many pivots of GPyTorch's preconditioner tie up to rounding, and the probes are drawn from it."""
+
+    def coarse_max(x, *args, exact=torch.max, **options):
+        if args != (-1,):
+            return exact(x, *args, **options)
+        first = (100 * x).round().argmax(-1, keepdim=True)
+        return x.gather(-1, first).squeeze(-1), first.squeeze(-1)
+
+    return patch("torch.max", coarse_max)
 
 
 class Run:
@@ -177,7 +190,8 @@ PROGRAMS = {
 
 def outcome(name, device):
     run = Run(device)
-    with same_random_numbers():
+    gc.collect()  # What earlier programs left would count towards the peak.
+    with same_random_numbers(), same_pivots():
         PROGRAMS[name](run)
     return run
 
