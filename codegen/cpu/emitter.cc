@@ -158,7 +158,7 @@ class CpuEmitter : public Emitter {
     if (function == kRsqrt) {
       return Make<arith::DivFOp>(FloatLike(x[0], 1), Make<math::SqrtOp>(x[0]));
     }
-    if (function == kExp) return EmitExp(b_, x[0], HostCpu::Get().lanes == 16);
+    if (function == kExp) return EmitExp(b_, x[0]);
     // MLIR has polynomials for these, which are inlined as vectors.
     if (mlir::getElementTypeOrSelf(x[0]).isF32()) {
       if (function == kExpm1) return Make<math::ExpM1Op>(x[0]);

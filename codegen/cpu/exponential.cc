@@ -7,10 +7,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -18,7 +15,6 @@ namespace tarry {
 namespace {
 
 namespace arith = ::mlir::arith;
-namespace LLVM = ::mlir::LLVM;
 using ::mlir::Value;
 
 struct Format {
@@ -27,7 +23,6 @@ struct Format {
   int degree;
   double limit;  // Beyond it, in either direction, the result is 0 or infinite.
   double ln2_high, ln2_low;
-  const char* scale;  // AVX-512's x * 2^n.
 };
 
 constexpr auto kLn2AsFloat = static_cast<double>(std::numbers::ln2_v<float>);
@@ -36,15 +31,13 @@ constexpr Format kSingle = {.fraction_bits = 23,
                             .degree = 7,
                             .limit = 110,
                             .ln2_high = kLn2AsFloat,
-                            .ln2_low = std::numbers::ln2 - kLn2AsFloat,
-                            .scale = "llvm.x86.avx512.mask.scalef.ps.512"};
+                            .ln2_low = std::numbers::ln2 - kLn2AsFloat};
 constexpr Format kDouble = {.fraction_bits = 52,
                             .bias = 1023,
                             .degree = 13,
                             .limit = 750,
                             .ln2_high = std::numbers::ln2,
-                            .ln2_low = 2.3190468138462996e-17,
-                            .scale = "llvm.x86.avx512.mask.scalef.pd.512"};
+                            .ln2_low = 2.3190468138462996e-17};
 
 class Exponential {
  public:
@@ -55,7 +48,7 @@ class Exponential {
         bits_(element_.getIntOrFloatBitWidth()),
         format_(element_.isF32() ? kSingle : kDouble) {}
 
-  Value Emit(Value x, bool avx512) {
+  Value Emit(Value x) {
     // Written so that each is one instruction, which lets a NaN through.
     const Value low = Real(-format_.limit), high = Real(format_.limit);
     x = Select(arith::CmpFPredicate::OGT, low, x);
@@ -71,12 +64,7 @@ class Exponential {
     for (int k = format_.degree - 1; k >= 0; --k) {
       series = Fma(series, r, Real(1 / std::tgamma(k + 1)));
     }
-    auto vector = llvm::dyn_cast<mlir::VectorType>(type_);
-    const int64_t width = vector ? vector.getNumElements() : 1;
-    if (avx512 && llvm::isPowerOf2_64(width) && width * bits_ >= 512) {
-      return ScaleInHardware(series, n);
-    }
-    return ScaleByBits(series, shifted, x);
+    return Scale(series, shifted, x);
   }
 
  private:
@@ -106,7 +94,7 @@ class Exponential {
   }
 
   // In two steps, since 2^n alone may be out of range. Only the second rounds.
-  Value ScaleByBits(Value series, Value shifted, Value x) {
+  Value Scale(Value series, Value shifted, Value x) {
     const int half_range = format_.bias / 2;
     const Value second = b_.create<arith::SelectOp>(
         b_.create<arith::CmpIOp>(arith::CmpIPredicate::slt, Bits(x),
@@ -120,31 +108,6 @@ class Exponential {
                                     second);
   }
 
-  Value ScaleInHardware(Value x, Value n) {
-    const auto width = static_cast<int32_t>(
-        llvm::cast<mlir::VectorType>(x.getType()).getNumElements());
-    if (width * bits_ == 512) {
-      constexpr int kCurrentRounding = 4;
-      const Value operands[] = {
-          x, n, x, b_.create<arith::ConstantIntOp>(-1, width),
-          b_.create<arith::ConstantIntOp>(kCurrentRounding, 32)};
-      return b_
-          .create<LLVM::CallIntrinsicOp>(
-              x.getType(), b_.getStringAttr(format_.scale), operands)
-          .getResult(0);
-    }
-    const auto lanes = [&](Value a, Value b, int32_t begin, int32_t end) {
-      return b_.create<LLVM::ShuffleVectorOp>(
-          a, b, llvm::to_vector(llvm::seq(begin, end)));
-    };
-    const auto half = [&](int32_t begin) {
-      const Value part = lanes(x, x, begin, begin + width / 2);
-      return ScaleInHardware(part, lanes(n, n, begin, begin + width / 2));
-    };
-    const Value first = half(0);
-    return lanes(first, half(width / 2), 0, width);
-  }
-
   mlir::ImplicitLocOpBuilder& b_;
   const mlir::Type type_, element_;
   const unsigned bits_;
@@ -153,8 +116,8 @@ class Exponential {
 
 }  // namespace
 
-Value EmitExp(mlir::ImplicitLocOpBuilder& b, Value x, bool avx512) {
-  return Exponential(b, x.getType()).Emit(x, avx512);
+Value EmitExp(mlir::ImplicitLocOpBuilder& b, Value x) {
+  return Exponential(b, x.getType()).Emit(x);
 }
 
 }  // namespace tarry

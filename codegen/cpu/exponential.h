@@ -7,9 +7,8 @@
 
 namespace tarry {
 
-// For an f32 or f64, or a vector of them. Within one unit in the last place,
-// and the same with or without `avx512`.
-mlir::Value EmitExp(mlir::ImplicitLocOpBuilder& b, mlir::Value x, bool avx512);
+// For an f32 or f64, or a vector of them. Subnormal results are kept.
+mlir::Value EmitExp(mlir::ImplicitLocOpBuilder& b, mlir::Value x);
 
 }  // namespace tarry
 
