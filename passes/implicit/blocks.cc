@@ -21,7 +21,7 @@ using ::mlir::Value;
 constexpr int64_t kOpaque = IterationSpace::kOpaque;
 
 // Small blocks stay nearer the cores, but each adds its ops to the graph.
-constexpr int64_t kLeastBlockBytes = int64_t{16} << 20;
+constexpr int64_t kLeastBlockBytes = int64_t{1} << 20;
 constexpr int64_t kWantedBlocks = 64;
 constexpr int64_t kMostBlocks = 1024;
 
@@ -82,7 +82,7 @@ class Blocker {
     const double sweeps = repeatable_.SweepsOf(value);
     if (BytesOf(value) > storable_bytes_ || sweeps < 1) return false;
     // Blocks slow a long dot down, even if nothing is made twice.
-    return BytesOf(value) < 4 * kLeastBlockBytes ||
+    return BytesOf(value) < kWantedBlocks * kLeastBlockBytes ||
            PaysToStore(repeatable_.FormulaOf(value).Instructions(),
                        BytesOf(ElementOf(value)), std::max(sweeps, 2.0));
   }
@@ -99,9 +99,12 @@ class Blocker {
 
   Division Divide(Value value) const {
     const llvm::ArrayRef<int64_t> shape = ShapeOf(value);
-    const int64_t block_bytes =
-        std::min(storable_bytes_ / 4 + 1,
-                 std::max(kLeastBlockBytes, BytesOf(value) / kWantedBlocks));
+    // From the value alone if memory allows, so that all graphs divide it
+    // alike.
+    int64_t block_bytes =
+        std::max(kLeastBlockBytes, BytesOf(value) / kWantedBlocks);
+    while (block_bytes > std::max(storable_bytes_, kLeastBlockBytes))
+      block_bytes /= 2;
     const int64_t blocks =
         std::min(CeilDiv(BytesOf(value), block_bytes), kMostBlocks);
     const auto* dim =
