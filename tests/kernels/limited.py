@@ -58,7 +58,7 @@ def extremes_in_blocks():
 
 def matrices_that_do_not_fit_together():
     n = int((0.3 * LIMIT * DEVICES / 4) ** 0.5)
-    host = points(n, 180) / 16
+    host = points(n, min(180, n // 17)) / 16  # With more features the matrix would be an ordinary value.
     x, kept = host.to("tarry"), []
     for scale in range(1, 6):
         kept.append(torch.exp(x @ x.T * -scale))
