@@ -19,6 +19,9 @@ dependencies:
   - libgrpc=1.78.1
   - gtest=1.18.0
   - onednn=3.13.4=threadpool*
+  - compiler-rt=21.1.8
+  - dlpack=1.3
+  - patchelf
   - zlib
   - zstd-static
   - pip:
