@@ -8,6 +8,21 @@ cc_library(
     visibility = ["//visibility:public"],
 )
 
+# What the C API needs with or without a compiler.
+core_library(
+    name = "dlpack",
+    srcs = ["dlpack.cc"],
+    hdrs = [
+        "dlpack.h",
+        "version.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":api",
+        "//support",
+    ],
+)
+
 # Recording: functions, lazy values and views.
 core_library(
     name = "tape",
@@ -133,6 +148,7 @@ mlir_library(
     visibility = ["//tests/kit:__pkg__"],
     deps = [
         ":api",
+        ":dlpack",
         ":engine",
     ],
     alwayslink = True,

@@ -9,11 +9,14 @@
 #include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "frontend/dlpack.h"
 #include "frontend/engine.h"
 #include "frontend/function.h"
 #include "frontend/lowering.h"
 #include "frontend/session.h"
 #include "frontend/tape.h"
+#include "frontend/version.h"
+#include "frontend/view.h"
 #include "support/status.h"
 
 namespace frontend = ::tarry::frontend;
@@ -108,6 +111,10 @@ int64_t tarry_status_completed_steps(const tarry_status* status) {
 
 void tarry_status_free(tarry_status* status) { delete status; }
 
+tarry_status* tarry_check_version(int32_t major, int32_t minor) {
+  return Export(frontend::CheckVersion(major, minor));
+}
+
 void tarry_set_host(const tarry_host* host) {
   Session().SetHost(host != nullptr ? *host : tarry_host{});
 }
@@ -143,6 +150,32 @@ tarry_status* tarry_read(const tarry_view* view, void* data) {
   return WithEngine([&](Engine& engine, Session& session) {
     return engine.Download(session, *view, data);
   });
+}
+
+tarry_status* tarry_write_dlpack(const tarry_view* view,
+                                 const DLTensor* tensor) {
+  const auto dense =
+      frontend::dlpack::Densify(tensor, {view->dtype, view->rank, view->sizes});
+  return dense.ok() ? tarry_write(view, dense->get()) : Export(dense.status());
+}
+
+tarry_status* tarry_read_dlpack(const tarry_view* view,
+                                DLManagedTensorVersioned** tensor) {
+  *tensor = nullptr;
+  return WithEngine([&](Engine& engine, Session& session) -> absl::Status {
+    RETURN_IF_ERROR(CheckView(*view, frontend::Access::kRead));
+    ASSIGN_OR_RETURN(auto copy, frontend::dlpack::Allocate(
+                                    {view->dtype, view->rank, view->sizes}));
+    RETURN_IF_ERROR(engine.Download(session, *view, copy->dl_tensor.data));
+    *tensor = copy.release();
+    return absl::OkStatus();
+  });
+}
+
+tarry_status* tarry_dlpack_type(const DLTensor* tensor, tarry_type* type) {
+  const auto found = frontend::dlpack::TypeOf(tensor);
+  if (found.ok()) *type = *found;
+  return Export(found.status());
 }
 
 tarry_status* tarry_function_create(const tarry_definition* definition,

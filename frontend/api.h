@@ -1,10 +1,12 @@
 // tarry's C API: lazy storages, and functions recorded over views of them.
-// Any thread may call any function.
+// Any thread may call any function. It is installed as <tarry/api.h>, and
+// docs/embedding.md is its guide.
 
 #ifndef TARRY_FRONTEND_API_H_
 #define TARRY_FRONTEND_API_H_
 
 // NOLINTBEGIN(modernize-*): this is C.
+#include <dlpack/dlpack.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -29,6 +31,16 @@ const char* tarry_status_message(const tarry_status* status);
 // For a failed execution, how many steps had committed before it; otherwise -1.
 int64_t tarry_status_completed_steps(const tarry_status* status);
 void tarry_status_free(tarry_status* status);
+
+// --- The version of this interface. ---
+
+// The minor version counts additions, and the major one all other changes.
+#define TARRY_API_MAJOR 1
+#define TARRY_API_MINOR 0
+
+// Call it first, with the two numbers above. It fails unless the library that
+// was loaded serves programs compiled with them.
+tarry_status* tarry_check_version(int32_t major, int32_t minor);
 
 // --- The embedding program. Any member may be null. ---
 
@@ -84,6 +96,14 @@ typedef struct {
 tarry_status* tarry_write(const tarry_view* view, const void* data);
 tarry_status* tarry_read(const tarry_view* view, void* data);
 
+// The same through DLPack, in host memory. A tensor that is written has the
+// view's dtype and sizes, and any strides. One that is read is a dense copy,
+// which the caller frees through its `deleter`.
+tarry_status* tarry_write_dlpack(const tarry_view* view,
+                                 const DLTensor* tensor);
+tarry_status* tarry_read_dlpack(const tarry_view* view,
+                                DLManagedTensorVersioned** tensor);
+
 // --- Functions: straight-line programs in the primitives of ir/ops.td. ---
 
 typedef struct {
@@ -91,6 +111,9 @@ typedef struct {
   int32_t rank;
   const int64_t* sizes;
 } tarry_type;
+
+// The type of a DLPack tensor, whose `shape` it borrows.
+tarry_status* tarry_dlpack_type(const DLTensor* tensor, tarry_type* type);
 
 typedef union {
   double real;      // For a float dtype.
@@ -157,17 +180,15 @@ typedef struct {
   int32_t device_count;  // Of each process.
   int32_t needs_network;
   const char* service;  // As "host:port".
-  const char*
-      address;  // The IP address at which the others can reach this one.
+  const char* address;  // The IP address at which the others reach this one.
 } tarry_place;
 
 // Joins the cluster that the environment names, if it names one, waits for its
 // other processes, and fills in `place`. Must precede any use of the devices.
 // All processes must run one build of tarry, and give the same `version`.
 tarry_status* tarry_mesh_join(const char* version, tarry_place* place);
-// Waits for launched work, and for the others to leave too. A `cause` other
-// than
-// "" ends the mesh for them instead. Fails if writes have been undone
+// Waits for launched work, and for the others to leave too. A `cause` that is
+// not empty ends the mesh for them instead. Fails if writes have been undone
 // unnoticed.
 tarry_status* tarry_mesh_leave(const char* cause);
 
