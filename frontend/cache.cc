@@ -45,6 +45,7 @@ double SecondsToOptimize(const Cost& cost) {
 proto::Target OneDevice(proto::Target target) {
   target.set_device_count(1);
   target.clear_process_count();
+  target.clear_tunes();  // All processes must read the same bits.
   target.clear_process_index();
   return target;
 }

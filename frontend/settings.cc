@@ -1,19 +1,14 @@
 #include "frontend/settings.h"
 
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "support/environment.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
 namespace {
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 absl::StatusOr<Policy> PolicyIn(const char* name) {
   const std::string value = Variable(name);
@@ -35,14 +30,6 @@ absl::StatusOr<std::string> DirectoryIn(const char* name) {
   return absl::InvalidArgumentError(
       absl::StrCat(name, " must name a directory, but '", value,
                    "' cannot be one: ", error.message()));
-}
-
-std::string DefaultCacheDir() {
-  if (const std::string base = Variable("XDG_CACHE_HOME"); !base.empty()) {
-    return base + "/tarry";
-  }
-  const std::string home = Variable("HOME");
-  return home.empty() ? home : home + "/.cache/tarry";
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ mlir_library(
         "verify.cc",
     ],
     hdrs = [
+        "attention.h",
         "dialect.h",
         "graph.h",
         "iteration_space.h",

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/attention.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -141,6 +142,30 @@ void DescribeConvolution(ConvolutionOp op, SpaceBuilder& b) {
   b.Thread({{filter, op.getFilterDims()[1]}, {input, op.getInputDims()[1]}});
 }
 
+// The batch and the heads are all that runs through it.
+void DescribeAttention(AttentionOp op, SpaceBuilder& b) {
+  const bool by_rows = op.getKind() == AttentionKind::kLogsumexp;
+  llvm::SmallVector<SpaceBuilder::Axis> batch = {{kResult, 0}};
+  llvm::SmallVector<SpaceBuilder::Axis> heads = {{kResult, by_rows ? 1 : 2}};
+  const int64_t first_by_rows =
+      IsGradient(op.getKind()) ? kAttentionLogsumexp : kAttentionScale;
+  for (int64_t i = 0; i < b.operand_count(); ++i) {
+    if (i == kAttentionScale) continue;
+    batch.push_back({i, 0});
+    heads.push_back({i, i >= first_by_rows ? 1 : 2});
+  }
+  b.Thread(batch);
+  b.Thread(heads);
+}
+
+// The kinds share the six products that the formula and its gradient have.
+int64_t AttentionFlops(AttentionOp op) {
+  constexpr int64_t kProducts[] = {1, 1, 2, 1, 1};
+  return kProducts[static_cast<int>(op.getKind())] * 2 *
+         CountOf(op.getOperand(kAttentionQuery)) *
+         ShapeOf(op.getOperand(kAttentionKey))[1];
+}
+
 }  // namespace
 
 IterationSpace IterationSpaceOf(mlir::Operation* op) {
@@ -167,6 +192,7 @@ IterationSpace IterationSpaceOf(mlir::Operation* op) {
       .Case([&](ReshapeOp op) { DescribeReshape(op, b); })
       .Case([&](ReduceOp op) { DescribeReduce(op, b); })
       .Case([&](DotOp) { DescribeDot(b); })
+      .Case([&](AttentionOp op) { DescribeAttention(op, b); })
       .Case([&](ConvolutionOp op) { DescribeConvolution(op, b); });
   return std::move(b).Finish();
 }
@@ -186,6 +212,9 @@ ConvolutionTensors TensorsOf(ConvolutionOp op) {
 int64_t DotFlops(mlir::Operation* op) {
   if (auto dot = llvm::dyn_cast<DotOp>(op)) {
     return 2 * CountOf(dot) * ShapeOf(dot.getLhs()).back();
+  }
+  if (auto attention = llvm::dyn_cast<AttentionOp>(op)) {
+    return AttentionFlops(attention);
   }
   auto convolution = llvm::dyn_cast<ConvolutionOp>(op);
   if (!convolution) return 0;

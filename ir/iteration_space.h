@@ -36,7 +36,7 @@ struct IterationSpace {
 // dimension that passes through it unchanged.
 IterationSpace IterationSpaceOf(mlir::Operation* op);
 
-// The multiplications and additions in a dot or convolution; otherwise 0.
+// The multiplications and additions in a dot, convolution or attention, or 0.
 int64_t DotFlops(mlir::Operation* op);
 
 // The three tensors of a convolution, whichever of them is the result.

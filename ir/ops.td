@@ -213,6 +213,21 @@ def ConvolutionOp : Primitive<"convolution", "$kind"> {
                        Ints:$output_dims, UnitAttr:$allow_tf32);
 }
 
+def AttentionKind : Tarry_Enum<"AttentionKind", "which tensor is computed",
+                               ["output", "logsumexp", "query", "key", "value"]>;
+
+def AttentionOp : Primitive<"attention", "$kind"> {
+  let summary = "softmax(scale * query key' + bias) value, or a gradient of it";
+  let description = [{
+    ir/attention.h lists the operands. `kind` names the result: the output, the
+    logarithm of each row's sum of exponentials, or the gradient of the query,
+    key or value. If `causal`, query `i` sees the keys up to `i`. A row whose
+    scores are all minus infinity has an output of 0 and an infinite logarithm.
+  }];
+  let arguments = (ins AttentionKind:$kind, Variadic<Tensor>:$inputs,
+                       UnitAttr:$causal, UnitAttr:$allow_tf32);
+}
+
 //===----------------------------------------------------------------------===//
 // Devices
 //===----------------------------------------------------------------------===//
@@ -259,6 +274,30 @@ def FusionOp : Tarry_Op<"fusion", [Pure, IsolatedFromAbove]> {
   let assemblyFormat =
       "operands attr-dict `:` functional-type(operands, results) $body";
   let hasVerifier = 1;
+}
+
+def BiasedDotOp : Tarry_Op<"biased_dot"> {
+  let summary = "A library's [m, k] times [k, n], plus `bias` [n] in each row";
+  let arguments = (ins Tensor:$lhs, Tensor:$rhs, Tensor:$bias,
+                       UnitAttr:$allow_tf32);
+  let results = (outs Tensor:$result);
+  let assemblyFormat =
+      "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def FusedAttentionOp : Tarry_Op<"fused_attention"> {
+  let summary = "One kernel for the `attention` of `kind` and of the kind after";
+  let description = [{
+    `output` also gives the logarithms and `key` the value's gradient, while
+    `query` has one result. Each operand of `attention` is a view of the input
+    in its place here: `views` has an offset and then four strides for each.
+  }];
+  let arguments = (ins AttentionKind:$kind, Variadic<Tensor>:$inputs,
+                       Ints:$views, Int:$queries, Int:$keys, UnitAttr:$causal,
+                       UnitAttr:$allow_tf32);
+  let results = (outs Variadic<Tensor>:$results);
+  let assemblyFormat =
+      "$kind operands attr-dict `:` functional-type(operands, results)";
 }
 
 def YieldOp : Tarry_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {

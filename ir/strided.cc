@@ -9,16 +9,47 @@ namespace {
 
 using Ints = llvm::ArrayRef<int64_t>;
 
-std::optional<Shape> Through(mlir::Operation* op, Ints strides) {
+// Moves `view` from the input of `op` to its result, if strides can say that.
+bool Follow(mlir::Operation* op, StridedView& view) {
   const Ints shape = ShapeOf(op->getResult(0));
-  auto reindex = llvm::dyn_cast<ReindexOp>(op);
-  if (!reindex)
-    return ReshapedStrides(ShapeOf(op->getOperand(0)), strides, shape);
-  Shape result(shape.size(), 0);
-  for (auto [dim, stride] : llvm::zip(reindex.getDims(), strides)) {
-    if (dim >= 0) result[dim] += stride;
+  if (auto slice = llvm::dyn_cast<SliceOp>(op)) {
+    for (auto [stride, start, step] :
+         llvm::zip(view.strides, slice.getOffsets(), slice.getStrides())) {
+      view.offset += start * stride;
+      stride *= step;
+    }
+    return slice.getShifts().empty();
   }
-  return result;
+  if (auto reindex = llvm::dyn_cast<ReindexOp>(op)) {
+    Shape strides(shape.size(), 0);
+    for (auto [dim, stride] : llvm::zip(reindex.getDims(), view.strides)) {
+      if (dim >= 0) strides[dim] += stride;
+    }
+    view.strides = strides;
+    return true;
+  }
+  const std::optional<Shape> strides =
+      ReshapedStrides(ShapeOf(op->getOperand(0)), view.strides, shape);
+  if (strides) view.strides = *strides;
+  return strides.has_value();
+}
+
+template <typename... Ops>
+StridedView ViewThrough(mlir::Value value,
+                        llvm::function_ref<bool(StridedView&)> suits) {
+  llvm::SmallVector<mlir::Operation*> chain;
+  for (mlir::Operation* op = value.getDefiningOp();
+       llvm::isa_and_nonnull<Ops...>(op) && CountOf(value) > 0;
+       op = op->getOperand(0).getDefiningOp()) {
+    chain.push_back(op);
+  }
+  for (; !chain.empty(); chain.pop_back()) {
+    const mlir::Value base = chain.back()->getOperand(0);
+    StridedView view{base, DenseStrides(ShapeOf(base))};
+    const auto follow = [&](mlir::Operation* op) { return Follow(op, view); };
+    if (llvm::all_of(llvm::reverse(chain), follow) && suits(view)) return view;
+  }
+  return {value, DenseStrides(ShapeOf(value))};
 }
 
 }  // namespace
@@ -61,22 +92,14 @@ bool MakeMatrix(Ints sizes, Shape& strides) {
 }
 
 StridedView MatrixView(mlir::Value value) {
-  llvm::SmallVector<mlir::Operation*> chain;
-  for (mlir::Operation* op = value.getDefiningOp();
-       llvm::isa_and_nonnull<ReshapeOp, ReindexOp>(op) && CountOf(value) > 0;
-       op = op->getOperand(0).getDefiningOp()) {
-    chain.push_back(op);
-  }
-  for (; !chain.empty(); chain.pop_back()) {
-    const mlir::Value base = chain.back()->getOperand(0);
-    std::optional<Shape> strides = DenseStrides(ShapeOf(base));
-    for (mlir::Operation* op : llvm::reverse(chain)) {
-      if (strides) strides = Through(op, *strides);
-    }
-    if (strides && MakeMatrix(ShapeOf(value), *strides))
-      return {base, *strides};
-  }
-  return {value, DenseStrides(ShapeOf(value))};
+  return ViewThrough<ReshapeOp, ReindexOp>(value, [&](StridedView& view) {
+    return MakeMatrix(ShapeOf(value), view.strides);
+  });
+}
+
+StridedView SlicedView(mlir::Value value,
+                       llvm::function_ref<bool(StridedView&)> suits) {
+  return ViewThrough<ReshapeOp, ReindexOp, SliceOp>(value, suits);
 }
 
 }  // namespace tarry

@@ -25,12 +25,17 @@ bool MakeMatrix(llvm::ArrayRef<int64_t> sizes, Shape& strides);
 struct StridedView {
   mlir::Value base;
   Shape strides;
+  int64_t offset = 0;
 };
 
 // Looks through the longest chain of reshapes and reindexes that ends in
 // `value` and leaves a batch of matrices as `proto::Matmul` describes them. The
 // chain may be empty, and then `base` is `value`.
 StridedView MatrixView(mlir::Value value);
+
+// The same for any view that `suits`, and through slices too.
+StridedView SlicedView(mlir::Value value,
+                       llvm::function_ref<bool(StridedView&)> suits);
 
 }  // namespace tarry
 

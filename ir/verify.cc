@@ -1,5 +1,6 @@
 // The shape and type rules of the primitives.
 
+#include "ir/attention.h"
 #include "ir/dialect.h"
 #include "ir/iteration_space.h"
 #include "ir/scalar_function.h"
@@ -287,6 +288,37 @@ LogicalResult ConvolutionOp::verify() {
             "has spatial sizes that do not match");
   }
   return VerifyElementsAndSizes(*this, 2);
+}
+
+LogicalResult AttentionOp::verify() {
+  const unsigned required = BiasPosition(getKind());
+  REQUIRE(this,
+          Within({getNumOperands()}, required, required + 2) &&
+              RankOf(getOperand(kAttentionQuery)) == 4 &&
+              RankOf(getOperand(kAttentionKey)) == 4,
+          "needs the operands of its kind");
+  const mlir::RankedTensorType query = TypeOf(getOperand(kAttentionQuery));
+  const int64_t batch = query.getDimSize(0), queries = query.getDimSize(1),
+                heads = query.getDimSize(2), depth = query.getDimSize(3),
+                keys = ShapeOf(getOperand(kAttentionKey))[1];
+  const mlir::Type f32 = mlir::Float32Type::get(getContext());
+  const mlir::Type element = query.getElementType();
+  REQUIRE(this, element.isF16() || element.isBF16() || element.isF32(),
+          "needs f16, bf16 or f32");
+  REQUIRE(this, keys > 0 && depth > 0, "needs a key and a depth");
+
+  const mlir::Type key = query.clone({batch, keys, heads, depth});
+  const mlir::Type rows = query.clone({batch, heads, queries}, f32);
+  llvm::SmallVector<mlir::Type> expected = {
+      query, key, key, mlir::RankedTensorType::get({}, f32), query, rows, rows};
+  expected.truncate(required);
+  expected.resize(getNumOperands(), query.clone({batch, heads, queries, keys}));
+  const mlir::Type results[] = {query, rows, query, key, key};
+  REQUIRE(this,
+          llvm::equal(getOperandTypes(), expected) &&
+              getType() == results[static_cast<int>(getKind())],
+          "has types that do not match");
+  return mlir::success();
 }
 
 LogicalResult PlaceOp::verify() {

@@ -51,11 +51,13 @@ std::unique_ptr<MemorySource> HostMemory() {
 
 Allocator::~Allocator() { Trim(0); }
 
-absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
+absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime,
+                                           const std::byte* wanted) {
   absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckLimit(bytes));
   int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
-  std::byte* block = TakeCached(size, lifetime);
+  std::byte* block = wanted ? TakeCached(size, lifetime, wanted) : nullptr;
+  if (block == nullptr) block = TakeCached(size, lifetime, nullptr);
   if (block == nullptr) block = TakeFresh(size);
   if (block == nullptr) return OutOfMemory(bytes, "and no more can be had");
   Charge(bytes);
@@ -133,16 +135,21 @@ void Allocator::Release(std::byte* block, int64_t bytes, int64_t size) {
   if (cached_ > cache_limit_) Trim(held_ - cached_ + cache_limit_);
 }
 
-std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime) {
+// Unless one is `wanted`, the warmest block of the least size.
+std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime,
+                                 const std::byte* wanted) {
   for (auto it = cache_.lower_bound(size); it != cache_.end(); ++it) {
     auto& [class_size, blocks] = *it;
     if (class_size > size && lifetime == Lifetime::kLasting) break;
-    if (blocks.empty()) continue;
+    const auto found = std::find_if(
+        blocks.rbegin(), blocks.rend(),
+        [&](const CachedBlock& block) { return !wanted || block.data == wanted; });
+    if (found == blocks.rend()) continue;
     size = class_size;
     cached_ -= size;
-    std::byte* warmest = blocks.back().data;
-    blocks.pop_back();
-    return warmest;
+    std::byte* block = found->data;
+    blocks.erase(std::prev(found.base()));
+    return block;
   }
   return nullptr;
 }

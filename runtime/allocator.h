@@ -45,9 +45,11 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
       : name_(std::move(name)), source_(std::move(source)) {}
   ~Allocator();
 
-  // Not null, even for no bytes.
+  // Not null, even for no bytes. Gives the block at `wanted`, if that is in the
+  // cache and will do.
   absl::StatusOr<Buffer> Allocate(int64_t bytes,
-                                  Lifetime lifetime = Lifetime::kLasting);
+                                  Lifetime lifetime = Lifetime::kLasting,
+                                  const std::byte* wanted = nullptr);
   // Counts another allocator's buffer as ours too, while the result lives.
   absl::StatusOr<Buffer> Adopt(Buffer buffer, int64_t bytes);
 
@@ -69,7 +71,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   absl::Status OutOfMemory(int64_t bytes, const std::string& reason) const;
   void Charge(int64_t bytes);
   void Release(std::byte* block, int64_t bytes, int64_t size);
-  std::byte* TakeCached(int64_t& size, Lifetime lifetime);
+  std::byte* TakeCached(int64_t& size, Lifetime lifetime,
+                        const std::byte* wanted);
   std::byte* TakeFresh(int64_t size);
   // Frees the longest unused blocks until at most `bytes` are held.
   void Trim(int64_t bytes);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "runtime/allocator.h"
@@ -34,6 +35,8 @@ struct Routine {
   // If set, `run` only starts the step, and this ends it. Other steps may use
   // the workspace in between.
   Function join;
+  // If set and true, `run` is still being timed and must not be recorded.
+  std::function<bool()> on_trial;
 };
 
 // All that a library call's routine may assume of where an operand lies.
@@ -91,6 +94,17 @@ class Device {
       const proto::Convolution& convolution) = 0;
   virtual absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) = 0;
   virtual absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) = 0;
+
+  // Issues, all at once, the work that it was recorded from: at the very same
+  // addresses. It may be dropped on any thread.
+  using Recording = std::function<absl::Status()>;
+  virtual bool can_record() const { return false; }
+  // Notes what `issue` issues, and runs none of it. That may be routines that
+  // have run before, but no collective.
+  virtual absl::StatusOr<Recording> Record(
+      absl::FunctionRef<absl::Status()> /*issue*/) {
+    return absl::UnimplementedError("the device cannot record its work");
+  }
 
   virtual std::byte* fault_record() = 0;
   virtual absl::Status ClearFault() = 0;

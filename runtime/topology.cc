@@ -68,6 +68,8 @@ absl::StatusOr<proto::Target> AgreeOnTarget(Mesh& mesh, proto::Target own) {
     own.set_memory_bytes(std::min(own.memory_bytes(), other.memory_bytes()));
     Intersect(*own.mutable_matmul_dtypes(), other.matmul_dtypes());
     Intersect(*own.mutable_convolution_dtypes(), other.convolution_dtypes());
+    own.set_matmul_bias(own.matmul_bias() && other.matmul_bias());
+    own.set_fused_attention(own.fused_attention() && other.fused_attention());
   }
   own.set_device_count(own.device_count() * mesh.count());
   own.set_process_count(mesh.count());
