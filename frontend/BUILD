@@ -8,6 +8,13 @@ cc_library(
     visibility = ["//visibility:public"],
 )
 
+cc_library(
+    name = "model_api",
+    hdrs = ["model_api.h"],
+    visibility = ["//visibility:public"],
+    deps = [":api"],
+)
+
 # What the C API needs with or without a compiler.
 core_library(
     name = "dlpack",
@@ -21,6 +28,18 @@ core_library(
         ":api",
         "//support",
     ],
+)
+
+core_library(
+    name = "status",
+    srcs = ["status.cc"],
+    hdrs = ["status.h"],
+    visibility = [":__subpackages__"],
+    deps = [
+        ":api",
+        ":dlpack",
+    ],
+    alwayslink = True,
 )
 
 # Recording: functions, lazy values and views.
@@ -138,6 +157,7 @@ core_library(
         ":journal",
         ":lockstep",
         ":session",
+        ":status",
         ":tape",
     ],
 )

@@ -14,23 +14,18 @@
 #include "frontend/function.h"
 #include "frontend/lowering.h"
 #include "frontend/session.h"
+#include "frontend/status.h"
 #include "frontend/tape.h"
-#include "frontend/version.h"
 #include "frontend/view.h"
 #include "support/status.h"
 
 namespace frontend = ::tarry::frontend;
 using frontend::Engine;
+using frontend::Export;
 using frontend::Session;
 using frontend::Storage;
 
 // NOLINTBEGIN(readability-identifier-naming): these are the names of C.
-struct tarry_status {
-  tarry_code code;
-  std::string message;
-  int64_t completed_steps;
-};
-
 struct tarry_function {
   frontend::FunctionPtr function;
 };
@@ -42,32 +37,6 @@ namespace {
 Engine& TheEngine() {
   static absl::NoDestructor<Engine> engine;
   return *engine;
-}
-
-tarry_code CodeOf(const absl::Status& status) {
-  switch (status.code()) {
-    using enum absl::StatusCode;
-    case kInvalidArgument:
-      return TARRY_INVALID_ARGUMENT;
-    case kOutOfRange:
-      return TARRY_CHECK_FAILED;
-    case kResourceExhausted:
-      return TARRY_OUT_OF_MEMORY;
-    case kCancelled:
-      return TARRY_INTERRUPTED;
-    case kUnavailable:
-    case kNotFound:
-    case kFailedPrecondition:
-      return TARRY_UNAVAILABLE;
-    default:
-      return TARRY_INTERNAL;
-  }
-}
-
-tarry_status* Export(const absl::Status& status) {
-  if (status.ok()) return nullptr;
-  return new tarry_status{CodeOf(status), std::string(status.message()),
-                          frontend::CompletedSteps(status).value_or(-1)};
 }
 
 template <typename Body>
@@ -96,24 +65,6 @@ absl::StatusOr<frontend::FunctionPtr> CreateFunction(
 }
 
 }  // namespace
-
-tarry_code tarry_status_code(const tarry_status* status) {
-  return status->code;
-}
-
-const char* tarry_status_message(const tarry_status* status) {
-  return status->message.c_str();
-}
-
-int64_t tarry_status_completed_steps(const tarry_status* status) {
-  return status->completed_steps;
-}
-
-void tarry_status_free(tarry_status* status) { delete status; }
-
-tarry_status* tarry_check_version(int32_t major, int32_t minor) {
-  return Export(frontend::CheckVersion(major, minor));
-}
 
 void tarry_set_host(const tarry_host* host) {
   Session().SetHost(host != nullptr ? *host : tarry_host{});

@@ -7,8 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/strings/cord.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "frontend/keeper.h"
 #include "frontend/window.h"
@@ -16,8 +14,6 @@
 
 namespace tarry::frontend {
 namespace {
-
-constexpr std::string_view kCompletedSteps = "tarry/completed_steps";
 
 // A download of this much more than was asked for costs less than a graph.
 constexpr int64_t kSpareDownloadBytes = int64_t{1} << 20;
@@ -28,20 +24,7 @@ bool IsCheapOnHost(const View& view) {
          (present - kSpareDownloadBytes) / 2 <= BytesOf(view.type());
 }
 
-absl::Status WithSteps(absl::Status status, int64_t steps) {
-  const std::string text = absl::StrCat(steps);
-  status.SetPayload(kCompletedSteps, absl::Cord(std::string_view(text)));
-  return status;
-}
-
 }  // namespace
-
-std::optional<int64_t> CompletedSteps(const absl::Status& status) {
-  const std::optional<absl::Cord> text = status.GetPayload(kCompletedSteps);
-  int64_t steps = 0;
-  if (text && absl::SimpleAtoi(std::string(*text), &steps)) return steps;
-  return std::nullopt;
-}
 
 absl::Status Engine::Start(Session& session) {
   RETURN_IF_ERROR(session.status());

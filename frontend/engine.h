@@ -23,14 +23,12 @@
 #include "frontend/lockstep/lockstep.h"
 #include "frontend/membership.h"
 #include "frontend/session.h"
+#include "frontend/status.h"
 #include "frontend/tape.h"
 #include "frontend/view.h"
 #include "runtime/client.h"
 
 namespace tarry::frontend {
-
-// For an error that an execution met: how many steps had committed before it.
-std::optional<int64_t> CompletedSteps(const absl::Status& status);
 
 // The methods are those of frontend/api.h.
 class Engine {

@@ -178,7 +178,7 @@ class LocalClient final : public Client {
   }
 
   absl::Status Configure() {
-    if (target_.device_count() > 1) {
+    if (target_.device_count() > 1 && options_.measures_speeds) {
       ASSIGN_OR_RETURN(*target_.mutable_speeds(), Calibrate(*this, mesh()));
       ResetCounters();
     }

@@ -93,7 +93,8 @@ struct ClientOptions {
   std::shared_ptr<Mesh> mesh;
   std::shared_ptr<Network> network;  // For the CPU devices of a mesh.
   int first_gpu = 0;
-  int core_sharers = 1;  // The processes that divide this one's cores.
+  int core_sharers = 1;         // The processes that divide this one's cores.
+  bool measures_speeds = true;  // Only a compiler needs them.
 
   // Reads GPU_NUM_DEVICES, CPU_NUM_DEVICES, TARRY_MEMORY_LIMIT and
   // TARRY_CUDA_LIBRARY_DIR. An error names the variable at fault.
@@ -103,6 +104,9 @@ struct ClientOptions {
   // the processes on this host, as far as the launcher says.
   static absl::StatusOr<ClientOptions> FromEnvironment(
       std::shared_ptr<Mesh> mesh, int hostmates);
+
+  // The devices that a finished executable needs, whatever the variables count.
+  static absl::StatusOr<ClientOptions> ToRun(const proto::Target& target);
 
   // Of all processes, such as "cpu:0" and "cuda:3".
   std::vector<std::string> DeviceNames() const;

@@ -47,6 +47,17 @@ absl::StatusOr<std::optional<int64_t>> DeviceCountVariable(const char* name) {
       absl::StrFormat("a whole number from 1 to %d", kMaxDevices));
 }
 
+// All but the choice of devices.
+absl::StatusOr<ClientOptions> ReadSettings() {
+  ClientOptions options;
+  options.cuda_library_dir = Variable("TARRY_CUDA_LIBRARY_DIR");
+  ASSIGN_OR_RETURN(options.memory_limit,
+                   PositiveVariable("TARRY_MEMORY_LIMIT",
+                                    std::numeric_limits<int64_t>::max(),
+                                    "a positive whole number of bytes"));
+  return options;
+}
+
 struct Request {
   ClientOptions options;  // With the count of a process on its own.
   bool counted = false;   // Whether a variable gave that count.
@@ -56,11 +67,7 @@ struct Request {
 absl::StatusOr<Request> ReadRequest() {
   Request request;
   ClientOptions& options = request.options;
-  options.cuda_library_dir = Variable("TARRY_CUDA_LIBRARY_DIR");
-  ASSIGN_OR_RETURN(options.memory_limit,
-                   PositiveVariable("TARRY_MEMORY_LIMIT",
-                                    std::numeric_limits<int64_t>::max(),
-                                    "a positive whole number of bytes"));
+  ASSIGN_OR_RETURN(options, ReadSettings());
   ASSIGN_OR_RETURN(const auto gpus, DeviceCountVariable("GPU_NUM_DEVICES"));
   ASSIGN_OR_RETURN(const auto cpus, DeviceCountVariable("CPU_NUM_DEVICES"));
   if (gpus && cpus) {
@@ -142,6 +149,20 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment(
   absl::StatusOr<ClientOptions> options = TakeShare(*mesh, hostmates);
   if (!options.ok()) return Blame(*mesh, options.status());
   options->mesh = std::move(mesh);
+  return options;
+}
+
+absl::StatusOr<ClientOptions> ClientOptions::ToRun(
+    const proto::Target& target) {
+  if (target.device_count() < 1 || target.device_count() > kMaxDevices) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the number of devices must be from 1 to %d, not %d",
+                        kMaxDevices, target.device_count()));
+  }
+  ASSIGN_OR_RETURN(ClientOptions options, ReadSettings());
+  options.kind = target.kind();
+  options.device_count = target.device_count();
+  options.measures_speeds = false;
   return options;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <mutex>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -14,6 +15,7 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Support/xxhash.h"
 #include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/X86TargetParser.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -129,7 +131,7 @@ class CpuEmitter : public Emitter {
     if (extent.is_fixed() && extent.value % width == 0) return carried;
     if (schedule_.column != kNoLoop) {
       // The code for so wide a vector is too large to have twice.
-      const int64_t narrow = HostCpu::Get().lanes;
+      const int64_t narrow = schedule_.processor->lanes;
       return For(whole, end, narrow, carried, [&](Value i, const Values& in) {
         BindLanes(i, narrow, Make<arith::SubIOp>(end, i));
         return body(in);
@@ -187,19 +189,29 @@ class CpuEmitter : public Emitter {
   const CpuSchedule& schedule_;
 };
 
-HostCpu Detect() {
+Processor Describe(const std::string& architecture) {
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
-  const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
+  std::string name = llvm::sys::getHostCPUName().str();
+  llvm::StringMap<bool> present;
+  if (architecture.starts_with("x86-64")) {
+    llvm::SmallVector<llvm::StringRef> parts;
+    llvm::StringRef(architecture).split(parts, '+');
+    name = parts.front();
+    llvm::X86::getFeaturesForCPU(name, parts);
+    for (llvm::StringRef part : llvm::drop_begin(parts)) present[part] = true;
+  } else {
+    present = llvm::sys::getHostCPUFeatures();
+  }
   std::vector<std::string> list;
-  for (const auto& [name, enabled] : present) {
-    list.push_back((enabled ? "+" : "-") + name.str());
+  for (const auto& [feature, enabled] : present) {
+    list.push_back((enabled ? "+" : "-") + feature.str());
   }
   llvm::sort(list);
   const std::string features = absl::StrJoin(list, ",");
-  return {.name = llvm::sys::getHostCPUName().str(),
+  return {.name = name,
           .features = features,
           .id = llvm::xxh3_64bits(features),
           .lanes = present.lookup("avx512f") ? 16
@@ -209,16 +221,20 @@ HostCpu Detect() {
 
 }  // namespace
 
-const HostCpu& HostCpu::Get() {
-  static const HostCpu& host = *new HostCpu(Detect());
-  return host;
+const Processor& Processor::Named(const std::string& architecture) {
+  static std::mutex mutex;
+  static auto& known = *new llvm::StringMap<Processor>;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, added] = known.try_emplace(architecture);
+  if (added) entry->second = Describe(architecture);
+  return entry->second;
 }
 
 absl::StatusOr<std::string> CompileForCpu(const KernelRequest& request,
                                           const CpuSchedule& schedule) {
   const Machine machine{.triple = "x86_64-unknown-linux-gnu",
-                        .cpu = HostCpu::Get().name,
-                        .features = HostCpu::Get().features,
+                        .cpu = schedule.processor->name,
+                        .features = schedule.processor->features,
                         .passes = kPasses};
   return GenerateCode(
       machine, request.dump, [&](mlir::ImplicitLocOpBuilder& b) {

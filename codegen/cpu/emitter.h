@@ -10,7 +10,19 @@
 
 namespace tarry {
 
+// What code is generated for.
+struct Processor {
+  std::string name;
+  std::string features;
+  uint64_t id;    // A hash of the features.
+  int64_t lanes;  // Of 32 bits, in a vector register.
+
+  // `architecture` is that of a `proto::Target`. The result is never destroyed.
+  static const Processor& Named(const std::string& architecture);
+};
+
 struct CpuSchedule {
+  const Processor* processor = nullptr;
   int lane = kNoLoop;
   int64_t width = 1;
   // The kept loops, outermost first. A task covers `span` points of a kept lane
@@ -30,15 +42,6 @@ struct CpuSchedule {
   int64_t StepOf(int loop) const {
     return loop == lane ? span : loop == column ? kColumnsInTask : 1;
   }
-};
-
-struct HostCpu {
-  std::string name;
-  std::string features;
-  uint64_t id;    // A hash of the features.
-  int64_t lanes;  // Of 32 bits, in a vector register.
-
-  static const HostCpu& Get();
 };
 
 absl::StatusOr<std::string> CompileForCpu(const KernelRequest& request,

@@ -27,31 +27,30 @@ constexpr int64_t kWantedTasks = 64;
 
 // Several registers a value hide the latency of a reduction's additions, as far
 // as registers and the size of the code allow.
-int64_t WidestVector(const Kernel& kernel, bool generic) {
+int64_t WidestVector(const Kernel& kernel, int64_t lanes, bool generic) {
   int64_t cost = 0;
   for (const Node& node : kernel.nodes) {
     cost +=
         node.kind == Node::Kind::kApply ? SignatureOf(node.function).cost : 1;
   }
-  const int64_t lanes = HostCpu::Get().lanes;
   if (generic || cost > 100) return lanes;
   return lanes * (kernel.inner != 0 && cost <= 50 ? 4 : 2);
 }
 
-CpuSchedule Plan(const Kernel& kernel, bool generic) {
-  CpuSchedule schedule{.order = LoopsIn(kernel.kept)};
+CpuSchedule Plan(const Kernel& kernel, const Processor& cpu, bool generic) {
+  CpuSchedule schedule{.processor = &cpu, .order = LoopsIn(kernel.kept)};
   LoopSet candidates = kernel.kept;
   if (kernel.Has(Store::Kind::kWrite)) candidates |= kernel.inner;
   if (kernel.HasCheck()) candidates = 0;
-  schedule.lane = ChooseLane(
-      kernel, candidates, {.lanes = HostCpu::Get().lanes, .generic = generic});
+  schedule.lane =
+      ChooseLane(kernel, candidates, {.lanes = cpu.lanes, .generic = generic});
   if (schedule.lane == kNoLoop) return schedule;
 
   const int64_t extent = kernel.extents[schedule.lane].value;
-  schedule.width = WidestVector(kernel, generic);
+  schedule.width = WidestVector(kernel, cpu.lanes, generic);
   if ((kernel.inner & SetOf(schedule.lane)) != 0) {
     // A short row is not worth a long horizontal reduction.
-    while (!generic && schedule.width > HostCpu::Get().lanes &&
+    while (!generic && schedule.width > cpu.lanes &&
            extent < 4 * schedule.width) {
       schedule.width /= 2;
     }
@@ -72,7 +71,7 @@ CpuSchedule Plan(const Kernel& kernel, bool generic) {
 
 // Vectors of rows; what a column brings is the same in every lane. A formula is
 // one long chain, so several vectors at once pay even when they spill.
-CpuSchedule PlanPairs(const Kernel& kernel, Pairs pairs) {
+CpuSchedule PlanPairs(const Kernel& kernel, const Processor& cpu, Pairs pairs) {
   const bool has_doubles = llvm::any_of(
       kernel.nodes, [](const Node& node) { return node.type == proto::F64; });
   // Rows are read and written lane by lane, which LLVM is slow to compile.
@@ -83,9 +82,9 @@ CpuSchedule PlanPairs(const Kernel& kernel, Pairs pairs) {
                                     (node.free & SetOf(pairs.row)) != 0;
                            });
   int64_t width = (kernel.inner != 0 ? 64 : 32) / (has_doubles ? 2 : 1);
-  while (width > HostCpu::Get().lanes && width * accesses > kMostLaneAccesses)
-    width /= 2;
-  CpuSchedule schedule{.lane = pairs.row,
+  while (width > cpu.lanes && width * accesses > kMostLaneAccesses) width /= 2;
+  CpuSchedule schedule{.processor = &cpu,
+                       .lane = pairs.row,
                        .width = width,
                        .order = LoopsIn(kernel.kept & ~SetOf(pairs.row)),
                        .column = pairs.column};
@@ -127,11 +126,11 @@ void Finish(Kernel kernel, const CpuSchedule& schedule,
   scheduled.push_back(
       {.kernel = std::move(kernel),
        .schedule = absl::StrCat(
-           HostCpu::Get().name, " ", HostCpu::Get().id, ": tasks over (",
-           absl::StrJoin(schedule.order, " "), "), span ", schedule.span, ", ",
-           schedule.width, " lanes along loop ", schedule.lane,
-           schedule.streams ? ", streaming" : "", ", pairs with loop ",
-           schedule.column),
+           schedule.processor->name, " ", schedule.processor->id,
+           ": tasks over (", absl::StrJoin(schedule.order, " "), "), span ",
+           schedule.span, ", ", schedule.width, " lanes along loop ",
+           schedule.lane, schedule.streams ? ", streaming" : "",
+           ", pairs with loop ", schedule.column),
        .tasks = tasks,
        .threads = std::max(1, static_cast<int32_t>(threads)),
        .compile = [schedule](const KernelRequest& request) {
@@ -145,8 +144,9 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
                     std::vector<ScheduledKernel>& scheduled) {
   const std::optional<Pairs> pairs =
       kernel.inner != 0 ? PrepareReduction(kernel) : PrepareMap(kernel);
-  CpuSchedule schedule =
-      pairs ? PlanPairs(kernel, *pairs) : Plan(kernel, options.generic);
+  const Processor& cpu = Processor::Named(options.target.architecture());
+  CpuSchedule schedule = pairs ? PlanPairs(kernel, cpu, *pairs)
+                               : Plan(kernel, cpu, options.generic);
   const bool by_rows = (kernel.inner & SetOf(schedule.lane)) != 0;
   CpuSchedule split = schedule;
   split.streams = ShouldStream(kernel, schedule, options.generic);
@@ -170,7 +170,7 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
   if (split.streams) AccumulateInMemory(kernel);
   split.order.insert(split.order.begin(), kernel.split->chunk_loop);
   Finish(std::move(kernel), split, options, scheduled);
-  schedule = Plan(rest, options.generic);
+  schedule = Plan(rest, cpu, options.generic);
   Finish(std::move(rest), schedule, options, scheduled);
 }
 
