@@ -230,12 +230,21 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver, int first,
   }
   const auto [capability, cores] = std::ranges::min(found);
 
+  proto::Target target =
+      TargetFor(capability, cores, has_matmuls, has_convolutions);
+  target.set_device_count(device_count);
+  target.set_memory_bytes(static_cast<int64_t>(least_bytes));
+  return target;
+}
+
+}  // namespace
+
+proto::Target TargetFor(int capability, int cores, bool has_matmuls,
+                        bool has_convolutions) {
   proto::Target target;
   target.set_kind(proto::Target::CUDA);
   target.set_architecture(absl::StrCat("sm_", capability));
-  target.set_device_count(device_count);
   target.set_core_count(cores);
-  target.set_memory_bytes(static_cast<int64_t>(least_bytes));
   for (proto::DType dtype : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
     if (dtype == proto::BF16 && capability < 80) continue;
     if (has_matmuls) target.add_matmul_dtypes(dtype);
@@ -243,8 +252,6 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver, int first,
   }
   return target;
 }
-
-}  // namespace
 
 absl::StatusOr<int> CountDevices(const std::string& library_dir) {
   ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));

@@ -19,6 +19,10 @@ absl::StatusOr<int> CountDevices(const std::string& library_dir);
 // The same for processes that see the very same GPUs.
 absl::StatusOr<std::string> IdentifyDevices(const std::string& library_dir);
 
+// All but the number and memory of GPUs of a `capability` such as 90.
+proto::Target TargetFor(int capability, int cores, bool has_matmuls,
+                        bool has_convolutions);
+
 absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options);
 
 }  // namespace tarry::runtime::cuda
