@@ -135,6 +135,14 @@ core_library(
     ],
 )
 
+# The collectives that ranks call themselves.
+core_library(
+    name = "ranks",
+    srcs = glob(["ranks/*.cc"]),
+    hdrs = glob(["ranks/*.h"]),
+    deps = [":tape"],
+)
+
 # Cutting, running and recovering.
 core_library(
     name = "engine",
@@ -142,8 +150,10 @@ core_library(
         "cut_policy.cc",
         "engine.cc",
         "engine_mesh.cc",
+        "engine_ranks.cc",
         "executor.cc",
         "executor_mesh.cc",
+        "executor_ranks.cc",
         "rollback.cc",
     ],
     hdrs = [
@@ -156,6 +166,7 @@ core_library(
         ":cache",
         ":journal",
         ":lockstep",
+        ":ranks",
         ":session",
         ":status",
         ":tape",

@@ -17,6 +17,7 @@
 #include "frontend/status.h"
 #include "frontend/tape.h"
 #include "frontend/view.h"
+#include "runtime/topology.h"
 #include "support/status.h"
 
 namespace frontend = ::tarry::frontend;
@@ -196,6 +197,38 @@ tarry_status* tarry_write_part(const tarry_view* view, int32_t dim,
                                const void* data) {
   return WithMesh([&](tarry::runtime::Mesh&, Session& session) {
     return TheEngine().Upload(session, *view, data, dim);
+  });
+}
+
+tarry_status* tarry_mesh_status(const char* link_error) {
+  tarry::runtime::Mesh* mesh = nullptr;
+  {
+    const Session session;
+    mesh = TheEngine().membership().mesh();
+  }
+  if (mesh == nullptr) return nullptr;
+  if (link_error == nullptr) return Export(mesh->status());
+  return Export(
+      tarry::runtime::BlameLink(*mesh, absl::UnavailableError(link_error)));
+}
+
+tarry_status* tarry_mesh_become_rank() {
+  return WithEngine([](Engine& engine, Session& session) {
+    return engine.BecomeRank(session);
+  });
+}
+
+tarry_status* tarry_record_collective(const char* name, tarry_collective kind,
+                                      const tarry_view* input,
+                                      const tarry_view* output) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.RecordCollective(session, name, kind, *input, *output);
+  });
+}
+
+tarry_status* tarry_launch_collectives() {
+  return WithEngine([](Engine& engine, Session& session) {
+    return engine.LaunchCollectives(session);
   });
 }
 

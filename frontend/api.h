@@ -214,6 +214,34 @@ void tarry_mesh_set_network(const tarry_network* network);
 tarry_status* tarry_write_part(const tarry_view* view, int32_t dim,
                                const void* data);
 
+// The mesh's failure, if it has failed. A `link_error` other than null fails
+// it, after a pause in which the service may name a better cause.
+tarry_status* tarry_mesh_status(const char* link_error);
+
+// --- Per-rank mode: storages are local, and collectives are explicit. ---
+
+// All processes call this together. Each then has one device. It does nothing
+// outside a mesh, or a second time.
+tarry_status* tarry_mesh_become_rank(void);
+
+typedef enum {
+  TARRY_SUM,
+  TARRY_PRODUCT,
+  TARRY_MINIMUM,
+  TARRY_MAXIMUM,
+  TARRY_GATHER,  // The output has a first dimension more, of the ranks.
+} tarry_collective;
+
+// Records a collective of all ranks on an `input` that is not empty. It runs
+// even if nothing reads its `output`. The mesh fails unless the nth call of
+// every rank has the same `name`, kind, dtype and number of elements.
+tarry_status* tarry_record_collective(const char* name, tarry_collective kind,
+                                      const tarry_view* input,
+                                      const tarry_view* output);
+// Call it before waiting for another rank by other means. tarry would
+// otherwise take up to a second to notice.
+tarry_status* tarry_launch_collectives(void);
+
 // --- Execution. ---
 
 // Launches what has been recorded; with `wait`, also waits for it.

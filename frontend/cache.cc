@@ -68,7 +68,7 @@ ExecutableCache::ExecutableCache(Settings settings, Journal& journal,
 ExecutableCache::~ExecutableCache() = default;
 
 int64_t ExecutableCache::StorableBytesOn(const proto::Target& target) const {
-  const bool splits = settings_->sharding != Policy::kNever;
+  const bool splits = settings_->sharding != Policy::kNever && !alone_;
   return StorableBytes(target.memory_bytes() *
                        (splits ? target.device_count() : 1));
 }

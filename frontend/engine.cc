@@ -69,6 +69,9 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
   const View view(target);
   if (view.empty()) return absl::OkStatus();
   const Type type = view.type();
+  if (part_dim && agenda_) {
+    return absl::FailedPreconditionError("a rank's tensors have no parts");
+  }
   if (cut_policy_.CutBeforeUpload(type, tape_.size())) {
     RETURN_IF_ERROR(CutAndReport(session, CutReason::kUploads));
   }
@@ -151,12 +154,12 @@ absl::Status Engine::TryAside(Session& session, const Value& value) {
 }
 
 void Engine::KeepLargeValues(const CutSite& site) {
-  const int64_t storable_bytes = cache_->StorableBytesOn(client_->target());
+  const int64_t storable_bytes =
+      (agenda_ ? own_cache_ : cache_)->StorableBytesOn(client_->target());
   // Storing by choice stops at half of the memory.
   // What is in use differs between processes, which must all decide alike.
-  const int64_t used = lockstep_ ? 0
-                                 : client_->counters().used_bytes *
-                                       client_->target().device_count();
+  const int64_t devices = agenda_ ? 1 : client_->target().device_count();
+  const int64_t used = lockstep_ ? 0 : client_->counters().used_bytes * devices;
   const int64_t room =
       storable_bytes - std::max<int64_t>(used - storable_bytes / 2, 0);
   for (std::string& note : KeepExpressions(tape_, storable_bytes, room)) {
@@ -177,7 +180,8 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
     journal_.NoteCut(site);
     if (tape_.expands()) KeepLargeValues(site);
     executor_->Submit(tape_.Cut(), std::move(site), steps_,
-                      course == Course::kCutAlone);
+                      course == Course::kCutAlone,
+                      agenda_ ? agenda_->TakeClearances() : ranks::Clearances());
   }
   cut_policy_.NoteCut(reason);
   return executor_ ? executor_->Launch(session) : absl::OkStatus();

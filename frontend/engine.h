@@ -22,6 +22,7 @@
 #include "frontend/journal.h"
 #include "frontend/lockstep/lockstep.h"
 #include "frontend/membership.h"
+#include "frontend/ranks/agenda.h"
 #include "frontend/session.h"
 #include "frontend/status.h"
 #include "frontend/tape.h"
@@ -55,6 +56,13 @@ class Engine {
   Membership& membership() { return membership_; }
   absl::Status Leave(Session& session, std::string_view cause);
 
+  // In engine_ranks.cc.
+  absl::Status BecomeRank(Session& session);
+  absl::Status RecordCollective(Session& session, std::string name,
+                                tarry_collective kind, const tarry_view& input,
+                                const tarry_view& output);
+  absl::Status LaunchCollectives(Session& session);
+
  private:
   using Bytes = std::shared_ptr<const std::byte>;
 
@@ -81,6 +89,8 @@ class Engine {
   absl::StatusOr<Bytes> FetchInMesh(Session& session, Value& value);
   absl::StatusOr<Bytes> FetchSettled(Session& session, const Value& value);
 
+  void Watch();  // The body of a rank's thread.
+
   Membership membership_;
   bool mesh_failure_reported_ = false;
   Tape tape_;
@@ -95,6 +105,8 @@ class Engine {
   // Only in a mesh. What a process runs alone must not sway the common cache.
   std::unique_ptr<lockstep::Lockstep> lockstep_;
   std::unique_ptr<ExecutableCache> own_cache_;
+  // In per-rank mode, in the place of `lockstep_`.
+  std::unique_ptr<ranks::Agenda> agenda_;
   std::vector<std::string> device_names_;
   int64_t graphs_at_reset_ = 0, kernels_at_reset_ = 0;
 };

@@ -112,12 +112,19 @@ absl::Status Engine::Leave(Session& session, std::string_view cause) {
   }
   absl::Status undone;
   if (executor_) {
+    if (agenda_ && agenda_->has_open()) {
+      RETURN_IF_ERROR(Cut(session, CutReason::kRanks));
+    }
     RETURN_IF_ERROR(executor_->Drain(session));
+    const std::shared_ptr<Fault> lost = executor_->LostCollective();
     if (executor_->rollback()) {
       undone = Report(session, executor_->rollback()->fault());
+    } else if (lost && !mesh_failure_reported_ && !lost->reported) {
+      undone = Report(session, lost);
     }
     // If the others cannot go on without this process, that is their error.
-    lockstep_->Leave(session).IgnoreError();
+    (agenda_ ? session.Wait(agenda_->Leave()) : lockstep_->Leave(session))
+        .IgnoreError();
   }
   RETURN_IF_ERROR(session.Wait(mesh->Leave()));
   return cause.empty() ? undone : absl::OkStatus();

@@ -42,10 +42,12 @@ const Node& LikeliestToOverflow(const Graph& graph) {
 
 }  // namespace
 
-void Executor::Submit(Tape tape, CutSite site, int64_t step, bool alone) {
+void Executor::Submit(Tape tape, CutSite site, int64_t step, bool alone,
+                      ranks::Clearances clearances) {
   waiting_.push_back({.tape = std::make_shared<Tape>(std::move(tape)),
                       .occasion = {.site = std::move(site), .step = step},
-                      .alone = alone});
+                      .alone = alone,
+                      .clearances = std::move(clearances)});
 }
 
 absl::Status Executor::Await(Session& session, int64_t launch) {
@@ -137,6 +139,7 @@ bool Executor::TryToLaunchNext(Session& session) {
       ++setbacks_;
     }
   }
+  if (VetCollectives(piece)) return true;
   piece.graph = GraphOf(piece);
   if (const Alignment alignment = lockstep_ ? Align(piece) : Alignment::kReady;
       alignment != Alignment::kReady) {
@@ -167,7 +170,7 @@ Graph Executor::GraphOf(const Piece& piece) const {
 
 absl::Status Executor::Execute(Session& session, Piece& piece) {
   Graph& graph = piece.graph;
-  if (graph.results.empty() && (!lockstep_ || piece.alone)) {
+  if (graph.nodes.empty() && (!lockstep_ || piece.alone)) {
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(
@@ -184,15 +187,17 @@ absl::Status Executor::Execute(Session& session, Piece& piece) {
 absl::StatusOr<runtime::Execution> Executor::ExecuteOnOwn(Session& session,
                                                           Piece& piece) {
   Graph& graph = piece.graph;
+  ExecutableCache& cache = rank_of_ ? *own_cache_ : cache_;
   ASSIGN_OR_RETURN(auto executable,
-                   cache_.Get(session, client_, graph, piece.occasion));
+                   cache.Get(session, client_, graph, piece.occasion));
   std::vector<std::shared_ptr<runtime::Array>> arguments;
   arguments.reserve(graph.arguments.size());
   for (const Value* argument : graph.arguments) {
     arguments.push_back(argument->array);
   }
   return client_.Execute(std::move(executable), std::move(arguments),
-                         std::move(graph.scalars));
+                         std::move(graph.scalars),
+                         {.clearances = piece.clearances});
 }
 
 void Executor::BlameCheck(const absl::Status& status, int64_t origin) {
@@ -208,6 +213,7 @@ void Executor::Isolate(const absl::Status& status) {
   if (out_of_memory && !std::exchange(piece.occasion.short_of_memory, true)) {
     return;  // Fused, it may fit.
   }
+  if (!piece.clearances.empty()) return DropCollectives(piece, status);
   if (piece.trial.empty()) {
     splits_left_ = kMaxSplits;
     journal_.NoteGraph(piece.occasion.site,

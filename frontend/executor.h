@@ -14,6 +14,7 @@
 #include "frontend/graph.h"
 #include "frontend/journal.h"
 #include "frontend/lockstep/lockstep.h"
+#include "frontend/ranks/agenda.h"
 #include "frontend/rollback.h"
 #include "frontend/session.h"
 #include "frontend/tape.h"
@@ -38,7 +39,14 @@ class Executor {
     own_cache_ = &own_cache;
   }
 
-  void Submit(Tape tape, CutSite site, int64_t step, bool alone = false);
+  // After `WorkInMesh`, and in its place.
+  void WorkAsRank(runtime::Mesh& mesh) {
+    lockstep_ = nullptr;
+    rank_of_ = &mesh;
+  }
+
+  void Submit(Tape tape, CutSite site, int64_t step, bool alone = false,
+              ranks::Clearances clearances = {});
 
   // Each of these first launches all that has been submitted.
   absl::Status Launch(Session& session) { return Await(session, 0); }
@@ -54,6 +62,11 @@ class Executor {
   // One bad input may fail several checks, and one report stands for them all.
   void NoteFaultsReported();
 
+  // Whether a submitted collective is not yet known to have run.
+  bool OwesCollectives() const;
+  // Why the latest collective that could not run did not.
+  std::shared_ptr<Fault> LostCollective() const { return lost_collective_; }
+
  private:
   struct Piece {
     std::shared_ptr<Tape> tape;
@@ -61,6 +74,7 @@ class Executor {
     // Unless empty, this is a trial of only these values; the tape follows.
     std::vector<Value*> trial;
     bool alone = false;  // Without the other processes of a mesh.
+    ranks::Clearances clearances;  // Of the collectives that it is to run.
 
     Graph graph;
     int64_t launch = 0;
@@ -99,12 +113,19 @@ class Executor {
   // Returns whether no value of the first of `waiting_` is to blame.
   bool Reconsider(const absl::Status& failure);
 
+  // In executor_ranks.cc. `VetCollectives` drops those of `piece` unless all of
+  // them can run, and returns whether it did.
+  bool VetCollectives(Piece& piece);
+  void DropCollectives(Piece& piece, const absl::Status& failure);
+
   runtime::Client& client_;
   ExecutableCache& cache_;
   Journal& journal_;
   const Tape& open_;
   lockstep::Lockstep* lockstep_ = nullptr;
   ExecutableCache* own_cache_ = nullptr;
+  runtime::Mesh* rank_of_ = nullptr;
+  std::shared_ptr<Fault> lost_collective_;
 
   std::deque<Piece> launched_, waiting_;
   int64_t launches_ = 0;

@@ -83,6 +83,8 @@ struct Function : Definition {
   // For each value, whether an output depends on it.
   std::vector<bool> used;
   bool has_check = false;
+  // It runs once, and in its turn, whether or not its output is wanted.
+  bool is_collective = false;
   bool is_large = false;  // Whether an output `IsKeepable`.
   Cost cost;
   Fingerprint fingerprint;  // Of everything but the name.

@@ -63,7 +63,9 @@ class GraphBuilder {
 
   bool IsLive(const Node& node) const {
     return std::ranges::any_of(tape_.OutputsOf(node), [&](const ValuePtr& out) {
-      return out && out->pending() && (IsKept(*out) || MarksOf(*out).needed);
+      return out && out->pending() &&
+             (IsKept(*out) || MarksOf(*out).needed ||
+              node.function->is_collective);
     });
   }
 

@@ -33,6 +33,8 @@ std::string_view InWords(CutReason reason) {
       return "between micro-batches, to bound memory";
     case kFailure:
       return "to report a failure";
+    case kRanks:
+      return "because other ranks may have been waiting for a collective";
   }
   return "";
 }

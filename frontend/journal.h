@@ -20,6 +20,7 @@ enum class CutReason : uint8_t {
   kUploads,
   kRound,
   kFailure,
+  kRanks,
 };
 
 struct CutSite {

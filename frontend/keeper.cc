@@ -20,6 +20,7 @@ constexpr size_t kMostCalls = 96;
 constexpr int32_t kMostGenerations = 4;
 
 bool IsRepeatable(const Function& function) {
+  if (function.is_collective) return false;
   return std::ranges::none_of(function.steps, [](const Step& step) {
     return step.primitive == "convolution" || step.primitive == "scan" ||
            step.primitive == "place";

@@ -101,14 +101,19 @@ absl::Status AddAttribute(const Attribute& attribute, DType dtype,
   return absl::OkStatus();
 }
 
+bool IsPure(mlir::RegisteredOperationName name) {
+  return name.hasTrait<mlir::OpTrait::OneResult>() &&
+         name.hasInterface<mlir::MemoryEffectOpInterface>();
+}
+
 absl::StatusOr<mlir::Operation*> BuildStep(const Step& step,
                                            const Values& values,
                                            mlir::Location location,
-                                           mlir::OpBuilder& b) {
+                                           mlir::OpBuilder& b,
+                                           bool effects = false) {
   const auto name = mlir::RegisteredOperationName::lookup(
       "tarry." + step.primitive, b.getContext());
-  if (!name || !name->hasTrait<mlir::OpTrait::OneResult>() ||
-      !name->hasInterface<mlir::MemoryEffectOpInterface>()) {
+  if (!name || (!effects && !IsPure(*name))) {
     return absl::InvalidArgumentError("no such primitive");
   }
   mlir::OperationState state(location, *name);
@@ -131,7 +136,7 @@ absl::Status BuildCall(const Function& function, int64_t origin, Values& values,
       continue;
     }
     ASSIGN_OR_RETURN(mlir::Operation* const op,
-                     BuildStep(step, values, location, b));
+                     BuildStep(step, values, location, b, function.is_collective));
     if (auto check = llvm::dyn_cast<CheckOp>(op)) check.setOrigin(origin);
     values.push_back(op->getResult(0));
   }

@@ -77,6 +77,11 @@ absl::Status Membership::Join(Session& session, std::string_view version) {
   ASSIGN_OR_RETURN(const std::optional<mesh::Cluster> cluster,
                    mesh::FindCluster());
   if (!cluster || mesh()) return absl::OkStatus();
+  if (session.devices_started()) {
+    return absl::FailedPreconditionError(
+        "this process has used the device on its own, and cannot join others "
+        "any more; make the process group first");
+  }
   session.AllowBlocking();
   ASSIGN_OR_RETURN(const mesh::JoinFunction join, OpenMeshLibrary());
   const std::string build = absl::BytesToHexString(BuildId());
@@ -114,10 +119,26 @@ void Membership::SetNetwork(const tarry_network& network) {
   options_.network = std::make_shared<HostNetwork>(network);
 }
 
+void Membership::KeepOneDevice() {
+  options_.first_gpu /= std::exchange(options_.device_count, 1);
+  options_.measures_speeds = false;
+  is_rank_ = true;
+  mesh()->NoteDevices(options_.NameOf(0));
+}
+
 absl::Status Membership::AwaitOthers(Session& session) {
-  if (!all_starting_) all_starting_ = mesh()->Offer("start", "");
+  if (!all_starting_) {
+    all_starting_ = mesh()->Offer("start", is_rank_ ? "rank" : "");
+  }
   RETURN_IF_ERROR(session.Wait(all_starting_));
-  return all_starting_->status();
+  RETURN_IF_ERROR(all_starting_->status());
+  for (int process = 0; !all_starting_->unanimous(); ++process) {
+    if (!all_starting_->answer(process).empty()) continue;
+    return mesh()->Abort(absl::StrCat(
+        mesh()->NameOf(process),
+        " uses the device before making the process group, and others do not"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tarry::frontend

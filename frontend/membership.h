@@ -28,13 +28,16 @@ class Membership {
   tarry_place place() const;
 
   void SetNetwork(const tarry_network& network);
+  // For a rank, before its device has started.
+  void KeepOneDevice();
   // Returns once all processes are about to start their devices.
   absl::Status AwaitOthers(Session& session);
 
  private:
   runtime::ClientOptions options_;
   std::string service_, address_;
-  std::shared_ptr<runtime::Event> all_starting_;
+  bool is_rank_ = false;  // From the start.
+  std::shared_ptr<runtime::Reply> all_starting_;
 };
 
 }  // namespace tarry::frontend

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <utility>
+
 #include "absl/time/time.h"
 
 namespace tarry::frontend {
@@ -49,7 +51,14 @@ absl::Status Session::status() const {
 
 void Session::NoteDevicesStarted() { process.started = true; }
 
+bool Session::devices_started() const { return process.started; }
+
 void Session::Close() { process.closed_because = "tarry has shut down"; }
+
+void Session::DoWithoutHost(std::string source_line) {
+  own_line_ = std::move(source_line);
+  blocking_ = true;
+}
 
 void Session::AllowBlocking() {
   if (blocking_ || process.host.begin_blocking == nullptr) return;
@@ -62,7 +71,7 @@ void Session::AllowBlocking() {
 absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
   if (event->Wait(absl::ZeroDuration())) return absl::OkStatus();
   AllowBlocking();
-  const auto is_interrupted = process.host.interrupted;
+  const auto is_interrupted = own_line_ ? nullptr : process.host.interrupted;
   bool interrupted = false;
   lock_.unlock();
   while (!interrupted && !event->Wait(kPollInterval)) {
@@ -73,6 +82,7 @@ absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
 }
 
 std::string Session::SourceLine() {
+  if (own_line_) return *own_line_;
   const auto source_line = process.host.source_line;
   if (source_line == nullptr) return {};
   char text[512] = {};

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -26,7 +27,12 @@ class Session {
   // An error after `Close`, and in a child forked once the devices had started.
   absl::Status status() const;
   void NoteDevicesStarted();
+  bool devices_started() const;
   void Close();
+
+  // For a thread of tarry's own: no hook is called, and `source_line` stands
+  // for the user's.
+  void DoWithoutHost(std::string source_line);
 
   // Lets the host's other threads run until the session ends.
   void AllowBlocking();
@@ -38,6 +44,7 @@ class Session {
  private:
   std::unique_lock<std::mutex> lock_;
   bool blocking_ = false;
+  std::optional<std::string> own_line_;
   void (*end_blocking_)(void*) = nullptr;
   void* token_ = nullptr;
 };

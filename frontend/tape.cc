@@ -11,7 +11,7 @@ namespace {
 
 // Such a call is part of a model, and is best compiled with the rest of it.
 bool IsHeavy(const Function& function) {
-  return function.is_large ||
+  return function.is_large || function.is_collective ||
          std::ranges::any_of(function.steps, [](const Step& step) {
            return step.primitive == "dot" || step.primitive == "convolution";
          });

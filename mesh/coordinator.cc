@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "mesh/cluster.h"
 #include "mesh/route.h"
+#include "runtime/mesh.h"
 
 namespace tarry::mesh {
 namespace {
@@ -185,7 +186,7 @@ void Coordinator::Offer(int index, wire::Entry offer) {
   channel.offers.resize(count());
   if (channel.offers[index].empty()) ++channel.offering;
   channel.offers[index].push_back(std::move(*offer.mutable_value()));
-  ++seats_[index].open_offers;
+  if (offer.key() != runtime::kAdvanceChannel) ++seats_[index].open_offers;
   if (channel.offering == count()) Complete(offer.key(), channel);
   CheckDeparted();
 }
@@ -204,7 +205,7 @@ void Coordinator::Complete(const std::string& name, Channel& channel) {
     round.add_choices(entry->second);
     offers.pop_front();
     if (offers.empty()) --channel.offering;
-    --seats_[index].open_offers;
+    if (name != runtime::kAdvanceChannel) --seats_[index].open_offers;
   }
   if (numbers.size() == 1) round.clear_choices();
   if (channel.offering == 0) channels_.erase(name);

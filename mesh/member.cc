@@ -262,6 +262,12 @@ class Member final : public runtime::Mesh {
                                ": its token (TARRY_MESH_TOKEN) is wrong"));
     }
     if (!heard_ && port_taken_) return Fail(PortTaken());
+    // As gRPC says of another kind of server, and of a message over its limits.
+    if (absl::IsUnimplemented(status) || absl::IsResourceExhausted(status)) {
+      return Fail(absl::StrCat("the server at ", cluster_.service.ToString(),
+                               " ended the call of ", NameHeld(index()), ": ",
+                               status.ToString()));
+    }
     Fail(absl::StrCat(ServiceName(),
                       " was killed or has crashed: its connection closed"));
   }

@@ -61,6 +61,7 @@ core_library(
         "validate.h",
         "worker.cc",
         "worker.h",
+        "worker_rank.cc",
     ],
     hdrs = ["client.h"],
     visibility = [

@@ -278,8 +278,10 @@ class LocalClient final : public Client {
       std::vector<std::shared_ptr<Array>> arguments,
       std::vector<uint64_t> scalars, const ExecuteOptions& options) override {
     const auto loaded = std::static_pointer_cast<Loaded>(executable);
-    if (mesh() && !options.fingerprint && loaded->counts.collectives > 0) {
-      return absl::InvalidArgumentError("a collective needs a fingerprint");
+    if (mesh() && !options.fingerprint &&
+        loaded->counts.collectives != std::ssize(options.clearances)) {
+      return absl::InvalidArgumentError(
+          "a collective needs a fingerprint or a clearance");
     }
     Placing placing;
     RETURN_IF_ERROR(
@@ -309,7 +311,8 @@ class LocalClient final : public Client {
                             .preserved = preserved,
                             .scalars = scalars,
                             .era = era_,
-                            .fingerprint = options.fingerprint},
+                            .fingerprint = options.fingerprint,
+                            .clearances = options.clearances},
                            completion);
     }
     last_event_ = std::move(completion);

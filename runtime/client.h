@@ -70,6 +70,9 @@ struct ExecuteOptions {
   std::optional<uint64_t> fingerprint;
   // Arguments that keep their values even if the executable takes them over.
   std::vector<int> preserved;
+  // Instead of a fingerprint, on the one device of a rank: for each collective,
+  // an event that ends well once it may run. See worker_rank.cc.
+  std::vector<std::shared_ptr<Event>> clearances;
 };
 
 struct Counters {

@@ -13,6 +13,10 @@
 
 namespace tarry::runtime {
 
+// Offers on this channel are made in advance, so one that is open does not show
+// that its process is waiting.
+inline constexpr std::string_view kAdvanceChannel = "collectives";
+
 // Ends with an answer, or with the mesh's failure.
 class Reply : public Event {
  public:

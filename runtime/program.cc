@@ -171,21 +171,36 @@ absl::Status Program::Commit(const Frame& frame) const {
   return Run(first_commit_step_, static_cast<int>(steps_.size()), frame);
 }
 
+absl::Status Program::Call(const Step& step, const Routine::Function& function,
+                           const Frame& frame) const {
+  absl::InlinedVector<std::byte*, 32> pointers(step.locations.size());
+  std::ranges::transform(step.locations, pointers.begin(), [&](Location at) {
+    if (at.base >= 0) return frame.tensors[at.base] + at.offset;
+    return (at.base == kScratch ? frame.scratch : frame.fault) + at.offset;
+  });
+  return function(pointers, frame.scratch + workspace_offset_);
+}
+
 absl::Status Program::Run(int begin, int end, const Frame& frame,
                           absl::Status status) const {
-  absl::InlinedVector<std::byte*, 32> pointers;
   const auto call = [&](const Step& step, const Routine::Function& function) {
-    pointers.resize(step.locations.size());
-    std::ranges::transform(step.locations, pointers.begin(), [&](Location at) {
-      if (at.base >= 0) return frame.tensors[at.base] + at.offset;
-      return (at.base == kScratch ? frame.scratch : frame.fault) + at.offset;
-    });
-    status.Update(function(pointers, frame.scratch + workspace_offset_));
+    status.Update(Call(step, function, frame));
   };
   for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
     if (status.ok() || step.collective) call(step, step.routine.run);
     for (const int started : step.joins) {
       call(steps_[started], steps_[started].routine.join);
+    }
+  }
+  return status;
+}
+
+absl::Status Program::JoinBefore(int step, const Frame& frame) const {
+  absl::Status status;
+  for (const Step& later : std::span(steps_).subspan(step)) {
+    for (const int started : later.joins) {
+      if (started >= step) continue;
+      status.Update(Call(steps_[started], steps_[started].routine.join, frame));
     }
   }
   return status;

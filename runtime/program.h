@@ -66,6 +66,12 @@ class Program {
   absl::Status Compute(const Frame& frame, absl::Status begun) const;
   absl::Status Commit(const Frame& frame) const;
 
+  // For a caller that stops before each collective: the steps in [begin, end).
+  absl::Status Run(int begin, int end, const Frame& frame,
+                   absl::Status status = {}) const;
+  // Ends early the collectives that are under way before `step`.
+  absl::Status JoinBefore(int step, const Frame& frame) const;
+
  private:
   // `base` is an index in `Frame::tensors`, or one of these.
   static constexpr int kScratch = -1;
@@ -84,8 +90,8 @@ class Program {
   };
 
   Location Locate(const proto::Address& address, int parameter_count) const;
-  absl::Status Run(int begin, int end, const Frame& frame,
-                   absl::Status status = {}) const;
+  absl::Status Call(const Step& step, const Routine::Function& function,
+                    const Frame& frame) const;
 
   std::vector<Step> steps_;
   int first_collective_ = 0;

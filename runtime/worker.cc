@@ -18,6 +18,15 @@ absl::Status NoValueError() {
       "the array is a result of an execution that failed");
 }
 
+absl::Status RunAndJoin(const Routine& routine, Pointers pointers,
+                        std::byte* workspace) {
+  absl::Status status = routine.run(pointers, workspace);
+  if (routine.join) status.Update(routine.join(pointers, workspace));
+  return status;
+}
+
+}  // namespace
+
 Outcome Interpret(const FaultRecord& fault, const Loaded& loaded, int device) {
   const proto::Program& program =
       loaded.executable.programs(loaded.ProgramOf(device));
@@ -29,15 +38,6 @@ Outcome Interpret(const FaultRecord& fault, const Loaded& loaded, int device) {
               check.message(), {{"{}", absl::StrCat(fault.value)}})),
           check.origin()};
 }
-
-absl::Status RunAndJoin(const Routine& routine, Pointers pointers,
-                        std::byte* workspace) {
-  absl::Status status = routine.run(pointers, workspace);
-  if (routine.join) status.Update(routine.join(pointers, workspace));
-  return status;
-}
-
-}  // namespace
 
 Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
                Quorum& quorum)
@@ -130,6 +130,7 @@ absl::Status Worker::Run(const Invocation& invocation) {
 }
 
 Outcome Worker::RunInMesh(const Invocation& invocation) {
+  if (!invocation.clearances.empty()) return RunAsRank(invocation);
   Mesh& mesh = *quorum_.mesh();
   const Loaded& loaded = *invocation.loaded;
   const bool together = invocation.fingerprint.has_value();

@@ -55,6 +55,7 @@ struct Invocation {
   // Counts the calls of `Client::Recover`. A failure dooms the rest of its era.
   int64_t era = 0;
   std::optional<uint64_t> fingerprint;  // As in `ExecuteOptions`.
+  std::vector<std::shared_ptr<Event>> clearances;
 };
 
 // The download of an array that is split over a mesh.
@@ -65,6 +66,9 @@ struct Collection {
   // The shards, back to back. Null if there was no memory for them.
   Buffer shards;
 };
+
+// What a record of `device` that shows a fault says of its execution.
+Outcome Interpret(const FaultRecord& fault, const Loaded& loaded, int device);
 
 class Worker {
  public:
@@ -90,6 +94,12 @@ class Worker {
   // cut short leaves nothing on the device to go by.
   Outcome RunInMesh(const Invocation& invocation);
   absl::Status ShareFault();
+  // In worker_rank.cc. `reached` is the first step that has not been issued.
+  Outcome RunAsRank(const Invocation& invocation);
+  Outcome ComputeAsRank(const Invocation& invocation, const Frame& frame,
+                        int& reached);
+  absl::Status AwaitClearance(Event& clearance, const Program& program,
+                              const Frame& frame, int step);
   // Waits for the device's work so far.
   absl::StatusOr<FaultRecord> Settle(bool read_fault);
   absl::Status RunCollection(Shard& shard, const Collection& collection);

@@ -342,4 +342,11 @@ absl::Status Lockstep::Leave(Session& session) {
   return Negotiation(*this, session).StandAt(std::move(stop)).status();
 }
 
+bool Lockstep::ForgetSplitValues() {
+  kept_.clear();
+  return absl::c_any_of(std::exchange(split_, {}), [](const auto& entry) {
+    return !entry.second.expired();
+  });
+}
+
 }  // namespace tarry::frontend::lockstep

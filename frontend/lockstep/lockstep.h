@@ -88,6 +88,8 @@ class Lockstep {
   void NoteProgress(int64_t steps, const std::string& source_line);
   // Waits, and helps, until all leave or one needs more of this process.
   absl::Status Leave(Session& session);
+  // After that. Returns whether the program still holds one.
+  bool ForgetSplitValues();
 
  private:
   class Negotiation;

@@ -166,6 +166,7 @@ Routine Collectives::PrepareRemote(const proto::AllReduce& reduce, int device,
   };
   const auto join = [=, &pool](Pointers pointers, std::byte*) {
     const std::shared_ptr<Transfer> transfer = std::move(*under_way);
+    if (!transfer) return absl::OkStatus();
     RETURN_IF_ERROR(transfer->Await());
     blocks->ForEach(0, 1, pool, [&](const Block& block) {
       PointerList terms(slots);

@@ -119,6 +119,43 @@ def run(directory, program, *arguments, **options):
         return job.values()
 
 
+def init_group(directory, backend="tarry"):
+    """Begins per-rank mode."""
+    import tarry
+
+    rank, size = tarry.process_index(), tarry.process_count()
+    torch.distributed.init_process_group(backend, f"file://{directory}/store", rank=rank, world_size=size)
+
+
+def torchrun(count):
+    """The start of a command line. torchrun finds a free port on loopback by itself."""
+    places = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return ["torchrun", f"--nproc-per-node={count}", *places]
+
+
+def command(directory, *arguments, **options):
+    variables = environment(directory, **options)
+    return subprocess.run(arguments, env=variables, capture_output=True, text=True, timeout=3 * HANG_SECONDS)
+
+
+def output(directory, *arguments, **options):
+    result = command(directory, *arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def is_gone(pid):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        try:
+            if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z":
+                return True
+        except OSError:
+            return True
+        time.sleep(0.02)
+    return False
+
+
 def wait_for(path):
     deadline = time.monotonic() + HANG_SECONDS
     while not path.exists():

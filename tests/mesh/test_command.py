@@ -7,10 +7,10 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import jobs
 import pytest
+from jobs import command, is_gone, output
 
 EXAMPLE = jobs.ROOT / "examples/train_mnist.py"
 
@@ -31,33 +31,10 @@ time.sleep(600)
 """
 
 
-def command(directory, *arguments, **options):
-    variables = jobs.environment(directory, **options)
-    return subprocess.run(arguments, env=variables, capture_output=True, text=True, timeout=3 * jobs.HANG_SECONDS)
-
-
-def output(directory, *arguments, **options):
-    result = command(directory, *arguments, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 def check_places(text, devices):
     found = sorted(re.findall(r"place (\d) (.*) seed (\d+)", text))
     assert [(index, rest) for index, rest, _ in found] == [(index, f"{devices} 6.0") for index in "01"]
     assert found[0][2] == found[1][2]
-
-
-def is_gone(pid):
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        try:
-            if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z":
-                return True
-        except OSError:
-            return True
-        time.sleep(0.02)
-    return False
 
 
 def test_launch_runs_a_script_as_one_mesh(tmp_path):
@@ -126,9 +103,7 @@ def test_python_runs_the_command_too(tmp_path):
 @pytest.mark.slow
 def test_torchrun_divides_a_hosts_gpus(tmp_path):
     (tmp_path / "place.py").write_text(PLACE)
-    with jobs.free_address() as address:
-        line = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={address.split(':')[1]}"]
-        text = output(tmp_path, *line, tmp_path / "place.py", gpus=4, SIM_GPU_HOST=1)
+    text = output(tmp_path, *jobs.torchrun(2), tmp_path / "place.py", gpus=4, SIM_GPU_HOST=1)
     check_places(text, "cuda:0 cuda:1 cuda:2 cuda:3")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from tarry import _fallbacks, _mesh, _native, _registration
+from tarry import _fallbacks, _native, _ranks, _registration
+from tarry._launch import launch
 from tarry._mesh import from_local, process_count, process_index
 from tarry._placement import replicate, shard
 
@@ -16,6 +17,7 @@ __all__ = [
     "devices",
     "explain",
     "from_local",
+    "launch",
     "metrics",
     "process_count",
     "process_index",
@@ -26,7 +28,8 @@ __all__ = [
 ]
 
 _registration.register()
-_mesh.join()
+_ranks.install()
+_ranks.start()
 
 
 def device() -> torch.device:

@@ -32,21 +32,25 @@ class _Store(Store):
             self.get(key)
 
 
-def connect(address: str) -> None:
-    """Listens at `address`, unless GLOO_SOCKET_IFNAME names interfaces."""
+def new_group(store: Store, rank: int, size: int, address: str | None, timeout: timedelta) -> dist.ProcessGroup:
+    """Listens at `address`, unless GLOO_SOCKET_IFNAME names interfaces. Without either, where PyTorch would."""
     gloo: Any = dist.ProcessGroupGloo
     interfaces = filter(None, os.environ.get("GLOO_SOCKET_IFNAME", "").split(","))
     options = gloo._Options()
     options._devices = [gloo.create_device(interface=name, lazy_init=False) for name in interfaces] or [
-        gloo.create_device(hostname=address, lazy_init=False)
+        gloo.create_device(hostname=address, lazy_init=False) if address else gloo.create_default_device()
     ]
-    options._threads = _THREADS
-    options._timeout = timedelta(seconds=float(os.environ.get("TARRY_MESH_TIMEOUT") or 30))
-    store, index, count = _Store(), _mesh.process_index(), _mesh.process_count()
-    backend = gloo(store, index, count, options)
+    options._threads, options._timeout = _THREADS, timeout
+    group = dist.ProcessGroup(store, rank, size)
+    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo(store, rank, size, options))
+    return group
+
+
+def connect(address: str) -> None:
+    store, timeout = _Store(), timedelta(seconds=float(os.environ.get("TARRY_MESH_TIMEOUT") or 30))
+    group = new_group(store, _mesh.process_index(), _mesh.process_count(), address, timeout)
     # The mesh tells a slow peer from a lost one.
+    backend: Any = group._get_backend(torch.device("cpu"))
     backend._set_default_timeout(timedelta(days=365))
-    group = dist.ProcessGroup(store, index, count)
-    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, backend)
     torch.ops.tarry.use_gloo(group.boxed())
     _keep_alive.extend([store, group])

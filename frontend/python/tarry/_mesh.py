@@ -6,17 +6,16 @@ import atexit
 import contextlib
 import ctypes
 import importlib
-import json
 import os
-import random
-import socket
 import sys
 import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from tarry import _device_module, _native, _paths
+from tarry import _native, _paths, _seeds, _sockets
 
 _JOINED = "TARRY_MESH_JOINED"
 # They import PyTorch, and so perhaps tarry, only to start the processes that are meant.
@@ -34,7 +33,14 @@ class _Place(ctypes.Structure):
     ]
 
 
-_place = _Place(count=1)
+@dataclass
+class _Mode:
+    per_rank: bool = False
+    left: bool = False
+    give_back_seeds: Callable[[], None] = lambda: None
+
+
+_place, _mode = _Place(count=1), _Mode()
 
 
 def process_index() -> int:
@@ -47,6 +53,25 @@ def process_count() -> int:
     return _place.count
 
 
+def device_count() -> int:
+    """Of this process, in a mesh."""
+    return _place.device_count
+
+
+def address() -> str:
+    """The IP address at which the other processes reach this one."""
+    return (_place.address or b"127.0.0.1").decode()
+
+
+def service() -> str:
+    return _place.service.decode()
+
+
+def variables(service: str, index: int, count: int) -> dict[str, str]:
+    """Those that make a process a member of a mesh."""
+    return {"TARRY_MESH": service, "TARRY_PROCESS_INDEX": str(index), "TARRY_NUM_PROCESSES": str(count)}
+
+
 def from_local(tensor: torch.Tensor, dim: int = 0) -> torch.Tensor:
     """The tensors that all processes pass, which must have one shape and dtype, joined along `dim` on the device."""
     if not -tensor.dim() <= dim < tensor.dim():
@@ -56,6 +81,10 @@ def from_local(tensor: torch.Tensor, dim: int = 0) -> torch.Tensor:
     dim %= tensor.dim()
     if _place.count == 1:
         return tensor.to("tarry", copy=True)
+    if _mode.per_rank:
+        parts = torch.empty((_place.count, *tensor.shape), dtype=tensor.dtype, device="tarry")
+        importlib.import_module("tarry._ranks").world()._allgather_base(parts, tensor.to("tarry"))
+        return parts.movedim(0, dim).flatten(dim, dim + 1)
     if tensor.is_complex():
         return torch.view_as_complex(from_local(torch.view_as_real(tensor.resolve_conj()), dim))
 
@@ -84,25 +113,46 @@ def get(key: str) -> bytes:
             return value.raw[: size.value]
 
 
+def gather(key: str, text: str, count: int | None = None) -> list[str]:
+    """What all processes, or the first `count`, give for a key that is used this once."""
+    if _place.count == 1:
+        return [text]
+    put(f"{key}/{_place.index}", text.encode())
+    return [get(f"{key}/{index}").decode() for index in range(count or _place.count)]
+
+
 def join() -> None:
     if _program() in _LAUNCHERS:
         return
     _native.core.tarry_mesh_join(f"PyTorch {torch.__version__}".encode(), ctypes.byref(_place))
     if _place.count == 1:
         return
-    atexit.register(_leave, os.getpid())
-    os.register_at_fork(after_in_child=_drop_connections)
+    atexit.register(_leave_at_exit, os.getpid())
+    os.register_at_fork(after_in_child=lambda: _sockets.drop_connections(int(service().rpartition(":")[2])))
     # Python's copy of the environment is what most children get.
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_char_p
     os.environb[_JOINED.encode()] = getenv(_JOINED.encode())
-    _agree_on_seeds()
+    # All take over process 0's generators, which respects a seed that was set before the import.
+    if _place.index == 0:
+        put("seeds", _seeds.states())
+    else:
+        _mode.give_back_seeds = _seeds.adopt(get("seeds"))
     if _place.needs_network:
-        importlib.import_module("tarry._gloo").connect(_place.address.decode())
+        importlib.import_module("tarry._gloo").connect(address())
     if _place.index == 0:
         with contextlib.suppress(OSError):
             _paths.latest_mesh().parent.mkdir(parents=True, exist_ok=True)
             _paths.latest_mesh().write_bytes(_place.service)
+
+
+def become_rank() -> None:
+    """Makes tensors and seeds local, for good. All processes call it together."""
+    if _place.count == 1 or _mode.per_rank:
+        return
+    _native.core.tarry_mesh_become_rank()
+    _mode.per_rank, _place.device_count = True, 1
+    _mode.give_back_seeds()
 
 
 def _program() -> str:
@@ -113,54 +163,30 @@ def _program() -> str:
     return spec.name if spec else Path(sys.argv[0] if sys.argv else "").name
 
 
-def _agree_on_seeds() -> None:
-    """All take over the state of process 0's generators, which respects a seed that was set before the import."""
-    try:
-        numpy = importlib.import_module("numpy.random")
-    except ImportError:
-        numpy = None
-    if _place.index == 0:
-        states = [torch.get_rng_state(), _device_module.get_rng_state(), random.getstate(), numpy and numpy.get_state()]
-        put("seeds", json.dumps(states, default=lambda array: array.tolist()).encode())
+def leave(error: BaseException | None = None) -> None:
+    """Waits for the others to leave too or, after an `error`, ends the mesh for them."""
+    if _place.count == 1 or _mode.left:
         return
-    host, device, (version, words, gaussian), array = json.loads(get("seeds"))
-    torch.set_rng_state(torch.tensor(host, dtype=torch.uint8, device="cpu"))
-    _device_module.set_rng_state(torch.tensor(device, dtype=torch.uint8, device="cpu"))
-    random.setstate((version, tuple(words), gaussian))
-    if numpy and array:
-        numpy.set_state(array if isinstance(array, dict) else tuple(array))
-
-
-def _drop_connections() -> None:
-    """A forked child that held the connections to the service open would hide its parent's death."""
-    port = int(_place.service.rpartition(b":")[2])
-    with open(os.devnull) as nothing:
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError), _borrow_socket(descriptor) as end:
-                if end.family in (socket.AF_INET, socket.AF_INET6) and (
-                    end.getsockname()[1] == port or end.getpeername()[1] == port
-                ):
-                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
-
-
-def _borrow_socket(descriptor: int) -> socket.socket:
-    if not os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
-        raise OSError("not a socket")
-    return socket.socket(fileno=os.dup(descriptor))
-
-
-def _leave(member: int) -> None:
-    if os.getpid() != member:
-        return
-    cause = ""
-    if (error := getattr(sys, "last_value", None)) is not None and not hasattr(sys, "ps1"):
+    _mode.left, cause = True, ""
+    if error is not None:
         frames = traceback.extract_tb(error.__traceback__)
         libraries = (str(_paths.PACKAGE), str(Path(torch.__file__).parent))
         own = [frame for frame in frames if not frame.filename.startswith(libraries)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         cause = f"ended with an exception{where}: {type(error).__name__}: {error}"
+    else:
+        _sockets.hang_up()
     try:
         _native.core.tarry_mesh_leave(cause.encode(errors="replace"))
+    finally:
+        _sockets.hang_up()
+
+
+def _leave_at_exit(member: int) -> None:
+    if os.getpid() != member:
+        return
+    try:
+        leave(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
     except Exception:
         # The program's last steps were undone, and at exit there is no other way to fail.
         traceback.print_exc()

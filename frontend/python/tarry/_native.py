@@ -78,7 +78,7 @@ def _set_up() -> None:
     for name in ("sync", "mark_step", "device_count", "get_metrics", "reset_metrics"):
         function = getattr(core, f"tarry_{name}")
         function.restype, function.errcheck = ctypes.c_void_p, _check
-    for name in ("join", "leave", "put", "get"):
+    for name in ("join", "leave", "put", "get", "become_rank"):
         function = getattr(core, f"tarry_mesh_{name}")
         function.restype, function.errcheck = ctypes.c_void_p, _check
     for name in ("status_message", "device_name"):

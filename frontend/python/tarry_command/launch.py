@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ctypes
+import functools
 import os
 import random
 import re
@@ -22,7 +23,7 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, sign
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.1
 # After a process has failed, for the others to hear of it and to save their work.
-_GRACE_SECONDS = 120
+GRACE_SECONDS = 120
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 # As much as any pipe holds, so one read empties it.
 _LONGEST_LINE = 1 << 20
@@ -58,6 +59,13 @@ def launch(command: Sequence[str], count: int) -> int:
             for index in range(count):
                 job.start(command, {**common, "TARRY_PROCESS_INDEX": str(index)})
             return job.wait()
+
+
+def die_with(parent: int) -> None:
+    """For a child, which is to be killed when its parent ends in whatever way."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 @contextlib.contextmanager
@@ -113,13 +121,7 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
             signal.signal(number, handler)
 
     def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        index, launcher, prctl = self._started, os.getpid(), ctypes.CDLL(None).prctl
-
-        def die_with_launcher() -> None:
-            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            if os.getppid() != launcher:
-                os._exit(1)
-
+        index = self._started
         process = subprocess.Popen(
             command,
             env=variables,
@@ -127,7 +129,7 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=die_with_launcher,
+            preexec_fn=functools.partial(die_with, os.getpid()),
         )
         self._running[index] = process
         self._started += 1
@@ -150,7 +152,7 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
                     how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
                     print(f"tarry: process {index} {how}", file=sys.stderr, flush=True)
                 if code and not status:
-                    status, deadline = 128 - code if code < 0 else code, time.monotonic() + _GRACE_SECONDS
+                    status, deadline = 128 - code if code < 0 else code, time.monotonic() + GRACE_SECONDS
         # A descendant that has left its group may hold a pipe open for ever.
         self._relay(0)
         for key in self._pipes.get_map().values():

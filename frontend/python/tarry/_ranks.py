@@ -1,0 +1,136 @@
+"""Per-rank mode, which any process group of `torch.distributed` begins, and the backend "tarry"."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import socket
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tarry import _gloo, _mesh, _sockets
+from tarry._adaptations import wrap
+
+# Set by `tarry.launch` for its children, which are ranks from their import of tarry on.
+LAUNCHED = "TARRY_MESH_LAUNCHED"
+
+_DEVICE = "tarry"
+# PyTorch's own backends know nothing of the device, so their groups get tarry's for it as well.
+_COMPLETED = ("gloo", "nccl")
+
+_own_backends: set[str] = set()
+_held = contextlib.ExitStack()
+
+
+def install() -> None:
+    register_backend("tarry")
+    wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
+
+
+def register_backend(name: str) -> None:
+    _own_backends.add(name)
+    dist.Backend.register_backend(name, _new_backend, extended_api=True, devices=[_DEVICE, "cpu"])
+
+
+def start() -> None:
+    """Joins the mesh that the environment names, in the mode that it names."""
+    _mesh.join()
+    if os.environ.get(LAUNCHED) and _mesh.process_count() > 1:
+        enter()
+
+
+def enter() -> None:
+    """Begins per-rank mode, and sets the variables that torchrun would have. All processes call it together."""
+    _mesh.become_rank()
+    _export_variables()
+
+
+@functools.cache
+def _export_variables() -> None:
+    index, count = _mesh.process_index(), _mesh.process_count()
+    hosts = _mesh.gather("host", socket.gethostname())
+    variables = {"RANK": index, "WORLD_SIZE": count}
+    variables |= {"LOCAL_RANK": hosts[:index].count(hosts[index]), "LOCAL_WORLD_SIZE": hosts.count(hosts[index])}
+    address, _, port = new_address("store").rpartition(":")
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        os.environ.update({name: str(value) for name, value in variables.items()})
+        os.environ.setdefault("MASTER_ADDR", address.strip("[]"))
+        os.environ.setdefault("MASTER_PORT", port)
+    if count > 1:
+        # By these a descendant knows the mesh for its parent's, whatever else is set.
+        os.environ.update(_mesh.variables(_mesh.service(), index, count))
+
+
+def new_address(purpose: str) -> str:
+    """A free port on the host of process 0, which all processes ask for together."""
+    own = _held.enter_context(_sockets.reserve(_mesh.address())) if _mesh.process_index() == 0 else ""
+    return _mesh.gather(f"address for {purpose}", own, count=1)[0]
+
+
+@functools.cache
+def world() -> dist.ProcessGroup:
+    """A group of all ranks for tarry's own use, whether or not the program has made one."""
+    index, count = _mesh.process_index(), _mesh.process_count()
+    group = dist.ProcessGroup(dist.HashStore(), index, count)
+    torch.ops.tarry.add_backend(group.boxed(), None, True)
+    custom = dist.ProcessGroup.BackendType.CUSTOM
+    group._register_backend(torch.device("cpu"), custom, group._get_backend(torch.device(_DEVICE)))
+    return group
+
+
+def _new_group(
+    original: Callable[..., Any], size: int, rank: int, members: list[int], backend: str, store: Any, *rest: Any, **more: Any
+) -> Any:
+    if backend == dist.Backend.UNDEFINED:
+        backend = dist.Backend("tarry")
+    names = {part.rpartition(":")[2] for part in backend.split(",")}
+    if not names & {*_own_backends, *_COMPLETED}:
+        return original(size, rank, members, backend, store, *rest, **more)
+    if not members:
+        _take_rank(rank, size, store, form_mesh=bool(names & _own_backends))
+    with _sockets.closed_on_leaving():
+        group, own_store = original(size, rank, members, backend, store, *rest, **more)
+        if type(group) is dist.ProcessGroup and _DEVICE not in {device.type for device in group._device_types}:
+            gloo = group if backend == "gloo" else _connect(own_store, rank, size, more["timeout"])
+            torch.ops.tarry.add_backend(group.boxed(), gloo.boxed(), _is_recorded(size))
+    return group, own_store
+
+
+def _take_rank(rank: int, size: int, store: dist.Store, form_mesh: bool) -> None:
+    if form_mesh and size > 1 and _mesh.process_count() == 1:
+        _form_mesh(rank, size, dist.PrefixStore("tarry", store))
+    if size == _mesh.process_count() and rank != _mesh.process_index():
+        raise ValueError(f"process {_mesh.process_index()} of the mesh must have that rank in the group, not {rank}")
+    _mesh.become_rank()
+
+
+def _form_mesh(rank: int, size: int, store: dist.Store) -> None:
+    """For processes whose environment said nothing of each other, such as those of `torch.multiprocessing.spawn`."""
+    store.set(f"host {rank}", socket.gethostname())
+    if rank == 0:
+        one_host = len({store.get(f"host {other}") for other in range(size)}) == 1
+        store.set("mesh", _held.enter_context(_sockets.reserve("127.0.0.1" if one_host else socket.gethostname())))
+    os.environ.update(_mesh.variables(store.get("mesh").decode(), rank, size))
+    _mesh.join()
+
+
+def _is_recorded(size: int) -> bool:
+    return size == _mesh.process_count()
+
+
+def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroup:
+    address = _mesh.address() if _mesh.process_count() > 1 or size == 1 else None
+    return _gloo.new_group(dist.PrefixStore("tarry/gloo", store), rank, size, address, timeout)
+
+
+def _new_backend(options: Any, _: object) -> Any:
+    """Only a group can hand the backend to Python."""
+    rank, size = options.group_rank, options.group_size
+    group = _connect(options.store, rank, size, options.timeout)
+    torch.ops.tarry.add_backend(group.boxed(), group.boxed(), _is_recorded(size))
+    return group._get_backend(torch.device(_DEVICE))

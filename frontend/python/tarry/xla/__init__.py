@@ -1,0 +1,1 @@
+"""Runs scripts that were written for PyTorch/XLA: `python -m tarry.xla script.py`."""

@@ -1,0 +1,95 @@
+"""The modules of `torch_xla` that exist here, and their names."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Iterator
+from datetime import timedelta
+from importlib.machinery import ModuleSpec
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+import tarry
+from tarry import _launch, _ranks
+from tarry.xla import collectives, loaders, processes, reports, steps
+
+
+def _from(module: types.ModuleType, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+_MODULES: dict[str, dict[str, Any]] = {
+    "torch_xla": {"launch": processes.launch, "device": processes.device, "sync": steps.sync},
+    "torch_xla.runtime": {
+        "world_size": tarry.process_count,
+        "global_ordinal": tarry.process_index,
+        "local_ordinal": processes.local_ordinal,
+    },
+    "torch_xla.core": {},
+    "torch_xla.core.xla_model": {
+        "xla_device": processes.device,
+        "xrt_world_size": lambda defval=1: tarry.process_count(),
+        "get_ordinal": lambda defval=0: tarry.process_index(),
+        "get_local_ordinal": lambda defval=0: processes.local_ordinal(),
+        "mark_step": steps.sync,
+        "RateTracker": reports.RateTracker,
+        **{f"REDUCE_{name.upper()}": name for name in collectives.REDUCTIONS},
+        **_from(processes, "is_master_ordinal master_print"),
+        **_from(steps, "add_step_closure optimizer_step save"),
+        **_from(collectives, "all_gather all_reduce broadcast_master_param mesh_reduce reduce_gradients rendezvous"),
+    },
+    "torch_xla.debug": {},
+    "torch_xla.debug.metrics": _from(reports, "metrics_report"),
+    "torch_xla.distributed": {},
+    "torch_xla.distributed.parallel_loader": _from(loaders, "MpDeviceLoader ParallelLoader"),
+    "torch_xla.distributed.xla_backend": {},
+    "torch_xla.distributed.xla_multiprocessing": _from(processes, "spawn"),
+    "torch_xla.test": {},
+    "torch_xla.test.test_utils": _from(
+        reports, "close_summary_writer get_summary_writer now print_training_update write_to_summary"
+    ),
+    "torch_xla.utils": {},
+    "torch_xla.utils.utils": _from(loaders, "SampleGenerator"),
+}
+
+
+def _unsupported(name: str) -> str:
+    return f"{name} is unsupported: tarry.xla supplies only the common part of PyTorch/XLA"
+
+
+class _Module(types.ModuleType):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_unsupported(f"{self.__name__}.{name}"))
+
+
+class _Refuser:
+    """Python asks it only for modules that are not installed."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object, **__: object) -> None:
+        if name.startswith("torch_xla."):
+            raise ImportError(_unsupported(name), name=name)
+
+
+def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: object) -> Iterator[Any]:
+    if tarry.process_count() == 1:
+        return iter([(dist.HashStore(), 0, 1)])
+    _ranks.enter()
+    return dist.rendezvous("env://", timeout=timeout)
+
+
+def install() -> None:
+    for name, members in _MODULES.items():
+        module = sys.modules[name] = _Module(name)
+        vars(module).update(members, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(sys.modules[parent], child, module)
+    sys.meta_path.insert(0, _Refuser)
+    _ranks.register_backend("xla")
+    dist.register_rendezvous_handler("xla", _rendezvous)
+    # Such a script takes every process for a rank, whether or not it calls `launch`.
+    if tarry.process_count() > 1 and not _launch.children():
+        _ranks.enter()

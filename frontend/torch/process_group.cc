@@ -1,0 +1,407 @@
+// The `torch.distributed` backend: each collective in terms of an exchange and
+// ordinary ops. On the device all that is only recorded, and the tape keeps the
+// order, so the work that a call returns is already complete.
+
+#include <ATen/ATen.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <utility>
+#include <vector>
+
+#include "frontend/api.h"
+#include "frontend/torch/exchange.h"
+#include "frontend/torch/python.h"
+#include "frontend/torch/storage.h"
+
+namespace tarry::pytorch {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+using c10d::ReduceOp;
+
+// The ops within a collective are no business of autograd's or autocast's.
+template <typename Body>
+WorkPtr Complete(const Tensors& results, Body body) {
+  const at::AutoDispatchBelowADInplaceOrView below;
+  const c10::impl::ExcludeDispatchKeyGuard plain(c10::autocast_dispatch_keyset);
+  body();
+  auto future =
+      c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  future->markCompleted(results);
+  return c10d::Work::create_from_future(future);
+}
+
+template <typename T>
+T& Only(std::vector<T>& list) {
+  TORCH_CHECK_VALUE(list.size() == 1, "a rank has one device, but the call has ",
+                    list.size(), " tensors or lists");
+  return list[0];
+}
+
+// `value` has as many elements as `tensor`, in any shape.
+void Store(const at::Tensor& tensor, const at::Tensor& value) {
+  tensor.copy_(value.reshape(tensor.sizes()));
+}
+
+void RequireFit(const at::Tensor& tensor, int64_t count, const at::Tensor& like,
+                const char* what) {
+  TORCH_CHECK_VALUE(
+      tensor.numel() == count && tensor.dtype() == like.dtype(), what,
+      " must have ", count, " elements of ", like.dtype(), ", but has ",
+      tensor.numel(), " of ", tensor.dtype());
+}
+
+// A flat tensor's bits in a dtype that the device has.
+at::Tensor Portable(const at::Tensor& flat) {
+  if (DtypeOf(flat.scalar_type())) return flat;
+  return flat.resolve_conj().contiguous().view(c10::kByte);
+}
+
+at::Tensor Padded(const at::Tensor& flat, int64_t count) {
+  if (flat.numel() == count) return flat;
+  return at::cat({flat, flat.new_zeros({count - flat.numel()})});
+}
+
+at::Tensor Joined(const Tensors& tensors) {
+  return at::cat(
+      c10::fmap(tensors, [](const at::Tensor& t) { return t.reshape(-1); }));
+}
+
+std::vector<int64_t> CountsOf(const Tensors& tensors) {
+  return c10::fmap(tensors, [](const at::Tensor& t) { return t.numel(); });
+}
+
+class Backend final : public c10d::Backend {
+ public:
+  Backend(int rank, int size, Exchange exchange)
+      : c10d::Backend(rank, size), exchange_(std::move(exchange)) {}
+
+  const std::string getBackendName() const override { return "tarry"; }
+  void setTimeout(std::chrono::milliseconds) override {}
+  void shutdown() override { Check(tarry_launch_collectives()); }
+
+  WorkPtr allreduce(Tensors& tensors,
+                    const c10d::AllreduceOptions& options) override {
+    const at::Tensor& tensor = Only(tensors);
+    return Complete(tensors, [&] {
+      tensor.copy_(Reduce("all_reduce", options.reduceOp, tensor));
+    });
+  }
+
+  WorkPtr allreduce_coalesced(
+      Tensors& tensors,
+      const c10d::AllreduceCoalescedOptions& options) override {
+    return Complete(tensors, [&] {
+      for (const at::Tensor& tensor : tensors) {
+        RequireFit(tensor, tensor.numel(), tensors[0], "each tensor");
+      }
+      const Tensors parts =
+          Reduce("all_reduce", options.reduceOp, Joined(tensors))
+              .split_with_sizes(CountsOf(tensors));
+      for (size_t i = 0; i < parts.size(); ++i) Store(tensors[i], parts[i]);
+    });
+  }
+
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
+    const at::Tensor& tensor = Only(tensors);
+    return Complete(tensors, [&] {
+      const at::Tensor total = Reduce(Naming("reduce to", options.rootRank),
+                                      options.reduceOp, tensor);
+      if (rank_ == options.rootRank) tensor.copy_(total);
+    });
+  }
+
+  WorkPtr broadcast(Tensors& tensors,
+                    const c10d::BroadcastOptions& options) override {
+    const at::Tensor& tensor = Only(tensors);
+    return Complete(tensors, [&] {
+      Store(tensor, Spread("broadcast from", options.rootRank, tensor));
+    });
+  }
+
+  WorkPtr scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                  const c10d::ScatterOptions& options) override {
+    const at::Tensor& output = Only(outputs);
+    const int64_t count = output.numel();
+    return Complete(outputs, [&] {
+      const bool gives = rank_ == options.rootRank;
+      if (gives) RequireEach(Only(inputs), output);
+      const at::Tensor all =
+          gives ? Joined(inputs[0]) : output.new_empty({size_ * count});
+      Store(output, Spread("scatter from", options.rootRank, all)
+                        .narrow(0, rank_ * count, count));
+    });
+  }
+
+  WorkPtr gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                 const c10d::GatherOptions& options) override {
+    const at::Tensor& input = Only(inputs);
+    const Tensors list = rank_ == options.rootRank ? Only(outputs) : Tensors();
+    return Complete(list, [&] {
+      if (rank_ == options.rootRank) RequireEach(list, input);
+      const at::Tensor all =
+          Gather(Naming("gather to", options.rootRank), input);
+      for (int i = 0; i < std::ssize(list); ++i) Store(list[i], all[i]);
+    });
+  }
+
+  WorkPtr allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                    const c10d::AllgatherOptions&) override {
+    const at::Tensor& input = Only(inputs);
+    const Tensors& list = Only(outputs);
+    return Complete(list, [&] {
+      RequireOnePerRank(list, input);
+      RequireFit(list[rank_], input.numel(), input, "this rank's output");
+      const std::vector<int64_t> counts = CountsOf(list);
+      const int64_t most = std::ranges::max(counts);
+      const at::Tensor all = Gather(WithCounts("all_gather", counts),
+                                    Padded(input.reshape(-1), most));
+      for (int i = 0; i < size_; ++i) {
+        Store(list[i], all[i].narrow(0, 0, counts[i]));
+      }
+    });
+  }
+
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions&) override {
+    return Complete({output}, [&] {
+      RequireFit(output, size_ * input.numel(), input, "the output");
+      Store(output, Gather("all_gather", input));
+    });
+  }
+
+  WorkPtr allgather_into_tensor_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::AllgatherOptions& options) override {
+    return Complete(outputs, [&] {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        _allgather_base(outputs.at(i), inputs[i], options);
+      }
+    });
+  }
+
+  WorkPtr reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ReduceScatterOptions& options) override {
+    const at::Tensor& output = Only(outputs);
+    const Tensors& list = Only(inputs);
+    return Complete(outputs, [&] {
+      RequireOnePerRank(list, output);
+      RequireFit(output, list[rank_].numel(), output, "the output");
+      const std::vector<int64_t> counts = CountsOf(list);
+      const at::Tensor total = Reduce(WithCounts("reduce_scatter", counts),
+                                      options.reduceOp, Joined(list));
+      Store(output, total.split_with_sizes(counts)[rank_]);
+    });
+  }
+
+  WorkPtr _reduce_scatter_base(
+      at::Tensor& output, at::Tensor& input,
+      const c10d::ReduceScatterOptions& options) override {
+    const int64_t count = output.numel();
+    return Complete({output}, [&] {
+      RequireFit(input, size_ * count, output, "the input");
+      Store(output, Reduce("reduce_scatter", options.reduceOp, input.reshape(-1))
+                        .narrow(0, rank_ * count, count));
+    });
+  }
+
+  WorkPtr reduce_scatter_tensor_coalesced(
+      Tensors& outputs, Tensors& inputs,
+      const c10d::ReduceScatterOptions& options) override {
+    return Complete(outputs, [&] {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        _reduce_scatter_base(outputs.at(i), inputs[i], options);
+      }
+    });
+  }
+
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,
+                        std::vector<int64_t>& output_rows,
+                        std::vector<int64_t>& input_rows,
+                        const c10d::AllToAllOptions&) override {
+    return Complete({output}, [&] {
+      c10d::checkSplitSizes(input_rows, input, size_);
+      c10d::checkSplitSizes(output_rows, output, size_);
+      if (!input_rows.empty() || !output_rows.empty()) {
+        return Trade(Split(output, output_rows), Split(input, input_rows));
+      }
+      RequireFit(output, input.numel(), input, "the output");
+      Store(output, Gather("all_to_all", input)
+                        .view({size_, size_, input.numel() / size_})
+                        .select(1, rank_));
+    });
+  }
+
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions&) override {
+    return Complete(outputs, [&] { Trade(outputs, inputs); });
+  }
+
+  WorkPtr barrier(const c10d::BarrierOptions&) override {
+    return Complete({}, [&] {
+      exchange_.Run("barrier", TARRY_SUM, at::zeros({1}, c10::kInt));
+    });
+  }
+
+  WorkPtr send(Tensors& tensors, int to, int tag) override {
+    return exchange_.Send(Only(tensors), to, tag);
+  }
+  WorkPtr recv(Tensors& tensors, int from, int tag) override {
+    return exchange_.Receive(Only(tensors), from, tag);
+  }
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override {
+    return exchange_.Receive(Only(tensors), -1, tag);
+  }
+
+ private:
+  // A call's name says all that the ranks must agree on but for its elements.
+  std::string Naming(const char* verb, int64_t root) const {
+    TORCH_CHECK_VALUE(0 <= root && root < size_, "cannot ", verb, " rank ", root,
+                      " in a group of ", size_);
+    return c10::str(verb, " rank ", root);
+  }
+
+  static std::string WithCounts(const char* name, c10::IntArrayRef counts) {
+    const auto [least, most] = std::ranges::minmax(counts);
+    return least == most ? name : c10::str(name, " in parts ", counts);
+  }
+
+  void RequireOnePerRank(const Tensors& list, const at::Tensor& like) const {
+    TORCH_CHECK_VALUE(std::ssize(list) == size_, "the list must have ", size_,
+                      " tensors, one for each rank, but has ", list.size());
+    for (const at::Tensor& tensor : list) {
+      RequireFit(tensor, tensor.numel(), like, "each tensor of the list");
+    }
+  }
+
+  void RequireEach(const Tensors& list, const at::Tensor& like) const {
+    RequireOnePerRank(list, like);
+    for (const at::Tensor& tensor : list) {
+      RequireFit(tensor, like.numel(), like, "each tensor of the list");
+    }
+  }
+
+  Tensors Split(const at::Tensor& tensor, c10::IntArrayRef rows) const {
+    return rows.empty() ? tensor.tensor_split(size_)
+                        : tensor.split_with_sizes(rows);
+  }
+
+  at::Tensor Reduce(const std::string& verb, const ReduceOp& op,
+                    const at::Tensor& input) const {
+    if (input.is_complex()) {
+      TORCH_CHECK_VALUE(c10d::isComplexViewAsRealAllowed(op), verb,
+                        " can only add complex numbers");
+      return at::view_as_complex(
+          Reduce(verb, op, at::view_as_real(input.resolve_conj())));
+    }
+    const auto with = [&](const char* manner, tarry_collective kind,
+                          const at::Tensor& terms) {
+      return exchange_.Run(c10::str(verb, " with ", manner), kind, terms);
+    };
+    const auto bitwise = [&](const char* manner, auto combine) {
+      TORCH_CHECK_TYPE(!input.is_floating_point(), manner, " needs integers");
+      const Tensors terms = with(manner, TARRY_GATHER, input).unbind();
+      return std::accumulate(terms.begin() + 1, terms.end(), terms[0], combine);
+    };
+    using Term = const at::Tensor&;
+    switch (op.op_) {
+      case ReduceOp::SUM:
+        return with("SUM", TARRY_SUM, input);
+      case ReduceOp::AVG:
+        TORCH_CHECK_TYPE(input.dtype() != c10::kBool, "AVG needs numbers");
+        return input.is_floating_point()
+                   ? with("AVG", TARRY_SUM, input).div(size_)
+                   : with("AVG", TARRY_SUM, input).div(size_, "trunc");
+      case ReduceOp::PRODUCT:
+        return with("PRODUCT", TARRY_PRODUCT, input);
+      case ReduceOp::MIN:
+        return with("MIN", TARRY_MINIMUM, input);
+      case ReduceOp::MAX:
+        return with("MAX", TARRY_MAXIMUM, input);
+      case ReduceOp::BAND:
+        return bitwise("BAND", [](Term a, Term b) { return a.bitwise_and(b); });
+      case ReduceOp::BOR:
+        return bitwise("BOR", [](Term a, Term b) { return a.bitwise_or(b); });
+      case ReduceOp::BXOR:
+        return bitwise("BXOR", [](Term a, Term b) { return a.bitwise_xor(b); });
+      default:
+        return with("PREMUL_SUM", TARRY_SUM, Premultiplied(op, input));
+    }
+  }
+
+  static at::Tensor Premultiplied(const ReduceOp& op, const at::Tensor& input) {
+    const auto* factor = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(
+        op.supplement_.get());
+    TORCH_CHECK_VALUE(factor && input.is_floating_point(),
+                      "PREMUL_SUM needs a factor and floating-point tensors");
+    if (!factor->tensor_factor.defined()) return input * factor->double_factor;
+    return input * factor->tensor_factor.reshape({});
+  }
+
+  // One flat row for each rank.
+  at::Tensor Gather(const std::string& name, const at::Tensor& input) const {
+    return exchange_.Run(name, TARRY_GATHER, Portable(input.reshape(-1)))
+        .view(input.scalar_type());
+  }
+
+  // The root's `tensor`, flat. The others add -0.0, which changes no number.
+  at::Tensor Spread(const char* verb, int64_t root,
+                    const at::Tensor& tensor) const {
+    at::Tensor term = Portable(tensor.reshape(-1));
+    if (rank_ != root) term = at::full_like(term, -0.0);
+    return exchange_.Run(Naming(verb, root), TARRY_SUM, term)
+        .view(tensor.scalar_type());
+  }
+
+  // An all-to-all of parts that may differ, so their sizes are read back first.
+  void Trade(const Tensors& outputs, const Tensors& inputs) const {
+    RequireOnePerRank(inputs, inputs.at(0));
+    RequireOnePerRank(outputs, inputs[0]);
+    std::vector<int64_t> own = CountsOf(inputs);
+    for (const at::Tensor& output : outputs) own.push_back(output.numel());
+    const at::Tensor counts = Gather("all_to_all's sizes", at::tensor(own));
+    const at::Tensor sent = counts.narrow(1, 0, size_);
+    const at::Tensor expected = counts.narrow(1, size_, size_).t();
+    if (!sent.equal(expected)) {
+      const at::Tensor pair = sent.ne(expected).nonzero()[0];
+      const int64_t from = pair[0].item<int64_t>(), to = pair[1].item<int64_t>();
+      TORCH_CHECK_VALUE(false, "in all_to_all, rank ", from, " sends ",
+                        sent[from][to].item(), " elements to rank ", to,
+                        ", which expects ", expected[from][to].item());
+    }
+    const at::Tensor starts = sent.narrow(1, 0, rank_).sum(1);
+    const at::Tensor all = Gather(
+        "all_to_all", Padded(Joined(inputs), sent.sum(1).max().item<int64_t>()));
+    for (int i = 0; i < size_; ++i) {
+      Store(outputs[i],
+            all[i].narrow(0, starts[i].item<int64_t>(), outputs[i].numel()));
+    }
+  }
+
+  const Exchange exchange_;
+};
+
+// Gives `group` the backend for tensors on the device. `gloo` is a group of the
+// same ranks, whose backend for the CPU carries what is not `recorded`. Without
+// it, no rank may send to another.
+void AddBackend(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
+                const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>>& gloo,
+                bool recorded) {
+  const int size = group->getSize();
+  const Exchange exchange(gloo ? (*gloo)->getBackend(c10::kCPU) : nullptr, size, recorded);
+  group->setBackend(
+      kDeviceType, c10d::ProcessGroup::BackendType::CUSTOM,
+      c10::make_intrusive<Backend>(group->getRank(), size, exchange));
+}
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def("add_backend", AddBackend);
+}
+
+}  // namespace
+}  // namespace tarry::pytorch

@@ -1,0 +1,176 @@
+"""`DistributedDataParallel` on the device takes the steps that it takes on the CPU over Gloo."""
+
+import contextlib
+import os
+import sys
+
+import jobs
+import pytest
+import tarry
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+STEPS = 6
+STEADY_FROM = 4
+
+
+class Cnn(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten())
+        self.head, self.extra, self.unused = nn.Linear(64, 3), nn.Linear(3, 3), None
+
+    def forward(self, images, extra=True):
+        logits = self.head(self.body(images))
+        return self.extra(logits) if extra else logits
+
+
+def batch(step, device):
+    """Of another size on each rank."""
+    generator, size = torch.Generator().manual_seed(10 * step + dist.get_rank()), 4 + dist.get_rank()
+    images, labels = torch.randn(size, 2, 6, 6, generator=generator), torch.randint(3, (size,), generator=generator)
+    return images.to(device), labels.to(device)
+
+
+def train_cnn(device, group, micro_batches=1, looks=False, **options):
+    torch.manual_seed(dist.get_rank())
+    model, sometimes = Cnn(), options.get("find_unused_parameters")
+    model.unused = nn.Linear(2, 2) if sometimes else None
+    wrapped = DistributedDataParallel(model.to(device), process_group=group, **options)
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
+    for step in range(STEPS):
+        if step == STEADY_FROM:
+            tarry.reset_metrics()
+        optimizer.zero_grad()
+        for left in reversed(range(micro_batches)):
+            images, labels = batch(step * micro_batches + left, device)
+            with wrapped.no_sync() if left else contextlib.nullcontext():
+                loss = F.cross_entropy(wrapped(images, not sometimes or step % 3 == dist.get_rank()), labels)
+                if looks and (step + dist.get_rank()) % 2:
+                    loss.item()
+                loss.backward()
+        if looks and dist.get_rank() == 0 and step % 3 == 1:
+            model.head.weight.grad.norm().item()
+        optimizer.step()
+        losses.append(loss.detach())
+        if looks and dist.get_rank() == 0:
+            with torch.no_grad():
+                model.eval()(batch(99, device)[0]).sum().item()
+            model.train()
+    counters = tarry.metrics()
+    return (losses, model.state_dict()), counters
+
+
+def assert_same_steps(train, gloo, **options):
+    actual, counters = train("tarry", None, **options)
+    torch.testing.assert_close(actual, train("cpu", gloo, **options)[0], rtol=1e-4, atol=1e-5, check_device=False)
+    return counters
+
+
+def cnn_in_all_ways(directory, ways):
+    jobs.init_group(directory)
+    gloo = dist.new_group(backend="gloo")
+    return [assert_same_steps(train_cnn, gloo, **options) for options in ways], tarry.explain()
+
+
+def assert_one_graph_a_step(counters, report):
+    steps = STEPS - STEADY_FROM
+    assert (counters["executions"], counters["graphs_compiled"], counters["fallbacks"]) == (steps, 0, {}), report
+    assert counters["collectives"] >= steps and "to optimise it because it repeats" in report
+
+
+WAYS = [
+    {},
+    {"gradient_as_bucket_view": True, "bucket_cap_mb": 1e-4},
+    {"micro_batches": 3, "looks": True},
+    {"find_unused_parameters": True, "broadcast_buffers": False},
+]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "ways"),
+    [
+        (0, WAYS),
+        (1, WAYS[:1]),
+        pytest.param(1, WAYS, marks=pytest.mark.slow),
+        pytest.param(0, [{}, {"static_graph": True}, {"micro_batches": 2, **WAYS[1]}], marks=pytest.mark.slow),
+    ],
+)
+def test_a_cnn(tmp_path, gpus, ways):
+    for counters, report in jobs.run(tmp_path, cnn_in_all_ways, tmp_path, ways, gpus=gpus):
+        for steady in counters[:2]:
+            assert_one_graph_a_step(steady, report)
+
+
+def train_gp(device, group):
+    import gpytorch
+
+    class Gp(gpytorch.models.ApproximateGP):
+        def __init__(self):
+            distribution = gpytorch.variational.CholeskyVariationalDistribution(8, mean_init_std=0)
+            points = torch.linspace(0, 1, 8)[:, None] + 0.01 * dist.get_rank()
+            super().__init__(gpytorch.variational.VariationalStrategy(self, points, distribution))
+            self.mean = gpytorch.means.ConstantMean()
+            self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel())
+            self.kernel.base_kernel.lengthscale = 0.15
+
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
+
+    class Loss(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bound = gpytorch.mlls.VariationalELBO(gpytorch.likelihoods.GaussianLikelihood(), Gp(), num_data=200)
+
+        def forward(self, x, y):
+            return -self.bound(self.bound.model(x), y)
+
+    model = Loss().to(device)
+    wrapped = DistributedDataParallel(model, process_group=group)
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9), []
+    for step in range(STEPS):
+        x = torch.rand(16, 1, generator=torch.Generator().manual_seed(10 * step + dist.get_rank()))
+        optimizer.zero_grad()
+        loss = wrapped(x.to(device), torch.sin(6 * x[:, 0]).to(device))
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return (losses, model.state_dict()), losses
+
+
+def gp(directory):
+    jobs.init_group(directory)
+    return assert_same_steps(train_gp, dist.new_group(backend="gloo"))
+
+
+@pytest.mark.parametrize("gpus", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_variational_gaussian_process(tmp_path, gpus):
+    for losses in jobs.run(tmp_path, gp, tmp_path, gpus=gpus):
+        assert losses[-1] < losses[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [{"cpus": 2}, {"gpus": 2, "SIM_GPU_HOST": 1}])
+def test_under_torchrun(tmp_path, devices):
+    assert jobs.output(tmp_path, *jobs.torchrun(2), __file__, **devices).count("the same steps") == 2
+
+
+def main():
+    dist.init_process_group("tarry")
+    gloo, local = dist.new_group(backend="gloo"), int(os.environ["LOCAL_RANK"])
+    assert_one_graph_a_step(assert_same_steps(train_cnn, gloo), tarry.explain())
+    assert_same_steps(train_gp, gloo)
+    # As a script for CUDA names its device.
+    torch.accelerator.set_device_index(local)
+    model = DistributedDataParallel(Cnn().to(f"tarry:{local}"), device_ids=[local])
+    model(batch(0, "cpu")[0]).sum().backward()
+    assert model.module.extra.bias.grad.tolist() == [4.5] * 3
+    dist.destroy_process_group()
+    sys.stdout.write("the same steps\n")
+
+
+if __name__ == "__main__":
+    main()
