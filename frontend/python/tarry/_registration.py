@@ -11,7 +11,17 @@ from typing import Any
 import torch
 from torch.utils import backend_registration
 
-from tarry import _adaptations, _amp, _data_parallel, _device_module, _fallbacks, _libraries, _native, _optimizers
+from tarry import (
+    _adaptations,
+    _amp,
+    _data_parallel,
+    _device_module,
+    _dlpack,
+    _fallbacks,
+    _libraries,
+    _native,
+    _optimizers,
+)
 from tarry.lowering import schema, tracer
 
 _library = torch.library.Library("tarry", "FRAGMENT")
@@ -45,6 +55,7 @@ def register() -> None:
     torch.autograd.set_multithreading_enabled(False)
     _adaptations.install()
     _data_parallel.install()
+    _dlpack.install()
     _libraries.install()
     _optimizers.install()
     atexit.register(_native.shut_down)
