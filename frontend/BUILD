@@ -1,3 +1,4 @@
+load("//third_party:install.bzl", "installed_headers")
 load("//third_party:rules.bzl", "core_library", "core_test", "mlir_library", "proto_library")
 
 exports_files(["exports.lds"])
@@ -13,6 +14,18 @@ cc_library(
     hdrs = ["model_api.h"],
     visibility = ["//visibility:public"],
     deps = [":api"],
+)
+
+cc_library(
+    name = "tensor",
+    hdrs = ["tensor.h"],
+    deps = [":api"],
+)
+
+installed_headers(
+    name = "installed_headers",
+    srcs = glob(["*api.h"]) + ["tensor.h"],
+    visibility = ["//visibility:public"],
 )
 
 # What the C API needs with or without a compiler.
@@ -242,6 +255,21 @@ core_test(
         ":engine",
         ":frontend",
         ":tape",
+        "@conda//:mlir_shared",
+    ],
+)
+
+core_test(
+    name = "tensor_test",
+    srcs = ["tensor_test.cc"],
+    env = {
+        "CPU_NUM_DEVICES": "2",
+        "TARRY_SHARDING": "always",
+    },
+    deps = [
+        ":dlpack",
+        ":frontend",
+        ":tensor",
         "@conda//:mlir_shared",
     ],
 )
