@@ -1,5 +1,6 @@
 // What libtarry_mesh.so exports: a way in for libtarry.so, and the work of
-// `tarry mesh` and `tarry status`, which need nothing else of tarry.
+// `tarry mesh`, `tarry status` and `tarry doctor`, which need nothing else of
+// tarry.
 
 #include <cstdio>
 #include <memory>
@@ -95,6 +96,17 @@ absl::Status PrintStatus(const char* address) {
   return OutcomeOf(*roster);
 }
 
+// Goes as far towards joining as it can without sending anything to the others.
+absl::StatusOr<std::string> DescribeCluster() {
+  ASSIGN_OR_RETURN(const auto cluster, FindCluster());
+  if (!cluster) return "none: this process is on its own";
+  ASSIGN_OR_RETURN(const Route route, FindRoute(cluster->service));
+  RETURN_IF_ERROR(FindToken().status());
+  return absl::StrFormat(
+      "process %d of %d, at %s, which meets the others at %s", cluster->index,
+      cluster->count, route.own_address, cluster->service.ToString());
+}
+
 int ExitCode(const absl::Status& status) {
   std::fflush(stdout);
   if (!status.ok()) absl::FPrintF(stderr, "tarry: %s\n", status.message());
@@ -112,6 +124,14 @@ int tarry_mesh_serve(const char* address) { return ExitCode(Serve(address)); }
 
 int tarry_mesh_print_status(const char* address) {
   return ExitCode(PrintStatus(address));
+}
+
+// Writes the description or else the error, and returns whether it failed.
+int tarry_mesh_describe_cluster(char* text, size_t capacity) {
+  const absl::StatusOr<std::string> found = DescribeCluster();
+  absl::SNPrintF(text, capacity, "%s",
+                 found.ok() ? *found : found.status().message());
+  return found.ok() ? 0 : 1;
 }
 
 }  // extern "C"

@@ -249,6 +249,18 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
+  RETURN_IF_FAILED(CheckOrdinal(device));
+  if (name == nullptr || capacity <= 0) return CUDA_ERROR_INVALID_VALUE;
+  std::snprintf(name, capacity, "a simulated H100");
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
   RETURN_IF_FAILED(CheckOrdinal(device));
   *bytes = DeviceCapacity();

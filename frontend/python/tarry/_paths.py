@@ -17,6 +17,15 @@ def library(target: str) -> str:
     raise ImportError(f"tarry's library {installed} is missing; in a checkout, run Python as `./dev run python`")
 
 
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tarry")
+
+
+def cache() -> Path:
+    """Holds compiled kernels and shims."""
+    return Path(os.environ.get("TARRY_CACHE_DIR") or _user_cache()).absolute()
+
+
 def latest_mesh() -> Path:
     """Holds the address of the user's latest job, for `tarry status`."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tarry", "latest-mesh")
+    return _user_cache() / "latest-mesh"

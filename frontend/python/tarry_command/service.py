@@ -6,11 +6,11 @@ import argparse
 import contextlib
 import ctypes
 import os
-import runpy
 import signal
 import sys
-from pathlib import Path
 from typing import Any
+
+from tarry_command.files import paths
 
 
 def add_commands(commands: Any) -> None:
@@ -22,16 +22,12 @@ def add_commands(commands: Any) -> None:
     status.set_defaults(run=_print_status)
 
 
-def _paths() -> dict[str, Any]:
-    return runpy.run_path(str(Path(__file__).parent.parent / "tarry/_paths.py"))
-
-
 def _call(function: str, address: str | None) -> int:
     if not address:
         sys.exit("tarry: give the mesh's address as HOST:PORT, or set TARRY_MESH")
     # Python would only note the signal, and get round to it after the call.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return ctypes.CDLL(_paths()["library"]("frontend/libtarry_mesh.so"))[function](os.fsencode(address))
+    return ctypes.CDLL(paths().library("frontend/libtarry_mesh.so"))[function](os.fsencode(address))
 
 
 def _serve(options: argparse.Namespace) -> int:
@@ -41,5 +37,5 @@ def _serve(options: argparse.Namespace) -> int:
 def _print_status(options: argparse.Namespace) -> int:
     address = options.address or os.environ.get("TARRY_MESH")
     with contextlib.suppress(OSError):
-        address = address or _paths()["latest_mesh"]().read_text()
+        address = address or paths().latest_mesh().read_text()
     return _call("tarry_mesh_print_status", address)

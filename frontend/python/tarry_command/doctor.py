@@ -1,0 +1,116 @@
+"""`tarry doctor`: runs each check of checks.py in a process of its own, so that a crash or a hang is just a finding."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from tarry_command.checks import CHECKS, FAILED, MARK, Check, Finding
+
+_SECONDS = 120
+# A process that is stuck in a driver outlives even SIGKILL.
+_SECONDS_TO_END = 3
+_QUOTED_LINES = 5
+_LABELS = "{:<11}{:<9}"
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("doctor", help="check this host, and say how to mend what is wrong")
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"any of {', '.join(CHECKS)} (default: all)")
+    parser.add_argument(
+        "--join", action="store_true", help="run the collective over the cluster, as one of its processes"
+    )
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help=f"for each check (default: {_SECONDS})")
+
+    def run(options: argparse.Namespace) -> int:
+        if unknown := [name for name in options.checks if name not in CHECKS]:
+            parser.error(f"no such check: {', '.join(unknown)}; there are {', '.join(CHECKS)}")
+        if options.timeout is not None and not 0 < options.timeout < math.inf:
+            parser.error("--timeout needs a positive number")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return _examine([name for name in CHECKS if name in (options.checks or CHECKS)], options)
+        except (KeyboardInterrupt, BrokenPipeError):
+            return 128 + signal.SIGINT
+
+    parser.set_defaults(run=run)
+
+
+def _examine(names: list[str], options: argparse.Namespace) -> int:
+    failed: list[str] = []
+    skipped: list[str] = []
+    for name in names:
+        check = CHECKS[name]
+        if check.needs in failed + skipped:
+            skipped.append(name)
+            _show(name, Finding("skipped", f"it needs '{check.needs}' to pass"))
+            continue
+        findings = list(_run(name, check, options.join, options.timeout or _SECONDS * check.patience))
+        for index, finding in enumerate(findings):
+            _show("" if index else name, finding)
+        if any(finding.verdict == FAILED for finding in findings):
+            failed.append(name)
+    print(f"\nFAILED: {', '.join(failed)}" if failed else "\nNo check failed.")
+    return int(bool(failed))
+
+
+def _show(name: str, finding: Finding) -> None:
+    labels = _LABELS.format(name, finding.verdict)
+    text = "\n".join(filter(None, [finding.text.strip(), finding.remedy and f"To mend it: {finding.remedy}"]))
+    print(labels + textwrap.indent(text, " " * len(labels)).lstrip(), flush=True)
+
+
+def _environment(check: Check, join: bool) -> dict[str, str]:
+    variables = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "TARRY_SHARDING": "always"}
+    if check.sees_cluster or (join and check.may_join):
+        return variables
+    return variables | {"TARRY_NUM_PROCESSES": "1", "TARRY_PROCESS_INDEX": "0"}
+
+
+def _run(name: str, check: Check, join: bool, seconds: float) -> Iterator[Finding]:
+    try:
+        status, lines = _spawn(name, _environment(check, join), seconds)
+    except OSError as error:
+        yield Finding(FAILED, f"cannot run the check: {error}", "see that TMPDIR can be written, and memory is free")
+        return
+    yield from (Finding(*json.loads(line.partition(MARK)[2])) for line in lines if MARK in line)
+    if status is None:
+        yield Finding(FAILED, f"no answer within {seconds:g} s (--timeout)", check.remedy)
+    elif status:
+        ending = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}"
+        quoted = [line for line in lines if MARK not in line][-_QUOTED_LINES:]
+        yield Finding(FAILED, "\n".join([f"the check {ending}", *quoted]), check.remedy)
+
+
+def _spawn(name: str, variables: dict[str, str], seconds: float) -> tuple[int | None, list[str]]:
+    """The exit status, or None after a timeout, and the output."""
+    # Not a pipe, which a stray descendant could hold open.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tarry_command.checks", name],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        status = None
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = process.wait(seconds)
+        finally:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait(_SECONDS_TO_END)
+        output.seek(0)
+        return status, output.read().splitlines()
