@@ -13,9 +13,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
-from workspace import PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
+from workspace import OUTPUT_BASE, PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
 
 SWEEP = ("tests/coverage/sweep.py", "--plan", "full")
+SANITIZERS = ("asan", "tsan")  # Configurations in .bazelrc. The first includes UBSan.
+SANITIZED = ("//runtime/...", "//frontend/...", "//mesh/...")
 MAX_WORKERS = 8  # Each holds a PyTorch and a compiler, and starts more.
 
 
@@ -41,9 +43,10 @@ class Tally:
             self.failed.append(name)
 
 
-def run_bazel(targets: Sequence[str], scratch: Path, tally: Tally) -> None:
+def run_bazel(targets: Sequence[str], scratch: Path, tally: Tally, base: Path = OUTPUT_BASE) -> None:
     events = scratch / "events.json"
-    status = bazel("test", "--keep_going", f"--build_event_json_file={events}", *targets).returncode
+    events.unlink(missing_ok=True)
+    status = bazel("test", "--keep_going", f"--build_event_json_file={events}", *targets, base=base).returncode
     for line in events.read_text().splitlines() if events.exists() else []:
         event = json.loads(line)
         if result := event.get("testResult"):
@@ -53,6 +56,18 @@ def run_bazel(targets: Sequence[str], scratch: Path, tally: Tally) -> None:
     tests_failed = 3  # Bazel's status when the build itself went well.
     if status and not (status == tests_failed and tally.failed):
         tally.failed.append("the build")
+
+
+def run_sanitized(arguments: Sequence[str], scratch: Path, tally: Tally) -> None:
+    """Among outputs of their own, so that the libraries which `./dev run` loads stay as they are."""
+    base = OUTPUT_BASE.with_name(f"{OUTPUT_BASE.name}-sanitized")
+    targets = () if any(argument.startswith("//") for argument in arguments) else SANITIZED
+    configs = [f"--config={name}" for name in SANITIZERS]
+    for config in [config for config in configs if config in arguments] or configs:
+        known = len(tally.failed)
+        run_bazel([config, *(word for word in arguments if word not in configs), *targets], scratch, tally, base)
+        tally.failed[known:] = [f"{name} ({config})" for name in tally.failed[known:]]
+    bazel("shutdown", base=base)
 
 
 def run_python(arguments: Sequence[str], scratch: Path, directory: Path | None = ROOT, **variables: str) -> bool:
@@ -73,24 +88,28 @@ def run_pytest(arguments: Sequence[str], slow: bool, scratch: Path, tally: Tally
     tally.add("pytest", report, succeeded)
 
 
-def main(arguments: Sequence[str]) -> int:
+def run_plain(arguments: Sequence[str], scratch: Path, tally: Tally) -> None:
     everything = "--all" in arguments
     targets = [argument for argument in arguments if argument.startswith("//")]
     others = [argument for argument in arguments if argument not in (*targets, "--all")]
+    if targets or not others:
+        run_bazel(targets or ["//..."], scratch, tally)
+    if others or not targets:
+        if try_build(PACKAGE, SIMULATOR):
+            run_pytest(others, everything, scratch, tally)
+            if everything and not others:
+                swept = run_python(SWEEP, scratch)
+                tally.passed += swept
+                tally.add(SWEEP[0], None, swept)
+        else:
+            tally.failed.append("the build of the Python package")
+
+
+def main(arguments: Sequence[str]) -> int:
     tally = Tally()
-    with tempfile.TemporaryDirectory() as directory:
-        scratch = Path(directory)
-        if targets or not others:
-            run_bazel(targets or ["//..."], scratch, tally)
-        if others or not targets:
-            if try_build(PACKAGE, SIMULATOR):
-                run_pytest(others, everything, scratch, tally)
-                if everything and not others:
-                    swept = run_python(SWEEP, scratch)
-                    tally.passed += swept
-                    tally.add(SWEEP[0], None, swept)
-            else:
-                tally.failed.append("the build of the Python package")
+    run = run_sanitized if "--sanitize" in arguments else run_plain
+    with tempfile.TemporaryDirectory() as scratch:
+        run([argument for argument in arguments if argument != "--sanitize"], Path(scratch), tally)
     for name in tally.failed:
         print("FAILED:", name)
     print(f"{tally.passed} passed, {len(tally.failed)} failed")

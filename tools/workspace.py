@@ -29,9 +29,9 @@ def sources() -> Iterator[str]:
         yield from (os.path.join(directory, file) for file in sorted(files))
 
 
-def bazel(command: str, *arguments: str, **options: Any) -> subprocess.CompletedProcess[Any]:
+def bazel(command: str, *arguments: str, base: Path = OUTPUT_BASE, **options: Any) -> subprocess.CompletedProcess[Any]:
     startup = [
-        f"--output_base={OUTPUT_BASE}",
+        f"--output_base={base}",
         "--max_idle_secs=1800",
         # A small project: the JVM's optimising compiler costs more than it saves.
         "--host_jvm_args=-XX:TieredStopAtLevel=1",
