@@ -62,10 +62,23 @@ mlir_library(
     alwayslink = True,
 )
 
-cc_binary(
-    name = "tarry-opt",
-    deps = [
-        ":tarry_opt_main",
-        "@conda//:mlir_shared",
-    ],
-)
+# The first links faster; the second ships.
+[
+    cc_binary(
+        name = name,
+        tags = tags,
+        visibility = ["//visibility:public"],
+        deps = [
+            ":tarry_opt_main",
+            mlir,
+        ],
+    )
+    for name, mlir, tags in [
+        ("tarry-opt", "@conda//:mlir_shared", []),
+        (
+            "static/tarry-opt",
+            "@conda//:mlir_static",
+            ["manual"],
+        ),
+    ]
+]

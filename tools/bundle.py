@@ -9,41 +9,23 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
 
-from workspace import BIN, PREFIX, ROOT, SIMULATOR, build
+import package
+from vendor import Binary
+from workspace import BIN, ROOT, SIMULATOR, build
 
-MAX_BYTES = 48 * 2**20
+MAX_BYTES = 60 * 2**20
 ARCHIVE = ROOT / "dist/tarry-kit.tar.xz"
-LIBRARIES = ("tests/kit/libtarry.so", "frontend/torch/libtarry_torch.so")
+CORE = "//tests/kit:libtarry.so"
 # The directory in the kit for each pattern of files in the checkout.
 SOURCES = {
     "tests/kit/run.py": ".",
     "tests/kit/conformance.py": ".",
-    "tests/kit/build_shim.py": ".",
     "benchmarks/*.py": ".",
     "docs/gpu.md": ".",
     "examples/*.py": "examples",
-    "frontend/api.h": "src/frontend",
-    "frontend/torch/*.cc": "src/frontend/torch",
-    "frontend/torch/*.h": "src/frontend/torch",
 }
-
-
-def dependencies(libraries: Iterable[Path]) -> set[Path]:
-    """The environment's libraries that these load. PyTorch's and the C library are the host's to supply."""
-    listing = subprocess.check_output(["ldd", *libraries], text=True)
-    names = re.findall(rf"(\S+) => {re.escape(str(PREFIX))}/", listing)
-    return {PREFIX / "lib" / name for name in names if (PREFIX / "lib" / name).exists()}
-
-
-def install(libraries: Iterable[Path], directory: Path) -> None:
-    directory.mkdir()
-    for library in libraries:
-        strip = PREFIX / "bin/x86_64-conda-linux-gnu-strip"
-        subprocess.run([strip, "--strip-unneeded", "-o", directory / library.name, library], check=True)
 
 
 def revision() -> str:
@@ -55,24 +37,17 @@ def revision() -> str:
 
 
 def assemble(kit: Path) -> None:
-    build("//tests/kit:libtarry.so", "//frontend/torch:libtarry_torch.so", SIMULATOR)
-    shutil.copytree(ROOT / "frontend/python", kit, ignore=shutil.ignore_patterns("__pycache__", "BUILD"))
+    build(*package.targets(CORE), SIMULATOR)
+    simulator = {
+        kit / "simgpu" / file.name: Binary(file, ("$ORIGIN", "$ORIGIN/../tarry/lib"))
+        for file in (BIN / "tests/simgpu").iterdir()
+        if re.fullmatch(r"lib[a-zA-Z]+\.so[.\d]*", file.name)
+    }
+    package.assemble(kit, CORE, simulator)
     for pattern, directory in SOURCES.items():
-        (kit / directory).mkdir(parents=True, exist_ok=True)
+        (kit / directory).mkdir(exist_ok=True)
         for file in ROOT.glob(pattern):
             shutil.copy(file, kit / directory)
-
-    # Every library looks beside itself first. The shim needs nothing that the core does not.
-    core, shim = (BIN / library for library in LIBRARIES)
-    simulator = [
-        file for file in (BIN / "tests/simgpu").iterdir() if re.fullmatch(r"lib[a-zA-Z]+\.so[.\d]*", file.name)
-    ]
-    install([core, shim, *dependencies([core, *simulator])], kit / "tarry/lib")
-    install(simulator, kit / "simgpu")
-    for library in dependencies(simulator):
-        (kit / "simgpu" / library.name).symlink_to(f"../tarry/lib/{library.name}")
-
-    (kit / "tarry/lib/torch_version").write_text(metadata.version("torch"))
     (kit / "revision").write_text(revision())
 
 

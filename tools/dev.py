@@ -30,9 +30,12 @@ def parse() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="name", required=True)
     for name, script in SCRIPTS.items():
         commands.add_parser(name, help=f"run {script} with the arguments that follow")
-    commands.add_parser("test", help="run the tests, or given //targets and pytest arguments; --all adds slow ones")
+    commands.add_parser("test", help="run the tests, or given //targets and pytest arguments; also --all, --sanitize")
     commands.add_parser("bundle", help="write the archive that tests a real GPU")
     commands.add_parser("bazel", help="run Bazel in the environment")
+
+    packer = commands.add_parser("wheel", help="build the wheel")
+    packer.add_argument("--out", type=Path, default=ROOT / "dist", metavar="DIR", help="where to (default: dist)")
 
     linter = commands.add_parser("lint", help="check format, style and types")
     linter.add_argument("--fix", action="store_true", help="apply what the formatters and ruff can mend")
@@ -72,6 +75,11 @@ def main() -> int:
         import lint
 
         return lint.main(args.paths, args.fix)
+    if args.name == "wheel":
+        import make_wheel
+
+        make_wheel.main(args.out)
+        return 0
     if args.name == "bundle":
         import bundle
 

@@ -5,6 +5,7 @@ filegroup(
         "//frontend:libtarry.so",
         "//frontend:libtarry_mesh.so",
         "//frontend/torch:libtarry_torch.so",
+        "//passes:tarry-opt",
     ],
     visibility = ["//visibility:public"],
 )

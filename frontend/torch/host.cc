@@ -3,9 +3,7 @@
 
 #include "frontend/torch/host.h"
 
-#define Py_LIMITED_API 0x030A0000  // NOLINT(readability-identifier-naming)
 #include <c10/macros/Export.h>
-#include <python3.12/Python.h>
 
 #include <algorithm>
 #include <atomic>
@@ -17,9 +15,7 @@
 #include <vector>
 
 #include "frontend/api.h"
-
-// Outside the limited API, but unchanged since Python 3.4.
-extern "C" int PyGILState_Check();  // NOLINT(readability-identifier-naming)
+#include "frontend/torch/cpython.h"
 
 namespace tarry::pytorch {
 namespace {
@@ -35,7 +31,7 @@ class InterpreterLock {
   ~InterpreterLock() { PyGILState_Release(state_); }
 
  private:
-  PyGILState_STATE state_ = PyGILState_Ensure();
+  int state_ = PyGILState_Ensure();
 };
 
 struct Exception {
@@ -85,17 +81,17 @@ std::string Whereabouts() {
   static PyObject* const code = PyUnicode_InternFromString("f_code");
   static PyObject* const filename = PyUnicode_InternFromString("co_filename");
   std::string inner;
-  Object frame(Py_XNewRef(reinterpret_cast<PyObject*>(PyEval_GetFrame())),
-               Py_DecRef);
-  for (; frame && frame.get() != Py_None; frame = Attribute(frame, back)) {
+  Object frame(PyEval_GetFrame(), Py_DecRef);
+  Py_IncRef(frame.get());
+  for (; frame && frame.get() != &_Py_NoneStruct;
+       frame = Attribute(frame, back)) {
     const Object name = Attribute(Attribute(frame, code), filename);
     const char* utf8 = PyUnicode_AsUTF8AndSize(name.get(), nullptr);
     if (utf8 == nullptr) break;
     const std::string_view file = utf8;
     const auto line_in = [&](std::string_view path) {
       return std::string(path) + ":" +
-             std::to_string(PyFrame_GetLineNumber(
-                 reinterpret_cast<PyFrameObject*>(frame.get())));
+             std::to_string(PyFrame_GetLineNumber(frame.get()));
     };
     const auto library = std::ranges::find_if(libraries, [&](const Library& l) {
       return file.starts_with(l.directory);

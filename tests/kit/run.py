@@ -96,11 +96,9 @@ class Report:
 
 def use_kit(sim_gpus: int) -> None:
     """Sets the variables that this process's children need."""
-    if set(str(KIT)) & set(" :"):
-        sys.exit(f"Move the kit: libraries cannot be preloaded from '{KIT}', which holds a space or a colon")
-    # PyTorch would load the host's C++ library first, and it may be older than tarry needs.
-    for name, path in (("LD_PRELOAD", LIB / "libstdc++.so.6"), ("PYTHONPATH", KIT)):
-        os.environ[name] = os.pathsep.join(filter(None, [str(path), os.environ.get(name)]))
+    if os.pathsep in str(KIT):
+        sys.exit(f"Move the kit: Python's path cannot hold '{KIT}', which has a colon")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(KIT), os.environ.get("PYTHONPATH")]))
     if sim_gpus:
         os.environ.update(TARRY_CUDA_LIBRARY_DIR=str(KIT / "simgpu"), SIM_GPU_COUNT=str(sim_gpus))
 
@@ -183,9 +181,9 @@ def check_host(args: argparse.Namespace, report: Report) -> None:
         report.say(f"GPU: {gpu}")
 
     built_for = (LIB / "torch_version").read_text()
-    if versions["torch"].partition("+")[0] != built_for.partition("+")[0]:
+    if versions["torch"].partition("+")[0] != built_for:
         report.say(f"The shim was built for PyTorch {built_for}")
-        report.run(Job("rebuilding the shim", ["build_shim.py"]), args.seconds)
+        report.run(Job("rebuilding the shim", ["-c", "import tarry"]), args.seconds)
     workloads = list(args.workloads or (SIMULATED_WORKLOADS if args.sim_gpus else WORKLOADS))
     if "resnet18" in workloads and "torchvision" not in versions:
         report.say("resnet18: skipped, since torchvision is not installed")

@@ -69,7 +69,7 @@ def test_the_archive_passes_on_simulated_gpus(tmp_path):
         return result.stdout
 
     loaded = [Path(path) for path in run("--sim-gpus=1", "--command", sys.executable, "-c", LIBRARIES_IN_USE).split()]
-    ours = [path for path in loaded if path.name.startswith(("libtarry", "libabsl", "libdnnl", "libstdc++", "libsim"))]
+    ours = [path for path in loaded if path.name.startswith(("libtarry", "libabsl", "libdnnl", "libstdc++-", "libsim"))]
     assert ours and {path.parent for path in ours} == {kit / "tarry/lib", kit / "simgpu"}
     assert not [path for path in loaded if "LLVM" in path.name]
 

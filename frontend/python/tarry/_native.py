@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tarry import _paths
+from tarry import _paths, _shim_loader
 
 _CHECK_FAILED, _OUT_OF_MEMORY, _INTERRUPTED = 2, 3, 4
 
@@ -34,7 +34,7 @@ class Metrics(ctypes.Structure):
 # By itself and first, so that its oneDNN and protobuf never bind to PyTorch's.
 core = ctypes.CDLL(_paths.library("frontend/libtarry.so"), os.RTLD_LOCAL)
 # Calls into the shim keep the interpreter's lock, and raise the exception that they set.
-_shim = ctypes.PyDLL(_paths.library("frontend/torch/libtarry_torch.so"), os.RTLD_LOCAL)
+_shim = _shim_loader.load()
 
 
 def raise_status(status: int) -> NoReturn:

@@ -1,0 +1,65 @@
+"""Gathers the licences of everything that is shipped with tarry, from the environment's packages."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from workspace import PREFIX, ROOT
+
+# What is compiled or linked into tarry's own binaries, and so is no file among the bundled ones.
+LINKED = ("dlpack", "llvmdev", "mlir", "zlib", "zstd-static")
+# GCC's packages hold only their exception to the GPL. This one has the text of the GPL itself.
+GPL = ("binutils_impl_linux-64", "COPYING3")
+# Python packages, with what the binaries hold of each.
+DISTRIBUTIONS = {
+    "nvidia-nvvm": "libdevice.10.bc, within libtarry.so; NVIDIA's End User License Agreement",
+    "torch": "inline functions, within libtarry_torch.so; BSD-3-Clause",
+}
+
+Record = dict[str, Any]
+
+
+def _texts(record: Record) -> dict[Path, Path]:
+    """By their paths among the notices. Conda leaves most in its cache, and installs the rest."""
+    cached = Path(record.get("extracted_package_dir") or record["link"]["source"], "info/licenses")
+    texts = {file.relative_to(cached): file for file in cached.rglob("*") if file.is_file()}
+    texts |= {Path(Path(file).name): PREFIX / file for file in record["files"] if file.startswith("share/licenses/")}
+    if not texts:
+        sys.exit(f"dev: the licence of {record['name']} is no longer in {cached}; delete {PREFIX} to get it back")
+    return texts
+
+
+def write(libraries: Iterable[Path], directory: Path) -> None:
+    """`libraries` are the environment's files that are bundled."""
+    records = {}
+    for file in (PREFIX / "conda-meta").glob("*.json"):
+        record = json.loads(file.read_text())
+        records[record["name"]] = record
+    owners = {file: name for name, record in records.items() for file in record["files"]}
+    names = {owners[str(library.relative_to(PREFIX))] for library in libraries} | set(LINKED)
+
+    texts, lines = {Path("LICENSE"): ROOT / "LICENSE"}, []
+    for name in sorted(names):
+        record = records[name]
+        texts |= {name / path: file for path, file in _texts(record).items()}
+        if record["license"].startswith("GPL-3.0"):
+            texts[Path(name, GPL[1])] = _texts(records[GPL[0]])[Path(GPL[1])]
+        lines.append(f"{name} {record['version']}: {record['license']}\n")
+    for name, summary in DISTRIBUTIONS.items():
+        package = metadata.distribution(name)
+        found = [file for file in package.files or [] if file.parts[1:2] == ("licenses",)]
+        if not found:
+            sys.exit(f"dev: the package {name} holds no licence")
+        texts |= {Path(name, *file.parts[2:]): Path(file.locate()) for file in found}
+        lines.append(f"{name} {package.version}: {summary}\n")
+
+    for path, file in texts.items():
+        (directory / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, directory / path)
+    (directory / "NOTICE").write_text((ROOT / "NOTICE").read_text() + "\n" + "".join(lines))

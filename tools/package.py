@@ -1,0 +1,56 @@
+"""Lays tarry out as it is installed. The wheel and the kit both start from this."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+import notices
+import vendor
+from vendor import Binary
+from workspace import BIN, PREFIX, ROOT, build
+
+CORE = "//frontend:static/libtarry.so"
+SHIM = "//frontend/torch:libtarry_torch.so"
+LIBRARIES = ("//frontend:libtarry_mesh.so",)
+PROGRAMS = ("//passes:static/tarry-opt",)
+HEADERS = "//frontend:installed_headers_gen"
+DIST_INFO = "tarry.dist-info"
+# Where PyTorch's dependencies put cuBLASLt, cuDNN and NCCL, seen from tarry/lib or tarry/bin.
+CUDA_DIRECTORIES = tuple(f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cublas", "cudnn", "nccl"))
+
+
+def output(target: str) -> Path:
+    return BIN / target.removeprefix("//").replace(":", "/")
+
+
+def targets(core: str = CORE) -> list[str]:
+    return [core, SHIM, *LIBRARIES, *PROGRAMS, HEADERS]
+
+
+def _copy_sources(package: Path) -> None:
+    """The public headers, and what tarry/_shim_loader.py compiles."""
+    shutil.copytree(PREFIX / "include/dlpack", package / "include/dlpack")
+    shutil.copytree(ROOT / "frontend/torch", package / "src/frontend/torch", ignore=shutil.ignore_patterns("BUILD"))
+    (package / "include/tarry").mkdir()
+    for header in (BIN / "frontend/include/tarry").iterdir():
+        shutil.copyfile(header, package / "include/tarry" / header.name)
+        shutil.copyfile(ROOT / "frontend" / header.name, package / "src/frontend" / header.name)
+
+
+def assemble(directory: Path, core: str = CORE, more: Mapping[Path, Binary] | None = None) -> None:
+    """`directory` is then fit for Python's path. `more` binaries share the package's libraries."""
+    build(*targets(core))
+    ignored = shutil.ignore_patterns("__pycache__", "BUILD", "bin")
+    shutil.copytree(ROOT / "frontend/python", directory, ignore=ignored, dirs_exist_ok=True)
+    package = directory / "tarry"
+    _copy_sources(package)
+
+    binaries = {package / "lib" / output(SHIM).name: Binary(output(SHIM), isolated=False), **(more or {})}
+    for place, group in (("lib", (core, *LIBRARIES)), ("bin", PROGRAMS)):
+        for file in map(output, group):
+            binaries[package / place / file.name] = Binary(file, ("$ORIGIN/../lib", *CUDA_DIRECTORIES))
+    notices.write(vendor.install(binaries, package / "lib"), directory / DIST_INFO / "licenses")
+    (package / "lib/torch_version").write_text(metadata.version("torch").partition("+")[0])
