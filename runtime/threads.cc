@@ -90,12 +90,18 @@ void WorkQueue::Push(Job job) {
     absl::MutexLock lock(mutex_);
     jobs_.push_back(std::move(job));
   }
+  ++unfinished_;
   ++size_;
   doorbell_.Ring();
   if (thread_.joinable()) return;
   thread_ = StartThread(name_, [this] {
-    while (Job next = Pop()) next();
+    for (; Job next = Pop(); --unfinished_) std::exchange(next, nullptr)();
   });
+}
+
+void WorkQueue::RunOrPush(Job job) {
+  if (unfinished_ > 0) return Push(std::move(job));
+  job();
 }
 
 WorkQueue::Job WorkQueue::Pop() {

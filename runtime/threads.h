@@ -70,6 +70,8 @@ class WorkQueue {
   ~WorkQueue();
 
   void Push(Job job);
+  // Runs `job` on this thread, unless earlier ones are still to end.
+  void RunOrPush(Job job);
 
  private:
   Job Pop();
@@ -78,6 +80,7 @@ class WorkQueue {
   absl::Mutex mutex_;
   std::deque<Job> jobs_;
   std::atomic<int64_t> size_ = 0;
+  std::atomic<int64_t> unfinished_ = 0;
   Doorbell doorbell_;
   std::thread thread_;
 };

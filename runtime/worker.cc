@@ -7,11 +7,16 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "runtime/topology.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
 namespace {
+
+// Sleeping and waking two threads, with cold caches, adds a fifth to this.
+constexpr absl::Duration kBrief = absl::Microseconds(500);
+constexpr int64_t kBriefDownloadBytes = 1 << 20;
 
 absl::Status NoValueError() {
   return absl::FailedPreconditionError(
@@ -48,12 +53,29 @@ Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
       routines_(*device_),
       queue_("tarry " + device_->name()) {}
 
+bool Worker::IsPortable() const {
+  return device_count_ == 1 && quorum_.mesh() == nullptr &&
+         device_->uses_host_memory();
+}
+
+void Worker::Submit(WorkQueue::Job job, bool better_here) {
+  if (better_here && IsPortable()) return queue_.RunOrPush(std::move(job));
+  queue_.Push(std::move(job));
+}
+
 void Worker::Execute(Invocation invocation,
                      std::shared_ptr<Completion> completion) {
-  queue_.Push([this, invocation = std::move(invocation),
-               completion = std::move(completion)]() mutable {
+  // The caller would only wait for it.
+  const bool better_here = std::exchange(invocation.loaded->was_read, false) &&
+                           invocation.loaded->was_brief;
+  last_submitted_ = invocation.loaded;
+  auto job = [this, invocation = std::move(invocation),
+              completion = std::move(completion)]() mutable {
     const bool in_mesh = quorum_.mesh() != nullptr;
+    const absl::Time start = absl::Now();
     Outcome issued = in_mesh ? RunInMesh(invocation) : Outcome{Run(invocation)};
+    invocation.loaded->was_brief =
+        issued.status.ok() && absl::Now() - start < kBrief;
     era_failed_ |= !issued.status.ok();
     std::shared_ptr<Loaded> loaded = std::move(invocation.loaded);
     // Whoever sees the execution end must find its memory free.
@@ -73,18 +95,25 @@ void Worker::Execute(Invocation invocation,
                                         ? Interpret(fault, *loaded, index)
                                         : issued);
         });
-  });
+  };
+  Submit(std::move(job), better_here);
 }
 
 void Worker::Download(std::shared_ptr<Shard> shard, Buffer whole,
                       std::shared_ptr<Completion> completion) {
-  queue_.Push([this, shard = std::move(shard), whole = std::move(whole),
-               completion = std::move(completion)]() mutable {
+  const std::shared_ptr<Loaded> last = last_submitted_.lock();
+  if (last != nullptr) last->was_read = true;
+  // Only the device's own thread may be the one to start it.
+  const bool better_here = last != nullptr && shard != nullptr &&
+                           shard->region.bytes() < kBriefDownloadBytes;
+  auto job = [this, shard = std::move(shard), whole = std::move(whole),
+              completion = std::move(completion)]() mutable {
     absl::Status issued = Start();
     if (issued.ok() && shard != nullptr) issued = Read(*shard, whole.get());
     shard.reset();
     FinishReading(std::move(issued), std::move(whole), std::move(completion));
-  });
+  };
+  Submit(std::move(job), better_here);
 }
 
 void Worker::Collect(std::shared_ptr<Shard> shard,

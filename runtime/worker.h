@@ -3,6 +3,7 @@
 #ifndef TARRY_RUNTIME_WORKER_H_
 #define TARRY_RUNTIME_WORKER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -38,6 +39,10 @@ struct Loaded final : LoadedExecutable {
   Counters counts;
   // Each worker prepares its own, when it first runs it.
   std::vector<std::optional<Program>> programs;
+  // Of its latest execution on a lone CPU device: whether it took little time,
+  // and whether a download came next.
+  std::atomic<bool> was_brief = false;
+  bool was_read = false;
 
   // Which of the executable's programs a device runs.
   int ProgramOf(int device) const {
@@ -88,6 +93,9 @@ class Worker {
                std::shared_ptr<Completion> completion);
 
  private:
+  // Whether the caller's thread may do this one's work.
+  bool IsPortable() const;
+  void Submit(WorkQueue::Job job, bool better_here);
   absl::Status Start();
   absl::Status Run(const Invocation& invocation);
   // Here the host, not the device, decides on the commit: a collective that was
@@ -122,6 +130,7 @@ class Worker {
   std::optional<absl::Status> started_;
   int64_t era_ = -1;
   bool era_failed_ = false;
+  std::weak_ptr<Loaded> last_submitted_;  // For the caller's thread.
   WorkQueue queue_;  // Last, so that it drains before the rest is destroyed.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "oneapi/dnnl/dnnl_debug.h"
 #include "oneapi/dnnl/dnnl_threadpool.h"
@@ -122,7 +123,24 @@ class Sequence {
   int64_t workspace_bytes_ = 0;
 };
 
+class NoPool final : public dnnl::threadpool_interop::threadpool_iface {
+ public:
+  int get_num_threads() const override { return 1; }
+  bool get_in_parallel() const override { return false; }
+  void parallel_for(int count,
+                    const std::function<void(int, int)>& body) override {
+    for (int i = 0; i < count; ++i) body(i, count);
+  }
+  uint64_t get_flags() const override { return 0; }
+  void wait() override {}
+};
+
 }  // namespace
+
+dnnl::threadpool_interop::threadpool_iface& OneThread() {
+  static absl::NoDestructor<NoPool> pool;
+  return *pool;
+}
 
 std::vector<proto::DType> FastDTypes() {
   const auto has = [isa = dnnl_get_effective_cpu_isa()](dnnl_cpu_isa_t needed) {

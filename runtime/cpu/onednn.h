@@ -36,7 +36,10 @@ absl::StatusOr<Layout> TaggedLayout(proto::DType dtype,
                                     std::span<const int64_t> sizes,
                                     dnnl_format_tag_t tag);
 
-// For the device's own thread alone.
+// Keeps a call on the thread that makes it.
+dnnl::threadpool_interop::threadpool_iface& OneThread();
+
+// For one thread at a time. Only the one that started it may plan primitives.
 class OneDnn final : public dnnl::threadpool_interop::threadpool_iface {
  public:
   // An operand of a primitive, as it lies in memory.
