@@ -38,6 +38,7 @@ mlir_library(
     deps = [
         ":arena",
         "//codegen/direct",
+        "//codegen/kernel",
         "//codegen/kernel:fusion_code",
         "//ir",
         "//passes",

@@ -5,10 +5,14 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "codegen/kernel/kernel.h"
 #include "ir/dialect.h"
+#include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "support/text.h"
 
 namespace tarry {
@@ -18,25 +22,50 @@ constexpr size_t kMostFusionsNamed = 6;
 
 using Names = std::vector<std::string_view>;
 
-// Such as "add" for "aten::add.Tensor".
-std::string_view ShortName(std::string_view name) {
-  if (name.starts_with("aten::")) name.remove_prefix(6);
-  return name.substr(0, name.find('.'));
+constexpr size_t kMostResultsNamed = 2;
+
+using Locations = llvm::SmallSetVector<mlir::NameLoc, 8>;
+
+// Data movement is only worth naming where there is nothing else.
+Locations LocationsOf(mlir::Operation* op) {
+  Locations working, moving;
+  op->walk([&](mlir::Operation* part) {
+    auto location = llvm::dyn_cast<mlir::NameLoc>(part->getLoc());
+    if (!location || llvm::isa<FusionOp, YieldOp, ConstantOp>(part)) return;
+    const bool moves = llvm::isa<IotaOp, ReindexOp, ReshapeOp, SliceOp>(part);
+    (moves ? moving : working).insert(location);
+  });
+  return working.empty() ? moving : working;
 }
 
-Names OperationsIn(FusionOp fusion) {
+Names NamesOf(const Locations& locations) {
   Names names;
-  for (mlir::Operation& op : fusion.getBody().front()) {
-    auto location = llvm::dyn_cast<mlir::NameLoc>(op.getLoc());
-    if (!location ||
-        llvm::isa<ConstantOp, IotaOp, ReindexOp, ReshapeOp, SliceOp, YieldOp>(
-            op)) {
-      continue;
-    }
-    const std::string_view name = ShortName(location.getName().getValue());
+  for (mlir::NameLoc location : locations) {
+    const std::string_view name = ShortOpName(location.getName().getValue());
     if (!llvm::is_contained(names, name)) names.push_back(name);
   }
   return names;
+}
+
+// The largest, as in "f32[8, 64], f32[8] and 2 more".
+std::string DescribeResults(mlir::Operation* op) {
+  llvm::SmallVector<mlir::Value> results(op->getResults());
+  llvm::stable_sort(results, [](mlir::Value a, mlir::Value b) {
+    return BytesOf(a) > BytesOf(b);
+  });
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  llvm::interleaveComma(llvm::ArrayRef(results).take_front(kMostResultsNamed),
+                        out, [&](mlir::Value result) {
+                          out << absl::AsciiStrToLower(proto::DType_Name(
+                                     DTypeOf(ElementOf(result))))
+                              << "[" << absl::StrJoin(ShapeOf(result), ", ")
+                              << "]";
+                        });
+  if (results.size() > kMostResultsNamed) {
+    out << " and " << results.size() - kMostResultsNamed << " more";
+  }
+  return text;
 }
 
 }  // namespace
@@ -66,7 +95,7 @@ std::vector<std::string> DescribeFusions(mlir::func::FuncOp function) {
   };
   std::map<Names, Kind> kinds;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
-    Names names = OperationsIn(fusion);
+    Names names = NamesOf(LocationsOf(fusion));
     if (names.size() < 2) continue;
     Kind& kind = kinds[std::move(names)];
     ++kind.count;
@@ -94,6 +123,19 @@ std::vector<std::string> DescribeFusions(mlir::func::FuncOp function) {
         " of operations, over less memory."));
   }
   return notes;
+}
+
+void LabelSteps(mlir::Operation* op, int first_step, proto::Program& program) {
+  const Locations locations = LocationsOf(op);
+  proto::Step labels;
+  labels.set_label(absl::StrJoin(NamesOf(locations), " + "));
+  labels.set_results(DescribeResults(op));
+  for (mlir::NameLoc location : locations) {
+    if (const auto origin = OriginOf(location)) labels.add_origins(*origin);
+  }
+  for (int i = first_step; i < program.steps_size(); ++i) {
+    program.mutable_steps(i)->MergeFrom(labels);
+  }
 }
 
 }  // namespace tarry

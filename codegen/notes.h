@@ -18,6 +18,9 @@ std::string Summarize(int64_t primitives, const proto::Program& program,
 // The fusions that move the most memory, by the names of their ops' locations.
 std::vector<std::string> DescribeFusions(mlir::func::FuncOp function);
 
+// Says in the steps from `first_step` on that they are those of `op`.
+void LabelSteps(mlir::Operation* op, int first_step, proto::Program& program);
+
 }  // namespace tarry
 
 #endif  // TARRY_CODEGEN_NOTES_H_

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/buffers.h"
+#include "codegen/notes.h"
 #include "ir/dialect.h"
 #include "ir/iteration_space.h"
 #include "ir/strided.h"
@@ -135,10 +136,12 @@ class StepWriter {
       const bool commits = committing.contains(&op);
       Join([&](Operation* reduce) { return commits || Reads(&op, reduce); });
       if (commits && !first_commit) first_commit = program_.steps_size();
+      const int first_step = program_.steps_size();
       llvm::TypeSwitch<Operation*>(&op)
           .Case([&](FusionOp fusion) { AddFusion(fusion, commits); })
           .Case<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp>(
               [&](auto call) { Add(call); });
+      LabelSteps(&op, first_step, program_);
     }
     Join([](Operation*) { return true; });
     CopyResults(results, /*arguments=*/false);

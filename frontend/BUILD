@@ -91,11 +91,30 @@ core_library(
 )
 
 core_library(
+    name = "profile",
+    srcs = [
+        "activity.cc",
+        "profile.cc",
+        "trace_file.cc",
+        "trace_file.h",
+    ],
+    hdrs = [
+        "activity.h",
+        "profile.h",
+    ],
+    deps = [
+        ":journal",
+        ":tape",
+    ],
+)
+
+core_library(
     name = "session",
     srcs = ["session.cc"],
     hdrs = ["session.h"],
     deps = [
         ":api",
+        ":profile",
         "//runtime",
     ],
 )

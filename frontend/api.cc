@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
@@ -287,6 +288,41 @@ int64_t tarry_explain(char* text, int64_t capacity) {
   const Session session;
   return std::snprintf(text, std::max<int64_t>(capacity, 0), "%s",
                        TheEngine().Explain().c_str());
+}
+
+tarry_status* tarry_profile_start() {
+  return WithEngine([](Engine&, Session& session) {
+    if (session.profile()) {
+      return absl::FailedPreconditionError("a profile is being taken already");
+    }
+    session.profile() = std::make_shared<frontend::Profile>();
+    return absl::OkStatus();
+  });
+}
+
+tarry_status* tarry_profile_stop(const char* path,
+                                 void (*visit)(void*, const tarry_profile_row*),
+                                 void* context) {
+  std::vector<frontend::Profile::Row> rows;
+  tarry_status* status =
+      WithEngine([&](Engine& engine, Session& session) -> absl::Status {
+        ASSIGN_OR_RETURN(rows, engine.StopProfile(session, path ? path : ""));
+        return absl::OkStatus();
+      });
+  for (const auto& [device, what, calls, nanoseconds] : rows) {
+    const tarry_profile_row row = {device.c_str(),
+                                   what.kind.c_str(),
+                                   what.name.c_str(),
+                                   what.shapes.c_str(),
+                                   what.kernel.c_str(),
+                                   what.source.c_str(),
+                                   calls,
+                                   static_cast<double>(nanoseconds) / 1e9,
+                                   what.bytes,
+                                   what.operations};
+    if (visit != nullptr) visit(context, &row);
+  }
+  return status;
 }
 
 void tarry_shutdown() {

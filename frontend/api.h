@@ -280,6 +280,31 @@ tarry_status* tarry_reset_peak_bytes(void);
 // snprintf, writes at most `capacity` bytes and returns the report's length.
 int64_t tarry_explain(char* text, int64_t capacity);
 
+// All the calls of one kernel, library routine or collective on one device, or
+// one activity of the host. See docs/profiling.md.
+typedef struct {
+  const char* device;  // Such as "cpu:0", or "host".
+  const char* kind;    // Such as "kernel", "matmul" or "compiling".
+  const char* name;    // The ops behind it, such as "addmm + gelu".
+  const char* shapes;
+  const char* kernel;  // Its name in a dump, if it is a generated kernel.
+  const char* source;  // Source lines, separated by "; ".
+  int64_t calls;
+  double seconds;
+  // Of one call.
+  int64_t bytes;
+  int64_t operations;
+} tarry_profile_row;
+
+// One profile at a time covers the process, and changes no graph. Stopping
+// waits for launched work, writes a trace for Perfetto to `path`, and shows
+// `visit` each row, the costliest first. Either may be null.
+tarry_status* tarry_profile_start(void);
+tarry_status* tarry_profile_stop(const char* path,
+                                 void (*visit)(void* context,
+                                               const tarry_profile_row* row),
+                                 void* context);
+
 // Waits for launched work and stops the devices' threads, before exit.
 void tarry_shutdown(void);
 

@@ -5,10 +5,11 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
-#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "codegen/compiler.h"
 #include "frontend/direct.h"
 #include "frontend/lowering.h"
+#include "frontend/profile.h"
 #include "frontend/settings.h"
 #include "support/recompute.h"
 #include "support/status.h"
@@ -128,8 +129,8 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   }
 
   session.AllowBlocking();
-  RETURN_IF_ERROR(
-      Compile(client, graph, entry, occasion.site, std::move(cause), wanted));
+  RETURN_IF_ERROR(Compile(session, client, graph, entry, occasion.site,
+                          std::move(cause), wanted));
   if (variants.size() == kMaxVariants) Drop(entry, 0, 1);
   steps_held_ += wanted.steps;
   while (steps_held_ > kMaxStepsHeld && entries_.size() > kMinEntries) {
@@ -244,11 +245,11 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(
                    : compiler_->Compile(std::move(module), options);
 }
 
-absl::Status ExecutableCache::Compile(runtime::Client& client,
+absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
                                       const Graph& graph, const Entry& entry,
                                       const CutSite& site, Cause cause,
                                       Variant& variant) {
-  const absl::Time start = absl::Now();
+  const int64_t start = runtime::NowNanoseconds();
   if (!compiler_) {
     compiler_ =
         std::make_unique<Compiler>(settings_->cache_dir, settings_->dump_dir);
@@ -263,13 +264,18 @@ absl::Status ExecutableCache::Compile(runtime::Client& client,
   }
   ASSIGN_OR_RETURN(variant.executable,
                    client.Load(std::move(compilation.executable)));
-  journal_.NoteCompilation(
-      site, {.cause = std::move(cause),
-             .optimized_because = entry.optimized_because,
-             .seconds = absl::ToDoubleSeconds(absl::Now() - start),
-             .kernels_compiled = kernels_compiled() - kernels_before,
-             .operations = std::ssize(graph.nodes),
-             .notes = std::move(compilation.notes)});
+  const absl::Duration time =
+      absl::Nanoseconds(runtime::NowNanoseconds() - start);
+  CompilationRecord record = {
+      .cause = std::move(cause),
+      .optimized_because = entry.optimized_because,
+      .seconds = absl::ToDoubleSeconds(time),
+      .kernels_compiled = kernels_compiled() - kernels_before,
+      .operations = std::ssize(graph.nodes),
+      .notes = std::move(compilation.notes)};
+  if (session.profile())
+    session.profile()->NoteCompilation(start, site, record);
+  journal_.NoteCompilation(site, std::move(record));
   return absl::OkStatus();
 }
 

@@ -103,9 +103,9 @@ class ExecutableCache {
   absl::StatusOr<Compilation> Lower(const proto::Target& target,
                                     const Graph& graph, const Entry& entry,
                                     const Placements& placements);
-  absl::Status Compile(runtime::Client& client, const Graph& graph,
-                       const Entry& entry, const CutSite& site, Cause cause,
-                       Variant& variant);
+  absl::Status Compile(Session& session, runtime::Client& client,
+                       const Graph& graph, const Entry& entry,
+                       const CutSite& site, Cause cause, Variant& variant);
 
   std::unique_ptr<const Settings> settings_;
   Journal& journal_;

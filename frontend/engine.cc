@@ -53,8 +53,11 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   }
   const bool novel = lockstep_ && lockstep_->IsNovel(*function);
   const bool may_fail = function->has_check || function->is_large;
-  return frontend::Record(tape_, function, inputs, scalars, outputs,
-                          may_fail || novel ? session.SourceLine() : "");
+  Profile* const profile = session.profile().get();
+  if (profile != nullptr) profile->NoteCall();
+  return frontend::Record(
+      tape_, function, inputs, scalars, outputs,
+      may_fail || novel || profile != nullptr ? session.SourceLine() : "");
 }
 
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
@@ -149,6 +152,7 @@ absl::Status Engine::TryAside(Session& session, const Value& value) {
   if (!slice) return absl::OkStatus();
   CutSite site = {CutReason::kRead, session.SourceLine()};
   journal_.NoteCut(site);
+  if (session.profile()) session.profile()->NoteCut(site);
   executor_->Submit(*std::move(slice), std::move(site), steps_);
   return executor_->Launch(session);
 }
@@ -178,10 +182,11 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
       lockstep_->NoteCut();
     }
     journal_.NoteCut(site);
+    if (session.profile()) session.profile()->NoteCut(site);
     if (tape_.expands()) KeepLargeValues(site);
-    executor_->Submit(tape_.Cut(), std::move(site), steps_,
-                      course == Course::kCutAlone,
-                      agenda_ ? agenda_->TakeClearances() : ranks::Clearances());
+    executor_->Submit(
+        tape_.Cut(), std::move(site), steps_, course == Course::kCutAlone,
+        agenda_ ? agenda_->TakeClearances() : ranks::Clearances());
   }
   cut_policy_.NoteCut(reason);
   return executor_ ? executor_->Launch(session) : absl::OkStatus();
@@ -283,6 +288,28 @@ absl::Status Engine::ResetPeak(Session& session) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Profile::Row>> Engine::StopProfile(
+    Session& session, const std::string& path) {
+  const absl::Status drained =
+      executor_ ? executor_->Drain(session) : absl::OkStatus();
+  const std::shared_ptr<Profile> profile = std::move(session.profile());
+  if (!profile) {
+    return absl::FailedPreconditionError("no profile is being taken");
+  }
+  std::span<const std::string> devices;
+  if (client_) {
+    const proto::Target& target = client_->target();
+    const int count =
+        target.device_count() / std::max(target.process_count(), 1);
+    devices = std::span(device_names_)
+                  .subspan(static_cast<size_t>(target.process_index()) * count,
+                           count);
+  }
+  // After an interruption there is still a trace of what has ended.
+  auto rows = profile->Report(path, devices);
+  return drained.ok() ? std::move(rows) : drained;
+}
+
 void Engine::Shutdown(Session& session) {
   if (executor_ && !executor_->Drain(session).ok()) {
     // A kernel cannot be stopped, so no static destructor may run beneath it.
@@ -301,6 +328,7 @@ void Engine::Shutdown(Session& session) {
   }
   session.Close();
   session.AllowBlocking();
+  session.profile().reset();
   tape_.Cut();
   executor_.reset();
   lockstep_.reset();

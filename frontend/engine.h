@@ -22,6 +22,7 @@
 #include "frontend/journal.h"
 #include "frontend/lockstep/lockstep.h"
 #include "frontend/membership.h"
+#include "frontend/profile.h"
 #include "frontend/ranks/agenda.h"
 #include "frontend/session.h"
 #include "frontend/status.h"
@@ -51,6 +52,8 @@ class Engine {
   absl::Status ResetMetrics(Session& session);
   absl::Status ResetPeak(Session& session);
   std::string Explain() const { return journal_.Report(); }
+  absl::StatusOr<std::vector<Profile::Row>> StopProfile(
+      Session& session, const std::string& path);
   void Shutdown(Session& session);
 
   Membership& membership() { return membership_; }

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "frontend/profile.h"
 #include "support/recompute.h"
 #include "support/status.h"
 
@@ -195,9 +196,15 @@ absl::StatusOr<runtime::Execution> Executor::ExecuteOnOwn(Session& session,
   for (const Value* argument : graph.arguments) {
     arguments.push_back(argument->array);
   }
-  return client_.Execute(std::move(executable), std::move(arguments),
-                         std::move(graph.scalars),
-                         {.clearances = piece.clearances});
+  return client_.Execute(
+      std::move(executable), std::move(arguments), std::move(graph.scalars),
+      {.clearances = piece.clearances, .timing = TimingOf(session, piece)});
+}
+
+std::shared_ptr<runtime::Timing> Executor::TimingOf(Session& session,
+                                                    const Piece& piece) {
+  if (!session.profile()) return nullptr;
+  return session.profile()->NoteExecution(*piece.tape, piece.graph);
 }
 
 void Executor::BlameCheck(const absl::Status& status, int64_t origin) {

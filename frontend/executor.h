@@ -73,7 +73,7 @@ class Executor {
     ExecutableCache::Occasion occasion;
     // Unless empty, this is a trial of only these values; the tape follows.
     std::vector<Value*> trial;
-    bool alone = false;  // Without the other processes of a mesh.
+    bool alone = false;            // Without the other processes of a mesh.
     ranks::Clearances clearances;  // Of the collectives that it is to run.
 
     Graph graph;
@@ -93,6 +93,9 @@ class Executor {
   bool TryToLaunchNext(Session& session);
   Graph GraphOf(const Piece& piece) const;
   absl::Status Execute(Session& session, Piece& piece);
+  // Null unless a profile is being taken.
+  static std::shared_ptr<runtime::Timing> TimingOf(Session& session,
+                                                   const Piece& piece);
   absl::StatusOr<runtime::Execution> ExecuteOnOwn(Session& session,
                                                   Piece& piece);
 

@@ -104,7 +104,8 @@ absl::StatusOr<runtime::Execution> Executor::ExecuteInMesh(Session& session,
   piece.occasion.disputed = piece.strikes > 0;
   ASSIGN_OR_RETURN(auto executable,
                    cache.Get(session, client_, graph, piece.occasion));
-  runtime::ExecuteOptions options = {.preserved = piece.remainder.preserved};
+  runtime::ExecuteOptions options = {.preserved = piece.remainder.preserved,
+                                     .timing = TimingOf(session, piece)};
   if (!piece.alone) {
     options.fingerprint = lockstep::FingerprintOf(graph) + cache.last_choice();
   }

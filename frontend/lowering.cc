@@ -128,15 +128,16 @@ absl::StatusOr<mlir::Operation*> BuildStep(const Step& step,
 // `values` starts as the inputs and scalars, and gains the steps' results.
 absl::Status BuildCall(const Function& function, int64_t origin, Values& values,
                        mlir::OpBuilder& b) {
-  const mlir::Location location =
-      mlir::NameLoc::get(b.getStringAttr(function.name));
+  const mlir::Location location = CallLocation(b.getStringAttr(function.name),
+                                               static_cast<int32_t>(origin));
   for (const Step& step : function.steps) {
     if (!function.used[values.size()]) {
       values.emplace_back();
       continue;
     }
-    ASSIGN_OR_RETURN(mlir::Operation* const op,
-                     BuildStep(step, values, location, b, function.is_collective));
+    ASSIGN_OR_RETURN(
+        mlir::Operation* const op,
+        BuildStep(step, values, location, b, function.is_collective));
     if (auto check = llvm::dyn_cast<CheckOp>(op)) check.setOrigin(origin);
     values.push_back(op->getResult(0));
   }

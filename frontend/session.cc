@@ -4,7 +4,9 @@
 
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/time/time.h"
+#include "frontend/profile.h"
 
 namespace tarry::frontend {
 namespace {
@@ -60,6 +62,11 @@ void Session::DoWithoutHost(std::string source_line) {
   blocking_ = true;
 }
 
+std::shared_ptr<Profile>& Session::profile() {
+  static absl::NoDestructor<std::shared_ptr<Profile>> profile;
+  return *profile;
+}
+
 void Session::AllowBlocking() {
   if (blocking_ || process.host.begin_blocking == nullptr) return;
   blocking_ = true;
@@ -73,11 +80,13 @@ absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
   AllowBlocking();
   const auto is_interrupted = own_line_ ? nullptr : process.host.interrupted;
   bool interrupted = false;
+  const int64_t begin = runtime::NowNanoseconds();
   lock_.unlock();
   while (!interrupted && !event->Wait(kPollInterval)) {
     interrupted = is_interrupted != nullptr && is_interrupted() != 0;
   }
   lock_.lock();
+  if (profile()) profile()->NoteWait(begin);
   return interrupted ? absl::CancelledError("interrupted") : status();
 }
 

@@ -14,6 +14,8 @@
 
 namespace tarry::frontend {
 
+class Profile;
+
 // Holds the lock for one call of the API. A hook that may need an interpreter's
 // lock is called without ours, so other threads may change anything meanwhile.
 class Session {
@@ -33,6 +35,9 @@ class Session {
   // For a thread of tarry's own: no hook is called, and `source_line` stands
   // for the user's.
   void DoWithoutHost(std::string source_line);
+
+  // Null unless one is being taken.
+  std::shared_ptr<Profile>& profile();
 
   // Lets the host's other threads run until the session ends.
   void AllowBlocking();

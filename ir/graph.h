@@ -34,6 +34,19 @@ inline std::optional<Placement> ToPlacement(mlir::Attribute attribute) {
   return Placement{.dim = values[0], .unit = values[1]};
 }
 
+// An op is located by the name of the call that it comes from, and by that
+// call's number, as in `CheckOp`.
+inline mlir::NameLoc CallLocation(mlir::StringAttr name, int32_t origin) {
+  return mlir::NameLoc::get(
+      name, mlir::FileLineColLoc::get(name, static_cast<unsigned>(origin), 0));
+}
+
+inline std::optional<int32_t> OriginOf(mlir::NameLoc location) {
+  auto call = llvm::dyn_cast<mlir::FileLineColLoc>(location.getChildLoc());
+  if (!call) return std::nullopt;
+  return static_cast<int32_t>(call.getLine());
+}
+
 }  // namespace tarry
 
 #endif  // TARRY_IR_GRAPH_H_

@@ -24,6 +24,7 @@ core_library(
         "allocator.cc",
         "region.cc",
         "threads.cc",
+        "timing.cc",
         "topology.cc",
     ],
     hdrs = [
@@ -34,6 +35,7 @@ core_library(
         "network.h",
         "region.h",
         "threads.h",
+        "timing.h",
         "topology.h",
     ],
     visibility = [":__subpackages__"],
@@ -63,7 +65,10 @@ core_library(
         "worker.h",
         "worker_rank.cc",
     ],
-    hdrs = ["client.h"],
+    hdrs = [
+        "client.h",
+        "timing.h",
+    ],
     visibility = [
         "//frontend:__pkg__",
         "//tests:__subpackages__",

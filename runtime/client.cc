@@ -302,6 +302,10 @@ class LocalClient final : public Client {
       execution.results.push_back(std::move(result));
     }
 
+    if (const std::shared_ptr<Timing>& timing = options.timing) {
+      timing->executable = {loaded, &loaded->executable};
+      timing->devices.resize(device_count());
+    }
     std::vector<bool> preserved = FindRepeats(arguments);
     for (const int argument : options.preserved) preserved[argument] = true;
     for (int i = 0; i < device_count(); ++i) {
@@ -312,7 +316,8 @@ class LocalClient final : public Client {
                             .scalars = scalars,
                             .era = era_,
                             .fingerprint = options.fingerprint,
-                            .clearances = options.clearances},
+                            .clearances = options.clearances,
+                            .timing = options.timing},
                            completion);
     }
     last_event_ = std::move(completion);

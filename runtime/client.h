@@ -19,6 +19,7 @@
 #include "runtime/executable.pb.h"
 #include "runtime/mesh.h"
 #include "runtime/network.h"
+#include "runtime/timing.h"
 #include "support/placement.h"
 
 namespace tarry::runtime {
@@ -73,6 +74,8 @@ struct ExecuteOptions {
   // Instead of a fingerprint, on the one device of a rank: for each collective,
   // an event that ends well once it may run. See worker_rank.cc.
   std::vector<std::shared_ptr<Event>> clearances;
+  // If set, it is filled in by the time the execution ends.
+  std::shared_ptr<Timing> timing;
 };
 
 struct Counters {

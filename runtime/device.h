@@ -19,6 +19,7 @@
 #include "runtime/allocator.h"
 #include "runtime/executable.pb.h"
 #include "runtime/region.h"
+#include "runtime/timing.h"
 
 namespace tarry::runtime {
 
@@ -105,6 +106,9 @@ class Device {
       absl::FunctionRef<absl::Status()> /*issue*/) {
     return absl::UnimplementedError("the device cannot record its work");
   }
+
+  // For one execution. It is read and destroyed in the callback of `Finish`.
+  virtual std::unique_ptr<Stopwatch> NewStopwatch() { return HostStopwatch(); }
 
   virtual std::byte* fault_record() = 0;
   virtual absl::Status ClearFault() = 0;

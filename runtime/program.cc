@@ -25,6 +25,9 @@ void KeepOnlyAlignment(std::initializer_list<proto::Operand*> operands) {
 
 // Equal for library calls that differ only in where their operands lie.
 std::string Describe(proto::Step step) {
+  step.clear_label();
+  step.clear_results();
+  step.clear_origins();
   if (step.has_matmul()) {
     proto::Matmul& call = *step.mutable_matmul();
     KeepOnlyAlignment(
@@ -183,13 +186,18 @@ absl::Status Program::Call(const Step& step, const Routine::Function& function,
 
 absl::Status Program::Run(int begin, int end, const Frame& frame,
                           absl::Status status) const {
-  const auto call = [&](const Step& step, const Routine::Function& function) {
-    status.Update(Call(step, function, frame));
+  const auto call = [&](const Step& step, Lap::Kind kind) {
+    const bool joins = kind == Lap::Kind::kJoin;
+    status.Update(
+        Call(step, joins ? step.routine.join : step.routine.run, frame));
+    if (frame.timer == nullptr) return;
+    frame.timer->EndLap(kind, static_cast<int32_t>(&step - steps_.data()));
   };
+  if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kVote);
   for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
-    if (status.ok() || step.collective) call(step, step.routine.run);
+    if (status.ok() || step.collective) call(step, Lap::Kind::kStep);
     for (const int started : step.joins) {
-      call(steps_[started], steps_[started].routine.join);
+      call(steps_[started], Lap::Kind::kJoin);
     }
   }
   return status;

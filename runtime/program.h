@@ -49,6 +49,7 @@ struct Frame {
   // The arena, the scalars and the routines' workspace, in one block.
   std::byte* scratch = nullptr;
   std::byte* fault = nullptr;
+  LapTimer* timer = nullptr;  // Null unless the execution is profiled.
 };
 
 class Program {

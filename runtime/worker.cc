@@ -78,14 +78,16 @@ void Worker::Execute(Invocation invocation,
         issued.status.ok() && absl::Now() - start < kBrief;
     era_failed_ |= !issued.status.ok();
     std::shared_ptr<Loaded> loaded = std::move(invocation.loaded);
+    std::shared_ptr<Timing> timing = std::move(invocation.timing);
     // Whoever sees the execution end must find its memory free.
     invocation = {};
     const bool read_fault = loaded->has_checks && !in_mesh;
     device_->Finish(
         read_fault,
         [index = index_, issued = std::move(issued), loaded = std::move(loaded),
-         completion = std::move(completion)](absl::Status ran,
-                                             const FaultRecord& fault) {
+         timing = std::move(timing), completion = std::move(completion)](
+            absl::Status ran, const FaultRecord& fault) {
+          if (timing) timing->devices[index].Stop();
           if (!ran.ok() && !absl::IsUnavailable(issued.status)) {
             return completion->Report(index, {std::move(ran)});
           }
@@ -279,6 +281,10 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
   RETURN_IF_ERROR(Start());
   if (new_era) RETURN_IF_ERROR(device_->ClearFault());
   if (era_failed_) return SkippedError();
+  if (invocation.timing) {
+    frame.timer = &invocation.timing->devices[index_];
+    frame.timer->Start(device_->NewStopwatch());
+  }
 
   Loaded& loaded = *invocation.loaded;
   std::optional<Program>& program = loaded.programs[index_];
@@ -302,8 +308,11 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
   frame.fault = device_->fault_record();
 
   const auto scalars = std::as_bytes(std::span(invocation.scalars));
-  return device_->Write(scalars.data(), {.row_bytes = std::ssize(scalars)},
-                        frame.scratch + program->scalars_offset());
+  RETURN_IF_ERROR(device_->Write(scalars.data(),
+                                 {.row_bytes = std::ssize(scalars)},
+                                 frame.scratch + program->scalars_offset()));
+  if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kBind);
+  return absl::OkStatus();
 }
 
 absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame) {

@@ -61,6 +61,7 @@ struct Invocation {
   int64_t era = 0;
   std::optional<uint64_t> fingerprint;  // As in `ExecuteOptions`.
   std::vector<std::shared_ptr<Event>> clearances;
+  std::shared_ptr<Timing> timing;
 };
 
 // The download of an array that is split over a mesh.

@@ -17,6 +17,12 @@ inline std::string Counted(int64_t count, std::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+// Such as "add" for "aten::add.Tensor".
+inline std::string_view ShortOpName(std::string_view name) {
+  if (name.starts_with("aten::")) name.remove_prefix(6);
+  return name.substr(0, name.find('.'));
+}
+
 // Such as "12 bytes" or "1.5 MiB".
 inline std::string InBytes(double bytes) {
   if (bytes < 1024) return Counted(static_cast<int64_t>(bytes), "byte");

@@ -76,7 +76,12 @@ std::optional<Builder::Value> Builder::Add(const Primitive& op,
   if (Product(op.sizes) == 0) return Keep(Filled(op.type, op.sizes, 0));
   llvm::SmallVector<const Tensor*, 4> tensors;
   for (Value operand : operands) tensors.push_back(&values_[operand]);
-  return Keep((this->*rule)(op, tensors));
+  const size_t earlier = calls_.calls.size();
+  const Value value = Keep((this->*rule)(op, tensors));
+  for (Call& call : llvm::drop_begin(calls_.calls, earlier)) {
+    call.origin = op.origin;
+  }
+  return value;
 }
 
 void Builder::AddResult(Value value, Value donor) {
@@ -159,7 +164,6 @@ Builder::Tensor Builder::Map(const Primitive& op, Tensors operands) {
 Builder::Tensor Builder::Check(const Primitive& op, Tensors operands) {
   Tensor result = Elementwise({.kind = Kind::kCheck}, op.type, operands);
   calls_.calls.back().message = op.text;
-  calls_.calls.back().origin = op.origin;
   return result;
 }
 

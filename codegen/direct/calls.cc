@@ -106,7 +106,9 @@ class Planner {
       }
       Locate(call.result, addresses.results[0]);
       addresses.scratch.set_offset(scratch);
+      const int first_step = program_.steps_size();
       call.code.AppendTo(program_, addresses, add_kernel);
+      NoteOrigin(call, first_step);
       if (call.code.has_checks()) {
         proto::Check& check = *program_.mutable_checks()->rbegin();
         check.set_message(call.message);
@@ -164,6 +166,13 @@ class Planner {
     Locate(call.operands[1], *call.matmul->mutable_rhs()->mutable_address());
     Locate(call.result, *call.matmul->mutable_result()->mutable_address());
     program_.add_steps()->set_allocated_matmul(call.matmul.release());
+    NoteOrigin(call, program_.steps_size() - 1);
+  }
+
+  void NoteOrigin(const Call& call, int first_step) {
+    for (int i = first_step; i < program_.steps_size(); ++i) {
+      program_.mutable_steps(i)->add_origins(static_cast<int32_t>(call.origin));
+    }
   }
 
   std::vector<Buffer> buffers_;

@@ -42,9 +42,8 @@ struct Call {
   // Whether it only copies one whole buffer to another.
   bool duplicates = false;
   int64_t dot_flops = 0;
-  // Of a check.
-  std::string_view message;
-  int64_t origin = 0;
+  std::string_view message;  // Of a check.
+  int64_t origin = kNone;
 };
 
 struct Calls {

@@ -54,6 +54,8 @@ mlir_library(
     srcs = [
         "fusion_code.cc",
         "size_history.cc",
+        "work.cc",
+        "work.h",
     ],
     hdrs = [
         "fusion_code.h",

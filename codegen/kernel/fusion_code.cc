@@ -8,6 +8,7 @@
 #include "codegen/cuda/schedule.h"
 #include "codegen/kernel/backend.h"
 #include "codegen/kernel/lowering.h"
+#include "codegen/kernel/work.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -74,6 +75,7 @@ struct FusionCode::Plan {
   std::vector<Kernel> whole;
   std::vector<ScheduledKernel> kernels;
   std::vector<std::string> names;  // Of the kernels, unless gated.
+  std::vector<Work> work;  // A kernel that was split has it in its first part.
   int64_t scratch_bytes = 0;
   std::optional<proto::Check> check;
 };
@@ -109,8 +111,10 @@ FusionCode FusionCode::Schedule(Plan plan, const proto::Target& target,
       .generic = generic || plan.whole.size() > kMostSpecializedPieces,
       .scratch = scratch};
   for (const Kernel& kernel : plan.whole) {
+    plan.work.push_back(WorkOf(kernel));
     (plan.gpu ? ScheduleForCuda : ScheduleForCpu)(kernel, options,
                                                   plan.kernels);
+    plan.work.resize(plan.kernels.size());
   }
   plan.scratch_bytes = scratch.offset;
   for (ScheduledKernel& scheduled : plan.kernels) {
@@ -142,9 +146,13 @@ void FusionCode::AppendTo(
     absl::FunctionRef<int(KernelSource)> add_kernel) const {
   // A CPU device simply does not launch what follows a fault.
   const bool gated = buffers.commits && plan_->gpu;
-  for (auto [scheduled, ungated] : llvm::zip(plan_->kernels, plan_->names)) {
+  for (auto [scheduled, ungated, work] :
+       llvm::zip(plan_->kernels, plan_->names, plan_->work)) {
     const Kernel& kernel = scheduled.kernel;
-    proto::Launch& launch = *program.add_steps()->mutable_launch();
+    proto::Step& step = *program.add_steps();
+    step.set_bytes(work.bytes);
+    step.set_operations(work.operations);
+    proto::Launch& launch = *step.mutable_launch();
     for (auto [index, offset] : kernel.buffers) {
       const int result = index - plan_->operand_count;
       proto::Address& address = *launch.add_buffers();

@@ -11,6 +11,7 @@ from tarry import _fallbacks, _native, _ranks, _registration
 from tarry._launch import launch
 from tarry._mesh import from_local, process_count, process_index
 from tarry._placement import replicate, shard
+from tarry._profile import profile
 
 __all__ = [
     "device",
@@ -21,6 +22,7 @@ __all__ = [
     "metrics",
     "process_count",
     "process_index",
+    "profile",
     "replicate",
     "reset_metrics",
     "shard",

@@ -75,7 +75,7 @@ def shut_down() -> None:
 
 
 def _set_up() -> None:
-    for name in ("sync", "mark_step", "device_count", "get_metrics", "reset_metrics"):
+    for name in ("sync", "mark_step", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"):
         function = getattr(core, f"tarry_{name}")
         function.restype, function.errcheck = ctypes.c_void_p, _check
     for name in ("join", "leave", "put", "get", "become_rank"):

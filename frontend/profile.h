@@ -1,0 +1,72 @@
+// Where the time went, on the host and on each device.
+
+#ifndef TARRY_FRONTEND_PROFILE_H_
+#define TARRY_FRONTEND_PROFILE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/node_hash_set.h"
+#include "absl/status/statusor.h"
+#include "frontend/activity.h"
+#include "frontend/graph.h"
+#include "frontend/journal.h"
+#include "frontend/tape.h"
+#include "runtime/timing.h"
+
+namespace tarry::frontend {
+
+// It only listens: nothing that it is told comes back to a graph. Times are by
+// `runtime::NowNanoseconds`.
+class Profile {
+ public:
+  struct Row {
+    std::string device;
+    Activity activity;
+    int64_t calls = 0;
+    int64_t nanoseconds = 0;
+  };
+
+  void NoteCall();
+  // Ends the recording that the calls since the last cut make up.
+  void NoteCut(const CutSite& site);
+  void NoteCompilation(int64_t begin, const CutSite& site,
+                       const CompilationRecord& record);
+  void NoteWait(int64_t begin);
+  // For the runtime to fill in as it executes `graph`.
+  std::shared_ptr<runtime::Timing> NoteExecution(const Tape& tape,
+                                                 const Graph& graph);
+
+  // Writes the trace, unless `path` is empty, and gives the totals. `devices`
+  // are those of this process.
+  absl::StatusOr<std::vector<Row>> Report(const std::string& path,
+                                          std::span<const std::string> devices);
+
+ private:
+  struct Span {
+    Activity activity;
+    int64_t begin, end;
+  };
+  struct Execution {
+    std::shared_ptr<runtime::Timing> timing;
+    const std::vector<Caller>* callers;
+  };
+
+  std::string_view Intern(std::string_view text);
+
+  std::vector<Span> host_spans_;
+  std::optional<int64_t> recording_since_;
+  int64_t calls_ = 0;
+  std::vector<Execution> executions_;
+  absl::node_hash_set<std::string> texts_;
+  absl::node_hash_set<std::vector<Caller>> caller_lists_;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_PROFILE_H_
