@@ -44,12 +44,13 @@ std::string Matrices(const proto::Operand& operand) {
 Activity Describe(const proto::Matmul& call) {
   const proto::Operand &lhs = call.lhs(), &rhs = call.rhs();
   const int64_t results = ElementsOf(call.result());
+  const int64_t bias = call.has_bias() ? ElementsOf(call.bias()) : 0;
   return {.kind = "matmul",
           .shapes = absl::StrCat(
               absl::AsciiStrToLower(proto::DType_Name(call.dtype())),
               Matrices(lhs), " x ", Matrices(rhs)),
           .bytes = WidthOf(call.dtype()) *
-                   (ElementsOf(lhs) + ElementsOf(rhs) + results),
+                   (ElementsOf(lhs) + ElementsOf(rhs) + bias + results),
           .operations = 2 * results * lhs.sizes(2)};
 }
 

@@ -1,8 +1,10 @@
 #include "runtime/calibrate.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -14,18 +16,25 @@
 #include "absl/time/time.h"
 #include "runtime/matrix.h"
 #include "runtime/region.h"
+#include "runtime/timing.h"
 #include "runtime/topology.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
 namespace {
 
-// The best of these counts, since noise only ever adds time.
-constexpr int kTrials = 4;
-// Long enough to hide the cost of an execution itself.
-constexpr double kLongEnoughSeconds = 5e-4;
-// The same for one that the processes of a mesh have to vote on.
-constexpr double kLongEnoughTogetherSeconds = 5e-3;
+// Each step is timed by its device, and the fastest of all counts: however busy
+// the machine is, some short step gets through undisturbed.
+constexpr int kTrials = 2;
+constexpr int kRepeats = 6;
+constexpr absl::Duration kLongEnough = absl::Microseconds(200);
+// To hide the latency of a network.
+constexpr absl::Duration kLongEnoughTogether = absl::Milliseconds(2);
+// A trial that takes this long is not repeated at a larger size.
+constexpr absl::Duration kPatience = absl::Milliseconds(50);
+// A larger problem may leave a cache; but if it is slower than this, it was
+// disturbed.
+constexpr double kGreatestSlowdown = 4;
 constexpr int64_t kSmallestSide = 128;
 constexpr int64_t kLargestSide = 4096;
 // For generated dots, which stand in where there is no library.
@@ -78,9 +87,29 @@ absl::StatusOr<absl::Duration> Slowest(Mesh& mesh, absl::Duration time) {
   return absl::Nanoseconds(slowest);
 }
 
-absl::StatusOr<double> SecondsPerStep(Client& client, Mesh* mesh,
-                                      const proto::Step& step, int64_t side,
-                                      int repeats) {
+struct Times {
+  absl::Duration step = absl::InfiniteDuration();
+  absl::Duration trial = absl::InfiniteDuration();  // As the host sees it.
+};
+
+absl::Duration FastestStep(const Timing& timing) {
+  absl::Duration fastest = absl::InfiniteDuration();
+  for (const LapTimer& timer : timing.devices) {
+    std::array<int64_t, kRepeats> nanoseconds = {};
+    int64_t now = 0;
+    for (const Lap& lap : timer.laps()) {
+      const int64_t begin = std::exchange(now, lap.end);
+      if (lap.step >= 0) nanoseconds[lap.step] += now - begin;
+    }
+    if (timer.laps().empty()) continue;
+    fastest =
+        std::min(fastest, absl::Nanoseconds(std::ranges::min(nanoseconds)));
+  }
+  return fastest;
+}
+
+absl::StatusOr<Times> Measure(Client& client, Mesh* mesh,
+                              const proto::Step& step, int64_t side) {
   proto::Executable executable;
   *executable.mutable_target() = client.target();
   proto::Tensor& matrix = *executable.add_parameters();
@@ -89,8 +118,8 @@ absl::StatusOr<double> SecondsPerStep(Client& client, Mesh* mesh,
   matrix.set_split_dim(Placement::kWhole);
   for (int i = 0; i < LocalDevices(client.target()).size; ++i) {
     proto::Program& program = *executable.add_programs();
-    for (int j = 0; j < repeats; ++j) *program.add_steps() = step;
-    program.set_first_commit_step(repeats);
+    for (int j = 0; j < kRepeats; ++j) *program.add_steps() = step;
+    program.set_first_commit_step(kRepeats);
     program.set_arena_bytes(MatrixBytes(side));
   }
   ASSIGN_OR_RETURN(const auto loaded, client.Load(std::move(executable)));
@@ -100,18 +129,22 @@ absl::StatusOr<double> SecondsPerStep(Client& client, Mesh* mesh,
 
   ExecuteOptions options;
   if (mesh != nullptr && step.has_all_reduce()) options.fingerprint = side;
-  absl::Duration best = absl::InfiniteDuration();
+  Times best;
   for (int trial = 0; trial < kTrials; ++trial) {
+    options.timing = std::make_shared<Timing>();
     const absl::Time start = absl::Now();
     ASSIGN_OR_RETURN(const Execution execution,
                      client.Execute(loaded, {zeros}, {}, options));
     RETURN_IF_ERROR(execution.event->Await());
-    best = std::min(best, absl::Now() - start);
+    best.trial = std::min(best.trial, absl::Now() - start);
+    best.step = std::min({best.step, FastestStep(*options.timing), best.trial});
   }
+  best.step = std::max(best.step, absl::Microseconds(1));
   if (mesh != nullptr) {
-    ASSIGN_OR_RETURN(best, Slowest(*mesh, best));
+    ASSIGN_OR_RETURN(best.step, Slowest(*mesh, best.step));
+    ASSIGN_OR_RETURN(best.trial, Slowest(*mesh, best.trial));
   }
-  return absl::ToDoubleSeconds(std::max(best, absl::Microseconds(1))) / repeats;
+  return best;
 }
 
 double RoundCoarsely(double value) {
@@ -121,15 +154,17 @@ double RoundCoarsely(double value) {
 // Grows the problem until it can be timed, whatever the hardware's speed.
 absl::StatusOr<double> Rate(Client& client, Mesh* mesh,
                             absl::FunctionRef<Probe(int64_t)> make_probe) {
+  double best = 0;
   for (int64_t side = kSmallestSide;; side *= 2) {
     const Probe probe = make_probe(side);
-    ASSIGN_OR_RETURN(const double seconds,
-                     SecondsPerStep(client, mesh, probe.step, side, 1));
-    const double long_enough = mesh != nullptr && probe.step.has_all_reduce()
-                                   ? kLongEnoughTogetherSeconds
-                                   : kLongEnoughSeconds;
-    if (seconds >= long_enough || side == kLargestSide) {
-      return RoundCoarsely(probe.work / seconds);
+    ASSIGN_OR_RETURN(const Times times,
+                     Measure(client, mesh, probe.step, side));
+    const double rate = probe.work / absl::ToDoubleSeconds(times.step);
+    best = std::max(best, rate);
+    const bool together = mesh != nullptr && probe.step.has_all_reduce();
+    if (times.step >= (together ? kLongEnoughTogether : kLongEnough) ||
+        times.trial >= kPatience || side == kLargestSide) {
+      return RoundCoarsely(std::max(rate, best / kGreatestSlowdown));
     }
   }
 }
@@ -143,14 +178,15 @@ absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
     ASSIGN_OR_RETURN(flops, Rate(client, mesh, MatmulProbe));
   }
   ASSIGN_OR_RETURN(const double collective, Rate(client, mesh, AllReduceProbe));
-  ASSIGN_OR_RETURN(const double latency,
-                   SecondsPerStep(client, mesh, AllReduceProbe(1).step, 1, 16));
+  ASSIGN_OR_RETURN(const Times latency,
+                   Measure(client, mesh, AllReduceProbe(1).step, 1));
 
   proto::Speeds speeds;
   speeds.set_flops_per_second(flops);
   speeds.set_memory_bytes_per_second(memory);
   speeds.set_collective_bytes_per_second(collective);
-  speeds.set_collective_latency_seconds(RoundCoarsely(latency));
+  speeds.set_collective_latency_seconds(
+      RoundCoarsely(absl::ToDoubleSeconds(latency.step)));
   return speeds;
 }
 

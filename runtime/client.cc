@@ -178,7 +178,9 @@ class LocalClient final : public Client {
   }
 
   absl::Status Configure() {
-    if (target_.device_count() > 1 && options_.measures_speeds) {
+    if (target_.device_count() > 1 && options_.speeds) {
+      *target_.mutable_speeds() = *options_.speeds;
+    } else if (target_.device_count() > 1 && options_.measures_speeds) {
       ASSIGN_OR_RETURN(*target_.mutable_speeds(), Calibrate(*this, mesh()));
       ResetCounters();
     }

@@ -95,6 +95,7 @@ struct ClientOptions {
   int device_count = 1;  // Of this process.
   std::optional<int64_t> memory_limit;
   std::string cuda_library_dir;
+  std::optional<proto::Speeds> speeds;  // Measured, unless given.
 
   std::shared_ptr<Mesh> mesh;
   std::shared_ptr<Network> network;  // For the CPU devices of a mesh.
@@ -102,8 +103,8 @@ struct ClientOptions {
   int core_sharers = 1;         // The processes that divide this one's cores.
   bool measures_speeds = true;  // Only a compiler needs them.
 
-  // Reads GPU_NUM_DEVICES, CPU_NUM_DEVICES, TARRY_MEMORY_LIMIT and
-  // TARRY_CUDA_LIBRARY_DIR. An error names the variable at fault.
+  // Reads GPU_NUM_DEVICES, CPU_NUM_DEVICES, TARRY_MEMORY_LIMIT, TARRY_SPEEDS
+  // and TARRY_CUDA_LIBRARY_DIR. An error names the variable at fault.
   static absl::StatusOr<ClientOptions> FromEnvironment();
   // The same for a process of a mesh, which takes its share of the hardware
   // that it has in common with others. Waits for them all. `hostmates` counts

@@ -1,17 +1,20 @@
 // Reads ClientOptions from the environment.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "runtime/client.h"
 #include "runtime/cpu/platform.h"
 #include "runtime/cuda/platform.h"
@@ -47,6 +50,31 @@ absl::StatusOr<std::optional<int64_t>> DeviceCountVariable(const char* name) {
       absl::StrFormat("a whole number from 1 to %d", kMaxDevices));
 }
 
+absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
+  const std::string_view text = Variable("TARRY_SPEEDS");
+  if (text.empty()) return std::nullopt;
+  std::vector<double> numbers;
+  bool valid = true;
+  for (const std::string_view part : absl::StrSplit(text, ',')) {
+    double& number = numbers.emplace_back();
+    valid &=
+        absl::SimpleAtod(part, &number) && std::isnormal(number) && number > 0;
+  }
+  if (!valid || numbers.size() != 4) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "TARRY_SPEEDS must be four positive numbers with commas between them "
+        "(operations a second, memory bytes a second, all-reduced bytes a "
+        "second, seconds of latency), but it is \"%s\"",
+        text));
+  }
+  proto::Speeds speeds;
+  speeds.set_flops_per_second(numbers[0]);
+  speeds.set_memory_bytes_per_second(numbers[1]);
+  speeds.set_collective_bytes_per_second(numbers[2]);
+  speeds.set_collective_latency_seconds(numbers[3]);
+  return speeds;
+}
+
 // All but the choice of devices.
 absl::StatusOr<ClientOptions> ReadSettings() {
   ClientOptions options;
@@ -55,6 +83,7 @@ absl::StatusOr<ClientOptions> ReadSettings() {
                    PositiveVariable("TARRY_MEMORY_LIMIT",
                                     std::numeric_limits<int64_t>::max(),
                                     "a positive whole number of bytes"));
+  ASSIGN_OR_RETURN(options.speeds, SpeedsVariable());
   return options;
 }
 
@@ -130,6 +159,9 @@ absl::StatusOr<ClientOptions> TakeShare(Mesh& mesh, int hostmates) {
   RETURN_IF_ERROR(RequireSame(
       mesh, "TARRY_MEMORY_LIMIT",
       options.memory_limit ? absl::StrCat(*options.memory_limit) : "none"));
+  RETURN_IF_ERROR(RequireSame(
+      mesh, "TARRY_SPEEDS",
+      std::string(options.speeds ? Variable("TARRY_SPEEDS") : "none")));
   return options;
 }
 

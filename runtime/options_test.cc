@@ -19,8 +19,9 @@ using Variables = std::map<std::string, std::string>;
 // There is no driver unless `variables` say where one is.
 absl::StatusOr<ClientOptions> Read(Variables variables) {
   variables.emplace("TARRY_CUDA_LIBRARY_DIR", "/nonexistent");
-  for (const char* name : {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES",
-                           "TARRY_MEMORY_LIMIT", "TARRY_CUDA_LIBRARY_DIR"}) {
+  for (const char* name :
+       {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES", "TARRY_MEMORY_LIMIT",
+        "TARRY_SPEEDS", "TARRY_CUDA_LIBRARY_DIR"}) {
     setenv(name, variables[name].c_str(), 1);
   }
   return ClientOptions::FromEnvironment();
@@ -49,6 +50,19 @@ TEST(OptionsTest, AskingForTheCpuIgnoresGpus) {
   EXPECT_EQ(options->kind, proto::Target::CPU);
   EXPECT_EQ(options->device_count, 3);
   EXPECT_EQ(options->memory_limit, 1000);
+}
+
+TEST(OptionsTest, SpeedsMayBeGiven) {
+  for (const char* value :
+       {"1,2,3", "1,2,3,4,5", "1,2,0,4", "inf,2,3,4", "x"}) {
+    EXPECT_THAT(ErrorFrom({{"TARRY_SPEEDS", value}}),
+                AllOf(HasSubstr("TARRY_SPEEDS"), HasSubstr(value)));
+  }
+  const auto client = Client::Create(
+      *Read({{"CPU_NUM_DEVICES", "2"}, {"TARRY_SPEEDS", "3e9,2e9,1e9,7e-6"}}));
+  ASSERT_TRUE(client.ok());
+  EXPECT_EQ((*client)->target().speeds().flops_per_second(), 3e9);
+  EXPECT_EQ((*client)->target().speeds().collective_latency_seconds(), 7e-6);
 }
 
 TEST(OptionsTest, ErrorsNameTheVariableAndWhatWasFound) {

@@ -17,6 +17,11 @@ constexpr int64_t kFlopsPerInstruction = 4;
 // For one element at a computed position, which takes scalar code.
 constexpr int64_t kIndexingInstructions = 8;
 
+// A meeting takes at least as long as this much work. So however slow a device
+// seems, a graph that is smaller is not worth splitting.
+constexpr double kMeetingFlops = 1e6;
+constexpr double kMeetingBytes = 1e5;
+
 // No device holds more than the first.
 constexpr int64_t kBusiest = 0;
 
@@ -79,8 +84,7 @@ class Estimator {
     const auto [gathers, gathered_bytes] = estimate_.all_gathers;
     const double others = 1 - 1 / static_cast<double>(plan_.device_count);
     estimate_.seconds +=
-        static_cast<double>(reduces + gathers) *
-            speeds_.collective_latency_seconds +
+        static_cast<double>(reduces + gathers) * MeetingSeconds(speeds_) +
         static_cast<double>(2 * reduced_bytes + gathered_bytes) * others /
             speeds_.collective_bytes_per_second;
     return estimate_;
@@ -110,8 +114,10 @@ class Estimator {
   }
 
   void Touch(mlir::Value value, const Distribution& distribution) {
-    estimate_.seconds += MemorySeconds(value, speeds_) *
-                         plan_.ShareOf(value, distribution.placement, kBusiest);
+    const double share = plan_.ShareOf(value, distribution.placement, kBusiest);
+    estimate_.seconds += MemorySeconds(value, speeds_) * share;
+    estimate_.largest_bytes = std::max(
+        estimate_.largest_bytes, static_cast<double>(BytesOf(value)) * share);
   }
 
   void TouchOperands(mlir::Operation* op) {
@@ -145,6 +151,12 @@ double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
     seconds += MemorySeconds(operand, speeds);
   }
   return seconds + MemorySeconds(op->getResult(0), speeds);
+}
+
+double MeetingSeconds(const DeviceSpeeds& speeds) {
+  return speeds.collective_latency_seconds +
+         kMeetingFlops / speeds.flops_per_second +
+         kMeetingBytes / speeds.memory_bytes_per_second;
 }
 
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,

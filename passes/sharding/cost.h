@@ -19,7 +19,8 @@ struct Traffic {
 };
 
 struct Estimate {
-  double seconds = 0;  // On the busiest device.
+  double seconds = 0;        // On the busiest device.
+  double largest_bytes = 0;  // Of one tensor in that device's memory.
   int64_t ops = 0;
   int64_t split_ops = 0;
   Traffic all_reduces;
@@ -28,6 +29,10 @@ struct Estimate {
 
 // The time that one device takes for all of `op`.
 double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds);
+
+// What it costs the devices to meet once. Each has to wait for the slowest, and
+// to be woken, which no measurement of an idle exchange shows.
+double MeetingSeconds(const DeviceSpeeds& speeds);
 
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Step> steps, const DeviceSpeeds& speeds);

@@ -23,9 +23,15 @@ class ShardPass
 
   void runOnOperation() override {
     mlir::ModuleOp module = getOperation();
+    DeviceSpeeds speeds;
+    if (speeds_.size() == 4) {
+      speeds = {speeds_[0], speeds_[1], speeds_[2], speeds_[3]};
+    }
     ShardingResult result =
         Shard(module.clone(), {.device_count = devices_,
                                .policy = policy_,
+                               .storable_bytes = storable_bytes_,
+                               .speeds = speeds,
                                .bucket_bytes = bucket_bytes_,
                                .atomics = atomics_});
     module.getBody()->clear();
@@ -45,6 +51,9 @@ class ShardPass
   Option<int64_t> devices_{*this, "devices", llvm::cl::init(2)};
   Option<int64_t> bucket_bytes_{*this, "bucket-bytes",
                                 llvm::cl::init(ShardingOptions().bucket_bytes)};
+  Option<int64_t> storable_bytes_{*this, "storable-bytes",
+                                  llvm::cl::init(INT64_MAX)};
+  ListOption<double> speeds_{*this, "speeds"};  // As TARRY_SPEEDS.
   Option<bool> atomics_{*this, "atomics"};
   Option<ShardingPolicy> policy_{
       *this, "policy", llvm::cl::init(ShardingPolicy::kAuto),

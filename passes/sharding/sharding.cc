@@ -16,6 +16,7 @@
 #include "passes/sharding/plan.h"
 #include "passes/sharding/propagation.h"
 #include "passes/sharding/selection.h"
+#include "support/text.h"
 
 namespace tarry::sharding {
 namespace {
@@ -53,16 +54,24 @@ class Planner {
                                          Describe(bold), "."));
       return bold;
     }
-    const std::string comparison = absl::StrFormat(
-        "%s, against %.3g ms %s.", Describe(bold), 1e3 * baseline,
-        modest.axes.empty() ? "unsplit"
-                            : "following hints and split arguments alone");
     // Whoever reads a split result has to wait for the other devices too.
-    const double seconds =
-        bold.estimate.seconds + options_.speeds.collective_latency_seconds;
+    bold.estimate.seconds += MeetingSeconds(options_.speeds);
+    const std::string comparison = absl::StrFormat(
+        "%s, against %.3g ms %s, at %s.", Describe(bold), 1e3 * baseline,
+        modest.axes.empty() ? "unsplit"
+                            : "following hints and split arguments alone",
+        DescribeSpeeds());
     if (options_.policy == ShardingPolicy::kAlways ||
-        seconds * kRequiredSpeedup < baseline) {
+        bold.estimate.seconds * kRequiredSpeedup < baseline) {
       notes.push_back(absl::StrCat("Splits the work: ", comparison));
+      return bold;
+    }
+    const double largest = modest.estimate.largest_bytes;
+    if (largest > static_cast<double>(options_.storable_bytes) &&
+        bold.estimate.largest_bytes < largest) {
+      notes.push_back(
+          absl::StrCat("Splits the work, to spare each device a tensor of ",
+                       InBytes(largest), ": ", comparison));
       return bold;
     }
     notes.push_back(
@@ -104,6 +113,16 @@ class Planner {
         estimate.all_reduces.collectives, estimate.all_reduces.bytes,
         estimate.all_gathers.collectives, estimate.all_gathers.bytes,
         1e3 * estimate.seconds);
+  }
+
+  // In the order of TARRY_SPEEDS.
+  std::string DescribeSpeeds() const {
+    const DeviceSpeeds& speeds = options_.speeds;
+    return absl::StrFormat(
+        "%.4g operations and %.4g bytes of memory a second, and all-reduces of "
+        "%.4g bytes a second after %.4g s",
+        speeds.flops_per_second, speeds.memory_bytes_per_second,
+        speeds.collective_bytes_per_second, speeds.collective_latency_seconds);
   }
 
   const ShardingOptions& options_;

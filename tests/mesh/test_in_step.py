@@ -148,7 +148,8 @@ def stored_matrix():
 
 def test_a_matrix_larger_than_one_device_is_stored_and_read(tmp_path):
     limit, matrix = 8_000_000, 1600 * 1600 * 4
-    for peak in jobs.run(tmp_path, stored_matrix, cpus=2, TARRY_MEMORY_LIMIT=limit, TARRY_SHARDING="auto"):
+    settings = {"TARRY_MEMORY_LIMIT": limit, "TARRY_SHARDING": "auto", "TARRY_SPEEDS": ""}  # Whatever is measured.
+    for peak in jobs.run(tmp_path, stored_matrix, cpus=2, **settings):
         assert matrix / 4 <= peak <= limit < matrix
 
 

@@ -11,10 +11,10 @@ SCENARIOS = ["training", "read_between_forward_and_backward", "hints", "use_of_a
 
 @pytest.fixture(scope="module")
 def run(run_python, tmp_path_factory):
-    def run_scenarios(cpus, sharding, names):
+    def run_scenarios(cpus, sharding, names, **settings):
         """Returns a function from a scenario's name to its result."""
         output = tmp_path_factory.mktemp("sharding") / "results.pt"
-        run_python(Path(__file__).with_name("scenarios.py"), output, *names, cpus=cpus, sharding=sharding)
+        run_python(Path(__file__).with_name("scenarios.py"), output, *names, cpus=cpus, sharding=sharding, **settings)
         results, failures = torch.load(output)
         return lambda name: pytest.fail(failures[name]) if name in failures else results[name]
 
@@ -28,7 +28,8 @@ def one(run):
 
 @pytest.fixture(scope="module")
 def two_auto(run):
-    return run(2, "auto", ["steady_steps", "hints"])
+    # The speeds are measured here, and nothing that they could be changes the outcome.
+    return run(2, "auto", ["steady_steps", "hints"], TARRY_SPEEDS="")
 
 
 @pytest.fixture(scope="module")
