@@ -290,12 +290,12 @@ int64_t tarry_explain(char* text, int64_t capacity) {
                        TheEngine().Explain().c_str());
 }
 
-tarry_status* tarry_profile_start() {
-  return WithEngine([](Engine&, Session& session) {
+tarry_status* tarry_profile_start(void (*source_line)(char*, int64_t)) {
+  return WithEngine([&](Engine&, Session& session) {
     if (session.profile()) {
       return absl::FailedPreconditionError("a profile is being taken already");
     }
-    session.profile() = std::make_shared<frontend::Profile>();
+    session.profile() = std::make_shared<frontend::Profile>(source_line);
     return absl::OkStatus();
   });
 }

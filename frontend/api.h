@@ -298,8 +298,10 @@ typedef struct {
 
 // One profile at a time covers the process, and changes no graph. Stopping
 // waits for launched work, writes a trace for Perfetto to `path`, and shows
-// `visit` each row, the costliest first. Either may be null.
-tarry_status* tarry_profile_start(void);
+// `visit` each row, the costliest first. Either may be null. So may
+// `source_line`, which takes the place of the host's for the recorded calls.
+tarry_status* tarry_profile_start(void (*source_line)(char* text,
+                                                      int64_t capacity));
 tarry_status* tarry_profile_stop(const char* path,
                                  void (*visit)(void* context,
                                                const tarry_profile_row* row),

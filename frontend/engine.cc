@@ -53,11 +53,15 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   }
   const bool novel = lockstep_ && lockstep_->IsNovel(*function);
   const bool may_fail = function->has_check || function->is_large;
-  Profile* const profile = session.profile().get();
-  if (profile != nullptr) profile->NoteCall();
-  return frontend::Record(
-      tape_, function, inputs, scalars, outputs,
-      may_fail || novel || profile != nullptr ? session.SourceLine() : "");
+  std::string line;
+  if (Profile* const profile = session.profile().get()) {
+    profile->NoteCall();
+    line = session.SourceLine(profile->source_line());
+  } else if (may_fail || novel) {
+    line = session.SourceLine();
+  }
+  return frontend::Record(tape_, function, inputs, scalars, outputs,
+                          std::move(line));
 }
 
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {

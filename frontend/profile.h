@@ -32,6 +32,13 @@ class Profile {
     int64_t nanoseconds = 0;
   };
 
+  using SourceLineHook = void (*)(char* text, int64_t capacity);
+
+  explicit Profile(SourceLineHook source_line) : source_line_(source_line) {}
+
+  // For the recorded calls. If it is null, the host's own serves.
+  SourceLineHook source_line() const { return source_line_; }
+
   void NoteCall();
   // Ends the recording that the calls since the last cut make up.
   void NoteCut(const CutSite& site);
@@ -59,6 +66,7 @@ class Profile {
 
   std::string_view Intern(std::string_view text);
 
+  const SourceLineHook source_line_;
   std::vector<Span> host_spans_;
   std::optional<int64_t> recording_since_;
   int64_t calls_ = 0;

@@ -90,9 +90,9 @@ absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
   return interrupted ? absl::CancelledError("interrupted") : status();
 }
 
-std::string Session::SourceLine() {
+std::string Session::SourceLine(void (*hook)(char*, int64_t)) {
   if (own_line_) return *own_line_;
-  const auto source_line = process.host.source_line;
+  const auto source_line = hook != nullptr ? hook : process.host.source_line;
   if (source_line == nullptr) return {};
   char text[512] = {};
   lock_.unlock();

@@ -44,7 +44,8 @@ class Session {
 
   // These two release the lock for a while.
   absl::Status Wait(std::shared_ptr<runtime::Event> event);
-  std::string SourceLine();
+  // By the host's hook, unless given another.
+  std::string SourceLine(void (*hook)(char*, int64_t) = nullptr);
 
  private:
   std::unique_lock<std::mutex> lock_;

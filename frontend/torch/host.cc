@@ -107,6 +107,8 @@ std::string Whereabouts() {
   return inner;
 }
 
+}  // namespace
+
 void SourceLine(char* text, int64_t capacity) {
   std::string line = Py_IsInitialized() ? Whereabouts() : "";
   if (!falling_back.empty()) {
@@ -114,8 +116,6 @@ void SourceLine(char* text, int64_t capacity) {
   }
   std::snprintf(text, capacity, "%s", line.c_str());
 }
-
-}  // namespace
 
 FallbackScope::FallbackScope(std::string op) { falling_back = std::move(op); }
 

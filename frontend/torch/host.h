@@ -3,9 +3,13 @@
 #ifndef TARRY_FRONTEND_TORCH_HOST_H_
 #define TARRY_FRONTEND_TORCH_HOST_H_
 
+#include <cstdint>
 #include <string>
 
 namespace tarry::pytorch {
+
+// As in `tarry_host`.
+void SourceLine(char* text, int64_t capacity);
 
 // While it lives, this thread's source line also says that `op` falls back.
 class FallbackScope {

@@ -69,6 +69,15 @@ def test_library_calls_have_their_shapes():
     assert convolution.bytes == images.nbytes + filters.nbytes + results[1].nbytes
 
 
+def test_the_backward_pass_has_the_lines_of_the_forward_pass():
+    x, w = (torch.rand(shape).to("tarry").requires_grad_() for shape in [(96, 80), (80, 72)])
+    with tarry.profile() as profile:
+        product, line = x @ w, here()
+        product.tanh().sum().backward()
+        tarry.sync()
+    assert sorted(row.source for row in rows_of(profile, "matmul")) == [line, *[f"{line} backward"] * 2]
+
+
 def test_it_cuts_no_graph_and_says_what_was_left():
     x = torch.ones(5).to("tarry")
     tarry.sync(wait=True)

@@ -64,6 +64,10 @@ def source_line() -> str:
     return text.value.decode(errors="replace")
 
 
+def start_profile() -> None:
+    core.tarry_profile_start(_shim.tarry_torch_profile_line)
+
+
 def explain() -> str:
     text = ctypes.create_string_buffer(core.tarry_explain(None, ctypes.c_int64(0)) + 1)
     core.tarry_explain(text, ctypes.c_int64(len(text)))

@@ -131,7 +131,7 @@ def profile(path: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
         fields: list[Any] = [os.fsdecode(value) if isinstance(value, bytes) else value for value in values]
         result.rows.append(Row(*fields))
 
-    _native.core.tarry_profile_start()
+    _native.start_profile()
     try:
         yield result
     finally:
