@@ -310,7 +310,7 @@ absl::StatusOr<std::vector<Profile::Row>> Engine::StopProfile(
                            count);
   }
   // After an interruption there is still a trace of what has ended.
-  auto rows = profile->Report(path, devices);
+  auto rows = profile->Report(path, devices, device_names_.size() > 1);
   return drained.ok() ? std::move(rows) : drained;
 }
 

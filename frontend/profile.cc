@@ -105,7 +105,8 @@ std::shared_ptr<runtime::Timing> Profile::NoteExecution(const Tape& tape,
 }
 
 absl::StatusOr<std::vector<Profile::Row>> Profile::Report(
-    const std::string& path, std::span<const std::string> devices) {
+    const std::string& path, std::span<const std::string> devices,
+    bool has_peers) {
   NoteCut({.source_line = "not launched"});
   TraceFile trace(path);
   Totals totals(trace);
@@ -125,10 +126,7 @@ absl::StatusOr<std::vector<Profile::Row>> Profile::Report(
       absl::flat_hash_map<int32_t, std::pair<Row*, int64_t>> collectives;
       for (const Lap& lap : timer.laps()) {
         const int64_t begin = std::exchange(now, start + lap.end);
-        if (lap.kind == Lap::Kind::kVote &&
-            timing->executable->target().device_count() == 1) {
-          continue;
-        }
+        if (lap.kind == Lap::Kind::kVote && !has_peers) continue;
         Row*& row =
             known[Key(timing->executable.get(), callers, lap.kind, lap.step)];
         if (row == nullptr) {

@@ -50,9 +50,10 @@ class Profile {
                                                  const Graph& graph);
 
   // Writes the trace, unless `path` is empty, and gives the totals. `devices`
-  // are those of this process.
+  // are those of this process. Without peers there is nobody to agree with.
   absl::StatusOr<std::vector<Row>> Report(const std::string& path,
-                                          std::span<const std::string> devices);
+                                          std::span<const std::string> devices,
+                                          bool has_peers);
 
  private:
   struct Span {
