@@ -29,6 +29,7 @@ mlir_library(
         "fold.cc",
         "fold.h",
         "layout.cc",
+        "merge_products.cc",
         "reshape.cc",
         "reshape.h",
         "shape_rules.cc",
@@ -38,6 +39,7 @@ mlir_library(
     hdrs = [
         "expand.h",
         "layout.h",
+        "merge_products.h",
         "rules.h",
         "simplify.h",
     ],

@@ -1,11 +1,10 @@
 #include "runtime/cpu/matmul.h"
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <utility>
 
-#include "oneapi/dnnl/dnnl_threadpool.h"
+#include "runtime/cpu/sgemm.h"
 #include "runtime/matrix.h"
 #include "runtime/region.h"
 #include "support/status.h"
@@ -68,38 +67,6 @@ std::array<std::byte*, 3> BatchElement(proto::DType dtype,
   return element;
 }
 
-// Less work than this is done before another thread has woken.
-bool IsSlight(const Matrices& matrices) {
-  const auto& [lhs, rhs, result] = matrices;
-  return result.batch * result.rows * result.columns * lhs.columns < (1 << 20);
-}
-
-// For f32 it is about as fast as the primitive, and generates no code for each
-// new size.
-Routine PrepareSgemm(OneDnn& onednn, const Matrices& matrices) {
-  return {[&onednn, matrices](Pointers pointers, std::byte*) {
-    const auto& [lhs, rhs, result] = matrices;
-    std::atomic<dnnl_status_t> failure = dnnl_success;
-    OneDnn::threadpool_iface& pool = IsSlight(matrices) ? OneThread() : onednn;
-    const auto multiply = [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const auto [a, b, c] = BatchElement(proto::F32, matrices, pointers, i);
-        const dnnl_status_t status = dnnl_threadpool_interop_sgemm(
-            lhs.transposed ? 'T' : 'N', rhs.transposed ? 'T' : 'N', result.rows,
-            result.columns, lhs.columns, 1, reinterpret_cast<float*>(a),
-            lhs.leading, reinterpret_cast<float*>(b), rhs.leading, 0,
-            reinterpret_cast<float*>(c), result.leading, &pool);
-        if (status != dnnl_success) failure = status;
-      }
-    };
-    // Threads share either the batch or each of its elements.
-    const int threads = pool.get_num_threads();
-    onednn.pool().Run(result.batch, multiply,
-                      result.batch >= threads ? threads : 1);
-    return ToStatus(failure, "run a matmul");
-  }};
-}
-
 // sgemm reads a transposed left operand where it lies. Columns that are a
 // multiple of 1 KiB apart then evict each other, which halves its speed.
 bool SuitsSgemm(const Matrices& matrices) {
@@ -117,7 +84,7 @@ absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
                              Matrix(call.result())};
   const int64_t batch = matrices[2].batch;
   if (dtype == proto::F32 && SuitsSgemm(matrices)) {
-    return PrepareSgemm(onednn, matrices);
+    return PrepareSgemm(onednn, matrices[0], matrices[1], matrices[2]);
   }
   if (batch == 1 || IsPlainBatch(matrices)) {
     return PreparePrimitive(onednn, dtype, matrices, batch);

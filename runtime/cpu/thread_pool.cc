@@ -1,6 +1,7 @@
 #include "runtime/cpu/thread_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/time.h"
 
@@ -44,6 +45,21 @@ void ThreadPool::Run(int64_t tasks, Body body, int max_threads) {
   Drain(0);
   joined_.Await([this] { return unfinished_ == 0; }, kPatience);
   body_ = nullptr;
+}
+
+absl::Status ThreadPool::RunOrFail(
+    int64_t tasks, absl::FunctionRef<absl::Status(int64_t)> body,
+    int max_threads) {
+  std::atomic<bool> failed = false;
+  absl::Status first;
+  const auto each = [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      absl::Status status = body(task);
+      if (!status.ok() && !failed.exchange(true)) first = std::move(status);
+    }
+  };
+  Run(tasks, each, max_threads);
+  return first;
 }
 
 void ThreadPool::Serve(int lane) {

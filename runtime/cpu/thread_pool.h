@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "runtime/threads.h"
 
 namespace tarry::runtime::cpu {
@@ -32,6 +33,10 @@ class ThreadPool {
   // Covers [0, tasks) with disjoint calls of `body`.
   void Run(int64_t tasks, Body body,
            int max_threads = std::numeric_limits<int>::max());
+  // The same with a call for each task. Gives one of their errors, if any.
+  absl::Status RunOrFail(int64_t tasks,
+                         absl::FunctionRef<absl::Status(int64_t)> body,
+                         int max_threads = std::numeric_limits<int>::max());
 
  private:
   struct alignas(64) Lane {

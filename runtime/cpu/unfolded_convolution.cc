@@ -41,12 +41,17 @@ class Patches {
   int64_t rows() const { return images_ * pixels_; }
   int64_t columns() const { return columns_; }
 
-  void Unfold(ThreadPool& pool, const float* input, float* patches) const {
+  // `Bits` is any type as wide as the elements.
+  template <typename Bits>
+  void Unfold(ThreadPool& pool, const std::byte* source,
+              std::byte* target) const {
+    const auto* input = reinterpret_cast<const Bits*>(source);
+    auto* patches = reinterpret_cast<Bits*>(target);
     ForEachImage(pool, [&](int64_t input_start, int64_t patch_start) {
       std::fill_n(patches + patch_start, pixels_ * columns_, 0);
       for (const Tap& tap : taps_) {
-        const float* from = input + input_start + tap.input;
-        float* to = patches + patch_start + tap.patch;
+        const Bits* from = input + input_start + tap.input;
+        Bits* to = patches + patch_start + tap.patch;
         for (int64_t c = 0; c < channels_; ++c)
           to[c * channel_stride_] = from[c];
       }
@@ -123,10 +128,10 @@ proto::Matmul MatmulFor(const Convolution& call, const Patches& patches) {
   const proto::Operand x = DenseMatrix(patches.rows(), patches.columns());
   const proto::Operand w = DenseMatrix(features, patches.columns());
   const proto::Operand y = DenseMatrix(patches.rows(), features);
-  const auto product = [](const proto::Operand& lhs, const proto::Operand& rhs,
+  const auto product = [&](const proto::Operand& lhs, const proto::Operand& rhs,
                           const proto::Operand& result) {
     proto::Matmul matmul;
-    matmul.set_dtype(proto::F32);
+    matmul.set_dtype(call.dtype());
     *matmul.mutable_lhs() = lhs;
     *matmul.mutable_rhs() = rhs;
     *matmul.mutable_result() = result;
@@ -142,7 +147,11 @@ proto::Matmul MatmulFor(const Convolution& call, const Patches& patches) {
 bool ShouldUnfold(const Convolution& call) {
   const proto::Operand& filter = call.filter();
   const int64_t pixels = Pixels(call.output());
-  return call.dtype() == proto::F32 && call.groups() == 1 &&
+  // Folding would round each of its partial sums.
+  if (call.kind() == Convolution::INPUT && call.dtype() != proto::F32) {
+    return false;
+  }
+  return call.groups() == 1 &&
          filter.strides(0) == filter.sizes(1) * Pixels(filter) &&
          (pixels <= kSmallImagePixels ||
           pixels * call.output().sizes(0) <= filter.sizes(0));
@@ -154,19 +163,20 @@ absl::StatusOr<Routine> PrepareUnfolded(OneDnn& onednn,
   ASSIGN_OR_RETURN(const Routine matmul,
                    PrepareMatmul(onednn, MatmulFor(call, patches)));
   const int64_t patch_bytes = RoundUp(
-      ElementBytes(proto::F32) * patches.rows() * patches.columns(), 64);
+      ElementBytes(call.dtype()) * patches.rows() * patches.columns(), 64);
+  const auto unfold = call.dtype() == proto::F32 ? &Patches::Unfold<uint32_t>
+                                                 : &Patches::Unfold<uint16_t>;
   const auto run = [=, &pool = onednn.pool(), kind = call.kind()](
                        Pointers pointers, std::byte* workspace) {
-    auto* input = reinterpret_cast<float*>(pointers[0]);
-    auto* unfolded = reinterpret_cast<float*>(workspace);
     std::byte *x = workspace, *w = pointers[1], *y = pointers[2];
     std::byte* rest = workspace + patch_bytes;
     if (kind == Convolution::INPUT) {
       RETURN_IF_ERROR(matmul.run({{y, w, x}}, rest));
-      patches.Fold(pool, unfolded, input);
+      patches.Fold(pool, reinterpret_cast<float*>(x),
+ reinterpret_cast<float*>(pointers[0]));
       return absl::OkStatus();
     }
-    patches.Unfold(pool, input, unfolded);
+    (patches.*unfold)(pool, pointers[0], x);
     return kind == Convolution::FILTER ? matmul.run({{y, x, w}}, rest)
                                        : matmul.run({{x, w, y}}, rest);
   };

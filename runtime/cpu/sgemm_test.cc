@@ -1,0 +1,80 @@
+#include "runtime/cpu/sgemm.h"
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <random>
+#include <vector>
+
+#include "gtest/gtest.h"
+
+namespace tarry::runtime::cpu {
+namespace {
+
+// A batch of small integers, with a gap after each row or column.
+struct Sample {
+  Sample(int64_t batch, int64_t rows, int64_t columns, bool transposed) {
+    const int64_t leading = (transposed ? rows : columns) + 1;
+    const int64_t extent = leading * (transposed ? columns : rows);
+    for (int64_t size : {batch, rows, columns}) operand.add_sizes(size);
+    operand.add_strides(extent);
+    operand.add_strides(transposed ? 1 : leading);
+    operand.add_strides(transposed ? leading : 1);
+    std::minstd_rand random(rows + columns);
+    values.resize(batch * extent);
+    for (float& value : values) value = static_cast<float>(random() % 5);
+  }
+
+  float& At(int64_t matrix, int64_t row, int64_t column) {
+    return values[matrix * operand.strides(0) + row * operand.strides(1) +
+                  column * operand.strides(2)];
+  }
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(values.data()); }
+
+  proto::Operand operand;
+  std::vector<float> values;
+};
+
+void Check(OneDnn& onednn, std::array<int64_t, 4> sizes, int transposed) {
+  const auto [batch, m, k, n] = sizes;
+  Sample a(batch, m, k, transposed % 2 == 1), b(batch, k, n, transposed > 1);
+  Sample actual(batch, m, n, false), expected = actual;
+  const Routine routine = PrepareSgemm(
+      onednn, Matrix(a.operand), Matrix(b.operand), Matrix(actual.operand));
+  std::vector<float> workspace(routine.workspace_bytes / sizeof(float), NAN);
+  ASSERT_TRUE(routine
+                  .run({{a.bytes(), b.bytes(), actual.bytes()}},
+                       reinterpret_cast<std::byte*>(workspace.data()))
+                  .ok());
+  for (int64_t matrix = 0; matrix < batch; ++matrix) {
+    for (int64_t i = 0; i < m * n; ++i) {
+      float sum = 0;
+      for (int64_t j = 0; j < k; ++j) {
+        sum += a.At(matrix, i / n, j) * b.At(matrix, j, i % n);
+      }
+      expected.At(matrix, i / n, i % n) = sum;
+    }
+  }
+  EXPECT_TRUE(actual.values == expected.values)
+      << testing::PrintToString(sizes) << " in order " << transposed;
+}
+
+TEST(SgemmTest, GivesTheProductHoweverThreadsShareIt) {
+  const std::array<int64_t, 4> shapes[] = {
+      {1, 5, 7, 3},      {7, 60, 70, 65},   {1, 1001, 50, 41},
+      {2, 33, 2001, 29}, {1, 13, 301, 401}, {2, 48, 130, 530},
+      {1, 70, 260, 270}, {1, 1, 1500, 1100}, {1, 1500, 1100, 1}};
+  for (int threads : {1, 3}) {
+    ThreadPool pool(threads);
+    OneDnn onednn(pool);
+    ASSERT_TRUE(onednn.Start().ok());
+    for (const auto& sizes : shapes) {
+      for (int transposed = 0; transposed < 4; ++transposed) {
+        Check(onednn, sizes, transposed);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tarry::runtime::cpu
