@@ -16,12 +16,15 @@ COPTS = HEADER_COPTS + [
     "-fwrapv",
 ]
 
-# Each library, and the source of its entry points.
+# Each library, and the sources of its entry points.
 STAND_INS = {
-    "libcublasLt.so.13": "cublaslt.cc",
-    "libcuda.so.1": "cuda.cc",
-    "libcudnn.so.9": "cudnn.cc",
-    "libnccl.so.2": "nccl.cc",
+    "libcublasLt.so.13": ["cublaslt.cc"],
+    "libcuda.so.1": [
+        "cuda.cc",
+        "cuda_graphs.cc",
+    ],
+    "libcudnn.so.9": ["cudnn.cc"],
+    "libnccl.so.2": ["nccl.cc"],
 }
 
 # All four here, and in bare/ a machine without cuBLASLt and cuDNN.
@@ -48,7 +51,7 @@ cc_binary(
     name = "libsimgpu.so",
     srcs = glob(
         ["**/*.cc"],
-        exclude = STAND_INS.values() + ["*_test.cc"],
+        exclude = [source for sources in STAND_INS.values() for source in sources] + ["*_test.cc"],
     ),
     copts = COPTS,
     linkopts = [
@@ -68,10 +71,7 @@ cc_binary(
 [
     cc_binary(
         name = library,
-        srcs = [
-            source,
-            ":libsimgpu.so",
-        ],
+        srcs = sources + [":libsimgpu.so"],
         copts = COPTS,
         linkopts = [
             "-Wl,-soname,simulated-" + library,
@@ -85,7 +85,7 @@ cc_binary(
             ":headers",
         ],
     )
-    for library, source in STAND_INS.items()
+    for library, sources in STAND_INS.items()
 ]
 
 BARE = [

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -13,6 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "support/status.h"
 #include "tests/simgpu/api.h"
+#include "tests/simgpu/capture.h"
+#include "tests/simgpu/settings.h"
 #include "tests/simgpu/tensor.h"
 
 namespace tarry::simgpu {
@@ -22,6 +25,8 @@ constexpr uint64_t kWorkspaceAlignment = 256;
 constexpr uint64_t kWantedWorkspace = 4096;
 // The fastest kernels move this many bytes at a time, if they are allowed to.
 constexpr uint32_t kVectorBytes = 16;
+// Of the algorithms, in the heuristic's order.
+constexpr int64_t kMicroseconds[] = {100, 60, 140};
 
 struct Library {
   using Handle = cublasLtHandle_t;
@@ -33,6 +38,8 @@ struct Description {
   cublasComputeType_t compute;
   cudaDataType_t scale;
   int32_t transposes[2] = {CUBLAS_OP_N, CUBLAS_OP_N};
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
 };
 
 struct Layout {
@@ -57,19 +64,24 @@ struct Preference {
   using Handle = cublasLtMatmulPreference_t;
   uint64_t workspace_bytes = 0;
   std::array<uint32_t, 4> alignments = {256, 256, 256, 256};
+  uint32_t reduction_schemes = CUBLASLT_REDUCTION_SCHEME_MASK;
 };
 
 // What the heuristic chose, as it is kept in a cublasLtMatmulAlgo_t.
 struct Algorithm {
   uint64_t workspace_bytes = 0;
   std::array<uint32_t, 4> alignments = {};
+  uint32_t bias_alignment = 1;
+  int32_t rank = 0;
 };
 
 struct Problem {
   std::array<Tensor, 4> tensors;  // A, B, C and D.
   bool uses_tf32;
+  std::optional<Tensor> bias;  // With an element for each row of D.
 
   absl::Status Run(int device, double alpha, double beta) const {
+    if (SampledBlocks()) return absl::OkStatus();
     const auto& [a, b, c, d] = tensors;
     ASSIGN_OR_RETURN(const auto lhs, a.Read(device, uses_tf32));
     ASSIGN_OR_RETURN(const auto rhs, b.Read(device, uses_tf32));
@@ -81,11 +93,16 @@ struct Problem {
                   &product[column * m], m);
       }
     }
+    for (double& value : product) value *= alpha;
+    if (bias) {
+      ASSIGN_OR_RETURN(const auto addend, bias->Read(device, false));
+      for (size_t i = 0; i < product.size(); ++i) product[i] += addend[i % m];
+    }
     if (beta != 0) {
       ASSIGN_OR_RETURN(const auto addend, c.Read(device, false));
       RETURN_IF_ERROR(d.Write(device, addend, 1, 0));
     }
-    return d.Write(device, product, alpha, beta);
+    return d.Write(device, product, 1, beta);
   }
 };
 
@@ -109,7 +126,7 @@ cublasStatus_t SetAttribute(T& field, const void* value, size_t bytes) {
     return Reject(CUBLAS_STATUS_INVALID_VALUE,
                   absl::StrCat("the attribute takes ", sizeof(T), " bytes"));
   }
-  std::memcpy(&field, value, bytes);
+  std::memcpy(static_cast<void*>(&field), value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -154,6 +171,11 @@ cublasStatus_t DescribeMatmul(cublasLtHandle_t handle,
            (is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F))) {
     return Reject(CUBLAS_STATUS_NOT_SUPPORTED, "that mix of types");
   }
+  if (description->epilogue == CUBLASLT_EPILOGUE_BIAS && !is_double) {
+    problem.bias = Tensor{d.element, {d.sizes[2]}, {1}, description->bias};
+  } else if (description->epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
+    return Reject(CUBLAS_STATUS_NOT_SUPPORTED, "that epilogue");
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -176,7 +198,10 @@ const char* cublasLtGetStatusName(cublasStatus_t status) {
   }
 }
 
+size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  if (CheckSafeCall()) return CUBLAS_STATUS_NOT_INITIALIZED;
   if (!CurrentDevice()) {
     return Reject(CUBLAS_STATUS_NOT_INITIALIZED, "no context is current");
   }
@@ -208,6 +233,12 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(
     return SetAttribute(
         description->transposes[attribute == CUBLASLT_MATMUL_DESC_TRANSB],
         value, bytes);
+  }
+  if (description && attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) {
+    return SetAttribute(description->epilogue, value, bytes);
+  }
+  if (description && attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) {
+    return SetAttribute(description->bias, value, bytes);
   }
   return Reject(CUBLAS_STATUS_INVALID_VALUE, "unknown descriptor or attribute");
 }
@@ -258,6 +289,9 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(
   if (preference && attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) {
     return SetAttribute(preference->workspace_bytes, value, bytes);
   }
+  if (preference && attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) {
+    return SetAttribute(preference->reduction_schemes, value, bytes);
+  }
   const int matrix = attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
   if (preference && matrix >= 0 && matrix < 4) {
     return SetAttribute(preference->alignments[matrix], value, bytes);
@@ -284,10 +318,20 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   for (int i = 0; i < 4; ++i) {
     algorithm.alignments[i] = std::min(preference->alignments[i], kVectorBytes);
   }
-  results[0] = {.workspaceSize = algorithm.workspace_bytes,
-                .state = CUBLAS_STATUS_SUCCESS};
-  std::memcpy(results[0].algo.data, &algorithm, sizeof(algorithm));
-  *returned = 1;
+  // The pointer that the description has now stands for all later ones.
+  if (problem.bias) {
+    algorithm.bias_alignment = std::gcd<uintptr_t, uintptr_t>(
+        reinterpret_cast<uintptr_t>(problem.bias->data), kVectorBytes);
+  }
+  Note(CurrentDevice()->ordinal, "matmul heuristic",
+       {{"reduction_schemes", int64_t{preference->reduction_schemes}}});
+  *returned = std::min<int>(requested, std::size(kMicroseconds));
+  for (; algorithm.rank < *returned; ++algorithm.rank) {
+    cublasLtMatmulHeuristicResult_t& result = results[algorithm.rank];
+    result = {.workspaceSize = algorithm.workspace_bytes,
+              .state = CUBLAS_STATUS_SUCCESS};
+    std::memcpy(result.algo.data, &algorithm, sizeof(algorithm));
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -329,14 +373,23 @@ cublasStatus_t cublasLtMatmul(
   if (tensors[3].Overlaps(tensors[0]) || tensors[3].Overlaps(tensors[1])) {
     return Reject(CUBLAS_STATUS_INVALID_VALUE, "the result overlaps an input");
   }
-  stream->Enqueue([=, device = stream->device().ordinal,
-                   alpha = ReadScale(element, alpha),
-                   beta = ReadScale(element, beta)] {
+  if (problem.bias && !IsAligned(problem.bias->data, algorithm.bias_alignment)) {
+    return Reject(CUBLAS_STATUS_NOT_SUPPORTED, "the bias is misaligned");
+  }
+  const auto run = [=, device = &stream->device(),
+                    alpha = ReadScale(element, alpha),
+                    beta = ReadScale(element, beta)] {
+    device->microseconds += kMicroseconds[algorithm.rank];
     absl::Status status =
-        UseWorkspace(device, workspace, algorithm.workspace_bytes);
-    if (status.ok()) status = problem.Run(device, alpha, beta);
+        UseWorkspace(device->ordinal, workspace, algorithm.workspace_bytes);
+    if (status.ok()) status = problem.Run(device->ordinal, alpha, beta);
     return InCall("cublasLtMatmul", status);
-  });
+  };
+  Issue(*stream, run, "matmul",
+        {{"math", problem.uses_tf32 ? "tf32" : NameOf(element)},
+         {"algorithm", int64_t{algorithm.rank}},
+         {"alignment", int64_t{std::ranges::min(algorithm.alignments)}},
+         {"bias", int64_t{problem.bias.has_value()}}});
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -18,13 +18,12 @@
 #include "support/math.h"
 #include "support/status.h"
 #include "tests/simgpu/api.h"
+#include "tests/simgpu/capture.h"
 #include "tests/simgpu/device.h"
+#include "tests/simgpu/driver.h"
 #include "tests/simgpu/memory.h"
 #include "tests/simgpu/module.h"
 #include "tests/simgpu/settings.h"
-
-#define RETURN_IF_FAILED(expression) \
-  if (const CUresult result = (expression)) return result
 
 namespace tarry::simgpu {
 namespace {
@@ -32,6 +31,11 @@ namespace {
 constexpr Dim3 kMaxGrid = {0x7FFFFFFF, 65535, 65535};
 constexpr Dim3 kMaxBlock = {1024, 1024, 64};
 constexpr int kMaxThreads = 1024;
+// A kernel has to ask for more. The most is what an sm_86 has, the least of all
+// that run attention.
+constexpr int kDefaultSharedBytes = 48 << 10;
+constexpr int kMaxSharedBytes = 99 << 10;
+constexpr size_t kMaxSampledCopyBytes = 1 << 20;
 
 std::array<Device, 64> devices;
 std::atomic<int> device_count = 0;
@@ -39,8 +43,10 @@ std::atomic<int> device_count = 0;
 struct Event {
   using Handle = CUevent;
   Device* device = nullptr;
+  bool is_timed = false;
   std::mutex mutex;
   Point point;
+  std::shared_ptr<int64_t> microseconds;  // Once `point` is reached.
 };
 
 struct LoadedModule {
@@ -52,9 +58,8 @@ struct KernelFunction {
   using Handle = CUfunction;
   std::weak_ptr<Module> module;
   const Kernel* kernel;
+  int64_t most_shared_bytes = kDefaultSharedBytes;
 };
-
-using Where = std::source_location;
 
 CUresult CheckOrdinal(int ordinal) {
   if (!device_count) return CUDA_ERROR_NOT_INITIALIZED;
@@ -62,25 +67,8 @@ CUresult CheckOrdinal(int ordinal) {
                                                 : CUDA_ERROR_INVALID_DEVICE;
 }
 
-CUresult CheckContext(Where where = Where::current()) {
-  if (!device_count) return CUDA_ERROR_NOT_INITIALIZED;
-  if (!CurrentDevice()) {
-    return Reject(CUDA_ERROR_INVALID_CONTEXT, "no context is current", where);
-  }
-  if (!CurrentDevice()->references) {
-    return Reject(CUDA_ERROR_CONTEXT_IS_DESTROYED,
-                  "the current context was released", where);
-  }
-  return CurrentDevice()->fault;
-}
-
-CUresult CheckStream(CUstream stream, Where where = Where::current()) {
-  RETURN_IF_FAILED(CheckContext(where));
-  if (FindCurrentStream(stream)) return CUDA_SUCCESS;
-  return Reject(CUDA_ERROR_INVALID_HANDLE, kNotACurrentStream, where);
-}
-
 CUresult Wait(const Point& point, bool may_block = true) {
+  RETURN_IF_FAILED(CheckSafeCall());
   if (!Stream::Reach(point, may_block)) return CUDA_ERROR_NOT_READY;
   return point.stream->device().fault;
 }
@@ -106,7 +94,9 @@ CUresult Release(uint64_t address, bool is_pinned, Where where) {
       result && (!CurrentDevice() || result != CurrentDevice()->fault)) {
     return result;
   }
+  RETURN_IF_FAILED(CheckSafeCall(where));
   if (!address) return CUDA_SUCCESS;
+  Note(CurrentDevice()->ordinal, "free");
   const absl::StatusOr<Region> region = FindRegion(address, 1);
   if (!region.ok() || region->begin != address ||
       (region->owner == kHost) != is_pinned) {
@@ -145,6 +135,7 @@ End HostEnd(const void* pointer) {
 }
 
 CUresult Copy(End to, End from, size_t bytes, CUstream handle,
+ std::string_view what,
               Where where = Where::current()) {
   RETURN_IF_FAILED(CheckStream(handle, where));
   if (!bytes) return CUDA_SUCCESS;
@@ -155,19 +146,26 @@ CUresult Copy(End to, End from, size_t bytes, CUstream handle,
       from.address < to.address + bytes) {
     return Reject(CUDA_ERROR_INVALID_VALUE, "the ranges overlap", where);
   }
+  const auto stream = Streams().Find(handle);
+  if (to.pageable || from.pageable) {
+    RETURN_IF_FAILED(CheckNotCaptured(*stream, where));
+  }
   // The driver is done with pageable memory when the call returns.
   auto staged = std::make_shared<std::vector<std::byte>>();
   if (from.pageable) {
     staged->assign(from.pageable, from.pageable + bytes);
     from.pageable = staged->data();
   }
-  const auto stream = Streams().Find(handle);
-  stream->Enqueue([to, from, bytes, staged]() -> absl::Status {
+  const auto copy = [to, from, bytes, staged]() -> absl::Status {
     ASSIGN_OR_RETURN(std::byte* const target, to.Locate(bytes));
     ASSIGN_OR_RETURN(const std::byte* const source, from.Locate(bytes));
-    std::memmove(target, source, bytes);
+    if (bytes <= kMaxSampledCopyBytes || !SampledBlocks()) {
+      std::memmove(target, source, bytes);
+    }
     return absl::OkStatus();
-  });
+  };
+  Issue(*stream, copy, what,
+        {{"bytes", static_cast<int64_t>(bytes)}, {"stream", stream->id()}});
   return to.pageable ? Wait(stream->End()) : CUDA_SUCCESS;
 }
 
@@ -192,6 +190,24 @@ std::string LaunchObjection(const Kernel& kernel, Dim3 grid, Dim3 block) {
 }
 
 }  // namespace
+
+CUresult CheckContext(Where where) {
+  if (!device_count) return CUDA_ERROR_NOT_INITIALIZED;
+  if (!CurrentDevice()) {
+    return Reject(CUDA_ERROR_INVALID_CONTEXT, "no context is current", where);
+  }
+  if (!CurrentDevice()->references) {
+    return Reject(CUDA_ERROR_CONTEXT_IS_DESTROYED,
+                  "the current context was released", where);
+  }
+  return CurrentDevice()->fault;
+}
+
+CUresult CheckStream(CUstream stream, Where where) {
+  RETURN_IF_FAILED(CheckContext(where));
+  if (FindCurrentStream(stream)) return CUDA_SUCCESS;
+  return Reject(CUDA_ERROR_INVALID_HANDLE, kNotACurrentStream, where);
+}
 
 extern "C" {
 
@@ -230,6 +246,8 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
     NAME(CUDA_ERROR_NOT_SUPPORTED);
     NAME(CUDA_ERROR_NO_DEVICE);
     NAME(CUDA_ERROR_OUT_OF_MEMORY);
+    NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     default:
       *name = nullptr;
       return CUDA_ERROR_INVALID_VALUE;
@@ -325,7 +343,9 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   RETURN_IF_FAILED(CheckContext());
+  RETURN_IF_FAILED(CheckSafeCall());
   if (!bytes) return Reject(CUDA_ERROR_INVALID_VALUE, "a size of 0");
+  Note(CurrentDevice()->ordinal, "allocate");
   *pointer = Allocate(CurrentDevice()->ordinal, bytes).value_or(0);
   return *pointer ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -336,7 +356,9 @@ CUresult cuMemFree(CUdeviceptr pointer) {
 
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned) {
   RETURN_IF_FAILED(CheckContext());
+  RETURN_IF_FAILED(CheckSafeCall());
   if (!bytes) return Reject(CUDA_ERROR_INVALID_VALUE, "a size of 0");
+  Note(CurrentDevice()->ordinal, "allocate");
   const std::optional<uint64_t> address = Allocate(kHost, bytes);
   if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
   *pointer = FindRegion(*address, bytes)->data;
@@ -350,17 +372,17 @@ CUresult cuMemFreeHost(void* pointer) {
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes,
                            CUstream stream) {
-  return Copy({to}, HostEnd(from), bytes, stream);
+  return Copy({to}, HostEnd(from), bytes, stream, "upload");
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
-  return Copy(HostEnd(to), {from}, bytes, stream);
+  return Copy(HostEnd(to), {from}, bytes, stream, "download");
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
-  return Copy({to}, {from}, bytes, stream);
+  return Copy({to}, {from}, bytes, stream, "copy");
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
@@ -368,15 +390,16 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
   RETURN_IF_FAILED(CheckStream(stream));
   if (!bytes) return CUDA_SUCCESS;
   RETURN_IF_FAILED(CheckRange(to, bytes, Where::current()));
-  Streams().Find(stream)->Enqueue([=]() -> absl::Status {
+  const auto fill = [=]() -> absl::Status {
     ASSIGN_OR_RETURN(std::byte* const target, End{to}.Locate(bytes));
-    std::memset(target, value, bytes);
+    if (!SampledBlocks()) std::memset(target, value, bytes);
     return absl::OkStatus();
-  });
+  };
+  Issue(*Streams().Find(stream), fill, "fill");
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int) {
   RETURN_IF_FAILED(CheckContext());
   if (flags > CU_STREAM_NON_BLOCKING) {
     return Reject(CUDA_ERROR_INVALID_VALUE, "unknown flags");
@@ -385,9 +408,14 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return cuStreamCreateWithPriority(stream, flags, 0);
+}
+
 CUresult cuStreamSynchronize(CUstream handle) {
   const auto stream = Streams().Find(handle);
   if (!stream) return Reject(CUDA_ERROR_INVALID_HANDLE, "unknown stream");
+  RETURN_IF_FAILED(CheckNotCaptured(*stream));
   return Wait(stream->End());
 }
 
@@ -406,23 +434,36 @@ CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   }
   auto event = std::make_shared<Event>();
   event->device = CurrentDevice();
+  event->is_timed = !(flags & CU_EVENT_DISABLE_TIMING);
   *handle = Table<Event>().Add(std::move(event));
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventRecord(CUevent handle, CUstream stream) {
-  RETURN_IF_FAILED(CheckStream(stream));
+CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
+  RETURN_IF_FAILED(CheckStream(stream_handle));
+  const auto stream = Streams().Find(stream_handle);
+  RETURN_IF_FAILED(CheckNotCaptured(*stream));
   const auto event = Table<Event>().Find(handle);
   if (!event || event->device != CurrentDevice()) {
     return Reject(CUDA_ERROR_INVALID_HANDLE, "not an event of this context");
   }
   std::lock_guard lock(event->mutex);
-  event->point = Streams().Find(stream)->End();
+  if (event->is_timed) {
+    event->microseconds = std::make_shared<int64_t>();
+    stream->Enqueue([time = event->microseconds, device = event->device] {
+      *time = device->microseconds;
+      return absl::OkStatus();
+    });
+  }
+  event->point = stream->End();
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned) {
   RETURN_IF_FAILED(CheckStream(stream));
+  RETURN_IF_FAILED(CheckNotCaptured(*Streams().Find(stream)));
+  Note(CurrentDevice()->ordinal, "wait",
+       {{"stream", Streams().Find(stream)->id()}});
   const auto event = Table<Event>().Find(handle);
   if (!event) return Reject(CUDA_ERROR_INVALID_HANDLE, "unknown event");
   std::lock_guard lock(event->mutex);
@@ -434,6 +475,22 @@ CUresult cuEventQuery(CUevent event) { return Wait(event, false); }
 
 CUresult cuEventSynchronize(CUevent event) { return Wait(event, true); }
 
+// Drivers before 12.8 lack the version that the header asks for.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  int64_t microseconds = 0;
+  for (const auto& [handle, sign] : {std::pair(start, -1), {end, 1}}) {
+    const auto event = Table<Event>().Find(handle);
+    if (!event || !event->microseconds) {
+      return Reject(CUDA_ERROR_INVALID_HANDLE, "no time was recorded");
+    }
+    if (!Stream::HasReached(event->point)) return CUDA_ERROR_NOT_READY;
+    microseconds += sign * *event->microseconds;
+  }
+  *milliseconds = static_cast<float>(microseconds) / 1000;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuEventDestroy(CUevent event) {
   if (Table<Event>().Remove(event)) return CUDA_SUCCESS;
   return Reject(CUDA_ERROR_INVALID_HANDLE, "unknown event");
@@ -443,6 +500,8 @@ CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image,
                             unsigned option_count, CUjit_option* options,
                             void** values) {
   RETURN_IF_FAILED(CheckContext());
+  RETURN_IF_FAILED(CheckSafeCall());
+  Note(CurrentDevice()->ordinal, "load");
   auto module =
       Module::Load(static_cast<const char*>(image), CurrentDevice()->ordinal);
   if (module.ok()) {
@@ -475,6 +534,19 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle,
   return CUDA_SUCCESS;
 }
 
+CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute,
+                            int value) {
+  RETURN_IF_FAILED(CheckContext());
+  const auto function = Table<KernelFunction>().Find(handle);
+  if (!function ||
+      attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+      value < 0 || value > kMaxSharedBytes) {
+    return Reject(CUDA_ERROR_INVALID_VALUE, "a bad function or attribute");
+  }
+  function->most_shared_bytes = value;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuModuleUnload(CUmodule handle) {
   RETURN_IF_FAILED(CheckContext());
   if (Table<LoadedModule>().Remove(handle)) return CUDA_SUCCESS;
@@ -491,15 +563,15 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
   if (!module || module->device() != CurrentDevice()->ordinal) {
     return Reject(CUDA_ERROR_INVALID_HANDLE, "not a function of this context");
   }
-  if (shared_bytes || extra) {
-    return Reject(CUDA_ERROR_NOT_SUPPORTED,
-                  "dynamic shared memory and `extra` are not simulated");
-  }
+  if (extra) return Reject(CUDA_ERROR_NOT_SUPPORTED, "`extra` is given");
   const Kernel& kernel = *function->kernel;
   const Dim3 grid = {grid_x, grid_y, grid_z};
   const Dim3 block = {block_x, block_y, block_z};
   std::string objection = LaunchObjection(kernel, grid, block);
   if (!parameters && kernel.parameter_bytes) objection = "no parameters";
+  if (shared_bytes > function->most_shared_bytes) {
+    objection = "more shared memory than it has asked for";
+  }
   if (!objection.empty()) {
     return Reject(CUDA_ERROR_INVALID_VALUE,
                   absl::StrCat("kernel ", kernel.name, " has ", objection));
@@ -508,10 +580,14 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
   for (const Kernel::Parameter& parameter : kernel.parameters) {
     std::memcpy(&packed[parameter.offset], *parameters++, parameter.bytes);
   }
-  Streams().Find(stream)->Enqueue(
-      [module, &kernel, grid, block, packed = std::move(packed)]() mutable {
-        return Execute(kernel, module->device(), grid, block, packed);
-      });
+  auto run = [=, &kernel, packed = std::move(packed)]() mutable {
+    devices[module->device()].microseconds += block_x == 128 ? 8 : 10;
+    return Execute(kernel, module->device(), grid, block, shared_bytes, packed);
+  };
+  Issue(*Streams().Find(stream), std::move(run), "launch",
+        {{"kernel", kernel.name},
+         {"threads", int64_t{block_x}},
+         {"stream", Streams().Find(stream)->id()}});
   return CUDA_SUCCESS;
 }
 

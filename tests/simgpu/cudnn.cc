@@ -10,14 +10,24 @@
 #include <vector>
 
 #include "tests/simgpu/api.h"
+#include "tests/simgpu/capture.h"
 #include "tests/simgpu/convolution.h"
+#include "tests/simgpu/settings.h"
 #include "tests/simgpu/tensor.h"
 
 namespace tarry::simgpu {
 namespace {
 
-// Algorithm 1 is the faster, and needs a workspace. Algorithm 0 needs none.
-constexpr size_t kWorkspaceBytes[] = {0, 4096};
+struct Algorithm {
+  int number;
+  size_t workspace_bytes;
+  int64_t microseconds;
+};
+
+// In the heuristic's order. For a gradient, algorithm 0 uses atomics.
+constexpr Algorithm kAlgorithms[] = {{0, 0, 50}, {1, 4096, 100}, {5, 8192, 40}};
+// It is listed last, and does not apply, as some never do.
+constexpr int kInapplicable = 2;
 constexpr uint64_t kAlignment = 16;
 
 struct Library {
@@ -111,6 +121,9 @@ cudnnStatus_t DescribeConvolution(const Call& call, Convolution& convolution) {
                                                           : CUDNN_DATA_FLOAT)) {
     return Reject(CUDNN_STATUS_NOT_SUPPORTED, "that compute type");
   }
+  if (input->element == Element::kF64 && call.result != Convolution::kOutput) {
+    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "an NHWC gradient of doubles");
+  }
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -122,26 +135,35 @@ cudnnStatus_t RankAlgorithms(const Call& call, int requested, int* returned,
   if (requested < 1) return Reject(CUDNN_STATUS_BAD_PARAM, "no room");
   const cudnnMathType_t math =
       Table<ConvolutionDescription>().Find(call.convolution)->math;
-  *returned = std::min(requested, 3);
+  *returned = std::min<int>(requested, std::size(kAlgorithms) + 1);
   for (int i = 0; i < *returned; ++i) {
-    // The last one does not apply, as some never do.
-    const int algorithm = std::array{1, 0, 2}[i];
+    const bool applies = i < std::ssize(kAlgorithms);
+    const Algorithm algorithm =
+        applies ? kAlgorithms[i] : Algorithm{kInapplicable};
+    const bool has_atomics =
+        algorithm.number == 0 && call.result != Convolution::kOutput;
     results[i] = {
-        .algo = static_cast<decltype(results->algo)>(algorithm),
-        .status = i < 2 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
+        .algo = static_cast<decltype(results->algo)>(algorithm.number),
+        .status = applies ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
         .time = -1,
-        .memory = i < 2 ? kWorkspaceBytes[algorithm] : 0,
-        .determinism = CUDNN_DETERMINISTIC,
+        .memory = algorithm.workspace_bytes,
+        .determinism =
+            has_atomics ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC,
         .mathType = math};
   }
   return CUDNN_STATUS_SUCCESS;
 }
 
+const Algorithm* FindAlgorithm(int number) {
+  return std::ranges::find(kAlgorithms, number, &Algorithm::number);
+}
+
 cudnnStatus_t GetWorkspaceSize(const Call& call, int algorithm, size_t* bytes) {
   Convolution convolution;
   if (auto status = DescribeConvolution(call, convolution)) return status;
-  if (algorithm != 0 && algorithm != 1) return CUDNN_STATUS_NOT_SUPPORTED;
-  *bytes = kWorkspaceBytes[algorithm];
+  const Algorithm* found = FindAlgorithm(algorithm);
+  if (found == std::end(kAlgorithms)) return CUDNN_STATUS_NOT_SUPPORTED;
+  *bytes = found->workspace_bytes;
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -173,13 +195,27 @@ cudnnStatus_t Convolve(const Call& call, std::array<const void*, 3> data,
       return Reject(CUDNN_STATUS_BAD_PARAM, "the result overlaps an input");
     }
   }
-  stream->Enqueue([=, device = stream->device().ordinal,
-                   alpha = ReadScale(result.element, alpha),
-                   beta = ReadScale(result.element, beta)] {
-    absl::Status status = UseWorkspace(device, workspace, needed);
-    if (status.ok()) status = convolution.Run(device, alpha, beta);
+  const auto run = [=, device = &stream->device(),
+                    alpha = ReadScale(result.element, alpha),
+                    beta = ReadScale(result.element, beta)] {
+    device->microseconds += FindAlgorithm(algorithm)->microseconds;
+    absl::Status status = UseWorkspace(device->ordinal, workspace, needed);
+    if (status.ok() && !SampledBlocks()) {
+      status = convolution.Run(device->ordinal, alpha, beta);
+    }
     return InCall("cuDNN convolution", status);
-  });
+  };
+  const auto window = Table<ConvolutionDescription>().Find(call.convolution);
+  const auto is_channels_last = [](const Tensor& tensor) {
+    return tensor.strides[1] == 1;
+  };
+  Issue(*stream, run, "convolution",
+        {{"math", convolution.uses_tf32 ? "tf32" : NameOf(result.element)},
+         {"math_type", int64_t{window->math}},
+         {"algorithm", int64_t{algorithm}},
+         {"gradient", int64_t{call.result != Convolution::kOutput}},
+         {"channels_last",
+          int64_t{std::ranges::all_of(convolution.tensors, is_channels_last)}}});
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -202,7 +238,10 @@ const char* cudnnGetErrorString(cudnnStatus_t status) {
   }
 }
 
+size_t cudnnGetVersion() { return CUDNN_VERSION; }
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  if (CheckSafeCall()) return CUDNN_STATUS_NOT_INITIALIZED;
   if (!CurrentDevice()) {
     return Reject(CUDNN_STATUS_NOT_INITIALIZED, "no context is current");
   }

@@ -177,6 +177,11 @@ bool Stream::Reach(const Point& point, bool may_block) {
   return Runner(may_block).Reach(point);
 }
 
+bool Stream::HasReached(const Point& point) {
+  std::lock_guard lock(TheScheduler().mutex);
+  return point.stream->done_ >= point.position;
+}
+
 void Stream::Abandon(Meeting& meeting) {
   std::lock_guard lock(TheScheduler().mutex);
   if (!meeting.has_started && !meeting.outcome) meeting.outcome.emplace();

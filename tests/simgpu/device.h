@@ -25,6 +25,9 @@ struct Device {
   std::atomic<int> references = 0;
   // The first fault. Later work is dropped and later calls report it.
   std::atomic<CUresult> fault = CUDA_SUCCESS;
+  // What events measure. The costs that work adds to it are made up, so that
+  // the first of a tuner's candidates is never the fastest.
+  std::atomic<int64_t> microseconds = 0;
 };
 
 // The calling thread's context, or null.
@@ -58,6 +61,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   explicit Stream(Device& device) : device_(device) {}
 
   Device& device() const { return device_; }
+  // Tells streams apart in the journal.
+  int64_t id() const { return reinterpret_cast<intptr_t>(this); }
 
   void Enqueue(Work work);
   void Enqueue(std::shared_ptr<Meeting> meeting);
@@ -69,6 +74,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // where it would have to wait for another thread. A meeting that is short of
   // a stream fails after SIM_GPU_TIMEOUT seconds in which nothing happens.
   static bool Reach(const Point& point, bool may_block = true);
+  static bool HasReached(const Point& point);
 
   // Lets every stream pass a meeting that has not started.
   static void Abandon(Meeting& meeting);

@@ -52,9 +52,13 @@ std::optional<uint64_t> Allocate(int owner, uint64_t bytes) {
   std::lock_guard lock(space.mutex);
   if (bytes > capacity || space.used[owner] > capacity - bytes) return {};
   const int64_t padded = RoundUp(static_cast<int64_t>(bytes), kAlignment);
-  auto* data = static_cast<std::byte*>(std::aligned_alloc(kAlignment, padded));
+  // Zeros that nothing touches take no memory.
+  const bool is_zeroed = owner != kHost && SampledBlocks();
+  auto* data = static_cast<std::byte*>(
+      is_zeroed ? std::calloc(padded, 1)
+                : std::aligned_alloc(kAlignment, padded));
   if (!data) return {};
-  std::memset(data, kPoison, bytes);
+  if (!is_zeroed) std::memset(data, kPoison, bytes);
   const uint64_t begin =
       owner == kHost ? reinterpret_cast<uint64_t>(data) : space.next;
   if (owner != kHost) space.next += padded + kGap;

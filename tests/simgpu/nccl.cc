@@ -19,6 +19,7 @@
 #include "absl/strings/str_format.h"
 #include "support/status.h"
 #include "tests/simgpu/api.h"
+#include "tests/simgpu/capture.h"
 #include "tests/simgpu/memory.h"
 #include "tests/simgpu/numbers.h"
 #include "tests/simgpu/settings.h"
@@ -229,6 +230,8 @@ ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
   if (!stream || stream->device().ordinal != communicator->device) {
     return reject("the stream is not on the communicator's device");
   }
+  // NCCL itself could be captured, but then ranks can deadlock.
+  if (CheckNotCaptured(*stream)) return ncclInvalidUsage;
   const size_t ranks = communicator->clique->size;
   const size_t element = SizeOf(signature.type);
   if (!element || signature.op > ncclMin || signature.root < 0 ||
@@ -250,6 +253,7 @@ ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
   }
   if (stream->device().fault) return ncclUnhandledCudaError;
   if (!bytes) return ncclSuccess;
+  Note(communicator->device, "collective", {{"stream", stream->id()}});
   call.device = communicator->device;
   call.rank = communicator->rank;
   return Defer([=] {

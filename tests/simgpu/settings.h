@@ -24,6 +24,11 @@ inline int64_t IntegerSetting(const char* name, int64_t value) {
   return value;
 }
 
+// Unless 0, a kernel runs only so many of its blocks, libraries and large
+// copies do nothing, and fresh memory holds zeros: enough to compile a large
+// program and to see how it accesses memory, though its numbers mean nothing.
+inline int64_t SampledBlocks() { return IntegerSetting("SIM_GPU_SAMPLE", 0); }
+
 }  // namespace tarry::simgpu
 
 #endif  // TARRY_TESTS_SIMGPU_SETTINGS_H_

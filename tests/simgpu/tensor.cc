@@ -46,6 +46,11 @@ int64_t SizeOf(Element element) {
                      []<typename T>() -> int64_t { return sizeof(T); });
 }
 
+const char* NameOf(Element element) {
+  constexpr const char* kNames[] = {"f16", "bf16", "f32", "f64"};
+  return kNames[static_cast<int>(element)];
+}
+
 double ReadScale(Element element, const void* scale) {
   return element == Element::kF64 ? *static_cast<const double*>(scale)
                                   : *static_cast<const float*>(scale);

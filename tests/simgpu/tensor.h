@@ -15,6 +15,7 @@ namespace tarry::simgpu {
 enum class Element : uint8_t { kF16, kBF16, kF32, kF64 };
 
 int64_t SizeOf(Element element);
+const char* NameOf(Element element);
 
 // `alpha` and `beta` are doubles for double tensors, and otherwise floats.
 double ReadScale(Element element, const void* scale);

@@ -39,6 +39,7 @@ Rules OtherRules() {
   rules.merge(MoveRules());
   rules.merge(MemoryRules());
   rules.merge(WarpRules());
+  rules.merge(MatrixRules());
   return rules;
 }
 
@@ -222,6 +223,11 @@ void Decoder::Emit(Op op) {
   last_result_.reset();
 }
 
+void Decoder::EmitListed(Op::Handler run, std::vector<Register> registers) {
+  Emit({.run = run, .immediate = std::ssize(kernel_.register_lists)});
+  kernel_.register_lists.push_back(std::move(registers));
+}
+
 Value Decoder::Emit(Op::Handler run, int result_bytes,
                     const std::vector<Value>& arguments) {
   const Value result = Temporary(result_bytes);
@@ -241,6 +247,9 @@ Decoder::Symbol Decoder::Declare(const Variable& variable) {
       return {Space::kRegister, NewRegister(variable.type.bytes),
               variable.type.bytes};
     case Space::kShared:
+      if (std::exchange(has_dynamic_shared_, variable.bytes == 0)) {
+        Fail("dynamic shared memory is only simulated as the last variable");
+      }
       return at(Space::kShared, kernel_.shared_bytes);
     case Space::kLocal:
     case Space::kParam:  // A call's arguments are as private as its locals.

@@ -4,6 +4,7 @@
 #ifndef TARRY_TESTS_SIMGPU_PTX_DECODER_H_
 #define TARRY_TESTS_SIMGPU_PTX_DECODER_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -94,6 +95,8 @@ class Decoder {
   Value Resize(Value value, int bytes, bool is_signed = false);
 
   void Emit(Op op);
+  // For an op that finds its registers in `Kernel::register_lists`.
+  void EmitListed(Op::Handler run, std::vector<Register> registers);
   Value Emit(Op::Handler run, int result_bytes,
              const std::vector<Value>& arguments);
 
@@ -149,6 +152,7 @@ class Decoder {
   std::vector<int64_t> branches_;  // Ops whose immediate is still a label.
   std::vector<uint64_t> returns_;  // A label for each call being inlined.
   std::vector<Register> temporaries_;
+  bool has_dynamic_shared_ = false;
 
   const Instruction* instruction_ = nullptr;
   std::vector<std::string> modifiers_;
@@ -164,6 +168,10 @@ Rules ConversionRules();
 Rules MoveRules();
 Rules MemoryRules();
 Rules WarpRules();
+Rules MatrixRules();
+
+// Loads 16 bytes for each lane, as four words.
+std::array<Value, 4> LoadQuad(Decoder& decoder, const Operand& address);
 
 // Finishes a setp: combines the comparison with a predicate, if there is one.
 void WriteComparison(Decoder& decoder, Value holds);

@@ -261,6 +261,10 @@ Value FromInteger(Decoder& d, Value value, Type from, Type to, Modes modes) {
 }
 
 void Convert(Decoder& d) {
+  if (d.Take("tf32")) {
+    if (!d.Take("rna") || !d.Take("f32")) d.Fail("unknown conversion");
+    return d.Map([](float a) { return ToTF32(a); });
+  }
   const Type to = d.TakeType();
   const Type from = d.TakeType();
   const bool is_signed = to.kind == Type::kSigned;

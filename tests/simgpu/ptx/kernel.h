@@ -67,6 +67,8 @@ struct Kernel {
   std::vector<std::string> instructions;  // For error messages.
   std::vector<Constant> constants;
   std::vector<Parameter> parameters;
+  // For ops with too many registers: their `immediate` is an index here.
+  std::vector<std::vector<Register>> register_lists;
   int64_t register_bytes = Special(kSpecialRegisterCount);
   int64_t parameter_bytes = 0;
   int64_t shared_bytes = 0;
@@ -84,6 +86,7 @@ absl::StatusOr<Kernel> Decode(const ModuleSyntax& module,
 // address, InvalidArgument for a misaligned one, FailedPrecondition for lanes
 // that are missing, and Aborted for a trap.
 absl::Status Execute(const Kernel& kernel, int device, Dim3 grid, Dim3 block,
+                     int64_t dynamic_shared_bytes,
                      std::span<std::byte> parameters);
 
 }  // namespace tarry::simgpu

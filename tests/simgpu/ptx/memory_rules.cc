@@ -63,7 +63,9 @@ class Access {
         warp_(warp),
         bytes_(bytes),
         addresses_(warp.Get<uint64_t>(op->registers[kAddress])),
-        recent_(warp.launch().recent[op - warp.launch().kernel.ops.data()]) {}
+        recent_(warp.launch().recent[op - warp.launch().kernel.ops.data()]) {
+    if (warp.launch().traffic && op->space == Space::kGlobal) Count();
+  }
 
   // The first lane's place, if the whole warp steps evenly through the region
   // that this op touched last.
@@ -92,6 +94,15 @@ class Access {
   }
 
  private:
+  [[gnu::noinline]] void Count() const {
+    Lanes<uint64_t> active;
+    size_t count = 0;
+    ForEachLane(warp_.active(), [&](int lane) {
+      active[count++] = addresses_[lane] + op_->immediate;
+    });
+    warp_.launch().traffic->Count({active.data(), count}, bytes_);
+  }
+
   bool LocateTogether() {
     if (recent_.size < bytes_) return false;
     const uint64_t shift = op_->immediate - recent_.begin;
@@ -216,6 +227,39 @@ const Op* Atomic(const Op* op, Warp& warp) {
   return op + 1;
 }
 
+// Holds back four words on their way to shared memory, which is garbage until
+// then.
+const Op* StartCopy(const Op* op, Warp& warp) {
+  Access access(op, warp, sizeof(PendingCopy::data));
+  if (!access.Locate()) return nullptr;
+  ForEachLane(warp.active(), [&](int lane) {
+    PendingCopy& copy =
+        warp.copies().back().emplace_back(access.At<std::byte>(lane));
+    for (size_t i = 0; i < 4; ++i) {
+      std::memcpy(&copy.data[4 * i],
+                  warp.Get<uint32_t>(op->registers[i]) + lane, 4);
+    }
+    std::memset(copy.target, kPoison, copy.data.size());
+  });
+  return op + 1;
+}
+
+const Op* CommitCopies(const Op* op, Warp& warp) {
+  warp.copies().emplace_back();
+  return op + 1;
+}
+
+// The latest `immediate` of the committed groups may stay pending.
+const Op* AwaitCopies(const Op* op, Warp& warp) {
+  for (auto& groups = warp.copies(); std::ssize(groups) > op->immediate + 1;
+       groups.pop_front()) {
+    for (const PendingCopy& copy : groups.front()) {
+      std::ranges::copy(copy.data, copy.target);
+    }
+  }
+  return op + 1;
+}
+
 // Takes the modifiers that order and cache accesses, which change nothing here.
 Op AddressedOp(Decoder& d, const Operand& operand) {
   d.TakeOneOf({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel"});
@@ -316,6 +360,35 @@ void ReadModifyWrite(Decoder& d) {
   if (has_result) d.Write(old);
 }
 
+std::array<Value, 4> EmitQuadLoad(Decoder& d, Op op) {
+  std::array<Value, 4> words;
+  for (size_t i = 0; i < words.size(); ++i) {
+    words[i] = d.Temporary(4);
+    op.registers[i] = words[i].where;
+  }
+  op.run = Load<uint32_t, 4>;
+  d.Emit(op);
+  return words;
+}
+
+void CopyAsynchronously(Decoder& d) {
+  if (!d.Take("async")) return d.Fail("unknown copy");
+  if (d.Take("commit_group")) return d.Emit({.run = CommitCopies});
+  if (d.Take("wait_group")) {
+    return d.Emit({.run = AwaitCopies,
+                   .immediate = static_cast<int64_t>(d.operand(0).bits)});
+  }
+  if (d.operand_count() != 3 || d.operand(2).bits != 16) {
+    return d.Fail("only whole copies of 16 bytes are simulated");
+  }
+  // The spaces come in the order of the operands.
+  Op store = AddressedOp(d, d.operand(0));
+  const auto words = EmitQuadLoad(d, AddressedOp(d, d.operand(1)));
+  std::ranges::transform(words, store.registers.begin(), &Value::where);
+  store.run = StartCopy;
+  d.Emit(store);
+}
+
 void ConvertAddress(Decoder& d) {
   d.Take("u64");
   const uint64_t window = Window(d.TakeSpace());
@@ -331,11 +404,17 @@ void Fence(Decoder& d) {
 
 }  // namespace
 
+std::array<Value, 4> LoadQuad(Decoder& decoder, const Operand& address) {
+  return EmitQuadLoad(decoder, AddressedOp(decoder, address));
+}
+
 Rules MemoryRules() {
   return {
-      {"atom", ReadModifyWrite}, {"cvta", ConvertAddress}, {"fence", Fence},
-      {"ld", LoadOrStore},       {"ldu", LoadOrStore},     {"membar", Fence},
-      {"red", ReadModifyWrite},  {"st", LoadOrStore},
+      {"atom", ReadModifyWrite}, {"cp", CopyAsynchronously},
+      {"cvta", ConvertAddress},  {"fence", Fence},
+      {"ld", LoadOrStore},       {"ldu", LoadOrStore},
+      {"membar", Fence},         {"red", ReadModifyWrite},
+      {"st", LoadOrStore},
   };
 }
 

@@ -212,7 +212,7 @@ class Parser {
       Expect(">");
     }
     while (Accept("[")) {
-      variable.bytes *= ParseInteger();
+      variable.bytes *= token_ == "]" ? 0 : ParseInteger();
       Expect("]");
     }
     if (!Accept("=")) return variable;

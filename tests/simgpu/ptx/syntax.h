@@ -64,7 +64,7 @@ struct Variable {
   Space space = Space::kRegister;
   Type type;
   std::string name;
-  int64_t bytes = 0;
+  int64_t bytes = 0;  // 0 for dynamic shared memory.
   int64_t alignment = 0;
   int64_t range = 0;  // `%r<3>` declares %r0, %r1 and %r2.
   std::string initializer;

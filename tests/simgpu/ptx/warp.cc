@@ -9,7 +9,9 @@
 
 #include "absl/strings/str_format.h"
 #include "support/math.h"
+#include "tests/simgpu/journal.h"
 #include "tests/simgpu/ptx/types.h"
+#include "tests/simgpu/settings.h"
 
 namespace tarry::simgpu {
 namespace {
@@ -92,6 +94,7 @@ void Warp::Start(Dim3 block_id) {
                 block_id[axis]);
   }
   std::ranges::fill(local_, std::byte{kPoison});
+  copies_.assign(1, {});
   live_ = present_;
   groups_ = {{launch_.kernel.ops.data(), live_, false}};
 }
@@ -196,8 +199,9 @@ std::vector<Warp::Group>::iterator Warp::FirstRunnable() {
 }
 
 absl::Status Execute(const Kernel& kernel, int device, Dim3 grid, Dim3 block,
+                     int64_t dynamic_shared_bytes,
                      std::span<std::byte> parameters) {
-  std::vector<std::byte> shared(kernel.shared_bytes);
+  std::vector<std::byte> shared(kernel.shared_bytes + dynamic_shared_bytes);
   Launch launch{
       .kernel = kernel,
       .device = device,
@@ -205,6 +209,7 @@ absl::Status Execute(const Kernel& kernel, int device, Dim3 grid, Dim3 block,
       .shared = {.size = shared.size(), .data = shared.data()},
       .recent = std::vector<Region>(kernel.ops.size()),
   };
+  if (KeepsJournal()) launch.traffic.emplace();
   std::deque<Warp> warps;
   for (uint32_t thread = 0; thread < Product(block); thread += kWarpSize) {
     warps.emplace_back(launch, grid, block, thread);
@@ -212,11 +217,23 @@ absl::Status Execute(const Kernel& kernel, int device, Dim3 grid, Dim3 block,
   // The calling thread's floating-point modes are none of the GPU's business.
   const unsigned host_modes = _mm_getcsr();
   _mm_setcsr(_MM_MASK_MASK);
+  const int64_t sampled = SampledBlocks();
+  int64_t blocks = 0;
   Scramble(Product(grid), [&](uint64_t index) {
     RunBlock(launch, warps, Unflatten(index, grid));
-    return launch.status.ok();
+    return ++blocks != sampled && launch.status.ok();
   });
   _mm_setcsr(host_modes);
+  if (const std::optional<Traffic>& traffic = launch.traffic) {
+    const auto whole = [&](int64_t part) {
+      return part * static_cast<int64_t>(Product(grid)) / blocks;
+    };
+    Note(device, "traffic",
+         {{"kernel", kernel.name},
+          {"sectors", whole(traffic->sectors)},
+          {"bytes", whole(traffic->bytes)},
+          {"wide_bytes", whole(traffic->wide_bytes)}});
+  }
   return launch.status;
 }
 

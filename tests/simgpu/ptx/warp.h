@@ -7,12 +7,15 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "tests/simgpu/memory.h"
 #include "tests/simgpu/ptx/kernel.h"
+#include "tests/simgpu/ptx/traffic.h"
 
 namespace tarry::simgpu {
 
@@ -31,6 +34,13 @@ struct Launch {
   // For each op, the region that it touched last.
   std::vector<Region> recent;
   absl::Status status;
+  std::optional<Traffic> traffic;  // Counted for the journal.
+};
+
+// A copy to shared memory, which only lands when its thread waits for it.
+struct PendingCopy {
+  std::byte* target;
+  std::array<std::byte, 16> data;
 };
 
 // Lanes that have diverged wait in groups. The group at the lowest op runs, so
@@ -66,6 +76,8 @@ class Warp {
   Mask Test(Register predicate) const;
 
   Region Local(int lane);
+  // The groups that have been committed, and last the one that is open.
+  std::deque<std::vector<PendingCopy>>& copies() { return copies_; }
 
   // Each of these ends an op: it returns what the op should.
   const Op* Diverge(const Op* target, Mask taken, const Op* next);
@@ -97,6 +109,7 @@ class Warp {
   const Op* barrier_ = nullptr;
   std::vector<Group> groups_;  // In the order of their ops.
   std::vector<std::byte> local_;
+  std::deque<std::vector<PendingCopy>> copies_;
   alignas(Line) Lanes<uint64_t> scratch_;
 };
 
