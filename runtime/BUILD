@@ -59,6 +59,8 @@ core_library(
         "program.h",
         "quorum.cc",
         "quorum.h",
+        "replay.cc",
+        "replay.h",
         "validate.cc",
         "validate.h",
         "worker.cc",

@@ -103,6 +103,11 @@ int64_t Allocator::peak_bytes() const {
   return peak_;
 }
 
+int64_t Allocator::frees() const {
+  absl::MutexLock lock(mutex_);
+  return frees_;
+}
+
 void Allocator::ResetPeak() {
   absl::MutexLock lock(mutex_);
   peak_ = used_;
@@ -175,6 +180,7 @@ void Allocator::Trim(int64_t bytes) {
         cache_, {}, [](const auto& entry) { return entry.second[0].time; });
     auto& [size, blocks] = *oldest;
     source_->Free(blocks.front().data);
+    ++frees_;
     blocks.pop_front();
     held_ -= size;
     cached_ -= size;

@@ -60,6 +60,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   int64_t used_bytes() const;
   int64_t peak_bytes() const;
   void ResetPeak();
+  // How many blocks have gone back to the source.
+  int64_t frees() const;
 
  private:
   struct CachedBlock {
@@ -88,6 +90,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   int64_t used_ = 0;
   int64_t peak_ = 0;
   int64_t highest_peak_ = 0;
+  int64_t frees_ = 0;
   int64_t held_ = 0;  // Taken from the source, whether in use or cached.
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -55,6 +56,38 @@ class PinnedMemorySource final : public MemorySource {
   const std::shared_ptr<Context> context_;
 };
 
+class Events final : public Stopwatch {
+ public:
+  explicit Events(const Context& context) : context_(context) {}
+
+  absl::Status Mark() override {
+    ASSIGN_OR_RETURN(EventHandle event, context_.NewEvent(CU_EVENT_DEFAULT));
+    RETURN_IF_ERROR(
+        context_.driver().cuEventRecord(event.get(), context_.stream()));
+    events_.push_back(std::move(event));
+    return absl::OkStatus();
+  }
+
+  // Lap by lap, since a float would round a long time coarsely.
+  absl::StatusOr<std::vector<int64_t>> Read() override {
+    if (events_.empty()) return std::vector<int64_t>();
+    const Driver& driver = context_.driver();
+    RETURN_IF_ERROR(driver.cuEventSynchronize(events_.back().get()));
+    std::vector<int64_t> times = {0};
+    for (size_t i = 1; i < events_.size(); ++i) {
+      float milliseconds = 0;
+      RETURN_IF_ERROR(driver.elapsed_time(&milliseconds, events_[i - 1].get(),
+                                          events_[i].get()));
+      times.push_back(times.back() + std::llround(1e6 * milliseconds));
+    }
+    return times;
+  }
+
+ private:
+  const Context& context_;
+  std::vector<EventHandle> events_;
+};
+
 }  // namespace
 
 const char* Driver::Explain(int code) const {
@@ -67,10 +100,12 @@ const char* Driver::Explain(int code) const {
 Context::~Context() {
   if (context_ == nullptr) return;
   MakeCurrent().IgnoreError();
-  if (stream_ != nullptr) {
-    driver_->cuStreamSynchronize(stream_).IgnoreError();
-    driver_->cuStreamDestroy(stream_).IgnoreError();
+  for (CUstream stream : streams_) {
+    driver_->cuStreamSynchronize(stream).IgnoreError();
+    driver_->cuStreamDestroy(stream).IgnoreError();
   }
+  if (order_ != nullptr) driver_->cuEventDestroy(order_).IgnoreError();
+  DestroyDroppedGraphs();
   for (CUmodule module : modules_)
     driver_->cuModuleUnload(module).IgnoreError();
   driver_->cuCtxSetCurrent(nullptr).IgnoreError();
@@ -81,7 +116,35 @@ absl::Status Context::Start() {
   RETURN_IF_ERROR(driver_->cuDeviceGet(&device_, ordinal_));
   RETURN_IF_ERROR(driver_->cuDevicePrimaryCtxRetain(&context_, device_));
   RETURN_IF_ERROR(MakeCurrent());
-  return driver_->cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING);
+  std::array<char, 256> name = {};
+  int version = 0;
+  RETURN_IF_ERROR(
+      driver_->cuDeviceGetName(name.data(), name.size() - 1, device_));
+  RETURN_IF_ERROR(driver_->cuDriverGetVersion(&version));
+  model_ = absl::StrCat(name.data(), ", driver ", version);
+  RETURN_IF_ERROR(driver_->cuEventCreate(&order_, CU_EVENT_DISABLE_TIMING));
+  ASSIGN_OR_RETURN(stream_, NewStream(/*urgent=*/false));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CUstream> Context::NewStream(bool urgent) {
+  CUstream stream = nullptr;
+  RETURN_IF_ERROR(driver_->cuStreamCreateWithPriority(
+      &stream, CU_STREAM_NON_BLOCKING, urgent ? -1 : 0));
+  return streams_.emplace_back(stream);
+}
+
+absl::StatusOr<EventHandle> Context::NewEvent(unsigned flags) const {
+  CUevent event = nullptr;
+  RETURN_IF_ERROR(driver_->cuEventCreate(&event, flags));
+  return EventHandle(event, [self = shared_from_this()](CUevent event) {
+    self->driver_->cuEventDestroy(event).IgnoreError();
+  });
+}
+
+absl::Status Context::Order(CUstream first, CUstream second) const {
+  RETURN_IF_ERROR(driver_->cuEventRecord(order_, first));
+  return driver_->cuStreamWaitEvent(second, order_, 0);
 }
 
 absl::Status Context::MakeCurrent() const {
@@ -109,9 +172,10 @@ absl::StatusOr<CUfunction> Context::LoadKernel(const std::string& name,
   return kernel;
 }
 
-absl::Status Context::Launch(CUfunction kernel, int64_t blocks, int threads,
+absl::Status Context::Launch(CUfunction kernel, LaunchShape shape,
                              std::span<std::byte* const> pointers,
                              std::span<const int64_t> integers) const {
+  const auto [blocks, threads, shared_bytes] = shape;
   if (blocks == 0) return absl::OkStatus();
   if (!std::in_range<int32_t>(blocks)) {
     return absl::InvalidArgumentError(
@@ -120,9 +184,43 @@ absl::Status Context::Launch(CUfunction kernel, int64_t blocks, int threads,
   absl::InlinedVector<const void*, 32> words;
   for (std::byte* const& pointer : pointers) words.push_back(&pointer);
   for (const int64_t& integer : integers) words.push_back(&integer);
-  return driver_->cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0,
+  return driver_->cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared_bytes,
                                  stream_, const_cast<void**>(words.data()),
                                  nullptr);
+}
+
+absl::StatusOr<Device::Recording> Context::Capture(
+    absl::FunctionRef<absl::Status()> issue) {
+  DestroyDroppedGraphs();
+  // In the global mode, other threads could not wait for events meanwhile.
+  RETURN_IF_ERROR(driver_->cuStreamBeginCapture(
+      stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  absl::Status status = issue();
+  CUgraph source = nullptr;
+  status.Update(driver_->cuStreamEndCapture(stream_, &source));
+  CUgraphExec handle = nullptr;
+  if (status.ok()) status = driver_->cuGraphInstantiate(&handle, source, 0);
+  if (source != nullptr) driver_->cuGraphDestroy(source).IgnoreError();
+  RETURN_IF_ERROR(status);
+  const std::shared_ptr<CUgraphExec_st> graph(
+      handle, [self = shared_from_this()](CUgraphExec dropped) {
+        absl::MutexLock lock(self->mutex_);
+        self->dropped_graphs_.push_back(dropped);
+      });
+  // Otherwise the first launch would allocate, perhaps after a collective.
+  RETURN_IF_ERROR(driver_->cuGraphUpload(handle, stream_));
+  return [this, graph] { return driver_->cuGraphLaunch(graph.get(), stream_); };
+}
+
+void Context::DestroyDroppedGraphs() {
+  absl::MutexLock lock(mutex_);
+  for (CUgraphExec graph : std::exchange(dropped_graphs_, {})) {
+    driver_->cuGraphExecDestroy(graph).IgnoreError();
+  }
+}
+
+std::unique_ptr<Stopwatch> EventStopwatch(const Context& context) {
+  return std::make_unique<Events>(context);
 }
 
 std::unique_ptr<MemorySource> DeviceMemory(std::shared_ptr<Context> context) {

@@ -13,10 +13,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "runtime/allocator.h"
 #include "runtime/cuda/library.h"
+#include "runtime/device.h"
+#include "runtime/timing.h"
 
 namespace tarry::runtime::cuda {
 
@@ -27,6 +31,8 @@ struct Driver final : Library {
 
   TARRY_ENTRY_POINT(cuInit);
   TARRY_ENTRY_POINT(cuGetErrorName);
+  TARRY_ENTRY_POINT(cuDriverGetVersion);
+  TARRY_ENTRY_POINT(cuDeviceGetName);
   TARRY_ENTRY_POINT(cuDeviceGetCount);
   TARRY_ENTRY_POINT(cuDeviceGet);
   TARRY_ENTRY_POINT(cuDeviceGetUuid);
@@ -43,7 +49,7 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuMemcpyDtoHAsync);
   TARRY_ENTRY_POINT(cuMemcpyDtoDAsync);
   TARRY_ENTRY_POINT(cuMemsetD8Async);
-  TARRY_ENTRY_POINT(cuStreamCreate);
+  TARRY_ENTRY_POINT(cuStreamCreateWithPriority);
   TARRY_ENTRY_POINT(cuStreamDestroy);
   TARRY_ENTRY_POINT(cuStreamSynchronize);
   TARRY_ENTRY_POINT(cuStreamWaitEvent);
@@ -55,16 +61,36 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuModuleLoadDataEx);
   TARRY_ENTRY_POINT(cuModuleGetFunction);
   TARRY_ENTRY_POINT(cuModuleUnload);
+  TARRY_ENTRY_POINT(cuFuncSetAttribute);
   TARRY_ENTRY_POINT(cuLaunchKernel);
+  TARRY_ENTRY_POINT(cuStreamBeginCapture);
+  TARRY_ENTRY_POINT(cuStreamEndCapture);
+  TARRY_ENTRY_POINT(cuGraphInstantiate);
+  TARRY_ENTRY_POINT(cuGraphUpload);
+  TARRY_ENTRY_POINT(cuGraphLaunch);
+  TARRY_ENTRY_POINT(cuGraphDestroy);
+  TARRY_ENTRY_POINT(cuGraphExecDestroy);
+  // The header asks for a second version, which drivers before 12.8 lack.
+  EntryPoint<decltype(::cuEventElapsedTime)> elapsed_time{*this,
+                                                          "cuEventElapsedTime"};
 };
 
 inline CUdeviceptr DevicePointer(const std::byte* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
 
-// All of a device's work is on the one stream. So memory may be reused as soon
-// as the work on it has been issued.
-class Context {
+// It keeps its context alive.
+using EventHandle = std::shared_ptr<CUevent_st>;
+
+struct LaunchShape {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+};
+
+// A device computes on one stream, which waits for any other that has touched
+// its buffers. So memory may be reused as soon as its work has been issued.
+class Context : public std::enable_shared_from_this<Context> {
  public:
   Context(std::shared_ptr<const Driver> driver, int ordinal)
       : driver_(std::move(driver)), ordinal_(ordinal) {}
@@ -76,23 +102,47 @@ class Context {
 
   const Driver& driver() const { return *driver_; }
   CUstream stream() const { return stream_; }
+  // The kind of GPU and the driver's version.
+  const std::string& model() const { return model_; }
+
+  // It lasts as long as the context. An `urgent` one's kernels go first.
+  absl::StatusOr<CUstream> NewStream(bool urgent);
+  absl::StatusOr<EventHandle> NewEvent(unsigned flags) const;
+  // The later work of `second` follows the work so far of `first`.
+  absl::Status Order(CUstream first, CUstream second) const;
 
   // Each name is loaded once.
   absl::StatusOr<CUfunction> LoadKernel(const std::string& name,
                                         const std::string& ptx);
-  absl::Status Launch(CUfunction kernel, int64_t blocks, int threads,
+  absl::Status Launch(CUfunction kernel, LaunchShape shape,
                       std::span<std::byte* const> pointers,
                       std::span<const int64_t> integers) const;
 
+  // As `Device::Record`: a CUDA graph.
+  absl::StatusOr<Device::Recording> Capture(
+      absl::FunctionRef<absl::Status()> issue);
+
  private:
+  void DestroyDroppedGraphs();
+
   const std::shared_ptr<const Driver> driver_;
   const int ordinal_;
+  std::string model_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
+  std::vector<CUstream> streams_;  // All, `stream_` too.
+  CUevent order_ = nullptr;
   std::vector<CUmodule> modules_;
   absl::flat_hash_map<std::string, CUfunction> kernels_;
+  // Destroying a graph frees memory, which must wait for a time when this
+  // device has no collective under way that another has yet to issue.
+  absl::Mutex mutex_;
+  std::vector<CUgraphExec> dropped_graphs_;
 };
+
+// Times the context's stream with events.
+std::unique_ptr<Stopwatch> EventStopwatch(const Context& context);
 
 // Each keeps the context alive for as long as a buffer is.
 std::unique_ptr<MemorySource> DeviceMemory(std::shared_ptr<Context> context);

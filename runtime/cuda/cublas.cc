@@ -5,14 +5,20 @@
 #include <cublasLt.h>
 // clang-format on
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <numeric>
+#include <span>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/str_join.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/library.h"
 #include "runtime/matrix.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cuda {
@@ -20,6 +26,7 @@ namespace {
 
 // What NVIDIA recommends for Hopper, the hungriest architecture.
 constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
+constexpr int kMostCandidates = 8;
 
 struct Api final : Library {
   explicit Api(const std::string& directory)
@@ -31,6 +38,7 @@ struct Api final : Library {
   TARRY_ENTRY_POINT(cublasLtCreate);
   TARRY_ENTRY_POINT(cublasLtDestroy);
   TARRY_ENTRY_POINT(cublasLtGetStatusName);
+  TARRY_ENTRY_POINT(cublasLtGetVersion);
   TARRY_ENTRY_POINT(cublasLtMatmulDescCreate);
   TARRY_ENTRY_POINT(cublasLtMatmulDescDestroy);
   TARRY_ENTRY_POINT(cublasLtMatmulDescSetAttribute);
@@ -71,8 +79,8 @@ cublasComputeType_t ComputeType(const proto::Matmul& call) {
 // right operand, and its B our left.
 class CublasLt final : public Planner<proto::Matmul> {
  public:
-  CublasLt(std::shared_ptr<const Api> api, Context& context)
-      : api_(std::move(api)), context_(context) {}
+  CublasLt(std::shared_ptr<const Api> api, Context& context, Tuner& tuner)
+      : api_(std::move(api)), context_(context), tuner_(tuner) {}
 
   absl::StatusOr<Routine> Prepare(const proto::Matmul& call) override {
     if (handle_ == nullptr) {
@@ -85,30 +93,52 @@ class CublasLt final : public Planner<proto::Matmul> {
     ASSIGN_OR_RETURN(const Layout c, LayoutOf(call.dtype(), call.result()));
     ASSIGN_OR_RETURN(const Preference preference, PreferenceOf(call));
 
-    cublasLtMatmulHeuristicResult_t choice = {};
+    std::array<cublasLtMatmulHeuristicResult_t, kMostCandidates> ranked = {};
     int found = 0;
     RETURN_IF_ERROR(api_->cublasLtMatmulAlgoGetHeuristic(
         handle_.get(), operation.get(), a.get(), b.get(), c.get(), c.get(),
-        preference.get(), 1, &choice, &found));
-    if (found == 0) {
-      return absl::InternalError("cuBLASLt has no algorithm for a matmul");
-    }
+        preference.get(), call.tunable() ? kMostCandidates : 1, ranked.data(),
+        &found));
 
     const Scales scales = ScalesFor(call.dtype());
-    return Routine{
-        .run =
-            [=, this](Pointers pointers, std::byte* workspace) {
-              return api_->cublasLtMatmul(
-                  handle_.get(), operation.get(), scales.one, pointers[1],
-                  a.get(), pointers[0], b.get(), scales.zero, pointers[2],
-                  c.get(), pointers[2], c.get(), &choice.algo,
-                  choice.workspaceSize > 0 ? workspace : nullptr,
-                  choice.workspaceSize, context_.stream());
-            },
-        .workspace_bytes = static_cast<int64_t>(choice.workspaceSize)};
+    std::vector<Candidate> candidates;
+    for (const auto& choice : std::span(ranked).first(found)) {
+      if (choice.state != CUBLAS_STATUS_SUCCESS) continue;
+      const auto run = [=, this, has_bias = call.has_bias()](
+                           Pointers pointers, std::byte* workspace) {
+        if (has_bias) RETURN_IF_ERROR(SetBias(operation, pointers[3]));
+        return api_->cublasLtMatmul(
+            handle_.get(), operation.get(), scales.one, pointers[1], a.get(),
+            pointers[0], b.get(), scales.zero, pointers[2], c.get(),
+            pointers[2], c.get(), &choice.algo,
+            choice.workspaceSize > 0 ? workspace : nullptr,
+            choice.workspaceSize, context_.stream());
+      };
+      candidates.push_back({absl::StrJoin(choice.algo.data, " "),
+                            {run, static_cast<int64_t>(choice.workspaceSize)}});
+    }
+    if (candidates.empty()) {
+      return absl::InternalError("cuBLASLt has no algorithm for a matmul");
+    }
+    Tuner::LibraryCall tuned = {
+        .dtype = call.dtype(),
+        .operands = {&call.lhs(), &call.rhs(), &call.result()},
+        .flops = 2.0 * static_cast<double>(Product(call.result().sizes())) *
+                 static_cast<double>(call.lhs().sizes(2)),
+        .tunable = call.tunable()};
+    if (call.has_bias()) tuned.operands.push_back(&call.bias());
+    return tuner_.ChooseAlgorithm(
+        TuningKey(api_->cublasLtGetVersion, call.SerializeAsString()),
+        std::move(candidates), tuned);
   }
 
  private:
+  absl::Status SetBias(const Operation& operation, const void* bias) const {
+    return api_->cublasLtMatmulDescSetAttribute(
+        operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+        static_cast<const void*>(&bias), sizeof(bias));
+  }
+
   absl::StatusOr<Operation> OperationOf(const proto::Matmul& call) const {
     ASSIGN_OR_RETURN(Operation operation,
                      Own(api_->cublasLtMatmulDescCreate,
@@ -122,6 +152,14 @@ class CublasLt final : public Planner<proto::Matmul> {
       RETURN_IF_ERROR(api_->cublasLtMatmulDescSetAttribute(
           operation.get(), attribute, &op, sizeof(op)));
     }
+    if (!call.has_bias()) return operation;
+    const uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
+    RETURN_IF_ERROR(api_->cublasLtMatmulDescSetAttribute(
+        operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
+        sizeof(epilogue)));
+    // The heuristic looks at this pointer's alignment, and does not follow it.
+    RETURN_IF_ERROR(SetBias(
+        operation, std::bit_cast<void*>(Alignment(call.bias().address()))));
     return operation;
   }
 
@@ -154,6 +192,13 @@ class CublasLt final : public Planner<proto::Matmul> {
     RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
         preference.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
         &kMaxWorkspaceBytes, sizeof(kMaxWorkspaceBytes)));
+    // The other schemes round the parts of a long sum to the result's type.
+    const uint32_t schemes = ElementBytes(call.dtype()) == 2
+                                 ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                 : CUBLASLT_REDUCTION_SCHEME_MASK;
+    RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
+        preference.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes,
+        sizeof(schemes)));
     for (const auto& [attribute, operand] :
          {std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &call.rhs()),
           std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &call.lhs()),
@@ -172,15 +217,16 @@ class CublasLt final : public Planner<proto::Matmul> {
 
   const std::shared_ptr<const Api> api_;
   Context& context_;
+  Tuner& tuner_;
   std::shared_ptr<cublasLtContext> handle_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Matmul>>> OpenCublasLt(
-    const std::string& library_dir, Context& context) {
+    const std::string& library_dir, Context& context, Tuner& tuner) {
   ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir));
-  return std::make_unique<CublasLt>(std::move(api), context);
+  return std::make_unique<CublasLt>(std::move(api), context, tuner);
 }
 
 }  // namespace tarry::runtime::cuda

@@ -6,8 +6,8 @@
 #include <array>
 #include <climits>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -34,6 +34,7 @@ struct Api final : Library {
   TARRY_ENTRY_POINT(cudnnDestroy);
   TARRY_ENTRY_POINT(cudnnSetStream);
   TARRY_ENTRY_POINT(cudnnGetErrorString);
+  TARRY_ENTRY_POINT(cudnnGetVersion);
   TARRY_ENTRY_POINT(cudnnCreateTensorDescriptor);
   TARRY_ENTRY_POINT(cudnnDestroyTensorDescriptor);
   TARRY_ENTRY_POINT(cudnnSetTensorNdDescriptor);
@@ -72,8 +73,6 @@ cudnnDataType_t DataType(proto::DType dtype) {
       return CUDNN_DATA_HALF;
     case proto::BF16:
       return CUDNN_DATA_BFLOAT16;
-    case proto::F64:
-      return CUDNN_DATA_DOUBLE;
     default:
       return CUDNN_DATA_FLOAT;
   }
@@ -82,8 +81,7 @@ cudnnDataType_t DataType(proto::DType dtype) {
 cudnnMathType_t MathType(const proto::Convolution& call) {
   if (ElementBytes(call.dtype()) == 2) return CUDNN_TENSOR_OP_MATH;
   // The default lets f32 drop to TF32.
-  const bool exact = call.dtype() == proto::F32 && !call.allow_tf32();
-  return exact ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+  return call.allow_tf32() ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
 }
 
 // cuDNN has no 1-d convolution, so one gets a height: `filler`, inserted after
@@ -97,12 +95,22 @@ std::vector<int> AtLeast2d(std::span<const int64_t> values, int leading,
   return result;
 }
 
+template <typename T>
+void KeepIfAny(std::vector<T>& items, const auto& is_wanted) {
+  if (std::ranges::any_of(items, is_wanted)) {
+    std::erase_if(items, std::not_fn(is_wanted));
+  }
+}
+
 class Cudnn final : public Planner<proto::Convolution> {
  public:
-  Cudnn(std::shared_ptr<const Api> api, Context& context)
-      : api_(std::move(api)), context_(context) {}
+  Cudnn(std::shared_ptr<const Api> api, Context& context, Tuner& tuner)
+      : api_(std::move(api)), context_(context), tuner_(tuner) {}
 
   absl::StatusOr<Routine> Prepare(const proto::Convolution& call) override {
+    if (call.dtype() == proto::F64) {
+      return absl::UnimplementedError("cuDNN has no channels-last doubles");
+    }
     for (const auto* operand :
          {&call.input(), &call.filter(), &call.output()}) {
       if (Product(operand->sizes()) > INT_MAX) {
@@ -119,69 +127,89 @@ class Cudnn final : public Planner<proto::Convolution> {
     ASSIGN_OR_RETURN(const Filter w, FilterOf(call));
     ASSIGN_OR_RETURN(const Tensor y, TensorOf(call.dtype(), call.output(), 2));
     ASSIGN_OR_RETURN(const Window window, WindowOf(call));
-    const Scales scales = ScalesFor(call.dtype());
 
     switch (call.kind()) {
       case proto::Convolution::INPUT:
         return Plan<cudnnConvolutionBwdDataAlgoPerf_t>(
             api_->cudnnGetConvolutionBackwardDataAlgorithm_v7,
             api_->cudnnGetConvolutionBackwardDataWorkspaceSize,
-            api_->cudnnConvolutionBackwardData, w, y, window, x, scales);
+            api_->cudnnConvolutionBackwardData, w, y, window, x, call);
       case proto::Convolution::FILTER:
         return Plan<cudnnConvolutionBwdFilterAlgoPerf_t>(
             api_->cudnnGetConvolutionBackwardFilterAlgorithm_v7,
             api_->cudnnGetConvolutionBackwardFilterWorkspaceSize,
-            api_->cudnnConvolutionBackwardFilter, x, y, window, w, scales);
+            api_->cudnnConvolutionBackwardFilter, x, y, window, w, call);
       default:
         return Plan<cudnnConvolutionFwdAlgoPerf_t>(
             api_->cudnnGetConvolutionForwardAlgorithm_v7,
             api_->cudnnGetConvolutionForwardWorkspaceSize,
-            api_->cudnnConvolutionForward, x, w, window, y, scales);
+            api_->cudnnConvolutionForward, x, w, window, y, call);
     }
   }
 
  private:
   // The three directions differ only in the types of `a`, `b` and `result`.
-  template <typename Candidate>
+  template <typename Ranked>
   absl::StatusOr<Routine> Plan(const auto& rank, const auto& measure,
                                const auto& convolve, const auto& a,
                                const auto& b, const Window& window,
-                               const auto& result, Scales scales) const {
-    std::array<Candidate, 8> candidates = {};
+                               const auto& result,
+                               const proto::Convolution& call) const {
+    // An algorithm is listed once for each math type.
+    std::array<Ranked, size_t{2} * CUDNN_CONVOLUTION_FWD_ALGO_COUNT> ranked = {};
     int count = 0;
     RETURN_IF_ERROR(rank(handle_.get(), a.descriptor.get(), b.descriptor.get(),
-                         window.get(), result.descriptor.get(),
-                         candidates.size(), &count, candidates.data()));
+                         window.get(), result.descriptor.get(), ranked.size(),
+                         &count, ranked.data()));
 
-    std::optional<Candidate> choice;
-    for (Candidate candidate : std::span(candidates).first(count)) {
-      // The candidate's own figure may be for another math type than ours.
-      if (candidate.status != CUDNN_STATUS_SUCCESS ||
-          !measure(handle_.get(), a.descriptor.get(), b.descriptor.get(),
-                   window.get(), result.descriptor.get(), candidate.algo,
-                   &candidate.memory)
-               .ok()) {
-        continue;
+    std::vector<Ranked> usable;
+    for (Ranked entry : std::span(ranked).first(count)) {
+      // The entry's own size may be for another math type than ours.
+      if (entry.status == CUDNN_STATUS_SUCCESS &&
+          std::ranges::count(usable, entry.algo, &Ranked::algo) == 0 &&
+          measure(handle_.get(), a.descriptor.get(), b.descriptor.get(),
+                  window.get(), result.descriptor.get(), entry.algo,
+                  &entry.memory)
+              .ok()) {
+        usable.push_back(entry);
       }
-      if (!choice || candidate.memory < choice->memory) choice = candidate;
-      if (candidate.memory <= kMaxWorkspaceBytes) break;
     }
-    if (!choice) {
+    if (usable.empty()) {
       return absl::InternalError("cuDNN has no algorithm for a convolution");
     }
+    // Atomics would give each device other bits.
+    KeepIfAny(usable, [](const Ranked& entry) {
+      return entry.determinism == CUDNN_DETERMINISTIC;
+    });
+    const size_t most = std::max(
+        kMaxWorkspaceBytes, std::ranges::min(usable, {}, &Ranked::memory).memory);
+    KeepIfAny(usable, [&](const Ranked& entry) { return entry.memory <= most; });
 
-    return Routine{
-        .run =
-            [=, &convolve, handle = handle_.get(), algorithm = choice->algo,
-             bytes = choice->memory](Pointers pointers, std::byte* workspace) {
-              return convolve(handle, scales.one, a.descriptor.get(),
-                              pointers[a.pointer], b.descriptor.get(),
-                              pointers[b.pointer], window.get(), algorithm,
-                              bytes > 0 ? workspace : nullptr, bytes,
-                              scales.zero, result.descriptor.get(),
-                              pointers[result.pointer]);
-            },
-        .workspace_bytes = static_cast<int64_t>(choice->memory)};
+    const Scales scales = ScalesFor(call.dtype());
+    std::vector<Candidate> candidates;
+    for (const Ranked& entry : usable) {
+      const auto run = [=, &convolve, handle = handle_.get()](
+                           Pointers pointers, std::byte* workspace) {
+        return convolve(handle, scales.one, a.descriptor.get(),
+                        pointers[a.pointer], b.descriptor.get(),
+                        pointers[b.pointer], window.get(), entry.algo,
+                        entry.memory > 0 ? workspace : nullptr, entry.memory,
+                        scales.zero, result.descriptor.get(),
+                        pointers[result.pointer]);
+      };
+      candidates.push_back({absl::StrCat(static_cast<int>(entry.algo)),
+                            {run, static_cast<int64_t>(entry.memory)}});
+    }
+    const int64_t terms =
+        Product(call.filter().sizes()) / call.filter().sizes(0);
+    return tuner_.ChooseAlgorithm(
+        TuningKey(api_->cudnnGetVersion, call.SerializeAsString()),
+        std::move(candidates),
+        {.dtype = call.dtype(),
+         .operands = {&call.input(), &call.filter(), &call.output()},
+         .flops = static_cast<double>(2 * Product(call.output().sizes())) *
+                  static_cast<double>(terms),
+         .tunable = call.tunable()});
   }
 
   absl::StatusOr<Tensor> TensorOf(proto::DType dtype,
@@ -221,7 +249,7 @@ class Cudnn final : public Planner<proto::Convolution> {
         AtLeast2d(call.padding(), 0, 0).data(),
         AtLeast2d(call.strides(), 0, 1).data(),
         AtLeast2d(call.dilations(), 0, 1).data(), CUDNN_CROSS_CORRELATION,
-        call.dtype() == proto::F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT));
+        CUDNN_DATA_FLOAT));
     RETURN_IF_ERROR(api_->cudnnSetConvolutionGroupCount(
         window.get(), static_cast<int>(call.groups())));
     RETURN_IF_ERROR(
@@ -231,15 +259,16 @@ class Cudnn final : public Planner<proto::Convolution> {
 
   const std::shared_ptr<const Api> api_;
   Context& context_;
+  Tuner& tuner_;
   std::shared_ptr<cudnnContext> handle_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Convolution>>> OpenCudnn(
-    const std::string& library_dir, Context& context) {
+    const std::string& library_dir, Context& context, Tuner& tuner) {
   ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir));
-  return std::make_unique<Cudnn>(std::move(api), context);
+  return std::make_unique<Cudnn>(std::move(api), context, tuner);
 }
 
 }  // namespace tarry::runtime::cuda

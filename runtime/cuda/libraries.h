@@ -9,8 +9,10 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "runtime/client.h"
 #include "runtime/cuda/context.h"
+#include "runtime/cuda/tuner.h"
 #include "runtime/device.h"
 #include "runtime/executable.pb.h"
 
@@ -29,6 +31,12 @@ inline Scales ScalesFor(proto::DType dtype) {
   return {&kFloats[0], &kFloats[1]};
 }
 
+// For a library's function that returns its version.
+template <typename Function>
+std::string TuningKey(const Function& version, const std::string& call) {
+  return absl::StrCat(", library ", version.raw()(), ": ", call);
+}
+
 // One device's use of cuBLASLt or cuDNN. It makes its handle when first asked.
 template <typename Call>
 class Planner {
@@ -38,10 +46,10 @@ class Planner {
 };
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Matmul>>> OpenCublasLt(
-    const std::string& library_dir, Context& context);
+    const std::string& library_dir, Context& context, Tuner& tuner);
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Convolution>>> OpenCudnn(
-    const std::string& library_dir, Context& context);
+    const std::string& library_dir, Context& context, Tuner& tuner);
 
 // Shared by all the devices; each calls it from its own thread.
 class Collectives {

@@ -99,8 +99,9 @@ absl::StatusOr<CUfunction> LoadHelper(Context& context,
 // The first of `integers` is the number of elements.
 absl::Status LaunchHelper(Context& context, CUfunction kernel, std::byte* from,
                           std::byte* to, std::span<const int64_t> integers) {
-  return context.Launch(kernel, CeilDiv(integers[0], kHelperThreads),
-                        kHelperThreads, {{from, to}}, integers);
+  return context.Launch(kernel,
+                        {CeilDiv(integers[0], kHelperThreads), kHelperThreads},
+                        {{from, to}}, integers);
 }
 
 // The bytes that one send of a collective carries, and where they land.
@@ -111,42 +112,10 @@ struct Parcel {
 };
 
 // A device's second stream, on which all-reduces overlap with its other work.
-class SideStream {
- public:
-  static absl::StatusOr<SideStream> Create(const Context& context) {
-    const Driver& driver = context.driver();
-    SideStream side;
-    RETURN_IF_ERROR(
-        driver.cuStreamCreate(&side.stream_, CU_STREAM_NON_BLOCKING));
-    RETURN_IF_ERROR(
-        driver.cuEventCreate(&side.event_, CU_EVENT_DISABLE_TIMING));
-    return side;
-  }
-
-  CUstream stream() const { return stream_; }
-
-  // Its later work follows the device's work so far.
-  absl::Status Fork(const Context& context) {
-    forked_ = true;
-    return Order(context, context.stream(), stream());
-  }
-  // The other way round.
-  absl::Status Join(const Context& context) {
-    if (!std::exchange(forked_, false)) return absl::OkStatus();
-    return Order(context, stream(), context.stream());
-  }
-
- private:
-  absl::Status Order(const Context& context, CUstream first,
-                     CUstream second) const {
-    RETURN_IF_ERROR(context.driver().cuEventRecord(event_, first));
-    return context.driver().cuStreamWaitEvent(second, event_, 0);
-  }
-
-  // They last as long as the context does.
-  CUstream stream_ = nullptr;
-  CUevent event_ = nullptr;
-  bool forked_ = false;
+struct SideStream {
+  CUstream stream = nullptr;
+  // Whether it has had work since the device's own stream last waited for all.
+  bool is_ahead = false;
 };
 
 class Nccl final : public Collectives {
@@ -287,7 +256,9 @@ class Nccl final : public Collectives {
     routine.run = [run = std::move(routine.run), &side = sides_[device],
                    &context](Pointers pointers, std::byte* workspace) {
       absl::Status status;
-      if (side) status = side->Join(context);
+      if (std::exchange(side.is_ahead, false)) {
+        status = context.Order(side.stream, context.stream());
+      }
       status.Update(run(pointers, workspace));
       return status;
     };
@@ -296,21 +267,27 @@ class Nccl final : public Collectives {
 
   absl::StatusOr<Routine> Aside(
       std::function<absl::Status(Pointers, CUstream)> send, int device,
-      const Context& context) {
-    if (!sides_[device]) {
-      ASSIGN_OR_RETURN(sides_[device], SideStream::Create(context));
+      Context& context) {
+    SideStream& side = sides_[device];
+    if (side.stream == nullptr) {
+      // Or else a wide kernel would keep it from starting.
+      ASSIGN_OR_RETURN(side.stream, context.NewStream(/*urgent=*/true));
     }
-    SideStream* side = &*sides_[device];
-    return Routine{
-        .run =
-            [side, &context, send = std::move(send)](Pointers pointers,
-                                                     std::byte*) {
-              absl::Status status = side->Fork(context);
-              status.Update(send(pointers, side->stream()));
-              return status;
-            },
-        .join = [side, &context](Pointers,
-                                 std::byte*) { return side->Join(context); }};
+    // Its own, so that its readers do not wait for later all-reduces too.
+    ASSIGN_OR_RETURN(const EventHandle done,
+                     context.NewEvent(CU_EVENT_DISABLE_TIMING));
+    const auto run = [&side, &context, done, send = std::move(send)](
+                         Pointers pointers, std::byte*) {
+      side.is_ahead = true;
+      absl::Status status = context.Order(context.stream(), side.stream);
+      status.Update(send(pointers, side.stream));
+      status.Update(context.driver().cuEventRecord(done.get(), side.stream));
+      return status;
+    };
+    const auto join = [&context, done](Pointers, std::byte*) {
+      return context.driver().cuStreamWaitEvent(context.stream(), done.get(), 0);
+    };
+    return Routine{.run = run, .join = join};
   }
 
   absl::Status Group(std::span<const Parcel> parcels,
@@ -365,7 +342,7 @@ class Nccl final : public Collectives {
 
   const std::shared_ptr<const Api> api_;
   const std::vector<ncclComm_t> communicators_;
-  std::vector<std::optional<SideStream>> sides_;
+  std::vector<SideStream> sides_;
   const std::shared_ptr<Mesh> mesh_;
   std::shared_timed_mutex in_use_;
   std::atomic<bool> aborted_ = false;

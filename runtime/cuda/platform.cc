@@ -10,6 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/libraries.h"
+#include "runtime/cuda/switches.h"
+#include "runtime/cuda/tuner.h"
 #include "runtime/threads.h"
 #include "support/status.h"
 
@@ -18,9 +20,16 @@ namespace {
 
 // Bounds the pinned memory that the first upload of a large model takes.
 constexpr int64_t kMaxStagedBytes = 256 << 20;
+// A smaller upload is over before a second stream would have paid for itself.
+constexpr int64_t kLeastOverlappedBytes = 64 << 10;
+// Uploads that arrive early may take one part in so many of the memory.
+constexpr int64_t kLandingShare = 32;
+// With fewer, all of a kernel's blocks run at once, whatever their size.
+constexpr int64_t kLeastTunedThreads = 1 << 18;
 
 // Each is null if its library is missing or, for NCCL, not needed.
 struct Libraries {
+  std::unique_ptr<Tuner> tuner;
   std::unique_ptr<Planner<proto::Matmul>> matmuls;
   std::unique_ptr<Planner<proto::Convolution>> convolutions;
   std::shared_ptr<Collectives> collectives;
@@ -36,15 +45,20 @@ absl::Status MissingError(const char* library) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(const std::string& name, int index,
-             const std::shared_ptr<Context>& context, Libraries libraries)
+             const std::shared_ptr<Context>& context, Libraries libraries,
+             Switches switches, int64_t memory_bytes)
       : Device(name, DeviceMemory(context)),
         index_(index),
         context_(context),
         driver_(context->driver()),
         pinned_(std::make_shared<Allocator>("the host's pinned memory",
                                             PinnedMemory(context))),
+        landing_(std::make_shared<Allocator>(name, DeviceMemory(context))),
         libraries_(std::move(libraries)),
-        follower_(absl::StrCat("tarry events:", index)) {}
+        switches_(switches),
+        follower_(absl::StrCat("tarry events:", index)) {
+    landing_->SetLimit(memory_bytes / kLandingShare);
+  }
 
   // The libraries' handles are destroyed in their own context.
   ~CudaDevice() override {
@@ -53,6 +67,7 @@ class CudaDevice final : public Device {
 
   absl::Status Start() override {
     RETURN_IF_ERROR(context_->Start());
+    ASSIGN_OR_RETURN(upload_stream_, context_->NewStream(/*urgent=*/false));
     ASSIGN_OR_RETURN(fault_, allocator().Allocate(sizeof(FaultRecord)));
     return absl::OkStatus();
   }
@@ -69,8 +84,21 @@ class CudaDevice final : public Device {
     }
     ASSIGN_OR_RETURN(std::byte * staging, Stage(region, nullptr));
     region.Extract(host, staging);
-    return driver_.cuMemcpyHtoDAsync(DevicePointer(shard), staging,
-                                     region.bytes(), context_->stream());
+    const int64_t bytes = region.bytes();
+    Buffer& landing = transfers_.back().landing;
+    if (switches_.uploads && bytes >= kLeastOverlappedBytes) {
+      landing = landing_->Allocate(bytes).value_or(nullptr);
+    }
+    if (landing == nullptr) {
+      return driver_.cuMemcpyHtoDAsync(DevicePointer(shard), staging, bytes,
+                                       context_->stream());
+    }
+    // Earlier work may still be using `shard`. So the slow copy goes to memory
+    // that nothing uses, beside that work, and only a fast one follows it.
+    RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync(DevicePointer(landing.get()),
+                                              staging, bytes, upload_stream_));
+    RETURN_IF_ERROR(context_->Order(upload_stream_, context_->stream()));
+    return Copy(landing.get(), shard, bytes);
   }
 
   absl::Status Read(const std::byte* shard, const Region& region,
@@ -92,11 +120,33 @@ class CudaDevice final : public Device {
                                   const proto::Kernel& kernel) override {
     ASSIGN_OR_RETURN(CUfunction function,
                      context_->LoadKernel(kernel.name(), kernel.code()));
-    return Routine{[this, function, blocks = launch.tasks(),
-                    threads = launch.threads(), integers = launch.integers()](
-                       Pointers pointers, std::byte*) {
-      return context_->Launch(function, blocks, threads, pointers, integers);
-    }};
+    if (launch.shared_bytes() > 0) {
+      RETURN_IF_ERROR(driver_.cuFuncSetAttribute(
+          function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+          launch.shared_bytes()));
+    }
+    const auto routine = [&](int parts) {
+      const LaunchShape shape = {launch.tasks() * parts,
+                                 launch.threads() / parts,
+                                 launch.shared_bytes()};
+      return Routine{[this, function, shape, integers = launch.integers()](
+                         Pointers pointers, std::byte*) {
+        return context_->Launch(function, shape, pointers, integers);
+      }};
+    };
+    if (launch.fewest_threads() <= 0 || launch.threads() <= 0 ||
+        launch.tasks() < kLeastTunedThreads / launch.threads() ||
+        launch.tasks() > INT32_MAX / launch.threads()) {
+      return routine(1);
+    }
+    std::vector<Candidate> shapes = {{"1", routine(1)}};
+    for (int parts = 2; launch.threads() / parts >= launch.fewest_threads();
+         parts *= 2) {
+      shapes.push_back({absl::StrCat(parts), routine(parts)});
+    }
+    return libraries_.tuner->ChooseShape(
+        absl::StrCat(kernel.name(), " ", launch.tasks(), ": "),
+        std::move(shapes));
   }
 
   absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) override {
@@ -111,11 +161,24 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) override {
-    return libraries_.collectives->Prepare(reduce, index_, *context_);
+    proto::AllReduce call = reduce;
+    if (!switches_.overlap) call.clear_overlapped_steps();
+    return libraries_.collectives->Prepare(call, index_, *context_);
   }
 
   absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) override {
     return libraries_.collectives->Prepare(gather, index_, *context_);
+  }
+
+  bool can_record() const override { return switches_.graphs; }
+
+  absl::StatusOr<Recording> Record(
+      absl::FunctionRef<absl::Status()> issue) override {
+    return context_->Capture(issue);
+  }
+
+  std::unique_ptr<Stopwatch> NewStopwatch() override {
+    return EventStopwatch(*context_);
   }
 
   std::byte* fault_record() override { return fault_.get(); }
@@ -144,7 +207,7 @@ class CudaDevice final : public Device {
                     transfers = std::exchange(transfers_, {})]() mutable {
       absl::Status status = event.ok() ? Await(event->get()) : event.status();
       status.Update(read);
-      for (const auto& [staging, region, host] : transfers) {
+      for (const auto& [staging, region, host, landing] : transfers) {
         if (status.ok() && host != nullptr) region.Insert(staging.get(), host);
       }
       transfers.clear();
@@ -158,6 +221,7 @@ class CudaDevice final : public Device {
     Buffer staging;
     Region region;
     std::byte* host;  // Where a read ends up; null for a write.
+    Buffer landing;   // Where a write arrives first, if it is overlapped.
   };
 
   absl::StatusOr<std::byte*> Stage(const Region& region, std::byte* host) {
@@ -167,13 +231,11 @@ class CudaDevice final : public Device {
         .staging.get();
   }
 
-  absl::StatusOr<std::shared_ptr<CUevent_st>> RecordEvent() const {
+  absl::StatusOr<EventHandle> RecordEvent() const {
     if (context_->stream() == nullptr) {
       return absl::UnavailableError(absl::StrCat(name(), " did not start"));
     }
-    ASSIGN_OR_RETURN(auto event,
-                     Own(driver_.cuEventCreate, driver_.cuEventDestroy,
-                         CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
+    ASSIGN_OR_RETURN(EventHandle event, context_->NewEvent(CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
     RETURN_IF_ERROR(driver_.cuEventRecord(event.get(), context_->stream()));
     return event;
   }
@@ -192,7 +254,10 @@ class CudaDevice final : public Device {
   const std::shared_ptr<Context> context_;
   const Driver& driver_;
   const std::shared_ptr<Allocator> pinned_;
+  const std::shared_ptr<Allocator> landing_;
   const Libraries libraries_;
+  const Switches switches_;
+  CUstream upload_stream_ = nullptr;
   Buffer fault_;
   std::vector<Transfer> transfers_;  // Since the last `Finish`.
   int64_t staged_bytes_ = 0;
@@ -248,8 +313,14 @@ proto::Target TargetFor(int capability, int cores, bool has_matmuls,
   for (proto::DType dtype : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
     if (dtype == proto::BF16 && capability < 80) continue;
     if (has_matmuls) target.add_matmul_dtypes(dtype);
-    if (has_convolutions) target.add_convolution_dtypes(dtype);
+    // cuDNN has no gradients for channels-last doubles.
+    if (has_convolutions && dtype != proto::F64) {
+      target.add_convolution_dtypes(dtype);
+    }
   }
+  target.set_matmul_bias(has_matmuls);
+  target.set_fused_attention(capability >= 80);
+  target.set_tunes(true);
   return target;
 }
 
@@ -275,6 +346,7 @@ absl::StatusOr<std::string> IdentifyDevices(const std::string& library_dir) {
 absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
   const std::string& library_dir = options.cuda_library_dir;
   const int first = options.first_gpu, device_count = options.device_count;
+  ASSIGN_OR_RETURN(const Switches switches, Switches::FromEnvironment());
   ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));
   ASSIGN_OR_RETURN(const int found, CountDevices(*driver));
   if (found < first + device_count) {
@@ -293,21 +365,33 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
   }
 
   Platform platform;
+  std::vector<std::shared_ptr<Context>> contexts;
+  std::vector<Libraries> libraries(device_count);
   bool has_matmuls = true, has_convolutions = true;
   for (int i = 0; i < device_count; ++i) {
     const auto context = std::make_shared<Context>(driver, first + i);
-    Libraries libraries{
-        .matmuls = OpenCublasLt(library_dir, *context).value_or(nullptr),
-        .convolutions = OpenCudnn(library_dir, *context).value_or(nullptr),
-        .collectives = collectives};
-    has_matmuls &= libraries.matmuls != nullptr;
-    has_convolutions &= libraries.convolutions != nullptr;
-    platform.devices.push_back(std::make_unique<CudaDevice>(
-        options.NameOf(i), i, context, std::move(libraries)));
+    Libraries& own = libraries[i];
+    own.tuner = std::make_unique<Tuner>(context, switches.tuning,
+                                        collectives != nullptr);
+    own.matmuls =
+        OpenCublasLt(library_dir, *context, *own.tuner).value_or(nullptr);
+    own.convolutions =
+        OpenCudnn(library_dir, *context, *own.tuner).value_or(nullptr);
+    own.collectives = collectives;
+    has_matmuls &= own.matmuls != nullptr;
+    has_convolutions &= own.convolutions != nullptr;
+    contexts.push_back(context);
   }
-  ASSIGN_OR_RETURN(platform.target,
-                   DescribeTarget(*driver, first, device_count, has_matmuls,
-                                  has_convolutions));
+  proto::Target& target = platform.target;
+  ASSIGN_OR_RETURN(target, DescribeTarget(*driver, first, device_count,
+                                          has_matmuls, has_convolutions));
+  if (!switches.bias) target.clear_matmul_bias();
+  if (!switches.attention) target.clear_fused_attention();
+  for (int i = 0; i < device_count; ++i) {
+    platform.devices.push_back(std::make_unique<CudaDevice>(
+        options.NameOf(i), i, contexts[i], std::move(libraries[i]), switches,
+        options.memory_limit.value_or(target.memory_bytes())));
+  }
   return platform;
 }
 

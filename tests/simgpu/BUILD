@@ -22,6 +22,7 @@ STAND_INS = {
     "libcuda.so.1": [
         "cuda.cc",
         "cuda_graphs.cc",
+        "nvtx_tool.cc",
     ],
     "libcudnn.so.9": ["cudnn.cc"],
     "libnccl.so.2": ["nccl.cc"],

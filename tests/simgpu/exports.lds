@@ -1,1 +1,1 @@
-{ global: cu*; nccl*; local: *; };
+{ global: cu*; nccl*; InitializeInjectionNvtx2; local: *; };

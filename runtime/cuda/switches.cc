@@ -1,0 +1,42 @@
+#include "runtime/cuda/switches.h"
+
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "support/environment.h"
+
+namespace tarry::runtime::cuda {
+namespace {
+
+constexpr std::pair<std::string_view, bool Switches::*> kNames[] = {
+    {"graphs", &Switches::graphs},   {"uploads", &Switches::uploads},
+    {"overlap", &Switches::overlap}, {"tuning", &Switches::tuning},
+    {"bias", &Switches::bias},       {"attention", &Switches::attention}};
+
+}  // namespace
+
+absl::StatusOr<Switches> Switches::FromEnvironment() {
+  Switches switches;
+  const std::string list = Variable("TARRY_CUDA_DISABLE");
+  for (const std::string_view word :
+       absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    bool is_known = false;
+    std::string names;
+    for (const auto& [name, on] : kNames) {
+      absl::StrAppend(&names, name, ", ");
+      if (word != name && word != "all") continue;
+      is_known = true;
+      switches.*on = false;
+    }
+    if (!is_known) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "TARRY_CUDA_DISABLE may list ", names, "or all, but has '", word,
+          "'"));
+    }
+  }
+  return switches;
+}
+
+}  // namespace tarry::runtime::cuda

@@ -1,0 +1,181 @@
+#include "runtime/replay.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::runtime {
+namespace {
+
+// For several models that take turns with one executable.
+constexpr size_t kMostTakes = 4;
+constexpr int64_t kRelayAlignment = 256;
+// A relay costs a launch and some memory. Beyond these allowances, relays must
+// stay small beside the program's own steps and arena.
+constexpr int64_t kFreeRelays = 8;
+constexpr int64_t kFreeRelayBytes = 1 << 20;
+constexpr int64_t kRelayShare = 4;
+// So many replays repay a recording.
+constexpr int64_t kHitsPerRecording = 16;
+constexpr int64_t kNever = INT64_MAX;
+
+}  // namespace
+
+Replay::Replay(Device& device, const Program& program,
+               std::vector<int64_t> bytes, std::span<const int32_t> donors,
+               bool alone)
+    : device_(device),
+      bytes_(std::move(bytes)),
+      parameter_count_(bytes_.size() - donors.size()),
+      donors_(donors.begin(), donors.end()),
+      program_(program),
+      alone_(alone) {}
+
+bool Replay::Take::Fits(std::span<std::byte* const> addresses) const {
+  return std::equal(addresses.begin(), addresses.end(), tensors.begin(),
+                    [](std::byte* a, std::byte* b) { return !a || !b || a == b; });
+}
+
+bool Replay::BringToFront(std::span<std::byte* const> addresses) {
+  const auto found = std::ranges::find_if(
+      takes_, [&](const Take& take) { return take.Fits(addresses); });
+  if (found == takes_.end()) return false;
+  std::rotate(takes_.begin(), found, found + 1);
+  return true;
+}
+
+void Replay::Expect(std::span<std::byte* const> arguments) {
+  BringToFront(arguments);
+}
+
+const std::byte* Replay::HomeOf(size_t tensor) const {
+  if (!takes_.empty() && takes_[0].tensors[tensor] != nullptr) {
+    return takes_[0].tensors[tensor];
+  }
+  return current_.empty() ? nullptr : current_[tensor];
+}
+
+absl::StatusOr<Buffer> Replay::Bind(Frame& frame) {
+  previous_ = std::exchange(current_, frame.tensors);
+  const bool on_trial = program_.IsOnTrial();
+  if (frame.timer != nullptr || previous_.empty() || on_trial ||
+      patience_ == kNever) {
+    return AllocateScratch(program_.scratch_bytes(), frame);
+  }
+
+  const bool fits = BringToFront(current_);
+  const bool is_due = misses_ + 1 >= patience_;
+  std::optional<Take> draft;
+  if (!fits && is_due) draft = Draft();
+  const Take* take = fits ? &takes_[0] : draft ? &*draft : nullptr;
+  if (fits) last_scratch_ = take->scratch;
+  absl::StatusOr<Buffer> scratch = AllocateScratch(
+      take ? take->scratch_bytes : program_.scratch_bytes(), frame);
+  if (!scratch.ok() && take != nullptr) {
+    return AllocateScratch(program_.scratch_bytes(), frame);
+  }
+  RETURN_IF_ERROR(scratch.status());
+
+  // The driver may have put another allocation at the address of a freed one.
+  if (const int64_t frees = device_.allocator().frees();
+      std::exchange(frees_, frees) != frees) {
+    for (Take& stale : takes_) stale.scratch = nullptr;
+  }
+  if (fits && take->scratch == frame.scratch) {
+    if (++hits_ % kHitsPerRecording == 0) patience_ = CeilDiv(patience_, 2);
+  } else if (!is_due) {
+    ++misses_;
+    return scratch;
+  } else if (!Record(*take, frame)) {
+    return scratch;
+  }
+
+  const Take& chosen = takes_[0];
+  Redirect(chosen, frame);
+  for (size_t i = 0; i < parameter_count_; ++i) {
+    if (chosen.tensors[i] != nullptr) continue;
+    RETURN_IF_ERROR(device_.Copy(current_[i], frame.tensors[i], bytes_[i]));
+  }
+  frame.recordings = &chosen.recordings;
+  return scratch;
+}
+
+absl::Status Replay::Deliver(const Frame& frame) {
+  for (size_t i = parameter_count_; i < current_.size(); ++i) {
+    if (frame.tensors[i] == current_[i]) continue;
+    RETURN_IF_ERROR(device_.Copy(frame.tensors[i], current_[i], bytes_[i]));
+  }
+  return absl::OkStatus();
+}
+
+Replay::Take Replay::Draft() const {
+  const std::vector<std::byte*>& known =
+      takes_.empty() ? previous_ : takes_[0].tensors;
+  Take relaying{.tensors = current_}, fresh{.tensors = current_};
+  for (size_t i = 0; i < known.size(); ++i) {
+    if (known[i] != current_[i]) relaying.tensors[i] = nullptr;
+    if (known[i] == nullptr) fresh.tensors[i] = nullptr;
+  }
+  PlaceRelays(relaying);
+  const int64_t own_bytes = program_.scratch_bytes();
+  if (std::ranges::count(relaying.tensors, nullptr) <=
+          kFreeRelays + program_.step_count() / kRelayShare &&
+      relaying.scratch_bytes - own_bytes <=
+          kFreeRelayBytes + own_bytes / kRelayShare) {
+    return relaying;
+  }
+  PlaceRelays(fresh);
+  return fresh;
+}
+
+void Replay::PlaceRelays(Take& take) const {
+  take.offsets.resize(take.tensors.size());
+  int64_t& end = take.scratch_bytes = program_.scratch_bytes();
+  for (size_t i = 0; i < take.tensors.size(); ++i) {
+    if (take.tensors[i] != nullptr) continue;
+    // A result lies where its donor does, so the two move together.
+    const int donor = i < parameter_count_ ? -1 : donors_[i - parameter_count_];
+    take.offsets[i] =
+        donor >= 0 ? take.offsets[donor] : RoundUp(end, kRelayAlignment);
+    end = std::max(end, take.offsets[i] + bytes_[i]);
+  }
+}
+
+absl::StatusOr<Buffer> Replay::AllocateScratch(int64_t bytes, Frame& frame) {
+  ASSIGN_OR_RETURN(Buffer scratch,
+                   device_.allocator().Allocate(
+                       bytes, Allocator::Lifetime::kBrief, last_scratch_));
+  last_scratch_ = frame.scratch = scratch.get();
+  return scratch;
+}
+
+void Replay::Redirect(const Take& take, Frame& frame) const {
+  for (size_t i = 0; i < take.tensors.size(); ++i) {
+    if (take.tensors[i] != nullptr) continue;
+    frame.tensors[i] = frame.scratch + take.offsets[i];
+  }
+}
+
+bool Replay::Record(Take take, Frame frame) {
+  Redirect(take, frame);
+  auto recordings = program_.Record(device_, frame, alone_);
+  if (!recordings.ok()) {
+    // Nothing has run, so the execution can still go step by step.
+    takes_.clear();
+    patience_ = kNever;
+    return false;
+  }
+  take.scratch = frame.scratch;
+  take.recordings = *std::move(recordings);
+  std::erase_if(takes_, [&](const Take& old) { return take.Fits(old.tensors); });
+  takes_.push_front(std::move(take));
+  if (takes_.size() > kMostTakes) takes_.pop_back();
+  misses_ = 0;
+  if (++recorded_ > kMostTakes) patience_ *= 2;
+  return true;
+}
+
+}  // namespace tarry::runtime
