@@ -37,6 +37,7 @@ mlir_library(
     ],
     deps = [
         ":arena",
+        "//codegen/cuda:attention",
         "//codegen/direct",
         "//codegen/kernel",
         "//codegen/kernel:fusion_code",

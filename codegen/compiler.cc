@@ -27,12 +27,14 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/attention.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
 #include "passes/implicit/blocks.h"
 #include "passes/implicit/report.h"
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
+#include "passes/libraries.h"
 #include "passes/sharding/sharding.h"
 #include "passes/simplify.h"
 #include "support/recompute.h"
@@ -133,6 +135,7 @@ absl::StatusOr<proto::Program> CompileLocal(
   if (target.device_count() > 1) Simplify(function);
   RETURN_IF_ERROR(trace.After("simplify", function));
   const int64_t dot_flops = CountDotFlops(function);
+  ExpandAttention(function, target.fused_attention());
   ExpandContractions(
       function, {.matmul_dtypes = elements(target.matmul_dtypes()),
                  .convolution_dtypes = elements(target.convolution_dtypes()),
@@ -154,6 +157,11 @@ absl::StatusOr<proto::Program> CompileLocal(
   } else {
     notes = DescribeImplicitValues(function, storable_bytes);
   }
+  if (options.optimize && target.matmul_bias()) AbsorbBiases(function);
+  if (options.optimize && target.tunes()) {
+    MarkTunable(function, /*alone=*/target.device_count() == 1);
+  }
+  FuseAttention(function);
   Fuse(function, {.optimize = options.optimize,
                   .gpu = gpu,
                   .storable_bytes = storable_bytes});
@@ -306,6 +314,11 @@ absl::StatusOr<Compilation> Compiler::Compile(
     if (std::cmp_less(first, device)) {
       program = executable.programs(first);
       continue;
+    }
+    FuncOp local = FunctionOf(*sharded.graphs[graph]);
+    for (auto [index, placement] : llvm::enumerate(sharded.arguments)) {
+      if (placement.whole() || !options.target.tunes()) continue;
+      local.setArgAttr(index, kOwnAttr, mlir::UnitAttr::get(&context()));
     }
     ASSIGN_OR_RETURN(
         program,

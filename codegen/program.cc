@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/buffers.h"
+#include "codegen/cuda/attention.h"
 #include "codegen/notes.h"
 #include "ir/dialect.h"
 #include "ir/iteration_space.h"
@@ -14,6 +15,7 @@
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "passes/libraries.h"
 #include "passes/schedule/schedule.h"
 #include "passes/schedule/storage.h"
 #include "support/status.h"
@@ -57,10 +59,12 @@ bool ComputesNothing(Operation* op) {
 absl::Status CheckFused(FuncOp function) {
   for (Operation& op : function.front()) {
     if (IsView(&op)) continue;
-    bool valid = llvm::isa<FusionOp, DotOp, ConvolutionOp, AllReduceOp,
-                           AllGatherOp, mlir::func::ReturnOp>(op);
-    for (Value operand : op.getOperands()) {
-      if (llvm::isa<DotOp>(op)) operand = MatrixView(operand).base;
+    bool valid = llvm::isa<FusionOp, DotOp, BiasedDotOp, ConvolutionOp,
+                           FusedAttentionOp, AllReduceOp, AllGatherOp,
+                           mlir::func::ReturnOp>(op);
+    for (auto [number, input] : llvm::enumerate(op.getOperands())) {
+      const bool is_matrix = llvm::isa<DotOp, BiasedDotOp>(op) && number < 2;
+      Value operand = is_matrix ? MatrixView(input).base : input;
       while (auto reshape = operand.getDefiningOp<ReshapeOp>()) {
         operand = reshape.getInput();
       }
@@ -139,7 +143,8 @@ class StepWriter {
       const int first_step = program_.steps_size();
       llvm::TypeSwitch<Operation*>(&op)
           .Case([&](FusionOp fusion) { AddFusion(fusion, commits); })
-          .Case<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp>(
+          .Case<DotOp, BiasedDotOp, ConvolutionOp, FusedAttentionOp,
+ AllReduceOp, AllGatherOp>(
               [&](auto call) { Add(call); });
       LabelSteps(&op, first_step, program_);
     }
@@ -230,13 +235,32 @@ class StepWriter {
     return operand;
   }
 
-  void Add(DotOp dot) {
+  template <typename Dot>
+  proto::Matmul& AddMatmul(Dot dot) {
     proto::Matmul& matmul = *program_.add_steps()->mutable_matmul();
     matmul.set_dtype(ToDType(ElementOf(dot)));
     *matmul.mutable_lhs() = Matrices(dot.getLhs());
     *matmul.mutable_rhs() = Matrices(dot.getRhs());
     *matmul.mutable_result() = Matrices(dot);
     matmul.set_allow_tf32(dot.getAllowTf32());
+    matmul.set_tunable(dot->hasAttr(kTunableAttr));
+    return matmul;
+  }
+
+  void Add(DotOp dot) { AddMatmul(dot); }
+
+  void Add(BiasedDotOp dot) {
+    *AddMatmul(dot).mutable_bias() = Permuted(dot.getBias(), 0);
+  }
+
+  void Add(FusedAttentionOp op) {
+    std::vector<proto::Address> addresses;
+    for (const mlir::ValueRange values :
+         {mlir::ValueRange(op.getInputs()), {op.getResults()}}) {
+      for (Value value : values) addresses.push_back(buffers_.AddressOf(value));
+    }
+    *program_.add_steps()->mutable_launch() =
+        LaunchAttention(op, addresses, add_kernel_);
   }
 
   proto::Operand Permuted(Value value, llvm::ArrayRef<int64_t> dims) const {
@@ -265,6 +289,7 @@ class StepWriter {
     }
     step.set_groups(op.getGroups());
     step.set_allow_tf32(op.getAllowTf32());
+    step.set_tunable(op->hasAttr(kTunableAttr));
   }
 
   void Add(AllReduceOp op) {

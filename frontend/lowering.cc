@@ -60,13 +60,15 @@ mlir::Attribute EnumCase(llvm::StringRef text, mlir::Builder& b) {
   return value ? b.getI32IntegerAttr(static_cast<int32_t>(*value)) : nullptr;
 }
 
-// An attribute's name implies its type, in whichever primitive it appears.
-mlir::Attribute TextAttr(llvm::StringRef name, llvm::StringRef text,
-                         mlir::Builder& b) {
+// An attribute's name implies its type, but for the two that have a `kind`.
+mlir::Attribute TextAttr(mlir::OperationName op, llvm::StringRef name,
+                         llvm::StringRef text, mlir::Builder& b) {
   if (name == "function") return EnumCase<ScalarFunction>(text, b);
   if (name == "combiner") return EnumCase<Combiner>(text, b);
-  if (name == "kind") return EnumCase<ConvolutionKind>(text, b);
-  return b.getStringAttr(text);
+  if (name != "kind") return b.getStringAttr(text);
+  return op.getStringRef() == AttentionOp::getOperationName()
+             ? EnumCase<AttentionKind>(text, b)
+             : EnumCase<ConvolutionKind>(text, b);
 }
 
 absl::Status AddAttribute(const Attribute& attribute, DType dtype,
@@ -78,7 +80,7 @@ absl::Status AddAttribute(const Attribute& attribute, DType dtype,
         absl::StrCat("unknown or repeated attribute '", attribute.name, "'"));
   }
   if (const auto* flag = std::get_if<int64_t>(&attribute.value);
-      flag != nullptr && attribute.name == "allow_tf32") {
+      flag != nullptr && (name == "allow_tf32" || name == "causal")) {
     if (*flag != 0) state.addAttribute(name, b.getUnitAttr());
     return absl::OkStatus();
   }
@@ -89,7 +91,7 @@ absl::Status AddAttribute(const Attribute& attribute, DType dtype,
       [&](const Sizes& values) -> mlir::Attribute {
         return b.getDenseI64ArrayAttr({values.data(), values.size()});
       },
-      [&](const std::string& text) { return TextAttr(name, text, b); },
+      [&](const std::string& text) { return TextAttr(state.name, name, text, b); },
       [&](Element bits) { return ElementAttr(bits, ElementType(dtype, b)); }};
   const mlir::Attribute value = std::visit(convert, attribute.value);
   if (!value) {

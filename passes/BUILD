@@ -25,10 +25,12 @@ mlir_library(
     name = "passes",
     srcs = [
         "arithmetic_rules.cc",
+        "attention.cc",
         "expand.cc",
         "fold.cc",
         "fold.h",
         "layout.cc",
+        "libraries.cc",
         "reshape.cc",
         "reshape.h",
         "shape_rules.cc",
@@ -36,8 +38,10 @@ mlir_library(
         "slice_rules.cc",
     ],
     hdrs = [
+        "attention.h",
         "expand.h",
         "layout.h",
+        "libraries.h",
         "rules.h",
         "simplify.h",
     ],

@@ -80,7 +80,7 @@ Value WithoutEmpties(Operation* op, GraphBuilder& b) {
         return b.Concatenate(inputs, op.getDim());
       })
       .Case<UpdateSliceOp, ScatterOp>([](auto op) { return op.getInput(); })
-      .Case<GatherOp, DotOp, ConvolutionOp>(
+      .Case<GatherOp, DotOp, ConvolutionOp, AttentionOp>(
           [&](auto) { return b.Filled(result, 0); });
 }
 
@@ -116,7 +116,7 @@ class Simplifier : public GraphBuilder {
     if (Value value = ApplyRules(op, *this)) return value;
     // A program repeats one of these on purpose: activation checkpointing does,
     // so that the first result can be freed.
-    if (llvm::isa<DotOp, ConvolutionOp>(op)) return op->getResult(0);
+    if (llvm::isa<DotOp, BiasedDotOp, ConvolutionOp>(op)) return op->getResult(0);
     return (*known_.insert(op).first)->getResult(0);
   }
 

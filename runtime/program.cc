@@ -24,20 +24,20 @@ void KeepOnlyAlignment(std::initializer_list<proto::Operand*> operands) {
 }
 
 // Equal for library calls that differ only in where their operands lie.
-std::string Describe(proto::Step step) {
-  step.clear_label();
-  step.clear_results();
-  step.clear_origins();
-  if (step.has_matmul()) {
-    proto::Matmul& call = *step.mutable_matmul();
+proto::Step Describe(const proto::Step& source) {
+  proto::Step step;
+  if (source.has_matmul()) {
+    proto::Matmul& call = *step.mutable_matmul() = source.matmul();
     KeepOnlyAlignment(
         {call.mutable_lhs(), call.mutable_rhs(), call.mutable_result()});
+    if (call.has_bias()) KeepOnlyAlignment({call.mutable_bias()});
   } else {
-    proto::Convolution& call = *step.mutable_convolution();
+    proto::Convolution& call = *step.mutable_convolution() =
+        source.convolution();
     KeepOnlyAlignment(
         {call.mutable_input(), call.mutable_filter(), call.mutable_output()});
   }
-  return step.SerializeAsString();
+  return step;
 }
 
 }  // namespace
@@ -52,8 +52,13 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
       }
       break;
     case proto::Step::kMatmul:
-      return {&step.matmul().lhs().address(), &step.matmul().rhs().address(),
-              &step.matmul().result().address()};
+      addresses = {&step.matmul().lhs().address(),
+                   &step.matmul().rhs().address(),
+                   &step.matmul().result().address()};
+      if (step.matmul().has_bias()) {
+        addresses.push_back(&step.matmul().bias().address());
+      }
+      break;
     case proto::Step::kConvolution:
       return {&step.convolution().input().address(),
               &step.convolution().filter().address(),
@@ -73,13 +78,15 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
   return addresses;
 }
 
-template <typename Call>
-absl::StatusOr<Routine> RoutineCache::Share(const std::string& key,
-                                            const Call& call) {
+absl::StatusOr<Routine> RoutineCache::Share(const proto::Step& step) {
+  const proto::Step call = Describe(step);
+  const std::string key = call.SerializeAsString();
   if (auto it = library_calls_.find(key); it != library_calls_.end()) {
     return it->second;
   }
-  ASSIGN_OR_RETURN(Routine routine, device_.Prepare(call));
+  ASSIGN_OR_RETURN(Routine routine, call.has_matmul()
+                                        ? device_.Prepare(call.matmul())
+                                        : device_.Prepare(call.convolution()));
   if (library_calls_.size() >= kMaxLibraryCalls) library_calls_.clear();
   library_calls_.emplace(key, routine);
   return routine;
@@ -92,9 +99,8 @@ absl::StatusOr<Routine> RoutineCache::Get(const proto::Executable& executable,
       return device_.Prepare(step.launch(),
                              executable.kernels(step.launch().kernel()));
     case proto::Step::kMatmul:
-      return Share(Describe(step), step.matmul());
     case proto::Step::kConvolution:
-      return Share(Describe(step), step.convolution());
+      return Share(step);
     case proto::Step::kCopy:
       return Routine{[device = &device_, bytes = step.copy().bytes()](
                          Pointers pointers, std::byte*) {

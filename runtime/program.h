@@ -35,8 +35,7 @@ class RoutineCache {
                               const proto::Step& step);
 
  private:
-  template <typename Call>
-  absl::StatusOr<Routine> Share(const std::string& key, const Call& call);
+  absl::StatusOr<Routine> Share(const proto::Step& step);
 
   Device& device_;
   absl::flat_hash_map<std::string, Routine> library_calls_;

@@ -11,6 +11,37 @@ cc_library(
 )
 
 mlir_library(
+    name = "ptx",
+    srcs = ["ptx.cc"],
+    hdrs = ["ptx.h"],
+    deps = [
+        ":libdevice",
+        "//codegen/kernel",
+        "//codegen/kernel:emitter",
+    ],
+)
+
+mlir_library(
+    name = "attention",
+    srcs = [
+        "attention.cc",
+        "attention_emitter.cc",
+        "attention_emitter.h",
+        "tiles.cc",
+        "tiles.h",
+    ],
+    hdrs = ["attention.h"],
+    visibility = ["//codegen:__pkg__"],
+    deps = [
+        ":ptx",
+        "//codegen/kernel",
+        "//codegen/kernel:fusion_code",
+        "//ir",
+        "//support",
+    ],
+)
+
+mlir_library(
     name = "cuda",
     srcs = [
         "emitter.cc",
@@ -20,7 +51,7 @@ mlir_library(
     hdrs = ["schedule.h"],
     visibility = ["//codegen/kernel:__pkg__"],
     deps = [
-        ":libdevice",
+        ":ptx",
         "//codegen/kernel",
         "//codegen/kernel:emitter",
     ],

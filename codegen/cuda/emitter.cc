@@ -4,14 +4,10 @@
 #include <numeric>
 #include <string>
 
-#include "absl/base/call_once.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "codegen/cuda/libdevice.h"
+#include "codegen/cuda/ptx.h"
 #include "codegen/kernel/emitter.h"
-#include "codegen/kernel/llvm_pipeline.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/Support/TargetSelect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -29,16 +25,6 @@ constexpr int64_t kBlock = CudaSchedule::kBlock;
 constexpr int64_t kWarp = CudaSchedule::kWarp;
 constexpr int64_t kTile = CudaSchedule::kTile;
 
-// Inlines libdevice and tidies up. The driver's compiler does the rest.
-// Arithmetic must end up scalar: NVPTX stores a <2 x float> that was truncated
-// to halves without converting it.
-constexpr char kPasses[] =
-    "nvvm-reflect,always-inline,globaldce,"
-    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
-    "loop-unroll<O2>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "scalarizer)";
-
 class CudaEmitter : public Emitter {
  public:
   CudaEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
@@ -51,16 +37,7 @@ class CudaEmitter : public Emitter {
 
   void EmitFunction(const std::string& name, bool gated) {
     const Signature signature(kernel_, gated);
-    const llvm::SmallVector<mlir::Type> words(signature.word_count,
-                                              b_.getI64Type());
-    function_ = b_.create<LLVM::LLVMFuncOp>(
-        name,
-        LLVM::LLVMFunctionType::get(b_.getType<LLVM::LLVMVoidType>(), words));
-    function_->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
-                       b_.getUnitAttr());
-    function_->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
-                       b_.getDenseI32ArrayAttr({kBlock, 1, 1}));
-    b_.setInsertionPointToStart(function_.addEntryBlock(b_));
+    function_ = StartKernel(b_, name, signature.word_count, kBlock);
     SetWords(Values(function_.getArguments()), signature,
              NVVM::kGlobalMemorySpace);
 
@@ -100,11 +77,14 @@ class CudaEmitter : public Emitter {
   }
 
   void EmitTeam(Value block) {
-    const int64_t teams_per_block = kBlock / schedule_.team;
+    const Value threads =
+        schedule_.FewestThreads() == 0
+            ? Int(kBlock)
+            : Widen(Make<NVVM::BlockDimXOp>(b_.getI32Type()));
     Value teams = Int(1);
     for (int loop : schedule_.order) teams = Mul(teams, StepsOf(loop));
     member_ = Rem(Div(thread_, team_stride_), schedule_.team);
-    const Value team = Add(Mul(block, Int(teams_per_block)),
+    const Value team = Add(Mul(block, Div(threads, schedule_.team)),
                            team_stride_ == 1 ? Div(thread_, schedule_.team)
                                              : Rem(thread_, team_stride_));
     active_ = Less(team, teams);
@@ -344,33 +324,11 @@ class CudaEmitter : public Emitter {
   Value thread_, member_, active_;
 };
 
-// The driver compiles PTX for any later architecture, and kernels use nothing
-// that came after Hopper.
-std::string OldestSufficient(const std::string& architecture) {
-  int version = 0;
-  const bool is_newer =
-      absl::SimpleAtoi(architecture.substr(3), &version) && version > 90;
-  return is_newer ? "sm_90" : architecture;
-}
-
 }  // namespace
 
 absl::StatusOr<std::string> CompileForCuda(const KernelRequest& request,
                                            const CudaSchedule& schedule) {
-  static absl::once_flag registered;
-  absl::call_once(registered, [] {
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
-  });
-  const Machine machine{.triple = "nvptx64-nvidia-cuda",
-                        .cpu = OldestSufficient(schedule.architecture),
-                        .features = "+ptx80",
-                        .passes = kPasses,
-                        .library = Libdevice(),
-                        .emits_text = true};
-  return GenerateCode(machine, request.dump,
+  return GeneratePtx(schedule.architecture, request.dump,
                       [&](mlir::ImplicitLocOpBuilder& b) {
                         CudaEmitter(b, request.kernel, schedule)
                             .EmitFunction(request.name, request.gated);

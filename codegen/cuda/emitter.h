@@ -3,6 +3,7 @@
 #ifndef TARRY_CODEGEN_CUDA_EMITTER_H_
 #define TARRY_CODEGEN_CUDA_EMITTER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -36,6 +37,13 @@ struct CudaSchedule {
   llvm::SmallVector<NodeId> staged;
   // Whether threads are counted in 64 bits, which divide slowly.
   bool wide = false;
+
+  // As in `proto::Launch`: teams of neighbours do not mind their block's size.
+  int32_t FewestThreads() const {
+    const bool is_free = column == kNoLoop && transposition.loop == kNoLoop &&
+                         (team == 1 || spread == lane) && team < kBlock;
+    return is_free ? static_cast<int32_t>(std::max(team, 2 * kWarp)) : 0;
+  }
 
   // How many points of `loop` one team covers.
   int64_t StepOf(int loop) const {

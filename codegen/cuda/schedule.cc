@@ -167,6 +167,7 @@ void Finish(Kernel kernel, CudaSchedule schedule,
        .alignment = schedule.width,
        .tasks = blocks,
        .threads = kBlock,
+       .fewest_threads = options.generic ? 0 : schedule.FewestThreads(),
        .compile = [schedule](const KernelRequest& request) {
          return CompileForCuda(request, schedule);
        }});

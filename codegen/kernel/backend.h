@@ -32,6 +32,7 @@ struct ScheduledKernel {
   // As in `proto::Launch`.
   int64_t tasks;
   int32_t threads;
+  int32_t fewest_threads = 0;
   std::function<absl::StatusOr<std::string>(const KernelRequest&)> compile;
 };
 

@@ -172,6 +172,7 @@ void FusionCode::AppendTo(
     }
     launch.set_tasks(scheduled.tasks);
     launch.set_threads(scheduled.threads);
+    launch.set_fewest_threads(scheduled.fewest_threads);
 
     const std::string name = gated ? NameOf(scheduled, gated) : ungated;
     launch.set_kernel(add_kernel({.name = name,

@@ -111,8 +111,9 @@ bool IsWorthStoring(mlir::Value value, const Recipe& recipe, double demand,
 }  // namespace
 
 mlir::Value StoredFormOf(mlir::OpOperand& operand) {
-  return llvm::isa<DotOp>(operand.getOwner()) ? MatrixView(operand.get()).base
-                                              : operand.get();
+  const bool is_matrix = llvm::isa<DotOp, BiasedDotOp>(operand.getOwner()) &&
+                         operand.getOperandNumber() < 2;
+  return is_matrix ? MatrixView(operand.get()).base : operand.get();
 }
 
 Roots::Roots(mlir::Block& block, const FusionOptions& options) {
@@ -180,7 +181,8 @@ void Roots::RequireStored(mlir::Value value) {
 }
 
 void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
-  if (llvm::isa<DotOp, ConvolutionOp, AllReduceOp, AllGatherOp,
+  if (llvm::isa<DotOp, BiasedDotOp, ConvolutionOp, FusedAttentionOp,
+                AllReduceOp, AllGatherOp,
                 mlir::func::ReturnOp>(op)) {
     roles_[op] = Role::kExternal;
     for (mlir::OpOperand& operand : op->getOpOperands()) {

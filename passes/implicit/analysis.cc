@@ -55,8 +55,8 @@ bool FitsInKernel(Operation* op, double sweeps) {
 
 bool NeedsMemory(mlir::OpOperand& operand, bool in_one_kernel) {
   Operation* op = operand.getOwner();
-  if (llvm::isa<mlir::func::ReturnOp, ConvolutionOp, AllReduceOp, AllGatherOp>(
-          op)) {
+  if (llvm::isa<mlir::func::ReturnOp, ConvolutionOp, AttentionOp,
+                FusedAttentionOp, BiasedDotOp, AllReduceOp, AllGatherOp>(op)) {
     return true;
   }
   if (!in_one_kernel) return false;

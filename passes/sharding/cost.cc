@@ -50,7 +50,7 @@ double MemorySeconds(mlir::Value value, const DeviceSpeeds& speeds) {
 
 // Other ops are fused with their neighbours, and leave memory alone.
 bool StoresItsTensors(mlir::Operation* op) {
-  return llvm::isa<DotOp, ConvolutionOp, ScatterOp, ScanOp>(op);
+  return llvm::isa<DotOp, ConvolutionOp, AttentionOp, ScatterOp, ScanOp>(op);
 }
 
 class Estimator {

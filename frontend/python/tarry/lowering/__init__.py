@@ -3,6 +3,7 @@
 from tarry.lowering.context import Unsupported, require
 from tarry.lowering.number import largest, smallest
 from tarry.lowering.primitives import (
+    attention,
     checked,
     checked_index,
     concatenate,
@@ -27,6 +28,7 @@ __all__ = [
     "Value",
     "apply",
     "aten",
+    "attention",
     "broadcast_shapes",
     "checked",
     "checked_index",

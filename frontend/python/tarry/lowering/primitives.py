@@ -89,12 +89,23 @@ def scatter(combiner: str, x: Value, index: Sequence[Value | int], update: Value
     return Value("scatter", [x, update, *indices], x.shape, x.dtype, combiner=combiner, dims=dims)
 
 
+def _matmuls_allow_tf32() -> bool:
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
 def dot(a: Value, b: Value) -> Value:
     """The product of two matrices, or of two batches of them."""
     require(a.dtype == b.dtype != torch.bool, "dtypes do not match")
     require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2], "sizes do not match")
-    tf32 = torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
-    return Value("dot", [a, b], (*a.shape[:-1], b.shape[-1]), a.dtype, allow_tf32=tf32)
+    return Value("dot", [a, b], (*a.shape[:-1], b.shape[-1]), a.dtype, allow_tf32=_matmuls_allow_tf32())
+
+
+def attention(kind: str, operands: Sequence[Value], causal: bool) -> Value:
+    """The "output", the "logsumexp", or the gradient of the "query", "key" or "value": see ir/attention.h."""
+    like = operands[1 if kind in ("key", "value") else 0]
+    batch, length, heads, _ = like.shape
+    shape, dtype = ((batch, heads, length), torch.float32) if kind == "logsumexp" else (like.shape, like.dtype)
+    return Value("attention", operands, shape, dtype, kind=kind, causal=causal, allow_tf32=_matmuls_allow_tf32())
 
 
 def random_bits(shape: Sequence[int]) -> Value:

@@ -1,0 +1,380 @@
+#include "codegen/cuda/attention_emitter.h"
+
+#include <array>
+#include <limits>
+#include <numbers>
+
+#include "codegen/cuda/ptx.h"
+#include "llvm/ADT/STLExtras.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace tarry {
+namespace {
+
+namespace arith = ::mlir::arith;
+namespace scf = ::mlir::scf;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class AttentionEmitter : public TileBuilder {
+ public:
+  AttentionEmitter(mlir::ImplicitLocOpBuilder& builder,
+                   const AttentionKernel& kernel)
+      : TileBuilder(builder, kernel.format, kernel.threads()),
+        kernel_(kernel),
+        owns_keys_(kernel.kind == AttentionKind::kKey),
+        // Scores are kept in the unit of `ex2`, unless a bias could overflow.
+        unit_(kernel.has_bias ? 1 : std::numbers::log2e) {}
+
+  void Emit(const std::string& name) {
+    const int64_t buffers = kernel_.operands() + kernel_.results();
+    const mlir::ValueRange words =
+        StartKernel(b_, name, buffers + 3 + 4 * kernel_.operands(),
+                    static_cast<int32_t>(kernel_.threads()))
+            .getArguments();
+    shared_ = Start();
+    addresses_ = words.take_front(buffers);
+    strides_ = words.drop_front(buffers + 3);
+    heads_ = Narrow(words[buffers]);
+    queries_ = Narrow(words[buffers + 1]);
+    keys_ = Narrow(words[buffers + 2]);
+    FindRows();
+    scale_ = LoadElement(addresses_[kAttentionScale], proto::F32);
+    for (int64_t i = 0; i < kernel_.owned_tiles(); ++i) {
+      Fetch(Input(Pair(owns_keys_)[i]), first_row_, kernel_.rows(), Owned(i));
+    }
+    if (IsGradient(kernel_.kind)) {
+      EmitGradient();
+    } else {
+      EmitOutput();
+    }
+    b_.create<mlir::LLVM::ReturnOp>(mlir::ValueRange());
+  }
+
+ private:
+  using Tiles = std::array<Value, 2>;
+  using Step = llvm::function_ref<Values(Value column, Tiles, Values carried)>;
+
+  static std::array<AttentionOperand, 2> Pair(bool of_keys) {
+    if (of_keys) return {kAttentionKey, kAttentionValue};
+    return {kAttentionQuery, kAttentionGradient};
+  }
+
+  Value Narrow(Value x) { return Make<arith::TruncIOp>(b_.getI32Type(), x); }
+  Value Select(Value c, Value a, Value b) {
+    return Make<arith::SelectOp>(c, a, b);
+  }
+  Value Is(Value x, double value) {
+    return Make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, x, Float(value));
+  }
+  Value Plus(Value a, Value b) { return Make<arith::AddFOp>(a, b); }
+  Value Minus(Value a, Value b) { return Make<arith::SubFOp>(a, b); }
+  Value Times(Value a, Value b) { return Make<arith::MulFOp>(a, b); }
+  // A NaN is passed over here, and spoils its row through its own weight.
+  Value Larger(Value a, Value b) { return Make<arith::MaxNumFOp>(a, b); }
+  Value Exp(Value x) {
+    return Pure("ex2.approx.ftz.f32", x.getType(),
+                Times(x, Float(std::numbers::log2e / unit_)));
+  }
+
+  Value row_count() const { return owns_keys_ ? keys_ : queries_; }
+  Value column_count() const { return owns_keys_ ? queries_ : keys_; }
+
+  // Under a causal mask, the blocks with the most columns start first.
+  void FindRows() {
+    const Value block = Make<mlir::NVVM::BlockIdXOp>(b_.getI32Type());
+    const Value tiles = Make<arith::DivUIOp>(
+        Add(row_count(), Int(kernel_.rows() - 1)), Int(kernel_.rows()));
+    const Value matrix = Make<arith::DivUIOp>(block, tiles);
+    Value tile = Make<arith::RemUIOp>(block, tiles);
+    if (!owns_keys_) tile = Make<arith::SubIOp>(Add(tiles, Int(-1)), tile);
+    batch_ = Widen(Make<arith::DivUIOp>(matrix, heads_));
+    head_ = Widen(Make<arith::RemUIOp>(matrix, heads_));
+    first_row_ = Mul(tile, Int(kernel_.rows()));
+    warp_row_ =
+        Mul(Make<arith::DivUIOp>(thread_, Int(kWarp)), Int(kernel_.warp_rows));
+  }
+
+  // Within the whole matrix.
+  Value Row(int64_t held) { return Add(Add(first_row_, warp_row_), RowOf(held)); }
+
+  Value Owned(int64_t i) {
+    return Add(shared_, Int(i * kernel_.rows() * format_.pitch()));
+  }
+  Value OwnedByWarp(int64_t i) {
+    return Add(Owned(i), Mul(warp_row_, Int(format_.pitch())));
+  }
+
+  // `position` has a value for each dimension, or null for 0.
+  Value Address(int64_t operand, const Values& position) {
+    Value address = addresses_[operand];
+    for (auto [dim, index] : llvm::enumerate(position)) {
+      if (!index) continue;
+      address = Add(address, Mul(index, strides_[4 * operand + dim]));
+    }
+    return address;
+  }
+
+  Rows Input(AttentionOperand operand) {
+    const bool is_keyed = operand == kAttentionKey || operand == kAttentionValue;
+    return {Address(operand, {batch_, nullptr, head_}), strides_[4 * operand + 1],
+            is_keyed ? keys_ : queries_};
+  }
+
+  Value Clamped(Value index, Value count) {
+    return Widen(Min(index, Add(count, Int(-1))));
+  }
+
+  Value OfQuery(AttentionOperand operand, Value query) {
+    return LoadElement(
+        Address(operand, {batch_, head_, Clamped(query, queries_)}), proto::F32);
+  }
+
+  // Runs `step` on each pair of tiles that the block's rows can see.
+  Values Stream(const Values& initial, Step step) {
+    const int64_t tile_bytes = kernel_.columns * format_.pitch();
+    Value begin = Int(0), end = column_count();
+    if (kernel_.causal && owns_keys_) begin = first_row_;
+    if (kernel_.causal && !owns_keys_) {
+      end = Min(end, Add(first_row_, Int(kernel_.rows())));
+    }
+    const auto tiles_at = [&](Value offset) -> Tiles {
+      const Value first = Add(Owned(kernel_.owned_tiles()), offset);
+      return {first, Add(first, Int(tile_bytes))};
+    };
+    const auto fetch = [&](Value column, Value offset) {
+      for (auto [operand, tile] : llvm::zip(Pair(!owns_keys_), tiles_at(offset))) {
+        Fetch(Input(operand), column, kernel_.columns, tile);
+      }
+    };
+    fetch(begin, Int(0));
+    Values carried = initial;
+    carried.push_back(Int(0));
+    auto loop = b_.create<scf::ForOp>(
+        begin, end, Int(kernel_.columns), carried,
+        [&](mlir::OpBuilder&, mlir::Location, Value column,
+            mlir::ValueRange state) {
+          // This also ends everybody's use of the other pair.
+          AwaitFetches();
+          const Value next = Add(column, Int(kernel_.columns));
+          const Value other =
+              Make<arith::SubIOp>(Int(2 * tile_bytes), state.back());
+          When(Less(next, end), [&] { fetch(next, other); });
+          Values results = step(column, tiles_at(state.back()), state.drop_back());
+          results.push_back(other);
+          b_.create<scf::YieldOp>(results);
+        });
+    AwaitFetches();
+    return Values(loop.getResults().drop_back());
+  }
+
+  // Gives `update` each element's row, column and value.
+  void Update(Sums& sums,
+              llvm::function_ref<Value(int64_t, int64_t, Value)> update) {
+    for (int64_t column = 0; column < sums.held_columns(); ++column) {
+      for (int64_t row = 0; row < sums.held_rows(); ++row) {
+        sums.at(row, column) = update(row, column, sums.at(row, column));
+      }
+    }
+  }
+
+  // In `unit_`, and minus infinity where they are masked.
+  Sums Scores(Value first, Value tile) {
+    Sums scores =
+        Products(OwnedByWarp(0), kernel_.warp_rows, tile, kernel_.columns);
+    const auto pair_at = [&](int64_t row, int64_t column) {
+      const Value own = Row(row), other = Add(first, ColumnOf(column));
+      return owns_keys_ ? std::pair(other, own) : std::pair(own, other);
+    };
+    const Value factor = Times(scale_, Float(unit_));
+    Update(scores, [&](int64_t row, int64_t column, Value x) {
+      if (!kernel_.has_bias) return Times(x, factor);
+      const auto [query, key] = pair_at(row, column);
+      const Value address = Address(
+          BiasPosition(kernel_.kind),
+          {batch_, head_, Clamped(query, queries_), Clamped(key, keys_)});
+      return Plus(Times(x, factor), LoadElement(address, format_.dtype));
+    });
+
+    const Value end = Add(first, Int(kernel_.columns));
+    Value is_cut = Less(column_count(), end);
+    if (kernel_.causal) {
+      const Value meets_diagonal =
+          owns_keys_ ? Less(first, Add(first_row_, Int(kernel_.rows())))
+                     : Less(first_row_, end);
+      is_cut = Make<arith::OrIOp>(is_cut, meets_diagonal);
+    }
+    scores.values = If(is_cut, scores.values, [&] {
+      Sums masked = scores;
+      Update(masked, [&](int64_t row, int64_t column, Value x) {
+        const auto [query, key] = pair_at(row, column);
+        Value seen = Less(owns_keys_ ? query : key, column_count());
+        if (kernel_.causal) {
+          seen = Make<arith::AndIOp>(seen, Less(key, Add(query, Int(1))));
+        }
+        return Select(seen, x, Float(-kInfinity));
+      });
+      return masked.values;
+    });
+    return scores;
+  }
+
+  // Through the owned tiles, so that memory is written 16 bytes at a time.
+  void WriteResults(llvm::ArrayRef<Sums> results) {
+    for (int64_t i = 0; i < std::ssize(results); ++i) {
+      Deposit(results[i], OwnedByWarp(i));
+    }
+    Barrier();
+    const Value bytes = Int(format_.row_bytes(), 64);
+    const Value stride = Mul(Widen(heads_), bytes);
+    const Value offset =
+        Add(Mul(Mul(batch_, Widen(row_count())), stride), Mul(head_, bytes));
+    for (int64_t i = 0; i < std::ssize(results); ++i) {
+      const Value address = Add(addresses_[kernel_.operands() + i], offset);
+      Flush(Owned(i), kernel_.rows(), {address, stride, row_count()}, first_row_);
+    }
+  }
+
+  // Each row keeps its largest score so far, and sums that are relative to it.
+  void EmitOutput() {
+    Sums output = Zeros(kernel_.warp_rows, format_.depth);
+    const int64_t rows = output.held_rows();
+    Values largest(rows, Float(-kInfinity)), totals(rows, Float(0));
+    const auto pack = [&] {
+      return Values(llvm::concat<Value>(largest, totals, output.values));
+    };
+    const auto unpack = [&](const Values& state) {
+      llvm::copy(state,
+                 llvm::concat<Value>(largest, totals, output.values).begin());
+    };
+    const auto step = [&](Value first, Tiles tiles, const Values& state) {
+      unpack(state);
+      Sums weights = Scores(first, tiles[0]);
+      Values offsets, shrinks;
+      for (int64_t row = 0; row < rows; ++row) {
+        Value most = largest[row];
+        for (int64_t i = 0; i < weights.held_columns(); ++i) {
+          most = Larger(most, weights.at(row, i));
+        }
+        most = AcrossRow(most, [&](Value a, Value b) { return Larger(a, b); });
+        offsets.push_back(Select(Is(most, -kInfinity), Float(0), most));
+        shrinks.push_back(Exp(Minus(largest[row], offsets[row])));
+        totals[row] = Times(totals[row], shrinks[row]);
+        largest[row] = most;
+      }
+      Update(weights, [&](int64_t row, int64_t, Value x) {
+        x = Exp(Minus(x, offsets[row]));
+        totals[row] = Plus(totals[row], x);
+        return x;
+      });
+      Update(output,
+             [&](int64_t row, int64_t, Value x) { return Times(x, shrinks[row]); });
+      Mix(weights, tiles[1], output);
+      return pack();
+    };
+    unpack(Stream(pack(), step));
+
+    Values inverses;
+    for (int64_t row = 0; row < rows; ++row) {
+      const Value total =
+          AcrossRow(totals[row], [&](Value a, Value b) { return Plus(a, b); });
+      const Value is_blind = Is(total, 0);
+      inverses.push_back(
+          Select(is_blind, Float(0), Make<arith::DivFOp>(Float(1), total)));
+      const Value logarithm =
+          Plus(Times(largest[row], Float(1 / unit_)),
+               Times(Pure("lg2.approx.f32", total.getType(), total),
+                     Float(std::numbers::ln2)));
+      WriteLogsumexp(Row(row), Select(is_blind, Float(kInfinity), logarithm));
+    }
+    Update(output,
+           [&](int64_t row, int64_t, Value x) { return Times(x, inverses[row]); });
+    WriteResults(output);
+  }
+
+  void WriteLogsumexp(Value query, Value value) {
+    const Value matrix = Add(Mul(batch_, Widen(heads_)), head_);
+    const Value index = Add(Mul(matrix, Widen(queries_)), Widen(query));
+    const Value is_first = Less(ColumnOf(0), Int(1));
+    When(Make<arith::AndIOp>(is_first, Less(query, queries_)), [&] {
+      Instruction("st.global.f32 [$0], $1;", {},
+                  {Add(addresses_.back(), Mul(index, Int(4, 64))), value});
+    });
+  }
+
+  void EmitGradient() {
+    llvm::SmallVector<Sums> results(kernel_.results(),
+                                    Zeros(kernel_.warp_rows, format_.depth));
+    const auto pack = [&] {
+      Values state;
+      for (const Sums& result : results) state.append(result.values);
+      return state;
+    };
+    const auto unpack = [&](const Values& state) {
+      const Value* next = state.begin();
+      for (Sums& result : results) {
+        for (Value& value : result.values) value = *next++;
+      }
+    };
+    // By held row or, if the keys are owned, by held column.
+    const auto of_queries = [&](AttentionOperand operand, Value first) {
+      Values values;
+      const int64_t count =
+          owns_keys_ ? kernel_.columns / 4 : kernel_.warp_rows / 8;
+      for (int64_t i = 0; i < count; ++i) {
+        values.push_back(
+            OfQuery(operand, owns_keys_ ? Add(first, ColumnOf(i)) : Row(i)));
+      }
+      return values;
+    };
+    Values logsumexps, deltas;
+    if (!owns_keys_) {
+      logsumexps = of_queries(kAttentionLogsumexp, nullptr);
+      deltas = of_queries(kAttentionDelta, nullptr);
+    }
+    const auto step = [&](Value first, Tiles tiles, const Values& state) {
+      unpack(state);
+      if (owns_keys_) logsumexps = of_queries(kAttentionLogsumexp, first);
+      Sums weights = Scores(first, tiles[0]);
+      Update(weights, [&](int64_t row, int64_t column, Value x) {
+        return Exp(Minus(
+            x, Times(logsumexps[owns_keys_ ? column : row], Float(unit_))));
+      });
+      if (owns_keys_) {
+        Mix(weights, tiles[1], results[1]);
+        deltas = of_queries(kAttentionDelta, first);
+      }
+      Sums slopes =
+          Products(OwnedByWarp(1), kernel_.warp_rows, tiles[1], kernel_.columns);
+      Update(slopes, [&](int64_t row, int64_t column, Value x) {
+        return Times(weights.at(row, column),
+                     Minus(x, deltas[owns_keys_ ? column : row]));
+      });
+      Mix(slopes, tiles[0], results[0]);
+      return pack();
+    };
+    unpack(Stream(pack(), step));
+    Update(results[0],
+           [&](int64_t, int64_t, Value x) { return Times(x, scale_); });
+    WriteResults(results);
+  }
+
+  const AttentionKernel& kernel_;
+  const bool owns_keys_;
+  const double unit_;
+  Values addresses_, strides_;
+  Value shared_, heads_, queries_, keys_, scale_;
+  Value batch_, head_, first_row_;
+  Value warp_row_;  // The warp's first, within the block's.
+};
+
+}  // namespace
+
+void EmitAttention(mlir::ImplicitLocOpBuilder& builder, const std::string& name,
+                   const AttentionKernel& kernel) {
+  AttentionEmitter(builder, kernel).Emit(name);
+}
+
+}  // namespace tarry

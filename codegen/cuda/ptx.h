@@ -1,0 +1,28 @@
+// From MLIR to PTX.
+
+#ifndef TARRY_CODEGEN_CUDA_PTX_H_
+#define TARRY_CODEGEN_CUDA_PTX_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "codegen/kernel/backend.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Builders.h"
+
+namespace tarry {
+
+// Declares an entry that takes 64-bit words, and moves `b` into its body.
+mlir::LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
+                                   const std::string& name, int64_t words,
+                                   int32_t most_threads);
+
+// `emit` is as for `GenerateCode`.
+absl::StatusOr<std::string> GeneratePtx(
+    const std::string& architecture, const DumpStage& dump,
+    llvm::function_ref<void(mlir::ImplicitLocOpBuilder&)> emit);
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_CUDA_PTX_H_

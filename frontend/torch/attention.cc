@@ -1,0 +1,135 @@
+// Sends `scaled_dot_product_attention` to the `attention` primitive on GPUs.
+// Elsewhere PyTorch splits it into plain ops.
+
+#include <ATen/Context.h>
+#include <ATen/ExpandUtils.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/transformers/attention.h>
+#include <torch/library.h>
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <tuple>
+
+#include "frontend/api.h"
+#include "frontend/torch/python.h"
+
+namespace tarry::pytorch {
+namespace {
+
+using at::Tensor;
+using c10::SymInt;
+
+// Set while a graph is recorded for other devices than this process's.
+thread_local std::optional<bool> records_for_gpu;
+
+bool RecordsForGpu() {
+  if (records_for_gpu) return *records_for_gpu;
+  int32_t count = 0;
+  Check(tarry_device_count(&count));
+  return std::string_view(tarry_device_name(0)).starts_with("cuda");
+}
+
+// `torch.nn.attention.sdpa_kernel` can rule them out.
+bool AllowsFusedKernels() {
+  const at::Context& context = at::globalContext();
+  return context.userEnabledFlashSDP() || context.userEnabledMemEfficientSDP() ||
+         context.userEnabledCuDNNSDP() || context.userEnabledOverrideableSDP();
+}
+
+bool IsMaskFor(const Tensor& mask, const Tensor& query, const Tensor& key) {
+  return mask.device() == query.device() && !mask.requires_grad() &&
+         (mask.scalar_type() == at::kBool ||
+          mask.scalar_type() == query.scalar_type()) &&
+         at::is_expandable_to(mask.sizes(), {query.size(0), query.size(1),
+                                             query.size(2), key.size(2)});
+}
+
+// A call that is invalid goes the plain way too, and gets PyTorch's error.
+int64_t ChooseBackend(const Tensor& query, const Tensor& key,
+                      const Tensor& value, const std::optional<Tensor>& mask,
+                      double dropout, bool causal, std::optional<double>,
+                      bool groups_heads) {
+  const at::ScalarType dtype = query.scalar_type();
+  const auto is_plain = [](const Tensor& x) {
+    return !x.is_nested() && x.dim() == 4 && x.numel() > 0;
+  };
+  const bool fuses =
+      dropout == 0 && is_plain(query) && is_plain(key) && is_plain(value) &&
+      (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) &&
+      key.sizes() == value.sizes() && query.size(0) == key.size(0) &&
+      query.size(3) == key.size(3) &&
+      (groups_heads ? query.size(1) % key.size(1) == 0
+                    : query.size(1) == key.size(1)) &&
+      (!mask || (!causal && IsMaskFor(*mask, query, key))) &&
+      AllowsFusedKernels() && RecordsForGpu();
+  return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable
+                                    : at::SDPBackend::math);
+}
+
+// The rules take [batch, length, heads, depth], as projections give it.
+Tensor Turn(const Tensor& x) { return x.transpose(1, 2); }
+
+torch::jit::Stack CallRule(const char* name, torch::jit::Stack stack) {
+  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(&stack);
+  return stack;
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, SymInt, SymInt, Tensor, Tensor,
+           Tensor>
+Forward(const Tensor& query, const Tensor& key, const Tensor& value,
+        const std::optional<Tensor>& bias, double dropout, bool causal, bool,
+        std::optional<double> scale) {
+  TORCH_CHECK(dropout == 0, "tarry's fused attention has no dropout");
+  const torch::jit::Stack results =
+      CallRule("tarry::attention",
+               {Turn(query), Turn(key), Turn(value), bias, causal, scale});
+  return {Turn(results[0].toTensor()), results[1].toTensor(), {}, {},
+          query.size(2), key.size(2), {}, {}, {}};
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
+    const Tensor& gradient, const Tensor& query, const Tensor& key,
+    const Tensor& value, const Tensor& bias, std::array<bool, 4> wanted,
+    const Tensor& output, const Tensor& logsumexp, const Tensor&, const Tensor&,
+    SymInt, SymInt, double, bool causal, const Tensor&, const Tensor&,
+    std::optional<double> scale) {
+  TORCH_CHECK(!wanted[3], "tarry's fused attention has no gradient for a mask");
+  if (!gradient.defined()) return {};
+  const torch::jit::Stack results =
+      CallRule("tarry::attention_backward",
+               {Turn(gradient), Turn(output), logsumexp, Turn(query), Turn(key),
+                Turn(value), bias.defined() ? c10::IValue(bias) : c10::IValue(),
+                causal, scale});
+  return {Turn(results[0].toTensor()), Turn(results[1].toTensor()),
+          Turn(results[2].toTensor()), {}};
+}
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def(
+      "attention(Tensor query, Tensor key, Tensor value, Tensor? bias, "
+      "bool causal, float? scale) -> (Tensor, Tensor)");
+  library.def(
+      "attention_backward(Tensor gradient, Tensor output, Tensor logsumexp, "
+      "Tensor query, Tensor key, Tensor value, Tensor? bias, bool causal, "
+      "float? scale) -> (Tensor, Tensor, Tensor)");
+  library.def("record_for_gpu",
+              [](std::optional<bool> gpu) { records_for_gpu = gpu; });
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_scaled_dot_product_fused_attention_overrideable", Forward);
+  library.impl("_scaled_dot_product_fused_attention_overrideable_backward",
+               Backward);
+}
+
+}  // namespace
+}  // namespace tarry::pytorch
+
+namespace at::native {
+
+REGISTER_PRIVATEUSE1_DISPATCH(_fused_sdp_choice_stub,
+                              &tarry::pytorch::ChooseBackend)
+
+}  // namespace at::native

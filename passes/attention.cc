@@ -1,0 +1,220 @@
+#include "passes/attention.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/attention.h"
+#include "ir/dialect.h"
+#include "ir/strided.h"
+#include "llvm/ADT/STLExtras.h"
+#include "passes/graph_builder.h"
+#include "passes/simplify.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::Value;
+using enum ScalarFunction;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// Kernels fetch 16 bytes at a time, and multiply 32 along the depth.
+constexpr int64_t kFetchBytes = 16;
+constexpr int64_t kStepBytes = 32;
+// Beyond this, the sums would not fit in registers.
+constexpr int64_t kMostDepth = 128;
+// Kernels count positions in 32 bits.
+constexpr int64_t kMostLength = 1 << 30;
+
+bool FitsKernel(AttentionOp op) {
+  const Value query = op.getOperand(kAttentionQuery);
+  const int64_t depth = ShapeOf(query)[3];
+  return depth <= kMostDepth &&
+         depth * BytesOf(ElementOf(query)) % kStepBytes == 0 &&
+         std::max(ShapeOf(query)[1], ShapeOf(op.getOperand(kAttentionKey))[1]) <=
+             kMostLength;
+}
+
+// Works on [batch * heads, queries, keys], in f32.
+class Formula {
+ public:
+  Formula(AttentionOp op, GraphBuilder& b)
+      : op_(op), b_(b), f32_(ElementOf(op.getOperand(kAttentionScale))) {}
+
+  Value Expand() {
+    const Value scores = Scores();
+    if (!IsGradient(op_.getKind())) {
+      const Value logsumexp = Logsumexp(scores);
+      if (op_.getKind() == AttentionKind::kLogsumexp) {
+        return b_.Reshape(logsumexp, ShapeOf(op_));
+      }
+      return Mix(Weights(scores, logsumexp), kAttentionValue);
+    }
+    const Value weights = Weights(scores, op_.getOperand(kAttentionLogsumexp));
+    if (op_.getKind() == AttentionKind::kValue) {
+      return Mix(b_.TransposeMatrices(weights), kAttentionGradient);
+    }
+    const Value excess =
+        b_.Map(kSub, {Products(kAttentionGradient, kAttentionValue),
+                      AlongRows(op_.getOperand(kAttentionDelta), scores)});
+    const Value slopes = Scaled(b_.Map(kMul, {weights, excess}));
+    return op_.getKind() == AttentionKind::kQuery
+               ? Mix(slopes, kAttentionKey)
+               : Mix(b_.TransposeMatrices(slopes), kAttentionQuery);
+  }
+
+ private:
+  Value Matrices(AttentionOperand operand) {
+    const Value x = b_.Transpose(op_.getOperand(operand), {0, 2, 1, 3});
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(x);
+    return b_.Reshape(b_.Convert(x, f32_),
+                      {shape[0] * shape[1], shape[2], shape[3]});
+  }
+
+  Value Products(AttentionOperand rows, AttentionOperand columns) {
+    const Value lhs = Matrices(rows);
+    return b_.Dot(lhs, b_.TransposeMatrices(Matrices(columns)),
+                  op_.getAllowTf32());
+  }
+
+  Value Mix(Value weights, AttentionOperand operand) {
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(op_);
+    const Value mixed =
+        b_.Reshape(b_.Dot(weights, Matrices(operand), op_.getAllowTf32()),
+                   {shape[0], shape[2], shape[1], shape[3]});
+    return b_.Convert(b_.Transpose(mixed, {0, 2, 1, 3}), ElementOf(op_));
+  }
+
+  Value Scaled(Value x) {
+    return b_.Map(
+        kMul, {x, b_.Reindex(op_.getOperand(kAttentionScale), {}, ShapeOf(x))});
+  }
+
+  Value AlongRows(Value rows, Value like) {
+    return b_.Reindex(b_.Reshape(rows, ShapeOf(like).drop_back()), {0, 1},
+                      ShapeOf(like));
+  }
+
+  Value Scores() {
+    Value scores = Scaled(Products(kAttentionQuery, kAttentionKey));
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(scores);
+    if (op_.getNumOperands() > BiasPosition(op_.getKind())) {
+      const Value bias = b_.Convert(op_.getInputs().back(), f32_);
+      scores = b_.Map(kAdd, {scores, b_.Reshape(bias, shape)});
+    }
+    if (!op_.getCausal()) return scores;
+    const Value seen =
+        b_.Map(kLe, {b_.Positions(shape, 2), b_.Positions(shape, 1)});
+    return b_.Map(kSelect, {seen, scores, b_.Filled(scores, -kInfinity)});
+  }
+
+  Value Logsumexp(Value scores) {
+    const Value most = b_.Reduce(Combiner::kMax, scores, 2);
+    const Value sum = b_.Reduce(Combiner::kAdd, Weights(scores, most), 2);
+    return b_.Map(kSelect, {b_.Map(kEq, {most, b_.Filled(most, -kInfinity)}),
+                            b_.Filled(most, kInfinity),
+                            b_.Map(kAdd, {most, b_.Map(kLog, {sum})})});
+  }
+
+  Value Weights(Value scores, Value offsets) {
+    return b_.Map(kExp, {b_.Map(kSub, {scores, AlongRows(offsets, scores)})});
+  }
+
+  AttentionOp op_;
+  GraphBuilder& b_;
+  const mlir::Type f32_;
+};
+
+// The kind whose kernel also gives `kind`.
+AttentionKind KernelOf(AttentionKind kind) {
+  if (kind == AttentionKind::kLogsumexp) return AttentionKind::kOutput;
+  return kind == AttentionKind::kValue ? AttentionKind::kKey : kind;
+}
+
+StridedView ViewOf(mlir::OpOperand& operand) {
+  const Value value = operand.get();
+  const bool is_tiled = operand.getOperandNumber() < kAttentionScale ||
+                        (operand.getOperandNumber() == kAttentionGradient &&
+                         IsGradient(llvm::cast<AttentionOp>(operand.getOwner())
+                                        .getKind()));
+  const auto is_aligned = [&](int64_t elements) {
+    return elements * BytesOf(ElementOf(value)) % kFetchBytes == 0;
+  };
+  return SlicedView(value, [&](StridedView& view) {
+    for (auto [stride, size] : llvm::zip(view.strides, ShapeOf(value))) {
+      if (size == 1) stride = 0;
+    }
+    return !is_tiled ||
+           (view.strides.back() == 1 && is_aligned(view.offset) &&
+            llvm::all_of(llvm::drop_end(view.strides), is_aligned));
+  });
+}
+
+FusedAttentionOp CreateKernel(AttentionOp op) {
+  llvm::SmallVector<Value> bases;
+  llvm::SmallVector<int64_t> views;
+  for (mlir::OpOperand& operand : op->getOpOperands()) {
+    StridedView view = ViewOf(operand);
+    view.strides.resize(4);
+    bases.push_back(view.base);
+    views.push_back(view.offset);
+    llvm::append_range(views, view.strides);
+  }
+  mlir::OpBuilder builder(op);
+  const mlir::RankedTensorType query = TypeOf(op.getOperand(kAttentionQuery));
+  const mlir::RankedTensorType key = TypeOf(op.getOperand(kAttentionKey));
+  const llvm::ArrayRef<int64_t> sizes = query.getShape();
+  const AttentionKind kind = KernelOf(op.getKind());
+  llvm::SmallVector<mlir::Type> types = {query};
+  if (kind == AttentionKind::kKey) types = {key, key};
+  if (kind == AttentionKind::kOutput) {
+    types.push_back(
+        query.clone({sizes[0], sizes[2], sizes[1]}, builder.getF32Type()));
+  }
+  return builder.create<FusedAttentionOp>(op.getLoc(), types, kind, bases, views,
+                                          sizes[1], key.getDimSize(1),
+                                          op.getCausal(), op.getAllowTf32());
+}
+
+bool ShareKernel(AttentionOp a, AttentionOp b) {
+  return KernelOf(a.getKind()) == KernelOf(b.getKind()) &&
+         a.getCausal() == b.getCausal() &&
+         a.getAllowTf32() == b.getAllowTf32() &&
+         llvm::equal(a.getInputs(), b.getInputs());
+}
+
+}  // namespace
+
+void ExpandAttention(mlir::func::FuncOp function, bool has_kernels) {
+  const auto is_spelled_out = [&](AttentionOp op) {
+    return op && !(has_kernels && FitsKernel(op));
+  };
+  if (llvm::none_of(function.getOps<AttentionOp>(), is_spelled_out)) return;
+  Simplify(function, [&](mlir::Operation* op, GraphBuilder& b) -> Value {
+    auto attention = llvm::dyn_cast<AttentionOp>(op);
+    return is_spelled_out(attention) ? Formula(attention, b).Expand() : nullptr;
+  });
+}
+
+void FuseAttention(mlir::func::FuncOp function) {
+  const auto ops = llvm::to_vector(function.getOps<AttentionOp>());
+  if (ops.empty()) return;
+  // All that share a kernel are replaced before any that reads one of them.
+  for (AttentionOp op : ops) {
+    if (op->use_empty()) continue;
+    FusedAttentionOp kernel = CreateKernel(op);
+    for (AttentionOp sibling : ops) {
+      if (!ShareKernel(op, sibling)) continue;
+      sibling.replaceAllUsesWith(
+          kernel.getResult(sibling.getKind() == kernel.getKind() ? 0 : 1));
+    }
+  }
+  for (mlir::Operation& op :
+       llvm::make_early_inc_range(llvm::reverse(function.front()))) {
+    if (llvm::isa<AttentionOp, SliceOp, ReindexOp, ReshapeOp>(op) &&
+        op.use_empty()) {
+      op.erase();
+    }
+  }
+}
+
+}  // namespace tarry
