@@ -10,11 +10,13 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "passes/attention.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
 #include "passes/implicit/blocks.h"
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
+#include "passes/libraries.h"
 #include "passes/schedule/schedule.h"
 #include "passes/sharding/shard_pass.h"
 #include "passes/simplify.h"
@@ -95,6 +97,18 @@ constexpr Entry kPasses[] = {
     {"work-in-blocks", "Make values that are too large a block at a time",
      [](FuncOp function, GraphPass& pass) {
        WorkInBlocks(function, pass.storable_bytes);
+     }},
+    {"expand-attention", "Spell out the attention that can have no kernel",
+     [](FuncOp function, GraphPass& pass) {
+       ExpandAttention(function, /*has_kernels=*/pass.gpu);
+     }},
+    {"fuse-attention", "Give attention its kernels",
+     [](FuncOp function, GraphPass&) { FuseAttention(function); }},
+    {"absorb-biases", "Add biases within dots",
+     [](FuncOp function, GraphPass&) { AbsorbBiases(function); }},
+    {"mark-tunable", "Mark the library calls that no other device repeats",
+     [](FuncOp function, GraphPass&) {
+       MarkTunable(function, /*alone=*/false);
      }},
     {"fuse", "Group primitives into kernels",
      [](FuncOp function, GraphPass& pass) {

@@ -51,15 +51,26 @@ std::unique_ptr<MemorySource> HostMemory() {
 
 Allocator::~Allocator() { Trim(0); }
 
-absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime,
-                                           const std::byte* wanted) {
+absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
   absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckLimit(bytes));
   int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
-  std::byte* block = wanted ? TakeCached(size, lifetime, wanted) : nullptr;
-  if (block == nullptr) block = TakeCached(size, lifetime, nullptr);
+  std::byte* block = TakeCached(size, lifetime, nullptr);
   if (block == nullptr) block = TakeFresh(size);
   if (block == nullptr) return OutOfMemory(bytes, "and no more can be had");
+  return Lend(block, bytes, size);
+}
+
+Buffer Allocator::Reclaim(const std::byte* wanted, int64_t bytes,
+                          Lifetime lifetime) {
+  absl::MutexLock lock(mutex_);
+  if (wanted == nullptr || !CheckLimit(bytes).ok()) return nullptr;
+  int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
+  std::byte* block = TakeCached(size, lifetime, wanted);
+  return block != nullptr ? Lend(block, bytes, size) : nullptr;
+}
+
+Buffer Allocator::Lend(std::byte* block, int64_t bytes, int64_t size) {
   Charge(bytes);
   return Buffer(block, [self = shared_from_this(), bytes, size](std::byte* p) {
     self->Release(p, bytes, size);

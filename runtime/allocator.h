@@ -45,11 +45,12 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
       : name_(std::move(name)), source_(std::move(source)) {}
   ~Allocator();
 
-  // Not null, even for no bytes. Gives the block at `wanted`, if that is in the
-  // cache and will do.
+  // Not null, even for no bytes.
   absl::StatusOr<Buffer> Allocate(int64_t bytes,
-                                  Lifetime lifetime = Lifetime::kLasting,
-                                  const std::byte* wanted = nullptr);
+                                  Lifetime lifetime = Lifetime::kLasting);
+  // The very block at `wanted`, if it is cached and will do. Otherwise null.
+  Buffer Reclaim(const std::byte* wanted, int64_t bytes,
+                 Lifetime lifetime = Lifetime::kLasting);
   // Counts another allocator's buffer as ours too, while the result lives.
   absl::StatusOr<Buffer> Adopt(Buffer buffer, int64_t bytes);
 
@@ -72,6 +73,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   absl::Status CheckLimit(int64_t bytes) const;
   absl::Status OutOfMemory(int64_t bytes, const std::string& reason) const;
   void Charge(int64_t bytes);
+  Buffer Lend(std::byte* block, int64_t bytes, int64_t size);
   void Release(std::byte* block, int64_t bytes, int64_t size);
   std::byte* TakeCached(int64_t& size, Lifetime lifetime,
                         const std::byte* wanted);

@@ -271,6 +271,7 @@ class LocalClient final : public Client {
         [](const proto::Program& program) { return program.checks_size(); });
     loaded->counts = CountSteps(executable);
     loaded->programs.resize(device_count());
+    loaded->replays = std::vector<std::optional<Replay>>(device_count());
     loaded->executable = std::move(executable);
     return loaded;
   }

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "runtime/cuda/nvtx.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -38,6 +39,13 @@ proto::Step Describe(const proto::Step& source) {
         {call.mutable_input(), call.mutable_filter(), call.mutable_output()});
   }
   return step;
+}
+
+std::string NameOf(const proto::Step& step) {
+  if (!step.label().empty()) return step.label();
+  if (IsCollective(step)) return "collective";
+  if (step.has_matmul()) return "matmul";
+  return step.has_convolution() ? "convolution" : "kernel";
 }
 
 }  // namespace
@@ -139,6 +147,10 @@ absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
       program.scratch_bytes_ =
           std::max(program.scratch_bytes_, program.workspace_offset_ + bytes);
     }
+    if (cuda::NvtxRange::watched()) prepared.name = NameOf(step);
+    if (prepared.routine.on_trial) {
+      program.tuned_steps_.push_back(program.step_count());
+    }
     program.steps_.push_back(std::move(prepared));
   }
   program.first_collective_ = program.first_commit_step_;
@@ -168,6 +180,35 @@ Program::Location Program::Locate(const proto::Address& address,
   }
 }
 
+bool Program::IsOnTrial() const {
+  // Each is asked, since that is also when it ends its trials.
+  return std::ranges::count_if(tuned_steps_, [&](int step) {
+           return steps_[step].routine.on_trial();
+         }) > 0;
+}
+
+absl::StatusOr<std::vector<Device::Recording>> Program::Record(
+    Device& device, const Frame& frame, bool alone) const {
+  std::vector<Device::Recording> recordings(steps_.size());
+  const auto ends_before = [&](int step) {
+    return step == step_count() || steps_[step].collective ||
+           !steps_[step - 1].joins.empty() ||
+           (step == first_commit_step_ && !alone);
+  };
+  for (int begin = 0, end = 1; begin < step_count(); begin = end++) {
+    if (steps_[begin].collective) continue;
+    while (!ends_before(end)) ++end;
+    const auto issue = [&] {
+      for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
+        RETURN_IF_ERROR(Call(step, step.routine.run, frame));
+      }
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(recordings[begin], device.Record(issue));
+  }
+  return recordings;
+}
+
 absl::Status Program::Begin(const Frame& frame) const {
   return Run(0, first_collective_, frame);
 }
@@ -177,7 +218,7 @@ absl::Status Program::Compute(const Frame& frame, absl::Status begun) const {
 }
 
 absl::Status Program::Commit(const Frame& frame) const {
-  return Run(first_commit_step_, static_cast<int>(steps_.size()), frame);
+  return Run(first_commit_step_, step_count(), frame);
 }
 
 absl::Status Program::Call(const Step& step, const Routine::Function& function,
@@ -187,6 +228,7 @@ absl::Status Program::Call(const Step& step, const Routine::Function& function,
     if (at.base >= 0) return frame.tensors[at.base] + at.offset;
     return (at.base == kScratch ? frame.scratch : frame.fault) + at.offset;
   });
+  const cuda::NvtxRange range(step.name.c_str());
   return function(pointers, frame.scratch + workspace_offset_);
 }
 
@@ -201,7 +243,12 @@ absl::Status Program::Run(int begin, int end, const Frame& frame,
   };
   if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kVote);
   for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
-    if (status.ok() || step.collective) call(step, Lap::Kind::kStep);
+    if (step.collective || (status.ok() && frame.recordings == nullptr)) {
+      call(step, Lap::Kind::kStep);
+    } else if (status.ok()) {
+      const auto& recording = (*frame.recordings)[&step - steps_.data()];
+      if (recording) status = recording();
+    }
     for (const int started : step.joins) {
       call(steps_[started], Lap::Kind::kJoin);
     }

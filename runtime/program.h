@@ -49,6 +49,8 @@ struct Frame {
   std::byte* scratch = nullptr;
   std::byte* fault = nullptr;
   LapTimer* timer = nullptr;  // Null unless the execution is profiled.
+  // If set, they take the place of all steps but the collectives.
+  const std::vector<Device::Recording>* recordings = nullptr;
 };
 
 class Program {
@@ -58,6 +60,15 @@ class Program {
 
   int64_t scalars_offset() const { return scalars_offset_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
+  int step_count() const { return static_cast<int>(steps_.size()); }
+
+  // Whether a step is still being timed.
+  bool IsOnTrial() const;
+  // Has a recording at the first step of each stretch, which ends where a
+  // collective starts or ends and, unless the device is `alone`, at the commit.
+  absl::StatusOr<std::vector<Device::Recording>> Record(Device& device,
+                                                        const Frame& frame,
+                                                        bool alone) const;
 
   // The steps before the first collective or, if there is none, the commit.
   absl::Status Begin(const Frame& frame) const;
@@ -87,6 +98,7 @@ class Program {
     bool collective;
     // The steps to join after this one, which may be among them.
     absl::InlinedVector<int, 1> joins;
+    std::string name;  // Only for a profiler.
   };
 
   Location Locate(const proto::Address& address, int parameter_count) const;
@@ -94,6 +106,7 @@ class Program {
                     const Frame& frame) const;
 
   std::vector<Step> steps_;
+  std::vector<int> tuned_steps_;
   int first_collective_ = 0;
   int first_commit_step_ = 0;
   int64_t scalars_offset_ = 0;

@@ -1,9 +1,12 @@
 #include "runtime/replay.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <mutex>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -47,15 +50,18 @@ bool Replay::BringToFront(std::span<std::byte* const> addresses) {
   return true;
 }
 
-void Replay::Expect(std::span<std::byte* const> arguments) {
+std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
+  std::vector<Buffer> reserved(bytes_.size());
+  if (current_.empty()) return reserved;
   BringToFront(arguments);
-}
-
-const std::byte* Replay::HomeOf(size_t tensor) const {
-  if (!takes_.empty() && takes_[0].tensors[tensor] != nullptr) {
-    return takes_[0].tensors[tensor];
+  const std::vector<std::byte*>& homes =
+      takes_.empty() ? current_ : takes_[0].tensors;
+  for (size_t i = 0; i < homes.size(); ++i) {
+    const bool is_new = i < parameter_count_ ? arguments[i] == nullptr
+                                             : donors_[i - parameter_count_] < 0;
+    if (is_new) reserved[i] = device_.allocator().Reclaim(homes[i], bytes_[i]);
   }
-  return current_.empty() ? nullptr : current_[tensor];
+  return reserved;
 }
 
 absl::StatusOr<Buffer> Replay::Bind(Frame& frame) {
@@ -145,9 +151,11 @@ void Replay::PlaceRelays(Take& take) const {
 }
 
 absl::StatusOr<Buffer> Replay::AllocateScratch(int64_t bytes, Frame& frame) {
-  ASSIGN_OR_RETURN(Buffer scratch,
-                   device_.allocator().Allocate(
-                       bytes, Allocator::Lifetime::kBrief, last_scratch_));
+  constexpr auto kBrief = Allocator::Lifetime::kBrief;
+  Buffer scratch = device_.allocator().Reclaim(last_scratch_, bytes, kBrief);
+  if (scratch == nullptr) {
+    ASSIGN_OR_RETURN(scratch, device_.allocator().Allocate(bytes, kBrief));
+  }
   last_scratch_ = frame.scratch = scratch.get();
   return scratch;
 }
@@ -164,6 +172,11 @@ bool Replay::Record(Take take, Frame frame) {
   auto recordings = program_.Record(device_, frame, alone_);
   if (!recordings.ok()) {
     // Nothing has run, so the execution can still go step by step.
+    static std::once_flag warned;
+    std::call_once(warned, [&] {
+      absl::FPrintF(stderr, "tarry: %s cannot replay a graph, and is slower: %s\n",
+                    device_.name(), recordings.status().message());
+    });
     takes_.clear();
     patience_ = kNever;
     return false;

@@ -31,10 +31,10 @@ class Replay {
   Replay(Device& device, const Program& program, std::vector<int64_t> bytes,
          std::span<const int32_t> donors, bool alone);
 
-  // `arguments` has null for those that are not on the device yet.
-  void Expect(std::span<std::byte* const> arguments);
-  // Where `tensor` had best be allocated, or null.
-  const std::byte* HomeOf(size_t tensor) const;
+  // `arguments` has null for those that are not on the device yet. For them and
+  // for the results, takes the blocks that they had before: null where that is
+  // not possible, or not needed.
+  std::vector<Buffer> Reserve(std::span<std::byte* const> arguments);
   // Once `frame` has its tensors: gives it the scratch memory that is returned,
   // and recordings if there are any for it, or it is time to make them.
   absl::StatusOr<Buffer> Bind(Frame& frame);

@@ -157,6 +157,14 @@ class ProgramValidator {
     return absl::OkStatus();
   }
 
+  absl::Status CheckBias(const proto::Matmul& call) const {
+    const proto::Operand &bias = call.bias(), &result = call.result();
+    RETURN_IF_ERROR(CheckOperands({&bias}, call.dtype(), 1));
+    return Require(result.sizes_size() == 3 && result.sizes(0) == 1 &&
+                       result.sizes(2) == bias.sizes(0) && bias.strides(0) == 1,
+                   "a bias does not fit its matmul");
+  }
+
   absl::Status CheckConvolution(const proto::Convolution& call) const {
     const int spatial = call.strides_size();
     RETURN_IF_ERROR(Require(
@@ -201,6 +209,7 @@ class ProgramValidator {
             "there is no kernel ", step.launch().kernel());
       case proto::Step::kMatmul: {
         const proto::Matmul& call = step.matmul();
+        if (call.has_bias()) RETURN_IF_ERROR(CheckBias(call));
         return CheckOperands({&call.lhs(), &call.rhs(), &call.result()},
                              call.dtype(), 3);
       }

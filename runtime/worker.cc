@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "runtime/cuda/nvtx.h"
 #include "runtime/topology.h"
 #include "support/status.h"
 
@@ -71,6 +72,7 @@ void Worker::Execute(Invocation invocation,
   last_submitted_ = invocation.loaded;
   auto job = [this, invocation = std::move(invocation),
               completion = std::move(completion)]() mutable {
+    const cuda::NvtxRange range("tarry execution");
     const bool in_mesh = quorum_.mesh() != nullptr;
     const absl::Time start = absl::Now();
     Outcome issued = in_mesh ? RunInMesh(invocation) : Outcome{Run(invocation)};
@@ -157,7 +159,7 @@ absl::Status Worker::Run(const Invocation& invocation) {
   // This also keeps a device from allocating for the next execution, which may
   // stall the driver, until all have issued this one's collectives.
   RETURN_IF_ERROR(quorum_.Agree(status));
-  return program.Commit(frame);
+  return Commit(invocation, frame);
 }
 
 Outcome Worker::RunInMesh(const Invocation& invocation) {
@@ -196,7 +198,7 @@ Outcome Worker::RunInMesh(const Invocation& invocation) {
   if (together) status = status.ok() ? mesh.status() : Blame(mesh, status);
   status = quorum_.Agree(status);
   if (!status.ok()) return {status};
-  if (fault->failed == 0) return {quorum_.Agree(program.Commit(frame))};
+  if (fault->failed == 0) return {quorum_.Agree(Commit(invocation, frame))};
   Outcome outcome = Interpret(*fault, loaded, index_);
   return together ? quorum_.FindCause(index_, std::move(outcome)) : outcome;
 }
@@ -286,26 +288,32 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
     frame.timer->Start(device_->NewStopwatch());
   }
 
-  Loaded& loaded = *invocation.loaded;
-  std::optional<Program>& program = loaded.programs[index_];
-  if (!program.has_value()) {
-    ASSIGN_OR_RETURN(
-        program, Program::Prepare(loaded.executable, loaded.ProgramOf(index_),
-                                  routines_));
-  }
+  std::optional<Program>& program = invocation.loaded->programs[index_];
+  std::optional<Replay>& replay = invocation.loaded->replays[index_];
+  if (!program.has_value()) RETURN_IF_ERROR(Prepare(invocation));
 
-  frame.tensors.reserve(invocation.arguments.size() +
-                        invocation.results.size());
+  frame.fault = device_->fault_record();
+  const size_t count = invocation.arguments.size();
+  frame.tensors.reserve(count + invocation.results.size());
   for (const std::shared_ptr<Shard>& argument : invocation.arguments) {
-    RETURN_IF_ERROR(MoveToDevice(*argument));
     frame.tensors.push_back(argument->buffer.get());
   }
-  RETURN_IF_ERROR(BindResults(invocation, frame));
-  ASSIGN_OR_RETURN(scratch,
-                   device_->allocator().Allocate(program->scratch_bytes(),
-                                                 Allocator::Lifetime::kBrief));
+  std::vector<Buffer> reserved;
+  if (replay) reserved = replay->Reserve(frame.tensors);
+  for (size_t i = 0; i < count; ++i) {
+    if (frame.tensors[i] != nullptr) continue;
+    Shard& argument = *invocation.arguments[i];
+    RETURN_IF_ERROR(
+        MoveToDevice(argument, replay ? std::move(reserved[i]) : nullptr));
+    frame.tensors[i] = argument.buffer.get();
+  }
+  RETURN_IF_ERROR(BindResults(invocation, frame,
+                              std::span(reserved).subspan(replay ? count : 0)));
+  ASSIGN_OR_RETURN(scratch, replay ? replay->Bind(frame)
+                                   : device_->allocator().Allocate(
+                                         program->scratch_bytes(),
+                                         Allocator::Lifetime::kBrief));
   frame.scratch = scratch.get();
-  frame.fault = device_->fault_record();
 
   const auto scalars = std::as_bytes(std::span(invocation.scalars));
   RETURN_IF_ERROR(device_->Write(scalars.data(),
@@ -315,7 +323,34 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
   return absl::OkStatus();
 }
 
-absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame) {
+absl::Status Worker::Prepare(const Invocation& invocation) {
+  Loaded& loaded = *invocation.loaded;
+  const int own = loaded.ProgramOf(index_);
+  std::optional<Program>& program = loaded.programs[index_];
+  ASSIGN_OR_RETURN(program, Program::Prepare(loaded.executable, own, routines_));
+  // One launch gains nothing from being replayed.
+  if (!device_->can_record() || program->step_count() < 2) {
+    return absl::OkStatus();
+  }
+  std::vector<int64_t> bytes;
+  for (const auto* shards : {&invocation.arguments, &invocation.results}) {
+    for (const auto& shard : *shards) bytes.push_back(shard->region.bytes());
+  }
+  loaded.replays[index_].emplace(
+      *device_, *program, std::move(bytes),
+      loaded.executable.programs(own).donors(),
+      /*alone=*/device_count_ == 1 && quorum_.mesh() == nullptr);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Commit(const Invocation& invocation, const Frame& frame) {
+  RETURN_IF_ERROR(invocation.loaded->programs[index_]->Commit(frame));
+  std::optional<Replay>& replay = invocation.loaded->replays[index_];
+  return replay ? replay->Deliver(frame) : absl::OkStatus();
+}
+
+absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
+                                 std::span<Buffer> reserved) {
   const Loaded& loaded = *invocation.loaded;
   const auto& donors =
       loaded.executable.programs(loaded.ProgramOf(index_)).donors();
@@ -323,7 +358,9 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame) {
   for (int i = 0; i < donors.size(); ++i) {
     Shard& result = *invocation.results[i];
     const int donor = donors[i];
-    if (donor < 0) {
+    if (!reserved.empty() && reserved[i] != nullptr) {
+      result.buffer = std::move(reserved[i]);
+    } else if (donor < 0) {
       ASSIGN_OR_RETURN(result.buffer,
                        allocator.Allocate(result.region.bytes()));
     } else if (invocation.preserved[donor]) {
@@ -340,7 +377,7 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame) {
   return absl::OkStatus();
 }
 
-absl::Status Worker::MoveToDevice(Shard& shard) {
+absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
   if (shard.buffer != nullptr) return absl::OkStatus();
   if (shard.host == nullptr) return NoValueError();
   Allocator& allocator = device_->allocator();
@@ -349,7 +386,10 @@ absl::Status Worker::MoveToDevice(Shard& shard) {
   if (whole && device_count_ == 1 && device_->uses_host_memory()) {
     ASSIGN_OR_RETURN(shard.buffer, allocator.Adopt(shard.host, bytes));
   } else {
-    ASSIGN_OR_RETURN(Buffer buffer, allocator.Allocate(bytes));
+    Buffer buffer = std::move(reserved);
+    if (buffer == nullptr) {
+      ASSIGN_OR_RETURN(buffer, allocator.Allocate(bytes));
+    }
     RETURN_IF_ERROR(
         device_->Write(shard.host.get(), shard.region, buffer.get()));
     shard.buffer = std::move(buffer);

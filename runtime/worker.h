@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,6 +19,7 @@
 #include "runtime/program.h"
 #include "runtime/quorum.h"
 #include "runtime/region.h"
+#include "runtime/replay.h"
 #include "runtime/threads.h"
 
 namespace tarry::runtime {
@@ -39,6 +41,8 @@ struct Loaded final : LoadedExecutable {
   Counters counts;
   // Each worker prepares its own, when it first runs it.
   std::vector<std::optional<Program>> programs;
+  // Beside them, on a device that can record its work.
+  std::vector<std::optional<Replay>> replays;
   // Of its latest execution on a lone CPU device: whether it took little time,
   // and whether a download came next.
   std::atomic<bool> was_brief = false;
@@ -118,8 +122,12 @@ class Worker {
   // All that can fail for lack of memory. `scratch` keeps the frame's alive.
   absl::Status Bind(const Invocation& invocation, Frame& frame,
                     Buffer& scratch);
-  absl::Status BindResults(const Invocation& invocation, Frame& frame);
-  absl::Status MoveToDevice(Shard& shard);
+  absl::Status Prepare(const Invocation& invocation);
+  // These use the `reserved` memory, where there is any.
+  absl::Status BindResults(const Invocation& invocation, Frame& frame,
+                           std::span<Buffer> reserved);
+  absl::Status MoveToDevice(Shard& shard, Buffer reserved = nullptr);
+  absl::Status Commit(const Invocation& invocation, const Frame& frame);
   absl::Status Read(const Shard& shard, std::byte* whole);
 
   const std::unique_ptr<Device> device_;

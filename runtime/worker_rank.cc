@@ -44,7 +44,7 @@ Outcome Worker::RunAsRank(const Invocation& invocation) {
   }
   // A collective that was cut short has left garbage.
   if (absl::Status failure = mesh.status(); !failure.ok()) return {failure};
-  const absl::Status committed = program.Commit(frame);
+  const absl::Status committed = Commit(invocation, frame);
   return {committed.ok() ? committed : Blame(mesh, committed)};
 }
 

@@ -296,12 +296,14 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice device) {
   RETURN_IF_FAILED(CheckOrdinal(device));
-  constexpr std::pair<CUdevice_attribute, int> kAttributes[] = {
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+  const auto capability =
+      static_cast<int>(IntegerSetting("SIM_GPU_CAPABILITY", 90));
+  const std::pair<CUdevice_attribute, int> attributes[] = {
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability / 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
   };
-  for (const auto& [known, answer] : kAttributes) {
+  for (const auto& [known, answer] : attributes) {
     if (known != attribute) continue;
     *value = answer;
     return CUDA_SUCCESS;
@@ -501,7 +503,7 @@ CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image,
                             void** values) {
   RETURN_IF_FAILED(CheckContext());
   RETURN_IF_FAILED(CheckSafeCall());
-  Note(CurrentDevice()->ordinal, "load");
+  Note(CurrentDevice()->ordinal, "load", {{"ptx", static_cast<const char*>(image)}});
   auto module =
       Module::Load(static_cast<const char*>(image), CurrentDevice()->ordinal);
   if (module.ok()) {

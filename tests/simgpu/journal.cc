@@ -1,10 +1,13 @@
 #include "tests/simgpu/journal.h"
 
+#include <unistd.h>
+
 #include <fstream>
 #include <mutex>
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "tests/simgpu/settings.h"
 
 namespace tarry::simgpu {
@@ -20,13 +23,14 @@ void Note(int device, std::string_view what,
           std::initializer_list<Fact> facts) {
   if (!KeepsJournal()) return;
   std::string line =
-      absl::StrFormat(R"({"device": %d, "what": "%s")", device, what);
+      absl::StrFormat(R"({"device": %d, "thread": %d, "what": "%s")", device, gettid(), what);
   for (const auto& [name, value] : facts) {
     if (const int64_t* number = std::get_if<int64_t>(&value)) {
       absl::StrAppendFormat(&line, R"(, "%s": %d)", name, *number);
     } else {
       absl::StrAppendFormat(&line, R"(, "%s": "%s")", name,
-                            std::get<std::string_view>(value));
+                            absl::StrReplaceAll(std::get<std::string_view>(value),
+      {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"\t", "\\t"}}));
     }
   }
   static std::mutex mutex;

@@ -1,0 +1,190 @@
+"""Checks the GPU's fast paths against PyTorch's CPU kernels, on real GPUs or simulated ones.
+
+    mechanisms.py CHECK...
+
+Under the simulator's journal each check also marks its phases there, for the tests beside this file.
+"""
+
+import copy
+import json
+import os
+import sys
+
+import tarry
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def mark(name):
+    tarry.sync(wait=True)
+    if journal := os.environ.get("SIM_GPU_JOURNAL"):
+        with open(journal, "a") as file:
+            print(json.dumps({"what": "mark", "name": name}), file=file)
+
+
+def assert_near(actual, expected, tolerance, what=""):
+    """Within `tolerance` of the largest element."""
+    scale = expected.abs().max().item()
+    torch.testing.assert_close(
+        actual.cpu().double(), expected.double(), rtol=0, atol=tolerance * scale, msg=lambda text: f"{what}: {text}"
+    )
+
+
+def check_attention(dtype, depth, queries, keys, *, heads=(2, 2), batch=1, causal=False, mask=None, scale=None):
+    # As a projection gives them: the heads are interleaved, and keys and values share a tensor.
+    inputs = torch.randn(batch, queries, heads[0], depth), torch.randn(batch, keys, 2, heads[1], depth)
+    gradient = torch.randn(batch, heads[0], queries, depth).to(dtype)
+
+    def attend(device, precision):
+        query, pair = (x.to(dtype).to(device, precision, copy=True).requires_grad_() for x in inputs)
+        key, value = pair.permute(2, 0, 3, 1, 4)
+        bias = mask if mask is None or mask.dtype == torch.bool else mask.to(dtype).to(precision)
+        bias = None if bias is None else bias.to(device)
+        output = F.scaled_dot_product_attention(
+            query.transpose(1, 2), key, value, bias, is_causal=causal, scale=scale, enable_gqa=heads[0] != heads[1]
+        )
+        output.backward(gradient.to(device, precision))
+        return output.detach(), query.grad, *pair.grad.unbind(2)
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = attend("cpu", torch.float64)
+    # Four roundings of the type in which products are taken; in f32, sums and exponentials matter too.
+    tf32 = dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32
+    tolerance = 2**-8 if tf32 else 1e-5 if dtype == torch.float32 else 2 * torch.finfo(dtype).eps
+    for name, got, want in zip(("output", "query", "key", "value"), attend("tarry", dtype), expected, strict=True):
+        assert_near(got, want, tolerance, f"{name} for {dtype}, depth {depth}, {queries} by {keys}")
+
+
+def attention():
+    check_attention(torch.bfloat16, 64, 150, 150, causal=True, batch=2)
+    check_attention(torch.bfloat16, 64, 3, 70, causal=True)
+    padding = torch.rand(3, 1, 37, 45) > 0.3
+    padding[1, :, 5], padding[2, :, :, :40] = False, False
+    check_attention(torch.float32, 16, 37, 45, heads=(4, 2), batch=3, mask=padding, scale=-0.4)
+    check_attention(torch.float32, 5, 9, 11, batch=3, causal=True)  # No kernel has this depth.
+
+
+def attention_in_full():
+    for dtype, tf32 in ((torch.bfloat16, False), (torch.float16, False), (torch.float32, False), (torch.float32, True)):
+        torch.backends.cuda.matmul.allow_tf32 = tf32
+        for depth in (32, 64, 80, 128):
+            check_attention(dtype, depth, 140, 75, causal=True)
+            check_attention(dtype, depth, 70, 131)
+            check_attention(dtype, depth, 1, 33, mask=torch.randn(1, 33))
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def scores_are_never_stored():
+    length = 512
+    x = torch.randn(1, 1, length, 16).to("tarry", torch.bfloat16).requires_grad_()
+    mark("uploaded")
+    tarry.reset_metrics()
+    F.scaled_dot_product_attention(x, x, x, is_causal=True).sum().backward()
+    assert x.grad.isfinite().all()
+    assert tarry.metrics()["peak_bytes"] < length * length
+
+
+class Trainer:
+    """Trains a model on the device and on the CPU."""
+
+    def __init__(self, width):
+        self.reference = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU(), nn.Linear(width, 8))
+        self.model = copy.deepcopy(self.reference).to("tarry")
+        self.optimizers = [torch.optim.SGD(m.parameters(), lr=0.1, momentum=0.5) for m in (self.model, self.reference)]
+        self.losses = []
+
+    def step(self, x, labels, on_cpu_too=True):
+        losses = []
+        for model, optimizer in zip((self.model, self.reference)[: 1 + on_cpu_too], self.optimizers, strict=False):
+            device = model[0].weight.device
+            optimizer.param_groups[0]["lr"] = 0.1 / (1 + len(self.losses))
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(x.to(device)), labels.to(device))
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        self.losses.append(losses)  # So no two losses have one address.
+
+    def check(self):
+        for got, want in [*self.losses, *zip(self.model.parameters(), self.reference.parameters(), strict=True)]:
+            assert_near(got.detach(), want.detach(), 1e-4)
+
+
+def train(name, trainers, rows, steps=8):
+    width = trainers[0].reference[0].in_features
+    for step in range(steps):
+        if step == steps - 2:
+            mark(name)
+        for trainer in trainers:
+            trainer.step(torch.randn(rows, width), torch.randint(8, (rows,)))
+    mark("checking")
+    for trainer in trainers:
+        trainer.check()
+
+
+def replay():
+    first, second = Trainer(32), Trainer(32)
+    train("one model", [first], 520)
+    train("two models", [first, second], 520)
+    try:
+        first.step(torch.randn(520, 32), torch.full((520,), 8), on_cpu_too=False)
+        mark("never")
+    except IndexError:
+        del first.losses[16:]
+    else:
+        raise AssertionError("a bad label went unnoticed")
+    train("after a fault", [first], 520)
+
+    # Each is overwritten in place and then kept, so a donor moves.
+    originals = torch.randn(8, 4, 40)
+    kept = []
+    for step, original in enumerate(originals):
+        mark("moving donors" if step > 5 else "checking")
+        kept.append(original.to("tarry"))
+        kept[-1].sub_(kept[-1].sum())
+    mark("checking")
+    assert_near(torch.stack(kept), originals - originals.sum((1, 2), keepdim=True), 1e-5)
+
+
+def overlap():
+    """A gradient of 256 KiB is all-reduced beside other work."""
+    train("warm", [Trainer(256)], 16)
+
+
+def libraries():
+    x, linear = torch.randn(512, 256), nn.Linear(256, 512).requires_grad_(False)
+    images, convolution = torch.randn(4, 64, 24, 24), nn.Conv2d(64, 64, 3, bias=False)
+    for math, tolerance in (("f32", 1e-5), ("tf32", 2**-9), ("bf16", 2**-6)):
+        mark(math)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = math == "tf32"
+        with torch.autocast("tarry", torch.bfloat16, enabled=math == "bf16"):
+            assert_near(copy.deepcopy(linear).to("tarry")(x.to("tarry")), linear(x), tolerance, math)
+            convolution.zero_grad()
+            moved = copy.deepcopy(convolution).to("tarry")
+            moved(images.to("tarry")).float().square().sum().backward()
+        convolution(images).square().sum().backward()
+        assert_near(moved.weight.grad, convolution.weight.grad, tolerance, math)
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def launch_shapes():
+    """Trying a shape must not repeat a kernel that overwrites its input."""
+    counts = torch.zeros(2**18 + 1, dtype=torch.int32).to("tarry")
+    for step in range(12):
+        mark("warm" if step == 11 else "trials")
+        counts += 1
+    mark("checking")
+    assert torch.equal(counts.cpu(), torch.full(counts.shape, 12, dtype=torch.int32))
+
+
+CHECKS = (attention, attention_in_full, scores_are_never_stored, replay, overlap, libraries, launch_shapes)
+
+if __name__ == "__main__":
+    os.environ.setdefault("TARRY_OPTIMIZE", "always")
+    for name in sys.argv[1:]:
+        torch.manual_seed(0)
+        mark(name)
+        {check.__name__: check for check in CHECKS}[name]()
+        assert not tarry.metrics()["fallbacks"]
+        print(f"{name}: ok")
