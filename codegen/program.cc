@@ -59,9 +59,9 @@ bool ComputesNothing(Operation* op) {
 absl::Status CheckFused(FuncOp function) {
   for (Operation& op : function.front()) {
     if (IsView(&op)) continue;
-    bool valid = llvm::isa<FusionOp, DotOp, BiasedDotOp, ConvolutionOp,
-                           FusedAttentionOp, AllReduceOp, AllGatherOp,
-                           mlir::func::ReturnOp>(op);
+    bool valid =
+        llvm::isa<FusionOp, DotOp, BiasedDotOp, ConvolutionOp, FusedAttentionOp,
+                  AllReduceOp, AllGatherOp, mlir::func::ReturnOp>(op);
     for (auto [number, input] : llvm::enumerate(op.getOperands())) {
       const bool is_matrix = llvm::isa<DotOp, BiasedDotOp>(op) && number < 2;
       Value operand = is_matrix ? MatrixView(input).base : input;
@@ -144,8 +144,7 @@ class StepWriter {
       llvm::TypeSwitch<Operation*>(&op)
           .Case([&](FusionOp fusion) { AddFusion(fusion, commits); })
           .Case<DotOp, BiasedDotOp, ConvolutionOp, FusedAttentionOp,
- AllReduceOp, AllGatherOp>(
-              [&](auto call) { Add(call); });
+                AllReduceOp, AllGatherOp>([&](auto call) { Add(call); });
       LabelSteps(&op, first_step, program_);
     }
     Join([](Operation*) { return true; });

@@ -91,7 +91,9 @@ absl::Status AddAttribute(const Attribute& attribute, DType dtype,
       [&](const Sizes& values) -> mlir::Attribute {
         return b.getDenseI64ArrayAttr({values.data(), values.size()});
       },
-      [&](const std::string& text) { return TextAttr(state.name, name, text, b); },
+      [&](const std::string& text) {
+        return TextAttr(state.name, name, text, b);
+      },
       [&](Element bits) { return ElementAttr(bits, ElementType(dtype, b)); }};
   const mlir::Attribute value = std::visit(convert, attribute.value);
   if (!value) {

@@ -30,8 +30,8 @@ bool FitsKernel(AttentionOp op) {
   const int64_t depth = ShapeOf(query)[3];
   return depth <= kMostDepth &&
          depth * BytesOf(ElementOf(query)) % kStepBytes == 0 &&
-         std::max(ShapeOf(query)[1], ShapeOf(op.getOperand(kAttentionKey))[1]) <=
-             kMostLength;
+         std::max(ShapeOf(query)[1],
+                  ShapeOf(op.getOperand(kAttentionKey))[1]) <= kMostLength;
 }
 
 // Works on [batch * heads, queries, keys], in f32.
@@ -132,10 +132,10 @@ AttentionKind KernelOf(AttentionKind kind) {
 
 StridedView ViewOf(mlir::OpOperand& operand) {
   const Value value = operand.get();
-  const bool is_tiled = operand.getOperandNumber() < kAttentionScale ||
-                        (operand.getOperandNumber() == kAttentionGradient &&
-                         IsGradient(llvm::cast<AttentionOp>(operand.getOwner())
-                                        .getKind()));
+  const bool is_tiled =
+      operand.getOperandNumber() < kAttentionScale ||
+      (operand.getOperandNumber() == kAttentionGradient &&
+       IsGradient(llvm::cast<AttentionOp>(operand.getOwner()).getKind()));
   const auto is_aligned = [&](int64_t elements) {
     return elements * BytesOf(ElementOf(value)) % kFetchBytes == 0;
   };
@@ -170,8 +170,8 @@ FusedAttentionOp CreateKernel(AttentionOp op) {
     types.push_back(
         query.clone({sizes[0], sizes[2], sizes[1]}, builder.getF32Type()));
   }
-  return builder.create<FusedAttentionOp>(op.getLoc(), types, kind, bases, views,
-                                          sizes[1], key.getDimSize(1),
+  return builder.create<FusedAttentionOp>(op.getLoc(), types, kind, bases,
+                                          views, sizes[1], key.getDimSize(1),
                                           op.getCausal(), op.getAllowTf32());
 }
 

@@ -109,7 +109,8 @@ class LayoutAssigner {
 
   Value Rewrite(Operation* op, GraphBuilder& b) {
     b_ = &b;
-    if (llvm::isa<ConstantOp, IotaOp, ReindexOp, DotOp, AttentionOp, PlaceOp>(op)) {
+    if (llvm::isa<ConstantOp, IotaOp, ReindexOp, DotOp, AttentionOp, PlaceOp>(
+            op)) {
       return nullptr;
     }
     if (auto convolution = llvm::dyn_cast<ConvolutionOp>(op)) {

@@ -116,7 +116,8 @@ class Simplifier : public GraphBuilder {
     if (Value value = ApplyRules(op, *this)) return value;
     // A program repeats one of these on purpose: activation checkpointing does,
     // so that the first result can be freed.
-    if (llvm::isa<DotOp, BiasedDotOp, ConvolutionOp>(op)) return op->getResult(0);
+    if (llvm::isa<DotOp, BiasedDotOp, ConvolutionOp>(op))
+      return op->getResult(0);
     return (*known_.insert(op).first)->getResult(0);
   }
 

@@ -157,9 +157,10 @@ std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime,
   for (auto it = cache_.lower_bound(size); it != cache_.end(); ++it) {
     auto& [class_size, blocks] = *it;
     if (class_size > size && lifetime == Lifetime::kLasting) break;
-    const auto found = std::find_if(
-        blocks.rbegin(), blocks.rend(),
-        [&](const CachedBlock& block) { return !wanted || block.data == wanted; });
+    const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
+                                    [&](const CachedBlock& block) {
+                                      return !wanted || block.data == wanted;
+                                    });
     if (found == blocks.rend()) continue;
     size = class_size;
     cached_ -= size;

@@ -38,8 +38,9 @@ Replay::Replay(Device& device, const Program& program,
       alone_(alone) {}
 
 bool Replay::Take::Fits(std::span<std::byte* const> addresses) const {
-  return std::equal(addresses.begin(), addresses.end(), tensors.begin(),
-                    [](std::byte* a, std::byte* b) { return !a || !b || a == b; });
+  return std::equal(
+      addresses.begin(), addresses.end(), tensors.begin(),
+      [](std::byte* a, std::byte* b) { return !a || !b || a == b; });
 }
 
 bool Replay::BringToFront(std::span<std::byte* const> addresses) {
@@ -57,8 +58,9 @@ std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
   const std::vector<std::byte*>& homes =
       takes_.empty() ? current_ : takes_[0].tensors;
   for (size_t i = 0; i < homes.size(); ++i) {
-    const bool is_new = i < parameter_count_ ? arguments[i] == nullptr
-                                             : donors_[i - parameter_count_] < 0;
+    const bool is_new = i < parameter_count_
+                            ? arguments[i] == nullptr
+                            : donors_[i - parameter_count_] < 0;
     if (is_new) reserved[i] = device_.allocator().Reclaim(homes[i], bytes_[i]);
   }
   return reserved;
@@ -174,7 +176,8 @@ bool Replay::Record(Take take, Frame frame) {
     // Nothing has run, so the execution can still go step by step.
     static std::once_flag warned;
     std::call_once(warned, [&] {
-      absl::FPrintF(stderr, "tarry: %s cannot replay a graph, and is slower: %s\n",
+      absl::FPrintF(stderr,
+                    "tarry: %s cannot replay a graph, and is slower: %s\n",
                     device_.name(), recordings.status().message());
     });
     takes_.clear();
@@ -183,7 +186,8 @@ bool Replay::Record(Take take, Frame frame) {
   }
   take.scratch = frame.scratch;
   take.recordings = *std::move(recordings);
-  std::erase_if(takes_, [&](const Take& old) { return take.Fits(old.tensors); });
+  std::erase_if(takes_,
+                [&](const Take& old) { return take.Fits(old.tensors); });
   takes_.push_front(std::move(take));
   if (takes_.size() > kMostTakes) takes_.pop_back();
   misses_ = 0;

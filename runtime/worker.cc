@@ -327,7 +327,8 @@ absl::Status Worker::Prepare(const Invocation& invocation) {
   Loaded& loaded = *invocation.loaded;
   const int own = loaded.ProgramOf(index_);
   std::optional<Program>& program = loaded.programs[index_];
-  ASSIGN_OR_RETURN(program, Program::Prepare(loaded.executable, own, routines_));
+  ASSIGN_OR_RETURN(program,
+                   Program::Prepare(loaded.executable, own, routines_));
   // One launch gains nothing from being replayed.
   if (!device_->can_record() || program->step_count() < 2) {
     return absl::OkStatus();

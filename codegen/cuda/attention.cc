@@ -47,12 +47,12 @@ void ChooseTiles(AttentionKernel& kernel) {
 
 std::string NameOf(const AttentionKernel& kernel) {
   const TileFormat& format = kernel.format;
-  return absl::StrCat(
-      "attention_", stringifyEnum(kernel.kind).str(), "_",
-      format.allow_tf32 ? "tf32"
-                        : absl::AsciiStrToLower(proto::DType_Name(format.dtype)),
-      "_", format.depth, kernel.causal ? "_causal" : "",
-      kernel.has_bias ? "_biased" : "");
+  return absl::StrCat("attention_", stringifyEnum(kernel.kind).str(), "_",
+                      format.allow_tf32 ? "tf32"
+                                        : absl::AsciiStrToLower(
+                                              proto::DType_Name(format.dtype)),
+                      "_", format.depth, kernel.causal ? "_causal" : "",
+                      kernel.has_bias ? "_biased" : "");
 }
 
 }  // namespace

@@ -98,7 +98,9 @@ class AttentionEmitter : public TileBuilder {
   }
 
   // Within the whole matrix.
-  Value Row(int64_t held) { return Add(Add(first_row_, warp_row_), RowOf(held)); }
+  Value Row(int64_t held) {
+    return Add(Add(first_row_, warp_row_), RowOf(held));
+  }
 
   Value Owned(int64_t i) {
     return Add(shared_, Int(i * kernel_.rows() * format_.pitch()));
@@ -118,9 +120,10 @@ class AttentionEmitter : public TileBuilder {
   }
 
   Rows Input(AttentionOperand operand) {
-    const bool is_keyed = operand == kAttentionKey || operand == kAttentionValue;
-    return {Address(operand, {batch_, nullptr, head_}), strides_[4 * operand + 1],
-            is_keyed ? keys_ : queries_};
+    const bool is_keyed =
+        operand == kAttentionKey || operand == kAttentionValue;
+    return {Address(operand, {batch_, nullptr, head_}),
+            strides_[4 * operand + 1], is_keyed ? keys_ : queries_};
   }
 
   Value Clamped(Value index, Value count) {
@@ -129,7 +132,8 @@ class AttentionEmitter : public TileBuilder {
 
   Value OfQuery(AttentionOperand operand, Value query) {
     return LoadElement(
-        Address(operand, {batch_, head_, Clamped(query, queries_)}), proto::F32);
+        Address(operand, {batch_, head_, Clamped(query, queries_)}),
+        proto::F32);
   }
 
   // Runs `step` on each pair of tiles that the block's rows can see.
@@ -145,7 +149,8 @@ class AttentionEmitter : public TileBuilder {
       return {first, Add(first, Int(tile_bytes))};
     };
     const auto fetch = [&](Value column, Value offset) {
-      for (auto [operand, tile] : llvm::zip(Pair(!owns_keys_), tiles_at(offset))) {
+      for (auto [operand, tile] :
+           llvm::zip(Pair(!owns_keys_), tiles_at(offset))) {
         Fetch(Input(operand), column, kernel_.columns, tile);
       }
     };
@@ -162,7 +167,8 @@ class AttentionEmitter : public TileBuilder {
           const Value other =
               Make<arith::SubIOp>(Int(2 * tile_bytes), state.back());
           When(Less(next, end), [&] { fetch(next, other); });
-          Values results = step(column, tiles_at(state.back()), state.drop_back());
+          Values results =
+              step(column, tiles_at(state.back()), state.drop_back());
           results.push_back(other);
           b_.create<scf::YieldOp>(results);
         });
@@ -233,7 +239,8 @@ class AttentionEmitter : public TileBuilder {
         Add(Mul(Mul(batch_, Widen(row_count())), stride), Mul(head_, bytes));
     for (int64_t i = 0; i < std::ssize(results); ++i) {
       const Value address = Add(addresses_[kernel_.operands() + i], offset);
-      Flush(Owned(i), kernel_.rows(), {address, stride, row_count()}, first_row_);
+      Flush(Owned(i), kernel_.rows(), {address, stride, row_count()},
+            first_row_);
     }
   }
 
@@ -269,8 +276,9 @@ class AttentionEmitter : public TileBuilder {
         totals[row] = Plus(totals[row], x);
         return x;
       });
-      Update(output,
-             [&](int64_t row, int64_t, Value x) { return Times(x, shrinks[row]); });
+      Update(output, [&](int64_t row, int64_t, Value x) {
+        return Times(x, shrinks[row]);
+      });
       Mix(weights, tiles[1], output);
       return pack();
     };
@@ -289,8 +297,9 @@ class AttentionEmitter : public TileBuilder {
                      Float(std::numbers::ln2)));
       WriteLogsumexp(Row(row), Select(is_blind, Float(kInfinity), logarithm));
     }
-    Update(output,
-           [&](int64_t row, int64_t, Value x) { return Times(x, inverses[row]); });
+    Update(output, [&](int64_t row, int64_t, Value x) {
+      return Times(x, inverses[row]);
+    });
     WriteResults(output);
   }
 
@@ -346,8 +355,8 @@ class AttentionEmitter : public TileBuilder {
         Mix(weights, tiles[1], results[1]);
         deltas = of_queries(kAttentionDelta, first);
       }
-      Sums slopes =
-          Products(OwnedByWarp(1), kernel_.warp_rows, tiles[1], kernel_.columns);
+      Sums slopes = Products(OwnedByWarp(1), kernel_.warp_rows, tiles[1],
+                             kernel_.columns);
       Update(slopes, [&](int64_t row, int64_t column, Value x) {
         return Times(weights.at(row, column),
                      Minus(x, deltas[owns_keys_ ? column : row]));

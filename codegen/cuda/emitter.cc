@@ -77,10 +77,9 @@ class CudaEmitter : public Emitter {
   }
 
   void EmitTeam(Value block) {
-    const Value threads =
-        schedule_.FewestThreads() == 0
-            ? Int(kBlock)
-            : Widen(Make<NVVM::BlockDimXOp>(b_.getI32Type()));
+    const Value threads = schedule_.FewestThreads() == 0
+                              ? Int(kBlock)
+                              : Widen(Make<NVVM::BlockDimXOp>(b_.getI32Type()));
     Value teams = Int(1);
     for (int loop : schedule_.order) teams = Mul(teams, StepsOf(loop));
     member_ = Rem(Div(thread_, team_stride_), schedule_.team);
@@ -329,10 +328,10 @@ class CudaEmitter : public Emitter {
 absl::StatusOr<std::string> CompileForCuda(const KernelRequest& request,
                                            const CudaSchedule& schedule) {
   return GeneratePtx(schedule.architecture, request.dump,
-                      [&](mlir::ImplicitLocOpBuilder& b) {
-                        CudaEmitter(b, request.kernel, schedule)
-                            .EmitFunction(request.name, request.gated);
-                      });
+                     [&](mlir::ImplicitLocOpBuilder& b) {
+                       CudaEmitter(b, request.kernel, schedule)
+                           .EmitFunction(request.name, request.gated);
+                     });
 }
 
 }  // namespace tarry

@@ -39,7 +39,8 @@ LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
                              int32_t most_threads) {
   const llvm::SmallVector<mlir::Type> types(words, b.getI64Type());
   auto function = b.create<LLVM::LLVMFuncOp>(
-      name, LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), types));
+      name,
+      LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), types));
   function->setAttr(NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
   function->setAttr(NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr({most_threads, 1, 1}));

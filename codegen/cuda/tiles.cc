@@ -79,7 +79,8 @@ void TileBuilder::ForEachChunk(int64_t rows,
     // Where rows divide evenly, a thread keeps to one place in them.
     const int64_t skipped = first / per_row;
     const Value chunk = Add(thread_, Int(first % per_row));
-    const Value row = Add(Make<arith::DivUIOp>(chunk, Int(per_row)), Int(skipped));
+    const Value row =
+        Add(Make<arith::DivUIOp>(chunk, Int(per_row)), Int(skipped));
     const Value byte =
         Mul(Make<arith::RemUIOp>(chunk, Int(per_row)), Int(kChunkBytes));
     if (first + threads_ <= rows * per_row) {
@@ -206,14 +207,16 @@ TileBuilder::Sums TileBuilder::Products(Value lhs, int64_t rows, Value rhs,
 void TileBuilder::Mix(Sums weights, Value tile, Sums& sums) {
   const bool is_half = format_.dtype != proto::F32;
   const int64_t step = kStepBytes / format_.element_bytes();
-  const Value own = Add(tile, Add(Mul(ColumnOf(0), Int(format_.pitch())),
-                                  Mul(RowOf(0), Int(4))));
+  const Value own = Add(
+      tile, Add(Mul(ColumnOf(0), Int(format_.pitch())), Mul(RowOf(0), Int(4))));
   for (int64_t k = 0; k < weights.columns; k += step) {
     std::vector<Fragment> strips;
     for (int64_t row = 0; row < weights.held_rows(); row += 2) {
       Values words;
       for (int64_t i = 0; i < 4; ++i) {
-        const auto at = [&](int64_t j) { return weights.at(row + i % 2, k / 4 + j); };
+        const auto at = [&](int64_t j) {
+          return weights.at(row + i % 2, k / 4 + j);
+        };
         words.push_back(is_half ? Pack(at(i / 2 * 2), at(i / 2 * 2 + 1))
                                 : at(i / 2));
       }
@@ -225,10 +228,10 @@ void TileBuilder::Mix(Sums weights, Value tile, Sums& sums) {
         words = LoadQuarters(tile, k, 2 * column, /*transposed=*/true);
       }
       for (int64_t i = 0; !is_half && i < 2; ++i) {
-        words.push_back(Instruction(
-            absl::StrFormat("ld.shared.b32 $0, [$1+%d];",
-                            (k + i) * format_.pitch() + 4 * column),
-            b_.getI32Type(), own)[0]);
+        words.push_back(
+            Instruction(absl::StrFormat("ld.shared.b32 $0, [$1+%d];",
+                                        (k + i) * format_.pitch() + 4 * column),
+                        b_.getI32Type(), own)[0]);
       }
       const Fragment b = ToFragment({words[0], words[1]});
       words.erase(words.begin(), words.begin() + 2);
@@ -245,7 +248,8 @@ void TileBuilder::Deposit(Sums sums, Value tile) {
     for (int64_t column = 0; column < sums.held_columns(); column += 2) {
       const Value address = Add(tile, Add(Mul(RowOf(row), Int(format_.pitch())),
                                           Mul(ColumnOf(column), Int(bytes))));
-      const Value first = sums.at(row, column), second = sums.at(row, column + 1);
+      const Value first = sums.at(row, column),
+                  second = sums.at(row, column + 1);
       if (bytes == 4) {
         Instruction("st.shared.v2.f32 [$0], {$1, $2};", {},
                     {address, first, second});
@@ -290,7 +294,8 @@ TileBuilder::Values TileBuilder::Instruction(const std::string& text,
 Value TileBuilder::Pure(const std::string& opcode, mlir::Type result,
                         mlir::ValueRange operands) {
   std::string text = opcode + " $0";
-  for (size_t i = 1; i <= operands.size(); ++i) absl::StrAppend(&text, ", $", i);
+  for (size_t i = 1; i <= operands.size(); ++i)
+    absl::StrAppend(&text, ", $", i);
   return Instruction(text + ";", result, operands, /*is_pure=*/true)[0];
 }
 
@@ -301,7 +306,8 @@ Value TileBuilder::LoadElement(Value address, proto::DType dtype) {
   if (dtype == proto::F32) return Make<LLVM::LoadOp>(b_.getF32Type(), pointer);
   const mlir::Type half =
       dtype == proto::F16 ? b_.getF16Type() : b_.getBF16Type();
-  return Make<arith::ExtFOp>(b_.getF32Type(), Make<LLVM::LoadOp>(half, pointer));
+  return Make<arith::ExtFOp>(b_.getF32Type(),
+                             Make<LLVM::LoadOp>(half, pointer));
 }
 
 void TileBuilder::Barrier() { b_.create<NVVM::Barrier0Op>(); }
@@ -331,7 +337,9 @@ TileBuilder::Values TileBuilder::If(Value condition, const Values& otherwise,
                                     llvm::function_ref<Values()> body) {
   auto branch = b_.create<scf::IfOp>(
       condition,
-      [&](mlir::OpBuilder&, mlir::Location) { b_.create<scf::YieldOp>(body()); },
+      [&](mlir::OpBuilder&, mlir::Location) {
+        b_.create<scf::YieldOp>(body());
+      },
       [&](mlir::OpBuilder&, mlir::Location) {
         b_.create<scf::YieldOp>(otherwise);
       });

@@ -34,7 +34,8 @@ bool RecordsForGpu() {
 // `torch.nn.attention.sdpa_kernel` can rule them out.
 bool AllowsFusedKernels() {
   const at::Context& context = at::globalContext();
-  return context.userEnabledFlashSDP() || context.userEnabledMemEfficientSDP() ||
+  return context.userEnabledFlashSDP() ||
+         context.userEnabledMemEfficientSDP() ||
          context.userEnabledCuDNNSDP() || context.userEnabledOverrideableSDP();
 }
 
@@ -85,8 +86,15 @@ Forward(const Tensor& query, const Tensor& key, const Tensor& value,
   const torch::jit::Stack results =
       CallRule("tarry::attention",
                {Turn(query), Turn(key), Turn(value), bias, causal, scale});
-  return {Turn(results[0].toTensor()), results[1].toTensor(), {}, {},
-          query.size(2), key.size(2), {}, {}, {}};
+  return {Turn(results[0].toTensor()),
+          results[1].toTensor(),
+          {},
+          {},
+          query.size(2),
+          key.size(2),
+          {},
+          {},
+          {}};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
@@ -102,8 +110,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
                {Turn(gradient), Turn(output), logsumexp, Turn(query), Turn(key),
                 Turn(value), bias.defined() ? c10::IValue(bias) : c10::IValue(),
                 causal, scale});
-  return {Turn(results[0].toTensor()), Turn(results[1].toTensor()),
-          Turn(results[2].toTensor()), {}};
+  return {Turn(results[0].toTensor()),
+          Turn(results[1].toTensor()),
+          Turn(results[2].toTensor()),
+          {}};
 }
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {

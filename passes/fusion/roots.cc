@@ -182,8 +182,7 @@ void Roots::RequireStored(mlir::Value value) {
 
 void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
   if (llvm::isa<DotOp, BiasedDotOp, ConvolutionOp, FusedAttentionOp,
-                AllReduceOp, AllGatherOp,
-                mlir::func::ReturnOp>(op)) {
+                AllReduceOp, AllGatherOp, mlir::func::ReturnOp>(op)) {
     roles_[op] = Role::kExternal;
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       RequireStored(StoredFormOf(operand));

@@ -39,7 +39,8 @@ std::vector<Candidate> RankCandidates(const AxisGraph& graph) {
       Candidate& candidate = by_axis[axis];
       if (!candidate.nodes.empty() && candidate.nodes.back() == n) continue;
       candidate.nodes.push_back(n);
-      candidate.has_dot |= llvm::isa<DotOp, ConvolutionOp, AttentionOp>(node.op);
+      candidate.has_dot |=
+          llvm::isa<DotOp, ConvolutionOp, AttentionOp>(node.op);
       (node.heavy() ? candidate.heavy : candidate.light) +=
           index == 0 ? work : work * kInnerIndexWeight;
     }

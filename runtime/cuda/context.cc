@@ -184,9 +184,9 @@ absl::Status Context::Launch(CUfunction kernel, LaunchShape shape,
   absl::InlinedVector<const void*, 32> words;
   for (std::byte* const& pointer : pointers) words.push_back(&pointer);
   for (const int64_t& integer : integers) words.push_back(&integer);
-  return driver_->cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared_bytes,
-                                 stream_, const_cast<void**>(words.data()),
-                                 nullptr);
+  return driver_->cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1,
+                                 shared_bytes, stream_,
+                                 const_cast<void**>(words.data()), nullptr);
 }
 
 absl::StatusOr<Device::Recording> Context::Capture(

@@ -156,7 +156,8 @@ class Cudnn final : public Planner<proto::Convolution> {
                                const auto& result,
                                const proto::Convolution& call) const {
     // An algorithm is listed once for each math type.
-    std::array<Ranked, size_t{2} * CUDNN_CONVOLUTION_FWD_ALGO_COUNT> ranked = {};
+    std::array<Ranked, size_t{2} * CUDNN_CONVOLUTION_FWD_ALGO_COUNT> ranked =
+        {};
     int count = 0;
     RETURN_IF_ERROR(rank(handle_.get(), a.descriptor.get(), b.descriptor.get(),
                          window.get(), result.descriptor.get(), ranked.size(),
@@ -181,21 +182,22 @@ class Cudnn final : public Planner<proto::Convolution> {
     KeepIfAny(usable, [](const Ranked& entry) {
       return entry.determinism == CUDNN_DETERMINISTIC;
     });
-    const size_t most = std::max(
-        kMaxWorkspaceBytes, std::ranges::min(usable, {}, &Ranked::memory).memory);
-    KeepIfAny(usable, [&](const Ranked& entry) { return entry.memory <= most; });
+    const size_t most =
+        std::max(kMaxWorkspaceBytes,
+                 std::ranges::min(usable, {}, &Ranked::memory).memory);
+    KeepIfAny(usable,
+              [&](const Ranked& entry) { return entry.memory <= most; });
 
     const Scales scales = ScalesFor(call.dtype());
     std::vector<Candidate> candidates;
     for (const Ranked& entry : usable) {
       const auto run = [=, &convolve, handle = handle_.get()](
                            Pointers pointers, std::byte* workspace) {
-        return convolve(handle, scales.one, a.descriptor.get(),
-                        pointers[a.pointer], b.descriptor.get(),
-                        pointers[b.pointer], window.get(), entry.algo,
-                        entry.memory > 0 ? workspace : nullptr, entry.memory,
-                        scales.zero, result.descriptor.get(),
-                        pointers[result.pointer]);
+        return convolve(
+            handle, scales.one, a.descriptor.get(), pointers[a.pointer],
+            b.descriptor.get(), pointers[b.pointer], window.get(), entry.algo,
+            entry.memory > 0 ? workspace : nullptr, entry.memory, scales.zero,
+            result.descriptor.get(), pointers[result.pointer]);
       };
       candidates.push_back({absl::StrCat(static_cast<int>(entry.algo)),
                             {run, static_cast<int64_t>(entry.memory)}});

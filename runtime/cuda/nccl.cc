@@ -285,7 +285,8 @@ class Nccl final : public Collectives {
       return status;
     };
     const auto join = [&context, done](Pointers, std::byte*) {
-      return context.driver().cuStreamWaitEvent(context.stream(), done.get(), 0);
+      return context.driver().cuStreamWaitEvent(context.stream(), done.get(),
+                                                0);
     };
     return Routine{.run = run, .join = join};
   }

@@ -235,7 +235,9 @@ class CudaDevice final : public Device {
     if (context_->stream() == nullptr) {
       return absl::UnavailableError(absl::StrCat(name(), " did not start"));
     }
-    ASSIGN_OR_RETURN(EventHandle event, context_->NewEvent(CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
+    ASSIGN_OR_RETURN(
+        EventHandle event,
+        context_->NewEvent(CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
     RETURN_IF_ERROR(driver_.cuEventRecord(event.get(), context_->stream()));
     return event;
   }

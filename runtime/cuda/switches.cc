@@ -31,9 +31,9 @@ absl::StatusOr<Switches> Switches::FromEnvironment() {
       switches.*on = false;
     }
     if (!is_known) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "TARRY_CUDA_DISABLE may list ", names, "or all, but has '", word,
-          "'"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("TARRY_CUDA_DISABLE may list ", names,
+                       "or all, but has '", word, "'"));
     }
   }
   return switches;

@@ -88,11 +88,9 @@ CUresult CheckSafeCall(std::source_location where) {
 }
 
 CUresult CheckNotCaptured(const Stream& stream, std::source_location where) {
-  return Spoil(
-      [&](const Stream* captured, const Capture&) {
-        return captured == &stream;
-      },
-      where);
+  return Spoil([&](const Stream* captured,
+                   const Capture&) { return captured == &stream; },
+               where);
 }
 
 }  // namespace tarry::simgpu

@@ -373,7 +373,8 @@ cublasStatus_t cublasLtMatmul(
   if (tensors[3].Overlaps(tensors[0]) || tensors[3].Overlaps(tensors[1])) {
     return Reject(CUBLAS_STATUS_INVALID_VALUE, "the result overlaps an input");
   }
-  if (problem.bias && !IsAligned(problem.bias->data, algorithm.bias_alignment)) {
+  if (problem.bias &&
+      !IsAligned(problem.bias->data, algorithm.bias_alignment)) {
     return Reject(CUBLAS_STATUS_NOT_SUPPORTED, "the bias is misaligned");
   }
   const auto run = [=, device = &stream->device(),

@@ -135,8 +135,7 @@ End HostEnd(const void* pointer) {
 }
 
 CUresult Copy(End to, End from, size_t bytes, CUstream handle,
- std::string_view what,
-              Where where = Where::current()) {
+              std::string_view what, Where where = Where::current()) {
   RETURN_IF_FAILED(CheckStream(handle, where));
   if (!bytes) return CUDA_SUCCESS;
   for (const End& end : {to, from}) {
@@ -503,7 +502,8 @@ CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image,
                             void** values) {
   RETURN_IF_FAILED(CheckContext());
   RETURN_IF_FAILED(CheckSafeCall());
-  Note(CurrentDevice()->ordinal, "load", {{"ptx", static_cast<const char*>(image)}});
+  Note(CurrentDevice()->ordinal, "load",
+       {{"ptx", static_cast<const char*>(image)}});
   auto module =
       Module::Load(static_cast<const char*>(image), CurrentDevice()->ordinal);
   if (module.ok()) {

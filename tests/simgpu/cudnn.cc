@@ -214,8 +214,8 @@ cudnnStatus_t Convolve(const Call& call, std::array<const void*, 3> data,
          {"math_type", int64_t{window->math}},
          {"algorithm", int64_t{algorithm}},
          {"gradient", int64_t{call.result != Convolution::kOutput}},
-         {"channels_last",
-          int64_t{std::ranges::all_of(convolution.tensors, is_channels_last)}}});
+         {"channels_last", int64_t{std::ranges::all_of(convolution.tensors,
+                                                       is_channels_last)}}});
   return CUDNN_STATUS_SUCCESS;
 }
 

@@ -66,11 +66,11 @@ TEST(Graphs, AForbiddenCallFailsAndSpoilsTheCapture) {
       [&] { return CALL(cuMemcpyHtoDAsync, data, &pageable, 4, gpu.stream()); },
       [&] { return TestGpu::Load(&function, kIncrement); }};
   for (const auto& call : calls) {
-    EXPECT_EQ(Capture(gpu, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-                      [&] {
-                        EXPECT_EQ(call(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-                      }),
-              CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+    EXPECT_EQ(
+        Capture(
+            gpu, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+            [&] { EXPECT_EQ(call(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED); }),
+        CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
         << &call - calls;
   }
 }
@@ -84,8 +84,9 @@ TEST(Graphs, OnlyAGlobalCaptureBindsOtherThreads) {
       CALL(cuMemAlloc, &data, 4);
     }).join();
   };
-  EXPECT_EQ(Capture(gpu, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, allocate_elsewhere),
-            CUDA_SUCCESS);
+  EXPECT_EQ(
+      Capture(gpu, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, allocate_elsewhere),
+      CUDA_SUCCESS);
   EXPECT_EQ(Capture(gpu, CU_STREAM_CAPTURE_MODE_GLOBAL, allocate_elsewhere),
             CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
@@ -94,13 +95,14 @@ TEST(AsynchronousCopies, LandOnlyWhenTheirGroupIsAwaited) {
   const auto copy = [](std::string_view wait) {
     const TestGpu gpu;
     const CUdeviceptr data = gpu.Upload(std::vector<uint32_t>(4, 7));
-    EXPECT_EQ(gpu.Run(absl::StrCat(".shared .align 16 .b8 tile[16];"
-                                   "cp.async.cg.shared.global [tile], [%base], 16;",
-                                   wait,
-                                   "ld.shared.b32 %r0, [tile+12];"
-                                   "st.global.b32 [%base], %r0;"),
-                      data, 1, 1),
-              CUDA_SUCCESS);
+    EXPECT_EQ(
+        gpu.Run(absl::StrCat(".shared .align 16 .b8 tile[16];"
+                             "cp.async.cg.shared.global [tile], [%base], 16;",
+                             wait,
+                             "ld.shared.b32 %r0, [tile+12];"
+                             "st.global.b32 [%base], %r0;"),
+                data, 1, 1),
+        CUDA_SUCCESS);
     return gpu.Download<uint32_t>(data, 1)[0];
   };
   EXPECT_EQ(copy("cp.async.commit_group; cp.async.wait_group 0;"), 7);

@@ -1,7 +1,8 @@
 // Tensor cores: instructions on matrices that are spread over a warp.
 //
-// A lane is in group `lane / 4`, at place `lane % 4`. A register holds an 8 by 4
-// matrix of words, with a row for each group. A word is one f32 or two halves.
+// A lane is in group `lane / 4`, at place `lane % 4`. A register holds an 8 by
+// 4 matrix of words, with a row for each group. A word is one f32 or two
+// halves.
 
 #include <array>
 #include <bit>
