@@ -27,6 +27,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/attention.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
 #include "passes/implicit/blocks.h"
@@ -34,6 +35,7 @@
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
 #include "passes/merge_products.h"
+#include "passes/libraries.h"
 #include "passes/sharding/sharding.h"
 #include "passes/simplify.h"
 #include "support/recompute.h"
@@ -134,6 +136,7 @@ absl::StatusOr<proto::Program> CompileLocal(
   if (target.device_count() > 1) Simplify(function);
   RETURN_IF_ERROR(trace.After("simplify", function));
   const int64_t dot_flops = CountDotFlops(function);
+  ExpandAttention(function, target.fused_attention());
   ExpandContractions(
       function, {.matmul_dtypes = elements(target.matmul_dtypes()),
                  .convolution_dtypes = elements(target.convolution_dtypes()),
@@ -156,6 +159,11 @@ absl::StatusOr<proto::Program> CompileLocal(
   } else {
     notes = DescribeImplicitValues(function, storable_bytes);
   }
+  if (options.optimize && target.matmul_bias()) AbsorbBiases(function);
+  if (options.optimize && target.tunes()) {
+    MarkTunable(function, /*alone=*/target.device_count() == 1);
+  }
+  FuseAttention(function);
   Fuse(function, {.optimize = options.optimize,
                   .gpu = gpu,
                   .storable_bytes = storable_bytes});
@@ -308,6 +316,11 @@ absl::StatusOr<Compilation> Compiler::Compile(
     if (std::cmp_less(first, device)) {
       program = executable.programs(first);
       continue;
+    }
+    FuncOp local = FunctionOf(*sharded.graphs[graph]);
+    for (auto [index, placement] : llvm::enumerate(sharded.arguments)) {
+      if (placement.whole() || !options.target.tunes()) continue;
+      local.setArgAttr(index, kOwnAttr, mlir::UnitAttr::get(&context()));
     }
     ASSIGN_OR_RETURN(
         program,

@@ -51,15 +51,26 @@ std::unique_ptr<MemorySource> HostMemory() {
 
 Allocator::~Allocator() { Trim(0); }
 
-absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime,
-                                           const std::byte* wanted) {
+absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
   absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckLimit(bytes));
   int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
-  std::byte* block = wanted ? TakeCached(size, lifetime, wanted) : nullptr;
-  if (block == nullptr) block = TakeCached(size, lifetime, nullptr);
+  std::byte* block = TakeCached(size, lifetime, nullptr);
   if (block == nullptr) block = TakeFresh(size);
   if (block == nullptr) return OutOfMemory(bytes, "and no more can be had");
+  return Lend(block, bytes, size);
+}
+
+Buffer Allocator::Reclaim(const std::byte* wanted, int64_t bytes,
+                          Lifetime lifetime) {
+  absl::MutexLock lock(mutex_);
+  if (wanted == nullptr || !CheckLimit(bytes).ok()) return nullptr;
+  int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
+  std::byte* block = TakeCached(size, lifetime, wanted);
+  return block != nullptr ? Lend(block, bytes, size) : nullptr;
+}
+
+Buffer Allocator::Lend(std::byte* block, int64_t bytes, int64_t size) {
   Charge(bytes);
   return Buffer(block, [self = shared_from_this(), bytes, size](std::byte* p) {
     self->Release(p, bytes, size);
@@ -103,6 +114,11 @@ int64_t Allocator::peak_bytes() const {
   return peak_;
 }
 
+int64_t Allocator::frees() const {
+  absl::MutexLock lock(mutex_);
+  return frees_;
+}
+
 void Allocator::ResetPeak() {
   absl::MutexLock lock(mutex_);
   peak_ = used_;
@@ -141,9 +157,10 @@ std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime,
   for (auto it = cache_.lower_bound(size); it != cache_.end(); ++it) {
     auto& [class_size, blocks] = *it;
     if (class_size > size && lifetime == Lifetime::kLasting) break;
-    const auto found = std::find_if(
-        blocks.rbegin(), blocks.rend(),
-        [&](const CachedBlock& block) { return !wanted || block.data == wanted; });
+    const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
+                                    [&](const CachedBlock& block) {
+                                      return !wanted || block.data == wanted;
+                                    });
     if (found == blocks.rend()) continue;
     size = class_size;
     cached_ -= size;
@@ -175,6 +192,7 @@ void Allocator::Trim(int64_t bytes) {
         cache_, {}, [](const auto& entry) { return entry.second[0].time; });
     auto& [size, blocks] = *oldest;
     source_->Free(blocks.front().data);
+    ++frees_;
     blocks.pop_front();
     held_ -= size;
     cached_ -= size;

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "runtime/cuda/nvtx.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -24,20 +25,27 @@ void KeepOnlyAlignment(std::initializer_list<proto::Operand*> operands) {
 }
 
 // Equal for library calls that differ only in where their operands lie.
-std::string Describe(proto::Step step) {
-  step.clear_label();
-  step.clear_results();
-  step.clear_origins();
-  if (step.has_matmul()) {
-    proto::Matmul& call = *step.mutable_matmul();
+proto::Step Describe(const proto::Step& source) {
+  proto::Step step;
+  if (source.has_matmul()) {
+    proto::Matmul& call = *step.mutable_matmul() = source.matmul();
     KeepOnlyAlignment(
         {call.mutable_lhs(), call.mutable_rhs(), call.mutable_result()});
+    if (call.has_bias()) KeepOnlyAlignment({call.mutable_bias()});
   } else {
-    proto::Convolution& call = *step.mutable_convolution();
+    proto::Convolution& call = *step.mutable_convolution() =
+        source.convolution();
     KeepOnlyAlignment(
         {call.mutable_input(), call.mutable_filter(), call.mutable_output()});
   }
-  return step.SerializeAsString();
+  return step;
+}
+
+std::string NameOf(const proto::Step& step) {
+  if (!step.label().empty()) return step.label();
+  if (IsCollective(step)) return "collective";
+  if (step.has_matmul()) return "matmul";
+  return step.has_convolution() ? "convolution" : "kernel";
 }
 
 }  // namespace
@@ -52,8 +60,13 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
       }
       break;
     case proto::Step::kMatmul:
-      return {&step.matmul().lhs().address(), &step.matmul().rhs().address(),
-              &step.matmul().result().address()};
+      addresses = {&step.matmul().lhs().address(),
+                   &step.matmul().rhs().address(),
+                   &step.matmul().result().address()};
+      if (step.matmul().has_bias()) {
+        addresses.push_back(&step.matmul().bias().address());
+      }
+      break;
     case proto::Step::kConvolution:
       return {&step.convolution().input().address(),
               &step.convolution().filter().address(),
@@ -73,13 +86,15 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
   return addresses;
 }
 
-template <typename Call>
-absl::StatusOr<Routine> RoutineCache::Share(const std::string& key,
-                                            const Call& call) {
+absl::StatusOr<Routine> RoutineCache::Share(const proto::Step& step) {
+  const proto::Step call = Describe(step);
+  const std::string key = call.SerializeAsString();
   if (auto it = library_calls_.find(key); it != library_calls_.end()) {
     return it->second;
   }
-  ASSIGN_OR_RETURN(Routine routine, device_.Prepare(call));
+  ASSIGN_OR_RETURN(Routine routine, call.has_matmul()
+                                        ? device_.Prepare(call.matmul())
+                                        : device_.Prepare(call.convolution()));
   if (library_calls_.size() >= kMaxLibraryCalls) library_calls_.clear();
   library_calls_.emplace(key, routine);
   return routine;
@@ -92,9 +107,8 @@ absl::StatusOr<Routine> RoutineCache::Get(const proto::Executable& executable,
       return device_.Prepare(step.launch(),
                              executable.kernels(step.launch().kernel()));
     case proto::Step::kMatmul:
-      return Share(Describe(step), step.matmul());
     case proto::Step::kConvolution:
-      return Share(Describe(step), step.convolution());
+      return Share(step);
     case proto::Step::kCopy:
       return Routine{[device = &device_, bytes = step.copy().bytes()](
                          Pointers pointers, std::byte*) {
@@ -133,6 +147,10 @@ absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
       program.scratch_bytes_ =
           std::max(program.scratch_bytes_, program.workspace_offset_ + bytes);
     }
+    if (cuda::NvtxRange::watched()) prepared.name = NameOf(step);
+    if (prepared.routine.on_trial) {
+      program.tuned_steps_.push_back(program.step_count());
+    }
     program.steps_.push_back(std::move(prepared));
   }
   program.first_collective_ = program.first_commit_step_;
@@ -162,6 +180,35 @@ Program::Location Program::Locate(const proto::Address& address,
   }
 }
 
+bool Program::IsOnTrial() const {
+  // Each is asked, since that is also when it ends its trials.
+  return std::ranges::count_if(tuned_steps_, [&](int step) {
+           return steps_[step].routine.on_trial();
+         }) > 0;
+}
+
+absl::StatusOr<std::vector<Device::Recording>> Program::Record(
+    Device& device, const Frame& frame, bool alone) const {
+  std::vector<Device::Recording> recordings(steps_.size());
+  const auto ends_before = [&](int step) {
+    return step == step_count() || steps_[step].collective ||
+           !steps_[step - 1].joins.empty() ||
+           (step == first_commit_step_ && !alone);
+  };
+  for (int begin = 0, end = 1; begin < step_count(); begin = end++) {
+    if (steps_[begin].collective) continue;
+    while (!ends_before(end)) ++end;
+    const auto issue = [&] {
+      for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
+        RETURN_IF_ERROR(Call(step, step.routine.run, frame));
+      }
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(recordings[begin], device.Record(issue));
+  }
+  return recordings;
+}
+
 absl::Status Program::Begin(const Frame& frame) const {
   return Run(0, first_collective_, frame);
 }
@@ -171,7 +218,7 @@ absl::Status Program::Compute(const Frame& frame, absl::Status begun) const {
 }
 
 absl::Status Program::Commit(const Frame& frame) const {
-  return Run(first_commit_step_, static_cast<int>(steps_.size()), frame);
+  return Run(first_commit_step_, step_count(), frame);
 }
 
 absl::Status Program::Call(const Step& step, const Routine::Function& function,
@@ -181,6 +228,7 @@ absl::Status Program::Call(const Step& step, const Routine::Function& function,
     if (at.base >= 0) return frame.tensors[at.base] + at.offset;
     return (at.base == kScratch ? frame.scratch : frame.fault) + at.offset;
   });
+  const cuda::NvtxRange range(step.name.c_str());
   return function(pointers, frame.scratch + workspace_offset_);
 }
 
@@ -195,7 +243,12 @@ absl::Status Program::Run(int begin, int end, const Frame& frame,
   };
   if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kVote);
   for (const Step& step : std::span(steps_).first(end).subspan(begin)) {
-    if (status.ok() || step.collective) call(step, Lap::Kind::kStep);
+    if (step.collective || (status.ok() && frame.recordings == nullptr)) {
+      call(step, Lap::Kind::kStep);
+    } else if (status.ok()) {
+      const auto& recording = (*frame.recordings)[&step - steps_.data()];
+      if (recording) status = recording();
+    }
     for (const int started : step.joins) {
       call(steps_[started], Lap::Kind::kJoin);
     }
