@@ -268,6 +268,9 @@ void Executor::Blame(const Node& node, const absl::Status& status) {
   for (const ValuePtr& output : tape.OutputsOf(node)) {
     if (output && output->pending()) output->fault = fault;
   }
+  if (!waiting_.front().clearances.empty()) {
+    DropCollectives(waiting_.front(), fault->status);
+  }
 }
 
 std::shared_ptr<Fault> Executor::NewFault(absl::Status status) {

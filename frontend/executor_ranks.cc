@@ -19,14 +19,17 @@ bool Executor::OwesCollectives() const {
 
 bool Executor::VetCollectives(Piece& piece) {
   if (piece.clearances.empty()) return false;
-  absl::Status failure = rank_of_->status();
+  // This rank's own cause says more than the mesh's account of it.
+  absl::Status failure;
+  if (lost_collective_) failure = lost_collective_->status;
   for (const Node& node : piece.tape->nodes()) {
     if (!node.function->is_collective) continue;
     const Value& output = *piece.tape->OutputsOf(node)[0];
     if (output.fault) failure.Update(output.fault->status);
   }
+  failure.Update(rank_of_->status());
   if (failure.ok()) return false;
-  DropCollectives(piece, runtime::Blame(*rank_of_, failure));
+  DropCollectives(piece, failure);
   return true;
 }
 

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <string>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <utility>
 #include <vector>
 
@@ -398,6 +399,18 @@ void AddBackend(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
       kDeviceType, c10d::ProcessGroup::BackendType::CUSTOM,
       c10::make_intrusive<Backend>(group->getRank(), size, exchange));
 }
+
+// DistributedDataParallel warns of a device that has no timer. The phases that
+// it would time are only recorded, so there is nothing to say of them.
+class NoTimer final : public c10d::Timer {
+ public:
+  explicit NoTimer(c10::Device) {}
+  std::optional<int64_t> measureDifference(Event, Event) override { return {}; }
+};
+
+using c10d::RegistererTimerRegistry;
+using c10d::TimerRegistry;
+C10_REGISTER_TYPED_CLASS(TimerRegistry, kDeviceType, NoTimer)
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def("add_backend", AddBackend);

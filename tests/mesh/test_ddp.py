@@ -65,7 +65,8 @@ def train_cnn(device, group, micro_batches=1, looks=False, **options):
 
 
 def assert_same_steps(train, gloo, **options):
-    actual, counters = train("tarry", None, **options)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        actual, counters = train("tarry", None, **options)
     torch.testing.assert_close(actual, train("cpu", gloo, **options)[0], rtol=1e-4, atol=1e-5, check_device=False)
     return counters
 
@@ -103,6 +104,30 @@ def test_a_cnn(tmp_path, gpus, ways):
     for counters, report in jobs.run(tmp_path, cnn_in_all_ways, tmp_path, ways, gpus=gpus):
         for steady in counters[:2]:
             assert_one_graph_a_step(steady, report)
+
+
+def sync_batch_norm(directory):
+    """It equals batch norm on the batches of all ranks together."""
+    jobs.init_group(directory)
+    rank, generator = dist.get_rank(), torch.Generator().manual_seed(0)
+    x, slopes = torch.randn(2, 5, 3, 2, 2, generator=generator)
+    results, plain, synced = [], nn.BatchNorm2d(3), nn.SyncBatchNorm(3).to("tarry")
+    own = slice(2) if rank else slice(2, None)
+    for norm, rows in ((synced, own), (plain, slice(None))):
+        inputs = (x[rows] + 10).to(norm.weight.device).requires_grad_()
+        outputs = norm(inputs)
+        outputs.backward(slopes[rows].to(outputs.device))
+        results.append([outputs, inputs.grad, norm.weight.grad, norm.bias.grad, norm.running_mean, norm.running_var])
+    for gradient in results[0][2:4]:
+        dist.all_reduce(gradient)
+    results[1][:2] = [tensor[own] for tensor in results[1][:2]]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5, check_device=False)
+    assert results[0][0].is_contiguous()
+    return tarry.metrics()["fallbacks"]
+
+
+def test_sync_batch_norm(tmp_path):
+    assert jobs.run(tmp_path, sync_batch_norm, tmp_path) == [{}, {}]
 
 
 def train_gp(device, group):

@@ -30,11 +30,12 @@ def launch(fn, *args, start_method="fork"):
     return os.getpid()
 
 
-def check_introductions(directory, kind, count):
+def check_introductions(directory, kind, count, forked=False):
     facts, pids, numbers = zip(*(torch.load(directory / f"{index}.pt") for index in range(count)), strict=True)
     devices = [f"{kind}:{index}" for index in range(count)]
     assert list(facts) == [(index, index, count * (count + 1) // 2, devices) for index in range(count)]
-    assert len(set(pids)) == len(set(numbers)) == count
+    # A forked child has its parent's generators.
+    assert (len(set(pids)), len(set(numbers))) == (count, 1 if forked else count)
     return list(pids)
 
 
@@ -42,7 +43,7 @@ def check_introductions(directory, kind, count):
 def test_each_device_gets_a_child(tmp_path, kind, count):
     options = {"gpus": count, "SIM_GPU_HOST": 1} if kind == "cuda" else {"cpus": count}
     (parent,) = jobs.run(tmp_path, launch, introduce, tmp_path, count=1, **options)
-    assert parent not in check_introductions(tmp_path, kind, count)
+    assert parent not in check_introductions(tmp_path, kind, count, forked=True)
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -14,6 +14,13 @@ from training import Training, assert_close, on_the_cpu
 
 HOST = socket.gethostname()
 FATAL_STEP = 3
+# What the culprit itself gets.
+SURVIVED = {
+    "other collective": RuntimeError,
+    "bad label": IndexError,
+    "bad label before": IndexError,
+    "no memory": torch.OutOfMemoryError,
+}
 
 
 def train_until_failure(directory, culprit, mishap):
@@ -37,10 +44,13 @@ def train_until_failure(directory, culprit, mishap):
                 dist.all_reduce(torch.ones(5, device="tarry"))
             if now in ("bad label", "bad label before"):
                 labels[0] = 7
-            loss = training.forward(inputs, labels)
             if now == "bad label before":
+                # In a graph that has no collective.
+                labels = torch.arange(3, device="tarry")[labels.to("tarry")]
                 tarry.sync()
-            training.update(loss)
+            if now == "no memory":
+                inputs = inputs.to("tarry") + torch.ones(1 << 23, device="tarry").cumsum(0)[-1]
+            training.update(training.forward(inputs, labels))
     except (RuntimeError, IndexError) as error:
         weights = [parameter.detach().cpu() for parameter in model.parameters()]
         return type(error), str(error), getattr(error, "completed_steps", None), weights
@@ -64,17 +74,18 @@ def check_survivor(job, index, kind, *parts):
         (1, "leaves", ["left early", "training.py:"], 0),
         (0, "raises", ["ValueError: a typo"], 0),
         (1, "other collective", ["do not match", "all_reduce with SUM (a sum of f32[5]) at", "broadcast from"], 0),
-        (1, "bad label", ["7"], 0),
-        (1, "bad label", ["7"], 1),
-        (1, "bad label before", ["7"], 0),
+        (1, "bad label", ["index 7"], 0),
+        (1, "bad label", ["index 7"], 1),
+        (1, "bad label before", ["index 7"], 0),
+        (1, "no memory", ["out of memory"], 0),
     ],
 )
 def test_a_mishap_is_an_exception(tmp_path, culprit, mishap, parts, gpus):
-    with jobs.Job(tmp_path, gpus=gpus) as job:
+    with jobs.Job(tmp_path, gpus=gpus, TARRY_MEMORY_LIMIT=1 << 24) as job:
         job.start_all(train_until_failure, tmp_path, culprit, mishap)
         check_survivor(job, 1 - culprit, RuntimeError, f"process {culprit} on {HOST}", *parts)
-        if mishap == "other collective" or str(mishap).startswith("bad label"):
-            check_survivor(job, culprit, RuntimeError if "other" in mishap else IndexError, *parts)
+        if mishap in SURVIVED:
+            check_survivor(job, culprit, SURVIVED[mishap], *parts)
 
 
 @pytest.mark.slow

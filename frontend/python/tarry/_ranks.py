@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tarry import _gloo, _mesh, _sockets
+from tarry import _gloo, _mesh, _sockets, _sync_batch_norm
 from tarry._adaptations import wrap
 
 # Set by `tarry.launch` for its children, which are ranks from their import of tarry on.
@@ -30,6 +30,7 @@ _held = contextlib.ExitStack()
 def install() -> None:
     register_backend("tarry")
     wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
+    _sync_batch_norm.install()
 
 
 def register_backend(name: str) -> None:

@@ -1,0 +1,61 @@
+"""`nn.SyncBatchNorm` in ordinary ops. PyTorch's takes kernels that only CUDA has, and reads back in every layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from tarry._adaptations import on_tarry, wrap
+
+
+class _SumOverRanks(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, terms: Tensor, group: dist.ProcessGroup) -> Tensor:
+        context.group, total = group, terms.clone()
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        return _SumOverRanks.apply(gradients[0], context.group), None
+
+
+def _normalize(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_variance: Tensor | None,
+    eps: float,
+    momentum: float,
+    group: dist.ProcessGroup,
+    _: int,
+) -> Tensor:
+    # With the channels last, their statistics broadcast.
+    wide = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1)
+    others = tuple(range(x.dim() - 1))
+    sums = _SumOverRanks.apply(torch.cat([wide.sum(others), wide.new_full((1,), wide.shape[:-1].numel())]), group)
+    count = sums[-1].detach()
+    mean = sums[:-1] / count
+    centred = wide - mean
+    variance = _SumOverRanks.apply(centred.square().sum(others), group) / count
+    with torch.no_grad():
+        for running, current in ((running_mean, mean), (running_variance, variance * count / (count - 1))):
+            if running is not None:
+                running.lerp_(current.to(running.dtype), momentum)
+    result = centred * (variance + eps).rsqrt()
+    result = result if weight is None else result * weight
+    result = result if bias is None else result + bias
+    return torch.empty_like(x).copy_(result.movedim(-1, 1))
+
+
+def _apply(original: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
+    return _normalize(x, *rest) if on_tarry(x) else original(x, *rest)
+
+
+def install() -> None:
+    wrap(torch.nn.modules._functions.SyncBatchNorm, "apply", _apply)
