@@ -28,12 +28,13 @@ def train(context):
 
 
 if __name__ == "__main__":
-    train(contextlib.nullcontext())
     plain_losses, plain_metrics, _ = train(contextlib.nullcontext())
     # In a mesh, one process alone takes a profile.
     losses, metrics, profile = train(contextlib.nullcontext() if tarry.process_index() else tarry.profile(sys.argv[1]))
     assert losses == plain_losses
-    assert metrics == plain_metrics, (metrics, plain_metrics)
+    assert metrics["graphs_compiled"] == 0
+    for name in ("executions", "kernel_launches", "library_calls", "collectives"):
+        assert metrics[name] == plain_metrics[name], name
     if profile:
         rows = [dataclasses.asdict(row) for row in profile.rows]
         with open(sys.argv[2], "w") as file:

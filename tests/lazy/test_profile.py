@@ -114,9 +114,8 @@ def test_errors_lose_neither_the_trace_nor_the_next_profile(tmp_path):
 )
 def test_several_devices(run_python, tmp_path, launcher, devices, names):
     trace, output = tmp_path / "trace.json", tmp_path / "result.json"
-    run_python(
-        *launcher, "tests/lazy/profiled.py", trace, output, **devices, TARRY_MESH_TOKEN="test", TARRY_MESH_TIMEOUT="600"
-    )
+    settings = {"TARRY_OPTIMIZE": "always", "TARRY_MESH_TOKEN": "test", "TARRY_MESH_TIMEOUT": "600"}
+    run_python(*launcher, "tests/lazy/profiled.py", trace, output, **devices, **settings)
     result, tracks = json.loads(output.read_text()), slices_by_track(trace)
     assert [name for name in tracks if ":" in name] == names
     for name in names:
