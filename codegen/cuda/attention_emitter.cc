@@ -55,7 +55,7 @@ class AttentionEmitter : public TileBuilder {
 
  private:
   using Tiles = std::array<Value, 2>;
-  using Step = llvm::function_ref<Values(Value column, Tiles, Values carried)>;
+  using Step = llvm::function_ref<void(Value column, Tiles tiles)>;
 
   static std::array<AttentionOperand, 2> Pair(bool of_keys) {
     if (of_keys) return {kAttentionKey, kAttentionValue};
@@ -136,8 +136,9 @@ class AttentionEmitter : public TileBuilder {
         proto::F32);
   }
 
-  // Runs `step` on each pair of tiles that the block's rows can see.
-  Values Stream(const Values& initial, Step step) {
+  // Runs `step` on each pair of tiles that the block's rows can see. It may
+  // replace the values in `state`, which are carried from one to the next.
+  void Stream(llvm::ArrayRef<Values*> state, Step step) {
     const int64_t tile_bytes = kernel_.columns * format_.pitch();
     Value begin = Int(0), end = column_count();
     if (kernel_.causal && owns_keys_) begin = first_row_;
@@ -155,25 +156,36 @@ class AttentionEmitter : public TileBuilder {
       }
     };
     fetch(begin, Int(0));
-    Values carried = initial;
-    carried.push_back(Int(0));
+    Values buffer = {Int(0)};
+    llvm::SmallVector<Values*> lists(state);
+    lists.push_back(&buffer);
+    const auto pack = [&] {
+      Values all;
+      for (const Values* list : lists) all.append(*list);
+      return all;
+    };
+    const auto unpack = [&](mlir::ValueRange all) {
+      auto next = all.begin();
+      for (Values* list : lists) {
+        for (Value& value : *list) value = *next++;
+      }
+    };
     auto loop = b_.create<scf::ForOp>(
-        begin, end, Int(kernel_.columns), carried,
+        begin, end, Int(kernel_.columns), pack(),
         [&](mlir::OpBuilder&, mlir::Location, Value column,
-            mlir::ValueRange state) {
+            mlir::ValueRange carried) {
+          unpack(carried);
           // This also ends everybody's use of the other pair.
           AwaitFetches();
           const Value next = Add(column, Int(kernel_.columns));
-          const Value other =
-              Make<arith::SubIOp>(Int(2 * tile_bytes), state.back());
-          When(Less(next, end), [&] { fetch(next, other); });
-          Values results =
-              step(column, tiles_at(state.back()), state.drop_back());
-          results.push_back(other);
-          b_.create<scf::YieldOp>(results);
+          const Tiles tiles = tiles_at(buffer[0]);
+          buffer[0] = Make<arith::SubIOp>(Int(2 * tile_bytes), buffer[0]);
+          When(Less(next, end), [&] { fetch(next, buffer[0]); });
+          step(column, tiles);
+          b_.create<scf::YieldOp>(pack());
         });
+    unpack(loop.getResults());
     AwaitFetches();
-    return Values(loop.getResults().drop_back());
   }
 
   // Gives `update` each element's row, column and value.
@@ -249,15 +261,7 @@ class AttentionEmitter : public TileBuilder {
     Sums output = Zeros(kernel_.warp_rows, format_.depth);
     const int64_t rows = output.held_rows();
     Values largest(rows, Float(-kInfinity)), totals(rows, Float(0));
-    const auto pack = [&] {
-      return Values(llvm::concat<Value>(largest, totals, output.values));
-    };
-    const auto unpack = [&](const Values& state) {
-      llvm::copy(state,
-                 llvm::concat<Value>(largest, totals, output.values).begin());
-    };
-    const auto step = [&](Value first, Tiles tiles, const Values& state) {
-      unpack(state);
+    const auto step = [&](Value first, Tiles tiles) {
       Sums weights = Scores(first, tiles[0]);
       Values offsets, shrinks;
       for (int64_t row = 0; row < rows; ++row) {
@@ -280,9 +284,8 @@ class AttentionEmitter : public TileBuilder {
         return Times(x, shrinks[row]);
       });
       Mix(weights, tiles[1], output);
-      return pack();
     };
-    unpack(Stream(pack(), step));
+    Stream({&largest, &totals, &output.values}, step);
 
     Values inverses;
     for (int64_t row = 0; row < rows; ++row) {
@@ -316,17 +319,6 @@ class AttentionEmitter : public TileBuilder {
   void EmitGradient() {
     llvm::SmallVector<Sums> results(kernel_.results(),
                                     Zeros(kernel_.warp_rows, format_.depth));
-    const auto pack = [&] {
-      Values state;
-      for (const Sums& result : results) state.append(result.values);
-      return state;
-    };
-    const auto unpack = [&](const Values& state) {
-      const Value* next = state.begin();
-      for (Sums& result : results) {
-        for (Value& value : result.values) value = *next++;
-      }
-    };
     // By held row or, if the keys are owned, by held column.
     const auto of_queries = [&](AttentionOperand operand, Value first) {
       Values values;
@@ -343,8 +335,7 @@ class AttentionEmitter : public TileBuilder {
       logsumexps = of_queries(kAttentionLogsumexp, nullptr);
       deltas = of_queries(kAttentionDelta, nullptr);
     }
-    const auto step = [&](Value first, Tiles tiles, const Values& state) {
-      unpack(state);
+    const auto step = [&](Value first, Tiles tiles) {
       if (owns_keys_) logsumexps = of_queries(kAttentionLogsumexp, first);
       Sums weights = Scores(first, tiles[0]);
       Update(weights, [&](int64_t row, int64_t column, Value x) {
@@ -362,9 +353,8 @@ class AttentionEmitter : public TileBuilder {
                      Minus(x, deltas[owns_keys_ ? column : row]));
       });
       Mix(slopes, tiles[0], results[0]);
-      return pack();
     };
-    unpack(Stream(pack(), step));
+    Stream(llvm::map_to_vector(results, [](Sums& sums) { return &sums.values; }), step);
     Update(results[0],
            [&](int64_t, int64_t, Value x) { return Times(x, scale_); });
     WriteResults(results);

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/choices.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -47,7 +48,7 @@ void Choices::Keep(std::string_view key, std::string_view choice) const {
   std::error_code error;
   fs::create_directories(directory_, error);
   const fs::path path = PathOf(key);
-  const std::string temporary = absl::StrCat(path.string(), ".", gettid());
+  const std::string temporary = absl::StrCat(path.string(), ".", getpid(), ".", pthread_self());
   std::ofstream(temporary, std::ios::binary) << key << choice;
   fs::rename(temporary, path, error);
   if (error) fs::remove(temporary, error);

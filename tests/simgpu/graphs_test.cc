@@ -1,7 +1,9 @@
 // Graphs, what a capture forbids, and the other work that happens later.
 
 #include <cstdint>
+#include <fstream>
 #include <functional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -108,6 +110,34 @@ TEST(AsynchronousCopies, LandOnlyWhenTheirGroupIsAwaited) {
   EXPECT_EQ(copy("cp.async.commit_group; cp.async.wait_group 0;"), 7);
   EXPECT_EQ(copy("cp.async.commit_group; cp.async.wait_group 1;"), UINT32_MAX);
   EXPECT_EQ(copy("cp.async.wait_group 0;"), UINT32_MAX);
+}
+
+TEST(Journal, CountsTheSectorsOfEachWarp) {
+  const std::string path = testing::TempDir() + "/journal";
+  const auto traffic = [&](int stride, std::string_view loads) {
+    const TestGpu gpu;
+    const CUdeviceptr data = gpu.Allocate(4096);
+    setenv("SIM_GPU_JOURNAL", path.c_str(), /*replace=*/1);
+    EXPECT_EQ(gpu.Run(absl::StrCat("mad.wide.u32 %d0, %id, ", stride, ", %base;",
+                                   loads),
+                      data, 1, 32),
+              CUDA_SUCCESS);
+    unsetenv("SIM_GPU_JOURNAL");
+    std::string last;
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) last = line;
+    return last.substr(last.find("\"sectors"));
+  };
+  const std::string word = "ld.global.b32 %r0, [%d0];";
+  const std::string quad = "ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%d0];";
+  const std::string next = "ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%d0+16];";
+  EXPECT_EQ(traffic(4, word), R"("sectors": 4, "bytes": 128, "wide_bytes": 0})");
+  EXPECT_EQ(traffic(64, word),
+            R"("sectors": 32, "bytes": 128, "wide_bytes": 0})");
+  EXPECT_EQ(traffic(32, quad),
+            R"("sectors": 32, "bytes": 512, "wide_bytes": 512})");
+  EXPECT_EQ(traffic(32, quad + next),
+            R"("sectors": 32, "bytes": 1024, "wide_bytes": 1024})");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "tests/simgpu/journal.h"
 
-#include <unistd.h>
+#include <pthread.h>
 
 #include <fstream>
 #include <mutex>
@@ -23,7 +23,7 @@ void Note(int device, std::string_view what,
           std::initializer_list<Fact> facts) {
   if (!KeepsJournal()) return;
   std::string line = absl::StrFormat(
-      R"({"device": %d, "thread": %d, "what": "%s")", device, gettid(), what);
+      R"({"device": %d, "thread": %d, "what": "%s")", device, pthread_self(), what);
   for (const auto& [name, value] : facts) {
     if (const int64_t* number = std::get_if<int64_t>(&value)) {
       absl::StrAppendFormat(&line, R"(, "%s": %d)", name, *number);
