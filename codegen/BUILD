@@ -37,6 +37,7 @@ mlir_library(
     ],
     deps = [
         ":arena",
+        "//codegen/cpu:attention",
         "//codegen/cuda:attention",
         "//codegen/direct",
         "//codegen/kernel",

@@ -136,7 +136,7 @@ absl::StatusOr<proto::Program> CompileLocal(
   if (target.device_count() > 1) Simplify(function);
   RETURN_IF_ERROR(trace.After("simplify", function));
   const int64_t dot_flops = CountDotFlops(function);
-  ExpandAttention(function, target.fused_attention());
+  ExpandAttention(function, gpu, target.fused_attention());
   ExpandContractions(
       function, {.matmul_dtypes = elements(target.matmul_dtypes()),
                  .convolution_dtypes = elements(target.convolution_dtypes()),
@@ -163,7 +163,7 @@ absl::StatusOr<proto::Program> CompileLocal(
   if (options.optimize && target.tunes()) {
     MarkTunable(function, /*alone=*/target.device_count() == 1);
   }
-  FuseAttention(function);
+  FuseAttention(function, gpu);
   Fuse(function, {.optimize = options.optimize,
                   .gpu = gpu,
                   .storable_bytes = storable_bytes});

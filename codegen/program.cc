@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/buffers.h"
+#include "codegen/cpu/attention.h"
 #include "codegen/cuda/attention.h"
 #include "codegen/notes.h"
 #include "ir/dialect.h"
@@ -117,9 +118,9 @@ class Fusions {
 
 class StepWriter {
  public:
-  StepWriter(const Fusions& fusions, const BufferPlan& buffers,
+  StepWriter(const Fusions& fusions, const BufferPlan& buffers, bool gpu,
              absl::FunctionRef<int(KernelSource)> add_kernel)
-      : fusions_(fusions), buffers_(buffers), add_kernel_(add_kernel) {}
+      : fusions_(fusions), buffers_(buffers), gpu_(gpu), add_kernel_(add_kernel) {}
 
   proto::Program Write(FuncOp function) && {
     const mlir::ValueRange results =
@@ -258,8 +259,12 @@ class StepWriter {
          {mlir::ValueRange(op.getInputs()), {op.getResults()}}) {
       for (Value value : values) addresses.push_back(buffers_.AddressOf(value));
     }
-    *program_.add_steps()->mutable_launch() =
-        LaunchAttention(op, addresses, add_kernel_);
+    proto::Step& step = *program_.add_steps();
+    if (gpu_) {
+      *step.mutable_launch() = LaunchAttention(op, addresses, add_kernel_);
+    } else {
+      *step.mutable_attention() = CallAttention(op, addresses);
+    }
   }
 
   proto::Operand Permuted(Value value, llvm::ArrayRef<int64_t> dims) const {
@@ -319,6 +324,7 @@ class StepWriter {
 
   const Fusions& fusions_;
   const BufferPlan& buffers_;
+  const bool gpu_;
   absl::FunctionRef<int(KernelSource)> add_kernel_;
   proto::Program program_;
   // All-reduces, with their steps.
@@ -349,7 +355,8 @@ absl::StatusOr<proto::Program> BuildProgram(
                    BufferPlan::Create(function, options));
   RETURN_IF_ERROR(
       trace.Dump("buffers.txt", [&] { return buffers.Describe(function); }));
-  return StepWriter(fusions, buffers, add_kernel).Write(function);
+  const bool gpu = target.kind() == proto::Target::CUDA;
+  return StepWriter(fusions, buffers, gpu, add_kernel).Write(function);
 }
 
 proto::Tensor ToTensor(mlir::Type type, Placement placement) {

@@ -54,6 +54,16 @@ std::string Describe(const proto::Convolution& step) {
       List(step.padding()), List(step.dilations()), step.groups());
 }
 
+std::string Describe(const proto::Attention& step) {
+  const auto add = [](std::string* out, const proto::Operand& operand) {
+    absl::StrAppend(out, Describe(operand));
+  };
+  return absl::StrFormat("attention%s: %s into %s",
+                         step.causal() ? " (causal)" : "",
+                         absl::StrJoin(step.inputs(), ", ", add),
+                         absl::StrJoin(step.results(), ", ", add));
+}
+
 template <typename Transfer>
 std::string FromTo(const Transfer& transfer) {
   return absl::StrCat(" from ", ToString(transfer.from()), " to ",
@@ -82,6 +92,8 @@ std::string Describe(const proto::Step& step,
       return Describe(step.matmul());
     case proto::Step::kConvolution:
       return Describe(step.convolution());
+    case proto::Step::kAttention:
+      return Describe(step.attention());
     case proto::Step::kCopy:
       return absl::StrCat("copy ", step.copy().bytes(), " bytes",
                           FromTo(step.copy()));

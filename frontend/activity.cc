@@ -72,6 +72,20 @@ Activity Describe(const proto::Convolution& call) {
       .operations = 2 * outputs * (ElementsOf(filter) / filter.sizes(0))};
 }
 
+Activity Describe(const proto::Attention& call) {
+  const proto::Operand &query = call.inputs(0), &key = call.inputs(1);
+  // The scores of a causal one are a triangle.
+  const int64_t products = call.gradients() ? 5 : 2;
+  return {.kind = "attention",
+          .shapes = absl::StrCat(call.gradients() ? "gradients of " : "",
+                                 ToString(TypeOf(proto::F32, query.sizes())),
+                                 " over ", Counted(key.sizes(1), "key")),
+          .bytes = WidthOf(proto::F32) * (call.gradients() ? 4 : 2) *
+                   (ElementsOf(query) + ElementsOf(key)),
+          .operations = (call.causal() ? 1 : 2) * products * ElementsOf(query) *
+                        key.sizes(1)};
+}
+
 Activity Describe(const proto::AllReduce& reduce) {
   int64_t count = 0;
   for (const auto& part : reduce.parts()) count += part.count();
@@ -103,6 +117,8 @@ Activity Describe(const proto::Step& step,
       return Describe(step.matmul());
     case proto::Step::kConvolution:
       return Describe(step.convolution());
+    case proto::Step::kAttention:
+      return Describe(step.attention());
     case proto::Step::kAllReduce:
       return Describe(step.all_reduce());
     case proto::Step::kAllGather:

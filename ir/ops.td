@@ -289,7 +289,7 @@ def FusedAttentionOp : Tarry_Op<"fused_attention"> {
   let summary = "One kernel for the `attention` of `kind` and of the kind after";
   let description = [{
     `output` also gives the logarithms and `key` the value's gradient, while
-    `query` has one result. Each operand of `attention` is a view of the input
+    `query` has one result, or on a CPU all three gradients. Each operand of `attention` is a view of the input
     in its place here: `views` has an offset and then four strides for each.
   }];
   let arguments = (ins AttentionKind:$kind, Variadic<Tensor>:$inputs,

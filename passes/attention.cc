@@ -124,13 +124,23 @@ class Formula {
   const mlir::Type f32_;
 };
 
+Value Widened(AttentionOp op, GraphBuilder& b) {
+  const mlir::Type f32 = ElementOf(op.getOperand(kAttentionScale));
+  const auto inputs = llvm::map_to_vector(
+      op.getInputs(), [&](Value input) { return b.Convert(input, f32); });
+  return b.Convert(
+      b.Create<AttentionOp>(ShapeOf(op), f32, inputs, op->getAttrs()),
+      ElementOf(op));
+}
+
 // The kind whose kernel also gives `kind`.
-AttentionKind KernelOf(AttentionKind kind) {
-  if (kind == AttentionKind::kLogsumexp) return AttentionKind::kOutput;
+AttentionKind KernelOf(AttentionKind kind, bool gpu) {
+  if (!IsGradient(kind)) return AttentionKind::kOutput;
+  if (!gpu) return AttentionKind::kQuery;
   return kind == AttentionKind::kValue ? AttentionKind::kKey : kind;
 }
 
-StridedView ViewOf(mlir::OpOperand& operand) {
+StridedView ViewOf(mlir::OpOperand& operand, bool gpu) {
   const Value value = operand.get();
   const bool is_tiled =
       operand.getOperandNumber() < kAttentionScale ||
@@ -143,17 +153,19 @@ StridedView ViewOf(mlir::OpOperand& operand) {
     for (auto [stride, size] : llvm::zip(view.strides, ShapeOf(value))) {
       if (size == 1) stride = 0;
     }
-    return !is_tiled ||
-           (view.strides.back() == 1 && is_aligned(view.offset) &&
-            llvm::all_of(llvm::drop_end(view.strides), is_aligned));
+    if (!is_tiled) return true;
+    if (view.strides.back() != 1) return false;
+    return gpu ? is_aligned(view.offset) &&
+                     llvm::all_of(llvm::drop_end(view.strides), is_aligned)
+               : ShapeOf(value)[1] == 1 || view.strides[1] >= ShapeOf(value)[3];
   });
 }
 
-FusedAttentionOp CreateKernel(AttentionOp op) {
+FusedAttentionOp CreateKernel(AttentionOp op, bool gpu) {
   llvm::SmallVector<Value> bases;
   llvm::SmallVector<int64_t> views;
   for (mlir::OpOperand& operand : op->getOpOperands()) {
-    StridedView view = ViewOf(operand);
+    StridedView view = ViewOf(operand, gpu);
     view.strides.resize(4);
     bases.push_back(view.base);
     views.push_back(view.offset);
@@ -163,9 +175,10 @@ FusedAttentionOp CreateKernel(AttentionOp op) {
   const mlir::RankedTensorType query = TypeOf(op.getOperand(kAttentionQuery));
   const mlir::RankedTensorType key = TypeOf(op.getOperand(kAttentionKey));
   const llvm::ArrayRef<int64_t> sizes = query.getShape();
-  const AttentionKind kind = KernelOf(op.getKind());
+  const AttentionKind kind = KernelOf(op.getKind(), gpu);
   llvm::SmallVector<mlir::Type> types = {query};
   if (kind == AttentionKind::kKey) types = {key, key};
+  if (kind == AttentionKind::kQuery && !gpu) types = {query, key, key};
   if (kind == AttentionKind::kOutput) {
     types.push_back(
         query.clone({sizes[0], sizes[2], sizes[1]}, builder.getF32Type()));
@@ -175,8 +188,8 @@ FusedAttentionOp CreateKernel(AttentionOp op) {
                                           op.getCausal(), op.getAllowTf32());
 }
 
-bool ShareKernel(AttentionOp a, AttentionOp b) {
-  return KernelOf(a.getKind()) == KernelOf(b.getKind()) &&
+bool ShareKernel(AttentionOp a, AttentionOp b, bool gpu) {
+  return KernelOf(a.getKind(), gpu) == KernelOf(b.getKind(), gpu) &&
          a.getCausal() == b.getCausal() &&
          a.getAllowTf32() == b.getAllowTf32() &&
          llvm::equal(a.getInputs(), b.getInputs());
@@ -184,28 +197,30 @@ bool ShareKernel(AttentionOp a, AttentionOp b) {
 
 }  // namespace
 
-void ExpandAttention(mlir::func::FuncOp function, bool has_kernels) {
-  const auto is_spelled_out = [&](AttentionOp op) {
-    return op && !(has_kernels && FitsKernel(op));
+void ExpandAttention(mlir::func::FuncOp function, bool gpu, bool has_kernels) {
+  const auto lacks_kernel = [&](AttentionOp op) {
+    return gpu ? !(has_kernels && FitsKernel(op))
+               : !ElementOf(op.getOperand(kAttentionQuery)).isF32();
   };
-  if (llvm::none_of(function.getOps<AttentionOp>(), is_spelled_out)) return;
+  if (llvm::none_of(function.getOps<AttentionOp>(), lacks_kernel)) return;
   Simplify(function, [&](mlir::Operation* op, GraphBuilder& b) -> Value {
     auto attention = llvm::dyn_cast<AttentionOp>(op);
-    return is_spelled_out(attention) ? Formula(attention, b).Expand() : nullptr;
+    if (!attention || !lacks_kernel(attention)) return nullptr;
+    return gpu ? Formula(attention, b).Expand() : Widened(attention, b);
   });
 }
 
-void FuseAttention(mlir::func::FuncOp function) {
+void FuseAttention(mlir::func::FuncOp function, bool gpu) {
   const auto ops = llvm::to_vector(function.getOps<AttentionOp>());
   if (ops.empty()) return;
   // All that share a kernel are replaced before any that reads one of them.
   for (AttentionOp op : ops) {
     if (op->use_empty()) continue;
-    FusedAttentionOp kernel = CreateKernel(op);
+    FusedAttentionOp kernel = CreateKernel(op, gpu);
     for (AttentionOp sibling : ops) {
-      if (!ShareKernel(op, sibling)) continue;
+      if (!ShareKernel(op, sibling, gpu)) continue;
       sibling.replaceAllUsesWith(
-          kernel.getResult(sibling.getKind() == kernel.getKind() ? 0 : 1));
+          kernel.getResult(static_cast<int>(sibling.getKind()) - static_cast<int>(kernel.getKind())));
     }
   }
   for (mlir::Operation& op :

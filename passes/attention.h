@@ -8,13 +8,13 @@
 
 namespace tarry {
 
-// Spells out, in dots and exponentials, each `attention` that can have no
-// kernel: all of them, unless `has_kernels`.
-void ExpandAttention(mlir::func::FuncOp function, bool has_kernels);
+// For a GPU, spells out in dots and exponentials each `attention` that can have
+// no kernel: all of them, unless `has_kernels`. For a CPU, widens each to f32.
+void ExpandAttention(mlir::func::FuncOp function, bool gpu, bool has_kernels);
 
 // Turns the others into `fused_attention`s that read their operands where they
 // lie. Only fusion may follow.
-void FuseAttention(mlir::func::FuncOp function);
+void FuseAttention(mlir::func::FuncOp function, bool gpu);
 
 }  // namespace tarry
 

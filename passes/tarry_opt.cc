@@ -105,10 +105,10 @@ constexpr Entry kPasses[] = {
      }},
     {"expand-attention", "Spell out the attention that can have no kernel",
      [](FuncOp function, GraphPass& pass) {
-       ExpandAttention(function, /*has_kernels=*/pass.gpu);
+       ExpandAttention(function, /*gpu=*/true, /*has_kernels=*/pass.gpu);
      }},
     {"fuse-attention", "Give attention its kernels",
-     [](FuncOp function, GraphPass&) { FuseAttention(function); }},
+     [](FuncOp function, GraphPass& pass) { FuseAttention(function, pass.gpu); }},
     {"absorb-biases", "Add biases within dots",
      [](FuncOp function, GraphPass&) { AbsorbBiases(function); }},
     {"mark-tunable", "Mark the library calls that no other device repeats",

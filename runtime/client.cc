@@ -109,7 +109,7 @@ Counters CountSteps(const proto::Executable& executable) {
     };
     raise(counts.kernel_launches, &proto::Step::has_launch);
     raise(counts.library_calls, [](const proto::Step& step) {
-      return step.has_matmul() || step.has_convolution();
+      return step.has_matmul() || step.has_convolution() || step.has_attention();
     });
     raise(counts.collectives, IsCollective);
   }

@@ -93,6 +93,9 @@ class Device {
   virtual absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) = 0;
   virtual absl::StatusOr<Routine> Prepare(
       const proto::Convolution& convolution) = 0;
+  virtual absl::StatusOr<Routine> Prepare(const proto::Attention&) {
+    return absl::InvalidArgumentError("only a CPU has a step for attention");
+  }
   virtual absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) = 0;
   virtual absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) = 0;
 

@@ -71,6 +71,14 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
       return {&step.convolution().input().address(),
               &step.convolution().filter().address(),
               &step.convolution().output().address()};
+    case proto::Step::kAttention:
+      for (const auto* operands :
+           {&step.attention().inputs(), &step.attention().results()}) {
+        for (const proto::Operand& operand : *operands) {
+          addresses.push_back(&operand.address());
+        }
+      }
+      break;
     case proto::Step::kCopy:
       return {&step.copy().from(), &step.copy().to()};
     case proto::Step::kAllReduce:
@@ -109,6 +117,8 @@ absl::StatusOr<Routine> RoutineCache::Get(const proto::Executable& executable,
     case proto::Step::kMatmul:
     case proto::Step::kConvolution:
       return Share(step);
+    case proto::Step::kAttention:
+      return device_.Prepare(step.attention());
     case proto::Step::kCopy:
       return Routine{[device = &device_, bytes = step.copy().bytes()](
                          Pointers pointers, std::byte*) {

@@ -1,5 +1,7 @@
 #include "runtime/validate.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -176,6 +178,36 @@ class ProgramValidator {
                          call.dtype(), spatial + 2);
   }
 
+  absl::Status CheckAttention(const proto::Attention& call) const {
+    // Which operands are like the query, like the key, or have a row for each
+    // query. A bias may follow the inputs.
+    std::string shapes = call.gradients() ? "qkk1qrr" : "qkk1";
+    if (call.inputs_size() > std::ssize(shapes)) shapes += 'b';
+    const auto inputs = static_cast<int>(shapes.size());
+    shapes += call.gradients() ? "qkk" : "qr";
+    RETURN_IF_ERROR(
+        Require(call.inputs_size() == inputs &&
+                    inputs + call.results_size() == std::ssize(shapes),
+                "an attention lacks the operands of its kind"));
+    for (int i = 0; i < std::ssize(shapes); ++i) {
+      const proto::Operand& operand =
+          i < inputs ? call.inputs(i) : call.results(i - inputs);
+      RETURN_IF_ERROR(CheckOperands({&operand}, proto::F32, 4));
+      const auto& query = call.inputs(0).sizes();
+      const int64_t keys = call.inputs(std::min(i, 1)).sizes(1);
+      std::array<int64_t, 4> sizes = {1, 1, 1, 1};
+      if (shapes[i] == 'q' || shapes[i] == 'k') {
+        sizes = {query[0], shapes[i] == 'q' ? query[1] : keys, query[2],
+                 query[3]};
+      } else if (shapes[i] != '1') {
+        sizes = {query[0], query[2], query[1], shapes[i] == 'b' ? keys : 1};
+      }
+      RETURN_IF_ERROR(Require(std::ranges::equal(operand.sizes(), sizes),
+                              "an attention's sizes do not match"));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status CheckAllReduce(const proto::AllReduce& reduce) const {
     RETURN_IF_ERROR(
         Require(proto::DType_IsValid(reduce.dtype()) &&
@@ -215,6 +247,8 @@ class ProgramValidator {
       }
       case proto::Step::kConvolution:
         return CheckConvolution(step.convolution());
+      case proto::Step::kAttention:
+        return CheckAttention(step.attention());
       case proto::Step::kCopy:
         RETURN_IF_ERROR(CheckAccess(step.copy().from(), step.copy().bytes()));
         return CheckAccess(step.copy().to(), step.copy().bytes());

@@ -1,13 +1,15 @@
-// Sends `scaled_dot_product_attention` to the `attention` primitive on GPUs.
-// Elsewhere PyTorch splits it into plain ops.
+// Sends `scaled_dot_product_attention` to the `attention` primitive, where that
+// pays. Otherwise PyTorch splits it into plain ops.
 
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_scaled_dot_product_attention_math.h>
 #include <torch/library.h>
 
 #include <array>
+#include <cmath>
 #include <optional>
 #include <string_view>
 #include <tuple>
@@ -47,6 +49,15 @@ bool IsMaskFor(const Tensor& mask, const Tensor& query, const Tensor& key) {
                                              query.size(2), key.size(2)});
 }
 
+// Forward differentiation, `torch.func` and tracers need ops that they know.
+bool IsPlain(const Tensor& x) {
+  return !x.key_set().has_any(c10::functorch_transforms_ks | c10::python_ks) &&
+         !x.is_nested() && !x._fw_grad(/*level=*/0).defined();
+}
+
+// On a CPU, fewer scores than this to a head are as well stored.
+constexpr int64_t kFewScores = int64_t{128} * 128;
+
 // A call that is invalid goes the plain way too, and gets PyTorch's error.
 int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                       const Tensor& value, const std::optional<Tensor>& mask,
@@ -54,7 +65,7 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                       bool groups_heads) {
   const at::ScalarType dtype = query.scalar_type();
   const auto is_plain = [](const Tensor& x) {
-    return !x.is_nested() && x.dim() == 4 && x.numel() > 0;
+    return IsPlain(x) && x.dim() == 4 && x.numel() > 0;
   };
   const bool fuses =
       dropout == 0 && is_plain(query) && is_plain(key) && is_plain(value) &&
@@ -63,8 +74,9 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
       query.size(3) == key.size(3) &&
       (groups_heads ? query.size(1) % key.size(1) == 0
                     : query.size(1) == key.size(1)) &&
-      (!mask || (!causal && IsMaskFor(*mask, query, key))) &&
-      AllowsFusedKernels() && RecordsForGpu();
+      (!mask || (!causal && IsPlain(*mask) && IsMaskFor(*mask, query, key))) &&
+      AllowsFusedKernels() &&
+ (query.size(2) * key.size(2) >= kFewScores || RecordsForGpu());
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable
                                     : at::SDPBackend::math);
 }
@@ -97,6 +109,29 @@ Forward(const Tensor& query, const Tensor& key, const Tensor& value,
           {}};
 }
 
+// In plain ops, for a gradient that will itself be differentiated.
+std::tuple<Tensor, Tensor, Tensor, Tensor> SpellOutBackward(
+    const Tensor& gradient, const Tensor& query, const Tensor& key,
+    const Tensor& value, const std::optional<Tensor>& bias, bool causal,
+    std::optional<double> scale) {
+  const int64_t shared = key.size(1), group = query.size(1) / shared;
+  const auto spread = [&](const Tensor& x) {
+    return x.unsqueeze(2).expand({-1, -1, group, -1, -1}).flatten(1, 2);
+  };
+  const auto collect = [&](const Tensor& x) {
+    return x.unflatten(1, {shared, group}).sum(2);
+  };
+  const Tensor keys = spread(key), values = spread(value);
+  const Tensor weights = std::get<1>(at::_scaled_dot_product_attention_math(
+      query, keys, values, bias, 0, causal, std::nullopt, scale));
+  const Tensor slopes = gradient.matmul(values.mT());
+  const Tensor of_scores =
+      weights.mul(slopes.sub(weights.mul(slopes).sum(-1, /*keepdim=*/true)))
+          .mul(scale.value_or(std::pow(query.size(3), -0.5)));
+  return {of_scores.matmul(keys), collect(of_scores.mT().matmul(query)),
+          collect(weights.mT().matmul(gradient)), {}};
+}
+
 std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
     const Tensor& gradient, const Tensor& query, const Tensor& key,
     const Tensor& value, const Tensor& bias, std::array<bool, 4> wanted,
@@ -105,10 +140,14 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
     std::optional<double> scale) {
   TORCH_CHECK(!wanted[3], "tarry's fused attention has no gradient for a mask");
   if (!gradient.defined()) return {};
+  const auto mask = bias.defined() ? std::optional(bias) : std::nullopt;
+  if (c10::GradMode::is_enabled() || !IsPlain(gradient)) {
+    return SpellOutBackward(gradient, query, key, value, mask, causal, scale);
+  }
   const torch::jit::Stack results =
       CallRule("tarry::attention_backward",
                {Turn(gradient), Turn(output), logsumexp, Turn(query), Turn(key),
-                Turn(value), bias.defined() ? c10::IValue(bias) : c10::IValue(),
+                Turn(value), mask,
                 causal, scale});
   return {Turn(results[0].toTensor()),
           Turn(results[1].toTensor()),
@@ -130,6 +169,12 @@ TORCH_LIBRARY_FRAGMENT(tarry, library) {
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_scaled_dot_product_fused_attention_overrideable", Forward);
+  library.impl("_scaled_dot_product_fused_attention_overrideable_backward",
+               Backward);
+}
+
+// Also above autograd, which so sees the plain ops.
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
   library.impl("_scaled_dot_product_fused_attention_overrideable_backward",
                Backward);
 }

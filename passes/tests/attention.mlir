@@ -1,4 +1,4 @@
-// RUN: tarry-opt %s --expand-attention=gpu --fuse-attention | FileCheck %s
+// RUN: tarry-opt %s --expand-attention=gpu --fuse-attention=gpu | FileCheck %s
 
 !x = tensor<2x5x3x16xf32>
 !rows = tensor<2x3x5xf32>

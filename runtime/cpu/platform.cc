@@ -15,6 +15,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/cpu/attention.h"
 #include "runtime/cpu/collectives.h"
 #include "runtime/cpu/convolution.h"
 #include "runtime/cpu/loader.h"
@@ -104,6 +105,10 @@ class CpuDevice final : public Device {
   absl::StatusOr<Routine> Prepare(
       const proto::Convolution& convolution) override {
     return PrepareConvolution(onednn_, convolution);
+  }
+
+  absl::StatusOr<Routine> Prepare(const proto::Attention& attention) override {
+    return PrepareAttention(pool_, attention);
   }
 
   absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) override {
