@@ -1,1 +1,1 @@
-{ global: cu*; nccl*; InitializeInjectionNvtx2; local: *; };
+{ global: cu*; nccl*; InitializeInjectionNvtx2*; local: *; };
