@@ -46,7 +46,9 @@ void Await(const std::string& name, const c10::intrusive_ptr<c10d::Backend>& glo
   std::packaged_task<void()> wait([gloo, work] { work->wait(); });
   std::future<void> ended = wait.get_future();
   std::thread(std::move(wait)).detach();
-  while (ended.wait_for(kPollInterval) != std::future_status::ready) {
+  // `wait_for` needs a newer libstdc++ than the wheel may ask of its host.
+  while (ended.wait_until(std::chrono::system_clock::now() + kPollInterval) !=
+         std::future_status::ready) {
     Check(tarry_mesh_status(nullptr));
   }
   Blaming(name, [&] { ended.get(); });
