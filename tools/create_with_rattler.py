@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import importlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,8 +22,10 @@ def main(file: Path, prefix: Path) -> None:
     os.environ.pop("PYTHONPATH", None)  # Or pip would take this script's packages for installed ones.
     description = importlib.import_module("yaml").safe_load(file.read_text())
     entries = description["dependencies"]
+    # It does not read the form name=version=build.
+    specs = [re.sub(r"=([\w.]+)=", r" ==\1 ", spec) for spec in entries if isinstance(spec, str)]
     try:
-        asyncio.run(install(description["channels"], [entry for entry in entries if isinstance(entry, str)], prefix))
+        asyncio.run(install(description["channels"], specs, prefix))
     except Exception as error:
         sys.exit(f"dev: cannot create the environment: {error}")
     if wheels := [name for entry in entries if isinstance(entry, dict) for name in entry["pip"]]:
