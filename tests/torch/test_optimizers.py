@@ -35,7 +35,7 @@ def takes(optimizer, option):
 
 def optimizer_cases():
     # SparseAdam is tested with the sparse tensors.
-    for name in sorted(set(optim.__all__) - {"Optimizer", "SparseAdam", "lr_scheduler", "swa_utils"}):
+    for name in sorted({name for name in optim.__all__ if name[0].isupper()} - {"Optimizer", "SparseAdam"}):
         optimizer = getattr(optim, name)
         options = {option: value for option, value in OPTIONS.items() if takes(optimizer, option)}
         yield pytest.param(optimizer, {}, id=name)
