@@ -17,7 +17,11 @@ cc_library(
 
 cc_library(
     name = "thread",
-    srcs = ["abseil_locks.cc"],
+    srcs = [
+        "abseil_locks.cc",
+        "grpc_calls.cc",
+        "original.h",
+    ],
     linkopts = ["-fsanitize=thread"],
     deps = [
         ":options",

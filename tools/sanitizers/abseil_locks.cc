@@ -1,30 +1,12 @@
-// Shows abseil's locks to ThreadSanitizer, which cannot see into a library that
-// was built without it. A test's own definitions replace the library's, for
-// gRPC too. Each tells the sanitizer what it orders, and calls the original.
-
-#include <dlfcn.h>
+// Shows abseil's locks to ThreadSanitizer, including those that gRPC takes.
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" void __tsan_acquire(const void* address);
-extern "C" void __tsan_release(const void* address);
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
-
-namespace {
-
-// The library's function with the name of the one that calls this.
-template <typename Signature>
-[[gnu::noinline]] Signature* Original() {
-  Dl_info caller = {};
-  dladdr(__builtin_return_address(0), &caller);
-  return reinterpret_cast<Signature*>(dlsym(RTLD_NEXT, caller.dli_sname));
-}
-
-}  // namespace
+#include "tools/sanitizers/original.h"
 
 namespace absl {
+
+using ::tarry::Original;
 
 void Mutex::lock() {
   static auto* const original = Original<void(Mutex*)>();
