@@ -96,9 +96,16 @@ class Allocator final : public c10::DeviceAllocator {
 Allocator allocator;
 const c10::AllocatorRegisterer<kDeviceType> kRegistration(&allocator);
 
+// A rank's script names its device by the rank's index on its host.
+std::atomic<bool> any_index = false;
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def("allow_any_index", [] { any_index = true; });
+}
+
 void CheckOptions(std::optional<c10::Device> device,
                   std::optional<bool> pinned) {
-  TORCH_CHECK(!device || device->index() <= 0, "there is no device ", *device,
+  TORCH_CHECK(!device || device->index() <= 0 || any_index, "there is no device ", *device,
               ": the one device 'tarry' spans all physical devices");
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
 }

@@ -153,6 +153,7 @@ def become_rank() -> None:
     _native.core.tarry_mesh_become_rank()
     _mode.per_rank, _place.device_count = True, 1
     _mode.give_back_seeds()
+    torch.ops.tarry.allow_any_index()
 
 
 def _program() -> str:
