@@ -41,7 +41,7 @@ def register_backend(name: str) -> None:
 def start() -> None:
     """Joins the mesh that the environment names, in the mode that it names."""
     _mesh.join()
-    if os.environ.get(LAUNCHED) and _mesh.process_count() > 1:
+    if os.environ.pop(LAUNCHED, None) and _mesh.process_count() > 1:
         enter()
 
 
