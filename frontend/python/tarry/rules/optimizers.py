@@ -27,6 +27,10 @@ def _descent(grad: Value, maximize: bool, grad_scale: Value | None, found_inf: V
     return -result if maximize else result
 
 
+def _decayed(grad: Value, x: Value, decay: float) -> Value:
+    return grad + x * decay if decay else grad
+
+
 @rule(aten._fused_sgd_)
 def sgd(
     parameters: Sequence[Value],
@@ -43,8 +47,8 @@ def sgd(
     found_inf: Value | None,
 ) -> None:
     for i, parameter in enumerate(parameters):
-        x, grad = widen(parameter), _descent(grads[i], maximize, grad_scale, found_inf)
-        grad = grad + x * decay if decay else grad
+        x = widen(parameter)
+        grad = _decayed(_descent(grads[i], maximize, grad_scale, found_inf), x, decay)
         if velocities:
             velocity = grad if is_first_step else widen(velocities[i]) * momentum + grad * (1 - dampening)
             _commit(found_inf, velocities[i], velocity)
@@ -86,8 +90,8 @@ def adam(
         x, grad = widen(parameter), _descent(grads[i], maximize, grad_scale, found_inf)
         if decay and decoupled:
             x = x * (1 - _like(rate, x) * decay)
-        elif decay:
-            grad = grad + x * decay
+        else:
+            grad = _decayed(grad, x, decay)
         mean = widen(means[i]) * beta1 + grad * (1 - beta1)
         square = widen(squares[i]) * beta2 + grad * grad * (1 - beta2)
         _commit(found_inf, means[i], mean)
@@ -120,8 +124,8 @@ def adagrad(
     found_inf: Value | None,
 ) -> None:
     for i, parameter in enumerate(parameters):
-        x, grad = widen(parameter), _descent(grads[i], maximize, grad_scale, found_inf)
-        grad = grad + x * decay if decay else grad
+        x = widen(parameter)
+        grad = _decayed(_descent(grads[i], maximize, grad_scale, found_inf), x, decay)
         total = widen(sums[i]) + grad * grad
         _commit(found_inf, sums[i], total)
         size = _like(rate, x) / (1 + (_count(steps[i], x) - 1) * rate_decay)
