@@ -9,12 +9,18 @@ cc_library(
     visibility = ["//visibility:public"],
 )
 
-cc_library(
-    name = "model_api",
-    hdrs = ["model_api.h"],
-    visibility = ["//visibility:public"],
-    deps = [":api"],
-)
+[
+    cc_library(
+        name = name,
+        hdrs = [name + ".h"],
+        visibility = ["//visibility:public"],
+        deps = [":api"],
+    )
+    for name in [
+        "export_api",
+        "model_api",
+    ]
+]
 
 cc_library(
     name = "tensor",
@@ -51,6 +57,20 @@ core_library(
     deps = [
         ":api",
         ":dlpack",
+    ],
+    alwayslink = True,
+)
+
+# Running .tarry files, which takes no compiler.
+core_library(
+    name = "model",
+    srcs = ["model_api.cc"],
+    visibility = [":__subpackages__"],
+    deps = [
+        ":dlpack",
+        ":model_api",
+        ":status",
+        "//runtime/model",
     ],
     alwayslink = True,
 )
@@ -175,12 +195,29 @@ core_library(
     deps = [":tape"],
 )
 
+core_library(
+    name = "capture",
+    srcs = [
+        "export/capture.cc",
+        "export/repetition.cc",
+    ],
+    hdrs = [
+        "export/capture.h",
+        "export/repetition.h",
+    ],
+    deps = [
+        ":export_api",
+        ":tape",
+    ],
+)
+
 # Cutting, running and recovering.
 core_library(
     name = "engine",
     srcs = [
         "cut_policy.cc",
         "engine.cc",
+        "engine_export.cc",
         "engine_mesh.cc",
         "engine_ranks.cc",
         "executor.cc",
@@ -193,9 +230,11 @@ core_library(
         "engine.h",
         "executor.h",
         "rollback.h",
+        "the_engine.h",
     ],
     deps = [
         ":cache",
+        ":capture",
         ":journal",
         ":lockstep",
         ":ranks",
@@ -203,6 +242,25 @@ core_library(
         ":status",
         ":tape",
     ],
+)
+
+# Writing .tarry files.
+mlir_library(
+    name = "export",
+    srcs = [
+        "export/api.cc",
+        "export/compile.cc",
+        "export/compile.h",
+        "export/inspect.cc",
+        "export/inspect.h",
+        "export/parse.cc",
+        "export/parse.h",
+    ],
+    deps = [
+        ":engine",
+        "//runtime/model",
+    ],
+    alwayslink = True,
 )
 
 mlir_library(
@@ -231,7 +289,9 @@ mlir_library(
         tags = tags,
         visibility = ["//visibility:public"],
         deps = [
+            ":export",
             ":frontend",
+            ":model",
             mlir,
         ],
     )
@@ -245,6 +305,20 @@ mlir_library(
         ),
     ]
 ]
+
+# For programs that only run .tarry files.
+cc_binary(
+    name = "libtarry_runtime.so",
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,-soname,libtarry_runtime.so",
+        "-Wl,-z,defs",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [":model"],
+)
 
 # Apart, so that only a process in a mesh loads gRPC.
 cc_binary(

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "frontend/dlpack.h"
@@ -17,6 +16,7 @@
 #include "frontend/session.h"
 #include "frontend/status.h"
 #include "frontend/tape.h"
+#include "frontend/the_engine.h"
 #include "frontend/view.h"
 #include "runtime/topology.h"
 #include "support/status.h"
@@ -26,6 +26,8 @@ using frontend::Engine;
 using frontend::Export;
 using frontend::Session;
 using frontend::Storage;
+using frontend::TheEngine;
+using frontend::WithEngine;
 
 // NOLINTBEGIN(readability-identifier-naming): these are the names of C.
 struct tarry_function {
@@ -34,19 +36,6 @@ struct tarry_function {
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
-
-// It is never destroyed, so that late calls find it.
-Engine& TheEngine() {
-  static absl::NoDestructor<Engine> engine;
-  return *engine;
-}
-
-template <typename Body>
-tarry_status* WithEngine(Body body) {
-  Session session;
-  const absl::Status status = session.status();
-  return Export(status.ok() ? body(TheEngine(), session) : status);
-}
 
 template <typename Body>
 tarry_status* WithMesh(Body body) {

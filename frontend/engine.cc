@@ -57,8 +57,11 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   if (Profile* const profile = session.profile().get()) {
     profile->NoteCall();
     line = session.SourceLine(profile->source_line());
-  } else if (may_fail || novel) {
+  } else if (may_fail || novel || capture_) {
     line = session.SourceLine();
+  }
+  if (capture_) {
+    RETURN_IF_ERROR(capture_->NoteCall(*function, inputs, outputs, line));
   }
   return frontend::Record(tape_, function, inputs, scalars, outputs,
                           std::move(line));
@@ -66,6 +69,7 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
 
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
   if (bytes < 0) return absl::InvalidArgumentError("a size is negative");
+  if (capture_) RETURN_IF_ERROR(capture_->NoteWrite(storage, ""));
   frontend::Resize(tape_, storage, bytes);
   return absl::OkStatus();
 }
@@ -94,6 +98,9 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
                                    : lockstep::NameOfData(type, data),
                           line);
   }
+  if (const std::string line = capture_ ? session.SourceLine() : ""; capture_) {
+    RETURN_IF_ERROR(capture_->NoteUpload(target, value, line));
+  }
   cut_policy_.NoteUpload(type, tape_.size());
   Write(tape_, view, std::move(value));
   return absl::OkStatus();
@@ -104,6 +111,7 @@ absl::Status Engine::Download(Session& session, const tarry_view& source,
   RETURN_IF_ERROR(CheckView(source, Access::kRead));
   const View view(source);
   if (view.empty()) return absl::OkStatus();
+  if (capture_) return DownloadCaptured(session, source, data);
   // If a large value does not fit, it is still good as an expression.
   if (tape_.expands() && IsKeepable(view.type())) {
     RETURN_IF_ERROR(Cut(session, CutReason::kRead));
@@ -176,6 +184,7 @@ void Engine::KeepLargeValues(const CutSite& site) {
 }
 
 absl::Status Engine::Cut(Session& session, CutReason reason) {
+  if (capture_) return absl::OkStatus();
   if (tape_.size() > 0) {
     CutSite site = {reason, session.SourceLine()};
     RETURN_IF_ERROR(Start(session));
@@ -232,6 +241,7 @@ absl::Status Engine::Sync(Session& session, bool wait) {
 }
 
 absl::Status Engine::MarkStep(Session& session) {
+  if (capture_) return absl::OkStatus();
   absl::Status status = CutAndReport(session, CutReason::kStep);
   // An interrupted step has been submitted all the same.
   if (status.ok() || absl::IsCancelled(status)) ++steps_;
@@ -333,6 +343,7 @@ void Engine::Shutdown(Session& session) {
   session.Close();
   session.AllowBlocking();
   session.profile().reset();
+  AbandonCapture();
   tape_.Cut();
   executor_.reset();
   lockstep_.reset();

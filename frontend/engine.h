@@ -18,6 +18,7 @@
 #include "frontend/cache.h"
 #include "frontend/cut_policy.h"
 #include "frontend/executor.h"
+#include "frontend/export/capture.h"
 #include "frontend/function.h"
 #include "frontend/journal.h"
 #include "frontend/lockstep/lockstep.h"
@@ -35,6 +36,8 @@ namespace tarry::frontend {
 // The methods are those of frontend/api.h.
 class Engine {
  public:
+  using Bytes = std::shared_ptr<const std::byte>;
+
   absl::Status Record(Session& session, const FunctionPtr& function,
                       const tarry_view* inputs, const tarry_scalar* scalars,
                       const tarry_view* outputs);
@@ -56,6 +59,16 @@ class Engine {
       Session& session, const std::string& path);
   void Shutdown(Session& session);
 
+  // In engine_export.cc, for frontend/export_api.h.
+  absl::Status BeginCapture(Session& session,
+                            std::span<const tarry_named_view> inputs,
+                            std::span<const tarry_named_view> state);
+  absl::StatusOr<Recording> EndCapture(
+      std::span<const tarry_named_view> outputs);
+  Tape AbandonCapture();
+  // Of a value that has been computed.
+  absl::StatusOr<Bytes> FetchArray(Session& session, const Value& value);
+
   Membership& membership() { return membership_; }
   absl::Status Leave(Session& session, std::string_view cause);
 
@@ -67,8 +80,6 @@ class Engine {
   absl::Status LaunchCollectives(Session& session);
 
  private:
-  using Bytes = std::shared_ptr<const std::byte>;
-
   absl::Status Start(Session& session);
   int64_t Compiled(int64_t (ExecutableCache::*count)() const) const;
 
@@ -84,6 +95,9 @@ class Engine {
   absl::StatusOr<std::shared_ptr<const std::byte>> Fetch(Session& session,
                                                          Value& value);
 
+  absl::Status DownloadCaptured(Session& session, const tarry_view& view,
+                                void* data);
+
   // In engine_mesh.cc. A cut that only this process may want is first put to
   // the others, and what is read without a cut is evaluated aside.
   enum class Course : uint8_t { kCut, kCutAlone, kKeep };
@@ -97,6 +111,7 @@ class Engine {
   Membership membership_;
   bool mesh_failure_reported_ = false;
   Tape tape_;
+  std::unique_ptr<Capture> capture_;  // While it is set, nothing is cut.
   CutPolicy cut_policy_;
   Journal journal_;
   int64_t steps_ = 0;

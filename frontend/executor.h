@@ -61,6 +61,8 @@ class Executor {
   std::shared_ptr<Fault> UnreportedFault();
   // One bad input may fail several checks, and one report stands for them all.
   void NoteFaultsReported();
+  // Of values that were marked elsewhere, and that later tapes may read.
+  void Expect(const std::shared_ptr<Fault>& fault) { faults_.push_back(fault); }
 
   // Whether a submitted collective is not yet known to have run.
   bool OwesCollectives() const;

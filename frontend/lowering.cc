@@ -45,15 +45,6 @@ mlir::RankedTensorType TensorType(const Type& type, mlir::Builder& b) {
                                      ElementType(type.dtype, b));
 }
 
-mlir::Attribute ElementAttr(Element element, mlir::Type type) {
-  const llvm::APInt bits(type.getIntOrFloatBitWidth(),
-                         static_cast<uint64_t>(element));
-  auto real = llvm::dyn_cast<mlir::FloatType>(type);
-  if (!real) return mlir::IntegerAttr::get(type, bits);
-  return mlir::FloatAttr::get(type,
-                              llvm::APFloat(real.getFloatSemantics(), bits));
-}
-
 template <typename Enum>
 mlir::Attribute EnumCase(llvm::StringRef text, mlir::Builder& b) {
   const std::optional<Enum> value = symbolizeEnum<Enum>(text);
@@ -175,6 +166,15 @@ absl::Status InvalidStep(const Definition& definition, size_t index,
 }
 
 }  // namespace
+
+mlir::Attribute ElementAttr(Element element, mlir::Type type) {
+  const llvm::APInt bits(type.getIntOrFloatBitWidth(),
+                         static_cast<uint64_t>(element));
+  auto real = llvm::dyn_cast<mlir::FloatType>(type);
+  if (!real) return mlir::IntegerAttr::get(type, bits);
+  return mlir::FloatAttr::get(type,
+                              llvm::APFloat(real.getFloatSemantics(), bits));
+}
 
 absl::Status Verify(const Definition& definition) {
   mlir::MLIRContext& context = VerifierContext();

@@ -16,6 +16,8 @@
 
 namespace tarry::frontend {
 
+mlir::Attribute ElementAttr(Element element, mlir::Type type);
+
 // Checks each step against the dialect's rules. Not thread-safe.
 absl::Status Verify(const Definition& definition);
 

@@ -1,6 +1,8 @@
 load("@conda//:paths.bzl", "PREFIX")
 load("//third_party:rules.bzl", "core_library", "core_test", "proto_library")
 
+exports_files(["executable.proto"])
+
 proto_library(
     name = "executable",
     src = "executable.proto",
@@ -62,7 +64,6 @@ core_library(
         "replay.cc",
         "replay.h",
         "validate.cc",
-        "validate.h",
         "worker.cc",
         "worker.h",
         "worker_rank.cc",
@@ -70,9 +71,11 @@ core_library(
     hdrs = [
         "client.h",
         "timing.h",
+        "validate.h",
     ],
     visibility = [
         "//frontend:__pkg__",
+        "//runtime/model:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -4,6 +4,8 @@ filegroup(
     srcs = [
         "//frontend:libtarry.so",
         "//frontend:libtarry_mesh.so",
+        "//frontend:libtarry_runtime.so",
+        "//frontend/run:tarry-run",
         "//frontend/torch:libtarry_torch.so",
         "//passes:tarry-opt",
     ],

@@ -173,6 +173,13 @@ bool CanShallowCopy(const at::Tensor& self, const at::Tensor& from) {
          !from.is_quantized() && !self.is_nested() && !from.is_nested();
 }
 
+TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  // For the package's own calls of the C API.
+  library.def("storage_handle", [](const at::Tensor& tensor) {
+    return reinterpret_cast<int64_t>(StorageOf(tensor.storage()));
+  });
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", TORCH_FN(Empty));
   library.impl("empty_strided", TORCH_FN(EmptyStrided));

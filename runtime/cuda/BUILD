@@ -6,7 +6,7 @@ core_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = CUDA_COPTS,
-    visibility = ["//runtime:__pkg__"],
+    visibility = ["//runtime:__subpackages__"],
     deps = [
         "//runtime:device",
         "//runtime:executable",

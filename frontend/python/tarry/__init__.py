@@ -8,17 +8,21 @@ from typing import Any
 import torch
 
 from tarry import _fallbacks, _native, _ranks, _registration
+from tarry._export import Model, export, load
 from tarry._launch import launch
 from tarry._mesh import from_local, process_count, process_index
 from tarry._placement import replicate, shard
 from tarry._profile import profile
 
 __all__ = [
+    "Model",
     "device",
     "devices",
     "explain",
+    "export",
     "from_local",
     "launch",
+    "load",
     "metrics",
     "process_count",
     "process_index",

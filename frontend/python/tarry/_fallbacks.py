@@ -29,6 +29,11 @@ def counts() -> dict[str, int]:
     return dict(_counts)
 
 
+def sites() -> Counter[tuple[str, str, str]]:
+    """Counts by op, reason and source line, over the whole process."""
+    return _sites.copy()
+
+
 def reset() -> None:
     _counts.clear()
 

@@ -17,7 +17,7 @@ from tarry.lowering.value import Value
 Encoding = tuple[list[int], list[str]]
 
 # In the order of frontend/api.h.
-_DTYPES = (
+DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
@@ -54,9 +54,9 @@ class _Program:
         return [self.position(number) for number in numbers]
 
     def type_of(self, value: Value) -> tuple[int, list[int]]:
-        if value.dtype not in _DTYPES:
+        if value.dtype not in DTYPES:
             raise Unsupported(f"{value.dtype} is not lowered")
-        return _DTYPES.index(value.dtype), self.static(value.shape)
+        return DTYPES.index(value.dtype), self.static(value.shape)
 
     def attribute(self, name: str, content: Any) -> tuple[str, int, str, list[int]]:
         if isinstance(content, str):
@@ -140,7 +140,7 @@ def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequen
 
     body = (
         [(tensor_of[value.serial], program.type_of(value)) for value in inputs],
-        [(_DTYPES.index(value.dtype), program.position(value.attributes["number"])) for value in scalars],
+        [(DTYPES.index(value.dtype), program.position(value.attributes["number"])) for value in scalars],
         [step(value) for value in steps],
         [output(slot, tensor, value) for (slot, tensor), value in zip(outputs, values, strict=True)],
     )

@@ -1,0 +1,111 @@
+#include <cstring>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "frontend/engine.h"
+#include "frontend/export/capture.h"
+#include "frontend/export/compile.h"
+#include "frontend/export/inspect.h"
+#include "frontend/export_api.h"
+#include "frontend/session.h"
+#include "frontend/status.h"
+#include "frontend/the_engine.h"
+#include "runtime/model/file.h"
+#include "runtime/model/target.h"
+#include "support/status.h"
+
+namespace frontend = ::tarry::frontend;
+using frontend::Engine;
+using frontend::Export;
+using frontend::Session;
+using frontend::WithEngine;
+
+// NOLINTNEXTLINE(readability-identifier-naming): this is a name of C.
+struct tarry_recording : frontend::Recording {};
+
+namespace {
+
+std::string Text(const char* text) { return text != nullptr ? text : ""; }
+
+absl::StatusOr<frontend::Destination> DestinationOf(
+    const tarry_export_options& options, const char* path) {
+  ASSIGN_OR_RETURN(
+      tarry::proto::Target target,
+      tarry::runtime::TargetNamed(Text(options.target), options.device_count));
+  return frontend::Destination{std::move(target), Text(options.structure),
+                               Text(path)};
+}
+
+}  // namespace
+
+tarry_status* tarry_capture_begin(const tarry_named_view* inputs,
+                                  int32_t input_count,
+                                  const tarry_named_view* state,
+                                  int32_t state_count) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.BeginCapture(session, std::span(inputs, input_count),
+                               std::span(state, state_count));
+  });
+}
+
+tarry_status* tarry_capture_end(const tarry_named_view* outputs,
+                                int32_t output_count,
+                                tarry_recording** recording) {
+  *recording = nullptr;
+  return WithEngine([&](Engine& engine, Session&) -> absl::Status {
+    ASSIGN_OR_RETURN(frontend::Recording ended,
+                     engine.EndCapture(std::span(outputs, output_count)));
+    *recording = new tarry_recording{std::move(ended)};
+    return absl::OkStatus();
+  });
+}
+
+void tarry_capture_abandon() {
+  const Session session;
+  if (session.status().ok()) frontend::TheEngine().AbandonCapture();
+}
+
+void tarry_recording_release(tarry_recording* recording) {
+  const Session session;
+  if (session.status().ok()) delete recording;
+}
+
+tarry_status* tarry_export_check(const tarry_export_options* options,
+                                 int* for_gpus) {
+  const auto destination = DestinationOf(*options, "");
+  *for_gpus = destination.ok() &&
+              destination->target.kind() == tarry::proto::Target::CUDA;
+  return Export(destination.status());
+}
+
+tarry_status* tarry_export_recordings(const tarry_recording* first,
+                                      const tarry_recording* second,
+                                      const tarry_export_options* options,
+                                      const char* path) {
+  return WithEngine([&](Engine& engine, Session& session) -> absl::Status {
+    session.AllowBlocking();
+    ASSIGN_OR_RETURN(const auto destination, DestinationOf(*options, path));
+    const auto fetch = [&](const frontend::Value& value) {
+      return engine.FetchArray(session, value);
+    };
+    return frontend::ExportCalls(*first, *second, fetch, destination);
+  });
+}
+
+tarry_status* tarry_export_text(const char* text, int64_t size,
+                                const char* name,
+                                const tarry_export_options* options,
+                                const char* path) {
+  const auto destination = DestinationOf(*options, path);
+  if (!destination.ok()) return Export(destination.status());
+  return Export(frontend::ExportText(std::string_view(text, size), Text(name),
+                                     *destination));
+}
+
+tarry_status* tarry_inspect(const char* path, char** text) {
+  const auto model = tarry::runtime::ReadModel(Text(path));
+  *text =
+      model.ok() ? strdup(frontend::Inspect(model->manifest).c_str()) : nullptr;
+  return Export(model.status());
+}

@@ -1,0 +1,108 @@
+// Keeps what a call records, so that it can be compiled for a file.
+
+#ifndef TARRY_FRONTEND_EXPORT_CAPTURE_H_
+#define TARRY_FRONTEND_EXPORT_CAPTURE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "frontend/export_api.h"
+#include "frontend/graph.h"
+#include "frontend/tape.h"
+
+namespace tarry::frontend {
+
+struct NamedView {
+  std::string name;
+  Type type;
+  Sizes strides;
+  int64_t offset = 0;
+};
+
+// What an argument of a captured graph stands for.
+struct Source {
+  ValuePtr value;
+  int32_t input = -1;
+  // For all but an input: an equal value with an array.
+  Hold data;
+  // For a tensor that was there before the call.
+  std::shared_ptr<Storage> storage;
+  std::vector<NamedView> names;
+  // Source lines, or empty.
+  std::string uploaded_at, read_back_at;
+};
+
+// The graph's results are the outputs, and then the next values of their
+// donors.
+struct Recording {
+  Tape tape;
+  Graph graph;
+  std::vector<Source> arguments;
+  std::vector<std::string> inputs, outputs;
+};
+
+Sizes RowMajorStrides(Ints sizes);
+
+// Such as "cannot export train.py:7: ...".
+absl::Status Refusal(std::string_view line, std::string_view reason);
+
+// Whether a scalar of `function` chooses a stream of random numbers.
+bool IsRandomStream(const Function& function, int32_t scalar);
+
+// The engine tells it of all that happens on a tape that starts empty, and does
+// not cut that tape. Views have been checked.
+class Capture {
+ public:
+  // Before the tape is emptied: gives a view's storage a value of its dtype.
+  static void Normalize(Tape& tape, const tarry_view& view);
+
+  Capture(Tape& tape, std::span<const tarry_named_view> inputs,
+          std::span<const tarry_named_view> state);
+
+  // These come before the deed, and may forbid it.
+  absl::Status NoteCall(const Function& function, const tarry_view* inputs,
+                        const tarry_view* outputs, std::string_view line);
+  absl::Status NoteWrite(Storage& storage, std::string_view line);
+  absl::Status NoteUpload(const tarry_view& view, const ValuePtr& value,
+                          std::string_view line);
+  // Returns the value to be read back.
+  absl::StatusOr<ValuePtr> NoteReadBack(const tarry_view& view,
+                                        std::string_view line);
+
+  // All but the tape.
+  absl::StatusOr<Recording> Finish(std::span<const tarry_named_view> outputs);
+
+  // Gives storages their earlier values, and marks the others with `fault`.
+  void Undo(const std::shared_ptr<Fault>& fault);
+
+ private:
+  // A storage, the value that it is to get back, and the one that stood for it.
+  struct Borrowed {
+    std::shared_ptr<Storage> storage;
+    Hold original;
+    ValuePtr stand_in;
+  };
+
+  absl::Status Borrow(Storage& storage, std::string_view line);
+  // Remembers the first, since a program may catch the error and go on.
+  absl::Status Refuse(std::string_view line, std::string_view reason);
+  absl::StatusOr<ValuePtr> NextValueOf(const Borrowed& borrowed);
+  ValuePtr Identity(ValuePtr value);
+
+  Tape& tape_;
+  std::vector<std::string> input_names_;
+  std::vector<Borrowed> inputs_, borrowed_, uploads_;
+  absl::flat_hash_map<const Storage*, std::vector<NamedView>> names_;
+  absl::flat_hash_map<const Value*, Source> sources_;
+  absl::Status refusal_;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_EXPORT_CAPTURE_H_

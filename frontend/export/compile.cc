@@ -1,0 +1,240 @@
+#include "frontend/export/compile.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "codegen/compiler.h"
+#include "frontend/export/parse.h"
+#include "frontend/lowering.h"
+#include "frontend/settings.h"
+#include "frontend/window.h"
+#include "ir/dialect.h"
+#include "ir/graph.h"
+#include "llvm/ADT/STLExtras.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "runtime/model/file.h"
+#include "support/status.h"
+
+namespace tarry::frontend {
+namespace {
+
+using ::mlir::func::FuncOp;
+
+// The state that counts runs, in a model that draws random numbers.
+constexpr std::string_view kRandomCount = "random_count";
+
+FuncOp FunctionOf(mlir::ModuleOp module) {
+  return *module.getOps<FuncOp>().begin();
+}
+
+// Has all of a manifest that does not depend on where the graph came from.
+absl::StatusOr<proto::Model> Compile(Compiler& compiler,
+                                     mlir::OwningOpRef<mlir::ModuleOp> module,
+                                     const Settings& settings,
+                                     const Destination& destination) {
+  // The devices were asked for, and their speeds cannot be measured from here.
+  const CompileOptions options{.target = destination.target,
+                               .sharding = settings.sharding == Policy::kNever
+                                               ? Policy::kNever
+                                               : Policy::kAlways};
+  ASSIGN_OR_RETURN(Compilation compilation,
+                   compiler.Compile(std::move(module), options));
+  proto::Model model;
+  *model.mutable_executable() = std::move(compilation.executable);
+  model.mutable_notes()->Add(compilation.notes.begin(),
+                             compilation.notes.end());
+  model.set_structure(destination.structure);
+  return model;
+}
+
+void SetPort(proto::Port& port, std::string_view name, size_t index) {
+  port.set_name(name);
+  port.set_index(static_cast<int32_t>(index));
+}
+
+mlir::Value Constant(mlir::Type type, uint64_t bits, mlir::OpBuilder& b) {
+  return b.create<ConstantOp>(
+      b.getUnknownLoc(), type,
+      llvm::cast<mlir::TypedAttr>(ElementAttr(
+          Element{bits}, llvm::cast<mlir::ShapedType>(type).getElementType())));
+}
+
+mlir::Value Apply(ScalarFunction function, mlir::Value x, int64_t y,
+                  mlir::OpBuilder& b) {
+  return b.create<MapOp>(b.getUnknownLoc(), x.getType(), function,
+                         mlir::ValueRange{x, Constant(x.getType(), y, b)});
+}
+
+// Turns the scalars into constants. If any move, the function gains a count of
+// runs as its last argument and result.
+void FixScalars(FuncOp function, std::span<const uint64_t> scalars,
+                std::span<const int64_t> moves) {
+  mlir::Block& body = function.front();
+  mlir::Operation& results = *body.getTerminator();
+  auto b = mlir::OpBuilder::atBlockBegin(&body);
+  const unsigned first = body.getNumArguments() - scalars.size();
+  mlir::Value count;
+  if (std::ranges::count(moves, 0) != std::ssize(moves)) {
+    const auto type = mlir::RankedTensorType::get({}, b.getI64Type());
+    (void)function.insertArgument(
+        body.getNumArguments(), type,
+        b.getDictionaryAttr(b.getNamedAttr(
+            kPlacementAttr, ToAttr(b.getContext(), Placement()))),
+        b.getUnknownLoc());
+    (void)function.insertResult(results.getNumOperands(), type,
+                                b.getDictionaryAttr(b.getNamedAttr(
+                                    kDonorAttr, b.getI64IntegerAttr(first))));
+    count = body.getArguments().back();
+    results.insertOperands(results.getNumOperands(),
+                           Apply(ScalarFunction::kAdd, count, 1, b));
+  }
+  llvm::BitVector fixed(body.getNumArguments());
+  for (const auto& [i, bits, move] : llvm::enumerate(scalars, moves)) {
+    mlir::Value scalar = body.getArgument(first + i);
+    scalar.replaceAllUsesWith(
+        move == 0 ? Constant(scalar.getType(), bits, b)
+                  : Apply(ScalarFunction::kAdd,
+                          Apply(ScalarFunction::kMul, count, move, b),
+                          static_cast<int64_t>(bits), b));
+    fixed.set(first + i);
+  }
+  (void)function.eraseArguments(fixed);
+}
+
+// State must leave a run placed as it came, which only a hint could change.
+void KeepStateWhole(FuncOp function, size_t output_count) {
+  if (function.getOps<PlaceOp>().empty()) return;
+  mlir::Operation* results = function.front().getTerminator();
+  mlir::OpBuilder b(results);
+  for (mlir::OpOperand& next :
+       results->getOpOperands().drop_front(output_count)) {
+    next.set(b.create<PlaceOp>(b.getUnknownLoc(), next.get().getType(),
+                               next.get(), Placement::kWhole));
+  }
+}
+
+void AddVariable(proto::Model& model, const NamedView& view) {
+  proto::Variable& variable = *model.add_variables();
+  variable.set_name(view.name);
+  variable.set_weight(model.weights_size() - 1);
+  variable.set_dtype(view.type.dtype);
+  variable.mutable_sizes()->Add(view.type.sizes.begin(), view.type.sizes.end());
+  variable.mutable_strides()->Add(view.strides.begin(), view.strides.end());
+  variable.set_offset(view.offset);
+}
+
+// State that has no name could not be read out, so it gets one.
+void AddWeight(proto::Model& model, int parameter, std::optional<int> next,
+               const Type& type, std::span<const NamedView> names) {
+  proto::Weight& weight = *model.add_weights();
+  weight.set_parameter(parameter);
+  if (next) weight.set_next(*next);
+  const int64_t bytes = BytesOf(type);
+  for (const NamedView& view : names) {
+    const auto bounds =
+        Layout{view.type.sizes, view.strides, view.offset}.Bounds();
+    if (bounds->second * WidthOf(view.type.dtype) <= bytes) {
+      AddVariable(model, view);
+    }
+  }
+  if (next && names.empty()) {
+    AddVariable(model, {absl::StrCat("state.", parameter), type,
+                        RowMajorStrides(type.sizes)});
+  }
+}
+
+void DescribeArguments(const Recording& recording, proto::Model& model) {
+  const auto& results = recording.graph.results;
+  for (size_t i = 0; i < recording.inputs.size(); ++i) model.add_inputs();
+  for (int i = 0; i < std::ssize(recording.arguments); ++i) {
+    const Source& source = recording.arguments[i];
+    if (source.input >= 0) {
+      SetPort(*model.mutable_inputs(source.input),
+              recording.inputs[source.input], i);
+      continue;
+    }
+    std::optional<int> next;
+    const auto result = std::ranges::find(results, i, &Graph::Result::donor);
+    if (result != results.end()) next = result - results.begin();
+    // Setting a weight would not change what was read back of it.
+    AddWeight(
+        model, i, next, source.value->type,
+        std::span(source.names)
+            .first(source.read_back_at.empty() ? source.names.size() : 0));
+  }
+  const int count = static_cast<int>(recording.arguments.size());
+  if (model.executable().parameters_size() > count) {
+    const Type type = {proto::I64};
+    AddWeight(model, count, results.size(), type,
+              {{NamedView{std::string(kRandomCount), type}}});
+  }
+}
+
+// A check's origin means nothing once the tape is gone.
+void LocateChecks(const Recording& recording, proto::Executable& executable) {
+  for (proto::Program& program : *executable.mutable_programs()) {
+    for (proto::Check& check : *program.mutable_checks()) {
+      const Node& node = *recording.graph.nodes[check.origin()];
+      absl::StrAppend(check.mutable_message(), " (in ",
+                      recording.tape.Describe(node), ")");
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status ExportCalls(const Recording& first, const Recording& second,
+                         Fetcher fetch, const Destination& destination) {
+  ASSIGN_OR_RETURN(const auto moves, CompareCalls(first, second, fetch));
+  ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
+  Compiler compiler(settings.cache_dir, settings.dump_dir);
+
+  const Graph& graph = first.graph;
+  std::vector<std::optional<Placement>> placements(graph.arguments.size());
+  for (const Graph::Result& result : graph.results) {
+    if (result.donor >= 0) placements[result.donor] = Placement();
+  }
+  ASSIGN_OR_RETURN(auto module,
+                   BuildModule(graph, placements, {}, compiler.context()));
+  FixScalars(FunctionOf(*module), graph.scalars, moves);
+  KeepStateWhole(FunctionOf(*module), first.outputs.size());
+  ASSIGN_OR_RETURN(proto::Model model,
+                   Compile(compiler, std::move(module), settings, destination));
+
+  DescribeArguments(first, model);
+  for (const auto& [i, name] : llvm::enumerate(first.outputs)) {
+    SetPort(*model.add_outputs(), name, i);
+  }
+  LocateChecks(first, *model.mutable_executable());
+  const auto bytes_of = [&](int weight) -> absl::StatusOr<runtime::Bytes> {
+    const size_t parameter = model.weights(weight).parameter();
+    if (parameter < first.arguments.size()) {
+      return fetch(*first.arguments[parameter].data.get());
+    }
+    return std::reinterpret_pointer_cast<std::byte>(
+        std::make_shared<int64_t>(0));
+  };
+  return runtime::WriteModel(model, bytes_of, destination.path);
+}
+
+absl::Status ExportText(std::string_view text, const std::string& name,
+                        const Destination& destination) {
+  ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
+  Compiler compiler(settings.cache_dir, settings.dump_dir);
+  ASSIGN_OR_RETURN(auto module, ParseGraph(text, name, compiler.context()));
+  ASSIGN_OR_RETURN(proto::Model model,
+                   Compile(compiler, std::move(module), settings, destination));
+  for (int i = 0; i < model.executable().parameters_size(); ++i) {
+    SetPort(*model.add_inputs(), absl::StrCat("input.", i), i);
+  }
+  for (int i = 0; i < model.executable().results_size(); ++i) {
+    SetPort(*model.add_outputs(), absl::StrCat("output.", i), i);
+  }
+  return runtime::WriteModel(
+      std::move(model), [](int) { return runtime::Bytes(); }, destination.path);
+}
+
+}  // namespace tarry::frontend

@@ -1,0 +1,16 @@
+// A file's manifest, for people.
+
+#ifndef TARRY_FRONTEND_EXPORT_INSPECT_H_
+#define TARRY_FRONTEND_EXPORT_INSPECT_H_
+
+#include <string>
+
+#include "runtime/model/model.pb.h"
+
+namespace tarry::frontend {
+
+std::string Inspect(const proto::Model& model);
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_EXPORT_INSPECT_H_

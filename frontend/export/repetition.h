@@ -1,0 +1,30 @@
+// Whether a second call did what the first one did, as a file's runs will.
+
+#ifndef TARRY_FRONTEND_EXPORT_REPETITION_H_
+#define TARRY_FRONTEND_EXPORT_REPETITION_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "frontend/export/capture.h"
+
+namespace tarry::frontend {
+
+// Gives the bytes of a value that has an array.
+using Fetcher =
+    absl::FunctionRef<absl::StatusOr<std::shared_ptr<const std::byte>>(
+        const Value&)>;
+
+// For each scalar of the graph, how far it moves with each call. Only streams
+// of random numbers may; any other difference is refused with its source line.
+absl::StatusOr<std::vector<int64_t>> CompareCalls(const Recording& first,
+                                                  const Recording& second,
+                                                  Fetcher fetch);
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_EXPORT_REPETITION_H_

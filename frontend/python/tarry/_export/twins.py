@@ -1,0 +1,138 @@
+"""Brings a program's tensors to the device for as long as it is being exported."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import _device_constructors
+
+from tarry import _native
+from tarry._adaptations import on_tarry
+from tarry._export.native import refusal
+
+_DEVICE = "tarry:0"
+
+
+def grad_of(tensor: Tensor) -> Tensor | None:
+    return tensor.grad if tensor.is_leaf else None
+
+
+class Twins:
+    """Swaps the data of each tensor for a copy on the device, so that all who refer to the tensor see that."""
+
+    def __init__(self) -> None:
+        self._originals: dict[int, tuple[Tensor, Tensor, Tensor | None, int]] = {}
+        self._starts: dict[int, tuple[Tensor, Tensor]] = {}  # With the data that each has when a call begins.
+        self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
+
+    def leaves(self) -> list[Tensor]:
+        """Those of the tensors that get gradients."""
+        return [tensor for tensor, *_ in self._originals.values() if tensor.is_leaf and tensor.requires_grad]
+
+    def starts(self) -> list[tuple[Tensor, Tensor]]:
+        return list(self._starts.values())
+
+    def keep(self, tensor: Tensor) -> None:
+        """Notes what `restore` is to give back to a tensor."""
+        if id(tensor) not in self._originals and not torch.nn.parameter.is_lazy(tensor):
+            version = -1 if tensor.is_inference() else tensor._version
+            self._originals[id(tensor)] = tensor, tensor.data, grad_of(tensor), version
+            self._starts[id(tensor)] = tensor, tensor.data
+            if (grad := grad_of(tensor)) is not None:
+                self.keep(grad)
+
+    def move(self, tensor: Tensor) -> None:
+        if torch.nn.parameter.is_lazy(tensor):
+            raise refusal(_native.source_line(), "a lazy module has no weights yet; call it once before exporting")
+        if on_tarry(tensor) or tensor.is_meta:
+            return
+        if tensor.layout != torch.strided or tensor.is_quantized:
+            raise refusal(_native.source_line(), "a file cannot hold a sparse or quantized tensor")
+        self.keep(tensor)
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data = self._twin_of(tensor.data)
+        self._starts[id(tensor)] = tensor, tensor.data
+        if (grad := grad_of(tensor)) is not None:
+            self.move(grad)
+
+    def _twin_of(self, tensor: Tensor) -> Tensor:
+        """Tensors that share memory have twins that do."""
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._storages:
+            fills = tensor.nbytes == storage.nbytes() and torch._prims_common.is_non_overlapping_and_dense_or_false(
+                tensor
+            )
+            whole = tensor.new_empty(0).set_(storage)
+            if fills:  # Then it goes in its own shape, which the compiler may want to split.
+                whole = whole.as_strided(tensor.shape, tensor.stride(), 0)
+            self._storages[storage._cdata] = storage, whole.to(_DEVICE).untyped_storage()
+        twin = torch.empty(0, dtype=tensor.dtype, device=_DEVICE)
+        twin.set_(self._storages[storage._cdata][1], tensor.storage_offset(), tensor.shape, tensor.stride())
+        torch._C._set_conj(twin, tensor.is_conj())
+        torch._C._set_neg(twin, tensor.is_neg())
+        return twin
+
+    def rewind(self) -> None:
+        """Takes back what a call has assigned to `data` and `grad`."""
+        for tensor, data in self._starts.values():
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data = data
+        for tensor, _, grad, _ in self._originals.values():
+            if tensor.is_leaf and tensor.grad is not grad:
+                tensor.grad = grad
+
+    def restore(self) -> None:
+        self._starts = {key: (tensor, data) for key, (tensor, data, _, _) in self._originals.items()}
+        self.rewind()
+        for tensor, _, _, version in self._originals.values():
+            if version >= 0:
+                torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+class OnDevice(TorchFunctionMode):
+    """Has a program that was written for any device compute on tarry's."""
+
+    def __init__(self, twins: Twins) -> None:
+        super().__init__()
+        self._twins = twins
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Iterable[Any], args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        args = [self._bring(argument) for argument in args]
+        kwargs = {name: self._bring(argument) for name, argument in (kwargs or {}).items()}
+        if func in (Tensor.cpu, Tensor.cuda):
+            return args[0]
+        if func in (Tensor.numpy, Tensor.__array__):
+            args[0] = args[0].cpu()
+        if func is Tensor.to and args[1:] and isinstance(args[1], str):
+            args[1] = self._bring(torch.device(args[1]))
+        if func is not torch.device and (kwargs.get("device") is not None or func in _device_constructors()):
+            kwargs["device"] = self._bring(torch.device(kwargs.get("device") or _DEVICE))
+        with self._autocast():
+            return func(*args, **kwargs)
+
+    def _bring(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            self._twins.move(value)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                self._bring(item)
+        elif isinstance(value, torch.device) and value.type != "meta":
+            return torch.device(_DEVICE)
+        elif isinstance(value, torch.Generator) and value.device.type != "tarry":
+            reason = "a file cannot draw from a generator of another device; use torch.Generator('tarry'), or none"
+            raise refusal(_native.source_line(), reason)
+        return value
+
+    @staticmethod
+    def _autocast() -> contextlib.AbstractContextManager[Any]:
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind) and not torch.is_autocast_enabled("tarry"):
+                return torch.autocast("tarry", torch.get_autocast_dtype(kind))
+        return contextlib.nullcontext()

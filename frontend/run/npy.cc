@@ -1,0 +1,311 @@
+#include "frontend/run/npy.h"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::npy {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kMaxRank = 64;  // NumPy's own.
+constexpr int64_t kHeaderAlignment = 64;
+
+constexpr struct Kind {
+  std::string_view name;
+  uint8_t code, bits;
+} kKinds[] = {
+    {"b1", kDLBool, 8},   {"u1", kDLUInt, 8},   {"i1", kDLInt, 8},
+    {"i2", kDLInt, 16},   {"i4", kDLInt, 32},   {"i8", kDLInt, 64},
+    {"f2", kDLFloat, 16}, {"f4", kDLFloat, 32}, {"f8", kDLFloat, 64},
+};
+
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+// The Python dictionary in a file's header.
+struct Header {
+  std::optional<std::string_view> descr;
+  std::optional<bool> fortran_order;
+  std::optional<std::vector<int64_t>> shape;
+};
+
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
+
+  absl::StatusOr<Header> Parse() {
+    const bool sound =
+        Take("{") && TakeItems("}", &HeaderParser::TakeEntry) && Take("");
+    if (has_records_) return Invalid("it holds records, not numbers");
+    if (!sound || !rest_.empty() || !header_.descr || !header_.fortran_order ||
+        !header_.shape) {
+      return Invalid("its header is malformed, near '",
+                     absl::CHexEscape(rest_.substr(0, 20)), "'");
+    }
+    return header_;
+  }
+
+ private:
+  bool Take(std::string_view token) {
+    rest_ = absl::StripLeadingAsciiWhitespace(rest_);
+    return absl::ConsumePrefix(&rest_, token);
+  }
+
+  // With commas between them, and perhaps after the last.
+  bool TakeItems(std::string_view end, bool (HeaderParser::*take_item)()) {
+    while (!Take(end)) {
+      if (!(this->*take_item)()) return false;
+      if (!Take(",")) return Take(end);
+    }
+    return true;
+  }
+
+  std::optional<std::string_view> TakeString() {
+    for (const std::string_view quote : {"'", "\""}) {
+      if (!Take(quote)) continue;
+      const std::string_view text = rest_.substr(0, rest_.find(quote));
+      rest_.remove_prefix(text.size());
+      if (Take(quote)) return text;
+    }
+    return std::nullopt;
+  }
+
+  bool TakeSize() {
+    Take("");
+    const std::string_view digits =
+        rest_.substr(0, rest_.find_first_not_of("0123456789"));
+    if (!absl::SimpleAtoi(digits, &header_.shape->emplace_back())) return false;
+    rest_.remove_prefix(digits.size());
+    Take("L");  // From Python 2.
+    return header_.shape->size() <= kMaxRank;
+  }
+
+  bool TakeEntry() {
+    const std::optional<std::string_view> key = TakeString();
+    if (!Take(":")) return false;
+    if (key == "descr") {
+      has_records_ = Take("[");
+      header_.descr = TakeString();
+      return !has_records_ && header_.descr;
+    }
+    if (key == "fortran_order") {
+      header_.fortran_order = Take("True");
+      return *header_.fortran_order || Take("False");
+    }
+    header_.shape.emplace();
+    return key == "shape" && Take("(") &&
+           TakeItems(")", &HeaderParser::TakeSize);
+  }
+
+  std::string_view rest_;
+  Header header_;
+  bool has_records_ = false;
+};
+
+// Leaves `file` at the elements.
+absl::StatusOr<std::string_view> TakeHeader(std::string_view& file) {
+  if (file.starts_with("PK")) {
+    return Invalid(
+        "it is an archive, as from numpy.savez or torch.save; "
+        "write one array with numpy.save");
+  }
+  if (!kMagic.starts_with(file.substr(0, kMagic.size()))) {
+    return Invalid("it is not a .npy file");
+  }
+  if (!absl::ConsumePrefix(&file, kMagic) || file.size() < 6) {
+    return Invalid("it is truncated");
+  }
+  const int major = static_cast<uint8_t>(file[0]);
+  const int minor = static_cast<uint8_t>(file[1]);
+  if (major < 1 || major > 3 || minor != 0) {
+    return Invalid("its format is version ", major, ".", minor,
+                   ", and only 1.0, 2.0 and 3.0 are known");
+  }
+  const size_t length_bytes = major == 1 ? 2 : 4;
+  uint32_t length = 0;
+  std::memcpy(&length, file.data() + 2, length_bytes);
+  file.remove_prefix(2 + length_bytes);
+  if (length > file.size()) return Invalid("it is truncated");
+  const std::string_view header = file.substr(0, length);
+  file.remove_prefix(length);
+  return header;
+}
+
+absl::StatusOr<DLDataType> DTypeOf(std::string_view descr) {
+  const size_t order = descr.find_first_of("<>|=") == 0 ? 1 : 0;
+  const Kind* kind =
+      std::ranges::find(kKinds, descr.substr(order), &Kind::name);
+  if (kind != std::end(kKinds)) return DLDataType{kind->code, kind->bits, 1};
+  return Invalid("its dtype '", absl::CHexEscape(descr),
+                 "' is none of bool, uint8, int8 to int64 and float16 to "
+                 "float64");
+}
+
+// Sets the strides, and returns the size in bytes.
+absl::StatusOr<int64_t> LayOut(Array& array, bool fortran_order) {
+  const size_t rank = array.sizes.size();
+  const int64_t width = array.dtype.bits / 8;
+  array.strides.resize(rank);
+  int64_t bound = width;
+  for (size_t i = 0; i < rank; ++i) {
+    const size_t d = fortran_order ? i : rank - 1 - i;
+    array.strides[d] = bound / width;
+    if (__builtin_mul_overflow(bound, std::max<int64_t>(array.sizes[d], 1),
+                               &bound)) {
+      return Invalid("its shape is too large");
+    }
+  }
+  return Product(array.sizes) * width;
+}
+
+template <typename To, typename From, typename Function>
+std::string MapElements(std::string_view from, Function function) {
+  std::string to(from.size() / sizeof(From) * sizeof(To), '\0');
+  for (size_t i = 0; i < from.size() / sizeof(From); ++i) {
+    From element;
+    std::memcpy(&element, from.data() + i * sizeof(From), sizeof(From));
+    const To mapped = function(element);
+    std::memcpy(to.data() + i * sizeof(To), &mapped, sizeof(To));
+  }
+  return to;
+}
+
+uint16_t RoundToBfloat16(float value) {
+  if (std::isnan(value)) return 0x7fc0;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+absl::Status Failure(std::string_view action, const std::string& path,
+                     std::string_view cause) {
+  return Invalid("cannot ", action, " '", path, "': ", cause);
+}
+
+std::string LastError() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+DLTensor Array::tensor() {
+  return {.data = data.data(),
+          .device = {kDLCPU, 0},
+          .ndim = static_cast<int32_t>(sizes.size()),
+          .dtype = dtype,
+          .shape = sizes.data(),
+          .strides = strides.empty() ? nullptr : strides.data()};
+}
+
+absl::StatusOr<Array> Parse(std::string file) {
+  std::string_view elements = file;
+  ASSIGN_OR_RETURN(const std::string_view text, TakeHeader(elements));
+  ASSIGN_OR_RETURN(const Header header, HeaderParser(text).Parse());
+  Array array{.sizes = *header.shape};
+  ASSIGN_OR_RETURN(array.dtype, DTypeOf(*header.descr));
+  ASSIGN_OR_RETURN(const int64_t bytes, LayOut(array, *header.fortran_order));
+  if (bytes != std::ssize(elements)) {
+    return Invalid(
+        bytes > std::ssize(elements) ? "it is truncated" : "it is too long",
+        ": its shape needs ", bytes, " bytes, and it has ", elements.size());
+  }
+  const bool big_endian = header.descr->starts_with('>');
+  array.data = std::move(file.erase(0, file.size() - bytes));
+  const int width = array.dtype.bits / 8;
+  for (auto at = array.data.begin(); big_endian && at != array.data.end();
+       at += width) {
+    std::reverse(at, at + width);
+  }
+  return array;
+}
+
+std::string HeaderOf(const DLTensor& tensor) {
+  const Kind* kind = std::ranges::find_if(kKinds, [&](const Kind& known) {
+    return known.code == tensor.dtype.code && known.bits == tensor.dtype.bits;
+  });
+  std::string text =
+      absl::StrCat("{'descr': '", kind->bits == 8 ? "|" : "<", kind->name,
+                   "', 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(std::span(tensor.shape, tensor.ndim), ", "),
+                   tensor.ndim == 1 ? "," : "", "), }");
+  constexpr int64_t kPreamble = kMagic.size() + 4;
+  const int64_t length =
+      RoundUp(kPreamble + std::ssize(text) + 1, kHeaderAlignment) - kPreamble;
+  text.resize(length - 1, ' ');
+  const char fields[] = {1, 0, static_cast<char>(length),
+                         static_cast<char>(length >> 8)};
+  return absl::StrCat(kMagic, std::string_view(fields, 4), text, "\n");
+}
+
+Array Narrow(Array array) {
+  if (array.dtype.code != kDLFloat || array.dtype.bits != 32) return array;
+  array.dtype = {kDLBfloat, 16, 1};
+  array.data = MapElements<uint16_t, float>(array.data, RoundToBfloat16);
+  return array;
+}
+
+Array Widen(const DLTensor& tensor) {
+  Array array{tensor.dtype, {tensor.shape, tensor.shape + tensor.ndim}};
+  const std::string_view data(static_cast<const char*>(tensor.data),
+                              Product(array.sizes) * (tensor.dtype.bits / 8));
+  if (tensor.dtype.code != kDLBfloat) {
+    array.data = data;
+    return array;
+  }
+  array.dtype = {kDLFloat, 32, 1};
+  array.data = MapElements<uint32_t, uint16_t>(
+      data, [](uint32_t bits) { return bits << 16; });
+  return array;
+}
+
+absl::StatusOr<Array> Read(const std::string& path) {
+  const File file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file) return Failure("read", path, LastError());
+  // In pieces, since it may be a pipe.
+  std::string content;
+  char piece[1 << 16];
+  while (const size_t got = std::fread(piece, 1, sizeof(piece), file.get())) {
+    content.append(piece, got);
+    if (!content.starts_with(kMagic)) break;
+  }
+  if (std::ferror(file.get()) != 0) return Failure("read", path, LastError());
+  absl::StatusOr<Array> array = Parse(std::move(content));
+  if (!array.ok()) return Failure("read", path, array.status().message());
+  return array;
+}
+
+absl::Status Write(const DLTensor& tensor, const std::string& path) {
+  Array array = Widen(tensor);
+  const std::string header = HeaderOf(array.tensor());
+  File file(std::fopen(path.c_str(), "wb"), std::fclose);
+  const auto put = [&](const std::string& bytes) {
+    return std::fwrite(bytes.data(), 1, bytes.size(), file.get()) ==
+           bytes.size();
+  };
+  if (file && put(header) && put(array.data) &&
+      std::fclose(file.release()) == 0) {
+    return absl::OkStatus();
+  }
+  return Failure("write", path, LastError());
+}
+
+}  // namespace tarry::npy

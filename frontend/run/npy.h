@@ -1,0 +1,42 @@
+// NumPy's .npy format, of versions 1 to 3.
+
+#ifndef TARRY_FRONTEND_RUN_NPY_H_
+#define TARRY_FRONTEND_RUN_NPY_H_
+
+#include <dlpack/dlpack.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace tarry::npy {
+
+struct Array {
+  // Points into this array.
+  DLTensor tensor();
+
+  DLDataType dtype = {};
+  std::vector<int64_t> sizes, strides;
+  std::string data;  // Little-endian.
+};
+
+absl::StatusOr<Array> Parse(std::string file);
+
+// What precedes the elements of a dense, row-major tensor.
+std::string HeaderOf(const DLTensor& tensor);
+
+// NumPy has no bfloat16, so float32 stands in for it. These return any other
+// tensor as it is; `Widen` takes a dense, row-major one.
+Array Narrow(Array array);
+Array Widen(const DLTensor& tensor);
+
+// An error names the file.
+absl::StatusOr<Array> Read(const std::string& path);
+absl::Status Write(const DLTensor& tensor, const std::string& path);
+
+}  // namespace tarry::npy
+
+#endif  // TARRY_FRONTEND_RUN_NPY_H_
