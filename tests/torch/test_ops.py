@@ -82,6 +82,10 @@ CASES = {
         F.cross_entropy(t(t.n, 3), t.integers(0, 3, t.n), t(3).detach().abs(), ignore_index=1),
         F.cross_entropy(t(2, 3, t.n, 4), t.integers(0, 3, 2, t.n, 4), reduction="none"),
     ],
+    "binary_cross_entropy": lambda t: [
+        F.binary_cross_entropy(t(t.n, 3).sigmoid(), t(t.n, 3).sigmoid(), t(3).detach().abs()),
+        F.binary_cross_entropy(t.integers(0, 2, t.n).float(), t.integers(0, 2, t.n).float(), reduction="none"),
+    ],
     "mse_loss": lambda t: F.mse_loss(t(t.n, 3), t(t.n, 3)),
     "products": lambda t: [F.linear(t(2, t.n, 4), t(3, 4), t(3)), t(2, t.n, 3) @ t(2, 3, 4), t(t.n, 3) @ t(3)],
     "attention": lambda t: F.scaled_dot_product_attention(*t(3, 2, 2, t.n, 4), is_causal=True),

@@ -7,6 +7,7 @@ import torch
 from tarry.lowering import (
     Operand,
     Value,
+    apply,
     aten,
     checked_index,
     full,
@@ -38,6 +39,16 @@ def mse_loss(x: Value, target: Value, reduction: int) -> Value:
 def mse_loss_backward(grad: Value, x: Value, target: Value, reduction: int) -> Value:
     grad, x, target = promote(grad, x, target)
     return (x - target) * (grad * 2 / (x.count() if reduction == MEAN else 1))
+
+
+@rule(aten.binary_cross_entropy)
+def binary_cross_entropy(x: Value, target: Value, weight: Value | None, reduction: int) -> Value:
+    """Later releases of PyTorch decompose it with an assertion, which has no lowering."""
+    require(x.shape == target.shape and x.dtype == target.dtype, "the target does not suit the input")
+    x, target = promote(x, target)
+    floor = -100
+    losses = (target - 1) * apply("max", apply("log1p", -x), floor) - target * apply("max", apply("log", x), floor)
+    return reduced(losses if weight is None else losses * weight.to(x.dtype).broadcast_to(x.shape), reduction)
 
 
 def _labels(x: Value, target: Value, weight: Value | None, ignored: int) -> tuple[int, Value, Value, Value]:
