@@ -14,8 +14,8 @@ from workspace import BIN, PREFIX, ROOT, build
 
 CORE = "//frontend:static/libtarry.so"
 SHIM = "//frontend/torch:libtarry_torch.so"
-LIBRARIES = ("//frontend:libtarry_mesh.so",)
-PROGRAMS = ("//passes:static/tarry-opt",)
+LIBRARIES = ("//frontend:libtarry_mesh.so", "//frontend:libtarry_runtime.so")
+PROGRAMS = ("//frontend/run:tarry-run", "//passes:static/tarry-opt")
 HEADERS = "//frontend:installed_headers_gen"
 DIST_INFO = "tarry.dist-info"
 # Where PyTorch's dependencies put cuBLASLt, cuDNN and NCCL, seen from tarry/lib or tarry/bin.

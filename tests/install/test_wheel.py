@@ -10,6 +10,7 @@ import tarfile
 import venv
 from pathlib import Path
 
+import numpy
 import pytest
 
 HERE = Path(__file__).parent
@@ -17,6 +18,12 @@ ROOT = HERE.parents[1]
 TOOLS = Path(sys.prefix, "bin")
 HANG_SECONDS = 3600
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+SQUARES = """func.func @main(%x: tensor<2x3xf32>) -> tensor<2xf32> {
+  %dead = tarry.map exp %x : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  %0 = tarry.map mul %x, %x : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+  %1 = tarry.reduce add %0 {dims = array<i64: 1>} : (tensor<2x3xf32>) -> tensor<2xf32>
+  return %1 : tensor<2xf32>
+}"""
 
 
 class Installation:
@@ -135,14 +142,25 @@ def test_a_cpp_program_computes_on_two_devices(installed):
     assert refused.returncode == 1 and "CPU_NUM_DEVICES must be" in refused.stderr
 
 
+def test_a_c_program_and_tarry_run_run_a_file(installed):
+    (installed.home / "squares.mlir").write_text(SQUARES)
+    installed.run("tarry", "compile", "squares.mlir")
+    program = installed.compile("gcc", "examples/embedding/run_model.c", "-std=c99", runtime=True)
+    assert "libtarry.so" not in installed.run("ldd", program)
+    output = installed.run(program, "squares.tarry", stdin="1 2 3 4 5 6")
+    assert output.partition(": ")[2].split() == ["14", "77"]
+    refused = installed.attempt(program, "squares.mlir")
+    assert refused.returncode == 1 and "squares.mlir" in refused.stderr
+
+    numpy.save(installed.home / "x.npy", numpy.arange(6, dtype="float32").reshape(2, 3))
+    installed.run("tarry-run", "squares.tarry", "--input", "x.npy", "--output", "y.npy")
+    assert numpy.load(installed.home / "y.npy").tolist() == [5, 50]
+
+
 def test_tarry_opt_runs_a_pass(installed):
-    graph = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
-      %dead = tarry.map exp %x : (tensor<2xf32>) -> tensor<2xf32>
-      return %x : tensor<2xf32>
-    }"""
-    assert "tarry.map" in installed.run("tarry-opt", stdin=graph)
-    simplified = installed.run("tarry-opt", "--simplify", stdin=graph)
-    assert "return" in simplified and "tarry.map" not in simplified
+    assert "map exp" in installed.run("tarry-opt", stdin=SQUARES)
+    simplified = installed.run("tarry-opt", "--simplify", stdin=SQUARES)
+    assert "map mul" in simplified and "map exp" not in simplified
 
 
 def test_the_source_distribution_holds_the_source_alone(monkeypatch, tmp_path):

@@ -44,7 +44,14 @@ def load() -> ctypes.PyDLL:
     if tuple(map(int, release.split(".")[:2])) < _OLDEST_PYTORCH:
         oldest = ".".join(map(str, _OLDEST_PYTORCH))
         raise ImportError(f"tarry needs PyTorch {oldest} or later, but this is {torch.__version__}")
-    return _open(str(build_once(_paths.PACKAGE / "src")))
+    shim = build_once(_paths.PACKAGE / "src")
+    try:
+        return _open(str(shim))
+    except OSError as error:
+        raise ImportError(
+            f"tarry cannot load the shim that it built: {error}. Delete {shim.parent} to have it built again, "
+            "and name in CXX a compiler whose C++ library is no newer than this host's"
+        ) from None
 
 
 def _open(path: str) -> ctypes.PyDLL:

@@ -1,4 +1,4 @@
-"""What `tarry doctor` checks. Run as a program, it does one check and prints the findings for doctor.py to read."""
+"""What `tarry doctor` checks."""
 
 from __future__ import annotations
 
@@ -185,7 +185,7 @@ def _mesh() -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as scratch:
         # `tarry status` should still find the user's latest job.
         os.environ.update(TARRY_CACHE_DIR=str(files.paths().cache()), XDG_CACHE_HOME=scratch)
-        program = f"import sys; from {__spec__.name} import _mesh_member; sys.exit(_mesh_member())"
+        program = f"import sys; from {__name__} import _mesh_member; sys.exit(_mesh_member())"
         if status := launch.launch([sys.executable, "-c", program], 2):
             sys.exit(status)
     yield Finding(OK, "two processes on this host meet through gRPC, and sum through Gloo")
@@ -222,13 +222,11 @@ def _report(finding: Finding) -> None:
     os.write(sys.stdout.fileno(), f"{MARK}{json.dumps(finding)}\n".encode())
 
 
-def _main(check: Check) -> None:
+def main(name: str) -> None:
+    """Prints one check's findings, for doctor.py to read."""
+    check = CHECKS[name]
     try:
         for finding in check.run():
             _report(finding)
     except Exception as error:
         _report(Finding(FAILED, str(error) or type(error).__name__, check.remedy))
-
-
-if __name__ == "__main__":
-    _main(CHECKS[sys.argv[1]])

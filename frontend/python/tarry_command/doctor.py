@@ -97,7 +97,7 @@ def _spawn(name: str, variables: dict[str, str], seconds: float) -> tuple[int | 
     # Not a pipe, which a stray descendant could hold open.
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "tarry_command.checks", name],
+            [sys.executable, "-c", f"from tarry_command import checks; checks.main({name!r})"],
             env=variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
