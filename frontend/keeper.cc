@@ -23,7 +23,7 @@ bool IsRepeatable(const Function& function) {
   if (function.is_collective) return false;
   return std::ranges::none_of(function.steps, [](const Step& step) {
     return step.primitive == "convolution" || step.primitive == "scan" ||
-           step.primitive == "place";
+           step.primitive == "attention" || step.primitive == "place";
   });
 }
 

@@ -13,7 +13,8 @@ namespace {
 bool IsHeavy(const Function& function) {
   return function.is_large || function.is_collective ||
          std::ranges::any_of(function.steps, [](const Step& step) {
-           return step.primitive == "dot" || step.primitive == "convolution";
+           return step.primitive == "dot" || step.primitive == "convolution" ||
+                  step.primitive == "attention";
          });
 }
 
