@@ -358,6 +358,20 @@ TEST_F(CoordinatorTest, AllWaitingForTensorsIsACutLink) {
   EXPECT_THAT(callers_[0].failure, HasSubstr("link between them is cut"));
 }
 
+TEST_F(CoordinatorTest, AnOfferMadeInAdvanceIsNoWait) {
+  Greet(0, 2);
+  Greet(1, 2);
+  wire::Request request;
+  request.mutable_offer()->set_key(runtime::kAdvanceChannel);
+  coordinator_.Receive(callers_[1], request);
+  Pass(1000, {1, 0});
+  EXPECT_THAT(callers_[0].failure, IsEmpty());
+  request.mutable_offer()->set_key("votes");
+  coordinator_.Receive(callers_[1], request);
+  Pass(31, {1, 0});
+  EXPECT_THAT(callers_[0].failure, HasSubstr("link between them is cut"));
+}
+
 TEST_F(CoordinatorTest, EachArrivalBuysTimeForTheRest) {
   Greet(0, 3);
   Pass(25, {0});

@@ -130,6 +130,42 @@ def test_sync_batch_norm(tmp_path):
     assert jobs.run(tmp_path, sync_batch_norm, tmp_path) == [{}, {}]
 
 
+def other_wrappers(directory):
+    """What else PyTorch builds on a process group takes plain DDP's steps too."""
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    def network(device="tarry"):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Flatten(), nn.Linear(72, 8), nn.Tanh(), nn.Linear(8, 3)).to(device)
+
+    def losses(model, device="tarry", optimizer=None, steps=3):
+        optimizer, found = optimizer or torch.optim.SGD(model.parameters(), lr=0.1), []
+        for step in range(steps):
+            images, labels = batch(step, device)
+            optimizer.zero_grad()
+            found.append(F.cross_entropy(model(images), labels))
+            found[-1].backward()
+            optimizer.step()
+        return [loss.item() for loss in found[:3]]
+
+    jobs.init_group(directory)
+    expected = losses(DistributedDataParallel(network("cpu"), process_group=dist.new_group(backend="gloo")), "cpu")
+    zero, hooked, joined = (DistributedDataParallel(network()) for _ in range(3))
+    hooked.register_comm_hook(None, allreduce_hook)
+    results = [losses(zero, optimizer=ZeroRedundancyOptimizer(zero.parameters(), torch.optim.SGD, lr=0.1))]
+    with joined.join():
+        results.append(losses(joined, steps=3 + dist.get_rank()))
+    results += [losses(hooked), losses(fully_shard(network()))]
+    torch.testing.assert_close(results, [expected] * 4, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_other_wrappers(tmp_path):
+    jobs.run(tmp_path, other_wrappers, tmp_path)
+
+
 def train_gp(device, group):
     import gpytorch
 

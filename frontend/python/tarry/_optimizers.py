@@ -33,7 +33,8 @@ def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
     """Whether the fused op does just what the half a dozen foreach ops would."""
     return (
         bool(parameters)
-        and all(p.is_floating_point() for p in parameters)
+        # A subclass, such as a DTensor, may know the foreach ops alone.
+        and all(type(p) in (Tensor, torch.nn.Parameter) and p.is_floating_point() for p in parameters)
         and {p.device for p in parameters} == {torch.device("tarry", 0)}
         and not any(isinstance(option, Tensor) for option in options.values())
         and not any(options.get(name) for name in ("capturable", "differentiable", "has_sparse_grad"))
