@@ -59,6 +59,16 @@ class ShardedArray final : public Array {
           .host = upload_}));
     }
   }
+  // Gives a shard to each device that a solo execution has left without one.
+  // Returns whether that has ever been needed.
+  bool Spread(int count) {
+    while (std::ssize(shards_) < count) {
+      shards_.push_back(std::make_shared<Shard>(
+          Shard{.region = shards_[0]->region, .original = shards_[0]}));
+      spread_ = true;
+    }
+    return spread_;
+  }
   void ConfirmPlacement() { upload_.reset(); }
   void RevokePlacement() {
     placement_.reset();
@@ -81,6 +91,7 @@ class ShardedArray final : public Array {
   Buffer upload_;
   std::optional<Placement> placement_;
   absl::InlinedVector<std::shared_ptr<Shard>, 1> shards_;
+  bool spread_ = false;
 };
 
 ShardedArray& Sharded(const std::shared_ptr<Array>& array) {
@@ -109,11 +120,30 @@ Counters CountSteps(const proto::Executable& executable) {
     };
     raise(counts.kernel_launches, &proto::Step::has_launch);
     raise(counts.library_calls, [](const proto::Step& step) {
-      return step.has_matmul() || step.has_convolution() || step.has_attention();
+      return step.has_matmul() || step.has_convolution() ||
+             step.has_attention();
     });
     raise(counts.collectives, IsCollective);
   }
   return counts;
+}
+
+// Whether all devices would compute the very same.
+bool IsRedundant(const proto::Executable& executable) {
+  const auto whole = [](const proto::Tensor& tensor) {
+    return PlacementOf(tensor).whole();
+  };
+  const auto& programs = executable.programs();
+  if (programs.size() < 2 ||
+      absl::c_any_of(programs[0].steps(), IsCollective) ||
+      !absl::c_all_of(executable.parameters(), whole) ||
+      !absl::c_all_of(executable.results(), whole)) {
+    return false;
+  }
+  const std::string first = programs[0].SerializeAsString();
+  return std::all_of(
+      programs.begin() + 1, programs.end(),
+      [&](const auto& other) { return other.SerializeAsString() == first; });
 }
 
 // What is known of the executions that have ended.
@@ -250,15 +280,16 @@ class LocalClient final : public Client {
     } else if (data) {
       std::copy_n(source.upload().get(), bytes, data.get());
     }
+    const int involved = Involved(/*solo=*/senders <= 1 && shares_memory());
     auto completion = std::make_shared<Completion>(
-        device_count(), [allocated = whole.status()](Outcome& outcome) {
+        involved, [allocated = whole.status()](Outcome& outcome) {
           outcome.status.Update(allocated);
         });
-    for (int i = 0; i < device_count(); ++i) {
+    for (int i = 0; i < involved; ++i) {
       workers_[i]->Download(i < senders ? source.shard(i) : nullptr, data,
                             completion);
     }
-    last_event_ = completion;
+    NoteQueued(completion, involved);
     return {.event = std::move(completion), .data = data};
   }
 
@@ -270,6 +301,7 @@ class LocalClient final : public Client {
         executable.programs(),
         [](const proto::Program& program) { return program.checks_size(); });
     loaded->counts = CountSteps(executable);
+    loaded->solo = shares_memory() && IsRedundant(executable);
     loaded->programs.resize(device_count());
     loaded->replays = std::vector<std::optional<Replay>>(device_count());
     loaded->executable = std::move(executable);
@@ -287,11 +319,16 @@ class LocalClient final : public Client {
           "a collective needs a fingerprint or a clearance");
     }
     Placing placing;
-    RETURN_IF_ERROR(
-        PlaceArguments(loaded->executable, arguments, scalars, placing));
+    RETURN_IF_ERROR(PlaceArguments(*loaded, arguments, scalars, placing));
+    const int runners = loaded->solo ? 1 : device_count();
+    bool copies_originals = false;
+    for (const auto& argument : arguments) {
+      copies_originals |= !loaded->solo && Sharded(argument).Spread(runners);
+    }
 
+    const int involved = Involved(loaded->solo);
     auto completion = std::make_shared<Completion>(
-        device_count(), [this, loaded, era = era_](Outcome& outcome) {
+        involved, [this, loaded, era = era_](Outcome& outcome) {
           ledger_.Settle(*loaded, era, outcome);
         });
     ConfirmPlacements();
@@ -301,7 +338,7 @@ class LocalClient final : public Client {
     execution.results.reserve(loaded->executable.results_size());
     for (const proto::Tensor& tensor : loaded->executable.results()) {
       auto result = std::make_shared<ShardedArray>(TypeOf(tensor));
-      Place(*result, PlacementOf(tensor));
+      Place(*result, PlacementOf(tensor), loaded->solo);
       execution.results.push_back(std::move(result));
     }
 
@@ -311,7 +348,7 @@ class LocalClient final : public Client {
     }
     std::vector<bool> preserved = FindRepeats(arguments);
     for (const int argument : options.preserved) preserved[argument] = true;
-    for (int i = 0; i < device_count(); ++i) {
+    for (int i = 0; i < runners; ++i) {
       workers_[i]->Execute({.loaded = loaded,
                             .arguments = ShardsOf(arguments, i),
                             .results = ShardsOf(execution.results, i),
@@ -320,10 +357,14 @@ class LocalClient final : public Client {
                             .era = era_,
                             .fingerprint = options.fingerprint,
                             .clearances = options.clearances,
-                            .timing = options.timing},
+                            .timing = options.timing,
+                            .copies_originals = copies_originals},
                            completion);
     }
-    last_event_ = std::move(completion);
+    for (int i = runners; i < involved; ++i) {
+      workers_[i]->Download(nullptr, nullptr, completion);
+    }
+    NoteQueued(completion, involved);
     return execution;
   }
 
@@ -380,8 +421,27 @@ class LocalClient final : public Client {
   int device_count() const { return options_.device_count; }
   Mesh* mesh() const { return options_.mesh.get(); }
 
-  void Place(ShardedArray& array, Placement placement) const {
-    array.Place(placement, LocalDevices(target_), target_.device_count());
+  bool shares_memory() const {
+    return mesh() == nullptr && target_.kind() == proto::Target::CPU;
+  }
+
+  // How many devices must report on new work. That of the first alone may not
+  // end before what the others are still doing.
+  int Involved(bool solo) const {
+    const bool others_idle =
+        !last_of_all_ || last_of_all_->Wait(absl::ZeroDuration());
+    return solo && others_idle ? 1 : device_count();
+  }
+
+  void NoteQueued(const std::shared_ptr<Event>& event, int involved) {
+    last_event_ = event;
+    if (involved > 1) last_of_all_ = event;
+  }
+
+  void Place(ShardedArray& array, Placement placement,
+             bool solo = false) const {
+    array.Place(placement, solo ? Range{0, 1} : LocalDevices(target_),
+                target_.device_count());
   }
 
   void ConfirmPlacements() {
@@ -430,10 +490,10 @@ class LocalClient final : public Client {
     return {.event = std::move(completion), .data = whole};
   }
 
-  absl::Status PlaceArguments(const proto::Executable& executable,
-                              Arrays arguments,
+  absl::Status PlaceArguments(const Loaded& loaded, Arrays arguments,
                               std::span<const uint64_t> scalars,
                               Placing& placing) const {
+    const proto::Executable& executable = loaded.executable;
     if (std::ssize(arguments) != executable.parameters_size() ||
         std::ssize(scalars) != executable.scalar_count()) {
       return absl::InvalidArgumentError(absl::StrFormat(
@@ -454,7 +514,7 @@ class LocalClient final : public Client {
                             Describe(TypeOf(parameter), wanted)));
       }
       if (argument.placement()) continue;
-      Place(argument, wanted);
+      Place(argument, wanted, loaded.solo);
       if (mesh()) {
         placing.uploads.push_back(arguments[i]);
       } else {
@@ -491,6 +551,7 @@ class LocalClient final : public Client {
       std::make_shared<Allocator>("the host", HostMemory());
   int64_t era_ = 0;
   std::shared_ptr<Event> last_event_;
+  std::shared_ptr<Event> last_of_all_;  // The last that involved every device.
   Ledger ledger_;
   std::deque<Placing> placings_;
   Quorum quorum_;

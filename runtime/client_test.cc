@@ -75,6 +75,32 @@ class ClientTest : public DeviceTest {
     return Run(TrainingStep(), {weights, Upload(labels_, labels)}, {amount});
   }
 
+  // The same with nothing split, so that all devices have one program.
+  Execution TrainWhole(const std::shared_ptr<Array>& weights,
+                       const Values& labels, uint64_t amount) const {
+    proto::Executable executable = TrainingStep();
+    const proto::Tensor whole = Tensor(proto::I64, {4});
+    *executable.mutable_parameters(1) = whole;
+    for (proto::Program& program : *executable.mutable_programs()) {
+      program.mutable_steps()->DeleteSubrange(1, 1);
+      program.mutable_steps(0)->mutable_launch()->set_tasks(4);
+      program.set_first_commit_step(1);
+      program.clear_dot_flops();
+    }
+    return Run(executable, {weights, Upload(whole, labels)}, {amount});
+  }
+
+  // Shows the copies of `weights` on all devices, added up.
+  Values SumOfCopies(const std::shared_ptr<Array>& weights) const {
+    proto::Step step;
+    step.mutable_all_reduce()->set_dtype(proto::I64);
+    auto& part = *step.mutable_all_reduce()->add_parts();
+    *part.mutable_to() = Result(0);
+    part.set_count(3);
+    return Download<int64_t>(
+        Compute(Build({weights_}, {weights_}, {step}), {weights})[0]);
+  }
+
   std::shared_ptr<Array> Weights() const {
     return Upload(weights_, Values{1, 2, 3});
   }
@@ -124,6 +150,43 @@ TEST_P(ClientTest, AFailedCheckChangesNothingUntilRecovery) {
     const Execution again = Train(good.results[0], {0, 1, 2, 3}, 5);
     EXPECT_THAT(Download<int64_t>(again.results[0]), ElementsAre(16, 17, 18));
     EXPECT_EQ(client().counters().executions, 2);
+  }
+}
+
+// CPU devices leave whole steps to the first of them.
+TEST_P(ClientTest, WholeAndSplitStepsAlternateWithoutWaiting) {
+  Open(3);
+  std::shared_ptr<Array> weights = Weights();
+  std::vector<std::shared_ptr<Event>> events;
+  for (int turn = 0; turn < 60; ++turn) {
+    const Execution step = turn % 5 < 2 || turn % 7 == 0
+                               ? TrainWhole(weights, {0, 1, 2, 3}, 1)
+                               : Train(weights, {0, 1, 2, 3}, 1);
+    weights = step.results[0];
+    events.push_back(step.event);
+  }
+  const Execution last = TrainWhole(weights, {0, 1, 2, 3}, 40);
+  EXPECT_EQ(Await(*last.event), absl::OkStatus());
+  for (const auto& event : events)
+    EXPECT_TRUE(event->Wait(absl::ZeroDuration()));
+  EXPECT_THAT(SumOfCopies(last.results[0]), ElementsAre(303, 306, 309));
+}
+
+TEST_P(ClientTest, AFailedWholeStepLosesNoDevicesWeights) {
+  Open(3);
+  for (const bool trained_before : {false, true}) {
+    std::shared_ptr<Array> weights = Weights();
+    if (trained_before)
+      weights = TrainWhole(weights, {0, 1, 2, 3}, 0).results[0];
+    const Execution bad = TrainWhole(Weights(), {0, 1, 2, -9}, 100);
+    const Execution whole = TrainWhole(weights, {0, 1, 2, 3}, 100);
+    const Execution split = Train(weights, {0, 1, 2, 3}, 100);
+    EXPECT_EQ(Await(*bad.event), absl::OutOfRangeError("label -9 is bad"));
+    EXPECT_TRUE(absl::IsAborted(Await(*whole.event)));
+    EXPECT_TRUE(absl::IsAborted(Await(*split.event)));
+    client().Recover();
+    EXPECT_THAT(SumOfCopies(Train(weights, {0, 1, 2, 3}, 10).results[0]),
+                ElementsAre(33, 36, 39));
   }
 }
 

@@ -55,7 +55,7 @@ Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
       queue_("tarry " + device_->name()) {}
 
 bool Worker::IsPortable() const {
-  return device_count_ == 1 && quorum_.mesh() == nullptr &&
+  return index_ == 0 && quorum_.mesh() == nullptr &&
          device_->uses_host_memory();
 }
 
@@ -68,7 +68,8 @@ void Worker::Execute(Invocation invocation,
                      std::shared_ptr<Completion> completion) {
   // The caller would only wait for it.
   const bool better_here = std::exchange(invocation.loaded->was_read, false) &&
-                           invocation.loaded->was_brief;
+                           invocation.loaded->was_brief &&
+                           (device_count_ == 1 || invocation.loaded->solo);
   last_submitted_ = invocation.loaded;
   auto job = [this, invocation = std::move(invocation),
               completion = std::move(completion)]() mutable {
@@ -151,14 +152,24 @@ absl::Status Worker::Start() {
 absl::Status Worker::Run(const Invocation& invocation) {
   Frame frame;
   Buffer scratch;
-  RETURN_IF_ERROR(quorum_.Agree(Bind(invocation, frame, scratch)));
+  const auto agree = [&](absl::Status status) {
+    return invocation.loaded->solo ? status : quorum_.Agree(std::move(status));
+  };
+  // The others may read the first device's arguments once it has bound them.
+  const bool leads = invocation.copies_originals && index_ == 0;
+  if (invocation.copies_originals) {
+    RETURN_IF_ERROR(
+        agree(leads ? Bind(invocation, frame, scratch) : absl::OkStatus()));
+  }
+  RETURN_IF_ERROR(
+      agree(leads ? absl::OkStatus() : Bind(invocation, frame, scratch)));
 
   const Program& program = *invocation.loaded->programs[index_];
   absl::Status status = program.Compute(frame, program.Begin(frame));
   if (invocation.loaded->has_checks) status.Update(device_->GuardCommit());
   // This also keeps a device from allocating for the next execution, which may
   // stall the driver, until all have issued this one's collectives.
-  RETURN_IF_ERROR(quorum_.Agree(status));
+  RETURN_IF_ERROR(agree(status));
   return Commit(invocation, frame);
 }
 
@@ -380,22 +391,25 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
 
 absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
   if (shard.buffer != nullptr) return absl::OkStatus();
-  if (shard.host == nullptr) return NoValueError();
+  const Buffer& source = shard.original ? shard.original->buffer : shard.host;
+  if (source == nullptr) return NoValueError();
   Allocator& allocator = device_->allocator();
   const int64_t bytes = shard.region.bytes();
   const bool whole = shard.region.pitch == 0;
-  if (whole && device_count_ == 1 && device_->uses_host_memory()) {
+  // Nothing overwrites it until all other devices have their copies.
+  if (whole && (device_count_ == 1 || IsPortable()) &&
+      device_->uses_host_memory()) {
     ASSIGN_OR_RETURN(shard.buffer, allocator.Adopt(shard.host, bytes));
   } else {
     Buffer buffer = std::move(reserved);
     if (buffer == nullptr) {
       ASSIGN_OR_RETURN(buffer, allocator.Allocate(bytes));
     }
-    RETURN_IF_ERROR(
-        device_->Write(shard.host.get(), shard.region, buffer.get()));
+    RETURN_IF_ERROR(device_->Write(source.get(), shard.region, buffer.get()));
     shard.buffer = std::move(buffer);
   }
   shard.host.reset();
+  shard.original.reset();
   return absl::OkStatus();
 }
 

@@ -29,7 +29,9 @@ struct Shard {
   Region region;
   // The whole of an upload, until an execution has moved this part.
   Buffer host;
-  // Both are null for a result that was never computed.
+  // The first device's shard of a whole array, until this one has copied it.
+  std::shared_ptr<const Shard> original;
+  // All are null for a result that was never computed.
   Buffer buffer;
 };
 
@@ -37,6 +39,9 @@ struct Loaded final : LoadedExecutable {
   proto::Executable executable;
   // On any device.
   bool has_checks = false;
+  // Whether the first device runs it for all: they share the host's memory, and
+  // would only compute the same.
+  bool solo = false;
   // What one execution adds to the counters, but for flops and bytes.
   Counters counts;
   // Each worker prepares its own, when it first runs it.
@@ -66,6 +71,8 @@ struct Invocation {
   std::optional<uint64_t> fingerprint;  // As in `ExecuteOptions`.
   std::vector<std::shared_ptr<Event>> clearances;
   std::shared_ptr<Timing> timing;
+  // Whether an argument may yet have to be copied from its `original`.
+  bool copies_originals = false;
 };
 
 // The download of an array that is split over a mesh.
@@ -88,7 +95,7 @@ class Worker {
 
   Device& device() const { return *device_; }
 
-  // Every device's worker must be given every execution.
+  // Every device's worker must be given every execution that is not solo.
   void Execute(Invocation invocation, std::shared_ptr<Completion> completion);
   // Fills in the shard's region of `whole`. A null shard only keeps the order.
   void Download(std::shared_ptr<Shard> shard, Buffer whole,
