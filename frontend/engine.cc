@@ -164,7 +164,6 @@ absl::Status Engine::TryAside(Session& session, const Value& value) {
   if (!slice) return absl::OkStatus();
   CutSite site = {CutReason::kRead, session.SourceLine()};
   journal_.NoteCut(site);
-  if (session.profile()) session.profile()->NoteCut(site);
   executor_->Submit(*std::move(slice), std::move(site), steps_);
   return executor_->Launch(session);
 }

@@ -26,10 +26,13 @@ namespace {
 // Each step is timed by its device, and the fastest of all counts: however busy
 // the machine is, some short step gets through undisturbed.
 constexpr int kTrials = 2;
+// For the latency between processes, whose exchanges pass through several
+// threads of each and so are seldom undisturbed.
+constexpr int kTrialsTogether = 8;
 constexpr int kRepeats = 6;
 constexpr absl::Duration kLongEnough = absl::Microseconds(200);
-// To hide the latency of a network.
-constexpr absl::Duration kLongEnoughTogether = absl::Milliseconds(2);
+// An exchange must also take this many times its latency.
+constexpr int kLatenciesToHide = 8;
 // A trial that takes this long is not repeated at a larger size.
 constexpr absl::Duration kPatience = absl::Milliseconds(50);
 // A larger problem may leave a cache; but if it is slower than this, it was
@@ -129,8 +132,10 @@ absl::StatusOr<Times> Measure(Client& client, Mesh* mesh,
 
   ExecuteOptions options;
   if (mesh != nullptr && step.has_all_reduce()) options.fingerprint = side;
+  const int trials =
+      options.fingerprint && side == 1 ? kTrialsTogether : kTrials;
   Times best;
-  for (int trial = 0; trial < kTrials; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     options.timing = std::make_shared<Timing>();
     const absl::Time start = absl::Now();
     ASSIGN_OR_RETURN(const Execution execution,
@@ -153,7 +158,8 @@ double RoundCoarsely(double value) {
 
 // Grows the problem until it can be timed, whatever the hardware's speed.
 absl::StatusOr<double> Rate(Client& client, Mesh* mesh,
-                            absl::FunctionRef<Probe(int64_t)> make_probe) {
+                            absl::FunctionRef<Probe(int64_t)> make_probe,
+                            absl::Duration latency = {}) {
   double best = 0;
   for (int64_t side = kSmallestSide;; side *= 2) {
     const Probe probe = make_probe(side);
@@ -161,9 +167,10 @@ absl::StatusOr<double> Rate(Client& client, Mesh* mesh,
                      Measure(client, mesh, probe.step, side));
     const double rate = probe.work / absl::ToDoubleSeconds(times.step);
     best = std::max(best, rate);
-    const bool together = mesh != nullptr && probe.step.has_all_reduce();
-    if (times.step >= (together ? kLongEnoughTogether : kLongEnough) ||
-        times.trial >= kPatience || side == kLargestSide) {
+    const bool latency_hidden = times.step >= kLatenciesToHide * latency;
+    if ((latency_hidden &&
+         (times.step >= kLongEnough || times.trial >= kPatience)) ||
+        times.trial >= 4 * kPatience || side == kLargestSide) {
       return RoundCoarsely(std::max(rate, best / kGreatestSlowdown));
     }
   }
@@ -177,9 +184,10 @@ absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
   if (absl::c_contains(client.target().matmul_dtypes(), proto::F32)) {
     ASSIGN_OR_RETURN(flops, Rate(client, mesh, MatmulProbe));
   }
-  ASSIGN_OR_RETURN(const double collective, Rate(client, mesh, AllReduceProbe));
   ASSIGN_OR_RETURN(const Times latency,
                    Measure(client, mesh, AllReduceProbe(1).step, 1));
+  ASSIGN_OR_RETURN(const double collective,
+                   Rate(client, mesh, AllReduceProbe, latency.step));
 
   proto::Speeds speeds;
   speeds.set_flops_per_second(flops);

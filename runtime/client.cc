@@ -60,14 +60,17 @@ class ShardedArray final : public Array {
     }
   }
   // Gives a shard to each device that a solo execution has left without one.
-  // Returns whether that has ever been needed.
-  bool Spread(int count) {
+  // Returns whether `execution` may be the one to fill them.
+  bool Spread(int count, const std::shared_ptr<Event>& execution) {
     while (std::ssize(shards_) < count) {
       shards_.push_back(std::make_shared<Shard>(
           Shard{.region = shards_[0]->region, .original = shards_[0]}));
-      spread_ = true;
+      spreader_ = execution;
     }
-    return spread_;
+    if (spreader_ && spreader_->Wait(absl::ZeroDuration())) {
+      spreader_ = spreader_->status().ok() ? nullptr : execution;
+    }
+    return spreader_ != nullptr;
   }
   void ConfirmPlacement() { upload_.reset(); }
   void RevokePlacement() {
@@ -91,7 +94,7 @@ class ShardedArray final : public Array {
   Buffer upload_;
   std::optional<Placement> placement_;
   absl::InlinedVector<std::shared_ptr<Shard>, 1> shards_;
-  bool spread_ = false;
+  std::shared_ptr<Event> spreader_;
 };
 
 ShardedArray& Sharded(const std::shared_ptr<Array>& array) {
@@ -320,17 +323,18 @@ class LocalClient final : public Client {
     }
     Placing placing;
     RETURN_IF_ERROR(PlaceArguments(*loaded, arguments, scalars, placing));
-    const int runners = loaded->solo ? 1 : device_count();
-    bool copies_originals = false;
-    for (const auto& argument : arguments) {
-      copies_originals |= !loaded->solo && Sharded(argument).Spread(runners);
-    }
 
     const int involved = Involved(loaded->solo);
     auto completion = std::make_shared<Completion>(
         involved, [this, loaded, era = era_](Outcome& outcome) {
           ledger_.Settle(*loaded, era, outcome);
         });
+    const int runners = loaded->solo ? 1 : device_count();
+    bool copies_originals = false;
+    for (const auto& argument : arguments) {
+      copies_originals |=
+          !loaded->solo && Sharded(argument).Spread(runners, completion);
+    }
     ConfirmPlacements();
     placing.event = completion;
     if (!placing.uploads.empty()) placings_.push_back(std::move(placing));

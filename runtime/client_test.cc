@@ -294,9 +294,9 @@ TEST_P(ClientTest, ShutsDownWithWorkQueuedAndArraysAlive) {
 }
 
 TEST_P(ClientTest, CalibratesOnlySeveralDevices) {
-  Open(1);
+  Open(1, {}, /*measures_speeds=*/true);
   EXPECT_FALSE(client().target().has_speeds());
-  Open(2);
+  Open(2, {}, /*measures_speeds=*/true);
   const proto::Speeds& speeds = client().target().speeds();
   EXPECT_GT(speeds.flops_per_second(), 0);
   EXPECT_GT(speeds.memory_bytes_per_second(), 0);

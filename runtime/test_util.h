@@ -62,12 +62,13 @@ class DeviceTest : public testing::TestWithParam<proto::Target::Kind> {
  protected:
   using Arrays = std::vector<std::shared_ptr<Array>>;
 
-  void Open(int device_count, std::optional<int64_t> memory_limit = {}) {
-    client_ =
-        *Checked(Client::Create({.kind = GetParam(),
-                                 .device_count = device_count,
-                                 .memory_limit = memory_limit,
-                                 .cuda_library_dir = SimulatorDirectory()}));
+  void Open(int device_count, std::optional<int64_t> memory_limit = {},
+            bool measures_speeds = false) {
+    client_ = *Checked(Client::Create({.kind = GetParam(),
+                                       .device_count = device_count,
+                                       .memory_limit = memory_limit,
+                                       .cuda_library_dir = SimulatorDirectory(),
+                                       .measures_speeds = measures_speeds}));
   }
 
   Client& client() const { return *client_; }

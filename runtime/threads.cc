@@ -73,7 +73,8 @@ bool Rendezvous::Agree(bool yes) {
     ++round_;
     doorbell_.Ring();
   } else {
-    doorbell_.Await([&] { return round_ != round; }, 4 * kBriefSpin);
+    // Equal work on two cores often ends this far apart.
+    doorbell_.Await([&] { return round_ != round; }, absl::Milliseconds(1));
   }
   // The next round cannot end, and overwrite this, until we have joined it.
   return agreed_;

@@ -18,11 +18,13 @@
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/collectives.h"
 #include "runtime/cpu/convolution.h"
+#include "runtime/cpu/cores.h"
 #include "runtime/cpu/loader.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/thread_pool.h"
 #include "support/math.h"
+#include "support/placement.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cpu {
@@ -37,14 +39,18 @@ constexpr int64_t kCopyChunkBytes = 256 << 10;
 class CpuDevice final : public Device {
  public:
   CpuDevice(const std::string& name, int index, int threads,
-            std::shared_ptr<Collectives> collectives)
+            std::vector<int> cores, std::shared_ptr<Collectives> collectives)
       : Device(name, HostMemory()),
         index_(index),
+        cores_(std::move(cores)),
         pool_(threads),
         onednn_(pool_),
         collectives_(std::move(collectives)) {}
 
-  absl::Status Start() override { return onednn_.Start(); }
+  absl::Status Start() override {
+    StayOn(cores_);
+    return onednn_.Start();
+  }
   bool uses_host_memory() const override { return true; }
 
   absl::Status Write(const std::byte* host, const Region& region,
@@ -139,6 +145,7 @@ class CpuDevice final : public Device {
 
  private:
   const int index_;
+  const std::vector<int> cores_;  // Empty for any.
   ThreadPool pool_;
   OneDnn onednn_;
   const std::shared_ptr<Collectives> collectives_;
@@ -194,9 +201,16 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
   }
   const auto collectives = std::make_shared<Collectives>(
       device_count, options.mesh, options.network);
+  // Devices keep waking each other, which would draw them onto the same cores.
+  std::vector<int> cores;
+  if (device_count > 1 && options.core_sharers == 1) cores = CoresByLocality();
+  if (std::ssize(cores) < device_count) cores.clear();
   for (int i = 0; i < device_count; ++i) {
+    const auto [first, count] =
+        ShardRange(std::ssize(cores), 1, i, device_count);
+    std::vector<int> own(cores.begin() + first, cores.begin() + first + count);
     platform.devices.push_back(std::make_unique<CpuDevice>(
-        options.NameOf(i), i, threads, collectives));
+        options.NameOf(i), i, threads, std::move(own), collectives));
     platform.devices[i]->allocator().SetLimit(platform.target.memory_bytes());
   }
   return platform;

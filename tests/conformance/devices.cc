@@ -95,8 +95,9 @@ Devices& Devices::Get() {
 }
 
 Devices::Devices() : compiler_(/*cache_dir=*/"", DumpDirectory()) {
-  const auto options = runtime::ClientOptions::FromEnvironment();
+  auto options = runtime::ClientOptions::FromEnvironment();
   QCHECK_OK(options.status());
+  options->measures_speeds = false;  // No case may hang on the machine's load.
   auto client = runtime::Client::Create(*options);
   QCHECK_OK(client.status());
   client_ = *std::move(client);

@@ -86,6 +86,11 @@ def test_it_cuts_no_graph_and_says_what_was_left():
         y = (x + 1).exp()
     assert tarry.metrics()["executions"] == 0
     assert "2 recorded operation(s) had not been launched" in profile.table()
+    large = torch.ones(1 << 20).to("tarry")
+    with tarry.profile() as profile:
+        large = large + 1
+        assert (x * 3).tolist() == [3] * 5  # Computed aside.
+    assert "had not been launched" in profile.table()
     torch.testing.assert_close(y.cpu(), torch.full((5,), 2.0).exp())
 
 
