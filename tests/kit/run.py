@@ -27,7 +27,12 @@ POINTS = (100_000, 1_000_000)
 SIMULATED_POINTS = (2100,)
 # torch.compile alone takes minutes on a workload, so each is timed in a stage of its own.
 SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
-STAGES = ("conformance", "parity", "sharded", "kernels", *SPEED_STAGES)
+STAGES = ("conformance", "mechanisms", "parity", "sharded", "kernels", "switches", *SPEED_STAGES)
+MECHANISMS = ("attention", "scores_are_never_stored", "replay", "libraries", "launch_shapes")
+# What TARRY_CUDA_DISABLE can turn off, and a workload that should miss it.
+SWITCHES = {"graphs": "mlp", "uploads": "resnet18", "tuning": "resnet18", "bias": "gpt", "attention": "gpt"}
+# What tarry says when it does without a fast path, which no number would show.
+COMPLAINT = "cannot replay a graph"
 STAGE_SECONDS = 450
 # A GPU fault spoils the rest of its process.
 CONFORMANCE_SHARDS = 4
@@ -81,6 +86,8 @@ class Report:
                 process.wait()
             log.seek(beginning)
             lines = log.read().strip().splitlines()
+        if not failure and any(COMPLAINT in line for line in lines):
+            failure = "RAN WITHOUT GRAPHS"
         if failure:
             self.failures.append(job.name)
         self.say(f"{job.name}: {failure or 'passed'} after {time.monotonic() - start:.0f} s")
@@ -145,10 +152,35 @@ def kernel_jobs(gpus: int, sizes: tuple[int, ...]) -> list[Job]:
     ]
 
 
+def mechanism_jobs(gpus: int, simulated: bool) -> list[Job]:
+    checks = [(name, 1) for name in (*MECHANISMS, *([] if simulated else ["attention_in_full"]))]
+    checks += [("attention", gpus), ("overlap", gpus)] if gpus > 1 else []
+    return [
+        Job(f"{name} on {count}", ["mechanisms.py", name], {"GPU_NUM_DEVICES": str(count), "TARRY_SHARDING": "always"})
+        for name, count in checks
+    ]
+
+
+def switch_jobs(workloads: list[str]) -> list[Job]:
+    """Times each workload as it is, and without each fast path that it should gain from."""
+    return [
+        Job(
+            f"{name} {f'without {switch}' if switch else 'as it is'}",
+            ["steps.py", name, "--large", "--autocast", "--time"],
+            {"GPU_NUM_DEVICES": "1", "TARRY_CUDA_DISABLE": f"{os.environ.get('TARRY_CUDA_DISABLE', '')},{switch}"},
+        )
+        for name in workloads
+        if name in SWITCHES.values()
+        for switch in ("", *(switch for switch, workload in SWITCHES.items() if workload == name))
+    ]
+
+
 def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[Job] | str:
     """A stage's jobs, or the reason why it has none."""
     if stage == "conformance":
         return conformance_jobs(1)
+    if stage == "mechanisms":
+        return mechanism_jobs(gpus, simulated)
     if stage == "parity":
         return parity_jobs(1, workloads)
     if stage == "sharded":
@@ -157,6 +189,8 @@ def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[J
         return kernel_jobs(gpus, SIMULATED_POINTS if simulated else POINTS)
     if simulated:
         return "a simulated GPU yields no timing"
+    if stage == "switches":
+        return switch_jobs(workloads) or "its workloads are left out"
     name = stage.removeprefix("speed-")
     if name not in workloads:
         return "its workload is left out"
@@ -205,6 +239,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default="report", metavar="DIR", help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=STAGE_SECONDS, help="for each stage (default: %(default)s)")
     parser.add_argument("--sim-gpus", type=int, default=0, metavar="N", help="use N simulated GPUs")
+    parser.add_argument("--disable", metavar="NAMES", help="fast paths to turn off, as in TARRY_CUDA_DISABLE")
     parser.add_argument("--command", nargs=argparse.REMAINDER, help="run this instead, with tarry importable")
     args = parser.parse_args()
     args.stages = [stage for name in args.stages for stage in (SPEED_STAGES if name == "speed" else [name])]
@@ -220,6 +255,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     use_kit(args.sim_gpus)
+    if args.disable:
+        os.environ["TARRY_CUDA_DISABLE"] = args.disable
     try:
         if args.command:
             os.execvp(args.command[0], args.command)

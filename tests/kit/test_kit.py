@@ -35,15 +35,18 @@ def test_a_failure_a_crash_and_a_hang_stop_nothing_else(runner, tmp_path):
     programs = {
         "fails": "import sys; sys.stdout.buffer.write(b'\\xff '); sys.exit('the cause')",
         "crashes": "import os; os.kill(os.getpid(), 9)",
+        "complains": "print('cuda:0 cannot replay a graph')",
         "passes": "print('the result')",
     }
     report.run_stage([runner.Job(name, ["-c", program]) for name, program in programs.items()], seconds=600)
-    assert report.failures == ["hangs", "fails", "crashes"]
+    assert report.failures == ["hangs", "fails", "crashes", "complains"]
     assert [line.partition(" after ")[0] for line in report.summary.read_text().splitlines()] == [
         "hangs: CUT OFF",
         "fails: FAILED with status 1",
         "    \ufffd the cause",
         "crashes: FAILED with status -9",
+        "complains: RAN WITHOUT GRAPHS",
+        "    cuda:0 cannot replay a graph",
         "passes: passed",
         "    the result",
     ]
@@ -75,5 +78,5 @@ def test_the_archive_passes_on_simulated_gpus(tmp_path):
 
     run("--sim-gpus=2", "--workloads=mlp", "--seconds=3600")
     summary = (tmp_path / "report/report.txt").read_text()
-    for job in ("conformance part 4 on 1", "conformance part 4 on 2", "parity mlp on 1", "parity mlp on 2"):
+    for job in ("conformance part 4 on 1", "conformance part 4 on 2", "parity mlp on 1", "parity mlp on 2", "replay on 1"):
         assert f"{job}: passed" in summary

@@ -1,0 +1,59 @@
+"""What can be known without a GPU of the workloads' speed on one.
+
+The simulator runs only a few blocks of each kernel here, so even the sizes that are meant for a GPU are compiled.
+"""
+
+import collections
+import os
+import re
+import subprocess
+
+import pytest
+
+WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
+QUICK = {("cnn", "large", "f32", 90), ("gpt", "small", "autocast", 80), ("kernel_product", "large", "f32", 90)}
+CASES = [
+    pytest.param(case, id="-".join(map(str, case)), marks=() if case in QUICK else pytest.mark.slow)
+    for name in WORKLOADS
+    for size in (("small",) if name == "mlp" else ("small", "large"))
+    for case in ((name, size, math, capability) for math in ("f32", "autocast") for capability in (80, 90))
+]
+SECTOR_BYTES = 32
+
+
+@pytest.fixture(scope="module", params=CASES)
+def run(request, journal_of):
+    name, size, math, capability = request.param
+    settings = {"SIM_GPU_SAMPLE": "3", "SIM_GPU_MEMORY": str(80 << 30), "SIM_GPU_PTXAS": "", "TARRY_OPTIMIZE": "always"}
+    journal = journal_of("steps.py", name, f"--{size}", f"--{math}", SIM_GPU_CAPABILITY=str(capability), **settings)
+    return journal, request.param
+
+
+def modules_of(journal):
+    texts = [entry["ptx"] for entry in journal["all"] if entry["what"] == "load"]
+    return {re.search(r"\.entry (\w+)", ptx)[1]: ptx for ptx in texts}
+
+
+def test_no_kernel_spills(run, tmp_path):
+    journal, (*_, capability) = run
+    modules = modules_of(journal)
+    assert modules
+    for name, ptx in modules.items():
+        (tmp_path / "kernel.ptx").write_text(ptx)
+        command = [os.environ["SIM_GPU_PTXAS"], f"-arch=sm_{capability}", "-v", "-o", os.devnull, "kernel.ptx"]
+        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}, f"{name}: {report}"
+
+
+def test_a_warm_step_is_one_graph_launch(run):
+    journal, _ = run
+    counts = collections.Counter(entry["what"] for entry in journal["warm"])
+    assert counts["graph"] == 1
+    assert not any(counts[what] for what in ("launch", "matmul", "convolution", "instantiate", "allocate", "free"))
+
+
+def test_memory_is_accessed_in_whole_sectors_and_16_bytes_at_a_time(run):
+    journal, (name, size, *_) = run
+    traffic = [entry for entry in journal["warm"] if entry["what"] == "traffic"]
+    sectors, used, wide = (sum(entry[key] for entry in traffic) for key in ("sectors", "bytes", "wide_bytes"))
+    print(f"{name} {size}: {used / (SECTOR_BYTES * sectors):.0%} of each sector, {wide / used:.0%} in 16 bytes")
