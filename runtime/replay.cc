@@ -13,13 +13,15 @@
 namespace tarry::runtime {
 namespace {
 
-// For several models that take turns with one executable.
-constexpr size_t kMostTakes = 4;
+// A step's results are still alive when the next is issued, so steps take turns
+// with two or three sets of memory. Models may take turns too.
+constexpr size_t kMostTakes = 6;
 constexpr int64_t kRelayAlignment = 256;
 // A relay costs a launch and some memory. Beyond these allowances, relays must
 // stay small beside the program's own steps and arena.
 constexpr int64_t kFreeRelays = 8;
 constexpr int64_t kFreeRelayBytes = 1 << 20;
+constexpr int64_t kStepsPerRelay = 32;
 constexpr int64_t kRelayShare = 4;
 // So many replays repay a recording.
 constexpr int64_t kHitsPerRecording = 16;
@@ -43,38 +45,48 @@ bool Replay::Take::Fits(std::span<std::byte* const> addresses) const {
       [](std::byte* a, std::byte* b) { return !a || !b || a == b; });
 }
 
-bool Replay::BringToFront(std::span<std::byte* const> addresses) {
-  const auto found = std::ranges::find_if(
-      takes_, [&](const Take& take) { return take.Fits(addresses); });
-  if (found == takes_.end()) return false;
-  std::rotate(takes_.begin(), found, found + 1);
-  return true;
+void Replay::BringToFront(const std::deque<Take>::iterator& take) {
+  std::rotate(takes_.begin(), take, take + 1);
 }
 
 std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
   std::vector<Buffer> reserved(bytes_.size());
-  if (current_.empty()) return reserved;
-  BringToFront(arguments);
-  const std::vector<std::byte*>& homes =
-      takes_.empty() ? current_ : takes_[0].tensors;
-  for (size_t i = 0; i < homes.size(); ++i) {
-    const bool is_new = i < parameter_count_
-                            ? arguments[i] == nullptr
-                            : donors_[i - parameter_count_] < 0;
-    if (is_new) reserved[i] = device_.allocator().Reclaim(homes[i], bytes_[i]);
+  // Gives the number of tensors that cannot be at their homes.
+  const auto reserve = [&](const std::vector<std::byte*>& homes) {
+    std::ranges::fill(reserved, nullptr);
+    int64_t homeless = 0;
+    for (size_t i = 0; i < homes.size(); ++i) {
+      if (homes[i] == nullptr) continue;
+      if (i < parameter_count_ && arguments[i] != nullptr) {
+        homeless += arguments[i] != homes[i];
+      } else if (i < parameter_count_ || donors_[i - parameter_count_] < 0) {
+        reserved[i] = device_.allocator().Reclaim(homes[i], bytes_[i]);
+        homeless += reserved[i] == nullptr;
+      }
+    }
+    return homeless;
+  };
+  auto best = takes_.begin();
+  int64_t least = INT64_MAX;
+  for (auto take = takes_.begin(); take != takes_.end() && least > 0; ++take) {
+    const int64_t homeless = reserve(take->tensors);
+    if (homeless < least) best = take, least = homeless;
   }
+  if (!takes_.empty()) BringToFront(best);
+  if (least > 0) reserve(takes_.empty() ? current_ : takes_[0].tensors);
   return reserved;
 }
 
-absl::StatusOr<Buffer> Replay::Bind(Frame& frame) {
+absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
   previous_ = std::exchange(current_, frame.tensors);
-  const bool on_trial = program_.IsOnTrial();
-  if (frame.timer != nullptr || previous_.empty() || on_trial ||
-      patience_ == kNever) {
+  if (step_by_step || previous_.empty() || patience_ == kNever) {
     return AllocateScratch(program_.scratch_bytes(), frame);
   }
 
-  const bool fits = BringToFront(current_);
+  const auto found = std::ranges::find_if(
+      takes_, [&](const Take& take) { return take.Fits(current_); });
+  const bool fits = found != takes_.end();
+  if (fits) BringToFront(found);
   const bool is_due = misses_ + 1 >= patience_;
   std::optional<Take> draft;
   if (!fits && is_due) draft = Draft();
@@ -130,7 +142,7 @@ Replay::Take Replay::Draft() const {
   PlaceRelays(relaying);
   const int64_t own_bytes = program_.scratch_bytes();
   if (std::ranges::count(relaying.tensors, nullptr) <=
-          kFreeRelays + program_.step_count() / kRelayShare &&
+          kFreeRelays + program_.step_count() / kStepsPerRelay &&
       relaying.scratch_bytes - own_bytes <=
           kFreeRelayBytes + own_bytes / kRelayShare) {
     return relaying;

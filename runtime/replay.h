@@ -37,7 +37,7 @@ class Replay {
   std::vector<Buffer> Reserve(std::span<std::byte* const> arguments);
   // Once `frame` has its tensors: gives it the scratch memory that is returned,
   // and recordings if there are any for it, or it is time to make them.
-  absl::StatusOr<Buffer> Bind(Frame& frame);
+  absl::StatusOr<Buffer> Bind(Frame& frame, bool step_by_step);
   // After the commit: hands over the results that were relayed.
   absl::Status Deliver(const Frame& frame);
 
@@ -54,7 +54,7 @@ class Replay {
     bool Fits(std::span<std::byte* const> addresses) const;
   };
 
-  bool BringToFront(std::span<std::byte* const> addresses);
+  void BringToFront(const std::deque<Take>::iterator& take);
   // What a take for the current addresses would be, but for the recordings.
   Take Draft() const;
   void PlaceRelays(Take& take) const;

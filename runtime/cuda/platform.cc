@@ -1,6 +1,7 @@
 #include "runtime/cuda/platform.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -24,6 +25,8 @@ constexpr int64_t kMaxStagedBytes = 256 << 20;
 constexpr int64_t kLeastOverlappedBytes = 64 << 10;
 // Uploads that arrive early may take one part in so many of the memory.
 constexpr int64_t kLandingShare = 32;
+// More than a client has, as a rule.
+constexpr size_t kMostExecutionsUnderWay = 4;
 // With fewer, all of a kernel's blocks run at once, whatever their size.
 constexpr int64_t kLeastTunedThreads = 1 << 18;
 
@@ -53,6 +56,8 @@ class CudaDevice final : public Device {
         driver_(context->driver()),
         pinned_(std::make_shared<Allocator>("the host's pinned memory",
                                             PinnedMemory(context))),
+        fault_copies_(std::make_shared<Allocator>("the host's pinned memory",
+                                                  PinnedMemory(context))),
         landing_(std::make_shared<Allocator>(name, DeviceMemory(context))),
         libraries_(std::move(libraries)),
         switches_(switches),
@@ -69,6 +74,11 @@ class CudaDevice final : public Device {
     RETURN_IF_ERROR(context_->Start());
     ASSIGN_OR_RETURN(upload_stream_, context_->NewStream(/*urgent=*/false));
     ASSIGN_OR_RETURN(fault_, allocator().Allocate(sizeof(FaultRecord)));
+    // The record is read after the collectives, when allocating could deadlock.
+    std::array<Buffer, kMostExecutionsUnderWay> cached;
+    for (Buffer& copy : cached) {
+      ASSIGN_OR_RETURN(copy, fault_copies_->Allocate(sizeof(FaultRecord)));
+    }
     return absl::OkStatus();
   }
 
@@ -82,7 +92,7 @@ class CudaDevice final : public Device {
       std::erase_if(transfers_, [](const Transfer& t) { return !t.host; });
       staged_bytes_ = 0;
     }
-    ASSIGN_OR_RETURN(std::byte * staging, Stage(region, nullptr));
+    ASSIGN_OR_RETURN(std::byte * staging, Stage(*pinned_, region, nullptr));
     region.Extract(host, staging);
     const int64_t bytes = region.bytes();
     Buffer& landing = transfers_.back().landing;
@@ -104,7 +114,8 @@ class CudaDevice final : public Device {
   absl::Status Read(const std::byte* shard, const Region& region,
                     std::byte* host) override {
     if (region.bytes() == 0) return absl::OkStatus();
-    ASSIGN_OR_RETURN(std::byte * staging, Stage(region, host));
+    Allocator& pool = shard == fault_.get() ? *fault_copies_ : *pinned_;
+    ASSIGN_OR_RETURN(std::byte * staging, Stage(pool, region, host));
     return driver_.cuMemcpyDtoHAsync(staging, DevicePointer(shard),
                                      region.bytes(), context_->stream());
   }
@@ -224,8 +235,8 @@ class CudaDevice final : public Device {
     Buffer landing;   // Where a write arrives first, if it is overlapped.
   };
 
-  absl::StatusOr<std::byte*> Stage(const Region& region, std::byte* host) {
-    ASSIGN_OR_RETURN(Buffer staging, pinned_->Allocate(region.bytes()));
+  absl::StatusOr<std::byte*> Stage(Allocator& pool, const Region& region, std::byte* host) {
+    ASSIGN_OR_RETURN(Buffer staging, pool.Allocate(region.bytes()));
     staged_bytes_ += region.bytes();
     return transfers_.emplace_back(std::move(staging), region, host)
         .staging.get();
@@ -256,6 +267,7 @@ class CudaDevice final : public Device {
   const std::shared_ptr<Context> context_;
   const Driver& driver_;
   const std::shared_ptr<Allocator> pinned_;
+  const std::shared_ptr<Allocator> fault_copies_;
   const std::shared_ptr<Allocator> landing_;
   const Libraries libraries_;
   const Switches switches_;

@@ -88,8 +88,9 @@ def scores_are_never_stored():
 class Trainer:
     """Trains a model on the device and on the CPU."""
 
-    def __init__(self, width):
-        self.reference = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU(), nn.Linear(width, 8))
+    def __init__(self, width, depth=1):
+        layers = [m for _ in range(depth) for m in (nn.Linear(width, width), nn.LayerNorm(width), nn.GELU())]
+        self.reference = nn.Sequential(*layers, nn.Linear(width, 8))
         self.model = copy.deepcopy(self.reference).to("tarry")
         self.optimizers = [torch.optim.SGD(m.parameters(), lr=0.1, momentum=0.5) for m in (self.model, self.reference)]
         self.losses = []
@@ -111,20 +112,25 @@ class Trainer:
             assert_near(got.detach(), want.detach(), 1e-4)
 
 
-def train(name, trainers, rows, steps=8):
+def train(name, trainers, rows, steps=8, runs_ahead=False):
+    """The last two steps are marked. Which memory a step finds free is left to chance only if the host `runs_ahead`."""
     width = trainers[0].reference[0].in_features
     for step in range(steps):
         if step == steps - 2:
             mark(name)
         for trainer in trainers:
+            # As if the step before were still running.
+            gradients = [parameter.grad for parameter in trainer.model.parameters()]
             trainer.step(torch.randn(rows, width), torch.randint(8, (rows,)))
+            tarry.sync(wait=not runs_ahead)
+            del gradients
     mark("checking")
     for trainer in trainers:
         trainer.check()
 
 
 def replay():
-    first, second = Trainer(32), Trainer(32)
+    first, second = Trainer(32, 3), Trainer(32, 3)
     train("one model", [first], 520)
     train("two models", [first, second], 520)
     try:
@@ -135,21 +141,22 @@ def replay():
     else:
         raise AssertionError("a bad label went unnoticed")
     train("after a fault", [first], 520)
+    train("running ahead", [first], 520, runs_ahead=True)
 
     # Each is overwritten in place and then kept, so a donor moves.
-    originals = torch.randn(8, 4, 40)
+    originals = torch.randn(8, 20, 40)
     kept = []
     for step, original in enumerate(originals):
         mark("moving donors" if step > 5 else "checking")
         kept.append(original.to("tarry"))
-        kept[-1].sub_(kept[-1].sum())
+        kept[-1].sub_(kept[-1].sum(0).max())
     mark("checking")
-    assert_near(torch.stack(kept), originals - originals.sum((1, 2), keepdim=True), 1e-5)
+    assert_near(torch.stack(kept), originals - originals.sum(1, keepdim=True).amax(2, keepdim=True), 1e-5)
 
 
 def overlap():
-    """A gradient of 256 KiB is all-reduced beside other work."""
-    train("warm", [Trainer(256)], 16)
+    """A gradient of 1 MiB is all-reduced beside other work."""
+    train("warm", [Trainer(512, 2)], 16, steps=7)
 
 
 def libraries():

@@ -24,7 +24,7 @@ SECTOR_BYTES = 32
 @pytest.fixture(scope="module", params=CASES)
 def run(request, journal_of):
     name, size, math, capability = request.param
-    settings = {"SIM_GPU_SAMPLE": "3", "SIM_GPU_MEMORY": str(80 << 30), "SIM_GPU_PTXAS": "", "TARRY_OPTIMIZE": "always"}
+    settings = {"SIM_GPU_SAMPLE": "3", "SIM_GPU_MEMORY": str(80 << 30), "SIM_GPU_PTXAS": ""}
     journal = journal_of("steps.py", name, f"--{size}", f"--{math}", SIM_GPU_CAPABILITY=str(capability), **settings)
     return journal, request.param
 
