@@ -103,8 +103,11 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   }
   if (entry.optimized_because.empty()) {
     entry.optimized_because = ReasonToOptimize(entry, graph, occasion);
-    // One run says nothing about what stays the same.
-    if (entry.runs == 1 && entry.optimized_because.empty()) {
+    // One run says nothing about what stays the same. But a GPU can only move
+    // vectors at offsets that it knows, so there a guess is worth its risk.
+    const bool guesses = client.target().kind() == proto::Target::CUDA &&
+                         settings_->optimize == Policy::kAuto;
+    if (entry.runs == 1 && (entry.optimized_because.empty() || guesses)) {
       entry.steady = graph.offsets;
     }
   }
@@ -188,8 +191,8 @@ bool ExecutableCache::DropMovedOffsets(Entry& entry, const Graph& graph) {
     return graph.scalars[offset.scalar] != offset.value;
   });
   if (moved == 0 || entry.optimized_because.empty()) return false;
-  // A wrong guess is not made again, so it costs one compilation at most.
-  entry.steady.clear();
+  // A wrong guess from two runs is not made again, so it costs one compilation.
+  if (entry.runs > 2) entry.steady.clear();
   Drop(entry, 0, entry.variants.size());
   return true;
 }

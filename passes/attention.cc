@@ -42,13 +42,7 @@ class Formula {
 
   Value Expand() {
     const Value scores = Scores();
-    if (!IsGradient(op_.getKind())) {
-      const Value logsumexp = Logsumexp(scores);
-      if (op_.getKind() == AttentionKind::kLogsumexp) {
-        return b_.Reshape(logsumexp, ShapeOf(op_));
-      }
-      return Mix(Weights(scores, logsumexp), kAttentionValue);
-    }
+    if (!IsGradient(op_.getKind())) return Forward(scores);
     const Value weights = Weights(scores, op_.getOperand(kAttentionLogsumexp));
     if (op_.getKind() == AttentionKind::kValue) {
       return Mix(b_.TransposeMatrices(weights), kAttentionGradient);
@@ -107,12 +101,21 @@ class Formula {
     return b_.Map(kSelect, {seen, scores, b_.Filled(scores, -kInfinity)});
   }
 
-  Value Logsumexp(Value scores) {
+  // The output is not made from the logarithm, which a huge bias swamps.
+  Value Forward(Value scores) {
     const Value most = b_.Reduce(Combiner::kMax, scores, 2);
-    const Value sum = b_.Reduce(Combiner::kAdd, Weights(scores, most), 2);
-    return b_.Map(kSelect, {b_.Map(kEq, {most, b_.Filled(most, -kInfinity)}),
-                            b_.Filled(most, kInfinity),
-                            b_.Map(kAdd, {most, b_.Map(kLog, {sum})})});
+    const Value is_blind = b_.Map(kEq, {most, b_.Filled(most, -kInfinity)});
+    const auto unless_blind = [&](Value x, double otherwise) {
+      return b_.Map(kSelect, {is_blind, b_.Filled(x, otherwise), x});
+    };
+    const Value weights = Weights(scores, unless_blind(most, 0));
+    const Value sum = b_.Reduce(Combiner::kAdd, weights, 2);
+    if (op_.getKind() == AttentionKind::kLogsumexp) {
+      const Value logarithm = b_.Map(kAdd, {most, b_.Map(kLog, {sum})});
+      return b_.Reshape(unless_blind(logarithm, kInfinity), ShapeOf(op_));
+    }
+    return Mix(b_.Map(kDiv, {weights, AlongRows(unless_blind(sum, 1), scores)}),
+               kAttentionValue);
   }
 
   Value Weights(Value scores, Value offsets) {

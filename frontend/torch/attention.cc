@@ -23,11 +23,7 @@ namespace {
 using at::Tensor;
 using c10::SymInt;
 
-// Set while a graph is recorded for other devices than this process's.
-thread_local std::optional<bool> records_for_gpu;
-
-bool RecordsForGpu() {
-  if (records_for_gpu) return *records_for_gpu;
+bool HasGpus() {
   int32_t count = 0;
   Check(tarry_device_count(&count));
   return std::string_view(tarry_device_name(0)).starts_with("cuda");
@@ -76,7 +72,7 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                     : query.size(1) == key.size(1)) &&
       (!mask || (!causal && IsPlain(*mask) && IsMaskFor(*mask, query, key))) &&
       AllowsFusedKernels() &&
- (query.size(2) * key.size(2) >= kFewScores || RecordsForGpu());
+ (query.size(2) * key.size(2) >= kFewScores || HasGpus());
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable
                                     : at::SDPBackend::math);
 }
@@ -163,8 +159,6 @@ TORCH_LIBRARY_FRAGMENT(tarry, library) {
       "attention_backward(Tensor gradient, Tensor output, Tensor logsumexp, "
       "Tensor query, Tensor key, Tensor value, Tensor? bias, bool causal, "
       "float? scale) -> (Tensor, Tensor, Tensor)");
-  library.def("record_for_gpu",
-              [](std::optional<bool> gpu) { records_for_gpu = gpu; });
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {

@@ -23,7 +23,9 @@ namespace {
 constexpr int64_t kMaxStagedBytes = 256 << 20;
 // A smaller upload is over before a second stream would have paid for itself.
 constexpr int64_t kLeastOverlappedBytes = 64 << 10;
-// Uploads that arrive early may take one part in so many of the memory.
+// Uploads that arrive early keep some memory for good: enough for a few large
+// batches, if that is at most one part in so many of the device's.
+constexpr int64_t kMostLandingBytes = 512 << 20;
 constexpr int64_t kLandingShare = 32;
 // More than a client has, as a rule.
 constexpr size_t kMostExecutionsUnderWay = 4;
@@ -62,7 +64,7 @@ class CudaDevice final : public Device {
         libraries_(std::move(libraries)),
         switches_(switches),
         follower_(absl::StrCat("tarry events:", index)) {
-    landing_->SetLimit(memory_bytes / kLandingShare);
+    landing_->SetLimit(std::min(memory_bytes / kLandingShare, kMostLandingBytes));
   }
 
   // The libraries' handles are destroyed in their own context.

@@ -31,7 +31,7 @@ def assert_near(actual, expected, tolerance, what=""):
     )
 
 
-def check_attention(dtype, depth, queries, keys, *, heads=(2, 2), batch=1, causal=False, mask=None, scale=None):
+def check_attention(dtype, depth, queries, keys, *, heads=(2, 2), batch=1, causal=False, mask=None, scale=None, reference=torch.float64):
     # As a projection gives them: the heads are interleaved, and keys and values share a tensor.
     inputs = torch.randn(batch, queries, heads[0], depth), torch.randn(batch, keys, 2, heads[1], depth)
     gradient = torch.randn(batch, heads[0], queries, depth).to(dtype)
@@ -48,7 +48,7 @@ def check_attention(dtype, depth, queries, keys, *, heads=(2, 2), batch=1, causa
         return output.detach(), query.grad, *pair.grad.unbind(2)
 
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        expected = attend("cpu", torch.float64)
+        expected = attend("cpu", reference)
     # Four roundings of the type in which products are taken; in f32, sums and exponentials matter too.
     tf32 = dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32
     tolerance = 2**-8 if tf32 else 1e-5 if dtype == torch.float32 else 2 * torch.finfo(dtype).eps
@@ -63,6 +63,11 @@ def attention():
     padding[1, :, 5], padding[2, :, :, :40] = False, False
     check_attention(torch.float32, 16, 37, 45, heads=(4, 2), batch=3, mask=padding, scale=-0.4)
     check_attention(torch.float32, 5, 9, 11, batch=3, causal=True)  # No kernel has this depth.
+    # Such a mask leaves nothing of the scores in float32, which the reference must therefore use too.
+    swamping = torch.zeros(7, 11).masked_fill(torch.rand(7, 11) < 0.5, -1e9)
+    swamping[2], swamping[4] = -1e9, torch.finfo(torch.float32).min
+    for depth in (16, 5):
+        check_attention(torch.float32, depth, 7, 11, mask=swamping, reference=torch.float32)
 
 
 def attention_in_full():

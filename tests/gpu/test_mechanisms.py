@@ -1,8 +1,8 @@
 """What the driver and the libraries are asked to do, while mechanisms.py checks the numbers."""
 
 import collections
-import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +40,7 @@ def attention_kernels(entries):
 
 def test_attention_is_three_kernels_on_tensor_cores(one_gpu):
     names = [entry["kernel"] for entry in attention_kernels(one_gpu["attention"])]
-    variants = "bf16_64_causal", "bf16_64_causal", "f32_16_biased"
+    variants = "bf16_64_causal", "bf16_64_causal", "f32_16_biased", "f32_16_biased"
     assert sorted(names) == sorted(f"attention_{kind}_{v}" for kind in ("output", "query", "key") for v in variants)
     modules = [entry["ptx"] for entry in of(one_gpu["attention"], "load") if "attention_" in entry["ptx"]]
     assert len(modules) == 6 and all("mma.sync" in ptx for ptx in modules)
@@ -82,7 +82,7 @@ def test_stretches_between_collectives_are_graphs(two_gpus):
 
 
 def test_nothing_is_loaded_or_allocated_after_an_executions_first_collective(journal_of, cache):
-    driver = os.path.abspath(".build/bin/tests/simgpu/libcuda.so.1")
+    driver = str(Path(__file__).parents[2] / ".build/bin/tests/simgpu/libcuda.so.1")
     journal = journal_of("mechanisms.py", "overlap", gpus=2, TARRY_CACHE_DIR=cache, NVTX_INJECTION64_PATH=driver)
     entries = journal["overlap"] + journal["warm"]
     assert of(entries, "instantiate")
