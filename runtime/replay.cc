@@ -25,7 +25,10 @@ constexpr int64_t kStepsPerRelay = 32;
 constexpr int64_t kRelayShare = 4;
 // So many replays repay a recording.
 constexpr int64_t kHitsPerRecording = 16;
-constexpr int64_t kNever = INT64_MAX;
+// With more than so many unpaid, each further one waits twice as long.
+constexpr int64_t kFreeRecordings = 8;
+// A result of one element is likely to be a loss, and to be kept.
+constexpr int64_t kElementBytes = 8;
 
 }  // namespace
 
@@ -79,7 +82,7 @@ std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
 
 absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
   previous_ = std::exchange(current_, frame.tensors);
-  if (step_by_step || previous_.empty() || patience_ == kNever) {
+  if (step_by_step || previous_.empty() || is_refused_) {
     return AllocateScratch(program_.scratch_bytes(), frame);
   }
 
@@ -87,7 +90,7 @@ absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
       takes_, [&](const Take& take) { return take.Fits(current_); });
   const bool fits = found != takes_.end();
   if (fits) BringToFront(found);
-  const bool is_due = misses_ + 1 >= patience_;
+  const bool is_due = (misses_ + 1) >> std::max<int64_t>(unpaid_ - kFreeRecordings, 0) > 0;
   std::optional<Take> draft;
   if (!fits && is_due) draft = Draft();
   const Take* take = fits ? &takes_[0] : draft ? &*draft : nullptr;
@@ -105,7 +108,7 @@ absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
     for (Take& stale : takes_) stale.scratch = nullptr;
   }
   if (fits && take->scratch == frame.scratch) {
-    if (++hits_ % kHitsPerRecording == 0) patience_ = CeilDiv(patience_, 2);
+    if (++hits_ % kHitsPerRecording == 0 && unpaid_ > 0) --unpaid_;
   } else if (!is_due) {
     ++misses_;
     return scratch;
@@ -135,9 +138,13 @@ Replay::Take Replay::Draft() const {
   const std::vector<std::byte*>& known =
       takes_.empty() ? previous_ : takes_[0].tensors;
   Take relaying{.tensors = current_}, fresh{.tensors = current_};
+  int64_t guesses = takes_.empty() ? kFreeRelays / 2 : 0;
   for (size_t i = 0; i < known.size(); ++i) {
-    if (known[i] != current_[i]) relaying.tensors[i] = nullptr;
-    if (known[i] == nullptr) fresh.tensors[i] = nullptr;
+    const bool may_be_kept = i >= parameter_count_ &&
+                             donors_[i - parameter_count_] < 0 &&
+                             bytes_[i] <= kElementBytes && guesses-- > 0;
+    if (known[i] == nullptr || may_be_kept) fresh.tensors[i] = nullptr;
+    if (known[i] != current_[i] || may_be_kept) relaying.tensors[i] = nullptr;
   }
   PlaceRelays(relaying);
   const int64_t own_bytes = program_.scratch_bytes();
@@ -193,7 +200,7 @@ bool Replay::Record(Take take, Frame frame) {
                     device_.name(), recordings.status().message());
     });
     takes_.clear();
-    patience_ = kNever;
+    is_refused_ = true;
     return false;
   }
   take.scratch = frame.scratch;
@@ -203,7 +210,7 @@ bool Replay::Record(Take take, Frame frame) {
   takes_.push_front(std::move(take));
   if (takes_.size() > kMostTakes) takes_.pop_back();
   misses_ = 0;
-  if (++recorded_ > kMostTakes) patience_ *= 2;
+  ++unpaid_;
   return true;
 }
 

@@ -75,10 +75,10 @@ class Replay {
   // The true addresses in this execution and in the one before.
   std::vector<std::byte*> current_, previous_;
   std::byte* last_scratch_ = nullptr;
-  size_t recorded_ = 0;
-  // So many executions must have found no take before one is recorded. After
-  // the first few it doubles, so a program that never settles wastes little.
-  int64_t patience_ = 1;
+  bool is_refused_ = false;
+  // The recordings that replays have not made up for. The more there are, the
+  // more misses the next takes, so a program that never settles wastes little.
+  int64_t unpaid_ = 0;
   int64_t misses_ = 0;
   int64_t hits_ = 0;
 };

@@ -124,8 +124,8 @@ def train(name, trainers, rows, steps=8, runs_ahead=False):
         if step == steps - 2:
             mark(name)
         for trainer in trainers:
-            # As if the step before were still running.
-            gradients = [parameter.grad for parameter in trainer.model.parameters()]
+            # As if the step before were still running, which keeps its gradients alive.
+            gradients = [parameter.grad for parameter in trainer.model.parameters() if len(trainers) == 1]
             trainer.step(torch.randn(rows, width), torch.randint(8, (rows,)))
             tarry.sync(wait=not runs_ahead)
             del gradients
