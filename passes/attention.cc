@@ -223,7 +223,8 @@ void FuseAttention(mlir::func::FuncOp function, bool gpu) {
     for (AttentionOp sibling : ops) {
       if (!ShareKernel(op, sibling, gpu)) continue;
       sibling.replaceAllUsesWith(
-          kernel.getResult(static_cast<int>(sibling.getKind()) - static_cast<int>(kernel.getKind())));
+          kernel.getResult(static_cast<int>(sibling.getKind()) -
+                           static_cast<int>(kernel.getKind())));
     }
   }
   for (mlir::Operation& op :

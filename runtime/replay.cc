@@ -90,7 +90,8 @@ absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
       takes_, [&](const Take& take) { return take.Fits(current_); });
   const bool fits = found != takes_.end();
   if (fits) BringToFront(found);
-  const bool is_due = (misses_ + 1) >> std::max<int64_t>(unpaid_ - kFreeRecordings, 0) > 0;
+  const bool is_due =
+      (misses_ + 1) >> std::max<int64_t>(unpaid_ - kFreeRecordings, 0) > 0;
   std::optional<Take> draft;
   if (!fits && is_due) draft = Draft();
   const Take* take = fits ? &takes_[0] : draft ? &*draft : nullptr;

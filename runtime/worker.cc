@@ -321,10 +321,11 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
   RETURN_IF_ERROR(BindResults(invocation, frame,
                               std::span(reserved).subspan(replay ? count : 0)));
   const bool is_timed = program->IsOnTrial() || frame.timer != nullptr;
-  ASSIGN_OR_RETURN(scratch, replay ? replay->Bind(frame, /*step_by_step=*/is_timed)
-                                   : device_->allocator().Allocate(
-                                         program->scratch_bytes(),
-                                         Allocator::Lifetime::kBrief));
+  ASSIGN_OR_RETURN(
+      scratch,
+      replay ? replay->Bind(frame, /*step_by_step=*/is_timed)
+             : device_->allocator().Allocate(program->scratch_bytes(),
+                                             Allocator::Lifetime::kBrief));
   frame.scratch = scratch.get();
 
   const auto scalars = std::as_bytes(std::span(invocation.scalars));

@@ -72,7 +72,7 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                     : query.size(1) == key.size(1)) &&
       (!mask || (!causal && IsPlain(*mask) && IsMaskFor(*mask, query, key))) &&
       AllowsFusedKernels() &&
- (query.size(2) * key.size(2) >= kFewScores || HasGpus());
+      (query.size(2) * key.size(2) >= kFewScores || HasGpus());
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable
                                     : at::SDPBackend::math);
 }
@@ -124,8 +124,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> SpellOutBackward(
   const Tensor of_scores =
       weights.mul(slopes.sub(weights.mul(slopes).sum(-1, /*keepdim=*/true)))
           .mul(scale.value_or(std::pow(query.size(3), -0.5)));
-  return {of_scores.matmul(keys), collect(of_scores.mT().matmul(query)),
-          collect(weights.mT().matmul(gradient)), {}};
+  return {of_scores.matmul(keys),
+          collect(of_scores.mT().matmul(query)),
+          collect(weights.mT().matmul(gradient)),
+          {}};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
@@ -143,8 +145,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
   const torch::jit::Stack results =
       CallRule("tarry::attention_backward",
                {Turn(gradient), Turn(output), logsumexp, Turn(query), Turn(key),
-                Turn(value), mask,
-                causal, scale});
+                Turn(value), mask, causal, scale});
   return {Turn(results[0].toTensor()),
           Turn(results[1].toTensor()),
           Turn(results[2].toTensor()),

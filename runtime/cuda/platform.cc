@@ -64,7 +64,8 @@ class CudaDevice final : public Device {
         libraries_(std::move(libraries)),
         switches_(switches),
         follower_(absl::StrCat("tarry events:", index)) {
-    landing_->SetLimit(std::min(memory_bytes / kLandingShare, kMostLandingBytes));
+    landing_->SetLimit(
+        std::min(memory_bytes / kLandingShare, kMostLandingBytes));
   }
 
   // The libraries' handles are destroyed in their own context.
@@ -237,7 +238,8 @@ class CudaDevice final : public Device {
     Buffer landing;   // Where a write arrives first, if it is overlapped.
   };
 
-  absl::StatusOr<std::byte*> Stage(Allocator& pool, const Region& region, std::byte* host) {
+  absl::StatusOr<std::byte*> Stage(Allocator& pool, const Region& region,
+                                   std::byte* host) {
     ASSIGN_OR_RETURN(Buffer staging, pool.Allocate(region.bytes()));
     staged_bytes_ += region.bytes();
     return transfers_.emplace_back(std::move(staging), region, host)

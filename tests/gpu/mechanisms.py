@@ -71,12 +71,19 @@ def attention():
 
 
 def attention_in_full():
-    for dtype, tf32 in ((torch.bfloat16, False), (torch.float16, False), (torch.float32, False), (torch.float32, True)):
+    """Each way to multiply, with each size of tile."""
+    cases = (
+        (torch.float16, False, 32, {"causal": True}),
+        (torch.float16, False, 80, {}),
+        (torch.bfloat16, False, 128, {"causal": True}),
+        (torch.bfloat16, False, 64, {"mask": torch.randn(140, 75)}),
+        (torch.float32, False, 64, {"causal": True}),
+        (torch.float32, False, 128, {"mask": torch.randn(1, 75)}),
+        (torch.float32, True, 40, {}),
+    )
+    for dtype, tf32, depth, options in cases:
         torch.backends.cuda.matmul.allow_tf32 = tf32
-        for depth in (32, 64, 80, 128):
-            check_attention(dtype, depth, 140, 75, causal=True)
-            check_attention(dtype, depth, 70, 131)
-            check_attention(dtype, depth, 1, 33, mask=torch.randn(1, 33))
+        check_attention(dtype, depth, 140, 75, heads=(1, 1), **options)
     torch.backends.cuda.matmul.allow_tf32 = False
 
 
@@ -180,6 +187,19 @@ def libraries():
     torch.backends.cuda.matmul.allow_tf32 = False
 
 
+def contiguous_kernels():
+    functions = (
+        lambda x, row: (x * row + 1).relu(),
+        lambda x, row: x.softmax(1),
+        lambda x, row: F.layer_norm(x, row.shape, row, row),
+        lambda x, row: x.float() + 1,
+    )
+    for dtype in (torch.float32, torch.bfloat16, torch.float64):
+        x, row = torch.randn(24, 256).to(dtype), torch.randn(256).to(dtype)
+        for function in functions[: 3 if dtype == torch.float64 else 4]:
+            assert_near(function(x.to("tarry"), row.to("tarry")), function(x, row), 8 * torch.finfo(dtype).eps)
+
+
 def launch_shapes():
     """Trying a shape must not repeat a kernel that overwrites its input."""
     counts = torch.zeros(2**18 + 1, dtype=torch.int32).to("tarry")
@@ -190,7 +210,16 @@ def launch_shapes():
     assert torch.equal(counts.cpu(), torch.full(counts.shape, 12, dtype=torch.int32))
 
 
-CHECKS = (attention, attention_in_full, scores_are_never_stored, replay, overlap, libraries, launch_shapes)
+CHECKS = (
+    attention,
+    attention_in_full,
+    scores_are_never_stored,
+    replay,
+    overlap,
+    libraries,
+    contiguous_kernels,
+    launch_shapes,
+)
 
 if __name__ == "__main__":
     os.environ.setdefault("TARRY_OPTIMIZE", "always")

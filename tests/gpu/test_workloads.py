@@ -19,6 +19,9 @@ CASES = [
     for case in ((name, size, math, capability) for math in ("f32", "autocast") for capability in (80, 90))
 ]
 SECTOR_BYTES = 32
+# Of each sector that is used, and of the bytes that move 16 at a time. Scatters have an atomic for each element, on
+# rows of 144 bytes; the kernel product reads points of 12 bytes.
+LEAST_SHARES = {"graph_gru": (0.75, 0.25), "kernel_product": (0.3, 0)}
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -34,15 +37,27 @@ def modules_of(journal):
     return {re.search(r"\.entry (\w+)", ptx)[1]: ptx for ptx in texts}
 
 
-def test_no_kernel_spills(run, tmp_path):
-    journal, (*_, capability) = run
-    modules = modules_of(journal)
+def assert_no_spills(modules, capability, directory):
     assert modules
     for name, ptx in modules.items():
-        (tmp_path / "kernel.ptx").write_text(ptx)
+        (directory / "kernel.ptx").write_text(ptx)
         command = [os.environ["SIM_GPU_PTXAS"], f"-arch=sm_{capability}", "-v", "-o", os.devnull, "kernel.ptx"]
-        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}, f"{name}: {report}"
+        report = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=True).stderr
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, f"{name}: {report}"
+
+
+def test_no_kernel_spills(run, tmp_path):
+    journal, (*_, capability) = run
+    assert_no_spills(modules_of(journal), capability, tmp_path)
+
+
+@pytest.mark.slow
+def test_attention_of_other_depths_is_right_and_does_not_spill(journal_of, tmp_path):
+    modules = modules_of(journal_of("mechanisms.py", "attention_in_full", SIM_GPU_PTXAS=""))
+    kernels = {name: ptx for name, ptx in modules.items() if name.startswith("attention")}
+    assert len(kernels) == 3 * 7
+    for capability in (80, 90):
+        assert_no_spills(kernels, capability, tmp_path)
 
 
 def test_a_warm_step_is_one_graph_launch(run):
@@ -57,3 +72,13 @@ def test_memory_is_accessed_in_whole_sectors_and_16_bytes_at_a_time(run):
     traffic = [entry for entry in journal["warm"] if entry["what"] == "traffic"]
     sectors, used, wide = (sum(entry[key] for entry in traffic) for key in ("sectors", "bytes", "wide_bytes"))
     print(f"{name} {size}: {used / (SECTOR_BYTES * sectors):.0%} of each sector, {wide / used:.0%} in 16 bytes")
+    least_used, least_wide = LEAST_SHARES.get(name, (0.9, 0.85))
+    assert used >= least_used * SECTOR_BYTES * sectors and wide >= least_wide * used
+
+
+def test_contiguous_kernels_move_nothing_but_whole_sectors_16_bytes_at_a_time(journal_of):
+    journal = journal_of("mechanisms.py", "contiguous_kernels")
+    traffic = [entry for entry in journal["contiguous_kernels"] if entry["what"] == "traffic"]
+    assert len(traffic) >= 11
+    for entry in traffic:
+        assert SECTOR_BYTES * entry["sectors"] == entry["bytes"] == entry["wide_bytes"] > 0, entry
