@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tarry
+import tarry_command
 import torch
 import torchvision
 import version1
@@ -61,6 +62,17 @@ def test_a_cnn_compiled_without_a_gpu_runs_on_one(path, command):
     assert_close(read("y.npy"), model(x), rtol=1e-4, atol=1e-5)
     tarry.export(model, x, path, target="cuda:sm_100")
     assert "for the target cuda:sm_100, but this machine is cuda:sm_90" in command(*run, gpus=1, status=1)
+
+
+def test_a_refusal_in_a_saved_program_names_the_line_that_it_came_from():
+    class Sorter(nn.Module):
+        def forward(self, x):
+            return (x * 2).sort().values
+
+    torch.export.save(torch.export.export(Sorter(), (torch.ones(3),)), "model.pt2")
+    line = Sorter.forward.__code__.co_firstlineno + 1
+    with pytest.raises(SystemExit, match=rf"test_commands\.py:{line}, where aten::sort"):
+        tarry_command.main(["compile", "model.pt2"])
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4+avx512fp16"])

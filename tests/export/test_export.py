@@ -3,7 +3,9 @@
 import collections
 import copy
 import dataclasses
+import importlib
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -153,6 +155,28 @@ def test_copies_that_share_a_value_go_their_own_ways(exported):
     assert a.tolist() == b.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("device", ["cpu", "tarry"])
+def test_moving_a_tensor_copies_it_only_if_it_would_have(exported, device):
+    start, x = torch.zeros(2), torch.ones(2).to(device)
+
+    def function(x):
+        total = start.to(x.device).add_(x)
+        return total.cpu().mul_(2) + total.to("cpu")
+
+    loaded = exported(function, x)
+    assert [loaded(x).tolist() for _ in range(2)] == [function(x).tolist() for _ in range(2)]
+
+
+def test_a_library_that_would_read_its_mask_back(exported):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers = importlib.import_module("transformers")
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).eval()
+    tokens, mask = torch.randint(50, (2, 6)), torch.ones(2, 6, dtype=torch.long)
+    loaded = exported(model, (tokens, mask))
+    mask[0, 3:] = 0
+    assert_close(loaded(tokens, mask).last_hidden_state, model(tokens, mask).last_hidden_state)
+
+
 def test_what_is_the_same_in_every_call_may_be_read_back_or_fall_back(exported):
     matrix, flag = torch.randn(3, 3) + 3 * torch.eye(3), torch.tensor(True)
 
@@ -183,7 +207,7 @@ def test_random_numbers_move_on_as_on_the_device(exported, path):
 def test_a_function_that_seeds_itself_repeats_its_numbers(exported):
     def function():
         torch.manual_seed(3)
-        return torch.rand(9)
+        return torch.normal(0.0, 1.0, (9,))
 
     loaded = exported(function, ())
     assert_close(loaded(), loaded(), rtol=0, atol=0)
@@ -202,6 +226,17 @@ def test_a_model_serves_several_threads_and_outlives_its_file(exported, path):
     path.write_bytes(bytes(os.path.getsize(path)))
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(lambda _: loaded().item(), range(100))) == list(range(1, 101))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_an_error_rather_than_a_hang(exported):
+    loaded, x = exported(torch.neg, torch.ones(1)), torch.ones(1)
+    if (child := os.fork()) == 0:
+        try:
+            loaded(x)
+        finally:
+            os._exit("forked process" not in str(sys.exc_info()[1]))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.slow

@@ -151,6 +151,23 @@ def scheduler(model):
     return function
 
 
+@case("StepLR counts its steps on the host")
+def scheduler_behind_a_builtin(model):
+    optimizer = optim.SGD(model.parameters())
+    step, ticks = training(model, optimizer), iter(optim.lr_scheduler.StepLR(optimizer, 100).step, 0)
+
+    def function(x):
+        step(x)
+        next(ticks)  # here
+
+    return function
+
+
+@case("aten::randperm.* needs PyTorch to draw its random numbers")
+def random_fallback(model):
+    return lambda x: x[torch.randperm(1)]  # here
+
+
 @case("SGD does not dampen its first step")
 def dampening(model):
     optimizer = optim.SGD(model.parameters(), momentum=0.9, dampening=0.5)

@@ -63,7 +63,7 @@ class _Exporter:
         arguments = _name_arguments(fn, args, kwargs)
         self._argument_trees = {name: structure.describe(v, name, self._examples) for name, v in arguments.items()}
         _require_plain(self._examples)
-        self._twins = Twins()
+        self._twins = Twins(self._examples.values())
         self._roots: list[tuple[str, Any]] = [("", fn)]
         self._users = self._reach()  # As the user left it.
 

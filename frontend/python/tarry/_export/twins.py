@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -25,7 +25,9 @@ def grad_of(tensor: Tensor) -> Tensor | None:
 class Twins:
     """Swaps the data of each tensor for a copy on the device, so that all who refer to the tensor see that."""
 
-    def __init__(self) -> None:
+    def __init__(self, examples: Iterable[Tensor]) -> None:
+        # Whether the program knows of the device. If not, all its tensors are on one device, and none is ever moved.
+        self._uses_device = any(map(on_tarry, examples))
         self._originals: dict[int, tuple[Tensor, Tensor, Tensor | None, int]] = {}
         self._starts: dict[int, tuple[Tensor, Tensor]] = {}  # With the data that each has when a call begins.
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
@@ -40,6 +42,7 @@ class Twins:
     def keep(self, tensor: Tensor) -> None:
         """Notes what `restore` is to give back to a tensor."""
         if id(tensor) not in self._originals and not torch.nn.parameter.is_lazy(tensor):
+            self._uses_device |= on_tarry(tensor)
             version = -1 if tensor.is_inference() else tensor._version
             self._originals[id(tensor)] = tensor, tensor.data, grad_of(tensor), version
             self._starts[id(tensor)] = tensor, tensor.data
@@ -59,6 +62,11 @@ class Twins:
         self._starts[id(tensor)] = tensor, tensor.data
         if (grad := grad_of(tensor)) is not None:
             self.move(grad)
+
+    def would_copy(self, tensor: Tensor, device: torch.device) -> bool:
+        """Whether moving `tensor` to `device` makes a copy, when the program is not being exported."""
+        is_twin = any(twin._cdata == tensor.untyped_storage()._cdata for _, twin in self._storages.values())
+        return self._uses_device and is_twin == (device.type == "tarry")
 
     def _twin_of(self, tensor: Tensor) -> Tensor:
         """Tensors that share memory have twins that do."""
@@ -94,6 +102,14 @@ class Twins:
                 torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
 
+def _destination(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.device | None:
+    """The device that a call of `Tensor.to` names, if it names one."""
+    first = args[0] if args else kwargs.get("device")
+    if isinstance(first, Tensor):
+        return first.device
+    return torch.device(first) if isinstance(first, str | torch.device) else None
+
+
 class OnDevice(TorchFunctionMode):
     """Has a program that was written for any device compute on tarry's."""
 
@@ -104,15 +120,20 @@ class OnDevice(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Iterable[Any], args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        args = [self._bring(argument) for argument in args]
-        kwargs = {name: self._bring(argument) for name, argument in (kwargs or {}).items()}
+        kwargs = kwargs or {}
         if func in (Tensor.cpu, Tensor.cuda):
-            return args[0]
+            func, args, kwargs = Tensor.to, (args[0], func.__name__), {}
+        destination = _destination(args[1:], kwargs) if func is Tensor.to else None
+        args = [self._bring(argument) for argument in args]
+        kwargs = {name: self._bring(argument) for name, argument in kwargs.items()}
+        if destination is not None and destination.type != "meta":
+            args[1:2] = [_DEVICE if isinstance(first, str) else first for first in args[1:2]]
+            if self._twins.would_copy(args[0], destination):
+                args[0] = args[0].clone()
         if func in (Tensor.numpy, Tensor.__array__):
             args[0] = args[0].cpu()
-        if func is Tensor.to and args[1:] and isinstance(args[1], str):
-            args[1] = self._bring(torch.device(args[1]))
-        if func is not torch.device and (kwargs.get("device") is not None or func in _device_constructors()):
+        creates = func in _device_constructors() or (func is torch.normal and not any(map(on_tarry, [*args, *kwargs.values()])))
+        if func is not torch.device and (creates or kwargs.get("device") is not None):
             kwargs["device"] = self._bring(torch.device(kwargs.get("device") or _DEVICE))
         with self._autocast():
             return func(*args, **kwargs)
