@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -23,6 +24,12 @@ absl::Status Require(bool holds, const Parts&... parts) {
 }
 
 bool InRange(int64_t index, int64_t size) { return 0 <= index && index < size; }
+
+// Stops at more than any memory, so that a few products can still be added.
+int64_t Times(int64_t a, int64_t b) {
+  constexpr __int128 kMost = int64_t{1} << 58;
+  return static_cast<int64_t>(std::clamp(__int128{a} * b, -kMost, kMost));
+}
 
 absl::Status ValidateTensor(const proto::Tensor& tensor) {
   RETURN_IF_ERROR(DenseBytes(tensor.dtype(), tensor.sizes()).status());
@@ -151,10 +158,10 @@ class ProgramValidator {
         RETURN_IF_ERROR(
             Require(operand->sizes(d) > 0 && operand->strides(d) >= 0,
                     "a library call's operand is empty or reversed"));
-        last += (operand->sizes(d) - 1) * operand->strides(d);
+        last += Times(operand->sizes(d) - 1, operand->strides(d));
       }
-      RETURN_IF_ERROR(
-          CheckAccess(operand->address(), (last + 1) * ElementBytes(dtype)));
+      RETURN_IF_ERROR(CheckAccess(operand->address(),
+                                  Times(last + 1, ElementBytes(dtype))));
     }
     return absl::OkStatus();
   }
@@ -214,7 +221,7 @@ class ProgramValidator {
                     proto::AllReduce::Combiner_IsValid(reduce.combiner()),
                 "an all-reduce is of no known kind"));
     for (const proto::AllReduce::Part& part : reduce.parts()) {
-      const int64_t bytes = part.count() * ElementBytes(reduce.dtype());
+      const int64_t bytes = Times(part.count(), ElementBytes(reduce.dtype()));
       RETURN_IF_ERROR(CheckAccess(part.from(), bytes));
       RETURN_IF_ERROR(CheckAccess(part.to(), bytes));
     }

@@ -130,6 +130,11 @@ absl::StatusOr<std::vector<std::string>> Match(
       return absl::InvalidArgumentError(absl::StrCat(
           "'", text, "' is not NAME=FILE for any state of the model"));
     }
+    if (text.find('=') < text.find('/')) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "'", text, "' starts with an unknown name; the model has ",
+          List(tensors, noun)));
+    }
     const auto vacant = std::ranges::find(files, "");
     if (vacant == files.end()) {
       return absl::InvalidArgumentError(absl::StrCat(

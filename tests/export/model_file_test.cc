@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/crc/crc32c.h"
+#include "absl/log/globals.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "gtest/gtest.h"
@@ -107,6 +108,13 @@ TEST_F(ModelFile, PartsMustFitTogether) {
            [](proto::Model& m) { m.mutable_weights(0)->set_next(0); },
            [](proto::Model& m) { m.mutable_weights(1)->set_offset(INT64_MAX); },
            [](proto::Model& m) { m.mutable_variables(0)->set_offset(1); },
+           [](proto::Model& m) {
+             auto& program = *m.mutable_executable()->mutable_programs(0);
+             for (proto::Step& step : *program.mutable_steps()) {
+               if (!step.has_matmul()) continue;
+               step.mutable_matmul()->mutable_lhs()->set_strides(1, 1L << 62);
+             }
+           },
            [](proto::Model& m) { m.mutable_executable()->clear_programs(); }}) {
     EXPECT_THAT(ErrorAfter(edit), HasSubstr("malformed"));
   }
@@ -114,6 +122,7 @@ TEST_F(ModelFile, PartsMustFitTogether) {
 
 // Past the checksums, as if the writer had been at fault.
 TEST_F(ModelFile, FuzzedManifestsAreRefusedOrSound) {
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // Of bad UTF-8.
   const std::string manifest = model_.SerializeAsString();
   std::mt19937_64 random(1);
   int accepted = 0;

@@ -64,6 +64,15 @@ def test_a_cnn_compiled_without_a_gpu_runs_on_one(path, command):
     assert "for the target cuda:sm_100, but this machine is cuda:sm_90" in command(*run, gpus=1, status=1)
 
 
+def test_attention_is_chosen_for_the_target(path, command):
+    x = torch.randn(1, 2, 16, 16)
+    np.save("x.npy", x)
+    tarry.export(lambda x: nn.functional.scaled_dot_product_attention(x, x, x), x, path, "cuda:sm_90")
+    assert "launch attention_" in command("tarry", "inspect", path)
+    command("tarry-run", path, "--input", "x.npy", "--output", "y.npy", gpus=1)
+    assert_close(read("y.npy"), nn.functional.scaled_dot_product_attention(x, x, x), rtol=1e-4, atol=1e-5)
+
+
 def test_a_refusal_in_a_saved_program_names_the_line_that_it_came_from():
     class Sorter(nn.Module):
         def forward(self, x):
@@ -94,8 +103,8 @@ def test_version_1_still_runs():
     with pytest.raises(IndexError, match="32 is out of range"):
         loaded(images, torch.full((64,), 32))
     results = [loaded(images, labels) for _ in range(3)]
-    assert_close([loss for loss, _ in results], [step(images, labels)[0] for _ in results], rtol=1e-4, atol=1e-5)
-    assert len({number for _, numbers in results for number in numbers.tolist()}) == 12
+    assert_close([result[:2] for result in results], [step(images, labels)[:2] for _ in results], rtol=1e-4, atol=1e-5)
+    assert len({number for *_, numbers in results for number in numbers.tolist()}) == 12
 
 
 @pytest.mark.parametrize("binary", ["frontend/run/tarry-run", "frontend/libtarry_runtime.so"])
@@ -154,6 +163,7 @@ def test_mistakes_on_the_command_line(path, command):
         "--input missing.npy": "cannot read 'missing.npy': No such file",
         "": "there is no --input for 'x'",
         "--input x.npy --input x.npy": "one too many; the model has 1 input: x",
+        "--input x.npy --output logit=y.npy": "starts with an unknown name; the model has 1 output: output",
         "--input x.npy --get w=w.npy": "'w=w.npy' is not NAME=FILE for any state",
         "--input x.npy --output missing/y.npy": "cannot write 'missing/y.npy'",
     }.items():

@@ -214,10 +214,39 @@ def test_a_function_that_seeds_itself_repeats_its_numbers(exported):
     assert torch.initial_seed() == torch.tarry.initial_seed() == 0
 
 
-def test_autocast_for_the_cpu_applies(exported):
-    model, x = nn.Linear(8, 8), torch.randn(2, 8)
+def test_autocast_for_other_devices_applies_where_it_is_on(exported):
+    def function(x):
+        with torch.autocast(x.device.type, enabled=False):
+            exact = x @ x
+        return exact, x @ x
+
+    x = torch.tensor([[257.0]])
     with torch.autocast("cpu"):
-        assert_close(exported(model, x)(x), model(x))
+        assert_close(exported(function, x)(x), function(x), rtol=0, atol=0)
+    assert exported(lambda x: torch.autocast("cuda")(torch.mm)(x, x), x)(x).dtype == torch.float16
+
+
+def test_arguments_that_were_exported_by_name_keep_their_positions(exported):
+    def function(a, b, c=0, d=0):
+        return a - b + c - 2 * d
+
+    a, b, d = torch.tensor([1, 10, 100])
+    loaded = exported(function, (), kwargs={"d": d, "b": b, "a": a})
+    assert loaded(a, b, d=d) == -209
+    with pytest.raises(TypeError, match=r"takes the arguments \(a, b, d\)"):
+        loaded(a, b, d)
+
+
+def test_a_tuple_of_state_carries_over(exported):
+    cell, state = nn.LSTMCell(2, 3), (torch.zeros(1, 3),) * 2
+
+    def function(x):
+        nonlocal state
+        state = cell(x, state)
+        return state[0]
+
+    loaded, xs = exported(function, torch.zeros(1, 2)), torch.randn(3, 1, 2)
+    assert_close([loaded(x) for x in xs], [function(x) for x in xs])
 
 
 def test_a_model_serves_several_threads_and_outlives_its_file(exported, path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tarry
 import torch
+from tarry._export import reach
 from torch import nn, optim
 
 CASES = {}
@@ -199,6 +200,19 @@ def state_that_the_first_call_creates(model):
     return function
 
 
+@case("writes to a NumPy array")
+def write_to_an_array(model):
+    total = np.zeros((4, 4), "f4")
+    return lambda x: torch.from_numpy(total).add_(x)  # here
+
+
+@case("give it cycle_momentum=False")
+def cycled_momentum(model):
+    optimizer = optim.Adam(model.parameters())
+    optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10)
+    return lambda x: optimizer.step()  # here
+
+
 @case("writes to the input 'x'")
 def write_to_an_input(model):
     return lambda x: model(x[1:].relu_())  # here
@@ -217,6 +231,21 @@ def test_refusal_names_its_line_and_changes_nothing(name, path):
     assert [file.read_text() for file in path.parent.iterdir()] == ["earlier"]
     assert model(x).equal(expected) and model.weight.grad is None and calls == 0 and random.getstate() == generator
     assert (x.to("tarry") + 1).cpu().equal(x + 1)
+
+
+def test_a_count_is_found_in_an_installed_package(path, monkeypatch):
+    class Trainer:
+        steps = 0
+
+        def step(self, x):
+            self.steps += 1
+            return x if self.steps % 10 else -x
+
+    monkeypatch.setattr(reach, "_LIBRARIES", ("/",))
+    trainer = Trainer()
+    with pytest.raises(RuntimeError, match=r"test_refusals\.py:\d+: each call changes the number 'steps'"):
+        tarry.export(trainer.step, torch.ones(1), path)
+    assert trainer.steps == 0
 
 
 def test_a_tensor_that_escapes_has_no_value(path):

@@ -18,7 +18,8 @@ def make_step():
         loss = F.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()
-        return loss, torch.rand(4)
+        rows = images.view(1, 1, -1, 64)
+        return loss, F.scaled_dot_product_attention(rows, rows, rows, scale=0.01), torch.rand(4)
 
     return model, step
 

@@ -17,7 +17,7 @@ from typing import Any
 from tarry_command.files import paths
 
 
-class _Options(ctypes.Structure):
+class ExportOptions(ctypes.Structure):
     _fields_ = (("target", ctypes.c_char_p), ("device_count", ctypes.c_int32), ("structure", ctypes.c_char_p))
 
 
@@ -93,7 +93,7 @@ def _compile(options: argparse.Namespace) -> int:
     # Only comments and messages can be other than ASCII.
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace").encode()
-    settings = _Options(options.target.encode(errors="replace"), options.devices)
+    settings = ExportOptions(options.target.encode(errors="replace"), options.devices)
     size = ctypes.c_int64(len(text))
     _call("tarry_export_text", text, size, os.fsencode(source), ctypes.byref(settings), os.fsencode(output))
     return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
+from torch.utils import _pytree
 
 from tarry._adaptations import on_tarry
 from tarry._export.native import is_plain
@@ -18,13 +19,23 @@ def _fits(new: Any, old: Any) -> bool:
     )
 
 
+def _pairs(new: Any, old: Any) -> list[tuple[Tensor, Tensor]]:
+    """The tensors of two tuples, say, that are alike in all but their values."""
+    if new is old:
+        return []
+    (news, new_nesting), (olds, old_nesting) = _pytree.tree_flatten(new), _pytree.tree_flatten(old)
+    pairs = list(zip(news, olds, strict=False))
+    alike = new_nesting == old_nesting and all(_fits(*pair) or pair[0] is pair[1] is None for pair in pairs)
+    return [pair for pair in pairs if pair[0] is not None] if alike else []
+
+
 def _assigned_keys(holder: Holder) -> list[Any]:
     slots = holder.read()
-    return [key for key, old in holder.original.items() if slots.get(key) is not old and _fits(slots.get(key), old)]
+    return [key for key, old in holder.original.items() if _pairs(slots.get(key), old)]
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("tarry", copy=True)
+    return tensor.detach().to("tarry", copy=True).requires_grad_(tensor.requires_grad and tensor.is_leaf)
 
 
 class Assignments:
@@ -42,9 +53,7 @@ class Assignments:
         """Before a call: what each starts with may have other uses, which an update in place must not affect."""
         for holder, keys in self._slots:
             slots = holder.read()
-            holder.write(
-                slots | {k: _copy(slots[k]).requires_grad_(slots[k].requires_grad and slots[k].is_leaf) for k in keys}
-            )
+            holder.write(slots | {key: _pytree.tree_map_only(Tensor, _copy, slots[key]) for key in keys})
         for tensor, data in self._data:
             tensor.data = _copy(data)
 
@@ -53,9 +62,9 @@ class Assignments:
         updates = [(data, _copy(tensor)) for tensor, data in self._data]
         for holder, keys in self._slots:
             slots = holder.read()
-            updates += [(holder.original[key].data, _copy(slots[key])) for key in keys]
+            updates += [(old.data, _copy(new)) for key in keys for new, old in _pairs(slots[key], holder.original[key])]
             holder.write(slots | {key: holder.original[key] for key in keys})
         for tensor, data in self._data:
             tensor.data = data
         for old, new in updates:
-            old.copy_(new)
+            old.copy_(new.detach())

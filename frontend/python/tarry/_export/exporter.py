@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import json
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -22,7 +21,7 @@ from torch.utils import _pytree
 
 from tarry import _fallbacks
 from tarry._adaptations import on_tarry
-from tarry._export import host_state, native, optimizers, structure
+from tarry._export import ambience, host_state, native, optimizers, structure
 from tarry._export.assignments import Assignments
 from tarry._export.naming import name_tensors
 from tarry._export.reach import Reach
@@ -30,13 +29,13 @@ from tarry._export.twins import OnDevice, Twins
 from tarry.lowering import schema
 
 
-def _name_arguments(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
+    """At least `count` of them."""
     names: list[str] = []
     with contextlib.suppress(ValueError):  # A builtin has no signature.
         parameters = inspect.signature(fn.forward if isinstance(fn, nn.Module) else fn).parameters.values()
         names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    names += [f"input.{i}" for i in range(len(names), len(args))]
-    return dict(zip(names, args, strict=False)) | dict(kwargs)
+    return names + [f"input.{i}" for i in range(len(names), count)]
 
 
 def _require_plain(tensors: native.Named) -> None:
@@ -45,22 +44,12 @@ def _require_plain(tensors: native.Named) -> None:
             raise TypeError(f"cannot export '{name}': a file holds no {tensor.layout} tensors of {tensor.dtype}")
 
 
-@contextlib.contextmanager
-def _announced() -> Iterator[None]:
-    """Libraries leave out the shortcuts that read their inputs back once PyTorch says that it is exporting."""
-    with contextlib.ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler.is_compiling())
-        torch.compiler._is_compiling_flag = True
-        yield
-
-
 class _Exporter:
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._fn, self._args, self._kwargs = fn, args, kwargs
         self._examples: dict[str, Tensor] = {}
-        arguments = _name_arguments(fn, args, kwargs)
+        self._positional = _positional_names(fn, len(args))
+        arguments = self._name_arguments(args, kwargs)
         self._argument_trees = {name: structure.describe(v, name, self._examples) for name, v in arguments.items()}
         _require_plain(self._examples)
         self._twins = Twins(self._examples.values())
@@ -70,10 +59,14 @@ class _Exporter:
     def restore(self) -> None:
         self._users.restore()
         self._twins.restore()
-        torch.clear_autocast_cache()
+
+    def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """In the order of the function's signature."""
+        given = dict(zip(self._positional, args, strict=False)) | dict(kwargs)
+        return {name: given[name] for name in self._positional if name in given} | given
 
     def _reach(self) -> Reach:
-        reach = Reach()
+        reach = Reach(self._fn)
         for root in self._roots:
             reach.add(*root)
         return reach
@@ -99,15 +92,14 @@ class _Exporter:
 
         args, kwargs = _pytree.tree_map_only(Tensor, stand_in, (tuple(self._args), dict(self._kwargs)))
         inputs: dict[str, Tensor] = {}
-        for name, value in _name_arguments(self._fn, args, kwargs).items():
+        for name, value in self._name_arguments(args, kwargs).items():
             structure.describe(value, name, inputs)
         for name, tensor in inputs.items():
             if tensor is self._examples[name]:
                 raise TypeError(f"cannot export '{name}': pass it in a tuple, a list or a dictionary")
         state = {name: t for name, t in name_tensors(reach).items() if on_tarry(t) and native.is_plain(t)}
-        torch.clear_autocast_cache()
         with native.capturing(inputs, state):
-            with _announced(), OnDevice(self._twins):
+            with ambience.recording(not self._twins.uses_device), OnDevice(self._twins):
                 result = self._fn(*args, **kwargs)
             yield result
 
@@ -164,6 +156,7 @@ class _Exporter:
                 optimizer.state[parameter].update(_pytree.tree_map_only(Tensor, lambda t: t.to("tarry"), state))
 
     def write(self, destination: native.Destination, stack: contextlib.ExitStack) -> None:
+        self._twins.settle()
         reach = self._reach()
         starts = [(tensor, tensor.data) for _, tensor in reach.tensors]
 
@@ -188,7 +181,7 @@ class _Exporter:
                 raise native.refusal(line, f"{op} needs PyTorch to draw its random numbers")
         if repr(tree) != repr(second_tree):
             raise native.refusal("", "a second call returns other numbers or strings; return them in tensors")
-        destination.write(first, second, json.dumps([self._argument_trees, tree]))
+        destination.write(first, second, json.dumps([self._positional, self._argument_trees, tree]))
         if any("initial_lr" in group for _, optimizer in reach.optimizers for group in optimizer.param_groups):
             message = "the optimizer's scheduler is not exported: set the loaded model's state 'optimizer.lr' instead"
             warnings.warn(message, stacklevel=3)
@@ -212,5 +205,7 @@ def export(
     exporter = _Exporter(fn, args if isinstance(args, tuple | list) else (args,), kwargs or {})
     with contextlib.ExitStack() as stack:
         stack.callback(exporter.restore)
+        stack.callback(torch.ops.tarry.record_for_gpu, None)
+        torch.ops.tarry.record_for_gpu(destination.gpu)
         exporter.rehearse()
         exporter.write(destination, stack)

@@ -11,7 +11,7 @@ from typing import Any
 from torch.optim.lr_scheduler import LRScheduler
 
 from tarry._export.native import refusal
-from tarry._export.reach import Holder, Reach, is_users
+from tarry._export.reach import Holder, Reach
 
 
 def _differ(before: Any, after: Any) -> bool:
@@ -19,18 +19,18 @@ def _differ(before: Any, after: Any) -> bool:
     return comparable and before is not after and repr(before) != repr(after)
 
 
-def _line_that_changes(read: Callable[[], Any], call: Callable[[], Any]) -> str:
+def _line_that_changes(reach: Reach, read: Callable[[], Any], call: Callable[[], Any]) -> str:
     """Calls the function once more, and looks at the value after each of the user's lines."""
     start, latest, found = read(), "", ""
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
         nonlocal latest, found
-        if found or not is_users(frame.f_code.co_filename):
+        if found or not reach.is_users(frame.f_code.co_filename):
             return None
         if _differ(start, read()):
             found = latest
         caller: FrameType | None = frame.f_back if event == "return" else frame
-        while caller and not is_users(caller.f_code.co_filename):
+        while caller and not reach.is_users(caller.f_code.co_filename):
             caller = caller.f_back
         if caller and event != "call":
             latest = f"{caller.f_code.co_filename}:{caller.f_lineno}"
@@ -72,4 +72,4 @@ def refuse_changes(reach: Reach, before: Sequence[Mapping[Any, Any]], call: Call
     ]
     if changes:
         holder, key, value = max(changes, key=lambda change: isinstance(change[0].owner, LRScheduler))
-        raise refusal(_line_that_changes(lambda: holder.read().get(key), call), _reason(holder, key, value))
+        raise refusal(_line_that_changes(reach, lambda: holder.read().get(key), call), _reason(holder, key, value))

@@ -86,15 +86,16 @@ class Model:
         self._inputs, self._outputs = signature.inputs.types(), list(signature.outputs.types())
         self._state = signature.state.types()
         if signature.structure:
-            self._arguments, self._result = json.loads(signature.structure)
+            self._positional, self._arguments, self._result = json.loads(signature.structure)
         else:
             results = [[i, {"tensor": name}] for i, name in enumerate(self._outputs)]
+            self._positional = list(self._inputs)
             self._arguments = {name: {"tensor": name} for name in self._inputs}
             self._result = results[0][1] if len(results) == 1 else {"tuple": results}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Takes tensors on any device, or NumPy's arrays. The results are on the device of the first."""
-        given = dict(zip(self._arguments, args, strict=False)) | kwargs
+        given = dict(zip(self._positional, args, strict=False)) | kwargs
         if len(args) + len(kwargs) != len(given) or given.keys() != self._arguments.keys():
             raise TypeError(
                 f"the model takes the arguments ({', '.join(self._arguments)}), "

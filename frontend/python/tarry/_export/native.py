@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tarry import _native
 from tarry.lowering.template import DTYPES
+from tarry_command.models import ExportOptions
 
 Named = Mapping[str, Tensor]
 FilePath = str | os.PathLike[str]
@@ -29,10 +30,6 @@ class _NamedView(ctypes.Structure):
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("offset", ctypes.c_int64),
     )
-
-
-class _Options(ctypes.Structure):
-    _fields_ = (("target", ctypes.c_char_p), ("device_count", ctypes.c_int32), ("structure", ctypes.c_char_p))
 
 
 def call(name: str, *arguments: Any) -> None:
@@ -85,7 +82,7 @@ class Destination:
         if not 0 < operator.index(devices) < 2**31:
             raise ValueError(f"devices must be a positive number, not {devices}")
         self._path = os.fsencode(path)
-        self._options = _Options((target or "host").encode(), devices)
+        self._options = ExportOptions((target or "host").encode(), devices)
         gpu = ctypes.c_int()
         call("export_check", ctypes.byref(self._options), ctypes.byref(gpu))
         self.gpu = bool(gpu.value)

@@ -60,7 +60,10 @@ def watch(optimizer: optim.Optimizer) -> None:
 
 
 def start_momentum(optimizer: optim.Optimizer) -> None:
-    """SGD starts its momentum at the first gradient. Without dampening, a step from zeros does the same."""
+    if any("max_momentum" in group for group in optimizer.param_groups):
+        reason = "the scheduler changes the momentum, which a file holds fixed; give it cycle_momentum=False"
+        raise refusal(_native.source_line(), reason)
+    # SGD starts its momentum at the first gradient. Without dampening, a step from zeros does the same.
     for group in optimizer.param_groups if isinstance(optimizer, optim.SGD) else ():
         for parameter in group["params"]:
             if not group["momentum"] or parameter.grad is None or "momentum_buffer" in optimizer.state[parameter]:

@@ -37,13 +37,16 @@ _STATEFUL = (nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler, types.Simp
 _MOST_ITEMS = 10_000
 
 
-def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES)
-
-
-def _is_users_module(module: Any) -> bool:
-    name = getattr(module, "__name__", "")
-    return name == "__main__" or is_users(getattr(module, "__file__", None) or _LIBRARIES[0])
+def _package_of(fn: Any) -> tuple[str, ...]:
+    """Where the function lies, unless it is a module's, whose state is in its attributes."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    owner = getattr(fn, "__self__", fn)
+    name = (getattr(owner, "__module__", None) or "").partition(".")[0]
+    if isinstance(owner, nn.Module) or name in ("torch", "tarry", *sys.stdlib_module_names):
+        return ()
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return (file.removesuffix("__init__.py"),) if file else ()
 
 
 def _schedulers_of(optimizer: Optimizer) -> list[LRScheduler]:
@@ -155,7 +158,8 @@ def _set_state(generator: torch.Generator, state: list[int]) -> None:
 class Reach:
     """Notes what each holder has when it is first met. Objects are named as the nearest code names them."""
 
-    def __init__(self) -> None:
+    def __init__(self, fn: Any) -> None:
+        self._package = _package_of(fn)
         self.holders: list[Holder] = []
         self.tensors: list[tuple[str, Tensor]] = []
         self.modules: list[tuple[str, nn.Module]] = []
@@ -172,6 +176,14 @@ class Reach:
 
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    def is_users(self, file: str) -> bool:
+        """The package of the exported function is the user's even if it is installed."""
+        return file.startswith(self._package) or not file.startswith(_LIBRARIES)
+
+    def _is_users_module(self, module: Any) -> bool:
+        file = getattr(module, "__file__", None)
+        return self.is_users(file) if file else getattr(module, "__name__", "") == "__main__"
 
     def add(self, name: str, root: Any) -> None:
         self._queue.append((name, root))
@@ -212,7 +224,7 @@ class Reach:
             self._visit_class(value)
         elif source := _random_source(f"the random generator {name}", value):
             self.holders.append(source)
-        elif issubclass(kind, _STATEFUL) or _is_users_module(sys.modules.get(kind.__module__)):
+        elif issubclass(kind, _STATEFUL) or self._is_users_module(sys.modules.get(kind.__module__)):
             self._visit_instance(name, value)
 
     def _visit_instance(self, name: str, value: Any) -> None:
@@ -228,13 +240,13 @@ class Reach:
         self._queue.append((name, type(value)))
 
     def _visit_class(self, kind: type) -> None:
-        if _is_users_module(sys.modules.get(kind.__module__)):
+        if self._is_users_module(sys.modules.get(kind.__module__)):
             self._hold(_attributes(kind.__name__, kind, vars(kind)))
             self._queue.extend(("", base) for base in kind.__bases__)
 
     def _visit_function(self, function: types.FunctionType) -> None:
         code = function.__code__
-        if not is_users(code.co_filename):
+        if not self.is_users(code.co_filename):
             self._queue.append(("", getattr(function, "__wrapped__", None)))
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -249,7 +261,7 @@ class Reach:
         used = [name for name in names if name in space]
         self._hold(Holder("", lambda: {name: space.get(name) for name in used}, space.update))
         for name in used:
-            if type(space[name]) is types.ModuleType and _is_users_module(space[name]):
+            if type(space[name]) is types.ModuleType and self._is_users_module(space[name]):
                 self._hold(_attributes(name, space[name], names))
 
     def slots(self) -> list[Mapping[Any, Any]]:

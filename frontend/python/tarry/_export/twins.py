@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -27,9 +26,10 @@ class Twins:
 
     def __init__(self, examples: Iterable[Tensor]) -> None:
         # Whether the program knows of the device. If not, all its tensors are on one device, and none is ever moved.
-        self._uses_device = any(map(on_tarry, examples))
+        self.uses_device = any(map(on_tarry, examples))
         self._originals: dict[int, tuple[Tensor, Tensor, Tensor | None, int]] = {}
         self._starts: dict[int, tuple[Tensor, Tensor]] = {}  # With the data that each has when a call begins.
+        self._newcomers: list[tuple[Tensor, int]] | None = None  # With their versions.
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
 
     def leaves(self) -> list[Tensor]:
@@ -42,7 +42,7 @@ class Twins:
     def keep(self, tensor: Tensor) -> None:
         """Notes what `restore` is to give back to a tensor."""
         if id(tensor) not in self._originals and not torch.nn.parameter.is_lazy(tensor):
-            self._uses_device |= on_tarry(tensor)
+            self.uses_device |= on_tarry(tensor)
             version = -1 if tensor.is_inference() else tensor._version
             self._originals[id(tensor)] = tensor, tensor.data, grad_of(tensor), version
             self._starts[id(tensor)] = tensor, tensor.data
@@ -57,16 +57,28 @@ class Twins:
         if tensor.layout != torch.strided or tensor.is_quantized:
             raise refusal(_native.source_line(), "a file cannot hold a sparse or quantized tensor")
         self.keep(tensor)
+        if self._newcomers is not None and not (tensor.untyped_storage().resizable() or tensor.is_inference()):
+            self._newcomers.append((tensor, tensor._version))
         with torch.inference_mode(tensor.is_inference()):
             tensor.data = self._twin_of(tensor.data)
         self._starts[id(tensor)] = tensor, tensor.data
         if (grad := grad_of(tensor)) is not None:
             self.move(grad)
 
+    def settle(self) -> None:
+        """All tensors that outlast a call have been moved."""
+        self._newcomers = []
+
+    def refuse_lost_writes(self) -> None:
+        """A tensor that a call has made over NumPy's memory may stand for an array that outlasts it."""
+        if any(tensor._version != version for tensor, version in self._newcomers or ()):
+            reason = "it writes to a NumPy array, which a file cannot; keep the tensor between calls, or clone it"
+            raise refusal(_native.source_line(), reason)
+
     def would_copy(self, tensor: Tensor, device: torch.device) -> bool:
         """Whether moving `tensor` to `device` makes a copy, when the program is not being exported."""
         is_twin = any(twin._cdata == tensor.untyped_storage()._cdata for _, twin in self._storages.values())
-        return self._uses_device and is_twin == (device.type == "tarry")
+        return self.uses_device and is_twin == (device.type == "tarry")
 
     def _twin_of(self, tensor: Tensor) -> Tensor:
         """Tensors that share memory have twins that do."""
@@ -135,8 +147,9 @@ class OnDevice(TorchFunctionMode):
         creates = func in _device_constructors() or (func is torch.normal and not any(map(on_tarry, [*args, *kwargs.values()])))
         if func is not torch.device and (creates or kwargs.get("device") is not None):
             kwargs["device"] = self._bring(torch.device(kwargs.get("device") or _DEVICE))
-        with self._autocast():
-            return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        self._twins.refuse_lost_writes()
+        return result
 
     def _bring(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -150,10 +163,3 @@ class OnDevice(TorchFunctionMode):
             reason = "a file cannot draw from a generator of another device; use torch.Generator('tarry'), or none"
             raise refusal(_native.source_line(), reason)
         return value
-
-    @staticmethod
-    def _autocast() -> contextlib.AbstractContextManager[Any]:
-        for kind in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(kind) and not torch.is_autocast_enabled("tarry"):
-                return torch.autocast("tarry", torch.get_autocast_dtype(kind))
-        return contextlib.nullcontext()
