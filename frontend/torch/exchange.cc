@@ -40,16 +40,23 @@ auto Blaming(const std::string& name, Body body) {
 
 // Gloo cannot tell that a rank has stopped, and its waits cannot be polled. So
 // one is left to a thread, which keeps `gloo` alive if it is abandoned.
-void Await(const std::string& name, const c10::intrusive_ptr<c10d::Backend>& gloo,
-           const WorkPtr& work) {
-  Check(tarry_launch_collectives());
+std::shared_future<void> Follow(const c10::intrusive_ptr<c10d::Backend>& gloo,
+                                const WorkPtr& work) {
   std::packaged_task<void()> wait([gloo, work] { work->wait(); });
-  std::future<void> ended = wait.get_future();
+  std::shared_future<void> ended = wait.get_future();
   std::thread(std::move(wait)).detach();
-  // `wait_for` needs a newer libstdc++ than the wheel may ask of its host.
-  while (ended.wait_until(std::chrono::system_clock::now() + kPollInterval) !=
-         std::future_status::ready) {
+  return ended;
+}
+
+void Await(const std::string& name, const std::shared_future<void>& ended,
+           std::chrono::milliseconds timeout = kNoTimeout) {
+  using Clock = std::chrono::steady_clock;
+  Check(tarry_launch_collectives());
+  const Clock::time_point start = Clock::now();
+  while (ended.wait_for(kPollInterval) != std::future_status::ready) {
     Check(tarry_mesh_status(nullptr));
+    TORCH_CHECK(timeout <= kNoTimeout || Clock::now() - start < timeout, name,
+                " timed out after ", timeout.count(), " ms");
   }
   Blaming(name, [&] { ended.get(); });
 }
@@ -65,9 +72,10 @@ class Message final : public c10d::Work {
         arriving_(std::move(arriving)),
         destination_(std::move(destination)) {}
 
-  bool wait(std::chrono::milliseconds) override {
+  bool wait(std::chrono::milliseconds timeout) override {
     if (isCompleted()) return true;
-    Await(name_, gloo_, work_);
+    if (!ended_.valid()) ended_ = Follow(gloo_, work_);
+    Await(name_, ended_, timeout);
     if (destination_.defined()) destination_.detach().copy_(arriving_);
     finish();
     return true;
@@ -80,6 +88,7 @@ class Message final : public c10d::Work {
   const c10::intrusive_ptr<c10d::Backend> gloo_;
   const WorkPtr work_;
   const at::Tensor arriving_, destination_;
+  std::shared_future<void> ended_;
 };
 
 at::Tensor Combine(tarry_collective kind, const at::Tensor& a,
@@ -123,7 +132,7 @@ at::Tensor Exchange::RunOnHost(const std::string& name, tarry_collective kind,
       c10::str(name, " of ", input.numel(), " ", input.scalar_type()));
   if (kind == TARRY_SUM && input.element_size() >= 4) {
     std::vector<at::Tensor> sum = {input.clone()};
-    Await(name, gloo_, gloo_->allreduce(sum));
+    Await(name, Follow(gloo_, gloo_->allreduce(sum)));
     return sum[0];
   }
   // Gloo lacks some of the narrow types, and its extremes lose NaNs.
@@ -142,7 +151,7 @@ at::Tensor Exchange::GatherOnHost(const std::string& name,
   sizes.insert(sizes.begin(), size_);
   at::Tensor all = input.new_empty(sizes);
   at::Tensor to = BytesOf(all), from = BytesOf(input);
-  Await(name, gloo_, gloo_->_allgather_base(to, from));
+  Await(name, Follow(gloo_, gloo_->_allgather_base(to, from)));
   return all;
 }
 

@@ -63,6 +63,14 @@ at::Tensor Portable(const at::Tensor& flat) {
   return flat.resolve_conj().contiguous().view(c10::kByte);
 }
 
+// The same in integers, since adding floats would change the bits of a NaN.
+at::Tensor AsIntegers(const at::Tensor& flat) {
+  const at::Tensor bits = Portable(flat.resolve_neg());
+  if (!bits.is_floating_point()) return bits;
+  if (bits.element_size() == 2) return bits.contiguous().view(c10::kByte);
+  return bits.view(bits.element_size() == 4 ? c10::kInt : c10::kLong);
+}
+
 at::Tensor Padded(const at::Tensor& flat, int64_t count) {
   if (flat.numel() == count) return flat;
   return at::cat({flat, flat.new_zeros({count - flat.numel()})});
@@ -350,13 +358,13 @@ class Backend final : public c10d::Backend {
         .view(input.scalar_type());
   }
 
-  // The root's `tensor`, flat. The others add -0.0, which changes no number.
+  // The root's `tensor`, flat. The others add zeros to its bits.
   at::Tensor Spread(const char* verb, int64_t root,
                     const at::Tensor& tensor) const {
-    at::Tensor term = Portable(tensor.reshape(-1));
-    if (rank_ != root) term = at::full_like(term, -0.0);
-    return exchange_.Run(Naming(verb, root), TARRY_SUM, term)
-        .view(tensor.scalar_type());
+    const std::string name = c10::str(Naming(verb, root), " of ", tensor.dtype());
+    at::Tensor term = AsIntegers(tensor.reshape(-1));
+    if (rank_ != root) term = at::zeros_like(term);
+    return exchange_.Run(name, TARRY_SUM, term).view(tensor.scalar_type());
   }
 
   // An all-to-all of parts that may differ, so their sizes are read back first.

@@ -1,5 +1,6 @@
 """The backend "tarry" of `torch.distributed`: each collective's result, wherever the ranks cut their graphs."""
 
+import datetime
 import functools
 import random
 
@@ -94,6 +95,11 @@ class Cases:
             dist.broadcast(own, group=self.group, group_src=1)
             self.expect(own, source)
             self.expect(own.signbit() & (own == 0), source.signbit() & (source == 0))
+        nans = torch.tensor([0x7FA00001, 0x7F81FF82], dtype=torch.int32)
+        for dtype in (torch.float32, torch.bfloat16):
+            own = self.place((nans * (self.rank == 0)).view(dtype))
+            dist.broadcast(own, group=self.group, group_src=0)
+            self.expect(own.view(torch.int32), nans)
         parts, own = [tensor_of(rank, 2, 2) for rank in range(self.size)], self.empty(2, 2)
         dist.scatter(own, [*map(self.place, parts)] if self.rank == 0 else None, group=self.group, group_src=0)
         self.expect(own, parts[self.rank])
@@ -227,6 +233,20 @@ def wait_outside(directory):
     jobs.wait_for(directory / "read")
 
 
+def late_message(directory):
+    """A wait for it may give up, and begin again."""
+    message = torch.full((2,), dist.get_rank(), device="tarry")
+    if dist.get_rank() == 0:
+        arrival = dist.irecv(message, 1)
+        with pytest.raises(RuntimeError, match="recv from rank 1 timed out"):
+            arrival.wait(datetime.timedelta(milliseconds=1))
+        (directory / "gave up").touch()
+        assert arrival.wait() and message.tolist() == [1, 1]
+    elif dist.get_rank() == 1:
+        jobs.wait_for(directory / "gave up")
+        dist.send(message, 0)
+
+
 def large_gather():
     """Its result is of the size at which other values are kept as expressions, and computed again at each use."""
     rank, size = dist.get_rank(), dist.get_world_size()
@@ -256,6 +276,7 @@ def everything(directory):
     for seed in range(3):
         cut_anywhere(seed)
     wait_outside(directory)
+    late_message(directory)
     large_gather()
     assert_equal(tarry.from_local(tensor_of(rank, 2, 3), 1), torch.cat([tensor_of(r, 2, 3) for r in range(size)], 1))
     dist.barrier()

@@ -51,24 +51,21 @@ def test_processes_with_one_device_are_the_ranks(tmp_path, count):
     assert jobs.run(tmp_path, launch, introduce, tmp_path, count=count) == check_introductions(tmp_path, "cpu", count)
 
 
-def spawn(fn, *args):
-    return launch(fn, *args, start_method="spawn")
-
-
 @pytest.mark.slow
 def test_processes_with_several_devices_start_a_mesh_of_their_children(tmp_path):
-    parents = jobs.run(tmp_path, spawn, introduce, tmp_path, count=2, cpus=2)
+    parents = jobs.run(tmp_path, launch, introduce, tmp_path, count=2, cpus=2)
     assert not set(parents) & set(check_introductions(tmp_path, "cpu", 4))
 
 
 def fail(index, directory, how):
     dist.init_process_group("tarry")
-    dist.barrier()
-    if index == 1 and how == "raises":
-        raise KeyError("a typo")
     if index == 1:
+        dist.barrier()
+        if how == "raises":
+            raise KeyError("a typo")
         sys.exit(21) if how == "exits" else os.kill(os.getpid(), signal.SIGKILL)
     try:
+        dist.barrier()
         dist.barrier()
     except RuntimeError as error:
         (directory / how).write_text(str(error))
@@ -81,8 +78,9 @@ def fail_in_each_way(directory):
     assert re.search(rf"(?s)in process 1 on {HOST}.*in fail\b", str(caught.value.__cause__))
     with pytest.raises(SystemExit, match="21"):
         launch(fail, directory, "exits")
-    with pytest.raises(RuntimeError, match=f"process 1 on {HOST} was ended by signal 9"):
+    with pytest.raises(RuntimeError, match=f"process 1 on {HOST} was ended by signal 9") as caught:
         launch(fail, directory, "dies")
+    assert "in process 0" in str(caught.value.__cause__)
 
 
 def test_the_first_failure_reaches_the_parent_and_the_others(tmp_path):
@@ -92,18 +90,21 @@ def test_the_first_failure_reaches_the_parent_and_the_others(tmp_path):
 
 
 def linger(index, directory):
+    signal.signal(signal.SIGTERM, lambda *_: ((directory / f"saved {index}").touch(), sys.exit()))
     (directory / f"pid {index}").write_text(str(os.getpid()))
     (directory / str(index)).touch()
     time.sleep(jobs.HANG_SECONDS)
 
 
-def test_children_do_not_outlive_their_parent(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_children_hear_of_a_signal_and_do_not_outlive_their_parent(tmp_path, number):
     with jobs.Job(tmp_path, count=1, cpus=2) as job:
         parent = job.start(0, launch, linger, tmp_path)
         for index in "01":
             jobs.wait_for(tmp_path / index)
-        parent.kill()
+        os.kill(parent.pid, number)
         assert all(jobs.is_gone((tmp_path / f"pid {index}").read_text()) for index in "01")
+        assert len(list(tmp_path.glob("saved *"))) == (2 if number == signal.SIGTERM else 0)
 
 
 def run_xla(directory, script, *arguments, launcher=(sys.executable,), **options):

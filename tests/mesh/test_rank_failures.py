@@ -97,10 +97,11 @@ def test_a_stopped_rank_is_silent(tmp_path):
 
 def wait_for_rank_1(directory, backend, mishap):
     jobs.init_group(directory, backend)
-    dist.barrier()
     if dist.get_rank() == 1:
+        dist.barrier()
         return os.kill(os.getpid(), mishap) if mishap else None
     with pytest.raises(RuntimeError) as caught:
+        dist.barrier()
         dist.recv(torch.empty(3, device="tarry" if backend == "tarry" else "cpu"), 1)
     return str(caught.value)
 
@@ -139,10 +140,10 @@ def test_a_mismatch_that_nobody_reads_fails_the_exit(tmp_path):
 
 
 def group_too_late(directory):
-    split = tarry.from_local(torch.ones(4))
+    held = []
     with pytest.raises(RuntimeError, match="make the process group before"):
+        held.append(tarry.from_local(torch.ones(4)))
         jobs.init_group(directory)
-    return split.shape
 
 
 @pytest.mark.parametrize("cpus", [1, 2])

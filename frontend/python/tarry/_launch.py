@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +18,11 @@ from typing import Any, NamedTuple
 
 import tarry
 from tarry import _mesh, _ranks
+
+_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+# Each child by its index, with the pipe on which it tells of a failure.
+_Ranks = dict[int, tuple[BaseProcess, Connection]]
 
 _launches = itertools.count()
 
@@ -64,28 +70,59 @@ def _supervise(fn: Callable[..., object], args: Sequence[Any], count: int, start
 
     if start_method not in ("spawn", "fork"):
         raise ValueError(f"start_method must be 'spawn' or 'fork', not {start_method!r}")
-    context: Any = multiprocessing.get_context(start_method)
+    # A fork of a member would take itself for that member.
+    context: Any = multiprocessing.get_context(start_method if _mesh.process_count() == 1 else "spawn")
     address, first = _ranks.new_address(f"launch {next(_launches)}"), _mesh.process_index() * count
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, len(os.sched_getaffinity(0)) // count))
     common = {_ranks.LAUNCHED: "1", "OMP_NUM_THREADS": threads}
     if os.environ.get("CPU_NUM_DEVICES"):
         common["CPU_NUM_DEVICES"] = "1"
 
-    ranks: dict[int, tuple[BaseProcess, Connection]] = {}
+    ranks: _Ranks = {}
+    forwarded = _forward_signals(ranks)
+    inherited = forwarded if context.get_start_method() == "fork" else []
     try:
         for index in range(first, first + count):
             variables = common | _mesh.variables(address, index, count * _mesh.process_count())
             reader, writer = context.Pipe(duplex=False)
-            process = context.Process(target=_run_rank, args=(fn, args, variables, os.getpid(), writer))
+            process = context.Process(target=_run_rank, args=(fn, args, variables, os.getpid(), inherited, writer))
             with writer, _environment(variables):
                 process.start()
             ranks[index] = process, reader
         _await(ranks, GRACE_SECONDS)
+    except KeyboardInterrupt:
+        # The terminal has told the children too. A second interruption does not wait for them.
+        deadline = time.monotonic() + GRACE_SECONDS
+        for process, _ in ranks.values():
+            process.join(max(deadline - time.monotonic(), 0))
+        raise
     finally:
+        _restore_signals(forwarded)
         for process, reader in ranks.values():
             process.kill()
             process.join()
             reader.close()
+
+
+def _forward_signals(ranks: _Ranks) -> list[signal.Signals]:
+    """Those that would end this process at once, and with it the children before they have saved anything."""
+
+    def forward(number: int, frame: object) -> None:
+        for process, _ in ranks.values():
+            if process.pid and process.exitcode is None:
+                os.kill(process.pid, number)
+
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    numbers = [number for number in _FORWARDED if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, forward)
+    return numbers
+
+
+def _restore_signals(numbers: Sequence[signal.Signals]) -> None:
+    for number in numbers:
+        signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager
@@ -101,7 +138,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _await(ranks: Mapping[int, tuple[BaseProcess, Connection]], grace_seconds: float) -> None:
+def _await(ranks: _Ranks, grace_seconds: float) -> None:
     """Raises the first failure, once the other ranks have had the time to hear of it and to save their work."""
     failures: dict[int, _Failure] = {}
     crashes: dict[int, int] = {}
@@ -122,24 +159,30 @@ def _await(ranks: Mapping[int, tuple[BaseProcess, Connection]], grace_seconds: f
         if failures or crashes:
             deadline = min(deadline, time.monotonic() + grace_seconds)
 
-    for index, status in crashes.items():
-        how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        raise RuntimeError(f"process {index} on {os.uname().nodename} {how}")
+    host, error, cause = os.uname().nodename, None, None
     if failures:
         index, failure = min(failures.items(), key=lambda item: item[1].time)
+        cause = RankTraceback(f"in process {index} on {host}\n{failure.traceback}")
         try:
             error = pickle.loads(failure.pickled)
         except Exception:
             error = RuntimeError(failure.traceback.splitlines()[-1])
-        raise error from RankTraceback(f"in process {index} on {os.uname().nodename}\n{failure.traceback}")
+    if crashes:
+        # There is no telling whether it came before the exception or after.
+        index, status = next(iter(crashes.items()))
+        how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
+        error = RuntimeError(f"process {index} on {host} {how}")
+    if error is not None:
+        raise error from cause
 
 
 def _run_rank(
-    fn: Callable[..., object], args: Sequence[Any], variables: Mapping[str, str], parent: int, pipe: Connection
+    fn: Callable[..., object], args: Sequence[Any], variables: Mapping[str, str], parent: int, inherited: Sequence[signal.Signals], pipe: Connection
 ) -> None:
     from tarry_command.launch import die_with
 
     die_with(parent)
+    _restore_signals(inherited)
     error = None
     try:
         if _mesh.process_count() == 1:
