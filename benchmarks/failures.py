@@ -51,7 +51,9 @@ def seconds_to_raise(mode: str, victim: int) -> float:
         processes, outputs = [], []
         for index in range(PROCESSES):
             variables = {**os.environ, **common, "TARRY_PROCESS_INDEX": str(index), "TARRY_SHARDING": "always"}
-            process = subprocess.Popen([sys.executable, __file__, mode], env=variables, stdout=subprocess.PIPE, text=True)
+            process = subprocess.Popen(
+                [sys.executable, __file__, mode], env=variables, stdout=subprocess.PIPE, text=True
+            )
             stack.callback(stack.enter_context(process).kill)
             assert process.stdout is not None
             processes.append(process)

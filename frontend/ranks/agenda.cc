@@ -51,8 +51,9 @@ class Clearance final : public runtime::Event {
     std::vector<std::pair<int, int>> groups;
     for (int rank = 0; rank < mesh_.count(); ++rank) {
       const auto group = std::ranges::find(
-          groups, DeedIn(round_->answer(rank)),
-          [&](const auto& group) { return DeedIn(round_->answer(group.first)); });
+          groups, DeedIn(round_->answer(rank)), [&](const auto& group) {
+            return DeedIn(round_->answer(group.first));
+          });
       if (group != groups.end()) {
         ++group->second;
       } else if (groups.size() < kMostExplained) {
@@ -81,9 +82,10 @@ class Clearance final : public runtime::Event {
 std::shared_ptr<runtime::Event> Agenda::Offer(std::string_view deed,
                                               std::string_view detail) {
   return std::make_shared<Clearance>(
-      mesh_, mesh_.Offer(runtime::kAdvanceChannel,
-                         absl::StrCat(deed, "\n", last_line_.empty() ? "" : detail,
-                                      last_line_)));
+      mesh_,
+      mesh_.Offer(runtime::kAdvanceChannel,
+                  absl::StrCat(deed, "\n", last_line_.empty() ? "" : detail,
+                               last_line_)));
 }
 
 void Agenda::Announce(std::string_view call, std::string source_line) {

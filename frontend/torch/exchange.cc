@@ -164,9 +164,10 @@ void Exchange::RequireSameCall(const std::string& call) const {
     return std::string(static_cast<const char*>(all[rank].data_ptr()));
   };
   for (int rank = 1; rank < size_; ++rank) {
-    TORCH_CHECK(call_of(rank) == call_of(0),
-                "the ranks' collectives do not match: rank 0 of the group calls ",
-                call_of(0), ", and rank ", rank, " calls ", call_of(rank));
+    TORCH_CHECK(
+        call_of(rank) == call_of(0),
+        "the ranks' collectives do not match: rank 0 of the group calls ",
+        call_of(0), ", and rank ", rank, " calls ", call_of(rank));
   }
 }
 

@@ -39,8 +39,9 @@ WorkPtr Complete(const Tensors& results, Body body) {
 
 template <typename T>
 T& Only(std::vector<T>& list) {
-  TORCH_CHECK_VALUE(list.size() == 1, "a rank has one device, but the call has ",
-                    list.size(), " tensors or lists");
+  TORCH_CHECK_VALUE(list.size() == 1,
+                    "a rank has one device, but the call has ", list.size(),
+                    " tensors or lists");
   return list[0];
 }
 
@@ -51,10 +52,9 @@ void Store(const at::Tensor& tensor, const at::Tensor& value) {
 
 void RequireFit(const at::Tensor& tensor, int64_t count, const at::Tensor& like,
                 const char* what) {
-  TORCH_CHECK_VALUE(
-      tensor.numel() == count && tensor.dtype() == like.dtype(), what,
-      " must have ", count, " elements of ", like.dtype(), ", but has ",
-      tensor.numel(), " of ", tensor.dtype());
+  TORCH_CHECK_VALUE(tensor.numel() == count && tensor.dtype() == like.dtype(),
+                    what, " must have ", count, " elements of ", like.dtype(),
+                    ", but has ", tensor.numel(), " of ", tensor.dtype());
 }
 
 // A flat tensor's bits in a dtype that the device has.
@@ -116,7 +116,8 @@ class Backend final : public c10d::Backend {
     });
   }
 
-  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
+  WorkPtr reduce(Tensors& tensors,
+                 const c10d::ReduceOptions& options) override {
     const at::Tensor& tensor = Only(tensors);
     return Complete(tensors, [&] {
       const at::Tensor total = Reduce(Naming("reduce to", options.rootRank),
@@ -214,8 +215,9 @@ class Backend final : public c10d::Backend {
     const int64_t count = output.numel();
     return Complete({output}, [&] {
       RequireFit(input, size_ * count, output, "the input");
-      Store(output, Reduce("reduce_scatter", options.reduceOp, input.reshape(-1))
-                        .narrow(0, rank_ * count, count));
+      Store(output,
+            Reduce("reduce_scatter", options.reduceOp, input.reshape(-1))
+                .narrow(0, rank_ * count, count));
     });
   }
 
@@ -270,8 +272,8 @@ class Backend final : public c10d::Backend {
  private:
   // A call's name says all that the ranks must agree on but for its elements.
   std::string Naming(const char* verb, int64_t root) const {
-    TORCH_CHECK_VALUE(0 <= root && root < size_, "cannot ", verb, " rank ", root,
-                      " in a group of ", size_);
+    TORCH_CHECK_VALUE(0 <= root && root < size_, "cannot ", verb, " rank ",
+                      root, " in a group of ", size_);
     return c10::str(verb, " rank ", root);
   }
 
@@ -361,7 +363,8 @@ class Backend final : public c10d::Backend {
   // The root's `tensor`, flat. The others add zeros to its bits.
   at::Tensor Spread(const char* verb, int64_t root,
                     const at::Tensor& tensor) const {
-    const std::string name = c10::str(Naming(verb, root), " of ", tensor.dtype());
+    const std::string name =
+        c10::str(Naming(verb, root), " of ", tensor.dtype());
     at::Tensor term = AsIntegers(tensor.reshape(-1));
     if (rank_ != root) term = at::zeros_like(term);
     return exchange_.Run(name, TARRY_SUM, term).view(tensor.scalar_type());
@@ -378,14 +381,16 @@ class Backend final : public c10d::Backend {
     const at::Tensor expected = counts.narrow(1, size_, size_).t();
     if (!sent.equal(expected)) {
       const at::Tensor pair = sent.ne(expected).nonzero()[0];
-      const int64_t from = pair[0].item<int64_t>(), to = pair[1].item<int64_t>();
+      const int64_t from = pair[0].item<int64_t>(),
+                    to = pair[1].item<int64_t>();
       TORCH_CHECK_VALUE(false, "in all_to_all, rank ", from, " sends ",
                         sent[from][to].item(), " elements to rank ", to,
                         ", which expects ", expected[from][to].item());
     }
     const at::Tensor starts = sent.narrow(1, 0, rank_).sum(1);
-    const at::Tensor all = Gather(
-        "all_to_all", Padded(Joined(inputs), sent.sum(1).max().item<int64_t>()));
+    const at::Tensor all =
+        Gather("all_to_all",
+               Padded(Joined(inputs), sent.sum(1).max().item<int64_t>()));
     for (int i = 0; i < size_; ++i) {
       Store(outputs[i],
             all[i].narrow(0, starts[i].item<int64_t>(), outputs[i].numel()));
@@ -398,11 +403,13 @@ class Backend final : public c10d::Backend {
 // Gives `group` the backend for tensors on the device. `gloo` is a group of the
 // same ranks, whose backend for the CPU carries what is not `recorded`. Without
 // it, no rank may send to another.
-void AddBackend(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
-                const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>>& gloo,
-                bool recorded) {
+void AddBackend(
+    const c10::intrusive_ptr<c10d::ProcessGroup>& group,
+    const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>>& gloo,
+    bool recorded) {
   const int size = group->getSize();
-  const Exchange exchange(gloo ? (*gloo)->getBackend(c10::kCPU) : nullptr, size, recorded);
+  const Exchange exchange(gloo ? (*gloo)->getBackend(c10::kCPU) : nullptr, size,
+                          recorded);
   group->setBackend(
       kDeviceType, c10d::ProcessGroup::BackendType::CUSTOM,
       c10::make_intrusive<Backend>(group->getRank(), size, exchange));

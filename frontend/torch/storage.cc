@@ -105,7 +105,8 @@ TORCH_LIBRARY_FRAGMENT(tarry, library) {
 
 void CheckOptions(std::optional<c10::Device> device,
                   std::optional<bool> pinned) {
-  TORCH_CHECK(!device || device->index() <= 0 || any_index, "there is no device ", *device,
+  TORCH_CHECK(!device || device->index() <= 0 || any_index,
+              "there is no device ", *device,
               ": the one device 'tarry' spans all physical devices");
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
 }

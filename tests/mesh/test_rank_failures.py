@@ -107,7 +107,8 @@ def wait_for_rank_1(directory, backend, mishap):
 
 
 @pytest.mark.parametrize(
-    ("backend", "mishap", "part"), [("tarry", signal.SIGKILL, f"process 1 on {HOST} was killed"), ("gloo", None, "closed")]
+    ("backend", "mishap", "part"),
+    [("tarry", signal.SIGKILL, f"process 1 on {HOST} was killed"), ("gloo", None, "closed")],
 )
 def test_a_wait_on_the_host_ends_too(tmp_path, backend, mishap, part):
     with jobs.Job(tmp_path) as job:

@@ -177,7 +177,12 @@ def _await(ranks: _Ranks, grace_seconds: float) -> None:
 
 
 def _run_rank(
-    fn: Callable[..., object], args: Sequence[Any], variables: Mapping[str, str], parent: int, inherited: Sequence[signal.Signals], pipe: Connection
+    fn: Callable[..., object],
+    args: Sequence[Any],
+    variables: Mapping[str, str],
+    parent: int,
+    inherited: Sequence[signal.Signals],
+    pipe: Connection,
 ) -> None:
     from tarry_command.launch import die_with
 

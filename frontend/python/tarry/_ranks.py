@@ -85,7 +85,14 @@ def world() -> dist.ProcessGroup:
 
 
 def _new_group(
-    original: Callable[..., Any], size: int, rank: int, members: list[int], backend: str, store: Any, *rest: Any, **more: Any
+    original: Callable[..., Any],
+    size: int,
+    rank: int,
+    members: list[int],
+    backend: str,
+    store: Any,
+    *rest: Any,
+    **more: Any,
 ) -> Any:
     if backend == dist.Backend.UNDEFINED:
         backend = dist.Backend("tarry")
