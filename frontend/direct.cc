@@ -23,7 +23,7 @@ direct::Primitive ToPrimitive(const Step& step, int64_t origin) {
                        .origin = origin};
   for (const auto& [name, value] : step.attributes) {
     const absl::Overload set{
-        [&](int64_t number) { op.number = number; },
+        [&](int64_t number) { op.SetNumber(name, number); },
         [&](Element bits) { op.number = static_cast<int64_t>(bits); },
         [&](const Sizes& list) { op.SetList(name, Listed(list)); },
         [&](const std::string& text) { op.text = text; }};

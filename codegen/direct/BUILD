@@ -3,6 +3,7 @@ load("//third_party:rules.bzl", "mlir_library")
 mlir_library(
     name = "direct",
     srcs = [
+        "attention.cc",
         "builder.cc",
         "calls.cc",
         "nest.cc",

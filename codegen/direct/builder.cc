@@ -117,7 +117,8 @@ Builder::Value Builder::Keep(Tensor tensor) {
 
 // Convolutions are left out: they need layouts that span the graph, and take
 // long enough to pay for them.
-Builder::Rule Builder::RuleFor(std::string_view name) {
+Builder::Rule Builder::RuleFor(std::string_view name) const {
+  const bool cpu = nests_.target().kind() == proto::Target::CPU;
   return llvm::StringSwitch<Rule>(name)
       .Case("map", &Builder::Map)
       .Case("reindex", &Builder::Reindex)
@@ -133,6 +134,7 @@ Builder::Rule Builder::RuleFor(std::string_view name) {
       .Case("reduce", &Builder::Reduce)
       .Case("scan", &Builder::Scan)
       .Case("dot", &Builder::Dot)
+      .Case("attention", cpu ? &Builder::Attention : nullptr)
       .Case("place", &Builder::Place)
       .Default(nullptr);
 }
@@ -408,8 +410,9 @@ Builder::Tensor Builder::Elementwise(Nest nest, proto::DType type,
 }
 
 Builder::Tensor Builder::Matmul(const Primitive& op, Tensor lhs, Tensor rhs) {
-  Call call{.matmul = std::make_unique<proto::Matmul>(),
+  Call call{.library = std::make_unique<proto::Step>(),
             .dot_flops = 2 * Product(op.sizes) * lhs.sizes.back()};
+  proto::Matmul& matmul = *call.library->mutable_matmul();
   const auto describe = [&](Tensor& x, proto::Operand& operand) -> Access {
     if (x.source != Source::kMemory || x.strides[0] < 0 ||
         !MakeMatrix(x.sizes, x.strides)) {
@@ -424,11 +427,11 @@ Builder::Tensor Builder::Matmul(const Primitive& op, Tensor lhs, Tensor rhs) {
     return {x.buffer, x.start * BytesOf(x.type)};
   };
   Tensor result = Allocate(lhs.type, op.sizes);
-  call.matmul->set_dtype(lhs.type);
-  call.matmul->set_allow_tf32(op.number != 0 && lhs.type == op.type);
-  call.operands.push_back(describe(lhs, *call.matmul->mutable_lhs()));
-  call.operands.push_back(describe(rhs, *call.matmul->mutable_rhs()));
-  call.result = describe(result, *call.matmul->mutable_result());
+  matmul.set_dtype(lhs.type);
+  matmul.set_allow_tf32(op.number != 0 && lhs.type == op.type);
+  call.operands.push_back(describe(lhs, *matmul.mutable_lhs()));
+  call.operands.push_back(describe(rhs, *matmul.mutable_rhs()));
+  call.result = describe(result, *matmul.mutable_result());
   calls_.calls.push_back(std::move(call));
   return result;
 }

@@ -30,11 +30,20 @@ struct Primitive {
                               : dims) = values;
   }
 
+  void SetNumber(std::string_view attribute, int64_t value) {
+    if (attribute == "causal") {
+      causal = value != 0;
+    } else {
+      number = value;
+    }
+  }
+
   std::string_view name;
   proto::DType type = proto::F32;
   Ints sizes;
-  std::string_view text;  // Its function, combiner or message.
+  std::string_view text;  // Its function, combiner, kind or message.
   int64_t number = 0;     // Its value's bits, start, dim or allow_tf32.
+  bool causal = false;
   int64_t origin = 0;
   Ints dims, offsets, strides;  // `dims` also stands for `shifted_dims`.
 };
@@ -77,7 +86,7 @@ class Builder {
     llvm::SmallVector<Nest::Jump, 2> jumps;
   };
 
-  static Rule RuleFor(std::string_view name);
+  Rule RuleFor(std::string_view name) const;
   Tensor Constant(const Primitive& op, Tensors operands);
   Tensor Iota(const Primitive& op, Tensors operands);
   Tensor Map(const Primitive& op, Tensors operands);
@@ -92,6 +101,7 @@ class Builder {
   Tensor Reduce(const Primitive& op, Tensors operands);
   Tensor Scan(const Primitive& op, Tensors operands);
   Tensor Dot(const Primitive& op, Tensors operands);
+  Tensor Attention(const Primitive& op, Tensors operands);
   Tensor Place(const Primitive& op, Tensors operands);
 
   static Tensor Filled(proto::DType type, Ints sizes, int64_t bits);
@@ -111,6 +121,9 @@ class Builder {
   // Lays its result out as its operands are, and computes no element twice.
   Tensor Elementwise(Nest nest, proto::DType type, Tensors operands);
   Tensor Matmul(const Primitive& op, Tensor lhs, Tensor rhs);
+  // In attention.cc. Gives all the results of one call, in one buffer.
+  llvm::SmallVector<Tensor, 3> Attend(Tensors operands, bool gradients,
+                                      bool causal);
   // Gives `nest` loops along the dimensions `kept` and `inner` of the tensors.
   Call& Launch(Nest nest, Tensors operands, const Tensor& result, Ints kept,
                Ints inner = {});
@@ -120,6 +133,12 @@ class Builder {
   NestCache& nests_;
   std::deque<Tensor> values_;
   Calls calls_;
+  // The latest attention, whose other kinds are likely to follow.
+  struct {
+    llvm::SmallVector<const Tensor*, 8> operands;
+    bool causal = false;
+    llvm::SmallVector<Tensor, 3> results;
+  } attended_;
   proto::Executable executable_;
   int64_t primitives_ = 0;
 };

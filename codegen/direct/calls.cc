@@ -36,8 +36,8 @@ class Planner {
       }
       runs_[time] = true;
       uses_[home].first_write = time;
-      uses_[home].by_library |= call.matmul != nullptr;
-      if (!call.matmul && call.code.has_checks()) {
+      uses_[home].by_library |= call.library != nullptr;
+      if (!call.library && call.code.has_checks()) {
         last_check_ = std::max(last_check_, time);
       }
       for (const Access& operand : call.operands) {
@@ -74,7 +74,7 @@ class Planner {
     }
     for (int time = 0; time < std::ssize(calls_); ++time) {
       const Call& call = calls_[time];
-      if (!runs_[time] || call.matmul || call.code.scratch_bytes() == 0)
+      if (!runs_[time] || call.library || call.code.scratch_bytes() == 0)
         continue;
       blocks.push_back({call.code.scratch_bytes(), time, time});
       offsets.push_back(&scratch_[time]);
@@ -92,8 +92,8 @@ class Planner {
     for (auto [call, runs, scratch] : llvm::zip(calls_, runs_, scratch_)) {
       if (!runs) continue;
       program_.set_dot_flops(program_.dot_flops() + call.dot_flops);
-      if (call.matmul) {
-        AddMatmul(call);
+      if (call.library) {
+        AddLibraryCall(call);
         continue;
       }
       addresses.commits = uses_[HomeOf(call.result.buffer)].commits;
@@ -161,11 +161,27 @@ class Planner {
     address.set_offset(buffer.offset + access.offset);
   }
 
-  void AddMatmul(Call& call) {
-    Locate(call.operands[0], *call.matmul->mutable_lhs()->mutable_address());
-    Locate(call.operands[1], *call.matmul->mutable_rhs()->mutable_address());
-    Locate(call.result, *call.matmul->mutable_result()->mutable_address());
-    program_.add_steps()->set_allocated_matmul(call.matmul.release());
+  void AddLibraryCall(Call& call) {
+    const auto locate = [&](Access access, proto::Operand& operand) {
+      access.offset += operand.address().offset();
+      Locate(access, *operand.mutable_address());
+    };
+    if (call.library->has_matmul()) {
+      proto::Matmul& matmul = *call.library->mutable_matmul();
+      locate(call.operands[0], *matmul.mutable_lhs());
+      locate(call.operands[1], *matmul.mutable_rhs());
+      locate(call.result, *matmul.mutable_result());
+    } else {
+      proto::Attention& attention = *call.library->mutable_attention();
+      for (auto [access, input] :
+           llvm::zip(call.operands, *attention.mutable_inputs())) {
+        locate(access, input);
+      }
+      for (proto::Operand& result : *attention.mutable_results()) {
+        locate(call.result, result);
+      }
+    }
+    program_.mutable_steps()->AddAllocated(call.library.release());
     NoteOrigin(call, program_.steps_size() - 1);
   }
 

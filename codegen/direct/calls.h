@@ -1,4 +1,4 @@
-// Kernel launches and matmuls in their final order, and the program they make.
+// Kernel launches and library calls in their final order, and their program.
 
 #ifndef TARRY_CODEGEN_DIRECT_CALLS_H_
 #define TARRY_CODEGEN_DIRECT_CALLS_H_
@@ -35,8 +35,9 @@ struct Access {
 
 struct Call {
   FusionCode code;
-  // If set, takes the place of `code`. It lacks its addresses.
-  std::unique_ptr<proto::Matmul> matmul;
+  // If set, takes the place of `code`. Its inputs lack their addresses, and those
+  // of its results are relative to `result`.
+  std::unique_ptr<proto::Step> library;
   absl::InlinedVector<Access, 3> operands;
   Access result;
   // Whether it only copies one whole buffer to another.

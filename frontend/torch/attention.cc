@@ -11,23 +11,13 @@
 #include <array>
 #include <cmath>
 #include <optional>
-#include <string_view>
 #include <tuple>
-
-#include "frontend/api.h"
-#include "frontend/torch/python.h"
 
 namespace tarry::pytorch {
 namespace {
 
 using at::Tensor;
 using c10::SymInt;
-
-bool HasGpus() {
-  int32_t count = 0;
-  Check(tarry_device_count(&count));
-  return std::string_view(tarry_device_name(0)).starts_with("cuda");
-}
 
 // `torch.nn.attention.sdpa_kernel` can rule them out.
 bool AllowsFusedKernels() {
@@ -51,10 +41,8 @@ bool IsPlain(const Tensor& x) {
          !x.is_nested() && !x._fw_grad(/*level=*/0).defined();
 }
 
-// On a CPU, fewer scores than this to a head are as well stored.
-constexpr int64_t kFewScores = int64_t{128} * 128;
-
-// A call that is invalid goes the plain way too, and gets PyTorch's error.
+// A call that is invalid goes the plain way too, and gets PyTorch's error. So
+// does a lone query, whose scores are no more than its keys.
 int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                       const Tensor& value, const std::optional<Tensor>& mask,
                       double dropout, bool causal, std::optional<double>,
@@ -71,8 +59,7 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
       (groups_heads ? query.size(1) % key.size(1) == 0
                     : query.size(1) == key.size(1)) &&
       (!mask || (!causal && IsPlain(*mask) && IsMaskFor(*mask, query, key))) &&
-      AllowsFusedKernels() &&
-      (query.size(2) * key.size(2) >= kFewScores || HasGpus());
+      query.size(2) > 1 && AllowsFusedKernels();
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable
                                     : at::SDPBackend::math);
 }

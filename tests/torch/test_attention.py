@@ -1,14 +1,28 @@
-"""Attention over sequences that are long enough to go tile by tile."""
+"""Attention, which goes tile by tile."""
 
+import agreement
 import pytest
 import tarry
 import torch
 import torch.nn.functional as F
-from agreement import assert_agrees
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 pytestmark = pytest.mark.usefixtures("no_fallbacks")
+
+
+def assert_agrees(program, **tolerances):
+    """Unfused, and then optimised, as a graph is that repeats from step to step."""
+
+    def repeated(device):
+        results = []
+        for _ in range(3):
+            outputs = program(device)
+            torch.optim.SGD([torch.zeros(1, device=device)]).step()
+            results.append(outputs)
+        return results
+
+    agreement.assert_agrees(repeated, **tolerances)
 
 
 def leaves(device, *shapes, dtype=torch.float32):
@@ -28,7 +42,7 @@ def with_gradients(output, inputs):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("queries", "keys", "depth"), [(131, 131, 8), (33, 1100, 5), (700, 601, 1), (1, 16400, 4)])
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(131, 131, 8), (33, 1100, 5), (700, 601, 1), (2, 1, 4)])
 def test_tiles_of_any_size(queries, keys, depth, causal):
     def program(device):
         inputs = leaves(device, (2, 2, queries, depth), *[(2, 2, keys, depth)] * 2)
