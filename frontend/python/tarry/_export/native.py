@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from tarry_command.models import ExportOptions
 from torch import Tensor
 
 from tarry import _native
 from tarry.lowering.template import DTYPES
-from tarry_command.models import ExportOptions
 
 Named = Mapping[str, Tensor]
 FilePath = str | os.PathLike[str]

@@ -144,7 +144,9 @@ class OnDevice(TorchFunctionMode):
                 args[0] = args[0].clone()
         if func in (Tensor.numpy, Tensor.__array__):
             args[0] = args[0].cpu()
-        creates = func in _device_constructors() or (func is torch.normal and not any(map(on_tarry, [*args, *kwargs.values()])))
+        creates = func in _device_constructors() or (
+            func is torch.normal and not any(map(on_tarry, [*args, *kwargs.values()]))
+        )
         if func is not torch.device and (creates or kwargs.get("device") is not None):
             kwargs["device"] = self._bring(torch.device(kwargs.get("device") or _DEVICE))
         result = func(*args, **kwargs)
