@@ -64,8 +64,8 @@ def test_a_cnn_compiled_without_a_gpu_runs_on_one(path, command):
     assert "for the target cuda:sm_100, but this machine is cuda:sm_90" in command(*run, gpus=1, status=1)
 
 
-def test_attention_is_chosen_for_the_target(path, command):
-    x = torch.randn(1, 2, 16, 16)
+def test_attention_gets_the_kernels_of_the_target(path, command):
+    x = torch.randn(1, 1, 128, 16)
     np.save("x.npy", x)
     tarry.export(lambda x: nn.functional.scaled_dot_product_attention(x, x, x), x, path, "cuda:sm_90")
     assert "launch attention_" in command("tarry", "inspect", path)

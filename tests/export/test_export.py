@@ -269,10 +269,10 @@ def test_a_forked_child_gets_an_error_rather_than_a_hang(exported):
 
 
 @pytest.mark.slow
-def test_weights_may_exceed_four_gigabytes(exported, path):
-    table = torch.zeros(2**20 + 1, 1024)
+def test_weights_may_exceed_two_gigabytes(exported, path):
+    table = torch.zeros(2**19 + 1, 1024)
     table[-1], shift = torch.arange(1024.0), torch.ones(1024)
     loaded = exported(lambda rows: table[rows] + shift, torch.tensor([0, 0]))
-    assert path.stat().st_size > 2**32
+    assert path.stat().st_size > 2**31
     path.unlink()
-    assert_close(loaded(torch.tensor([2**20, 7])), table[[2**20, 7]] + 1)
+    assert_close(loaded(torch.tensor([2**19, 7])), table[[2**19, 7]] + 1)

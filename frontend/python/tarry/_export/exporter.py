@@ -205,7 +205,5 @@ def export(
     exporter = _Exporter(fn, args if isinstance(args, tuple | list) else (args,), kwargs or {})
     with contextlib.ExitStack() as stack:
         stack.callback(exporter.restore)
-        stack.callback(torch.ops.tarry.record_for_gpu, None)
-        torch.ops.tarry.record_for_gpu(destination.gpu)
         exporter.rehearse()
         exporter.write(destination, stack)

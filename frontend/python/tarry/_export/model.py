@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import dlpack
 
 from tarry import _native
 from tarry._export import structure
@@ -51,14 +52,14 @@ _native.core.tarry_model_signature.restype = ctypes.POINTER(_Signature)
 
 def _lend(tensors: Sequence[Tensor]) -> Any:
     """An array of DLPack's tensors, which keeps their memory alive."""
-    capsules = [torch.to_dlpack(tensor.detach().cpu().resolve_neg()) for tensor in tensors]
+    capsules = [torch._C._to_dlpack(tensor.detach().cpu().resolve_neg()) for tensor in tensors]
     array: Any = (_DLTensor * len(capsules))(*(_DLTensor.from_address(_open_capsule(c, b"dltensor")) for c in capsules))
     array.capsules = capsules
     return array
 
 
 def _adopt(address: int | None) -> Tensor:
-    return torch.from_dlpack(_make_capsule(address, _VERSIONED, None))
+    return dlpack.from_dlpack(_make_capsule(address, _VERSIONED, None))
 
 
 def _checked(value: Any, name: str, dtype: torch.dtype, shape: list[int]) -> Tensor:

@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -32,7 +33,7 @@ _LIBRARIES = (
     "<frozen ",
 )
 # The objects of libraries that are a part of a model's state. The others, such as loggers, are left alone.
-_STATEFUL = (nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler, types.SimpleNamespace)
+_STATEFUL = (nn.Module, Optimizer, LRScheduler, GradScaler, types.SimpleNamespace)
 # A longer list or dictionary is taken for a data set, whose items are not looked into.
 _MOST_ITEMS = 10_000
 
