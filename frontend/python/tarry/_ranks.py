@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore, PrefixStore, Store
 
 from tarry import _gloo, _mesh, _sockets, _sync_batch_norm
 from tarry._adaptations import wrap
@@ -77,7 +78,7 @@ def new_address(purpose: str) -> str:
 def world() -> dist.ProcessGroup:
     """A group of all ranks for tarry's own use, whether or not the program has made one."""
     index, count = _mesh.process_index(), _mesh.process_count()
-    group = dist.ProcessGroup(dist.HashStore(), index, count)
+    group = dist.ProcessGroup(HashStore(), index, count)
     torch.ops.tarry.add_backend(group.boxed(), None, True)
     custom = dist.ProcessGroup.BackendType.CUSTOM
     group._register_backend(torch.device("cpu"), custom, group._get_backend(torch.device(_DEVICE)))
@@ -109,15 +110,15 @@ def _new_group(
     return group, own_store
 
 
-def _take_rank(rank: int, size: int, store: dist.Store, form_mesh: bool) -> None:
+def _take_rank(rank: int, size: int, store: Store, form_mesh: bool) -> None:
     if form_mesh and size > 1 and _mesh.process_count() == 1:
-        _form_mesh(rank, size, dist.PrefixStore("tarry", store))
+        _form_mesh(rank, size, PrefixStore("tarry", store))
     if size == _mesh.process_count() and rank != _mesh.process_index():
         raise ValueError(f"process {_mesh.process_index()} of the mesh must have that rank in the group, not {rank}")
     _mesh.become_rank()
 
 
-def _form_mesh(rank: int, size: int, store: dist.Store) -> None:
+def _form_mesh(rank: int, size: int, store: Store) -> None:
     """For processes whose environment said nothing of each other, such as those of `torch.multiprocessing.spawn`."""
     store.set(f"host {rank}", socket.gethostname())
     if rank == 0:
@@ -131,9 +132,9 @@ def _is_recorded(size: int) -> bool:
     return size == _mesh.process_count()
 
 
-def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroup:
+def _connect(store: Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroup:
     address = _mesh.address() if _mesh.process_count() > 1 or size == 1 else None
-    return _gloo.new_group(dist.PrefixStore("tarry/gloo", store), rank, size, address, timeout)
+    return _gloo.new_group(PrefixStore("tarry/gloo", store), rank, size, address, timeout)
 
 
 def _new_backend(options: Any, _: object) -> Any:

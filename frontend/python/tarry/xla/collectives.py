@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import _broadcast_coalesced
 from torch.utils._pytree import tree_map_only
 
 import tarry
@@ -69,7 +70,7 @@ def reduce_gradients(optimizer: torch.optim.Optimizer, groups: Any = None, pin_l
 def broadcast_master_param(model: torch.nn.Module) -> None:
     tensors = [tensor.detach() for tensor in itertools.chain(model.parameters(), model.buffers())]
     if tensors:
-        dist._broadcast_coalesced(_group(), tensors, _BUCKET_BYTES, 0)
+        _broadcast_coalesced(_group(), tensors, _BUCKET_BYTES, 0)
     tarry.sync()
 
 

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from typing import Any, NoReturn
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
+from torch.distributed.rendezvous import register_rendezvous_handler, rendezvous
 
 import tarry
 from tarry import _launch, _ranks
@@ -75,9 +77,9 @@ class _Refuser:
 
 def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: object) -> Iterator[Any]:
     if tarry.process_count() == 1:
-        return iter([(dist.HashStore(), 0, 1)])
+        return iter([(HashStore(), 0, 1)])
     _ranks.enter()
-    return dist.rendezvous("env://", timeout=timeout)
+    return rendezvous("env://", timeout=timeout)
 
 
 def install() -> None:
@@ -89,7 +91,7 @@ def install() -> None:
             setattr(sys.modules[parent], child, module)
     sys.meta_path.insert(0, _Refuser)
     _ranks.register_backend("xla")
-    dist.register_rendezvous_handler("xla", _rendezvous)
+    register_rendezvous_handler("xla", _rendezvous)
     # Such a script takes every process for a rank, whether or not it calls `launch`.
     if tarry.process_count() > 1 and not _launch.children():
         _ranks.enter()
