@@ -75,7 +75,8 @@ std::string Summarize(int64_t primitives, const proto::Program& program,
   int launches = 0, calls = 0;
   for (const proto::Step& step : program.steps()) {
     launches += step.has_launch();
-    calls += step.has_matmul() || step.has_convolution() || step.has_attention();
+    calls +=
+        step.has_matmul() || step.has_convolution() || step.has_attention();
   }
   const auto donations =
       llvm::count_if(program.donors(), [](int donor) { return donor >= 0; });

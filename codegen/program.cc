@@ -120,7 +120,10 @@ class StepWriter {
  public:
   StepWriter(const Fusions& fusions, const BufferPlan& buffers, bool gpu,
              absl::FunctionRef<int(KernelSource)> add_kernel)
-      : fusions_(fusions), buffers_(buffers), gpu_(gpu), add_kernel_(add_kernel) {}
+      : fusions_(fusions),
+        buffers_(buffers),
+        gpu_(gpu),
+        add_kernel_(add_kernel) {}
 
   proto::Program Write(FuncOp function) && {
     const mlir::ValueRange results =

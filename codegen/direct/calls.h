@@ -35,8 +35,8 @@ struct Access {
 
 struct Call {
   FusionCode code;
-  // If set, takes the place of `code`. Its inputs lack their addresses, and those
-  // of its results are relative to `result`.
+  // If set, takes the place of `code`. Its inputs lack their addresses, and
+  // those of its results are relative to `result`.
   std::unique_ptr<proto::Step> library;
   absl::InlinedVector<Access, 3> operands;
   Access result;

@@ -81,7 +81,9 @@ Forward(const Tensor& query, const Tensor& key, const Tensor& value,
   const torch::jit::Stack results =
       CallRule("tarry::attention",
                {Turn(query), Turn(key), Turn(value), bias, causal, scale});
-  return {Turn(results[0].toTensor()),
+  // As with PyTorch's kernels, the heads lie in the query's order.
+  const Tensor output = Turn(results[0].toTensor());
+  return {query.stride(1) > query.stride(2) ? output.contiguous() : output,
           results[1].toTensor(),
           {},
           {},

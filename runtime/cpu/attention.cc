@@ -174,11 +174,12 @@ Routine PrepareAttention(ThreadPool& pool, const proto::Attention& call) {
   const auto& sizes = call.inputs(kQuery).sizes();
   const int64_t queries = sizes[1], keys = call.inputs(kKey).sizes(1);
   // Lower tiles skip more of a short triangle.
-  const int64_t rows = std::min(
-      queries, call.causal() && queries <= kMostKeys ? kMostQueries / 2
-                                                     : kMostQueries);
+  const int64_t rows =
+      std::min(queries, call.causal() && queries <= kMostKeys ? kMostQueries / 2
+                                                              : kMostQueries);
   // One more vector keeps a column out of a single set of the cache.
-  const int64_t pitch = RoundUp(std::min(keys, kMostKeys), kRowLanes) + kRowLanes;
+  const int64_t pitch =
+      RoundUp(std::min(keys, kMostKeys), kRowLanes) + kRowLanes;
   // A head's gradients are sums over all its queries, so it is one task.
   const int64_t parts = call.gradients() ? 1 : CeilDiv(queries, rows);
   const int64_t tasks = sizes[0] * sizes[2] * parts;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "runtime/cpu/thin_convolution.h"
 #include "runtime/cpu/unfolded_convolution.h"
 #include "support/status.h"
 
@@ -73,6 +74,9 @@ absl::StatusOr<PrimitiveDescriptor> Describe(
 absl::StatusOr<Routine> PrepareConvolution(OneDnn& onednn,
                                            const Convolution& call) {
   if (ShouldUnfold(call)) return PrepareUnfolded(onednn, call);
+  if (IsThin(call, onednn.pool().threads())) {
+    return PrepareThin(onednn.pool(), call);
+  }
   const proto::DType dtype = call.dtype();
   const proto::Operand filter = GroupedFilter(call);
   Layouts given;

@@ -112,14 +112,12 @@ class Multiplication {
                                const Floats& c, float* spare) const {
     const int64_t count = c.rows * c.columns;
     int64_t last = 0;
-    RETURN_IF_ERROR(
-        Divide(b.rows, [&](int64_t i, int64_t begin, int64_t end) {
-          if (end == b.rows) last = i;
-          const Floats own = {spare + std::max<int64_t>(i - 1, 0) * count,
-                              c.rows, c.columns, c.columns};
-          return Sgemm(a.Columns(begin, end), b.Rows(begin, end),
-                       i == 0 ? c : own);
-        }));
+    RETURN_IF_ERROR(Divide(b.rows, [&](int64_t i, int64_t begin, int64_t end) {
+      if (end == b.rows) last = i;
+      const Floats own = {spare + std::max<int64_t>(i - 1, 0) * count, c.rows,
+                          c.columns, c.columns};
+      return Sgemm(a.Columns(begin, end), b.Rows(begin, end), i == 0 ? c : own);
+    }));
     for (int64_t row = 0; row < c.rows; ++row) {
       float* total = c.data + row * c.row_stride;
       for (int64_t i = 0; i < last; ++i) {

@@ -61,8 +61,8 @@ void Check(OneDnn& onednn, std::array<int64_t, 4> sizes, int transposed) {
 
 TEST(SgemmTest, GivesTheProductHoweverThreadsShareIt) {
   const std::array<int64_t, 4> shapes[] = {
-      {1, 5, 7, 3},      {7, 60, 70, 65},   {1, 1001, 50, 41},
-      {2, 33, 2001, 29}, {1, 13, 301, 401}, {2, 48, 130, 530},
+      {1, 5, 7, 3},      {7, 60, 70, 65},    {1, 1001, 50, 41},
+      {2, 33, 2001, 29}, {1, 13, 301, 401},  {2, 48, 130, 530},
       {1, 70, 260, 270}, {1, 1, 1500, 1100}, {1, 1500, 1100, 1}};
   for (int threads : {1, 3}) {
     ThreadPool pool(threads);

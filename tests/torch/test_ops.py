@@ -151,3 +151,17 @@ def test_a_guard_keeps_a_template_from_calls_that_take_another_branch():
     for beta in (0.5, 0.0):
         actual = torch.addmm(poisoned.to("tarry"), a.to("tarry"), a.to("tarry"), beta=beta)
         torch.testing.assert_close(actual.cpu(), torch.addmm(poisoned, a, a, beta=beta), equal_nan=True)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("sizes", "window"), [((40,), (9,)), ((13, 11), (3, 4)), ((6, 7, 8), (3, 2, 2))])
+def test_the_gradient_of_many_small_images_with_few_channels(channels, sizes, window):
+    convolve = getattr(F, f"conv{len(sizes)}d")
+    torch.manual_seed(0)
+    images, filters = torch.randn(300, channels, *sizes), torch.randn(5, channels, *window)
+    for options in ({}, {"stride": 2, "padding": 2, "dilation": 2}):
+        gradients = []
+        for device in ("tarry", "cpu"):
+            x = images.to(device).detach().requires_grad_()
+            gradients += torch.autograd.grad(convolve(x, filters.to(device), **options).sin().sum(), x)
+        torch.testing.assert_close(*gradients, check_device=False, rtol=1e-4, atol=1e-4)

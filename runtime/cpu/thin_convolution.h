@@ -1,0 +1,21 @@
+// The gradient of an input with few channels, as a matmul for each image.
+
+#ifndef TARRY_RUNTIME_CPU_THIN_CONVOLUTION_H_
+#define TARRY_RUNTIME_CPU_THIN_CONVOLUTION_H_
+
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/device.h"
+#include "runtime/executable.pb.h"
+
+namespace tarry::runtime::cpu {
+
+// oneDNN takes a window one position at a time, so few channels leave its
+// register tiles mostly empty. A matmul takes the whole window at once, which
+// pays while an image's patches stay in the cache.
+bool IsThin(const proto::Convolution& call, int threads);
+
+Routine PrepareThin(ThreadPool& pool, const proto::Convolution& call);
+
+}  // namespace tarry::runtime::cpu
+
+#endif  // TARRY_RUNTIME_CPU_THIN_CONVOLUTION_H_
