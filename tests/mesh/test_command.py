@@ -108,6 +108,13 @@ def test_torchrun_divides_a_hosts_gpus(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
+def test_open_mpi_divides_a_hosts_devices(tmp_path):
+    line = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", sys.executable, "-c", PLACE]
+    check_places(output(tmp_path, *line, cpus=4), "cpu:0 cpu:1 cpu:2 cpu:3")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [{"cpus": 2}, {"gpus": 2}])
 def test_parity_on_two_processes(tmp_path, devices):
     line = ["tarry", "launch", "-n", "2", jobs.ROOT / "benchmarks/parity.py", "--sharded", "mlp", "cnn"]
