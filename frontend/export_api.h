@@ -49,9 +49,8 @@ typedef struct {
   const char* structure;  // For `tarry_signature`. May be null.
 } tarry_export_options;
 
-// Fails as compiling would for such options, and says if they name GPUs.
-tarry_status* tarry_export_check(const tarry_export_options* options,
-                                 int* for_gpus);
+// Fails as compiling would for such options.
+tarry_status* tarry_export_check(const tarry_export_options* options);
 
 // Takes two calls in a row, and fails unless they did the same but for the
 // streams of their random numbers. Those then move on as much in every run.

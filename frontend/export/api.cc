@@ -71,12 +71,8 @@ void tarry_recording_release(tarry_recording* recording) {
   if (session.status().ok()) delete recording;
 }
 
-tarry_status* tarry_export_check(const tarry_export_options* options,
-                                 int* for_gpus) {
-  const auto destination = DestinationOf(*options, "");
-  *for_gpus = destination.ok() &&
-              destination->target.kind() == tarry::proto::Target::CUDA;
-  return Export(destination.status());
+tarry_status* tarry_export_check(const tarry_export_options* options) {
+  return Export(DestinationOf(*options, "").status());
 }
 
 tarry_status* tarry_export_recordings(const tarry_recording* first,

@@ -83,9 +83,7 @@ class Destination:
             raise ValueError(f"devices must be a positive number, not {devices}")
         self._path = os.fsencode(path)
         self._options = ExportOptions((target or "host").encode(), devices)
-        gpu = ctypes.c_int()
-        call("export_check", ctypes.byref(self._options), ctypes.byref(gpu))
-        self.gpu = bool(gpu.value)
+        call("export_check", ctypes.byref(self._options))
 
     def write(self, first: ctypes.c_void_p, second: ctypes.c_void_p, structure: str) -> None:
         self._options.structure = structure.encode()
