@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "codegen/lodging.h"
 #include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/raw_ostream.h"
@@ -43,6 +44,7 @@ absl::StatusOr<BufferPlan> BufferPlan::Create(FuncOp function,
   plan.AssignDonated(function);
   plan.AssignValues(function, options);
   plan.AssignResults(function);
+  plan.LodgeInResults(options.alignment);
   RETURN_IF_ERROR(plan.Pack(options.alignment));
   return plan;
 }
@@ -123,6 +125,25 @@ void BufferPlan::AssignResults(FuncOp function) {
     if (buffer.space != proto::Address::ARENA) continue;
     buffer.space = proto::Address::RESULT;
     buffer.index = static_cast<int>(result);
+  }
+}
+
+// A result with a donor has no `life`, and so is no host.
+void BufferPlan::LodgeInResults(int64_t alignment) {
+  std::vector<Buffer*> temporaries, results;
+  std::vector<ArenaBlock> guests, hosts;
+  for (Buffer& buffer : buffers_) {
+    if (buffer.life.bytes == 0) continue;
+    const bool hosts_others = buffer.space == proto::Address::RESULT;
+    (hosts_others ? results : temporaries).push_back(&buffer);
+    (hosts_others ? hosts : guests).push_back(buffer.life);
+  }
+  for (auto [buffer, lodging] :
+       llvm::zip(temporaries, Lodge(guests, hosts, alignment))) {
+    if (!lodging) continue;
+    buffer->space = proto::Address::RESULT;
+    buffer->index = results[lodging->host]->index;
+    buffer->offset = lodging->offset;
   }
 }
 

@@ -27,7 +27,8 @@ struct BufferOptions {
 // A fusion or all-reduce writes over an operand that dies there, where it may.
 // A returned value lies in the memory of one result that returns it, the one
 // with a donor if there is one, and so do the values that it overwrites. Other
-// values share the arena. An empty value has an address but no memory.
+// values share the arena, or lie in a result until that is written. An empty
+// value has an address but no memory.
 class BufferPlan {
  public:
   // `function` has been through `Schedule`.
@@ -55,6 +56,7 @@ class BufferPlan {
   void AssignDonated(mlir::func::FuncOp function);
   void AssignValues(mlir::func::FuncOp function, const BufferOptions& options);
   void AssignResults(mlir::func::FuncOp function);
+  void LodgeInResults(int64_t alignment);
   absl::Status Pack(int64_t alignment);
   proto::Address AddressOfBuffer(int index) const;
 
