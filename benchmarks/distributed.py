@@ -1,20 +1,21 @@
 """Times two one-core processes: tarry beside DistributedDataParallel over Gloo, and beside one tarry process.
 
-    python distributed.py [WORKLOAD ...]
+    python distributed.py [--no-write] [WORKLOAD ...]
 
 All contenders are alive at once and take turns, so a noisy machine slows all alike. A step's time includes the upload
 and reading the result back. DDP gives each process half the batch, and does not synchronise batch norm; tarry does.
+The figures go into docs/performance.md.
 """
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import math
 import multiprocessing
 import os
 import socket
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -97,7 +98,13 @@ class Team(contextlib.ExitStack):
 
 
 def main() -> None:
-    names = sys.argv[1:] or list(RIVALS)
+    import page  # It imports PyTorch, which the other processes must not before they are pinned.
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=list(RIVALS), metavar="WORKLOAD")
+    parser.add_argument("--no-write", action="store_true", help="leave docs/performance.md as it is")
+    args = parser.parse_intermixed_args()
+    names = args.names
     # The peers run at their best, with a malloc that keeps its pages.
     os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34), TORCH_DEVICE_BACKEND_AUTOLOAD="0")
     os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
@@ -112,6 +119,12 @@ def main() -> None:
             print(
                 f"{name}: tarry {ours:.1f} ms, {pair[1].contender} {theirs:.1f} ms; {theirs / ours:.2f} times as fast"
             )
+            if page.is_writable() and not args.no_write:
+                rival = "DDP over Gloo" if pair[1].contender == "ddp" else "One tarry process"
+                cells = {"tarry, ms": page.number(ours), "Against": rival, "Its time, ms": page.number(theirs)}
+                page.update(
+                    "processes", page.machine(), {"Workload": f"`{name}`"}, cells | {"Ratio": f"{theirs / ours:.2f}"}
+                )
 
 
 if __name__ == "__main__":

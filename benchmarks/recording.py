@@ -1,14 +1,17 @@
 """Times how long single ops take to record, beside eager PyTorch on tensors too small for arithmetic to count.
 
-    python recording.py
+    python recording.py [--no-write]
 
 Each figure is the least of many batches, in microseconds for a call from Python. The graph is cut between batches.
+The figures go into docs/performance.md.
 """
 
 from __future__ import annotations
 
+import argparse
 import timeit
 
+import page
 import tarry
 import torch
 
@@ -24,13 +27,20 @@ def microseconds(statement: str, device: str, differentiated: bool) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--no-write", action="store_true", help="leave docs/performance.md as it is")
+    writes = not parser.parse_args().no_write and page.is_writable()
     print(f"{'without / with autograd':24}{'tarry':>14}{'eager':>14}")
     for statement in STATEMENTS:
-        cells = (
-            " / ".join(f"{microseconds(statement, device, differentiated):.1f}" for differentiated in (False, True))
-            for device in ("tarry", "cpu")
-        )
-        print(f"{statement:24}" + "".join(f"{cell:>14}" for cell in cells))
+        cells = {
+            title: " / ".join(
+                f"{microseconds(statement, device, differentiated):.1f}" for differentiated in (False, True)
+            )
+            for title, device in (("tarry", "tarry"), ("Eager", "cpu"))
+        }
+        print(f"{statement:24}" + "".join(f"{cell:>14}" for cell in cells.values()))
+        if writes:
+            page.update("recording", page.machine(), {"Call": f"`{statement}`"}, cells)
 
 
 if __name__ == "__main__":

@@ -57,8 +57,7 @@ class BuffersTest : public testing::Test {
 };
 
 TEST_F(BuffersTest, ViewsAliasAndKeepTheirStorageAlive) {
-  EXPECT_THAT(
-      Plan(R"(
+  EXPECT_THAT(Plan(R"(
     func.func @f(%x: !t, %s: tensor<f32> {tarry.scalar},
                  %n: tensor<i8> {tarry.scalar}) -> tensor<16xf32> {
       %0 = tarry.dot %x, %x : (!t, !t) -> !t
@@ -70,9 +69,10 @@ TEST_F(BuffersTest, ViewsAliasAndKeepTheirStorageAlive) {
       %flat = tarry.reshape %4 : (!t) -> tensor<16xf32>
       return %flat : tensor<16xf32>
     })"),
-      ElementsAre("parameter 0", "scalars+0", "scalars+8", "arena+0", "arena+0",
-                  "arena+64", "arena+128", "arena+64", "result 0", "result 0"));
-  EXPECT_EQ(arena_bytes_, 192);
+              ElementsAre("parameter 0", "scalars+0", "scalars+8", "result 0",
+                          "result 0", "arena+0", "arena+64", "arena+0",
+                          "result 0", "result 0"));
+  EXPECT_EQ(arena_bytes_, 128);
 }
 
 TEST_F(BuffersTest, AChainOfFusionsRunsInItsResult) {
@@ -82,12 +82,13 @@ TEST_F(BuffersTest, AChainOfFusionsRunsInItsResult) {
   EXPECT_EQ(arena_bytes_, 0);
 }
 
+// The first value lies in the last result, and is dead before that is written.
 TEST_F(BuffersTest, NothingOverwritesALiveOrReturnedValue) {
   EXPECT_THAT(
       Plan("func.func @f(%x: !t) -> (!t, !t, !t) { %0 = " + Fusion("%x") +
            "%1 = " + Fusion("%0") + "%2 = " + Fusion("%0", /*exclusive=*/true) +
            "%3 = " + Fusion("%2") + "return %1, %2, %3 : !t, !t, !t }"),
-      ElementsAre("parameter 0", "arena+0", "result 0", "result 1",
+      ElementsAre("parameter 0", "result 2", "result 0", "result 1",
                   "result 2"));
 }
 

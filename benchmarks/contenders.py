@@ -1,0 +1,248 @@
+"""A workload as each contender runs it at its best, and what is measured of it. Each lives in a process of its own."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import importlib.util
+import itertools
+import math
+import multiprocessing
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+import workloads
+
+WARM_STEPS = 5
+SECONDS_PER_TURN = 0.3
+COMPILE_MODES = {"compile": "default", "compile+graphs": "reduce-overhead"}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    workload: str
+    inference: bool = False
+    autocast: bool = False
+    gpu: bool = False
+
+    @property
+    def mode(self) -> str:
+        work = "inference" if self.inference or self.workload == "kernel_product" else "training"
+        return f"{work}, bfloat16" if self.autocast else work
+
+    def build(self, device: str) -> workloads.Workload:
+        return workloads.build(self.workload, device, large=self.gpu, inference=self.inference)
+
+
+@dataclasses.dataclass
+class Start:
+    results: tuple[float, float]
+    """Of the first step, and of the last of the warm-up, which follows updates and runs the code that is timed."""
+    first_seconds: float
+    warm_seconds: float
+    cold: bool
+    """Whether all that it compiled was new."""
+
+    def agrees_with(self, other: Start, case: Case) -> bool:
+        tolerances = (2e-2, 5e-2) if case.autocast else (2e-3, 2e-2) if case.gpu else (1e-4, 2e-3)
+        pairs = zip(self.results, other.results, tolerances, strict=True)
+        return all(math.isclose(ours, theirs, rel_tol=tolerance) for ours, theirs, tolerance in pairs)
+
+
+def keep_pages() -> None:
+    """PyTorch is at its best with a malloc that gives no memory back."""
+    for parameter, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+        ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def _bytes_held(work: workloads.Workload) -> tuple[int, int]:
+    """By the model and its optimizer, and by a batch."""
+    state = list(work.model.state_dict().values()) if work.model else []
+    if work.optimizer:
+        state += [value for entry in work.optimizer.state.values() for value in entry.values()]
+    return sum(tensor.nbytes for tensor in state), sum(tensor.nbytes for tensor in work.batches[0])
+
+
+class Contender:
+    def step(self) -> float:
+        raise NotImplementedError
+
+    def is_cold(self) -> bool:
+        return True
+
+    def peak_bytes(self) -> int | None:
+        """The most that a step's tensors and workspace take at once, with the model and its optimizer."""
+        return None
+
+    def start(self) -> Start | None:
+        """None if it ran out of memory."""
+        begin = time.perf_counter()
+        try:
+            result, first = self.step(), time.perf_counter()
+            *_, last = (self.step() for _ in range(WARM_STEPS - 1))
+        except torch.OutOfMemoryError:
+            if isinstance(self, Tarry):
+                raise
+            return None
+        return Start((result, last), first - begin, time.perf_counter() - begin, self.is_cold())
+
+    def seconds_per_step(self) -> float:
+        steps, begin = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - begin) < SECONDS_PER_TURN:
+            self.step()
+            steps += 1
+        return elapsed / steps
+
+
+class PyTorch(Contender):
+    def __init__(self, case: Case, compile_mode: str | None = None) -> None:
+        keep_pages()
+        self.work = work = case.build("cuda" if case.gpu else "cpu")
+        if work.make_optimizer:
+            work.optimizer = work.make_optimizer(fused=True)
+        if compile_mode:
+            work.objective = torch.compile(work.objective, mode=compile_mode)
+        if case.autocast:
+            work.objective = torch.autocast(work.device, torch.bfloat16)(work.objective)
+
+    def step(self) -> float:
+        return self.work.step().item()
+
+    def is_cold(self) -> bool:
+        counters = torch._dynamo.utils.counters
+        return not (counters["inductor"]["fxgraph_cache_hit"] or counters["aot_autograd"]["autograd_cache_hit"])
+
+    def peak_bytes(self) -> int:
+        if self.work.optimizer:
+            self.work.optimizer.zero_grad()
+        if self.work.device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+            self.step()
+            return torch.cuda.max_memory_allocated()
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            self.step()
+        events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+        changes = [event.nbytes() for event in events if event.name() == "[memory]"]
+        return sum(_bytes_held(self.work)) + max(itertools.accumulate(changes))
+
+
+class Tarry(Contender):
+    def __init__(self, case: Case) -> None:
+        import tarry
+
+        self.tarry, self.case = tarry, case
+        self.work = work = case.build("tarry")
+        if case.autocast:
+            work.objective = torch.autocast("tarry", torch.bfloat16)(work.objective)
+
+    def step(self) -> float:
+        return self.work.step().item()
+
+    def peak_bytes(self) -> int:
+        if self.work.optimizer:
+            self.work.optimizer.zero_grad()
+        self.tarry.reset_metrics()
+        self.step()
+        return self.tarry.metrics()["peak_bytes"]
+
+    def least_work(self) -> Counter[str]:
+        """What a step has to do at each rate of the roofline."""
+        with self.tarry.profile() as profile:
+            self.step()
+        state, batch = _bytes_held(self.work)
+        work = Counter(memory=batch + state * (2 if self.work.optimizer else 1))
+        for row in profile.rows:
+            precision = "float32"
+            # A GPU's attention is a generated kernel, on tensor cores.
+            if "bf16[" in row.shapes and (row.kind != "kernel" or "attention" in row.name):
+                precision = "bfloat16"
+            elif self.case.gpu and row.kind == "convolution":
+                precision = "TF32"
+            work[precision] += row.calls * row.operations * (row.device != "host")
+        return work
+
+
+class KeOps(Contender):
+    def __init__(self, case: Case) -> None:
+        from pykeops.torch import LazyTensor
+
+        def objective(x: torch.Tensor, y: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+            distances = ((LazyTensor(x[:, None, :]) - LazyTensor(y[None, :, :])) ** 2).sum(-1)
+            return ((-distances / 2).exp() @ b).mean()
+
+        self.work = case.build("cuda" if case.gpu else "cpu")
+        self.work.objective = objective
+
+    def step(self) -> float:
+        return self.work.step().item()
+
+
+class Jax(Contender):
+    def __init__(self, case: Case) -> None:
+        os.environ.update(JAX_PLATFORMS="cuda" if case.gpu else "cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+        import jax_workloads
+
+        keep_pages()
+        self._step = jax_workloads.translate(case.workload, case.build("cpu"))
+
+    def step(self) -> float:
+        return self._step()
+
+
+def pytorch_peers(case: Case) -> list[str]:
+    return ["eager", "compile", *(["compile+graphs"] if case.gpu else [])]
+
+
+def other_peers(case: Case) -> list[str]:
+    """Those that are installed, and can run `case`."""
+    able = {"JAX": "jax"} | ({"KeOps": "pykeops"} if case.workload == "kernel_product" else {})
+    return [name for name, module in able.items() if not case.autocast and importlib.util.find_spec(module)]
+
+
+_contender: Any = None  # Of this process.
+
+
+def _set_up(environment: dict[str, str], cores: list[int] | None) -> None:
+    os.environ.update(environment)
+    if cores:
+        os.sched_setaffinity(0, cores)
+        torch.set_num_threads(len(cores))
+
+
+def _create(name: str, case: Case) -> None:
+    global _contender
+    kinds: dict[str, Callable[[Case], Contender]] = {"tarry": Tarry, "JAX": Jax, "KeOps": KeOps}
+    _contender = kinds[name](case) if name in kinds else PyTorch(case, COMPILE_MODES.get(name))
+
+
+def _call(method: str) -> Any:
+    return getattr(_contender, method)()
+
+
+class Process(ProcessPoolExecutor):
+    """Has imported PyTorch and run nothing. The variables in `empty_caches` name an empty directory."""
+
+    def __init__(self, *empty_caches: str, cores: list[int] | None = None, **environment: str) -> None:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["torch", "torch._dynamo", "torch._inductor.compile_fx", "torchvision"])
+        self._scratch = tempfile.TemporaryDirectory(prefix="tarry-bench-")
+        environment |= dict.fromkeys(empty_caches, self._scratch.name)
+        super().__init__(1, context, _set_up, (environment, cores))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait, cancel_futures=cancel_futures)
+        self._scratch.cleanup()
+
+    def start(self, contender: str, case: Case) -> Start | None:
+        self.submit(_create, contender, case).result()
+        return self.call("start")
+
+    def call(self, method: str) -> Any:
+        return self.submit(_call, method).result()
