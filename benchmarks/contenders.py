@@ -14,10 +14,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
 import workloads
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 WARM_STEPS = 5
 SECONDS_PER_TURN = 0.3
@@ -70,6 +72,10 @@ def _bytes_held(work: workloads.Workload) -> tuple[int, int]:
     return sum(tensor.nbytes for tensor in state), sum(tensor.nbytes for tensor in work.batches[0])
 
 
+def _compiled_libraries() -> int:
+    return len(list(Path(cache_dir()).glob("*/*.so")))
+
+
 class Contender:
     def step(self) -> float:
         raise NotImplementedError
@@ -104,6 +110,7 @@ class Contender:
 class PyTorch(Contender):
     def __init__(self, case: Case, compile_mode: str | None = None) -> None:
         keep_pages()
+        self.libraries = _compiled_libraries()
         self.work = work = case.build("cuda" if case.gpu else "cpu")
         if work.make_optimizer:
             work.optimizer = work.make_optimizer(fused=True)
@@ -117,7 +124,10 @@ class PyTorch(Contender):
 
     def is_cold(self) -> bool:
         counters = torch._dynamo.utils.counters
-        return not (counters["inductor"]["fxgraph_cache_hit"] or counters["aot_autograd"]["autograd_cache_hit"])
+        if counters["inductor"]["fxgraph_cache_hit"] or counters["aot_autograd"]["autograd_cache_hit"]:
+            return False
+        # A graph that misses its cache may still find its kernels in theirs.
+        return not counters["inductor"] or self.work.device == "cuda" or _compiled_libraries() > self.libraries
 
     def peak_bytes(self) -> int:
         if self.work.optimizer:
