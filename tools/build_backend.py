@@ -14,7 +14,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 INFO = ROOT / "frontend/python/tarry.dist-info"
-NOT_SOURCE = {".build", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "PKG-INFO", "__pycache__", "dist"}
 
 
 def release() -> str:
@@ -49,12 +48,13 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
-    def source_only(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        return None if Path(member.name).name in NOT_SOURCE else member
-
+    """Of the files that git tracks, and so only in a checkout."""
+    files = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")[:-1]
     name, text = f"{release()}.tar.gz", describe().encode()
     with tarfile.open(Path(sdist_directory, name), "w:gz") as archive:
-        archive.add(ROOT, release(), filter=source_only)
+        for file in files:
+            if (ROOT / file).exists():
+                archive.add(ROOT / file, f"{release()}/{file}")
         info = tarfile.TarInfo(f"{release()}/PKG-INFO")
         info.size = len(text)
         archive.addfile(info, io.BytesIO(text))

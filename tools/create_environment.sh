@@ -32,4 +32,5 @@ else
   create_with_rattler
 fi
 sed -n 's/^# pip --no-deps: //p' "$file" | xargs -r "$prefix/bin/python" -m pip install --quiet --no-deps
+CONDA_PREFIX=$prefix "$prefix/bin/python" "$(dirname "$0")/notices.py"
 mv "$prefix.yml" "$prefix/environment.yml"

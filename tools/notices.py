@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -19,28 +21,46 @@ GPL = ("binutils_impl_linux-64", "COPYING3")
 # Python packages, with what the binaries hold of each.
 DISTRIBUTIONS = {
     "nvidia-nvvm": "libdevice.10.bc, within libtarry.so; NVIDIA's End User License Agreement",
+    "nvidia-nvtx": "its headers, within libtarry.so and the runtime; Apache-2.0 WITH LLVM-exception",
     "torch": "inline functions, within libtarry_torch.so; BSD-3-Clause",
 }
+
+KEPT = PREFIX / "share/tarry-licenses"
 
 Record = dict[str, Any]
 
 
+def _records() -> dict[str, Record]:
+    records = (json.loads(file.read_text()) for file in (PREFIX / "conda-meta").glob("*.json"))
+    return {record["name"]: record for record in records}
+
+
+def _keep(record: Record) -> Path:
+    """Conda leaves most licences in its cache of packages, which may be cleaned at any time."""
+    cached = Path(record.get("extracted_package_dir") or record.get("link", {}).get("source", ""), "info/licenses")
+    kept = KEPT / record["name"]
+    if cached.is_dir() and not kept.exists():
+        KEPT.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=KEPT) as scratch:
+            draft = Path(shutil.copytree(cached, Path(scratch, "draft")))
+            with contextlib.suppress(OSError):  # Another build came first.
+                draft.rename(kept)
+    return kept
+
+
 def _texts(record: Record) -> dict[Path, Path]:
-    """By their paths among the notices. Conda leaves most in its cache, and installs the rest."""
-    cached = Path(record.get("extracted_package_dir") or record["link"]["source"], "info/licenses")
-    texts = {file.relative_to(cached): file for file in cached.rglob("*") if file.is_file()}
+    """By their paths among the notices."""
+    kept = _keep(record)
+    texts = {file.relative_to(kept): file for file in kept.rglob("*") if file.is_file()}
     texts |= {Path(Path(file).name): PREFIX / file for file in record["files"] if file.startswith("share/licenses/")}
     if not texts:
-        sys.exit(f"dev: the licence of {record['name']} is no longer in {cached}; delete {PREFIX} to get it back")
+        sys.exit(f"dev: the licence of {record['name']} is missing; delete {PREFIX} to get it back")
     return texts
 
 
 def write(libraries: Iterable[Path], directory: Path) -> None:
     """`libraries` are the environment's files that are bundled."""
-    records = {}
-    for file in (PREFIX / "conda-meta").glob("*.json"):
-        record = json.loads(file.read_text())
-        records[record["name"]] = record
+    records = _records()
     owners = {file: name for name, record in records.items() for file in record["files"]}
     names = {owners[str(library.relative_to(PREFIX))] for library in libraries} | set(LINKED)
 
@@ -63,3 +83,8 @@ def write(libraries: Iterable[Path], directory: Path) -> None:
         (directory / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, directory / path)
     (directory / "NOTICE").write_text((ROOT / "NOTICE").read_text() + "\n" + "".join(lines))
+
+
+if __name__ == "__main__":  # Just after the environment has been created.
+    for package_record in _records().values():
+        _keep(package_record)

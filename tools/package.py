@@ -49,8 +49,8 @@ def assemble(directory: Path, core: str = CORE, more: Mapping[Path, Binary] | No
     _copy_sources(package)
 
     binaries = {package / "lib" / output(SHIM).name: Binary(output(SHIM), isolated=False), **(more or {})}
-    for place, group in (("lib", (core, *LIBRARIES)), ("bin", PROGRAMS)):
+    for place, libraries, group in (("lib", "$ORIGIN", (core, *LIBRARIES)), ("bin", "$ORIGIN/../lib", PROGRAMS)):
         for file in map(output, group):
-            binaries[package / place / file.name] = Binary(file, ("$ORIGIN/../lib", *CUDA_DIRECTORIES))
+            binaries[package / place / file.name] = Binary(file, (libraries, *CUDA_DIRECTORIES))
     notices.write(vendor.install(binaries, package / "lib"), directory / DIST_INFO / "licenses")
     (package / "lib/torch_version").write_text(metadata.version("torch").partition("+")[0])

@@ -17,7 +17,7 @@ from workspace import OUTPUT_BASE, PACKAGE, ROOT, SIMULATOR, bazel, environment,
 
 SWEEP = ("tests/coverage/sweep.py", "--plan", "full")
 SANITIZERS = ("asan", "tsan")  # Configurations in .bazelrc. The first includes UBSan.
-SANITIZED = ("//runtime/...", "//frontend/...", "//mesh/...")
+SANITIZED = ("//runtime/...", "//frontend/...", "//mesh/...", "//tests/export/...")
 MAX_WORKERS = 8  # Each holds a PyTorch and a compiler, and starts more.
 
 

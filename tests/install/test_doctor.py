@@ -43,7 +43,7 @@ def test_every_check_passes_on_simulated_gpus(doctor):
 
 def test_a_missing_driver_fails_only_if_gpus_are_wanted(doctor, tmp_path):
     assert "driver warning no NVIDIA driver" in doctor("driver", status=0, TARRY_CUDA_LIBRARY_DIR=tmp_path)
-    report = doctor("driver", "kernel", "collective", status=1, GPU_NUM_DEVICES=1, TARRY_CUDA_LIBRARY_DIR=tmp_path)
+    report = doctor("driver", "collective", status=1, GPU_NUM_DEVICES=1, TARRY_CUDA_LIBRARY_DIR=tmp_path)
     assert "To mend it: install NVIDIA's driver" in report
     assert "kernel FAILED GPU_NUM_DEVICES=1, but no GPU was found" in report
     assert "collective skipped" in report
@@ -53,7 +53,7 @@ def test_a_missing_driver_fails_only_if_gpus_are_wanted(doctor, tmp_path):
     ("start", "seconds", "finding"),
     [
         ("for (;;) pause();", 1, "FAILED no answer within 1 s"),
-        ("raise(SIGSEGV);", 1800, "FAILED the check crashed: Segmentation fault"),
+        ('write(2, "bye", 3); raise(SIGSEGV);', 1800, "FAILED the check crashed: Segmentation fault > bye"),
         ("return 803;", 1800, "FAILED the driver does not start: error 803"),
         ("return 100;", 1800, "FAILED the driver shows no GPU"),
         ("return 0;", 1800, "undefined symbol: cuDriverGetVersion"),

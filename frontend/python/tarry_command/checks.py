@@ -38,7 +38,7 @@ class Check(NamedTuple):
     run: Callable[[], Iterator[Finding]]
     remedy: str  # For an exception, a crash or a hang.
     needs: str = ""
-    patience: int = 1
+    least_seconds: float = 0
     sees_cluster: bool = False
     may_join: bool = False
 
@@ -49,6 +49,8 @@ def _installation() -> Iterator[Finding]:
     for name in ("libtarry.so", "libtarry_mesh.so"):
         ctypes.CDLL(paths.library(f"frontend/{name}"))
     yield Finding(OK, f"tarry {metadata.version('tarry')} in {paths.PACKAGE}; {host}")
+    if (built_for := paths.PACKAGE / "lib/torch_version").exists():
+        yield Finding(OK, f"for any PyTorch but {built_for.read_text()}, the first import takes minutes to build a shim")
     try:
         paths.cache().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=paths.cache()).close()
@@ -199,10 +201,11 @@ def _mesh_member() -> str | None:
 
 
 _DEVICES = "see what the message names; GPU_NUM_DEVICES and CPU_NUM_DEVICES choose the devices"
+# Each comes after the one that it needs.
 CHECKS = {
     "install": Check(_installation, "reinstall tarry; it needs Linux on x86-64 with glibc 2.28 or later"),
     # It may have to build the shim.
-    "pytorch": Check(_pytorch, "install PyTorch 2.11 or later, and a C++20 compiler", "install", patience=15),
+    "pytorch": Check(_pytorch, "install PyTorch 2.11 or later, and a C++20 compiler", "install", least_seconds=1800),
     "driver": Check(_driver, "see whether nvidia-smi works, and reboot after an update of the driver"),
     "libraries": Check(_libraries, "reinstall PyTorch, and check TARRY_CUDA_LIBRARY_DIR if it is set", "pytorch"),
     "cluster": Check(

@@ -12,15 +12,14 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from tarry_command.checks import CHECKS, FAILED, MARK, Check, Finding
 
-_SECONDS = 120
 # A process that is stuck in a driver outlives even SIGKILL.
 _SECONDS_TO_END = 3
-_QUOTED_LINES = 5
+_QUOTED_LINES = 20
 _LABELS = "{:<11}{:<9}"
 
 
@@ -30,20 +29,28 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--join", action="store_true", help="run the collective over the cluster, as one of its processes"
     )
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help=f"for each check (default: {_SECONDS})")
+    parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="for each check (default: 120)")
 
     def run(options: argparse.Namespace) -> int:
         if unknown := [name for name in options.checks if name not in CHECKS]:
             parser.error(f"no such check: {', '.join(unknown)}; there are {', '.join(CHECKS)}")
-        if options.timeout is not None and not 0 < options.timeout < math.inf:
+        if not 0 < options.timeout < math.inf:
             parser.error("--timeout needs a positive number")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            return _examine([name for name in CHECKS if name in (options.checks or CHECKS)], options)
+            return _examine(_with_needs(options.checks or CHECKS), options)
         except (KeyboardInterrupt, BrokenPipeError):
             return 128 + signal.SIGINT
 
     parser.set_defaults(run=run)
+
+
+def _with_needs(names: Iterable[str]) -> list[str]:
+    wanted = set(names)
+    for name in reversed(CHECKS):
+        if name in wanted:
+            wanted.add(CHECKS[name].needs)
+    return [name for name in CHECKS if name in wanted]
 
 
 def _examine(names: list[str], options: argparse.Namespace) -> int:
@@ -55,7 +62,7 @@ def _examine(names: list[str], options: argparse.Namespace) -> int:
             skipped.append(name)
             _show(name, Finding("skipped", f"it needs '{check.needs}' to pass"))
             continue
-        findings = list(_run(name, check, options.join, options.timeout or _SECONDS * check.patience))
+        findings = _run(name, check, options.join, max(options.timeout, check.least_seconds))
         for index, finding in enumerate(findings):
             _show("" if index else name, finding)
         if any(finding.verdict == FAILED for finding in findings):
@@ -77,19 +84,21 @@ def _environment(check: Check, join: bool) -> dict[str, str]:
     return variables | {"TARRY_NUM_PROCESSES": "1", "TARRY_PROCESS_INDEX": "0"}
 
 
-def _run(name: str, check: Check, join: bool, seconds: float) -> Iterator[Finding]:
+def _run(name: str, check: Check, join: bool, seconds: float) -> list[Finding]:
     try:
         status, lines = _spawn(name, _environment(check, join), seconds)
     except OSError as error:
-        yield Finding(FAILED, f"cannot run the check: {error}", "see that TMPDIR can be written, and memory is free")
-        return
-    yield from (Finding(*json.loads(line.partition(MARK)[2])) for line in lines if MARK in line)
+        return [Finding(FAILED, f"cannot run the check: {error}", "see that TMPDIR can be written, and memory is free")]
+    findings = [Finding(*json.loads(line.partition(MARK)[2])) for line in lines if MARK in line]
     if status is None:
-        yield Finding(FAILED, f"no answer within {seconds:g} s (--timeout)", check.remedy)
+        findings.append(Finding(FAILED, f"no answer within {seconds:g} s (--timeout)", check.remedy))
     elif status:
         ending = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}"
-        quoted = [line for line in lines if MARK not in line][-_QUOTED_LINES:]
-        yield Finding(FAILED, "\n".join([f"the check {ending}", *quoted]), check.remedy)
+        findings.append(Finding(FAILED, f"the check {ending}", check.remedy))
+    if findings and findings[-1].verdict == FAILED:
+        quoted = [f"> {line}" for line in lines if MARK not in line][-_QUOTED_LINES:]
+        findings[-1] = findings[-1]._replace(text="\n".join([findings[-1].text, *quoted]))
+    return findings
 
 
 def _spawn(name: str, variables: dict[str, str], seconds: float) -> tuple[int | None, list[str]]:

@@ -31,5 +31,7 @@ def _print_flags(options: argparse.Namespace) -> int:
         sys.exit("tarry: a checkout has no installed headers; install the wheel that `./dev wheel` builds")
     compiling = [f"-I{package}/include"]
     linking = [f"-L{package}/lib", f"-Wl,-rpath,{package}/lib", "-ltarry_runtime" if options.runtime else "-ltarry"]
-    print(shlex.join(compiling if options.compile else linking if options.link else compiling + linking))
+    flags = compiling if options.compile else linking if options.link else compiling + linking
+    # $(...) leaves quotes in, so there are none where it can work at all.
+    print(*(shlex.quote(flag) if any(map(str.isspace, flag)) else flag for flag in flags))
     return 0
