@@ -137,14 +137,22 @@ absl::StatusOr<std::shared_ptr<const std::byte>> Densify(
   }
   const std::byte* first =
       static_cast<const std::byte*>(tensor->data) + tensor->byte_offset;
-  if (tensor->strides == nullptr ||
-      IsDense(sizes, Ints(tensor->strides, type.rank))) {
+  const std::vector<int64_t> dense = DenseStrides(sizes);
+  const Ints strides(tensor->strides ? tensor->strides : dense.data(),
+                     type.rank);
+  if (IsDense(sizes, strides) && type.dtype != TARRY_BOOL) {
     return std::shared_ptr<const std::byte>(first, [](const std::byte*) {});
   }
   ASSIGN_OR_RETURN(const std::shared_ptr<DLManagedTensorVersioned> copy,
                    Allocate(type));
   auto* data = static_cast<std::byte*>(copy->dl_tensor.data);
-  Gather(sizes, Ints(tensor->strides, type.rank), WidthOf(type), first, data);
+  std::byte* end = Gather(sizes, strides, WidthOf(type), first, data);
+  // To C any byte but 0 is true; kernels count on 1.
+  if (type.dtype == TARRY_BOOL) {
+    std::replace_if(
+        data, end, [](std::byte byte) { return byte != std::byte{0}; },
+        std::byte{1});
+  }
   return std::shared_ptr<const std::byte>(copy, data);
 }
 

@@ -176,6 +176,14 @@ TEST_F(DLPackTest, ReadsAnyStrides) {
               ElementsAre(5, 6, 7, 5, 6, 7));
 }
 
+TEST_F(DLPackTest, AnyByteButZeroIsTrue) {
+  uint8_t mask[] = {0, 255, 2, 1, 0, 128};
+  source_.data = mask;
+  source_.dtype = {kDLBool, 8, 1};
+  EXPECT_THAT(Values(Tensor::FromDLPack(source_)),
+              ElementsAre(0, 1, 1, 1, 0, 1));
+}
+
 TEST_F(DLPackTest, EveryDTypeAndShapeMakesTheRoundTrip) {
   for (int dtype = TARRY_BOOL; dtype <= TARRY_F64; ++dtype) {
     const Tensor x = Matrix().To(static_cast<tarry_dtype>(dtype));

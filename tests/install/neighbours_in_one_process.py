@@ -4,6 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+# ruff: noqa: E402
 # The worst case: whatever the neighbours define is offered to every library that is loaded later.
 sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
 

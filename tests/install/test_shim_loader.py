@@ -10,7 +10,11 @@ from tarry import _paths, _shim_loader
 COMPILER = """#!/bin/sh
 echo "$*" >> "$0.log"
 for output; do :; done
-case "$*" in *-shared*) echo half > "$output"; [ -z "$LINKER_FAILS" ] || { echo "ld: error: no luck" >&2; exit 1; };; esac
+case "$* $LINKER_FAILS" in *-shared*" yes")
+  echo half > "$output"
+  echo "ld: error: no luck" >&2
+  exit 1
+esac
 echo whole > "$output"
 """
 
@@ -54,7 +58,7 @@ def test_other_sources_and_another_pytorch_get_another_shim(sources, monkeypatch
 
 
 def test_a_failed_build_says_why_and_leaves_no_shim(sources, monkeypatch):
-    monkeypatch.setenv("LINKER_FAILS", "1")
+    monkeypatch.setenv("LINKER_FAILS", "yes")
     with pytest.raises(ImportError, match="ld: error: no luck"):
         _shim_loader.build_once(sources)
     assert not list(_paths.cache().rglob("*.so"))

@@ -9,6 +9,11 @@ const char* __asan_default_options() { return "allocator_may_return_null=1"; }
 const char* __tsan_default_options() { return "allocator_may_return_null=1"; }
 const char* __ubsan_default_options() { return "print_stacktrace=1"; }
 
+// A storage that is released after the devices have stopped is left as it is.
+const char* __lsan_default_suppressions() {
+  return "leak:CallsAfterShutdownAreHarmless\n";
+}
+
 // These libraries share their own data through atomics that the sanitizer does
 // not see, so what they allocate, copy and free would look like races.
 const char* __tsan_default_suppressions() {

@@ -50,7 +50,9 @@ def _installation() -> Iterator[Finding]:
         ctypes.CDLL(paths.library(f"frontend/{name}"))
     yield Finding(OK, f"tarry {metadata.version('tarry')} in {paths.PACKAGE}; {host}")
     if (built_for := paths.PACKAGE / "lib/torch_version").exists():
-        yield Finding(OK, f"for any PyTorch but {built_for.read_text()}, the first import takes minutes to build a shim")
+        yield Finding(
+            OK, f"for any PyTorch but {built_for.read_text()}, the first import takes minutes to build a shim"
+        )
     try:
         paths.cache().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=paths.cache()).close()
