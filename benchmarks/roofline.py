@@ -31,7 +31,7 @@ def _least_seconds(gpu: bool, operand: torch.Tensor, work: Callable[[torch.Tenso
 def measure(gpu: bool, bfloat16: bool) -> dict[str, float]:
     """The operations a second at each precision, and the bytes a second of "memory"."""
     side, count = (8192, 2**28) if gpu else (1536, 2**26)
-    rates = {}
+    rates: dict[str, float] = {}
     for precision in ["float32", *["bfloat16"] * bfloat16, *["TF32"] * gpu]:
         torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
         matrix = torch.ones(side, side, dtype=torch.bfloat16 if precision == "bfloat16" else torch.float32)
