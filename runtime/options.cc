@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <limits>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,18 +19,13 @@
 #include "runtime/cpu/platform.h"
 #include "runtime/cuda/platform.h"
 #include "runtime/topology.h"
+#include "support/environment.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
 namespace {
 
 constexpr int64_t kMaxDevices = 256;
-
-// An empty variable counts as unset.
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 absl::StatusOr<std::optional<int64_t>> PositiveVariable(
     const char* name, int64_t most, std::string_view meaning) {

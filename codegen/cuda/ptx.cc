@@ -44,6 +44,8 @@ LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
   function->setAttr(NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
   function->setAttr(NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr({most_threads, 1, 1}));
+  // Otherwise ptxas spills a few registers whenever that fits another block.
+  function->setAttr(NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
   b.setInsertionPointToStart(function.addEntryBlock(b));
   return function;
 }

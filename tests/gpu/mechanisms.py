@@ -31,7 +31,9 @@ def assert_near(actual, expected, tolerance, what=""):
     )
 
 
-def check_attention(dtype, depth, queries, keys, *, heads=(2, 2), batch=1, causal=False, mask=None, scale=None, reference=torch.float64):
+def check_attention(
+    dtype, depth, queries, keys, *, heads=(2, 2), batch=1, causal=False, mask=None, scale=None, reference=torch.float64
+):
     # As a projection gives them: the heads are interleaved, and keys and values share a tensor.
     inputs = torch.randn(batch, queries, heads[0], depth), torch.randn(batch, keys, 2, heads[1], depth)
     gradient = torch.randn(batch, heads[0], queries, depth).to(dtype)

@@ -78,5 +78,11 @@ def test_the_archive_passes_on_simulated_gpus(tmp_path):
 
     run("--sim-gpus=2", "--workloads=mlp", "--seconds=3600")
     summary = (tmp_path / "report/report.txt").read_text()
-    for job in ("conformance part 4 on 1", "conformance part 4 on 2", "parity mlp on 1", "parity mlp on 2", "replay on 1"):
+    for job in (
+        "conformance part 4 on 1",
+        "conformance part 4 on 2",
+        "parity mlp on 1",
+        "parity mlp on 2",
+        "replay on 1",
+    ):
         assert f"{job}: passed" in summary
