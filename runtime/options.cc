@@ -29,7 +29,7 @@ constexpr int64_t kMaxDevices = 256;
 
 absl::StatusOr<std::optional<int64_t>> PositiveVariable(
     const char* name, int64_t most, std::string_view meaning) {
-  const std::string_view text = Variable(name);
+  const std::string text = Variable(name);
   if (text.empty()) return std::nullopt;
   int64_t value = 0;
   if (absl::SimpleAtoi(text, &value) && 1 <= value && value <= most) {
@@ -46,7 +46,7 @@ absl::StatusOr<std::optional<int64_t>> DeviceCountVariable(const char* name) {
 }
 
 absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
-  const std::string_view text = Variable("TARRY_SPEEDS");
+  const std::string text = Variable("TARRY_SPEEDS");
   if (text.empty()) return std::nullopt;
   std::vector<double> numbers;
   bool valid = true;
@@ -154,9 +154,9 @@ absl::StatusOr<ClientOptions> TakeShare(Mesh& mesh, int hostmates) {
   RETURN_IF_ERROR(RequireSame(
       mesh, "TARRY_MEMORY_LIMIT",
       options.memory_limit ? absl::StrCat(*options.memory_limit) : "none"));
-  RETURN_IF_ERROR(RequireSame(
-      mesh, "TARRY_SPEEDS",
-      std::string(options.speeds ? Variable("TARRY_SPEEDS") : "none")));
+  RETURN_IF_ERROR(
+      RequireSame(mesh, "TARRY_SPEEDS",
+                  options.speeds ? Variable("TARRY_SPEEDS") : "none"));
   return options;
 }
 

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
-QUICK = {("cnn", "large", "f32", 90), ("gpt", "small", "autocast", 80), ("kernel_product", "large", "f32", 90)}
+QUICK = {("cnn", "large", "f32", 90), ("gpt", "small", "autocast", 80)}
 CASES = [
     pytest.param(case, id="-".join(map(str, case)), marks=() if case in QUICK else pytest.mark.slow)
     for name in WORKLOADS
