@@ -266,13 +266,23 @@ mlir_library(
 mlir_library(
     name = "frontend",
     srcs = ["api.cc"],
-    visibility = ["//tests/kit:__pkg__"],
     deps = [
         ":api",
         ":dlpack",
         ":engine",
     ],
     alwayslink = True,
+)
+
+# All of the C API.
+cc_library(
+    name = "whole",
+    visibility = ["//tests/kit:__pkg__"],
+    deps = [
+        ":export",
+        ":frontend",
+        ":model",
+    ],
 )
 
 # The first links faster; the second ships.
@@ -289,9 +299,7 @@ mlir_library(
         tags = tags,
         visibility = ["//visibility:public"],
         deps = [
-            ":export",
-            ":frontend",
-            ":model",
+            ":whole",
             mlir,
         ],
     )

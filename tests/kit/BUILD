@@ -23,7 +23,7 @@ cc_binary(
     tags = ["manual"],
     deps = [
         ":conformance_main",
-        "//frontend",
+        "//frontend:whole",
         "//tests/conformance:suite",
         "@conda//:mlir_static",
     ],
