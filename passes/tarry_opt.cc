@@ -16,8 +16,8 @@
 #include "passes/implicit/blocks.h"
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
-#include "passes/merge_products.h"
 #include "passes/libraries.h"
+#include "passes/merge_products.h"
 #include "passes/schedule/schedule.h"
 #include "passes/sharding/shard_pass.h"
 #include "passes/simplify.h"
@@ -108,7 +108,9 @@ constexpr Entry kPasses[] = {
        ExpandAttention(function, /*gpu=*/true, /*has_kernels=*/pass.gpu);
      }},
     {"fuse-attention", "Give attention its kernels",
-     [](FuncOp function, GraphPass& pass) { FuseAttention(function, pass.gpu); }},
+     [](FuncOp function, GraphPass& pass) {
+       FuseAttention(function, pass.gpu);
+     }},
     {"absorb-biases", "Add biases within dots",
      [](FuncOp function, GraphPass&) { AbsorbBiases(function); }},
     {"mark-tunable", "Mark the library calls that no other device repeats",

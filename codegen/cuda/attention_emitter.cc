@@ -354,7 +354,9 @@ class AttentionEmitter : public TileBuilder {
       });
       Mix(slopes, tiles[0], results[0]);
     };
-    Stream(llvm::map_to_vector(results, [](Sums& sums) { return &sums.values; }), step);
+    Stream(
+        llvm::map_to_vector(results, [](Sums& sums) { return &sums.values; }),
+        step);
     Update(results[0],
            [&](int64_t, int64_t, Value x) { return Times(x, scale_); });
     WriteResults(results);

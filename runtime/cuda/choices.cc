@@ -48,7 +48,8 @@ void Choices::Keep(std::string_view key, std::string_view choice) const {
   std::error_code error;
   fs::create_directories(directory_, error);
   const fs::path path = PathOf(key);
-  const std::string temporary = absl::StrCat(path.string(), ".", getpid(), ".", pthread_self());
+  const std::string temporary =
+      absl::StrCat(path.string(), ".", getpid(), ".", pthread_self());
   std::ofstream(temporary, std::ios::binary) << key << choice;
   fs::rename(temporary, path, error);
   if (error) fs::remove(temporary, error);

@@ -118,8 +118,8 @@ TEST(Journal, CountsTheSectorsOfEachWarp) {
     const TestGpu gpu;
     const CUdeviceptr data = gpu.Allocate(4096);
     setenv("SIM_GPU_JOURNAL", path.c_str(), /*replace=*/1);
-    EXPECT_EQ(gpu.Run(absl::StrCat("mad.wide.u32 %d0, %id, ", stride, ", %base;",
-                                   loads),
+    EXPECT_EQ(gpu.Run(absl::StrCat("mad.wide.u32 %d0, %id, ", stride,
+                                   ", %base;", loads),
                       data, 1, 32),
               CUDA_SUCCESS);
     unsetenv("SIM_GPU_JOURNAL");
@@ -131,7 +131,8 @@ TEST(Journal, CountsTheSectorsOfEachWarp) {
   const std::string word = "ld.global.b32 %r0, [%d0];";
   const std::string quad = "ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%d0];";
   const std::string next = "ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%d0+16];";
-  EXPECT_EQ(traffic(4, word), R"("sectors": 4, "bytes": 128, "wide_bytes": 0})");
+  EXPECT_EQ(traffic(4, word),
+            R"("sectors": 4, "bytes": 128, "wide_bytes": 0})");
   EXPECT_EQ(traffic(64, word),
             R"("sectors": 32, "bytes": 128, "wide_bytes": 0})");
   EXPECT_EQ(traffic(32, quad),

@@ -22,8 +22,9 @@ bool KeepsJournal() { return !TextSetting(kVariable).empty(); }
 void Note(int device, std::string_view what,
           std::initializer_list<Fact> facts) {
   if (!KeepsJournal()) return;
-  std::string line = absl::StrFormat(
-      R"({"device": %d, "thread": %d, "what": "%s")", device, pthread_self(), what);
+  std::string line =
+      absl::StrFormat(R"({"device": %d, "thread": %d, "what": "%s")", device,
+                      pthread_self(), what);
   for (const auto& [name, value] : facts) {
     if (const int64_t* number = std::get_if<int64_t>(&value)) {
       absl::StrAppendFormat(&line, R"(, "%s": %d)", name, *number);
