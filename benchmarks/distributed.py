@@ -22,6 +22,8 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 from unittest.mock import patch
 
+from peers import PEER_ENVIRONMENT
+
 ROUNDS, SECONDS_PER_TURN, WARM_STEPS = 7, 0.3, 5
 RIVALS = {"cnn": "ddp", "resnet18": "ddp", "kernel_product": "one tarry"}
 
@@ -105,9 +107,7 @@ def main() -> None:
     parser.add_argument("--no-write", action="store_true", help="leave docs/performance.md as it is")
     args = parser.parse_intermixed_args()
     names = args.names
-    # The peers run at their best, with a malloc that keeps its pages.
-    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34), TORCH_DEVICE_BACKEND_AUTOLOAD="0")
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    os.environ.update(PEER_ENVIRONMENT, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     with contextlib.ExitStack() as stack:
         contenders = {"tarry", *(RIVALS.get(name, "ddp") for name in names)}
         teams = {contender: stack.enter_context(Team(contender)) for contender in contenders}

@@ -26,7 +26,7 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 import workloads
-from speed import PEER_ENVIRONMENT
+from peers import PEER_ENVIRONMENT
 from torch import nn
 
 T = TypeVar("T")

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from speed import PEER_ENVIRONMENT
+from peers import PEER_ENVIRONMENT
 
 EXAMPLE = Path(__file__).parent.parent / "examples/temporal_graph.py"
 ROUNDS, WARM_EPOCHS = 7, 3

@@ -119,6 +119,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> SpellOutBackward(
           {}};
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): the dispatcher's signature.
 std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
     const Tensor& gradient, const Tensor& query, const Tensor& key,
     const Tensor& value, const Tensor& bias, std::array<bool, 4> wanted,
@@ -140,6 +141,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
           Turn(results[2].toTensor()),
           {}};
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def(

@@ -136,7 +136,7 @@ at::Tensor Exchange::RunOnHost(const std::string& name, tarry_collective kind,
     return sum[0];
   }
   // Gloo lacks some of the narrow types, and its extremes lose NaNs.
-  const at::Tensor all = GatherOnHost(name, input);
+  at::Tensor all = GatherOnHost(name, input);
   if (kind == TARRY_GATHER) return all;
   at::Tensor total = all[0];
   for (int rank = 1; rank < size_; ++rank) {
