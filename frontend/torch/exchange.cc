@@ -53,7 +53,9 @@ void Await(const std::string& name, const std::shared_future<void>& ended,
   using Clock = std::chrono::steady_clock;
   Check(tarry_launch_collectives());
   const Clock::time_point start = Clock::now();
-  while (ended.wait_for(kPollInterval) != std::future_status::ready) {
+  // `wait_for` needs a newer libstdc++ than the wheel may ask of its host.
+  while (ended.wait_until(std::chrono::system_clock::now() + kPollInterval) !=
+         std::future_status::ready) {
     Check(tarry_mesh_status(nullptr));
     TORCH_CHECK(timeout <= kNoTimeout || Clock::now() - start < timeout, name,
                 " timed out after ", timeout.count(), " ms");

@@ -65,7 +65,7 @@ at::Tensor Portable(const at::Tensor& flat) {
 
 // The same in integers, since adding floats would change the bits of a NaN.
 at::Tensor AsIntegers(const at::Tensor& flat) {
-  const at::Tensor bits = Portable(flat.resolve_neg());
+  at::Tensor bits = Portable(flat.resolve_neg());
   if (!bits.is_floating_point()) return bits;
   if (bits.element_size() == 2) return bits.contiguous().view(c10::kByte);
   return bits.view(bits.element_size() == 4 ? c10::kInt : c10::kLong);

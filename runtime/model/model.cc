@@ -105,7 +105,7 @@ absl::StatusOr<std::vector<Bytes>> Model::Run(std::span<const Bytes> inputs) {
   }
   ASSIGN_OR_RETURN(const Execution execution,
                    client_->Execute(executable_, std::move(arguments), {}));
-  if (const absl::Status status = execution.event->Await(); !status.ok()) {
+  if (absl::Status status = execution.event->Await(); !status.ok()) {
     client_->Recover();
     return status;
   }
