@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -32,6 +34,21 @@ class _Store(Store):
             self.get(key)
 
 
+@contextlib.contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """Gloo's socket thread spins on a lock, for a whole time slice if it has just taken the core from the holder.
+
+    A batch thread takes no core when it wakes, and threads inherit the policy.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
+@_new_threads_wait_their_turn()
 def new_group(store: Store, rank: int, size: int, address: str | None, timeout: timedelta) -> dist.ProcessGroup:
     """Listens at `address`, unless GLOO_SOCKET_IFNAME names interfaces. Without either, where PyTorch would."""
     gloo: Any = dist.ProcessGroupGloo
