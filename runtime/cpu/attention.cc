@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -183,27 +182,21 @@ Routine PrepareAttention(ThreadPool& pool, const proto::Attention& call) {
   // A head's gradients are sums over all its queries, so it is one task.
   const int64_t parts = call.gradients() ? 1 : CeilDiv(queries, rows);
   const int64_t tasks = sizes[0] * sizes[2] * parts;
-  const int64_t threads = std::min<int64_t>(tasks, pool.threads());
+  const int64_t room = 2 * rows * pitch;
 
   const auto run = [=, &pool](Pointers pointers, std::byte* workspace) {
-    std::atomic<int64_t> next = 0;
-    return pool.RunOrFail(threads, [&](int64_t thread) -> absl::Status {
-      const Floats tiles = {
-          reinterpret_cast<float*>(workspace) + thread * 2 * rows * pitch,
-          2 * rows, pitch, pitch};
+    return pool.Deal(tasks, [&](int worker, int64_t task) {
+      const Floats tiles = {reinterpret_cast<float*>(workspace) + worker * room,
+                            2 * rows, pitch, pitch};
       const Floats tile = tiles.Rows(0, rows);
-      for (int64_t task = next++; task < tasks; task = next++) {
-        const Head head(call, pointers, task / parts);
-        const int64_t begin = task % parts * rows;
-        RETURN_IF_ERROR(
-            call.gradients()
-                ? head.Differentiate(tile, tiles.Rows(rows, 2 * rows))
-                : head.Attend(begin, std::min(begin + rows, queries), tile));
-      }
-      return absl::OkStatus();
+      const Head head(call, pointers, task / parts);
+      const int64_t begin = task % parts * rows;
+      return call.gradients()
+                 ? head.Differentiate(tile, tiles.Rows(rows, 2 * rows))
+                 : head.Attend(begin, std::min(begin + rows, queries), tile);
     });
   };
-  return {run, threads * 2 * rows * pitch * int64_t{sizeof(float)}};
+  return {run, pool.WorkersFor(tasks) * room * int64_t{sizeof(float)}};
 }
 
 }  // namespace tarry::runtime::cpu

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "runtime/cpu/packed_matmul.h"
 #include "runtime/cpu/sgemm.h"
 #include "runtime/matrix.h"
 #include "runtime/region.h"
@@ -83,6 +84,9 @@ absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
   const Matrices matrices = {Matrix(call.lhs()), Matrix(call.rhs()),
                              Matrix(call.result())};
   const int64_t batch = matrices[2].batch;
+  if (dtype == proto::F32 && ShouldPack(matrices[0], matrices[1])) {
+    return PreparePacked(onednn.pool(), matrices[0], matrices[1], matrices[2]);
+  }
   if (dtype == proto::F32 && SuitsSgemm(matrices)) {
     return PrepareSgemm(onednn, matrices[0], matrices[1], matrices[2]);
   }

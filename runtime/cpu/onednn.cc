@@ -142,13 +142,14 @@ dnnl::threadpool_interop::threadpool_iface& OneThread() {
   return *pool;
 }
 
+bool HasIsa(dnnl_cpu_isa_t isa) {
+  return (dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
 std::vector<proto::DType> FastDTypes() {
-  const auto has = [isa = dnnl_get_effective_cpu_isa()](dnnl_cpu_isa_t needed) {
-    return (isa & needed) == needed;
-  };
   std::vector<proto::DType> dtypes = {proto::F32};
-  if (has(dnnl_cpu_isa_avx512_core)) dtypes.push_back(proto::BF16);
-  if (has(dnnl_cpu_isa_avx512_core_fp16)) dtypes.push_back(proto::F16);
+  if (HasIsa(dnnl_cpu_isa_avx512_core)) dtypes.push_back(proto::BF16);
+  if (HasIsa(dnnl_cpu_isa_avx512_core_fp16)) dtypes.push_back(proto::F16);
   return dtypes;
 }
 

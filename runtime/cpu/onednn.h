@@ -24,6 +24,8 @@ namespace tarry::runtime::cpu {
 using Layout = std::shared_ptr<dnnl_memory_desc>;
 using PrimitiveDescriptor = std::shared_ptr<dnnl_primitive_desc>;
 
+// Whether the processor has `isa`, and ONEDNN_MAX_CPU_ISA allows it.
+bool HasIsa(dnnl_cpu_isa_t isa);
 // The types for which this processor has optimised code in every direction.
 std::vector<proto::DType> FastDTypes();
 

@@ -67,21 +67,15 @@ class Multiplication {
     return onednn_.pool().RunOrFail(
         result_.batch,
         [&](int64_t i) {
-          return Multiply(At(lhs_, pointers[0], i), At(rhs_, pointers[1], i),
-                          At(result_, pointers[2], i),
+          return Multiply(Floats::Of(lhs_, pointers[0], i),
+                          Floats::Of(rhs_, pointers[1], i),
+                          Floats::Of(result_, pointers[2], i),
                           reinterpret_cast<float*>(workspace));
         },
         shared ? threads_ : 1);
   }
 
  private:
-  static Floats At(const Matrix& matrix, std::byte* base, int64_t index) {
-    float* data = reinterpret_cast<float*>(base) + index * matrix.batch_stride;
-    return {data, matrix.rows, matrix.columns,
-            matrix.transposed ? 1 : matrix.leading,
-            matrix.transposed ? matrix.leading : 1};
-  }
-
   // Calls `body` with each thread's number and range. None is empty.
   absl::Status Divide(int64_t size, const auto& body) const {
     const int64_t piece = RoundUp(CeilDiv(size, threads_), kTile);

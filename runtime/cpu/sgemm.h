@@ -4,32 +4,13 @@
 #ifndef TARRY_RUNTIME_CPU_SGEMM_H_
 #define TARRY_RUNTIME_CPU_SGEMM_H_
 
-#include <cstdint>
-
 #include "absl/status/status.h"
+#include "runtime/cpu/floats.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/device.h"
 #include "runtime/matrix.h"
 
 namespace tarry::runtime::cpu {
-
-// A matrix in memory. One of the strides is 1.
-struct Floats {
-  float* data;
-  int64_t rows, columns;
-  int64_t row_stride, column_stride = 1;
-
-  Floats Transposed() const {
-    return {data, columns, rows, column_stride, row_stride};
-  }
-  Floats Rows(int64_t begin, int64_t end) const {
-    return {data + begin * row_stride, end - begin, columns, row_stride,
-            column_stride};
-  }
-  Floats Columns(int64_t begin, int64_t end) const {
-    return Transposed().Rows(begin, end).Transposed();
-  }
-};
 
 // `result`, which is row-major, becomes `keep` times itself plus `scale` times
 // the product.

@@ -3,10 +3,12 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <initializer_list>
 #include <random>
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "runtime/cpu/packed_matmul.h"
 
 namespace tarry::runtime::cpu {
 namespace {
@@ -35,12 +37,16 @@ struct Sample {
   std::vector<float> values;
 };
 
-void Check(OneDnn& onednn, std::array<int64_t, 4> sizes, int transposed) {
+using Sizes = std::array<int64_t, 4>;
+using Prepare = Routine (*)(OneDnn&, const Matrix&, const Matrix&,
+                            const Matrix&);
+
+void Check(OneDnn& onednn, Prepare prepare, Sizes sizes, int transposed) {
   const auto [batch, m, k, n] = sizes;
   Sample a(batch, m, k, transposed % 2 == 1), b(batch, k, n, transposed > 1);
   Sample actual(batch, m, n, false), expected = actual;
-  const Routine routine = PrepareSgemm(
-      onednn, Matrix(a.operand), Matrix(b.operand), Matrix(actual.operand));
+  const Routine routine = prepare(onednn, Matrix(a.operand), Matrix(b.operand),
+                                  Matrix(actual.operand));
   std::vector<float> workspace(routine.workspace_bytes / sizeof(float), NAN);
   ASSERT_TRUE(routine
                   .run({{a.bytes(), b.bytes(), actual.bytes()}},
@@ -59,21 +65,45 @@ void Check(OneDnn& onednn, std::array<int64_t, 4> sizes, int transposed) {
       << testing::PrintToString(sizes) << " in order " << transposed;
 }
 
-TEST(SgemmTest, GivesTheProductHoweverThreadsShareIt) {
-  const std::array<int64_t, 4> shapes[] = {
-      {1, 5, 7, 3},      {7, 60, 70, 65},    {1, 1001, 50, 41},
-      {2, 33, 2001, 29}, {1, 13, 301, 401},  {2, 48, 130, 530},
-      {1, 70, 260, 270}, {1, 1, 1500, 1100}, {1, 1500, 1100, 1}};
+void CheckAll(Prepare prepare, std::initializer_list<Sizes> shapes) {
   for (int threads : {1, 3}) {
     ThreadPool pool(threads);
     OneDnn onednn(pool);
     ASSERT_TRUE(onednn.Start().ok());
     for (const auto& sizes : shapes) {
       for (int transposed = 0; transposed < 4; ++transposed) {
-        Check(onednn, sizes, transposed);
+        Check(onednn, prepare, sizes, transposed);
       }
     }
   }
+}
+
+TEST(SgemmTest, GivesTheProductHoweverThreadsShareIt) {
+  CheckAll(PrepareSgemm, {{1, 5, 7, 3},
+                          {7, 60, 70, 65},
+                          {1, 1001, 50, 41},
+                          {2, 33, 2001, 29},
+                          {1, 13, 301, 401},
+                          {2, 48, 130, 530},
+                          {1, 70, 260, 270},
+                          {1, 1, 1500, 1100},
+                          {1, 1500, 1100, 1}});
+}
+
+TEST(PackedMatmulTest, GivesTheProductWhereverItsEdgesFall) {
+  if (!HasIsa(dnnl_cpu_isa_avx2)) GTEST_SKIP() << "The processor lacks AVX2";
+  CheckAll(
+      [](OneDnn& onednn, const Matrix& lhs, const Matrix& rhs,
+         const Matrix& result) {
+        return PreparePacked(onednn.pool(), lhs, rhs, result);
+      },
+      {{1, 1, 1, 1},
+       {3, 8, 9, 7},
+       {1, 96, 256, 32},
+       {2, 51, 300, 25},
+       {1, 10, 515, 270},
+       {1, 101, 17, 600},
+       {1, 200, 40, 1}});
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "runtime/cpu/thin_convolution.h"
 
-#include <atomic>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -82,24 +81,21 @@ Routine PrepareThin(ThreadPool& pool, const Convolution& call) {
             floats(1)[f * feature_stride + offsets[i]];
       }
     }
-    std::atomic<int64_t> next = 0;
-    return pool.RunOrFail(pool.threads(), [&](int64_t thread) -> absl::Status {
-      const Floats x = {weights.data + weight_room + thread * patch_room, rows,
+    return pool.Deal(images, [&](int worker, int64_t i) -> absl::Status {
+      const Floats x = {weights.data + weight_room + worker * patch_room, rows,
                         columns, by_columns ? 1 : columns,
                         by_columns ? rows : 1};
-      for (int64_t i = next++; i < images; i = next++) {
-        const Floats y = {floats(2) + i * rows * features, rows, features,
-                          features};
-        RETURN_IF_ERROR(by_columns ? Sgemm(weights.Transposed(), y.Transposed(),
-                                           x.Transposed())
-                                   : Sgemm(y, weights, x));
-        patches.Fold(x.data, floats(0) + i * patches.image_size());
-      }
+      const Floats y = {floats(2) + i * rows * features, rows, features,
+                        features};
+      RETURN_IF_ERROR(by_columns ? Sgemm(weights.Transposed(), y.Transposed(),
+                                         x.Transposed())
+                                 : Sgemm(y, weights, x));
+      patches.Fold(x.data, floats(0) + i * patches.image_size());
       return absl::OkStatus();
     });
   };
-  return {run,
-          (weight_room + pool.threads() * patch_room) * int64_t{sizeof(float)}};
+  return {run, (weight_room + pool.WorkersFor(images) * patch_room) *
+                   int64_t{sizeof(float)}};
 }
 
 }  // namespace tarry::runtime::cpu

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/time/time.h"
+#include "support/placement.h"
+#include "support/status.h"
 
 namespace tarry::runtime::cpu {
 namespace {
@@ -60,6 +62,25 @@ absl::Status ThreadPool::RunOrFail(
   };
   Run(tasks, each, max_threads);
   return first;
+}
+
+absl::Status ThreadPool::Deal(
+    int64_t tasks, absl::FunctionRef<absl::Status(int, int64_t)> body) {
+  struct alignas(64) Hand {
+    std::atomic<int64_t> taken = 0;
+  };
+  const int workers = WorkersFor(tasks);
+  std::vector<Hand> hands(workers);
+  return RunOrFail(workers, [&](int64_t worker) {
+    for (int i = 0; i < workers; ++i) {
+      const int64_t owner = (worker + i) % workers;
+      const Range own = ShardRange(tasks, 1, owner, workers);
+      for (int64_t next = 0; (next = hands[owner].taken++) < own.size;) {
+        RETURN_IF_ERROR(body(static_cast<int>(worker), own.begin + next));
+      }
+    }
+    return absl::OkStatus();
+  });
 }
 
 void ThreadPool::Serve(int lane) {

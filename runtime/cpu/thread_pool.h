@@ -3,6 +3,7 @@
 #ifndef TARRY_RUNTIME_CPU_THREAD_POOL_H_
 #define TARRY_RUNTIME_CPU_THREAD_POOL_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <limits>
@@ -37,6 +38,16 @@ class ThreadPool {
   absl::Status RunOrFail(int64_t tasks,
                          absl::FunctionRef<absl::Status(int64_t)> body,
                          int max_threads = std::numeric_limits<int>::max());
+
+  // For tasks that need a workspace: a call for each, with a number below
+  // `WorkersFor(tasks)` that no concurrent call has. A worker takes a run of
+  // neighbouring tasks in order, and then helps the others.
+  absl::Status Deal(
+      int64_t tasks,
+      absl::FunctionRef<absl::Status(int worker, int64_t task)> body);
+  int WorkersFor(int64_t tasks) const {
+    return static_cast<int>(std::min<int64_t>(tasks, threads()));
+  }
 
  private:
   struct alignas(64) Lane {

@@ -28,6 +28,26 @@ TEST(ThreadPoolTest, DoesEachTaskOnce) {
   }
 }
 
+TEST(ThreadPoolTest, DealsEachTaskToAWorkerThatHasNoOther) {
+  ThreadPool pool(5);
+  for (int tasks = 0; tasks < 300; ++tasks) {
+    std::vector<int> visits(tasks);
+    std::vector<std::atomic<bool>> busy(pool.WorkersFor(tasks));
+    const auto visit = [&](int worker, int64_t task) {
+      if (busy.at(worker).exchange(true)) return absl::InternalError("shared");
+      ++visits[task];
+      std::this_thread::yield();
+      busy[worker] = false;
+      return absl::OkStatus();
+    };
+    ASSERT_EQ(pool.Deal(tasks, visit), absl::OkStatus());
+    ASSERT_EQ(visits, std::vector<int>(tasks, 1));
+  }
+  EXPECT_TRUE(absl::IsAborted(pool.Deal(99, [](int, int64_t task) {
+    return task == 70 ? absl::AbortedError("") : absl::OkStatus();
+  })));
+}
+
 TEST(ThreadPoolTest, RunsTasksAtOnceOnThreadsThatTakeNoSignals) {
   ThreadPool pool(3);
   Rendezvous everybody(3);
