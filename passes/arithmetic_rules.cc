@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/graph.h"
 #include "ir/scalar_function.h"
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/STLExtras.h"
@@ -87,6 +88,32 @@ Value SimplifyDivision(Value x, Value divisor, GraphBuilder& b) {
   return b.Map(kMul, {x, b.Constant(factor, ShapeOf(x))});
 }
 
+// Whether `value` comes from the host's numbers alone.
+bool IsNumber(Value value) {
+  if (auto argument = llvm::dyn_cast<mlir::BlockArgument>(value)) {
+    auto function =
+        llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+    return function.getArgAttr(argument.getArgNumber(), kScalarAttr) != nullptr;
+  }
+  mlir::Operation* op = value.getDefiningOp();
+  return llvm::isa<ConstantOp>(op) ||
+         (llvm::isa<MapOp, ReindexOp>(op) && op->getNumOperands() == 1 &&
+          IsNumber(op->getOperand(0)));
+}
+
+// PyTorch's GPU kernels divide by any number through its reciprocal. Here only
+// an exponent is, which is rounded anyway: a quotient itself should be exact.
+Value SimplifyExponential(Value exponent, GraphBuilder& b) {
+  MapOp quotient = MapOf(exponent, kDiv);
+  if (!quotient || !exponent.hasOneUse() || BytesOf(ElementOf(exponent)) < 4) {
+    return nullptr;
+  }
+  const Value x = quotient.getInputs()[0], divisor = quotient.getInputs()[1];
+  if (RepeatedDims(divisor).none() || !IsNumber(divisor)) return nullptr;
+  const Value reciprocal = b.Map(kDiv, {b.Filled(divisor, 1), divisor});
+  return b.Map(kExp, b.Map(kMul, {x, reciprocal}));
+}
+
 // Scatters into `x` what was to be scattered into zeros and added to it.
 Value AddScattered(Value x, Value scattered, GraphBuilder& b) {
   auto scatter = scattered.getDefiningOp<ScatterOp>();
@@ -147,6 +174,8 @@ Value ApplyIdentities(MapOp op, GraphBuilder& b) {
       return IsFilledWith(in[1], 0) ? in[0] : nullptr;
     case kDiv:
       return SimplifyDivision(in[0], in[1], b);
+    case kExp:
+      return SimplifyExponential(in[0], b);
     case kPow:
       return SimplifyPower(in[0], in[1], b);
     case kSelect:

@@ -113,6 +113,23 @@ func.func @scatter_into_the_sum(%x: tensor<9xf32>, %u: tensor<2xf32>, %i: tensor
   return %1 : tensor<9xf32>
 }
 
+// CHECK-LABEL: @exponent_over_a_number
+// CHECK: %[[ONE:.*]] = tarry.constant {value = 1.000000e+00 : f32} : tensor<f32>
+// CHECK: tarry.map div %[[ONE]], %arg2
+// CHECK: %[[PRODUCT:.*]] = tarry.map mul %arg0
+// CHECK-NEXT: tarry.map exp %[[PRODUCT]]
+// CHECK: %[[QUOTIENT:.*]] = tarry.map div %arg0
+// CHECK-NEXT: tarry.map exp %[[QUOTIENT]]
+func.func @exponent_over_a_number(%x: tensor<4xf32>, %tensor: tensor<f32>, %number: tensor<f32> {tarry.scalar}) -> (tensor<4xf32>, tensor<4xf32>) {
+  %0 = tarry.reindex %number {dims = array<i64>} : (tensor<f32>) -> tensor<4xf32>
+  %1 = tarry.map div %x, %0 : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %2 = tarry.map exp %1 : (tensor<4xf32>) -> tensor<4xf32>
+  %3 = tarry.reindex %tensor {dims = array<i64>} : (tensor<f32>) -> tensor<4xf32>
+  %4 = tarry.map div %x, %3 : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %5 = tarry.map exp %4 : (tensor<4xf32>) -> tensor<4xf32>
+  return %2, %5 : tensor<4xf32>, tensor<4xf32>
+}
+
 // CHECK-LABEL: @empties
 // CHECK-NEXT: tarry.constant {{.*}} : tensor<3x0xf32>
 // CHECK-NEXT: tarry.constant {value = 0xFF800000 : f32} : tensor<3xf32>
