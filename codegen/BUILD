@@ -15,6 +15,7 @@ mlir_library(
     name = "compiler",
     srcs = [
         "buffers.cc",
+        "bundles.cc",
         "compiler.cc",
         "disk_cache.cc",
         "kernel_cache.cc",
@@ -25,6 +26,7 @@ mlir_library(
     ],
     hdrs = [
         "buffers.h",
+        "bundles.h",
         "compiler.h",
         "disk_cache.h",
         "kernel_cache.h",

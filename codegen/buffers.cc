@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "codegen/bundles.h"
 #include "codegen/lodging.h"
 #include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
@@ -81,14 +82,15 @@ void BufferPlan::AssignValues(FuncOp function, const BufferOptions& options) {
       function.front(), [](Operation& op) { return !IsView(&op); });
   // When each value is last read. The return counts, so results never die.
   llvm::DenseMap<Value, int> last_read;
-  int time = 0;
+  int time = -1;
   for (Operation& op : ops) {
+    if (!IsBundled(&op)) ++time;
     for (Value operand : op.getOperands()) last_read[StorageOf(operand)] = time;
-    ++time;
   }
 
-  time = 0;
+  time = -1;
   for (Operation& op : ops) {
+    if (!IsBundled(&op)) ++time;
     llvm::SmallVector<Value> dying;
     for (Value operand : op.getOperands()) {
       const Value storage = StorageOf(operand);
@@ -114,7 +116,6 @@ void BufferPlan::AssignValues(FuncOp function, const BufferOptions& options) {
       scratch_of_[&op] =
           Add({.life = {options.scratch_bytes(fusion), time, time}});
     }
-    ++time;
   }
 }
 
@@ -194,10 +195,11 @@ std::string BufferPlan::Describe(FuncOp function) const {
     }
     out << "\n";
   };
-  int time = 0;
+  int time = -1;
   for (Operation& op : function.front().without_terminator()) {
     if (IsView(&op)) continue;
-    out << "op " << time++ << ": " << op.getName() << "\n";
+    if (!IsBundled(&op)) ++time;
+    out << "op " << time << ": " << op.getName() << "\n";
     for (Value result : op.getResults()) {
       result.printAsOperand(out << "  ", names);
       out << " : " << result.getType();

@@ -31,10 +31,12 @@ constexpr char kTrainingStep[] = R"(
   })";
 
 absl::StatusOr<Compilation> Compile(const std::string& text,
-                                    const std::string& dump_dir = "") {
+                                    const std::string& dump_dir = "",
+                                    bool gpu = false) {
   Compiler compiler("", dump_dir);
   CompileOptions options;
-  options.target.set_architecture("host");
+  options.target.set_kind(gpu ? proto::Target::CUDA : proto::Target::CPU);
+  options.target.set_architecture(gpu ? "sm_90" : "host");
   options.target.set_device_count(1);
   options.target.set_core_count(1);
   options.target.add_matmul_dtypes(proto::F32);
@@ -56,6 +58,28 @@ TEST(CompilerTest, ATrainingStepCommitsInOneLastKernel) {
   ASSERT_EQ(program.steps_size(), 4);
   EXPECT_EQ(program.first_commit_step(), 3);
   EXPECT_TRUE(program.steps(3).has_launch());
+}
+
+TEST(CompilerTest, OnAGpuLikeUpdatesShareALaunchUnlessOneIsRead) {
+  const auto compilation = Compile(R"(
+    !a = tensor<2048xf32>
+    !b = tensor<4x3xf32>
+    !c = tensor<16xf32>
+    func.func @f(%a: !a, %b: !b, %c: !c)
+        -> (!a {tarry.donor = 0}, !b {tarry.donor = 1}, !c {tarry.donor = 2}, !c) {
+      %0 = tarry.map neg %a : (!a) -> !a
+      %1 = tarry.map neg %b : (!b) -> !b
+      %2 = tarry.map neg %c : (!c) -> !c
+      %3 = tarry.scan add %2 {dim = 0} : (!c) -> !c
+      return %0, %1, %2, %3 : !a, !b, !c, !c
+    })",
+                                   "", /*gpu=*/true);
+  ASSERT_TRUE(compilation.ok()) << compilation.status();
+  const auto& steps = compilation->executable.programs(0).steps();
+  ASSERT_EQ(steps.size(), 3);
+  // Each has its length, and its first block.
+  EXPECT_THAT(steps[2].launch().integers(), ElementsAre(2048, 0, 12, 2));
+  EXPECT_EQ(steps[2].launch().tasks(), 3);
 }
 
 TEST(CompilerTest, AMatmulReadsATransposeByStrides) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/buffers.h"
+#include "codegen/bundles.h"
 #include "codegen/cpu/attention.h"
 #include "codegen/cuda/attention.h"
 #include "codegen/notes.h"
@@ -140,7 +141,7 @@ class StepWriter {
     CopyResults(results, /*arguments=*/true);
     std::optional<int> first_commit;
     for (Operation& op : function.front().without_terminator()) {
-      if (IsView(&op) || ComputesNothing(&op)) continue;
+      if (IsView(&op) || ComputesNothing(&op) || IsBundled(&op)) continue;
       const bool commits = committing.contains(&op);
       Join([&](Operation* reduce) { return commits || Reads(&op, reduce); });
       if (commits && !first_commit) first_commit = program_.steps_size();
@@ -207,19 +208,35 @@ class StepWriter {
            from.offset() == to.offset();
   }
 
+  FusionBuffers BuffersOf(FusionOp fusion, bool commits) const {
+    const auto addresses = [&](mlir::ValueRange values) {
+      std::vector<proto::Address> all;
+      all.reserve(values.size());
+      for (Value value : values) all.push_back(buffers_.AddressOf(value));
+      return all;
+    };
+    return {.operands = addresses(fusion.getOperands()),
+            .results = addresses(fusion.getResults()),
+            .scratch = buffers_.ScratchOf(fusion),
+            .commits = commits};
+  }
+
+  // With the rest of its bundle, if it leads one.
   void AddFusion(FusionOp fusion, bool commits) {
-    const FusionCode& code = fusions_.at(fusion);
-    FusionBuffers addresses{.scratch = buffers_.ScratchOf(fusion),
-                            .commits = commits};
-    addresses.operands.reserve(fusion.getNumOperands());
-    addresses.results.reserve(fusion.getNumResults());
-    for (Value operand : fusion.getOperands()) {
-      addresses.operands.push_back(buffers_.AddressOf(operand));
+    std::vector<FusionCode::Member> members;
+    for (Operation* op = fusion; op == fusion || IsView(op) || IsBundled(op);
+         op = op->getNextNode()) {
+      if (IsView(op)) continue;
+      members.push_back(
+          {fusions_.at(op), BuffersOf(llvm::cast<FusionOp>(op), commits)});
     }
-    for (auto [number, result] : llvm::enumerate(fusion.getResults())) {
-      addresses.results.push_back(buffers_.AddressOf(result));
+    if (members.size() > 1) {
+      return FusionCode::AppendBundle(program_, members, add_kernel_);
+    }
+    const auto& [code, addresses] = members.front();
+    for (auto [number, result] : llvm::enumerate(addresses.results)) {
       if (const auto tied = code.TiedOperand(static_cast<int>(number))) {
-        EnsureCopy(fusion.getOperand(*tied), addresses.results.back());
+        EnsureCopy(fusion.getOperand(*tied), result);
       }
     }
     code.AppendTo(program_, addresses, add_kernel_);
@@ -349,6 +366,9 @@ absl::StatusOr<proto::Program> BuildProgram(
     return fusions.ScratchBytes(fusion);
   };
   Schedule(function, may_share);
+  FormBundles(function, [&](FusionOp fusion) {
+    return ComputesNothing(fusion) ? nullptr : &fusions.at(fusion);
+  });
   RETURN_IF_ERROR(trace.After("schedule", function));
 
   const BufferOptions options = {.alignment = ArenaAlignment(target),

@@ -70,6 +70,7 @@ absl::StatusOr<proto::Target> AgreeOnTarget(Mesh& mesh, proto::Target own) {
     Intersect(*own.mutable_convolution_dtypes(), other.convolution_dtypes());
     own.set_matmul_bias(own.matmul_bias() && other.matmul_bias());
     own.set_fused_attention(own.fused_attention() && other.fused_attention());
+    own.set_vector_atomics(own.vector_atomics() && other.vector_atomics());
   }
   own.set_device_count(own.device_count() * mesh.count());
   own.set_process_count(mesh.count());

@@ -1,13 +1,15 @@
 #include "codegen/cuda/emitter.h"
 
 #include <algorithm>
-#include <numeric>
+#include <array>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "codegen/cuda/ptx.h"
+#include "codegen/cuda/vectors.h"
 #include "codegen/kernel/emitter.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -23,7 +25,6 @@ namespace NVVM = ::mlir::NVVM;
 
 constexpr int64_t kBlock = CudaSchedule::kBlock;
 constexpr int64_t kWarp = CudaSchedule::kWarp;
-constexpr int64_t kTile = CudaSchedule::kTile;
 
 class CudaEmitter : public Emitter {
  public:
@@ -35,17 +36,27 @@ class CudaEmitter : public Emitter {
         team_stride_(
             schedule.spread == schedule.lane ? 1 : kBlock / schedule.team) {}
 
-  void EmitFunction(const std::string& name, bool gated) {
-    const Signature signature(kernel_, gated);
-    function_ = StartKernel(b_, name, signature.word_count, kBlock);
-    SetWords(Values(function_.getArguments()), signature,
-             NVVM::kGlobalMemorySpace);
-
+  void EmitFunction(const KernelRequest& request) {
+    const Signature signature(kernel_, request.gated);
+    const int64_t members = request.members;
+    function_ = StartKernel(
+        b_, request.name,
+        members * (signature.word_count + (members > 1 ? 1 : 0)), kBlock);
     thread_ = Widen(Make<NVVM::ThreadIdXOp>(b_.getI32Type()));
-    const Value block = Widen(Make<NVVM::BlockIdXOp>(b_.getI32Type()));
-    When(gated ? HasNoFault() : Int(1, 1), [&] {
+    Value block = Widen(Make<NVVM::BlockIdXOp>(b_.getI32Type()));
+    Values words(function_.getArguments());
+    if (members > 1) {
+      const mlir::ValueRange all = function_.getArguments();
+      const int64_t buffers = members * signature.first_integer;
+      words = FindMember(block, all.take_front(buffers),
+                         all.drop_front(buffers), members);
+      block = Make<arith::SubIOp>(block, words.pop_back_val());
+    }
+    SetWords(words, signature, NVVM::kGlobalMemorySpace);
+
+    When(request.gated ? HasNoFault() : Int(1, 1), [&] {
       if (schedule_.column != kNoLoop) return EmitPairs(block);
-      if (schedule_.transposition.loop != kNoLoop) return EmitTile(block);
+      if (schedule_.turning) return EmitTile(block, *schedule_.turning);
       EmitTeam(block);
     });
     b_.create<LLVM::ReturnOp>(mlir::ValueRange());
@@ -56,6 +67,31 @@ class CudaEmitter : public Emitter {
   Value Div(Value x, int64_t by) { return Make<arith::DivUIOp>(x, Int(by)); }
   Value Rem(Value x, int64_t by) { return Make<arith::RemUIOp>(x, Int(by)); }
   void Barrier() { b_.create<NVVM::Barrier0Op>(); }
+
+  // The words of the member of a bundle that `block` belongs to, by bisection.
+  Values FindMember(Value block, mlir::ValueRange buffers,
+                    mlir::ValueRange integers, int64_t members) {
+    if (members == 1) {
+      return llvm::to_vector_of<Value>(llvm::concat<Value>(buffers, integers));
+    }
+    const int64_t low = members / 2;
+    const int64_t low_buffers = std::ssize(buffers) / members * low;
+    const int64_t each = std::ssize(integers) / members;
+    return b_
+        .create<scf::IfOp>(
+            Less(block, integers[each * (low + 1) - 1]),
+            [&](mlir::OpBuilder&, mlir::Location) {
+              b_.create<scf::YieldOp>(
+                  FindMember(block, buffers.take_front(low_buffers),
+                             integers.take_front(each * low), low));
+            },
+            [&](mlir::OpBuilder&, mlir::Location) {
+              b_.create<scf::YieldOp>(
+                  FindMember(block, buffers.drop_front(low_buffers),
+                             integers.drop_front(each * low), members - low));
+            })
+        .getResults();
+  }
 
   Value StepsOf(int loop) {
     return CeilDivide(Extent(loop), schedule_.StepOf(loop));
@@ -88,11 +124,24 @@ class CudaEmitter : public Emitter {
                                              : Rem(thread_, team_stride_));
     active_ = Less(team, teams);
     if (schedule_.team == 1) {
-      return When(active_, [&] { BindTeam(team), EmitPoint(); });
+      return When(active_, [&] { BindTeam(team), EmitRepeats(); });
     }
     // Spare teams must reach the barriers too: they get empty loops.
     BindTeam(Make<arith::SelectOp>(active_, team, Int(0)));
     EmitPoint();
+  }
+
+  void EmitRepeats() {
+    const int loop = schedule_.repeated;
+    if (loop == kNoLoop) return EmitPoint();
+    const Value begin = CounterOf(loop);
+    Unbind(loop);
+    HoistAll();
+    For(begin, Min(Add(begin, Int(schedule_.repeats)), Extent(loop)), 1, {},
+        [&](Value counter, const Values&) {
+          Bind(loop, counter);
+          return EmitPoint(), Values();
+        });
   }
 
   // Threads beyond the last row repeat it, since they must help to fetch.
@@ -119,22 +168,28 @@ class CudaEmitter : public Emitter {
     Barrier();
   }
 
+  // Both take a cell for each lane.
   void Stage(llvm::ArrayRef<NodeId> ids, llvm::ArrayRef<LLVM::GlobalOp> arrays,
-             Value cell) {
+             Value cells) {
     for (auto [id, array] : llvm::zip(ids, arrays)) {
-      const Value x = ToMemory(kernel_.nodes[id].type, Get(id));
-      b_.create<LLVM::StoreOp>(x, SharedElement(array, x.getType(), cell));
+      const Value all = ToMemory(kernel_.nodes[id].type, Get(id));
+      for (int64_t lane = 0; lane < WidthOf(cells); ++lane) {
+        const Value x = Lane(all, lane);
+        b_.create<LLVM::StoreOp>(
+            x, SharedElement(array, x.getType(), Lane(cells, lane)));
+      }
     }
   }
 
   void Unstage(llvm::ArrayRef<NodeId> ids,
-               llvm::ArrayRef<LLVM::GlobalOp> arrays, Value cell) {
+               llvm::ArrayRef<LLVM::GlobalOp> arrays, Value cells) {
     for (auto [id, array] : llvm::zip(ids, arrays)) {
       const proto::DType dtype = kernel_.nodes[id].type;
       const mlir::Type type = MemoryType(dtype);
-      Define(id,
-             FromMemory(dtype, Make<LLVM::LoadOp>(
-                                   type, SharedElement(array, type, cell))));
+      Define(id, FromMemory(dtype, PerLane(cells, [&](mlir::ValueRange cell) {
+                              return Make<LLVM::LoadOp>(
+                                  type, SharedElement(array, type, cell[0]));
+                            })));
     }
   }
 
@@ -220,38 +275,55 @@ class CudaEmitter : public Emitter {
     When(Make<arith::AndIOp>(active_, Less(member_, Int(1))), stores);
   }
 
-  // Reads along one side of a tile and writes along the other, both coalesced.
-  void EmitTile(Value block) {
-    const Transposition& turned = schedule_.transposition;
+  void EmitTile(Value block, const Turning& turning) {
     BindTeam(block);
-    const Value lane_start = CounterOf(lane_),
-                cross_start = CounterOf(turned.loop);
-    const auto sweep = [&](bool along_lane,
-                           llvm::function_ref<void(Value)> body) {
-      const Value column = Rem(thread_, kTile);
-      For(Div(thread_, kTile), Int(kTile), kBlock / kTile, {},
-          [&](Value row, const Values&) {
-            const Value i = along_lane ? column : row,
-                        j = along_lane ? row : column;
-            Bind(lane_, Add(lane_start, i));
-            Bind(turned.loop, Add(cross_start, j));
-            When(Make<arith::AndIOp>(
-                     Less(CounterOf(lane_), Extent(lane_)),
-                     Less(CounterOf(turned.loop), Extent(turned.loop))),
-                 // A row of 33 keeps a column's elements in different banks.
-                 [&] { body(Add(Mul(i, Int(kTile + 1)), j)); });
-            return Values();
-          });
-    };
-    const auto tiles = llvm::map_to_vector(turned.loads, [&](NodeId id) {
-      return Shared(kTile * (kTile + 1) * BytesOf(kernel_.nodes[id].type));
+    const auto tiles = llvm::map_to_vector(turning.loads, [&](NodeId id) {
+      return Shared(turning.cells() * BytesOf(kernel_.nodes[id].type));
     });
-    sweep(false, [&](Value cell) { Stage(turned.loads, tiles, cell); });
+    SweepTile(turning.fetch, turning.finish, {1, turning.pitch()},
+              [&](Value cells) { Stage(turning.loads, tiles, cells); });
     Barrier();
-    sweep(true, [&](Value cell) {
-      Unstage(turned.loads, tiles, cell);
-      EmitPoint();
-    });
+    SweepTile(turning.finish, turning.fetch, {turning.pitch(), 1},
+              [&](Value cells) {
+                Unstage(turning.loads, tiles, cells);
+                EmitPoint();
+              });
+  }
+
+  // Deals the tile out to the threads in lines along `side`. `strides` are
+  // those of the cells, along and across the lines.
+  void SweepTile(const Turning::Side& side, const Turning::Side& other,
+                 std::array<int64_t, 2> strides,
+                 llvm::function_ref<void(Value cells)> body) {
+    lane_ = side.loop;
+    side_ = &side;
+    const Value first = CounterOf(side.loop), top = CounterOf(other.loop);
+    const Value lines =
+        Min(Int(other.size), Make<arith::SubIOp>(Extent(other.loop), top));
+    const auto visit = [&](Value position) {
+      // Within a tile, 32 bits are enough, and divide faster.
+      Value line = Make<arith::TruncIOp>(b_.getI32Type(), position);
+      if (side.width > 1) {
+        const auto lanes = llvm::seq(static_cast<int32_t>(side.width));
+        line = Add(Splat(line, side.width),
+                   Make<arith::ConstantOp>(
+                       b_.getI32VectorAttr(llvm::to_vector(lanes))));
+      }
+      const Value point = TakeDigit(line, IntLike(line, side.size));
+      const Value down = Widen(Lane(line, 0));
+      const Value along = Add(first, Widen(Lane(point, 0)));
+      When(Make<arith::AndIOp>(Less(down, lines), Less(along, Extent(lane_))),
+           [&] {
+             Bind(other.loop, side.runs_on ? top : Add(top, down));
+             BindLanes(side.runs_on ? position : along, side.width);
+             body(Add(Mul(point, IntLike(point, strides[0])),
+                      Mul(line, IntLike(line, strides[1]))));
+           });
+    };
+    For(Int(0), Int(side.size * other.size), kBlock * side.width, {},
+        [&](Value start, const Values&) {
+          return visit(Add(start, Mul(thread_, Int(side.width)))), Values();
+        });
   }
 
   LLVM::GlobalOp Shared(int64_t bytes) {
@@ -270,6 +342,19 @@ class CudaEmitter : public Emitter {
     const proto::DType type = kernel_.nodes[store.value].type;
     const Value address = Address(store.buffer, type, store.index);
     const Value update = Get(store.value);
+    if (schedule_.vector_atomics) {
+      LLVM::InlineAsmOp::Properties properties;
+      properties.asm_string =
+          b_.getStringAttr("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};");
+      properties.constraints = b_.getStringAttr("l,f,f,f,f,~{memory}");
+      properties.has_side_effects = b_.getUnitAttr();
+      b_.create<LLVM::InlineAsmOp>(
+          mlir::TypeRange(),
+          Values{address, Lane(update, 0), Lane(update, 1), Lane(update, 2),
+                 Lane(update, 3)},
+          properties);
+      return;
+    }
     constexpr auto kRelaxed = LLVM::AtomicOrdering::monotonic;
     if (store.combiner == Combiner::kAdd && BytesOf(type) >= 4) {
       b_.create<LLVM::AtomicRMWOp>(
@@ -299,15 +384,15 @@ class CudaEmitter : public Emitter {
         });
   }
 
+  Value Guard(Value condition) override { return Lane(condition, 0); }
+
   int64_t Alignment(NodeId index, proto::DType type) const override {
-    const Node& sum = kernel_.nodes[index];
-    int64_t elements = std::gcd(schedule_.width, sum.number.value);
-    for (auto [term, coefficient] : llvm::zip(sum.operands, sum.coefficients)) {
-      if ((kernel_.nodes[term].free & SetOf(lane_)) == 0) {
-        elements = std::gcd(elements, coefficient.value);
-      }
+    LoopSet along = SetOf(lane_);
+    if (side_ != nullptr && side_->runs_on) {
+      along = SetOf(schedule_.turning->fetch.loop) | SetOf(schedule_.lane);
     }
-    return elements * BytesOf(type);
+    const int64_t width = side_ != nullptr ? side_->width : schedule_.width;
+    return AlignmentOf(kernel_, index, along, width) * BytesOf(type);
   }
 
   Value Transcendental(ScalarFunction function, mlir::ValueRange x) override {
@@ -320,6 +405,7 @@ class CudaEmitter : public Emitter {
   LLVM::GlobalOp partials_;
   llvm::SmallVector<LLVM::GlobalOp> columns_;
   int shared_count_ = 0;
+  const Turning::Side* side_ = nullptr;  // That is being swept.
   Value thread_, member_, active_;
 };
 
@@ -327,11 +413,12 @@ class CudaEmitter : public Emitter {
 
 absl::StatusOr<std::string> CompileForCuda(const KernelRequest& request,
                                            const CudaSchedule& schedule) {
-  return GeneratePtx(schedule.architecture, request.dump,
-                     [&](mlir::ImplicitLocOpBuilder& b) {
-                       CudaEmitter(b, request.kernel, schedule)
-                           .EmitFunction(request.name, request.gated);
-                     });
+  return GeneratePtx(
+      schedule.architecture, request.dump,
+      [&](mlir::ImplicitLocOpBuilder& b) {
+        CudaEmitter(b, request.kernel, schedule).EmitFunction(request);
+      },
+      /*version=*/schedule.vector_atomics ? 81 : 80);
 }
 
 }  // namespace tarry

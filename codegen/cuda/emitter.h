@@ -5,17 +5,17 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "codegen/cuda/turning.h"
 #include "codegen/kernel/backend.h"
-#include "codegen/kernel/lanes.h"
 
 namespace tarry {
 
 struct CudaSchedule {
   static constexpr int64_t kBlock = 256;
   static constexpr int64_t kWarp = 32;
-  static constexpr int64_t kTile = 32;
 
   std::string architecture;
   // A thread takes `width` neighbours along `lane`, which divides its extent.
@@ -27,9 +27,14 @@ struct CudaSchedule {
   // neighbours if that is the lane, and otherwise a block's column.
   int64_t team = 1;
   int spread = kNoLoop;
-  // If there is one, a block does a square tile of it and the lane instead, and
-  // turns these loads round in shared memory.
-  Transposition transposition;
+  // A scatter's thread takes `repeats` points of the loop `repeated`, and so
+  // finds its indices once for them all.
+  int repeated = kNoLoop;
+  int64_t repeats = 1;
+  // Whether a thread adds its four floats to memory in one instruction.
+  bool vector_atomics = false;
+  // With this, a team is a block, and does a tile.
+  std::optional<Turning> turning;
   // In a reduction over pairs, a block has a thread for each of its rows. It
   // fetches the `staged` inputs of `tile` columns at a time into shared memory.
   int column = kNoLoop;
@@ -40,7 +45,7 @@ struct CudaSchedule {
 
   // As in `proto::Launch`: teams of neighbours do not mind their block's size.
   int32_t FewestThreads() const {
-    const bool is_free = column == kNoLoop && transposition.loop == kNoLoop &&
+    const bool is_free = column == kNoLoop && !turning &&
                          (team == 1 || spread == lane) && team < kBlock;
     return is_free ? static_cast<int32_t>(std::max(team, 2 * kWarp)) : 0;
   }
@@ -48,8 +53,9 @@ struct CudaSchedule {
   // How many points of `loop` one team covers.
   int64_t StepOf(int loop) const {
     if (column != kNoLoop) return loop == lane ? kBlock : 1;
-    if (transposition.loop == kNoLoop) return loop == lane ? width : 1;
-    return loop == lane || loop == transposition.loop ? kTile : 1;
+    if (loop == lane) return turning ? turning->finish.size : width;
+    if (turning && loop == turning->fetch.loop) return turning->fetch.size;
+    return loop == repeated ? repeats : 1;
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include "absl/base/call_once.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "codegen/cuda/libdevice.h"
 #include "codegen/kernel/llvm_pipeline.h"
 #include "llvm/Support/TargetSelect.h"
@@ -52,7 +53,7 @@ LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
 
 absl::StatusOr<std::string> GeneratePtx(
     const std::string& architecture, const DumpStage& dump,
-    llvm::function_ref<void(mlir::ImplicitLocOpBuilder&)> emit) {
+    llvm::function_ref<void(mlir::ImplicitLocOpBuilder&)> emit, int version) {
   static absl::once_flag registered;
   absl::call_once(registered, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -62,7 +63,7 @@ absl::StatusOr<std::string> GeneratePtx(
   });
   const Machine machine{.triple = "nvptx64-nvidia-cuda",
                         .cpu = OldestSufficient(architecture),
-                        .features = "+ptx80",
+                        .features = absl::StrCat("+ptx", version),
                         .passes = kPasses,
                         .library = Libdevice(),
                         .emits_text = true};

@@ -18,10 +18,11 @@ mlir::LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
                                    const std::string& name, int64_t words,
                                    int32_t most_threads);
 
-// `emit` is as for `GenerateCode`.
+// `emit` is as for `GenerateCode`. PTX 8.0 is what every CUDA 12 driver takes.
 absl::StatusOr<std::string> GeneratePtx(
     const std::string& architecture, const DumpStage& dump,
-    llvm::function_ref<void(mlir::ImplicitLocOpBuilder&)> emit);
+    llvm::function_ref<void(mlir::ImplicitLocOpBuilder&)> emit,
+    int version = 80);
 
 }  // namespace tarry
 

@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "codegen/cuda/emitter.h"
+#include "codegen/cuda/vectors.h"
 #include "codegen/kernel/lanes.h"
 #include "codegen/kernel/pairs.h"
 #include "codegen/kernel/transforms.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 #include "support/math.h"
 
 namespace tarry {
@@ -19,10 +22,9 @@ namespace {
 
 constexpr int64_t kBlock = CudaSchedule::kBlock;
 constexpr int64_t kWarp = CudaSchedule::kWarp;
-constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kBlocksPerCore = 4;
-// Tiles must fit in 48 KB of shared memory.
-constexpr size_t kMostTiles = 4;
+constexpr int64_t kAtomicWidth = 4;
+constexpr int64_t kMostRepeats = 4;
 // Leaves room for several blocks on a multiprocessor.
 constexpr int64_t kStagingBytes = 24 << 10;
 
@@ -30,31 +32,15 @@ int64_t PowerOfTwoAbove(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
 }
 
-// A thread takes a vector only if all that moves along the lane is contiguous:
-// otherwise neighbouring threads coalesce better.
-int64_t ChooseWidth(const Kernel& kernel, int lane) {
-  int64_t narrowest = 8;
-  const auto is_contiguous = [&](NodeId index, proto::DType type) {
-    const std::optional<Number> stride = kernel.StrideOf(index, lane);
-    if (stride && stride->value == 1 && BytesOf(type) > 1) {
-      narrowest = std::min(narrowest, BytesOf(type));
-    }
-    return stride && (stride->value == 0 || stride->value == 1);
-  };
-  for (const Node& node : kernel.nodes) {
-    if (node.kind != Node::Kind::kLoad) continue;
-    const bool is_ragged =
-        node.operands.size() > 1 &&
-        (kernel.nodes[node.operands[1]].free & SetOf(lane)) != 0;
-    if (is_ragged || !is_contiguous(node.operands[0], node.type)) return 1;
-  }
-  for (const Store& store : kernel.stores) {
-    if (store.kind != Store::Kind::kWrite || store.valid != kNoNode ||
-        !is_contiguous(store.index, kernel.nodes[store.value].type)) {
-      return 1;
-    }
-  }
-  return std::gcd(kVectorBytes / narrowest, kernel.extents[lane].value);
+int64_t WidthAlong(const Kernel& kernel, int lane) {
+  const auto nodes = llvm::seq(static_cast<NodeId>(kernel.nodes.size()));
+  return std::gcd(
+      ChooseWidth(kernel, lane, llvm::to_vector(nodes), kernel.stores),
+      kernel.extents[lane].value);
+}
+
+int64_t WantedThreads(const ScheduleOptions& options) {
+  return options.target.core_count() * kBlocksPerCore * kBlock;
 }
 
 int64_t CountTeams(const Kernel& kernel, const CudaSchedule& schedule) {
@@ -67,16 +53,14 @@ int64_t CountTeams(const Kernel& kernel, const CudaSchedule& schedule) {
 
 int64_t CountBlocks(const Kernel& kernel, const CudaSchedule& schedule) {
   const int64_t teams = CountTeams(kernel, schedule);
-  if (schedule.transposition.loop != kNoLoop || schedule.column != kNoLoop)
-    return teams;
+  if (schedule.turning || schedule.column != kNoLoop) return teams;
   return CeilDiv(teams, kBlock / schedule.team);
 }
 
 void FormTeams(const Kernel& kernel, const ScheduleOptions& options,
                CudaSchedule& schedule) {
   const int64_t teams = CountTeams(kernel, schedule);
-  const int64_t wanted_threads =
-      options.target.core_count() * kBlocksPerCore * kBlock;
+  const int64_t wanted_threads = WantedThreads(options);
   if ((kernel.inner & SetOf(schedule.lane)) != 0) {
     schedule.spread = schedule.lane;
     const int64_t steps = kernel.extents[schedule.lane].value / schedule.width;
@@ -98,6 +82,30 @@ void FormTeams(const Kernel& kernel, const ScheduleOptions& options,
   }
 }
 
+// Finding its place is most of a scatter's work, so a thread moves several
+// elements for each time that it does.
+void PlanScatter(const Kernel& kernel, const ScheduleOptions& options,
+                 CudaSchedule& schedule) {
+  const Store& store = kernel.stores.front();
+  const int64_t width = WidthAlong(kernel, schedule.lane);
+  schedule.vector_atomics =
+      options.target.vector_atomics() && store.combiner == Combiner::kAdd &&
+      kernel.nodes[store.value].type == proto::F32 &&
+      AlignmentOf(kernel, store.index, SetOf(schedule.lane), width) >=
+          kAtomicWidth;
+  if (schedule.vector_atomics) schedule.width = kAtomicWidth;
+  if (store.combiner == Combiner::kReplace) schedule.width = width;
+
+  for (int loop : LoopsIn(kernel.kept & ~SetOf(schedule.lane))) {
+    if (!kernel.StrideOf(store.index, loop)) continue;
+    const int64_t spare = CountTeams(kernel, schedule) / WantedThreads(options);
+    schedule.repeats = std::clamp<int64_t>(
+        std::min(spare, kernel.extents[loop].value), 1, kMostRepeats);
+    if (schedule.repeats > 1) schedule.repeated = loop;
+    return;
+  }
+}
+
 CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
   // A scatter's collisions are left to atomics.
   const bool scatters = kernel.Has(Store::Kind::kScatter);
@@ -113,18 +121,14 @@ CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
     llvm::erase(schedule.order, schedule.lane);
     schedule.order.push_back(schedule.lane);
   }
+  if (scatters && !options.generic) PlanScatter(kernel, options, schedule);
   if (scatters || scans) return schedule;
 
   if (kernel.inner == 0) {
-    Transposition found = FindTransposition(kernel, schedule.lane);
-    if (found.loop != kNoLoop && kernel.extents[found.loop].value >= 8 &&
-        kernel.extents[schedule.lane].value >= 8) {
-      found.loads.truncate(std::min(found.loads.size(), kMostTiles));
-      schedule.transposition = std::move(found);
-      return schedule;
-    }
+    schedule.turning = PlanTurning(kernel, schedule.lane, options.generic);
+    if (schedule.turning) return schedule;
   }
-  if (!options.generic) schedule.width = ChooseWidth(kernel, schedule.lane);
+  if (!options.generic) schedule.width = WidthAlong(kernel, schedule.lane);
   if (kernel.inner != 0) FormTeams(kernel, options, schedule);
   return schedule;
 }
@@ -146,6 +150,24 @@ void ChooseStaging(const Kernel& kernel, CudaSchedule& schedule) {
   while (schedule.tile * bytes > kStagingBytes) schedule.tile /= 2;
 }
 
+std::string Describe(const CudaSchedule& schedule) {
+  std::string text = absl::StrCat(
+      schedule.architecture, ": teams of ", schedule.team, " over (",
+      absl::StrJoin(schedule.order, " "), ") spread along loop ",
+      schedule.spread, ", ", schedule.width, " lanes along loop ",
+      schedule.lane, ", pairs with loop ", schedule.column,
+      schedule.vector_atomics ? ", vector atomics" : "",
+      schedule.wide ? ", wide" : "");
+  if (schedule.repeated != kNoLoop) {
+    absl::StrAppend(&text, ", ", schedule.repeats, " repeats along loop ",
+                    schedule.repeated);
+  }
+  if (schedule.turning) {
+    absl::StrAppend(&text, ", ", schedule.turning->ToString());
+  }
+  return text;
+}
+
 void Finish(Kernel kernel, CudaSchedule schedule,
             const ScheduleOptions& options,
             std::vector<ScheduledKernel>& scheduled) {
@@ -154,17 +176,13 @@ void Finish(Kernel kernel, CudaSchedule schedule,
   if (options.generic) (is_pairs ? GeneralizeSizes : Generalize)(kernel);
   const int64_t blocks = CountBlocks(kernel, schedule);
   schedule.wide = blocks * kBlock > std::numeric_limits<int32_t>::max();
+  const std::optional<Turning>& turning = schedule.turning;
   scheduled.push_back(
       {.kernel = std::move(kernel),
-       .schedule = absl::StrCat(
-           schedule.architecture, ": teams of ", schedule.team, " over (",
-           absl::StrJoin(schedule.order, " "), ") spread along loop ",
-           schedule.spread, ", ", schedule.width, " lanes along loop ",
-           schedule.lane, ", tiles of (",
-           absl::StrJoin(schedule.transposition.loads, " "), ") along loop ",
-           schedule.transposition.loop, ", pairs with loop ", schedule.column,
-           schedule.wide ? ", wide" : ""),
-       .alignment = schedule.width,
+       .schedule = Describe(schedule),
+       .alignment = turning
+                        ? std::max(turning->fetch.width, turning->finish.width)
+                        : schedule.width,
        .tasks = blocks,
        .threads = kBlock,
        .fewest_threads = options.generic ? 0 : schedule.FewestThreads(),

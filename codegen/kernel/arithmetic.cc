@@ -319,16 +319,22 @@ Value Arithmetic::Splat(Value value, int64_t width) {
       WithWidth(value.getType(), width), value);
 }
 
+Value Arithmetic::Lane(Value x, int64_t lane) {
+  return WidthOf(x) == 1 ? x : Make<LLVM::ExtractElementOp>(x, Int(lane));
+}
+
 Value Arithmetic::PerLane(mlir::ValueRange x,
                           llvm::function_ref<Value(mlir::ValueRange)> scalar) {
-  if (WidthOf(x[0]) == 1) return scalar(x);
-  Value result = x[0];
-  for (int64_t lane = 0; lane < WidthOf(result); ++lane) {
-    const Value position = Int(lane);
-    const Values lanes = llvm::map_to_vector(x, [&](Value vector) {
-      return Make<LLVM::ExtractElementOp>(vector, position);
-    });
-    result = Make<LLVM::InsertElementOp>(result, scalar(lanes), position);
+  const int64_t width = WidthOf(x[0]);
+  if (width == 1) return scalar(x);
+  Value result;
+  for (int64_t lane = 0; lane < width; ++lane) {
+    const Value element = scalar(llvm::map_to_vector(
+        x, [&](Value vector) { return Lane(vector, lane); }));
+    if (!result) {
+      result = Make<LLVM::PoisonOp>(WithWidth(element.getType(), width));
+    }
+    result = Make<LLVM::InsertElementOp>(result, element, Int(lane));
   }
   return result;
 }

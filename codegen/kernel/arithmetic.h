@@ -51,6 +51,8 @@ class Arithmetic {
   // A scalar for a width of 1.
   static mlir::Type WithWidth(mlir::Type element, int64_t width);
   Value Splat(Value value, int64_t width);
+  // A scalar is the same in every lane.
+  Value Lane(Value x, int64_t lane);
   Value PerLane(mlir::ValueRange x,
                 llvm::function_ref<Value(mlir::ValueRange)> scalar);
   // Calls `prefix` plus the function's name in libm, lane by lane.

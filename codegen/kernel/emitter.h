@@ -52,6 +52,8 @@ class Emitter : public Arithmetic {
   // Runs the stores that follow the inner loops.
   virtual void Conclude(llvm::function_ref<void()> stores) { stores(); }
   virtual void Scatter(const Store& store);
+  // The condition of a load, as a scalar if the target knows all lanes agree.
+  virtual Value Guard(Value condition) { return condition; }
   // The alignment in bytes of a contiguous vector at `index`.
   virtual int64_t Alignment(NodeId index, proto::DType type) const {
     return BytesOf(type);
@@ -66,6 +68,7 @@ class Emitter : public Arithmetic {
   // Values computed or bound within a scope are forgotten at its end.
   void Scoped(llvm::function_ref<void()> body);
   void Bind(int loop, Value counter);
+  void Unbind(int loop) { scope_.bound &= ~SetOf(loop); }
   // Binds the lane loop: `width` points from `counter`, of which only the first
   // `active` count if that is given.
   void BindLanes(Value counter, int64_t width, Value active = nullptr);
@@ -78,7 +81,7 @@ class Emitter : public Arithmetic {
   // The part of `loop` that the current chunk or tile covers.
   std::pair<Value, Value> RangeOf(int loop);
   Value Element(Value pointer, mlir::Type type, Value index);
-  // The address of one element.
+  // The address of one element: the first lane's.
   Value Address(int buffer, proto::DType type, NodeId index);
   void Write(const Store& store, Value value);
   Value HasNoFault();
@@ -102,7 +105,7 @@ class Emitter : public Arithmetic {
   Value TakeDigit(Value& position, Value extent);
 
   const Kernel& kernel_;
-  const int lane_;
+  int lane_;  // It may change only between scopes.
 
  private:
   struct Scope {

@@ -80,7 +80,7 @@ Value Emitter::Element(Value pointer, mlir::Type type, Value index) {
 }
 
 Value Emitter::Address(int buffer, proto::DType type, NodeId index) {
-  return Element(buffers_[buffer], MemoryType(type), Get(index));
+  return Element(buffers_[buffer], MemoryType(type), Lane(Get(index), 0));
 }
 
 Emitter::Place Emitter::Locate(int buffer, proto::DType type, NodeId index,
@@ -126,7 +126,7 @@ Value Emitter::Load(const Node& node) {
     return Read(node.id, node.type, node.operands[0], mask, width);
   };
   if (node.operands.size() == 1) return read();
-  const Value inside = Get(node.operands[1]);
+  const Value inside = Guard(Get(node.operands[1]));
   if (WidthOf(inside) > 1) {
     mask = mask ? Make<arith::AndIOp>(mask, inside) : inside;
     return read();

@@ -18,6 +18,10 @@ namespace {
 
 // The pieces of a long concatenation share a kernel by being generic.
 constexpr size_t kMostSpecializedPieces = 4;
+// A longer loop dwarfs its launch, and is better run while its input is cached.
+constexpr int64_t kLongestBundledLoop = 1 << 20;
+// CUDA's parameters may take 4 KiB.
+constexpr size_t kMostWords = 512;
 
 // A GPU thread's vectors are as aligned as the strides are, even as arguments.
 std::string DescribeAlignment(const Kernel& kernel, int64_t alignment) {
@@ -46,6 +50,44 @@ std::string NameOf(const ScheduledKernel& scheduled, bool gated) {
       llvm::arrayRefFromStringRef(Describe(scheduled, gated)));
   return absl::StrCat("k", absl::Hex(hash.high64, absl::kZeroPad16),
                       absl::Hex(hash.low64, absl::kZeroPad16));
+}
+
+// The kernel with its length as an argument, if it is worth bundling.
+std::optional<ScheduledKernel> AsMember(ScheduledKernel scheduled) {
+  Kernel& kernel = scheduled.kernel;
+  if (kernel.extents.size() != 1 || kernel.inner != 0 || kernel.HasCheck() ||
+      !kernel.integers.empty() ||
+      kernel.extents[0].value > kLongestBundledLoop) {
+    return std::nullopt;
+  }
+  kernel.extents[0].slot = 0;
+  kernel.integers = {kernel.extents[0].value};
+  return scheduled;
+}
+
+void AddBuffers(const Kernel& kernel, const FusionBuffers& buffers,
+                proto::Launch& launch) {
+  for (auto [index, offset] : kernel.buffers) {
+    const int64_t result = index - std::ssize(buffers.operands);
+    proto::Address& address = *launch.add_buffers();
+    address = result < 0                             ? buffers.operands[index]
+              : result < std::ssize(buffers.results) ? buffers.results[result]
+                                                     : buffers.scratch;
+    address.set_offset(address.offset() + offset);
+  }
+}
+
+// `owner` keeps `scheduled` alive.
+KernelSource SourceOf(std::shared_ptr<const void> owner,
+                      const ScheduledKernel& scheduled, const std::string& name,
+                      bool gated, int64_t members = 1) {
+  return {.name = name,
+          .compile = [owner = std::move(owner), &scheduled, name, gated,
+                      members](const DumpStage& dump) {
+            if (dump) dump("txt", Describe(scheduled, gated));
+            return scheduled.compile(
+                {scheduled.kernel, name, gated, dump, members});
+          }};
 }
 
 // Whether `kernel` reads `operand` only where it writes `result` afterwards.
@@ -78,6 +120,8 @@ struct FusionCode::Plan {
   std::vector<Work> work;  // A kernel that was split has it in its first part.
   int64_t scratch_bytes = 0;
   std::optional<proto::Check> check;
+  std::optional<ScheduledKernel> member;  // Of a bundle.
+  std::string bundle_key;
 };
 
 FusionCode FusionCode::Lower(FusionOp fusion, const proto::Target& target,
@@ -117,6 +161,11 @@ FusionCode FusionCode::Schedule(Plan plan, const proto::Target& target,
     plan.work.resize(plan.kernels.size());
   }
   plan.scratch_bytes = scratch.offset;
+  if (plan.gpu && !options.generic && plan.kernels.size() == 1 &&
+      !plan.updated_operand) {
+    plan.member = AsMember(plan.kernels[0]);
+    if (plan.member) plan.bundle_key = NameOf(*plan.member, /*gated=*/true);
+  }
   for (ScheduledKernel& scheduled : plan.kernels) {
     if (adapt && !options.generic) adapt(scheduled.kernel);
     plan.names.push_back(NameOf(scheduled, /*gated=*/false));
@@ -153,14 +202,7 @@ void FusionCode::AppendTo(
     step.set_bytes(work.bytes);
     step.set_operations(work.operations);
     proto::Launch& launch = *step.mutable_launch();
-    for (auto [index, offset] : kernel.buffers) {
-      const int result = index - plan_->operand_count;
-      proto::Address& address = *launch.add_buffers();
-      address = result < 0                     ? buffers.operands[index]
-                : result < plan_->result_count ? buffers.results[result]
-                                               : buffers.scratch;
-      address.set_offset(address.offset() + offset);
-    }
+    AddBuffers(kernel, buffers, launch);
     if (gated || plan_->check) {
       launch.add_buffers()->set_space(proto::Address::FAULT);
     }
@@ -175,15 +217,37 @@ void FusionCode::AppendTo(
     launch.set_fewest_threads(scheduled.fewest_threads);
 
     const std::string name = gated ? NameOf(scheduled, gated) : ungated;
-    launch.set_kernel(add_kernel({.name = name,
-                                  .compile = [plan = plan_, &scheduled, name,
-                                              gated](const DumpStage& dump) {
-                                    if (dump)
-                                      dump("txt", Describe(scheduled, gated));
-                                    return scheduled.compile(
-                                        {scheduled.kernel, name, gated, dump});
-                                  }}));
+    launch.set_kernel(add_kernel(SourceOf(plan_, scheduled, name, gated)));
   }
+}
+
+const std::string& FusionCode::bundle_key() const { return plan_->bundle_key; }
+
+size_t FusionCode::most_in_bundle() const {
+  // The fault record, the length and the first task come beside the buffers.
+  return kMostWords / (plan_->member->kernel.buffers.size() + 3);
+}
+
+void FusionCode::AppendBundle(proto::Program& program,
+                              llvm::ArrayRef<Member> members,
+                              absl::FunctionRef<int(KernelSource)> add_kernel) {
+  proto::Step& step = *program.add_steps();
+  proto::Launch& launch = *step.mutable_launch();
+  for (const auto& [code, buffers] : members) {
+    const ScheduledKernel& scheduled = *code.plan_->member;
+    step.set_bytes(step.bytes() + code.plan_->work[0].bytes);
+    step.set_operations(step.operations() + code.plan_->work[0].operations);
+    AddBuffers(scheduled.kernel, buffers, launch);
+    launch.add_buffers()->set_space(proto::Address::FAULT);
+    launch.add_integers(scheduled.kernel.integers[0]);
+    launch.add_integers(launch.tasks());
+    launch.set_tasks(launch.tasks() + scheduled.tasks);
+    launch.set_threads(scheduled.threads);
+  }
+  const std::shared_ptr<const Plan>& plan = members[0].code.plan_;
+  launch.set_kernel(add_kernel(SourceOf(
+      plan, *plan->member, absl::StrCat(plan->bundle_key, "x", members.size()),
+      /*gated=*/true, std::ssize(members))));
 }
 
 }  // namespace tarry

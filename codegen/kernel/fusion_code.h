@@ -67,6 +67,20 @@ class FusionCode {
   void AppendTo(proto::Program& program, const FusionBuffers& buffers,
                 absl::FunctionRef<int(KernelSource)> add_kernel) const;
 
+  // Fusions with equal keys can share a launch, up to so many of them. The key
+  // is empty unless this one is a short, plain loop on a GPU.
+  const std::string& bundle_key() const;
+  size_t most_in_bundle() const;
+
+  struct Member {
+    const FusionCode& code;
+    FusionBuffers buffers;
+  };
+  // One launch for all `members`, which commit and do not depend on each other.
+  static void AppendBundle(proto::Program& program,
+                           llvm::ArrayRef<Member> members,
+                           absl::FunctionRef<int(KernelSource)> add_kernel);
+
  private:
   struct Plan;
   static FusionCode Schedule(Plan plan, const proto::Target& target,

@@ -88,6 +88,17 @@ std::optional<Number> Kernel::StrideOf(NodeId index, int loop) const {
   return stride;
 }
 
+bool Kernel::WalksAsOne(NodeId id, int outer, int inner) const {
+  const Node& node = nodes[id];
+  int64_t excess = 0;
+  for (auto [term, factor] : llvm::zip(node.operands, node.coefficients)) {
+    if (nodes[term].kind != Node::Kind::kLoop) continue;
+    if (nodes[term].id == outer) excess += factor.value;
+    if (nodes[term].id == inner) excess -= factor.value * extents[inner].value;
+  }
+  return excess == 0;
+}
+
 std::string Kernel::ToString() const {
   std::string text = "extents";
   for (const Number& extent : extents)

@@ -125,6 +125,8 @@ struct Kernel {
   }
   // How far the kAffine `index` moves with each step of `loop`, if evenly.
   std::optional<Number> StrideOf(NodeId index, int loop) const;
+  // Whether the node `id` could not tell if `inner` ran on into `outer`.
+  bool WalksAsOne(NodeId id, int outer, int inner) const;
   // All that the code depends on, as text.
   std::string ToString() const;
 };

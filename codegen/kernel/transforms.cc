@@ -83,14 +83,13 @@ bool CanJoin(const Kernel& kernel, int outer, int inner) {
     return (loops & both) != 0 && (loops & both) != both;
   };
   if (separates(kernel.kept) || separates(kernel.inner)) return false;
-  return llvm::all_of(kernel.nodes, [&](const Node& node) {
-    if (node.kind != Kind::kAffine) return !separates(node.reduced);
-    const auto stride = [&](int loop) {
-      const size_t term = FindTerm(kernel, node, loop);
-      return term < node.operands.size() ? node.coefficients[term].value : 0;
-    };
-    return stride(outer) == stride(inner) * kernel.extents[inner].value;
-  });
+  for (NodeId id = 0; id < std::ssize(kernel.nodes); ++id) {
+    if (separates(kernel.nodes[id].reduced) ||
+        !kernel.WalksAsOne(id, outer, inner)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 // Takes `loop` out of every index and nest, and renumbers those after it.

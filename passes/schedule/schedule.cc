@@ -224,13 +224,6 @@ class Scheduler {
     }
   }
 
-  void MoveToEnd(Operation* op) {
-    op->moveBefore(return_);
-    for (Operation* user : op->getUsers()) {
-      if (IsView(user)) MoveToEnd(user);
-    }
-  }
-
   // Nothing is ready, so walking back from any node leads into a cycle.
   // Declines the smallest donation on it.
   void BreakCycle(int index) {

@@ -24,6 +24,14 @@ inline mlir::Value StorageOf(mlir::Value value) {
   return value;
 }
 
+// Moves `op`, and the views of its results, to just before the return.
+inline void MoveToEnd(mlir::Operation* op) {
+  op->moveBefore(op->getBlock()->getTerminator());
+  for (mlir::Operation* user : op->getUsers()) {
+    if (IsView(user)) MoveToEnd(user);
+  }
+}
+
 // Whether `op` is an all-reduce that is worth running beside other work.
 inline bool MayOverlap(mlir::Operation* op) {
   constexpr int64_t kLeastBytes = 256 << 10;

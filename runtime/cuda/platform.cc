@@ -315,6 +315,10 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver, int first,
 
   proto::Target target =
       TargetFor(capability, cores, has_matmuls, has_convolutions);
+  // They came with PTX 8.1. A file has none, since it may meet an older driver.
+  int version = 0;
+  RETURN_IF_ERROR(driver.cuDriverGetVersion(&version));
+  target.set_vector_atomics(capability >= 90 && version >= 12010);
   target.set_device_count(device_count);
   target.set_memory_bytes(static_cast<int64_t>(least_bytes));
   return target;
@@ -405,6 +409,7 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
                                           has_matmuls, has_convolutions));
   if (!switches.bias) target.clear_matmul_bias();
   if (!switches.attention) target.clear_fused_attention();
+  if (!switches.atomics) target.clear_vector_atomics();
   for (int i = 0; i < device_count; ++i) {
     platform.devices.push_back(std::make_unique<CudaDevice>(
         options.NameOf(i), i, contexts[i], std::move(libraries[i]), switches,

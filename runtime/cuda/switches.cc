@@ -13,7 +13,8 @@ namespace {
 constexpr std::pair<std::string_view, bool Switches::*> kNames[] = {
     {"graphs", &Switches::graphs},   {"uploads", &Switches::uploads},
     {"overlap", &Switches::overlap}, {"tuning", &Switches::tuning},
-    {"bias", &Switches::bias},       {"attention", &Switches::attention}};
+    {"bias", &Switches::bias},       {"attention", &Switches::attention},
+    {"atomics", &Switches::atomics}};
 
 }  // namespace
 

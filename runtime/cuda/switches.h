@@ -17,6 +17,7 @@ struct Switches {
   bool tuning = true;
   bool bias = true;
   bool attention = true;
+  bool atomics = true;  // On vectors.
 };
 
 }  // namespace tarry::runtime::cuda

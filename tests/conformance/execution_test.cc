@@ -70,5 +70,37 @@ TEST(ExecutionTest, DonorsAreReadBeforeTheyAreOverwritten) {
   EXPECT_TRUE(g.Conforms(results));
 }
 
+// On a GPU these share launches, more of them than one launch has words for.
+std::vector<Value> ManyUpdates(Graph& g, Number label) {
+  const Value given = g.Given(1, TypeNamed("i64"), {label});
+  std::vector<Value> results = {g.Create<CheckOp>(
+      1, ElementOf(given), given,
+      g.Map(kLt, {given, g.Filled(given, kClasses)}), "no class {}", kOrigin)};
+  Value previous;
+  for (int64_t i = 0; i < 130; ++i) {
+    const int64_t size = i < 4 ? 1028 : 4 * g.Draw(1, i % 16 == 0 ? 900 : 9);
+    const Value weight = g.Random(size);
+    // Some must read a weight before it is overwritten, or a temporary.
+    const Value step = i == 1 || i == 2 ? previous
+                       : i % 10 == 0 ? g.Scan(Combiner::kMax, g.Random(size), 0)
+                                     : g.Random(size);
+    results.push_back(g.Map(kSub, {weight, step}));
+    g.Donate(weight, results.back());
+    previous = weight;
+  }
+  return results;
+}
+
+TEST(ExecutionTest, ManySmallUpdatesCommitTogether) {
+  Graph good, bad;
+  EXPECT_TRUE(good.Conforms(ManyUpdates(good, 0), kFused));
+  const auto outcome = bad.Run(ManyUpdates(bad, kClasses), kFused);
+  ASSERT_TRUE(outcome.ok()) << outcome.status();
+  EXPECT_EQ(outcome->execution.event->failed_check(), kOrigin);
+  for (auto [array, value] : llvm::zip(outcome->arguments, bad.arguments())) {
+    EXPECT_TRUE(bad.Holds(array, value));
+  }
+}
+
 }  // namespace
 }  // namespace tarry::conformance

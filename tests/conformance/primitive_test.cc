@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -30,6 +31,15 @@ TEST_P(TypedTest, Movement) {
                      1);
   EXPECT_TRUE(g_.Conforms(
       g_.Gather(joined, g_.Indices({5, 19}, 0, 20), {0, -1}, {5, 19}), kFused));
+}
+
+// Sides that are short, that vectors do not divide, and that end within a tile.
+TEST_P(TypedTest, Transposes) {
+  std::vector<Value> results;
+  for (const Shape& shape : {Shape{2, 136, 9}, {3, 49, 40}, {1, 68, 72}}) {
+    results.push_back(g_.Transpose(g_.Random(shape, type_), {0, 2, 1}));
+  }
+  EXPECT_TRUE(g_.Conforms(results, kFused));
 }
 
 TEST_P(TypedTest, Reductions) {
@@ -75,6 +85,34 @@ TEST(MovementTest, Reindexes) {
   }
 }
 
+TEST(MovementTest, TransposesMeetOtherOperands) {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    Graph g(seed);
+    constexpr int64_t kSizes[] = {2, 3, 9, 16, 25, 36, 63, 64, 70, 132, 520};
+    const int64_t rows = kSizes[g.Draw(0, 9)], columns = kSizes[g.Draw(5, 10)];
+    const auto [m, n] =
+        seed % 2 == 0 ? std::pair(rows, columns) : std::pair(columns, rows);
+    const Type f32 = TypeNamed("f32");
+    const Value stored =
+        g.Random({2, n, m}, TypeNamed(seed % 3 ? "f32" : "bf16"));
+    // A value for each line keeps a vector from running on into the next.
+    const Value other = seed % 4 < 2 ? g.Random({2, m, n})
+                                     : g.Reindex(g.Random(m), 1, {2, m, n});
+    const Value sum =
+        g.Map(kAdd, {other, g.Convert(g.Transpose(stored, {0, 2, 1}), f32)});
+    EXPECT_TRUE(g.Conforms(sum, kFused)) << m << " by " << n;
+  }
+}
+
+TEST(MovementTest, VectorsStopAtTheSeamsOfAConcatenation) {
+  for (const Shape& widths : {Shape{4, 32}, {6, 10}, {8, 3, 5}, {16, 1, 7}}) {
+    Graph g;
+    std::vector<Value> pieces;
+    for (int64_t width : widths) pieces.push_back(g.Random({5, width}));
+    EXPECT_TRUE(g.Conforms(g.Map(kNeg, g.Concatenate(pieces, 1)), kFused));
+  }
+}
+
 TEST(MovementTest, ReshapeBetweenTransposes) {
   Graph g;
   const Value x = g.Reshape(g.Transpose(g.Random({6, 35}), {1, 0}), {10, 21});
@@ -114,6 +152,21 @@ TEST(MovementTest, ScattersMeetInFewElements) {
                   g.Scatter(Combiner::kMin, x, few, at(9), {-1, -1}),
                   g.Scatter(Combiner::kMul, x, few, at(9), {-1, -1}),
                   g.Scatter(Combiner::kReplace, x, few, at(9), {-1, -1})}));
+}
+
+// The larger has enough threads for each to take several of the batch.
+TEST(MovementTest, ScattersOfRows) {
+  for (const Shape& shape : {Shape{2, 50, 36}, {7, 2200, 18}}) {
+    Graph g;
+    const Value x = g.Random({shape[0], 300, shape[2]});
+    const Value rows = g.Reindex(g.Indices(shape[1], 0, 299), 1, shape);
+    const Shape few = {shape[0], 40, shape[2]};
+    EXPECT_TRUE(g.Conforms(
+        {g.Scatter(Combiner::kAdd, x, g.Random(shape), rows, {0, -1, 2}),
+         g.Scatter(Combiner::kReplace, x, g.Random(few),
+                   g.Reindex(g.Iota(290, -7, 40), 1, few), {0, -1, 2})},
+        kFused));
+  }
 }
 
 TEST(MovementTest, ReturnsArgumentsConstantsAndEmpties) {

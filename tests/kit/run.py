@@ -30,7 +30,14 @@ SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
 STAGES = ("conformance", "mechanisms", "parity", "sharded", "kernels", "switches", *SPEED_STAGES)
 MECHANISMS = ("attention", "scores_are_never_stored", "replay", "libraries", "launch_shapes")
 # What TARRY_CUDA_DISABLE can turn off, and a workload that should miss it.
-SWITCHES = {"graphs": "mlp", "uploads": "resnet18", "tuning": "resnet18", "bias": "gpt", "attention": "gpt"}
+SWITCHES = {
+    "graphs": "mlp",
+    "uploads": "resnet18",
+    "tuning": "resnet18",
+    "bias": "gpt",
+    "attention": "gpt",
+    "atomics": "graph_gru",
+}
 # What tarry says when it does without a fast path, which no number would show.
 COMPLAINT = "cannot replay a graph"
 STAGE_SECONDS = 450

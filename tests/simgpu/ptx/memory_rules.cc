@@ -227,6 +227,22 @@ const Op* Atomic(const Op* op, Warp& warp) {
   return op + 1;
 }
 
+float FlushingAdd(float a, float b) {
+  return FlushSubnormal(FlushSubnormal(a) + FlushSubnormal(b));
+}
+
+const Op* AddQuad(const Op* op, Warp& warp) {
+  Access access(op, warp, 4 * sizeof(float));
+  if (!access.Locate()) return nullptr;
+  ForEachLane(warp.active(), [&](int lane) {
+    float* sums = access.At<float>(lane);
+    for (int i = 0; i < 4; ++i) {
+      sums[i] = FlushingAdd(sums[i], warp.Get<float>(op->registers[i])[lane]);
+    }
+  });
+  return op + 1;
+}
+
 // Holds back four words on their way to shared memory, which is garbage until
 // then.
 const Op* StartCopy(const Op* op, Warp& warp) {
@@ -313,7 +329,7 @@ Op::Handler AtomicAdd(Decoder& d, Type type) {
   if (!type.is_float()) return IntegerAtomic<kAdd>(type);
   if (!type.is_half()) {
     constexpr auto kFlushingAdd = [](float a, float b, float) {
-      return FlushSubnormal(FlushSubnormal(a) + FlushSubnormal(b));
+      return FlushingAdd(a, b);
     };
     return type.bytes == 8 ? Atomic<double, decltype(kAdd)>
                            : Atomic<float, decltype(kFlushingAdd)>;
@@ -350,6 +366,16 @@ void ReadModifyWrite(Decoder& d) {
   const size_t address = has_result;
   const Type type = d.TakeType();
   Op op = AddressedOp(d, d.operand(address));
+  if (d.Take("v4")) {
+    const std::vector<Operand>& terms = d.operand(address + 1).items;
+    if (has_result || !d.Take("add") || !type.is_float() || type.bytes != 4 ||
+        op.space != Space::kGlobal || terms.size() != 4) {
+      return d.Fail("unknown atomic operation on a vector");
+    }
+    for (size_t i = 0; i < 4; ++i) op.registers[i] = d.Read(terms[i], 4).where;
+    op.run = AddQuad;
+    return d.Emit(op);
+  }
   op.run = AtomicHandler(d, type);
   if (!op.run) return d.Fail("unknown atomic operation");
   const Value old = d.Temporary(type.bytes);

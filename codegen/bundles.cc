@@ -1,0 +1,85 @@
+#include "codegen/bundles.h"
+
+#include <optional>
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/STLExtras.h"
+#include "passes/schedule/storage.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::Operation;
+using ::mlir::Value;
+
+constexpr llvm::StringLiteral kBundledAttr = "tarry.bundled";
+
+// Finds the fusions that update an argument, and that nothing waits for. They
+// can run in any order after all else, and so at once.
+class FinalUpdates {
+ public:
+  explicit FinalUpdates(mlir::func::FuncOp function) {
+    for (Operation& op : function.front().without_terminator()) {
+      if (IsView(&op)) continue;
+      for (Value operand : op.getOperands()) {
+        last_reader_[StorageOf(operand)] = &op;
+      }
+    }
+    for (mlir::OpOperand& use : function.front().back().getOpOperands()) {
+      const Value value = StorageOf(use.get());
+      returned_.insert(value);
+      const auto donor =
+          DonorOf(function, static_cast<int>(use.getOperandNumber()));
+      if (!donor || !value.getDefiningOp()) continue;
+      overwriter_[function.getArgument(*donor)] = value.getDefiningOp();
+      updates_.insert(value.getDefiningOp());
+    }
+  }
+
+  bool Contains(Operation* op) const {
+    const auto is_read = [&](Value x) { return last_reader_.contains(x); };
+    const auto can_wait = [&](Value operand) {
+      const Value value = StorageOf(operand);
+      if (!value.getDefiningOp()) return overwriter_.lookup_or(value, op) == op;
+      // It may write over a temporary, so no two of them may share one.
+      return returned_.contains(value) || last_reader_.lookup(value) == op;
+    };
+    return updates_.contains(op) && llvm::none_of(op->getResults(), is_read) &&
+           llvm::all_of(op->getOperands(), can_wait);
+  }
+
+ private:
+  llvm::DenseMap<Value, Operation*> last_reader_, overwriter_;
+  llvm::DenseSet<Value> returned_;
+  llvm::DenseSet<Operation*> updates_;
+};
+
+}  // namespace
+
+void FormBundles(mlir::func::FuncOp function,
+                 llvm::function_ref<const FusionCode*(FusionOp)> code_of) {
+  std::optional<FinalUpdates> finals;
+  llvm::MapVector<llvm::StringRef, llvm::SmallVector<FusionOp>> alike;
+  for (FusionOp fusion : function.getOps<FusionOp>()) {
+    const FusionCode* code = code_of(fusion);
+    if (code == nullptr || code->bundle_key().empty()) continue;
+    if (!finals) finals.emplace(function);
+    if (finals->Contains(fusion)) alike[code->bundle_key()].push_back(fusion);
+  }
+  for (const auto& [key, fusions] : alike) {
+    if (fusions.size() < 2) continue;
+    const size_t most = code_of(fusions[0])->most_in_bundle();
+    for (auto [i, fusion] : llvm::enumerate(fusions)) {
+      MoveToEnd(fusion);
+      if (i % most == 0) continue;
+      fusion->setDiscardableAttr(kBundledAttr,
+                                 mlir::UnitAttr::get(function.getContext()));
+    }
+  }
+}
+
+bool IsBundled(Operation* op) { return op->hasAttr(kBundledAttr); }
+
+}  // namespace tarry
