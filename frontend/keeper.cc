@@ -27,6 +27,18 @@ bool IsRepeatable(const Function& function) {
   });
 }
 
+// An expression takes these in, so that a library finds its operands laid out
+// as they first were, and so rounds as it first did.
+bool OnlyTransposes(const Function& function) {
+  return function.inputs.size() == 1 && function.outputs.size() == 1 &&
+         !function.is_large && !function.steps.empty() &&
+         Product(function.inputs[0].sizes) ==
+             Product(function.output_types[0].sizes) &&
+         std::ranges::all_of(function.steps, [](const Step& step) {
+           return step.primitive == "reindex" || step.primitive == "reshape";
+         });
+}
+
 double CountOf(const Type& type) {
   return static_cast<double>(Product(type.sizes));
 }
@@ -103,13 +115,15 @@ class Keeper {
   void Derive(const Node& node) {
     const Function& function = *node.function;
     const auto outputs = tape_.OutputsOf(node);
+    const bool transposes = OnlyTransposes(function);
     const auto is_new = [&](const ValuePtr& output) {
-      return output && IsKeepable(output->type) &&
+      return output && (transposes || IsKeepable(output->type)) &&
              !parts_.contains(output.get());
     };
-    if (!function.is_large || std::ranges::none_of(outputs, is_new) ||
-        !IsRepeatable(function))
+    if (!(transposes || function.is_large) ||
+        std::ranges::none_of(outputs, is_new) || !IsRepeatable(function)) {
       return;
+    }
 
     const auto scalars = tape_.ScalarsOf(node);
     auto expression = std::make_shared<Expression>(
@@ -132,6 +146,10 @@ class Keeper {
                    earlier.generation + (earlier.replays > 0 ? 1 : 0));
     }
 
+    if (transposes) {
+      parts_[outputs[0].get()] = {expression, 0};
+      return;
+    }
     const Extent extent(*expression);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!is_new(outputs[i]) || extent.calls.size() > kMostCalls ||
