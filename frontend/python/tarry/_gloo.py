@@ -60,6 +60,8 @@ def new_group(store: Store, rank: int, size: int, address: str | None, timeout: 
     options._threads, options._timeout = _THREADS, timeout
     group = dist.ProcessGroup(store, rank, size)
     group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo(store, rank, size, options))
+    # Whoever went on at once and left would break the connections that the others are still making.
+    group.barrier().wait()
     return group
 
 
