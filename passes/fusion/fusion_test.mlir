@@ -115,3 +115,20 @@ func.func @a_view_needs_no_kernel(%x: !m) -> tensor<64x1x128xf32> {
   %y = tarry.reindex %x {dims = array<i64: 0, 2>} : (!m) -> tensor<64x1x128xf32>
   return %y : tensor<64x1x128xf32>
 }
+
+// A value that is widened for its readers is stored before that, not after.
+// CHECK-LABEL: @stored_narrow
+// CHECK: tarry.fusion {{.*}} -> ({{.*}}tensor<4096x128xbf16>
+// CHECK: tarry.fusion {{.*}} -> tensor<4096x128xf32>
+// CHECK-NOT: tarry.fusion
+// UNFUSED-LABEL: @stored_narrow
+!halves = tensor<4096x128xbf16>
+func.func @stored_narrow(%x: !halves, %y: !halves, %z: !halves) -> !tall {
+  %product = tarry.map mul %x, %y : (!halves, !halves) -> !halves
+  %half = tarry.map pow %product, %z : (!halves, !halves) -> !halves
+  %wide = tarry.map convert %half : (!halves) -> !tall
+  %sum = tarry.reduce add %wide {dims = array<i64: 0>} : (!tall) -> !column
+  %sums = tarry.reindex %sum {dims = array<i64: 1>} : (!column) -> !tall
+  %centred = tarry.map sub %wide, %sums : (!tall, !tall) -> !tall
+  return %centred : !tall
+}

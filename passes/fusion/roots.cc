@@ -82,6 +82,20 @@ llvm::DenseMap<mlir::Value, double> CountDemand(mlir::Block& block,
   return demand;
 }
 
+// What to store for the result of `op`: the value that it merely widens, if
+// that is computed, or else the result itself.
+mlir::Value NarrowFormOf(mlir::Operation* op) {
+  auto map = llvm::dyn_cast<MapOp>(op);
+  if (!map || map.getFunction() != ScalarFunction::kConvert) {
+    return op->getResult(0);
+  }
+  const mlir::Value source = map.getOperand(0);
+  mlir::Operation* producer = source.getDefiningOp();
+  const bool is_computed = producer != nullptr && !IsMovement(producer);
+  return is_computed && BytesOf(source) < BytesOf(map) ? NarrowFormOf(producer)
+                                                       : map.getResult();
+}
+
 bool IsWorthStoring(mlir::Value value, const Recipe& recipe, double demand,
                     const FusionOptions& options) {
   if (recipe.ops > kMostInlinedOps || recipe.loads.size() > kMostLoads) {
@@ -160,9 +174,12 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
       }
       // A shared operand counts twice, so a long formula would overflow.
       recipe.ops = std::min(recipe.ops, kMostInlinedOps + 1);
-      if (!implicit.Contains(value) &&
-          IsWorthStoring(value, recipe, demand.lookup(value), options)) {
-        RequireStored(value);
+      const mlir::Value kept = options.optimize ? NarrowFormOf(&op) : value;
+      if (!implicit.Contains(value) && !implicit.Contains(kept) &&
+          IsWorthStoring(kept, recipe, demand.lookup(value), options)) {
+        RequireStored(kept);
+        if (kept != value)
+          recipe = {.ops = 1, .instructions = 1, .loads = {kept}};
       }
     }
     recipes[value] = std::move(recipe);

@@ -165,3 +165,31 @@ def test_the_gradient_of_many_small_images_with_few_channels(channels, sizes, wi
             x = images.to(device).detach().requires_grad_()
             gradients += torch.autograd.grad(convolve(x, filters.to(device), **options).sin().sum(), x)
         torch.testing.assert_close(*gradients, check_device=False, rtol=1e-4, atol=1e-4)
+
+
+def test_batch_statistics_survive_a_large_mean():
+    torch.manual_seed(0)
+    x = torch.randn(64, 4, 20, 20) + torch.tensor([0, 1e2, 1e4, 0])[:, None, None]
+    x[:, 3] = 777.7
+    mean, variance = torch.zeros(2, 4, device="tarry")
+    F.batch_norm(x.to("tarry"), mean, variance, training=True, momentum=1)
+    expected = torch.var_mean(x.double(), (0, 2, 3))
+    torch.testing.assert_close((variance.cpu().double(), mean.cpu().double()), expected, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [2**13 - 1, 2**13, 2**13 + 1])
+def test_max_pooling_tells_positions_apart_beyond_16_bits(width):
+    torch.manual_seed(0)
+    images, results = torch.randn(1, 2, 4, width), []
+    for device in ("tarry", "cpu"):
+        x = images.to(device).detach().requires_grad_()
+        peaks, positions = F.max_pool2d(x, 3, 2, 1, return_indices=True)
+        results.append((peaks, positions, *torch.autograd.grad(peaks.sum(), x)))
+    torch.testing.assert_close(*results, check_device=False, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 110), (torch.float64, 750)])
+def test_exp_is_within_a_few_roundings_from_underflow_to_overflow(dtype, limit):
+    x, info = torch.linspace(-limit, limit, 200_001, dtype=dtype), torch.finfo(dtype)
+    expected = x.double().exp().to(dtype)
+    torch.testing.assert_close(x.to("tarry").exp().cpu(), expected, rtol=3 * info.eps, atol=info.eps * info.tiny)

@@ -57,6 +57,16 @@ def _moments(x: Value, dims: Sequence[int]) -> tuple[Value, Value]:
     return mean, (centred * centred).mean(dims, keepdim=True)
 
 
+def _moments_in_one_pass(x: Value, dims: Sequence[int]) -> tuple[Value, Value]:
+    """For sums too long to stay in a cache. A double holds a float's square exactly, with digits left to cancel."""
+    if x.dtype == torch.float64:
+        return _moments(x, dims)
+    wide = x.to(torch.float64)
+    mean = wide.mean(dims, keepdim=True)
+    variance = ((wide * wide).mean(dims, keepdim=True) - mean * mean).maximum(0)
+    return mean.to(x.dtype), variance.to(x.dtype)
+
+
 def _require_parameters(x: Value, shape: Sequence[int], *parameters: Value | None) -> None:
     for parameter in parameters:
         if parameter is not None:
@@ -125,7 +135,7 @@ def batch_norm(
     _require_parameters(x, x.shape[1:2], weight, bias, running_mean, running_variance)
     x, dims = widen(x), [0, *range(2, x.rank)]
     if training:
-        mean, variance = (moment.squeeze(*dims) for moment in _moments(x, dims))
+        mean, variance = (moment.squeeze(*dims) for moment in _moments_in_one_pass(x, dims))
         count = x.count(dims)
         for running, latest in ((running_mean, mean), (running_variance, variance * count / (count - 1))):
             if running is not None:

@@ -106,12 +106,18 @@ def _flat_strides(x: Value, rank: int) -> list[int]:
     return [x.count(range(d + 1, x.rank)) if d >= x.rank - rank else 0 for d in range(x.rank)]
 
 
+def _position_dtype(x: Value, rank: int) -> torch.dtype:
+    """The narrowest that holds those positions, which are kept until the backward pass."""
+    count = x.count(range(x.rank - rank, x.rank))
+    return torch.int16 if count < 2**15 else torch.int32 if count < 2**31 else torch.int64
+
+
 def peak_and_position(elements: Value, position: Value, inside: Sequence[Value], rank: int) -> tuple[Value, Value]:
     """The greatest element in the last `rank` dimensions, and the least `position` that holds it."""
     dims = range(-rank, 0)
     peak = masked(elements, inside, identity("max", elements.dtype)).reduce("max", dims)
     wins = (elements == peak.unsqueeze(*dims)) | elements.isnan()
-    return peak, masked(position, [wins, *inside], identity("min", torch.int64)).reduce("min", dims)
+    return peak, masked(position, [wins, *inside], identity("min", position.dtype)).reduce("min", dims)
 
 
 def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
@@ -121,7 +127,8 @@ def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
     pairs = list(zip(flat[-rank:], windows, strict=True))
     strides = [*flat[:-rank], *(s * w.stride for s, w in pairs), *(s * w.dilation for s, w in pairs)]
     position = iota(elements.shape, strides, -sum(s * w.padding for s, w in pairs))
-    return peak_and_position(elements, position, inside, rank)
+    peak, winners = peak_and_position(elements, position.to(_position_dtype(x, rank)), inside, rank)
+    return peak, winners.to(torch.int64)
 
 
 def max_pool_backward(rank: int, grad: Value, x: Value, *arguments: Any) -> Value:
@@ -129,7 +136,8 @@ def max_pool_backward(rank: int, grad: Value, x: Value, *arguments: Any) -> Valu
     windows = _windows(rank, x, *settings)
     require(grad.shape == winners.shape == (*x.shape[:-rank], *(w.count for w in windows)), "sizes do not match")
     shape, index, exists = _covering(x, windows)
-    won = gather(winners, index, shape) == iota(shape, _flat_strides(x, rank) + [0] * rank)
+    dtype = _position_dtype(x, rank)
+    won = gather(winners.to(dtype), index, shape) == iota(shape, _flat_strides(x, rank) + [0] * rank).to(dtype)
     return masked(widen(gather(grad, index, shape)), [won, *exists], 0).sum(range(-rank, 0))
 
 
