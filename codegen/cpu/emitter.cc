@@ -51,7 +51,8 @@ class CpuEmitter : public Emitter {
                   b_.getType<LLVM::LLVMVoidType>(),
                   {b_.getType<LLVM::LLVMPointerType>(), word, word}));
     function.setNoUnwind(true);
-    // Otherwise spilt vectors straddle cache lines, as the caller's stack falls.
+    // Otherwise spilt vectors straddle cache lines, as the caller's stack
+    // falls.
     function.setPassthroughAttr(
         b_.getArrayAttr(b_.getStrArrayAttr({"alignstack", "64"})));
     b_.setInsertionPointToStart(function.addEntryBlock(b_));

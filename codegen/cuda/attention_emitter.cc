@@ -311,8 +311,8 @@ class AttentionEmitter : public TileBuilder {
     const Value index = Add(Mul(matrix, Widen(queries_)), Widen(query));
     const Value is_first = Less(ColumnOf(0), Int(1));
     When(Make<arith::AndIOp>(is_first, Less(query, queries_)), [&] {
-      Instruction("st.global.f32 [$0], $1;", {},
-                  {Add(addresses_.back(), Mul(index, Int(4, 64))), value});
+      Assemble(b_, "st.global.f32 [$0], $1;", {},
+               {Add(addresses_.back(), Mul(index, Int(4, 64))), value});
     });
   }
 

@@ -237,14 +237,16 @@ class CudaEmitter : public Emitter {
     Barrier();
     const Value first =
         Add(Mul(Div(thread_, reach), Int(reach)), Rem(thread_, kWarp));
-    Value total;
-    for (int64_t warp = 0; warp < reach; warp += kWarp) {
-      const Value next = FromMemory(
-          reduction.type,
-          Make<LLVM::LoadOp>(
-              type, SharedElement(partials_, type, Add(first, Int(warp)))));
-      total = total ? combine(total, next) : next;
-    }
+    const auto part_of = [&](Value warp) {
+      const Value address = SharedElement(partials_, type, Add(first, warp));
+      return FromMemory(reduction.type, Make<LLVM::LoadOp>(type, address));
+    };
+    const Value total = For(Int(kWarp), Int(reach), kWarp, {part_of(Int(0))},
+                            [&](Value warp, const Values& sum) {
+                              return Values{combine(sum[0], part_of(warp))};
+                            })[0];
+    // Unrolled, these vectors would take more registers than all the rest.
+    if (WidthOf(total) > 1) KeepRolled(total.getDefiningOp());
     Barrier();
     return total;
   }
@@ -343,16 +345,9 @@ class CudaEmitter : public Emitter {
     const Value address = Address(store.buffer, type, store.index);
     const Value update = Get(store.value);
     if (schedule_.vector_atomics) {
-      LLVM::InlineAsmOp::Properties properties;
-      properties.asm_string =
-          b_.getStringAttr("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};");
-      properties.constraints = b_.getStringAttr("l,f,f,f,f,~{memory}");
-      properties.has_side_effects = b_.getUnitAttr();
-      b_.create<LLVM::InlineAsmOp>(
-          mlir::TypeRange(),
-          Values{address, Lane(update, 0), Lane(update, 1), Lane(update, 2),
-                 Lane(update, 3)},
-          properties);
+      Assemble(b_, "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {},
+               {address, Lane(update, 0), Lane(update, 1), Lane(update, 2),
+                Lane(update, 3)});
       return;
     }
     constexpr auto kRelaxed = LLVM::AtomicOrdering::monotonic;
@@ -382,6 +377,19 @@ class CudaEmitter : public Emitter {
         [&](mlir::OpBuilder&, mlir::Location, mlir::ValueRange found) {
           b_.create<scf::YieldOp>(found);
         });
+  }
+
+  // A pair of which the lower is zero has the bits of the f32.
+  Value RoundToBf16(Value x) override {
+    if (CapabilityOf(schedule_.architecture) < 80) {
+      return Emitter::RoundToBf16(x);
+    }
+    return PerLane(x, [&](mlir::ValueRange lane) {
+      const Value pair =
+          Assemble(b_, "cvt.rn.bf16x2.f32 $0, $1, $2;", b_.getI32Type(),
+                   {lane[0], FloatLike(lane[0], 0)}, /*is_pure=*/true)[0];
+      return Make<arith::BitcastOp>(b_.getF32Type(), pair);
+    });
   }
 
   Value Guard(Value condition) override { return Lane(condition, 0); }

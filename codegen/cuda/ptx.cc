@@ -1,8 +1,11 @@
 #include "codegen/cuda/ptx.h"
 
+#include <vector>
+
 #include "absl/base/call_once.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "codegen/cuda/libdevice.h"
 #include "codegen/kernel/llvm_pipeline.h"
 #include "llvm/Support/TargetSelect.h"
@@ -27,10 +30,12 @@ constexpr char kPasses[] =
 // The driver compiles PTX for any later architecture, and kernels use nothing
 // that came after Hopper.
 std::string OldestSufficient(const std::string& architecture) {
-  int version = 0;
-  const bool is_newer =
-      absl::SimpleAtoi(architecture.substr(3), &version) && version > 90;
-  return is_newer ? "sm_90" : architecture;
+  return CapabilityOf(architecture) > 90 ? "sm_90" : architecture;
+}
+
+const char* ConstraintOf(mlir::Type type) {
+  if (type.isF32()) return "f";
+  return type.isInteger(16) ? "h" : type.isInteger(32) ? "r" : "l";
 }
 
 }  // namespace
@@ -49,6 +54,53 @@ LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
   function->setAttr(NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
   b.setInsertionPointToStart(function.addEntryBlock(b));
   return function;
+}
+
+llvm::SmallVector<mlir::Value> Assemble(mlir::ImplicitLocOpBuilder& b,
+                                        const std::string& text,
+                                        mlir::TypeRange results,
+                                        mlir::ValueRange operands,
+                                        bool is_pure) {
+  std::vector<std::string> constraints;
+  for (const mlir::Type type : results) {
+    constraints.push_back(absl::StrCat("=", ConstraintOf(type)));
+  }
+  for (const mlir::Value operand : operands) {
+    constraints.emplace_back(ConstraintOf(operand.getType()));
+  }
+  if (!is_pure) constraints.emplace_back("~{memory}");
+  llvm::SmallVector<mlir::Type> types(results);
+  if (types.size() > 1) {
+    types = {LLVM::LLVMStructType::getLiteral(b.getContext(), types)};
+  }
+  LLVM::InlineAsmOp::Properties properties;
+  properties.asm_string = b.getStringAttr(text);
+  properties.constraints = b.getStringAttr(absl::StrJoin(constraints, ","));
+  if (!is_pure) properties.has_side_effects = b.getUnitAttr();
+  auto op = b.create<LLVM::InlineAsmOp>(types, operands, properties);
+  if (results.size() < 2)
+    return llvm::SmallVector<mlir::Value>(op->getResults());
+  llvm::SmallVector<mlir::Value> values;
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    values.push_back(b.create<LLVM::ExtractValueOp>(
+        op.getRes(), llvm::ArrayRef<int64_t>{i}));
+  }
+  return values;
+}
+
+void KeepRolled(mlir::Operation* loop) {
+  mlir::MLIRContext* context = loop->getContext();
+  const auto never = LLVM::LoopUnrollAttr::get(
+      context, /*disable=*/mlir::BoolAttr::get(context, true), {}, {}, {}, {},
+      {}, {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       context, {}, {}, {}, never, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
+int CapabilityOf(const std::string& architecture) {
+  int capability = 0;
+  return absl::SimpleAtoi(architecture.substr(3), &capability) ? capability : 0;
 }
 
 absl::StatusOr<std::string> GeneratePtx(

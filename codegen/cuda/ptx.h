@@ -18,6 +18,19 @@ mlir::LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
                                    const std::string& name, int64_t words,
                                    int32_t most_threads);
 
+// One instruction, in which `$0` and so on are the results and the operands.
+llvm::SmallVector<mlir::Value> Assemble(mlir::ImplicitLocOpBuilder& b,
+                                        const std::string& text,
+                                        mlir::TypeRange results,
+                                        mlir::ValueRange operands,
+                                        bool is_pure = false);
+
+// Stops LLVM and the driver from unrolling the scf.for `loop`.
+void KeepRolled(mlir::Operation* loop);
+
+// 90 for "sm_90"; 0 for a name of any other form.
+int CapabilityOf(const std::string& architecture);
+
 // `emit` is as for `GenerateCode`. PTX 8.0 is what every CUDA 12 driver takes.
 absl::StatusOr<std::string> GeneratePtx(
     const std::string& architecture, const DumpStage& dump,

@@ -23,6 +23,10 @@ namespace {
 constexpr int64_t kBlock = CudaSchedule::kBlock;
 constexpr int64_t kWarp = CudaSchedule::kWarp;
 constexpr int64_t kBlocksPerCore = 4;
+// Whole waves, however many blocks the registers leave room for.
+constexpr int64_t kWavesOfBlocks = 12;
+// A reduction of fewer elements takes about as long as a second launch.
+constexpr int64_t kLongReduction = 1 << 20;
 constexpr int64_t kAtomicWidth = 4;
 constexpr int64_t kMostRepeats = 4;
 // Leaves room for several blocks on a multiprocessor.
@@ -133,6 +137,21 @@ CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
   return schedule;
 }
 
+// The totals of a column's chunks are few and cached, so latency is all that
+// counts: a block is one sector wide, and as deep as that allows.
+CudaSchedule PlanTotals(const Kernel& kernel, const ScheduleOptions& options) {
+  CudaSchedule schedule = Plan(kernel, options);
+  if (options.generic || schedule.team == 1 ||
+      schedule.spread == schedule.lane) {
+    return schedule;
+  }
+  const int64_t deepest = kBlock / (schedule.width > 1 ? 2 : 8);
+  const int64_t chunks = kernel.extents[schedule.spread].value;
+  schedule.team =
+      std::max(schedule.team, std::min(deepest, PowerOfTwoAbove(chunks) / 2));
+  return schedule;
+}
+
 CudaSchedule PlanPairs(const Kernel& kernel, Pairs pairs,
                        const ScheduleOptions& options) {
   return {.architecture = options.target.architecture(),
@@ -196,16 +215,26 @@ void Finish(Kernel kernel, CudaSchedule schedule,
 void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
                      std::vector<ScheduledKernel>& scheduled) {
   const std::optional<Pairs> pairs = PrepareReduction(kernel);
+  // No one dimension of a batch of images is long enough to fill a GPU.
+  if (!pairs && !options.generic && kernel.Has(Store::Kind::kWrite)) {
+    JoinInnerLoops(kernel, Plan(kernel, options).lane);
+  }
   CudaSchedule schedule =
       pairs ? PlanPairs(kernel, *pairs, options) : Plan(kernel, options);
-  const int64_t wanted_blocks = options.target.core_count() * kBlocksPerCore;
+  const bool is_long =
+      !options.generic &&
+      kernel.Volume(kernel.kept | kernel.inner) >= kLongReduction;
+  const int64_t wanted_blocks =
+      options.target.core_count() * (is_long ? kWavesOfBlocks : kBlocksPerCore);
   const std::optional<Cut> cut = ChooseCut(
       kernel, {.lane = schedule.spread,
                .points_per_step =
                    schedule.team *
                    (schedule.spread == schedule.lane ? schedule.width : 1),
                .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
-               .least_steps = pairs ? kBlock : 16,
+               .least_steps = pairs     ? kBlock
+                              : is_long ? 8
+                                        : 16,
                .always = options.generic &&
                          (kernel.kept == 0 || schedule.spread != schedule.lane),
                .has_subtotals = pairs && kernel.inner == SetOf(pairs->column)});
@@ -214,7 +243,7 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);
   schedule.order.insert(schedule.order.begin(), kernel.split->chunk_loop);
   Finish(std::move(kernel), schedule, options, scheduled);
-  schedule = Plan(rest, options);
+  schedule = PlanTotals(rest, options);
   Finish(std::move(rest), schedule, options, scheduled);
 }
 

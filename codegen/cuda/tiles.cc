@@ -1,10 +1,8 @@
 #include "codegen/cuda/tiles.h"
 
-#include <vector>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "codegen/cuda/ptx.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -26,11 +24,6 @@ constexpr int64_t kStepBytes = 32;
 
 const char* NameOf(proto::DType dtype) {
   return dtype == proto::F32 ? "tf32" : dtype == proto::F16 ? "f16" : "bf16";
-}
-
-const char* ConstraintOf(mlir::Type type) {
-  if (type.isF32()) return "f";
-  return type.isInteger(64) ? "l" : type.isInteger(32) ? "r" : "h";
 }
 
 }  // namespace
@@ -96,15 +89,15 @@ void TileBuilder::Fetch(const Rows& matrix, Value first, int64_t count,
   const Value last = Add(matrix.count, Int(-1));
   ForEachChunk(count, [&](Value row, Value byte) {
     const Value offset = Mul(Widen(Min(Add(first, row), last)), matrix.stride);
-    Instruction("cp.async.cg.shared.global [$0], [$1], 16;", {},
-                {Add(tile, Add(Mul(row, Int(format_.pitch())), byte)),
-                 Add(Add(matrix.address, Widen(byte)), offset)});
+    Assemble(b_, "cp.async.cg.shared.global [$0], [$1], 16;", {},
+             {Add(tile, Add(Mul(row, Int(format_.pitch())), byte)),
+              Add(Add(matrix.address, Widen(byte)), offset)});
   });
-  Instruction("cp.async.commit_group;", {}, {});
+  Assemble(b_, "cp.async.commit_group;", {}, {});
 }
 
 void TileBuilder::AwaitFetches() {
-  Instruction("cp.async.wait_group 0;", {}, {});
+  Assemble(b_, "cp.async.wait_group 0;", {}, {});
   Barrier();
 }
 
@@ -114,11 +107,11 @@ void TileBuilder::Flush(Value tile, int64_t count, const Rows& matrix,
   ForEachChunk(count, [&](Value row, Value byte) {
     When(Less(Add(first, row), matrix.count), [&] {
       Values operands =
-          Instruction("ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];", words,
-                      Add(tile, Add(Mul(row, Int(format_.pitch())), byte)));
+          Assemble(b_, "ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];", words,
+                   Add(tile, Add(Mul(row, Int(format_.pitch())), byte)));
       operands.push_back(Add(Add(matrix.address, Widen(byte)),
                              Mul(Widen(Add(first, row)), matrix.stride)));
-      Instruction("st.global.v4.b32 [$4], {$0, $1, $2, $3};", {}, operands);
+      Assemble(b_, "st.global.v4.b32 [$4], {$0, $1, $2, $3};", {}, operands);
     });
   });
 }
@@ -128,7 +121,8 @@ TileBuilder::Values TileBuilder::LoadQuarters(Value tile, int64_t row,
   const Value own =
       Add(Mul(Make<arith::RemUIOp>(lane_, Int(16)), Int(format_.pitch())),
           Mul(Make<arith::DivUIOp>(lane_, Int(16)), Int(kChunkBytes)));
-  return Instruction(
+  return Assemble(
+      b_,
       absl::StrFormat("ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 "
                       "{$0, $1, $2, $3}, [$4+%d];",
                       transposed ? ".trans" : "", row * format_.pitch() + byte),
@@ -169,8 +163,8 @@ void TileBuilder::MultiplyAdd(const Fragment& a, const Fragment& b, Sums& sums,
   const auto add = [&](Values operands, const Values& rhs) {
     operands.append(rhs);
     for (int i = 0; i < 4; ++i) operands.push_back(cell(i));
-    const Values results = Instruction(
-        text, llvm::SmallVector<mlir::Type>(4, b_.getF32Type()), operands);
+    const Values results = Assemble(
+        b_, text, llvm::SmallVector<mlir::Type>(4, b_.getF32Type()), operands);
     for (int i = 0; i < 4; ++i) cell(i) = results[i];
   };
   if (!a.low.empty()) {
@@ -229,9 +223,10 @@ void TileBuilder::Mix(Sums weights, Value tile, Sums& sums) {
       }
       for (int64_t i = 0; !is_half && i < 2; ++i) {
         words.push_back(
-            Instruction(absl::StrFormat("ld.shared.b32 $0, [$1+%d];",
-                                        (k + i) * format_.pitch() + 4 * column),
-                        b_.getI32Type(), own)[0]);
+            Assemble(b_,
+                     absl::StrFormat("ld.shared.b32 $0, [$1+%d];",
+                                     (k + i) * format_.pitch() + 4 * column),
+                     b_.getI32Type(), own)[0]);
       }
       const Fragment b = ToFragment({words[0], words[1]});
       words.erase(words.begin(), words.begin() + 2);
@@ -251,44 +246,14 @@ void TileBuilder::Deposit(Sums sums, Value tile) {
       const Value first = sums.at(row, column),
                   second = sums.at(row, column + 1);
       if (bytes == 4) {
-        Instruction("st.shared.v2.f32 [$0], {$1, $2};", {},
-                    {address, first, second});
+        Assemble(b_, "st.shared.v2.f32 [$0], {$1, $2};", {},
+                 {address, first, second});
       } else {
-        Instruction("st.shared.b32 [$0], $1;", {},
-                    {address, Pack(first, second)});
+        Assemble(b_, "st.shared.b32 [$0], $1;", {},
+                 {address, Pack(first, second)});
       }
     }
   }
-}
-
-TileBuilder::Values TileBuilder::Instruction(const std::string& text,
-                                             mlir::TypeRange results,
-                                             mlir::ValueRange operands,
-                                             bool is_pure) {
-  std::vector<std::string> constraints;
-  for (const mlir::Type type : results) {
-    constraints.push_back(absl::StrCat("=", ConstraintOf(type)));
-  }
-  for (const Value operand : operands) {
-    constraints.emplace_back(ConstraintOf(operand.getType()));
-  }
-  if (!is_pure) constraints.emplace_back("~{memory}");
-  llvm::SmallVector<mlir::Type> types(results);
-  if (types.size() > 1) {
-    types = {LLVM::LLVMStructType::getLiteral(b_.getContext(), types)};
-  }
-  LLVM::InlineAsmOp::Properties properties;
-  properties.asm_string = b_.getStringAttr(text);
-  properties.constraints = b_.getStringAttr(absl::StrJoin(constraints, ","));
-  if (!is_pure) properties.has_side_effects = b_.getUnitAttr();
-  auto op = b_.create<LLVM::InlineAsmOp>(types, operands, properties);
-  if (results.size() < 2) return Values(op->getResults());
-  Values values;
-  for (int64_t i = 0; i < std::ssize(results); ++i) {
-    values.push_back(
-        Make<LLVM::ExtractValueOp>(op.getRes(), llvm::ArrayRef<int64_t>{i}));
-  }
-  return values;
 }
 
 Value TileBuilder::Pure(const std::string& opcode, mlir::Type result,
@@ -296,7 +261,7 @@ Value TileBuilder::Pure(const std::string& opcode, mlir::Type result,
   std::string text = opcode + " $0";
   for (size_t i = 1; i <= operands.size(); ++i)
     absl::StrAppend(&text, ", $", i);
-  return Instruction(text + ";", result, operands, /*is_pure=*/true)[0];
+  return Assemble(b_, text + ";", result, operands, /*is_pure=*/true)[0];
 }
 
 Value TileBuilder::LoadElement(Value address, proto::DType dtype) {

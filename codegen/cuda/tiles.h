@@ -83,9 +83,6 @@ class TileBuilder {
   // Rounds a warp's matrix into a tile.
   void Deposit(Sums sums, Value tile);
 
-  // One instruction, in which `$0` and so on are the results and the operands.
-  Values Instruction(const std::string& text, mlir::TypeRange results,
-                     mlir::ValueRange operands, bool is_pure = false);
   Value Pure(const std::string& opcode, mlir::Type result,
              mlir::ValueRange operands);
   Value LoadElement(Value address, proto::DType dtype);

@@ -67,8 +67,10 @@ Value Arithmetic::ToMemory(proto::DType type, Value x) {
 
 Value Arithmetic::Round(proto::DType type, Value x) {
   if (type == proto::F16) return FromMemory(type, ToMemory(type, x));
-  if (type != proto::BF16) return x;
-  // To nearest, ties to even, in the upper half of the bits.
+  return type == proto::BF16 ? RoundToBf16(x) : x;
+}
+
+Value Arithmetic::RoundToBf16(Value x) {
   const Value bits =
       Make<arith::BitcastOp>(WithWidth(b_.getI32Type(), WidthOf(x)), x);
   const auto n = [&](int64_t value) { return IntLike(bits, value); };

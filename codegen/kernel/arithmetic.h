@@ -30,6 +30,8 @@ class Arithmetic {
 
   // A float function that is no single instruction, on f32 or f64.
   virtual Value Transcendental(ScalarFunction function, mlir::ValueRange x) = 0;
+  // An f32 to the nearest bf16, with ties to even.
+  virtual Value RoundToBf16(Value x);
 
   mlir::Type RegisterType(proto::DType type);
   mlir::Type MemoryType(proto::DType type);

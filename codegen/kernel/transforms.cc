@@ -113,6 +113,11 @@ void RemoveLoop(Kernel& kernel, int loop) {
   kernel.extents.erase(kernel.extents.begin() + loop);
 }
 
+void JoinLoops(Kernel& kernel, int outer, int inner) {
+  kernel.extents[inner].value *= kernel.extents[outer].value;
+  RemoveLoop(kernel, outer);
+}
+
 NodeId Append(Kernel& kernel, Node node) {
   kernel.nodes.push_back(std::move(node));
   return static_cast<NodeId>(kernel.nodes.size() - 1);
@@ -129,6 +134,32 @@ NodeId AppendPosition(Kernel& kernel, llvm::ArrayRef<int> loops) {
     stride *= kernel.extents[loop].value;
   }
   return Append(kernel, std::move(sum));
+}
+
+// Makes the indices that tell `outer` and `inner` apart find both in the
+// counter that `inner` will have once they are joined.
+void DivideCounter(Kernel& kernel, int outer, int inner) {
+  const auto count = static_cast<NodeId>(kernel.nodes.size());
+  const NodeId counter = AppendPosition(kernel, inner);
+  const NodeId extent =
+      Append(kernel, {.kind = Kind::kAffine, .number = kernel.extents[inner]});
+  const auto digit = [&](ScalarFunction function) {
+    return Append(kernel, {.kind = Kind::kApply,
+                           .operands = {counter, extent},
+                           .function = function});
+  };
+  const NodeId high = digit(ScalarFunction::kDiv);
+  const NodeId low = digit(ScalarFunction::kRem);
+  for (NodeId id = 0; id < count; ++id) {
+    if (kernel.WalksAsOne(id, outer, inner)) continue;
+    for (NodeId& term : kernel.nodes[id].operands) {
+      const Node& node = kernel.nodes[term];
+      if (node.kind != Kind::kLoop) continue;
+      if (node.id == outer || node.id == inner) {
+        term = node.id == outer ? high : low;
+      }
+    }
+  }
 }
 
 // Whether the inner loops only feed reductions that do not feed them in turn.
@@ -169,11 +200,21 @@ void Canonicalize(Kernel& kernel) {
       RemoveLoop(kernel, loop);
     } else if (loop + 1 < std::ssize(kernel.extents) &&
                CanJoin(kernel, loop, loop + 1)) {
-      kernel.extents[loop + 1].value *= kernel.extents[loop].value;
-      RemoveLoop(kernel, loop);
+      JoinLoops(kernel, loop, loop + 1);
     }
   }
   if (kernel.extents.size() != count) Pruner(kernel).Run();
+}
+
+void JoinInnerLoops(Kernel& kernel, int spared) {
+  llvm::SmallVector<int> loops = LoopsIn(kernel.inner & ~SetOf(spared));
+  // Each join renumbers the loops after its outer one.
+  for (int i = 0; i + 1 < std::ssize(loops); ++i) {
+    const int outer = loops[i] - i, inner = loops[i + 1] - i;
+    DivideCounter(kernel, outer, inner);
+    JoinLoops(kernel, outer, inner);
+    Pruner(kernel).Run();
+  }
 }
 
 void GeneralizeSizes(Kernel& kernel) {

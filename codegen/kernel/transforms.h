@@ -14,6 +14,10 @@ namespace tarry {
 // numbers the rest by first use, so that equal work gives equal kernels.
 void Canonicalize(Kernel& kernel);
 
+// Makes one loop of all the inner loops but `spared`, dividing where an index
+// tells them apart. It can then be dealt out and cut up at any point.
+void JoinInnerLoops(Kernel& kernel, int spared);
+
 // Makes arguments of all sizes, strides and constants, but for the zeros and
 // ones in indices, which shape the code.
 void Generalize(Kernel& kernel);

@@ -196,6 +196,18 @@ TEST(ReductionTest, Sizes) {
   }
 }
 
+TEST(ReductionTest, OverDimensionsThatIndicesTellApart) {
+  Graph g;
+  const Shape shape = {7, 30, 11, 8};
+  const Value strided =
+      g.Slice(g.Random({7, 61, 12, 8}), {{{7}, {30, 1, 2}, {11}, {8}}});
+  const Value by_row = g.Reindex(g.Random({30, 7}), {1, 0}, shape);
+  const Value x =
+      g.Map(kAdd, {g.Map(kAdd, {strided, by_row}), g.Random(shape)});
+  EXPECT_TRUE(g.Conforms({x, g.Reduce(Combiner::kAdd, x, {0, 1, 2})}, kFused));
+  EXPECT_TRUE(g.Conforms(g.Reduce(Combiner::kMax, x, {0, 2, 3}), kFused));
+}
+
 TEST(ReductionTest, PropagatesNanAndInfinity) {
   constexpr int64_t kWidth = 37;
   std::vector<Number> values(4 * kWidth, 1);

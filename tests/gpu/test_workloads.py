@@ -19,8 +19,10 @@ CASES = [
     for case in ((name, size, math, capability) for math in ("f32", "autocast") for capability in (80, 90))
 ]
 SECTOR_BYTES = 32
-# Of each sector that is used, and of the bytes that move 16 at a time. Scatters have an atomic for each element, on
-# rows of 144 bytes; the kernel product reads points of 12 bytes.
+MULTIPROCESSORS = 132
+MANY_BYTES = 64 << 20  # An H100 takes several launches' time over them.
+# Of each sector that is used, and of the bytes that move 16 at a time. Scatters have rows of 144 bytes, and on sm_80 an
+# atomic for each element; the kernel product reads points of 12 bytes.
 LEAST_SHARES = {"graph_gru": (0.75, 0.25), "kernel_product": (0.3, 0)}
 
 
@@ -74,6 +76,12 @@ def test_memory_is_accessed_in_whole_sectors_and_16_bytes_at_a_time(run):
     print(f"{name} {size}: {used / (SECTOR_BYTES * sectors):.0%} of each sector, {wide / used:.0%} in 16 bytes")
     least_used, least_wide = LEAST_SHARES.get(name, (0.9, 0.85))
     assert used >= least_used * SECTOR_BYTES * sectors and wide >= least_wide * used
+
+
+def test_a_kernel_that_moves_much_memory_has_blocks_for_every_multiprocessor(run):
+    journal, _ = run
+    traffic = [entry for entry in journal["warm"] if entry["what"] == "traffic"]
+    assert not [entry for entry in traffic if entry["bytes"] > MANY_BYTES and entry["blocks"] < MULTIPROCESSORS]
 
 
 def test_contiguous_kernels_move_nothing_but_whole_sectors_16_bytes_at_a_time(journal_of):

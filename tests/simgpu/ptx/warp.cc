@@ -230,6 +230,7 @@ absl::Status Execute(const Kernel& kernel, int device, Dim3 grid, Dim3 block,
     };
     Note(device, "traffic",
          {{"kernel", kernel.name},
+          {"blocks", static_cast<int64_t>(Product(grid))},
           {"sectors", whole(traffic->sectors)},
           {"bytes", whole(traffic->bytes)},
           {"wide_bytes", whole(traffic->wide_bytes)}});
