@@ -61,10 +61,20 @@ absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
   return Lend(block, bytes, size);
 }
 
+Buffer Allocator::Reuse(int64_t bytes) {
+  absl::MutexLock lock(mutex_);
+  return LendCached(bytes, Lifetime::kLasting, nullptr);
+}
+
 Buffer Allocator::Reclaim(const std::byte* wanted, int64_t bytes,
                           Lifetime lifetime) {
   absl::MutexLock lock(mutex_);
-  if (wanted == nullptr || !CheckLimit(bytes).ok()) return nullptr;
+  return wanted != nullptr ? LendCached(bytes, lifetime, wanted) : nullptr;
+}
+
+Buffer Allocator::LendCached(int64_t bytes, Lifetime lifetime,
+                             const std::byte* wanted) {
+  if (!CheckLimit(bytes).ok()) return nullptr;
   int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
   std::byte* block = TakeCached(size, lifetime, wanted);
   return block != nullptr ? Lend(block, bytes, size) : nullptr;

@@ -48,6 +48,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   // Not null, even for no bytes.
   absl::StatusOr<Buffer> Allocate(int64_t bytes,
                                   Lifetime lifetime = Lifetime::kLasting);
+  // A cached block, or null.
+  Buffer Reuse(int64_t bytes);
   // The very block at `wanted`, if it is cached and will do. Otherwise null.
   Buffer Reclaim(const std::byte* wanted, int64_t bytes,
                  Lifetime lifetime = Lifetime::kLasting);
@@ -73,6 +75,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   absl::Status CheckLimit(int64_t bytes) const;
   absl::Status OutOfMemory(int64_t bytes, const std::string& reason) const;
   void Charge(int64_t bytes);
+  Buffer LendCached(int64_t bytes, Lifetime lifetime, const std::byte* wanted);
   Buffer Lend(std::byte* block, int64_t bytes, int64_t size);
   void Release(std::byte* block, int64_t bytes, int64_t size);
   std::byte* TakeCached(int64_t& size, Lifetime lifetime,

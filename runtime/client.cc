@@ -13,7 +13,9 @@
 #include "runtime/allocator.h"
 #include "runtime/calibrate.h"
 #include "runtime/completion.h"
+#include "runtime/cpu/cores.h"
 #include "runtime/cpu/platform.h"
+#include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/platform.h"
 #include "runtime/device.h"
 #include "runtime/program.h"
@@ -30,6 +32,9 @@ namespace {
 
 // Enough for a few large batches, but not for a model that was uploaded once.
 constexpr int64_t kHostCacheBytes = 512 << 20;
+// One thread copies a batch more slowly than the bus carries it.
+constexpr int kMostCopiers = 8;
+constexpr int64_t kUploadChunkBytes = 1 << 20;
 // Of each device's memory, for downloading an array that is split over a mesh.
 constexpr int64_t kCollectionBytes = 16 << 20;
 constexpr int64_t kCollectionsInLimit = 16;
@@ -458,8 +463,18 @@ class LocalClient final : public Client {
 
   absl::StatusOr<Buffer> CopyOf(const ArrayType& type, const void* data) {
     ASSIGN_OR_RETURN(const int64_t bytes, DenseBytes(type.dtype, type.sizes));
-    ASSIGN_OR_RETURN(Buffer copy, host_->Allocate(bytes));
-    std::copy_n(static_cast<const std::byte*>(data), bytes, copy.get());
+    Buffer copy = workers_[0]->device().LendHostMemory(bytes);
+    const bool is_lent = copy != nullptr;
+    if (!is_lent) {
+      ASSIGN_OR_RETURN(copy, host_->Allocate(bytes));
+    }
+    copiers_.Copy(static_cast<const std::byte*>(data), copy.get(), bytes,
+                  kUploadChunkBytes);
+    // With one device nothing is left to decide, so it can travel while the
+    // step is being recorded.
+    if (is_lent && target_.device_count() == 1) {
+      workers_[0]->Prefetch(copy, bytes);
+    }
     return copy;
   }
 
@@ -553,6 +568,8 @@ class LocalClient final : public Client {
   // For uploads and downloads.
   const std::shared_ptr<Allocator> host_ =
       std::make_shared<Allocator>("the host", HostMemory());
+  cpu::ThreadPool copiers_{
+      std::clamp(cpu::UsableCores() / options_.core_sharers, 1, kMostCopiers)};
   int64_t era_ = 0;
   std::shared_ptr<Event> last_event_;
   std::shared_ptr<Event> last_of_all_;  // The last that involved every device.

@@ -61,8 +61,9 @@ inline proto::AllReduce::Combiner EffectiveCombiner(
 }
 
 // Work on a device runs in order, but may outlast the call that issued it. A
-// buffer may be dropped as soon as its work has been issued. Only `name` and
-// `allocator` may be called from other than the device's own thread.
+// buffer may be dropped as soon as its work has been issued. Only `name`,
+// `allocator` and `LendHostMemory` may be called from other than the device's
+// own thread.
 class Device {
  public:
   using Callback = absl::AnyInvocable<void(absl::Status, const FaultRecord&)>;
@@ -79,6 +80,15 @@ class Device {
   virtual absl::Status Start() = 0;
   virtual bool uses_host_memory() const = 0;
 
+  // Memory for an upload, which the devices can read where it lies; or null.
+  virtual Buffer LendHostMemory(int64_t /*bytes*/) { return nullptr; }
+  // Starts to fetch such an upload, which `Send` will be given whole.
+  virtual void Prefetch(const Buffer& /*lent*/, int64_t /*bytes*/) {}
+  // As `Write`, but `host` never changes, and may be read later.
+  virtual absl::Status Send(const Buffer& host, const Region& region,
+                            std::byte* shard) {
+    return Write(host.get(), region, shard);
+  }
   // Has read `host` by the time it returns.
   virtual absl::Status Write(const std::byte* host, const Region& region,
                              std::byte* shard) = 0;

@@ -64,6 +64,12 @@ void Worker::Submit(WorkQueue::Job job, bool better_here) {
   queue_.Push(std::move(job));
 }
 
+void Worker::Prefetch(Buffer lent, int64_t bytes) {
+  queue_.Push([this, lent = std::move(lent), bytes] {
+    device_->Prefetch(lent, bytes);
+  });
+}
+
 void Worker::Execute(Invocation invocation,
                      std::shared_ptr<Completion> completion) {
   // The caller would only wait for it.
@@ -407,7 +413,7 @@ absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
     if (buffer == nullptr) {
       ASSIGN_OR_RETURN(buffer, allocator.Allocate(bytes));
     }
-    RETURN_IF_ERROR(device_->Write(source.get(), shard.region, buffer.get()));
+    RETURN_IF_ERROR(device_->Send(source, shard.region, buffer.get()));
     shard.buffer = std::move(buffer);
   }
   shard.host.reset();

@@ -95,6 +95,8 @@ class Worker {
 
   Device& device() const { return *device_; }
 
+  // As in `Device`.
+  void Prefetch(Buffer lent, int64_t bytes);
   // Every device's worker must be given every execution that is not solo.
   void Execute(Invocation invocation, std::shared_ptr<Completion> completion);
   // Fills in the shard's region of `whole`. A null shard only keeps the order.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <ranges>
+#include <thread>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -21,6 +22,14 @@ int TopologyOf(int core, const char* property) {
 }
 
 }  // namespace
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
+    return CPU_COUNT(&cores);
+  }
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
 
 std::vector<int> CoresByLocality() {
   cpu_set_t usable;

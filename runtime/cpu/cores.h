@@ -8,6 +8,9 @@
 
 namespace tarry::runtime::cpu {
 
+// How many this thread may run on.
+int UsableCores();
+
 // Those of one socket are neighbours, as are the hardware threads of one core.
 // Empty if the system does not say.
 std::vector<int> CoresByLocality();

@@ -4,12 +4,10 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 #include <limits>
 #include <memory>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -23,7 +21,6 @@
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/thread_pool.h"
-#include "support/math.h"
 #include "support/placement.h"
 #include "support/status.h"
 
@@ -67,12 +64,7 @@ class CpuDevice final : public Device {
 
   absl::Status Copy(const std::byte* from, std::byte* to,
                     int64_t bytes) override {
-    if (from == to) return absl::OkStatus();
-    pool_.Run(CeilDiv(bytes, kCopyChunkBytes), [&](int64_t begin, int64_t end) {
-      const int64_t offset = begin * kCopyChunkBytes;
-      std::memcpy(to + offset, from + offset,
-                  std::min(end * kCopyChunkBytes, bytes) - offset);
-    });
+    if (from != to) pool_.Copy(from, to, bytes, kCopyChunkBytes);
     return absl::OkStatus();
   }
 
@@ -152,14 +144,6 @@ class CpuDevice final : public Device {
   absl::flat_hash_map<std::string, std::shared_ptr<void>> kernels_;
   FaultRecord fault_;
 };
-
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
-    return CPU_COUNT(&cores);
-  }
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 // Linux promises more than this, and kills a process that takes it at its word.
 int64_t UsableBytes() {

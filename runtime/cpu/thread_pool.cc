@@ -83,6 +83,16 @@ absl::Status ThreadPool::Deal(
   });
 }
 
+void ThreadPool::Copy(const std::byte* from, std::byte* to, int64_t bytes,
+                      int64_t chunk_bytes) {
+  const int64_t chunks = std::max<int64_t>(bytes / chunk_bytes, 1);
+  Run(chunks, [&](int64_t begin, int64_t end) {
+    std::copy(from + begin * chunk_bytes,
+              from + (end == chunks ? bytes : end * chunk_bytes),
+              to + begin * chunk_bytes);
+  });
+}
+
 void ThreadPool::Serve(int lane) {
   Lane& own = lanes_[lane];
   while (!stopping_) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <thread>
@@ -48,6 +49,10 @@ class ThreadPool {
   int WorkersFor(int64_t tasks) const {
     return static_cast<int>(std::min<int64_t>(tasks, threads()));
   }
+
+  // Takes a thread for each whole `chunk_bytes` at most.
+  void Copy(const std::byte* from, std::byte* to, int64_t bytes,
+            int64_t chunk_bytes);
 
  private:
   struct alignas(64) Lane {

@@ -12,6 +12,7 @@
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/switches.h"
+#include "runtime/cuda/transfers.h"
 #include "runtime/cuda/tuner.h"
 #include "runtime/threads.h"
 #include "support/status.h"
@@ -19,14 +20,6 @@
 namespace tarry::runtime::cuda {
 namespace {
 
-// Bounds the pinned memory that the first upload of a large model takes.
-constexpr int64_t kMaxStagedBytes = 256 << 20;
-// A smaller upload is over before a second stream would have paid for itself.
-constexpr int64_t kLeastOverlappedBytes = 64 << 10;
-// Uploads that arrive early keep some memory for good: enough for a few large
-// batches, if that is at most one part in so many of the device's.
-constexpr int64_t kMostLandingBytes = 512 << 20;
-constexpr int64_t kLandingShare = 32;
 // More than a client has, as a rule.
 constexpr size_t kMostExecutionsUnderWay = 4;
 // With fewer, all of a kernel's blocks run at once, whatever their size.
@@ -56,17 +49,12 @@ class CudaDevice final : public Device {
         index_(index),
         context_(context),
         driver_(context->driver()),
-        pinned_(std::make_shared<Allocator>("the host's pinned memory",
-                                            PinnedMemory(context))),
+        transfers_(name, context, memory_bytes, switches.uploads),
         fault_copies_(std::make_shared<Allocator>("the host's pinned memory",
                                                   PinnedMemory(context))),
-        landing_(std::make_shared<Allocator>(name, DeviceMemory(context))),
         libraries_(std::move(libraries)),
         switches_(switches),
-        follower_(absl::StrCat("tarry events:", index)) {
-    landing_->SetLimit(
-        std::min(memory_bytes / kLandingShare, kMostLandingBytes));
-  }
+        follower_(absl::StrCat("tarry events:", index)) {}
 
   // The libraries' handles are destroyed in their own context.
   ~CudaDevice() override {
@@ -75,7 +63,7 @@ class CudaDevice final : public Device {
 
   absl::Status Start() override {
     RETURN_IF_ERROR(context_->Start());
-    ASSIGN_OR_RETURN(upload_stream_, context_->NewStream(/*urgent=*/false));
+    RETURN_IF_ERROR(transfers_.Start());
     ASSIGN_OR_RETURN(fault_, allocator().Allocate(sizeof(FaultRecord)));
     // The record is read after the collectives, when allocating could deadlock.
     std::array<Buffer, kMostExecutionsUnderWay> cached;
@@ -87,40 +75,29 @@ class CudaDevice final : public Device {
 
   bool uses_host_memory() const override { return false; }
 
+  Buffer LendHostMemory(int64_t bytes) override {
+    return transfers_.LendHostMemory(bytes);
+  }
+
+  void Prefetch(const Buffer& lent, int64_t bytes) override {
+    transfers_.Prefetch(lent, bytes);
+  }
+
+  absl::Status Send(const Buffer& host, const Region& region,
+                    std::byte* shard) override {
+    return transfers_.Send(host, region, shard);
+  }
+
   absl::Status Write(const std::byte* host, const Region& region,
                      std::byte* shard) override {
-    if (region.bytes() == 0) return absl::OkStatus();
-    if (staged_bytes_ > kMaxStagedBytes) {
-      RETURN_IF_ERROR(driver_.cuStreamSynchronize(context_->stream()));
-      std::erase_if(transfers_, [](const Transfer& t) { return !t.host; });
-      staged_bytes_ = 0;
-    }
-    ASSIGN_OR_RETURN(std::byte * staging, Stage(*pinned_, region, nullptr));
-    region.Extract(host, staging);
-    const int64_t bytes = region.bytes();
-    Buffer& landing = transfers_.back().landing;
-    if (switches_.uploads && bytes >= kLeastOverlappedBytes) {
-      landing = landing_->Allocate(bytes).value_or(nullptr);
-    }
-    if (landing == nullptr) {
-      return driver_.cuMemcpyHtoDAsync(DevicePointer(shard), staging, bytes,
-                                       context_->stream());
-    }
-    // Earlier work may still be using `shard`. So the slow copy goes to memory
-    // that nothing uses, beside that work, and only a fast one follows it.
-    RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync(DevicePointer(landing.get()),
-                                              staging, bytes, upload_stream_));
-    RETURN_IF_ERROR(context_->Order(upload_stream_, context_->stream()));
-    return Copy(landing.get(), shard, bytes);
+    return transfers_.Write(host, region, shard);
   }
 
   absl::Status Read(const std::byte* shard, const Region& region,
                     std::byte* host) override {
-    if (region.bytes() == 0) return absl::OkStatus();
-    Allocator& pool = shard == fault_.get() ? *fault_copies_ : *pinned_;
-    ASSIGN_OR_RETURN(std::byte * staging, Stage(pool, region, host));
-    return driver_.cuMemcpyDtoHAsync(staging, DevicePointer(shard),
-                                     region.bytes(), context_->stream());
+    return transfers_.Read(
+        shard, region, host,
+        shard == fault_.get() ? fault_copies_.get() : nullptr);
   }
 
   absl::Status Copy(const std::byte* from, std::byte* to,
@@ -215,10 +192,9 @@ class CudaDevice final : public Device {
       read = Read(fault_.get(), {.row_bytes = sizeof(FaultRecord)},
                   reinterpret_cast<std::byte*>(fault.get()));
     }
-    staged_bytes_ = 0;
     follower_.Push([this, event = RecordEvent(), read = std::move(read),
                     fault = std::move(fault), callback = std::move(callback),
-                    transfers = std::exchange(transfers_, {})]() mutable {
+                    transfers = transfers_.TakeIssued()]() mutable {
       absl::Status status = event.ok() ? Await(event->get()) : event.status();
       status.Update(read);
       for (const auto& [staging, region, host, landing] : transfers) {
@@ -230,22 +206,6 @@ class CudaDevice final : public Device {
   }
 
  private:
-  // Pinned memory that a copy on the stream uses.
-  struct Transfer {
-    Buffer staging;
-    Region region;
-    std::byte* host;  // Where a read ends up; null for a write.
-    Buffer landing;   // Where a write arrives first, if it is overlapped.
-  };
-
-  absl::StatusOr<std::byte*> Stage(Allocator& pool, const Region& region,
-                                   std::byte* host) {
-    ASSIGN_OR_RETURN(Buffer staging, pool.Allocate(region.bytes()));
-    staged_bytes_ += region.bytes();
-    return transfers_.emplace_back(std::move(staging), region, host)
-        .staging.get();
-  }
-
   absl::StatusOr<EventHandle> RecordEvent() const {
     if (context_->stream() == nullptr) {
       return absl::UnavailableError(absl::StrCat(name(), " did not start"));
@@ -270,15 +230,11 @@ class CudaDevice final : public Device {
   const int index_;
   const std::shared_ptr<Context> context_;
   const Driver& driver_;
-  const std::shared_ptr<Allocator> pinned_;
+  Transfers transfers_;
   const std::shared_ptr<Allocator> fault_copies_;
-  const std::shared_ptr<Allocator> landing_;
   const Libraries libraries_;
   const Switches switches_;
-  CUstream upload_stream_ = nullptr;
   Buffer fault_;
-  std::vector<Transfer> transfers_;  // Since the last `Finish`.
-  int64_t staged_bytes_ = 0;
   WorkQueue follower_;
 };
 

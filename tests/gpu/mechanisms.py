@@ -173,6 +173,24 @@ def overlap():
     train("warm", [Trainer(512, 2)], 16, steps=7)
 
 
+def uploads():
+    """Each batch is overwritten on the host at once, and some are dropped, read back or used late."""
+    host, late, results = torch.empty(1031, 768), [], []
+    for step in range(8):
+        mark("uploaded early" if step == 7 else "warming")
+        host.copy_(torch.arange(1031)[:, None] + step)
+        batch = host.to("tarry")
+        host.fill_(-1)
+        host.to("tarry")
+        if step % 3 == 0:
+            late.append(host.to("tarry"))
+            assert torch.equal(late[-1].cpu(), host)
+        results.append(batch.amin(1))
+    mark("checking")
+    assert torch.equal(torch.stack(results).cpu(), torch.arange(1031.0) + torch.arange(8)[:, None])
+    assert torch.stack(late).amax().item() == -1
+
+
 def libraries():
     x, linear = torch.randn(512, 256), nn.Linear(256, 512).requires_grad_(False)
     images, convolution = torch.randn(4, 64, 24, 24), nn.Conv2d(64, 64, 3, bias=False)
@@ -218,6 +236,7 @@ CHECKS = (
     scores_are_never_stored,
     replay,
     overlap,
+    uploads,
     libraries,
     contiguous_kernels,
     launch_shapes,

@@ -25,13 +25,13 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def one_gpu(journal_of, cache):
-    checks = "attention", "scores_are_never_stored", "replay", "libraries", "launch_shapes"
+    checks = "attention", "scores_are_never_stored", "replay", "uploads", "libraries", "launch_shapes"
     return journal_of("mechanisms.py", *checks, TARRY_CACHE_DIR=cache)
 
 
 @pytest.fixture(scope="module")
 def two_gpus(journal_of, cache):
-    return journal_of("mechanisms.py", "attention", "overlap", gpus=2, TARRY_CACHE_DIR=cache)
+    return journal_of("mechanisms.py", "attention", "overlap", "uploads", gpus=2, TARRY_CACHE_DIR=cache)
 
 
 def attention_kernels(entries):
@@ -67,6 +67,10 @@ def test_a_large_upload_has_its_own_stream(one_gpu):
     computing = {entry["stream"] for entry in of(one_gpu["all"], "launch")}
     uploads = of(one_gpu["one model"], "upload")
     assert [entry["bytes"] for entry in uploads if entry["stream"] not in computing] == [520 * 32 * 4] * 2
+
+
+def test_a_batch_sets_out_before_any_step_asks_for_it(one_gpu):
+    assert [entry["bytes"] for entry in of(one_gpu["uploaded early"], "upload")].count(1031 * 768 * 4) == 2
 
 
 def test_stretches_between_collectives_are_graphs(two_gpus):

@@ -28,7 +28,7 @@ SIMULATED_POINTS = (2100,)
 # torch.compile alone takes minutes on a workload, so each is timed in a stage of its own.
 SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
 STAGES = ("conformance", "mechanisms", "parity", "sharded", "kernels", "switches", *SPEED_STAGES)
-MECHANISMS = ("attention", "scores_are_never_stored", "replay", "libraries", "launch_shapes")
+MECHANISMS = ("attention", "scores_are_never_stored", "replay", "uploads", "libraries", "launch_shapes")
 # What TARRY_CUDA_DISABLE can turn off, and a workload that should miss it.
 SWITCHES = {
     "graphs": "mlp",

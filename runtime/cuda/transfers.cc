@@ -1,0 +1,142 @@
+#include "runtime/cuda/transfers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/status.h"
+
+namespace tarry::runtime::cuda {
+namespace {
+
+// Bounds the pinned memory that the first upload of a large model takes.
+constexpr int64_t kMaxStagedBytes = 256 << 20;
+// And that which uploads hold while they wait for an execution.
+constexpr int64_t kMostLentBytes = 1 << 30;
+// A smaller upload is over before a second stream would have paid for itself.
+constexpr int64_t kLeastOverlappedBytes = 64 << 10;
+// Uploads that arrive early keep some memory for good: enough for a few large
+// batches, if that is at most one part in so many of the device's.
+constexpr int64_t kMostLandingBytes = 512 << 20;
+constexpr int64_t kLandingShare = 32;
+
+// The deleter of a lent buffer, by which any device knows it for one.
+struct Loan {
+  Buffer pinned;
+  Buffer landing;  // Has a copy, after `Prefetch`.
+
+  void operator()(std::byte*) const {}
+};
+
+}  // namespace
+
+Transfers::Transfers(const std::string& name, std::shared_ptr<Context> context,
+                     int64_t memory_bytes, bool overlaps)
+    : context_(std::move(context)),
+      driver_(context_->driver()),
+      pinned_(std::make_shared<Allocator>("the host's pinned memory",
+                                          PinnedMemory(context_))),
+      landing_(std::make_shared<Allocator>(name, DeviceMemory(context_))),
+      overlaps_(overlaps) {
+  landing_->SetLimit(std::min(memory_bytes / kLandingShare, kMostLandingBytes));
+}
+
+absl::Status Transfers::Start() {
+  ASSIGN_OR_RETURN(upload_stream_, context_->NewStream(/*urgent=*/false));
+  return absl::OkStatus();
+}
+
+// Only the device's thread knows when pinning more cannot deadlock with a
+// collective, so this lends what that has pinned before.
+Buffer Transfers::LendHostMemory(int64_t bytes) {
+  if (!overlaps_ || bytes < kLeastOverlappedBytes ||
+      bytes > kMostLentBytes - pinned_->used_bytes()) {
+    return nullptr;
+  }
+  Buffer pinned = pinned_->Reuse(bytes);
+  if (pinned == nullptr) {
+    lacked_bytes_ = std::max(lacked_bytes_.load(), bytes);
+    return nullptr;
+  }
+  std::byte* data = pinned.get();
+  return {data, Loan{std::move(pinned)}};
+}
+
+void Transfers::Prefetch(const Buffer& lent, int64_t bytes) {
+  issued_.push_back({.staging = lent});
+  // After an error `Send` tries again, and can report it.
+  std::get_deleter<Loan>(lent)->landing =
+      Land(lent.get(), bytes).value_or(nullptr);
+}
+
+absl::Status Transfers::Send(const Buffer& host, const Region& region,
+                             std::byte* shard) {
+  if (const int64_t bytes = lacked_bytes_.exchange(0); bytes > 0) {
+    pinned_->Allocate(bytes).IgnoreError();  // It stays in the cache.
+  }
+  const Loan* loan = std::get_deleter<Loan>(host);
+  if (loan == nullptr || region.rows != 1 || region.bytes() == 0) {
+    return Write(host.get(), region, shard);
+  }
+  return Deliver({.staging = host, .region = region, .landing = loan->landing},
+                 host.get() + region.offset, shard);
+}
+
+absl::Status Transfers::Write(const std::byte* host, const Region& region,
+                              std::byte* shard) {
+  if (region.bytes() == 0) return absl::OkStatus();
+  if (staged_bytes_ > kMaxStagedBytes) {
+    RETURN_IF_ERROR(driver_.cuStreamSynchronize(context_->stream()));
+    std::erase_if(issued_, [](const UnderWay& copy) { return !copy.host; });
+    staged_bytes_ = 0;
+  }
+  ASSIGN_OR_RETURN(const Buffer staging, pinned_->Allocate(region.bytes()));
+  staged_bytes_ += region.bytes();
+  region.Extract(host, staging.get());
+  return Deliver({staging, region}, staging.get(), shard);
+}
+
+// Earlier work may still be using the upload's own memory. So the slow copy
+// goes to memory that nothing uses, beside that work, and a fast one follows.
+absl::StatusOr<Buffer> Transfers::Land(const std::byte* pinned, int64_t bytes) {
+  if (!overlaps_ || bytes < kLeastOverlappedBytes) return nullptr;
+  Buffer landing = landing_->Allocate(bytes).value_or(nullptr);
+  if (landing == nullptr) return nullptr;
+  RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync(DevicePointer(landing.get()),
+                                            pinned, bytes, upload_stream_));
+  RETURN_IF_ERROR(context_->Order(upload_stream_, context_->stream()));
+  return landing;
+}
+
+absl::Status Transfers::Deliver(UnderWay transfer, const std::byte* pinned,
+                                std::byte* shard) {
+  const int64_t bytes = transfer.region.bytes();
+  Buffer& landing = issued_.emplace_back(std::move(transfer)).landing;
+  if (landing == nullptr) {
+    ASSIGN_OR_RETURN(landing, Land(pinned, bytes));
+  }
+  if (landing == nullptr) {
+    return driver_.cuMemcpyHtoDAsync(DevicePointer(shard), pinned, bytes,
+                                     context_->stream());
+  }
+  return driver_.cuMemcpyDtoDAsync(DevicePointer(shard),
+                                   DevicePointer(landing.get()), bytes,
+                                   context_->stream());
+}
+
+absl::Status Transfers::Read(const std::byte* shard, const Region& region,
+                             std::byte* host, Allocator* pool) {
+  if (region.bytes() == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Buffer staging,
+                   (pool ? *pool : *pinned_).Allocate(region.bytes()));
+  staged_bytes_ += region.bytes();
+  issued_.push_back({staging, region, host});
+  return driver_.cuMemcpyDtoHAsync(staging.get(), DevicePointer(shard),
+                                   region.bytes(), context_->stream());
+}
+
+std::vector<Transfers::UnderWay> Transfers::TakeIssued() {
+  staged_bytes_ = 0;
+  return std::exchange(issued_, {});
+}
+
+}  // namespace tarry::runtime::cuda
