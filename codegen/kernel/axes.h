@@ -29,6 +29,9 @@ class Axes {
 
   // The axis of the kept loops, which must be asked for first.
   Axis Kept(llvm::ArrayRef<int64_t> shape) { return Get(shape, -1); }
+  // The inner axis of a scatter or a scan. No reduction may share it, since the
+  // target need not walk it all in one thread.
+  Axis Private(llvm::ArrayRef<int64_t> shape) { return Get(shape, -2); }
   // An axis through `shape` with none of the loops `busy`. Reductions of one
   // length get the same axis, and so can share its loops and loads.
   Axis Reduced(llvm::ArrayRef<int64_t> shape, LoopSet busy);

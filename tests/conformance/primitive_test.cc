@@ -154,6 +154,17 @@ TEST(MovementTest, ScattersMeetInFewElements) {
                   g.Scatter(Combiner::kReplace, x, few, at(9), {-1, -1})}));
 }
 
+TEST(MovementTest, ScattersAndScansOfSharesOfAShortSum) {
+  Graph g;
+  const auto shares = [&] {
+    const Value x = g.Random(7);
+    return g.Map(kMul, {x, g.Unreduce(g.Reduce(Combiner::kAdd, x, 0), 0, x)});
+  };
+  EXPECT_TRUE(g.Conforms({g.Scatter(Combiner::kAdd, g.Random(10), shares(),
+                                    g.Indices(7, 0, 9), -1),
+                          g.Scan(Combiner::kAdd, shares(), 0)}));
+}
+
 // The larger has enough threads for each to take several of the batch.
 TEST(MovementTest, ScattersOfRows) {
   for (const Shape& shape : {Shape{2, 50, 36}, {7, 2200, 18}}) {
