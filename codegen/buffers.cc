@@ -82,10 +82,18 @@ void BufferPlan::AssignValues(FuncOp function, const BufferOptions& options) {
       function.front(), [](Operation& op) { return !IsView(&op); });
   // When each value is last read. The return counts, so results never die.
   llvm::DenseMap<Value, int> last_read;
+  // The only op that reads it then; null if several of a bundle do.
+  llvm::DenseMap<Value, Operation*> last_reader;
   int time = -1;
   for (Operation& op : ops) {
     if (!IsBundled(&op)) ++time;
-    for (Value operand : op.getOperands()) last_read[StorageOf(operand)] = time;
+    for (Value operand : op.getOperands()) {
+      const Value storage = StorageOf(operand);
+      const bool is_shared = last_read.lookup_or(storage, -1) == time &&
+                             last_reader[storage] != &op;
+      last_reader[storage] = is_shared ? nullptr : &op;
+      last_read[storage] = time;
+    }
   }
 
   time = -1;
@@ -95,7 +103,7 @@ void BufferPlan::AssignValues(FuncOp function, const BufferOptions& options) {
     for (Value operand : op.getOperands()) {
       const Value storage = StorageOf(operand);
       if (storage.getDefiningOp() && BytesOf(storage) > 0 &&
-          last_read.lookup(storage) == time) {
+          last_reader.lookup(storage) == &op) {
         dying.push_back(storage);
       }
     }

@@ -15,6 +15,8 @@ using ::mlir::Operation;
 using ::mlir::Value;
 
 constexpr llvm::StringLiteral kBundledAttr = "tarry.bundled";
+// Of a temporary that is kept to the end for a bundle's sake.
+constexpr int64_t kMostHeldBytes = 4 << 20;
 
 // Finds the fusions that update an argument, and that nothing waits for. They
 // can run in any order after all else, and so at once.
@@ -23,9 +25,7 @@ class FinalUpdates {
   explicit FinalUpdates(mlir::func::FuncOp function) {
     for (Operation& op : function.front().without_terminator()) {
       if (IsView(&op)) continue;
-      for (Value operand : op.getOperands()) {
-        last_reader_[StorageOf(operand)] = &op;
-      }
+      for (Value operand : op.getOperands()) read_.insert(StorageOf(operand));
     }
     for (mlir::OpOperand& use : function.front().back().getOpOperands()) {
       const Value value = StorageOf(use.get());
@@ -39,20 +39,19 @@ class FinalUpdates {
   }
 
   bool Contains(Operation* op) const {
-    const auto is_read = [&](Value x) { return last_reader_.contains(x); };
+    const auto is_read = [&](Value x) { return read_.contains(x); };
     const auto can_wait = [&](Value operand) {
       const Value value = StorageOf(operand);
       if (!value.getDefiningOp()) return overwriter_.lookup_or(value, op) == op;
-      // It may write over a temporary, so no two of them may share one.
-      return returned_.contains(value) || last_reader_.lookup(value) == op;
+      return returned_.contains(value) || BytesOf(value) <= kMostHeldBytes;
     };
     return updates_.contains(op) && llvm::none_of(op->getResults(), is_read) &&
            llvm::all_of(op->getOperands(), can_wait);
   }
 
  private:
-  llvm::DenseMap<Value, Operation*> last_reader_, overwriter_;
-  llvm::DenseSet<Value> returned_;
+  llvm::DenseMap<Value, Operation*> overwriter_;
+  llvm::DenseSet<Value> read_, returned_;
   llvm::DenseSet<Operation*> updates_;
 };
 

@@ -82,6 +82,26 @@ TEST(CompilerTest, OnAGpuLikeUpdatesShareALaunchUnlessOneIsRead) {
   EXPECT_EQ(steps[2].launch().tasks(), 3);
 }
 
+TEST(CompilerTest, NoMemberOfABundleOverwritesWhatAnotherReads) {
+  const auto compilation = Compile(R"(
+    !v = tensor<7xf32>
+    !w = tensor<9xf32>
+    func.func @f(%a: !v, %b: !w, %c: !w) -> (!v {tarry.donor = 0}, !v, !w {tarry.donor = 1}, !w) {
+      %shared = tarry.scan add %c {dim = 0} : (!w) -> !w
+      %part = tarry.slice %shared {offsets = array<i64: 0>, strides = array<i64: 1>, shifted_dims = array<i64>} : (!w) -> !v
+      %0 = tarry.map mul %a, %part : (!v, !v) -> !v
+      %1 = tarry.map exp %0 : (!v) -> !v
+      %2 = tarry.map mul %b, %shared : (!w, !w) -> !w
+      %3 = tarry.map exp %2 : (!w) -> !w
+      return %0, %1, %2, %3 : !v, !v, !w, !w
+    })",
+                                   "", /*gpu=*/true);
+  ASSERT_TRUE(compilation.ok()) << compilation.status();
+  const auto& steps = compilation->executable.programs(0).steps();
+  ASSERT_EQ(steps.size(), 2);
+  EXPECT_EQ(steps[0].launch().buffers(1).space(), proto::Address::ARENA);
+}
+
 TEST(CompilerTest, AMatmulReadsATransposeByStrides) {
   const proto::Program program = ProgramOf(R"(
     func.func @f(%a: tensor<64x128xf32>) -> tensor<128x128xf32> {

@@ -103,9 +103,10 @@ bool IsNumber(Value value) {
 
 // PyTorch's GPU kernels divide by any number through its reciprocal. Here only
 // an exponent is, which is rounded anyway: a quotient itself should be exact.
+// Its other readers make no difference, so that every graph gets the same bits.
 Value SimplifyExponential(Value exponent, GraphBuilder& b) {
   MapOp quotient = MapOf(exponent, kDiv);
-  if (!quotient || !exponent.hasOneUse() || BytesOf(ElementOf(exponent)) < 4) {
+  if (!quotient || BytesOf(ElementOf(exponent)) < 4) {
     return nullptr;
   }
   const Value x = quotient.getInputs()[0], divisor = quotient.getInputs()[1];

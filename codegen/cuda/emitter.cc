@@ -392,6 +392,7 @@ class CudaEmitter : public Emitter {
     });
   }
 
+  // `ChooseWidth` lets no vector straddle a change of a condition.
   Value Guard(Value condition) override { return Lane(condition, 0); }
 
   int64_t Alignment(NodeId index, proto::DType type) const override {

@@ -23,8 +23,8 @@ namespace {
 constexpr int64_t kBlock = CudaSchedule::kBlock;
 constexpr int64_t kWarp = CudaSchedule::kWarp;
 constexpr int64_t kBlocksPerCore = 4;
-// Whole waves, however many blocks the registers leave room for.
-constexpr int64_t kWavesOfBlocks = 12;
+// For a long reduction: whole waves, if registers allow up to four at once.
+constexpr int64_t kMostBlocksPerCore = 12;
 // A reduction of fewer elements takes about as long as a second launch.
 constexpr int64_t kLongReduction = 1 << 20;
 constexpr int64_t kAtomicWidth = 4;
@@ -216,7 +216,8 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
                      std::vector<ScheduledKernel>& scheduled) {
   const std::optional<Pairs> pairs = PrepareReduction(kernel);
   // No one dimension of a batch of images is long enough to fill a GPU.
-  if (!pairs && !options.generic && kernel.Has(Store::Kind::kWrite)) {
+  if (!pairs && !options.generic && kernel.Has(Store::Kind::kWrite) &&
+      kernel.Volume(kernel.kept) < WantedThreads(options)) {
     JoinInnerLoops(kernel, Plan(kernel, options).lane);
   }
   CudaSchedule schedule =
@@ -224,8 +225,8 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
   const bool is_long =
       !options.generic &&
       kernel.Volume(kernel.kept | kernel.inner) >= kLongReduction;
-  const int64_t wanted_blocks =
-      options.target.core_count() * (is_long ? kWavesOfBlocks : kBlocksPerCore);
+  const int64_t wanted_blocks = options.target.core_count() *
+                                (is_long ? kMostBlocksPerCore : kBlocksPerCore);
   const std::optional<Cut> cut = ChooseCut(
       kernel, {.lane = schedule.spread,
                .points_per_step =

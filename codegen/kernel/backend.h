@@ -21,8 +21,8 @@ struct KernelRequest {
   std::string name;
   bool gated;  // Must do nothing after a fault.
   DumpStage dump;
-  // With more, a launch does the kernel for each in turn. Its words are all
-  // their buffers, and then each one's integers and first task.
+  // With more, one launch does the kernel for them all at once. Its words are
+  // all their buffers, and then each one's integers and first task.
   int64_t members = 1;
 };
 

@@ -82,18 +82,16 @@ llvm::DenseMap<mlir::Value, double> CountDemand(mlir::Block& block,
   return demand;
 }
 
-// What to store for the result of `op`: the value that it merely widens, if
-// that is computed, or else the result itself.
-mlir::Value NarrowFormOf(mlir::Operation* op) {
-  auto map = llvm::dyn_cast<MapOp>(op);
-  if (!map || map.getFunction() != ScalarFunction::kConvert) {
-    return op->getResult(0);
-  }
+// What to store for `value`: the value that it merely widens, if that is
+// computed, or else itself.
+mlir::Value NarrowFormOf(mlir::Value value) {
+  auto map = value.getDefiningOp<MapOp>();
+  if (!map || map.getFunction() != ScalarFunction::kConvert) return value;
   const mlir::Value source = map.getOperand(0);
   mlir::Operation* producer = source.getDefiningOp();
   const bool is_computed = producer != nullptr && !IsMovement(producer);
-  return is_computed && BytesOf(source) < BytesOf(map) ? NarrowFormOf(producer)
-                                                       : map.getResult();
+  return is_computed && BytesOf(source) < BytesOf(value) ? NarrowFormOf(source)
+                                                         : value;
 }
 
 bool IsWorthStoring(mlir::Value value, const Recipe& recipe, double demand,
@@ -174,7 +172,7 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
       }
       // A shared operand counts twice, so a long formula would overflow.
       recipe.ops = std::min(recipe.ops, kMostInlinedOps + 1);
-      const mlir::Value kept = options.optimize ? NarrowFormOf(&op) : value;
+      const mlir::Value kept = options.optimize ? NarrowFormOf(value) : value;
       if (!implicit.Contains(value) && !implicit.Contains(kept) &&
           IsWorthStoring(kept, recipe, demand.lookup(value), options)) {
         RequireStored(kept);

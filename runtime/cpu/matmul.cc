@@ -84,7 +84,8 @@ absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
   const Matrices matrices = {Matrix(call.lhs()), Matrix(call.rhs()),
                              Matrix(call.result())};
   const int64_t batch = matrices[2].batch;
-  if (dtype == proto::F32 && ShouldPack(matrices[0], matrices[1])) {
+  if (dtype == proto::F32 &&
+      ShouldPack(matrices[0], matrices[1], onednn.pool().threads())) {
     return PreparePacked(onednn.pool(), matrices[0], matrices[1], matrices[2]);
   }
   if (dtype == proto::F32 && SuitsSgemm(matrices)) {

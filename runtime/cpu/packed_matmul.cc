@@ -233,14 +233,18 @@ class PackedMatmul {
 
 }  // namespace
 
-bool ShouldPack(const Matrix& lhs, const Matrix& rhs) {
+bool ShouldPack(const Matrix& lhs, const Matrix& rhs, int threads) {
   // So many uses of each element repay its copy.
   constexpr int64_t kLeastUses = 48;
   constexpr int64_t kLeastMultiplications = 1 << 24;
+  // With fewer, threads do better to share the inner dimension.
+  const int64_t most_tasks =
+      CeilDiv(lhs.rows, kTaskRows) * CeilDiv(rhs.columns, kNarrowestBlock);
   return HasIsa(dnnl_cpu_isa_avx2) && !HasIsa(dnnl_cpu_isa_avx512_core) &&
          lhs.rows >= (rhs.transposed ? 2 : 1) * kLeastUses &&
          rhs.columns >= 2 * kLeastUses && rhs.rows >= kLeastUses &&
-         lhs.rows * rhs.rows * rhs.columns >= kLeastMultiplications;
+         lhs.rows * rhs.rows * rhs.columns >= kLeastMultiplications &&
+         most_tasks >= threads;
 }
 
 Routine PreparePacked(ThreadPool& pool, const Matrix& lhs, const Matrix& rhs,

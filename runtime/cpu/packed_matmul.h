@@ -12,7 +12,7 @@ namespace tarry::runtime::cpu {
 // With AVX2, oneDNN mostly reads its operands where they lie, and so loses up
 // to half its speed to the strides of a layer's weights and gradients. This
 // copies them into panels first.
-bool ShouldPack(const Matrix& lhs, const Matrix& rhs);
+bool ShouldPack(const Matrix& lhs, const Matrix& rhs, int threads);
 
 // Needs AVX2 and FMA. The bits do not depend on the number of threads.
 Routine PreparePacked(ThreadPool& pool, const Matrix& lhs, const Matrix& rhs,
