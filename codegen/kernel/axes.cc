@@ -42,7 +42,20 @@ Axis Axes::Get(llvm::ArrayRef<int64_t> shape, int depth) {
   return axis;
 }
 
+Axis Axes::Kept(llvm::ArrayRef<int64_t> shape) {
+  const Axis axis = Get(shape, /*depth=*/-1);
+  kept_ = axis.loops;
+  return axis;
+}
+
+Axis Axes::Inner(llvm::ArrayRef<int64_t> shape, bool reduces) {
+  const Axis axis = Get(shape, /*depth=*/reduces ? 0 : -2);
+  inner_ = axis.loops;
+  return axis;
+}
+
 Axis Axes::Reduced(llvm::ArrayRef<int64_t> shape, LoopSet busy) {
+  if ((busy & ~kept_) != 0) busy |= inner_;
   for (int depth = 0;; ++depth) {
     const Axis axis = Get(shape, depth);
     if ((axis.loops & busy) == 0) return axis;

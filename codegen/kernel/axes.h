@@ -27,11 +27,12 @@ class Axes {
   // Forgets the loops, and keeps the cuts.
   void Restart(Expressions& expressions);
 
-  // The axis of the kept loops, which must be asked for first.
-  Axis Kept(llvm::ArrayRef<int64_t> shape) { return Get(shape, -1); }
-  // The inner axis of a scatter or a scan. No reduction may share it, since the
-  // target need not walk it all in one thread.
-  Axis Private(llvm::ArrayRef<int64_t> shape) { return Get(shape, -2); }
+  // The axes of the kept loops and the inner ones, which must be asked for
+  // first. A target may deal the inner loops out to threads, so they serve only
+  // the reductions that are made once at each kept point: and none at all in a
+  // kernel that does not `reduce`, but scatters or scans.
+  Axis Kept(llvm::ArrayRef<int64_t> shape);
+  Axis Inner(llvm::ArrayRef<int64_t> shape, bool reduces);
   // An axis through `shape` with none of the loops `busy`. Reductions of one
   // length get the same axis, and so can share its loops and loads.
   Axis Reduced(llvm::ArrayRef<int64_t> shape, LoopSet busy);
@@ -53,6 +54,7 @@ class Axes {
   std::map<Key, std::set<int64_t>> cuts_;
   std::map<Key, Axis> built_;
   std::vector<Loop> loops_;
+  LoopSet kept_ = 0, inner_ = 0;
 };
 
 }  // namespace tarry

@@ -131,9 +131,8 @@ class Lowering {
       axes.Restart(expressions);
       Evaluator evaluator(expressions, axes);
       const Axis kept = axes.Kept(kept_shape);
-      const Axis inner = fusion_.getReducedDims().empty()
-                             ? axes.Private(inner_shape)
-                             : axes.Reduced(inner_shape, 0);
+      const Axis inner =
+          axes.Inner(inner_shape, !fusion_.getReducedDims().empty());
       const Point kept_point = evaluator.Delinearize(kept.position, kept_shape);
       Site site{
           expressions, evaluator,

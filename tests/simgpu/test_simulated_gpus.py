@@ -33,6 +33,21 @@ assert metrics["kernel_launches"] and not metrics["fallbacks"]
 print(tarry.devices()[-1], metrics["library_calls"] > 0, metrics["collectives"] > 0)
 """
 
+# The implicit distances are sums as long as the one that a team of threads shares.
+NESTED_SUMS = """
+import tarry, torch
+
+def program(x, y, z):
+    distances = (x[:, None, None] - y).abs().sum(-1)
+    return z.sum(-1) + distances.amin(-1), (z[..., None] * distances[:, :, None]).amax(-1).sum(-1)
+
+torch.manual_seed(0)
+inputs = torch.randn(600, 24), torch.randn(600, 3, 24), torch.randn(600, 600, 24)
+for i, expected in enumerate(program(*inputs)):
+    actual = program(*(x.to("tarry") for x in inputs))[i]
+    torch.testing.assert_close(actual.cpu(), expected, rtol=1e-4, atol=1e-3)
+"""
+
 # TF32 rounds the inputs to 1, so a sum of products shows whether it was used.
 TF32 = """
 import tarry, torch
@@ -68,3 +83,7 @@ def test_a_stand_in_offers_nothing_that_the_real_library_lacks(name):
     (real,) = Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/{name}")
     simulated = entry_points(STAND_INS / name)
     assert simulated and simulated <= entry_points(real)
+
+
+def test_a_nested_sum_is_not_dealt_out_to_threads(run_python):
+    run_python("-c", NESTED_SUMS, gpus=1, TARRY_OPTIMIZE="always")
