@@ -187,16 +187,16 @@ class CudaDevice final : public Device {
 
   void Finish(bool read_fault, Callback callback) override {
     auto fault = std::make_unique<FaultRecord>();
-    absl::Status read;
+    absl::Status issued = transfers_.Join();
     if (read_fault && fault_ != nullptr) {
-      read = Read(fault_.get(), {.row_bytes = sizeof(FaultRecord)},
-                  reinterpret_cast<std::byte*>(fault.get()));
+      issued.Update(Read(fault_.get(), {.row_bytes = sizeof(FaultRecord)},
+                         reinterpret_cast<std::byte*>(fault.get())));
     }
-    follower_.Push([this, event = RecordEvent(), read = std::move(read),
+    follower_.Push([this, event = RecordEvent(), issued = std::move(issued),
                     fault = std::move(fault), callback = std::move(callback),
                     transfers = transfers_.TakeIssued()]() mutable {
       absl::Status status = event.ok() ? Await(event->get()) : event.status();
-      status.Update(read);
+      status.Update(issued);
       for (const auto& [staging, region, host, landing] : transfers) {
         if (status.ok() && host != nullptr) region.Insert(staging.get(), host);
       }

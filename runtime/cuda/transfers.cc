@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kMaxStagedBytes = 256 << 20;
 // And that which uploads hold while they wait for an execution.
 constexpr int64_t kMostLentBytes = 1 << 30;
+// A batch is recorded while one is queued and another runs.
+constexpr size_t kBatchesUnderWay = 3;
 // A smaller upload is over before a second stream would have paid for itself.
 constexpr int64_t kLeastOverlappedBytes = 64 << 10;
 // Uploads that arrive early keep some memory for good: enough for a few large
@@ -22,7 +24,9 @@ constexpr int64_t kLandingShare = 32;
 // The deleter of a lent buffer, by which any device knows it for one.
 struct Loan {
   Buffer pinned;
-  Buffer landing;  // Has a copy, after `Prefetch`.
+  // After `Prefetch`: a copy on the device, once the event has happened.
+  Buffer landing;
+  EventHandle landed;
 
   void operator()(std::byte*) const {}
 };
@@ -61,21 +65,40 @@ Buffer Transfers::LendHostMemory(int64_t bytes) {
   return {data, Loan{std::move(pinned)}};
 }
 
+void Transfers::PinMore(int64_t bytes) {
+  std::vector<Buffer> idle;
+  while (Buffer block = pinned_->Reuse(bytes)) idle.push_back(std::move(block));
+  if (idle.size() < kBatchesUnderWay &&
+      bytes <= kMostLentBytes - pinned_->used_bytes()) {
+    pinned_->Allocate(bytes).IgnoreError();  // It stays in the cache.
+  }
+}
+
+// After an error `Send` tries again, and can report it.
 void Transfers::Prefetch(const Buffer& lent, int64_t bytes) {
-  issued_.push_back({.staging = lent});
-  // After an error `Send` tries again, and can report it.
-  std::get_deleter<Loan>(lent)->landing =
-      Land(lent.get(), bytes).value_or(nullptr);
+  const EventHandle event =
+      context_->NewEvent(CU_EVENT_DISABLE_TIMING).value_or(nullptr);
+  const Buffer landing = Land(lent.get(), bytes).value_or(nullptr);
+  if (landing == nullptr) return;
+  has_prefetched_ = true;
+  issued_.push_back({.staging = lent, .landing = landing});
+  if (event && driver_.cuEventRecord(event.get(), upload_stream_).ok()) {
+    Loan& loan = *std::get_deleter<Loan>(lent);
+    loan.landing = landing;
+    loan.landed = event;
+  }
 }
 
 absl::Status Transfers::Send(const Buffer& host, const Region& region,
                              std::byte* shard) {
-  if (const int64_t bytes = lacked_bytes_.exchange(0); bytes > 0) {
-    pinned_->Allocate(bytes).IgnoreError();  // It stays in the cache.
-  }
+  if (const int64_t bytes = lacked_bytes_.exchange(0)) PinMore(bytes);
   const Loan* loan = std::get_deleter<Loan>(host);
   if (loan == nullptr || region.rows != 1 || region.bytes() == 0) {
     return Write(host.get(), region, shard);
+  }
+  if (loan->landed) {
+    RETURN_IF_ERROR(
+        driver_.cuStreamWaitEvent(context_->stream(), loan->landed.get(), 0));
   }
   return Deliver({.staging = host, .region = region, .landing = loan->landing},
                  host.get() + region.offset, shard);
@@ -85,6 +108,7 @@ absl::Status Transfers::Write(const std::byte* host, const Region& region,
                               std::byte* shard) {
   if (region.bytes() == 0) return absl::OkStatus();
   if (staged_bytes_ > kMaxStagedBytes) {
+    RETURN_IF_ERROR(Join());
     RETURN_IF_ERROR(driver_.cuStreamSynchronize(context_->stream()));
     std::erase_if(issued_, [](const UnderWay& copy) { return !copy.host; });
     staged_bytes_ = 0;
@@ -103,7 +127,6 @@ absl::StatusOr<Buffer> Transfers::Land(const std::byte* pinned, int64_t bytes) {
   if (landing == nullptr) return nullptr;
   RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync(DevicePointer(landing.get()),
                                             pinned, bytes, upload_stream_));
-  RETURN_IF_ERROR(context_->Order(upload_stream_, context_->stream()));
   return landing;
 }
 
@@ -113,6 +136,8 @@ absl::Status Transfers::Deliver(UnderWay transfer, const std::byte* pinned,
   Buffer& landing = issued_.emplace_back(std::move(transfer)).landing;
   if (landing == nullptr) {
     ASSIGN_OR_RETURN(landing, Land(pinned, bytes));
+    if (landing)
+      RETURN_IF_ERROR(context_->Order(upload_stream_, context_->stream()));
   }
   if (landing == nullptr) {
     return driver_.cuMemcpyHtoDAsync(DevicePointer(shard), pinned, bytes,
@@ -132,6 +157,11 @@ absl::Status Transfers::Read(const std::byte* shard, const Region& region,
   issued_.push_back({staging, region, host});
   return driver_.cuMemcpyDtoHAsync(staging.get(), DevicePointer(shard),
                                    region.bytes(), context_->stream());
+}
+
+absl::Status Transfers::Join() {
+  if (!std::exchange(has_prefetched_, false)) return absl::OkStatus();
+  return context_->Order(upload_stream_, context_->stream());
 }
 
 std::vector<Transfers::UnderWay> Transfers::TakeIssued() {

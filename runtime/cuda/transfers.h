@@ -43,10 +43,14 @@ class Transfers {
   absl::Status Read(const std::byte* shard, const Region& region,
                     std::byte* host, Allocator* pool = nullptr);
 
+  // Makes the device's stream wait for all that `TakeIssued` would give.
+  absl::Status Join();
   // Those since the last call.
   std::vector<UnderWay> TakeIssued();
 
  private:
+  // Adds a block to those that can be lent, unless there are enough.
+  void PinMore(int64_t bytes);
   // Null if there is no room, or the upload is not worth it.
   absl::StatusOr<Buffer> Land(const std::byte* pinned, int64_t bytes);
   // `transfer` holds the memory at `pinned`, and may have landed already.
@@ -58,6 +62,7 @@ class Transfers {
   const std::shared_ptr<Allocator> pinned_, landing_;
   const bool overlaps_;
   CUstream upload_stream_ = nullptr;
+  bool has_prefetched_ = false;  // Since the last `Join`.
   std::vector<UnderWay> issued_;
   int64_t staged_bytes_ = 0;  // Among them.
   // The largest loan that could not be made since the last `Send`.
