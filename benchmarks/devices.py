@@ -17,7 +17,7 @@ import sys
 import page
 from contenders import Case, Process
 
-ROUNDS = 9
+ROUNDS = 21
 TARGETS = ("mlp=0.95", "cnn=0.95", "resnet18=1.7", "gpt=0.95", "graph_gru=0.95", "kernel_product=0.95")
 
 

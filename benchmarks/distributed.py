@@ -24,7 +24,7 @@ from unittest.mock import patch
 
 from peers import PEER_ENVIRONMENT
 
-ROUNDS, SECONDS_PER_TURN, WARM_STEPS = 7, 0.3, 5
+ROUNDS, SECONDS_PER_TURN, WARM_STEPS = 21, 0.3, 5
 RIVALS = {"cnn": "ddp", "resnet18": "ddp", "kernel_product": "one tarry"}
 
 _work: Any = None
