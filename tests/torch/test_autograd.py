@@ -256,3 +256,29 @@ def test_threads_train_at_once():
             return list(pool.map(train, [network(device) for _ in range(4)], torch.randn(4, 10, 6, 5)))
 
     assert_agrees(program)
+
+
+@pytest.mark.parametrize("frozen", ["", "input", "weight", "bias", "input bias", "weight bias"])
+@pytest.mark.parametrize("batch", [(5,), (2, 1, 3)])
+def test_a_linear_layer_gives_whichever_gradients_are_wanted(batch, frozen):
+    def program(device):
+        x, weight, bias = leaf(device, *batch, 4), leaf(device, 3, 4), leaf(device, 3)
+        named = {"input": x, "weight": weight, "bias": bias}
+        learned = [tensor for name, tensor in named.items() if tensor.requires_grad_(name not in frozen).requires_grad]
+        y = F.linear(x, weight, bias).relu_() + F.linear(x, weight).sin()
+        seeds = torch.randn(2, *y.shape).to(device)
+        batched = torch.autograd.grad(y, learned, seeds, retain_graph=True, is_grads_batched=True)
+        one = torch.autograd.grad(y, learned[-1], seeds[0], retain_graph=True)
+        first = torch.autograd.grad(y.square().sum(), learned, create_graph=True)
+        sum(gradient.square().sum() for gradient in first).backward()
+        return batched, one, first, [tensor.grad for tensor in learned]
+
+    assert_agrees(program)
+
+
+def test_a_linear_layer_notices_that_its_weight_has_changed():
+    x, weight = leaf("tarry", 5, 4), leaf("tarry", 3, 4)
+    y = F.linear(x, weight).sum()
+    weight.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()

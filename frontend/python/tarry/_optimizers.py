@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -32,10 +33,10 @@ def _mark_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
 def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
     """Whether the fused op does just what the half a dozen foreach ops would."""
     return (
-        bool(parameters)
+        set(map(attrgetter("device"), parameters)) == {torch.device("tarry", 0)}
         # A subclass, such as a DTensor, may know the foreach ops alone.
-        and all(type(p) in (Tensor, torch.nn.Parameter) and p.is_floating_point() for p in parameters)
-        and {p.device for p in parameters} == {torch.device("tarry", 0)}
+        and set(map(type, parameters)) <= {Tensor, torch.nn.Parameter}
+        and all(dtype.is_floating_point for dtype in set(map(attrgetter("dtype"), parameters)))
         and not any(isinstance(option, Tensor) for option in options.values())
         and not any(options.get(name) for name in ("capturable", "differentiable", "has_sparse_grad"))
     )

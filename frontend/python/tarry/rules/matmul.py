@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
+
+import torch
 
 from tarry.lowering import Value, aten, dot, require, rule, widen
 from tarry.rules.elementwise import scaled
+
+_ops: Any = torch.ops.tarry
 
 rule(aten.mm.default, aten.bmm.default)(dot)
 
@@ -22,6 +27,22 @@ def _plus(addend: Value, product: Value, beta: float, alpha: float) -> Value:
 @rule(aten.addmm.default, aten.baddbmm.default)
 def addmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     return _plus(addend, dot(a, b), beta, alpha)
+
+
+@rule(_ops.linear_backward, meta=False)
+def linear_backward(
+    grad: Value, x: Value | None, weight: Value | None, of_bias: bool
+) -> tuple[Value | None, Value | None, Value | None]:
+    """As frontend/torch/linear.cc asks for it."""
+
+    def rows(y: Value) -> Value:
+        return y.reshape([y.count(range(y.rank - 1)), y.shape[-1]])
+
+    return (
+        None if weight is None else dot(rows(grad), weight).reshape([*grad.shape[:-1], weight.shape[1]]),
+        None if x is None else dot(rows(grad).permute([1, 0]), rows(x)),
+        widen(rows(grad)).sum(0).to(grad.dtype) if of_bias else None,
+    )
 
 
 @rule(aten.mv)
