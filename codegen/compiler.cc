@@ -35,7 +35,6 @@
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
 #include "passes/libraries.h"
-#include "passes/merge_products.h"
 #include "passes/sharding/sharding.h"
 #include "passes/simplify.h"
 #include "support/recompute.h"
@@ -146,7 +145,6 @@ absl::StatusOr<proto::Program> CompileLocal(
   RETURN_IF_ERROR(CheckSizes(function));
   RETURN_IF_ERROR(trace.After("expand", function));
   AssignLayouts(function, gpu);
-  if (options.optimize) MergeProducts(function, storable_bytes);
   RETURN_IF_ERROR(trace.After("layout", function));
   const int64_t blocks = WorkInBlocks(function, storable_bytes);
   if (blocks > 0) RETURN_IF_ERROR(trace.After("blocks", function));

@@ -1,4 +1,6 @@
-// Rules for maps, checks and reductions.
+// Rules for maps, checks and reductions. Each is exact, or no less accurate
+// than the original, on every input: signed zeros, subnormals and infinities
+// too.
 
 #include <algorithm>
 #include <cmath>
@@ -6,11 +8,11 @@
 #include <optional>
 #include <utility>
 
-#include "ir/graph.h"
 #include "ir/scalar_function.h"
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/fold.h"
+#include "passes/region.h"
 #include "passes/rules.h"
 
 namespace tarry {
@@ -54,22 +56,16 @@ Value SimplifyConversion(MapOp op, GraphBuilder& b) {
   return b.Convert(source, ElementOf(op));
 }
 
-// The exponents that PyTorch treats specially, in the same way.
+// Only the powers that take a single rounding. A square root would not do for a
+// power of 0.5: it differs at -0 and at minus infinity.
 Value SimplifyPower(Value x, Value exponent, GraphBuilder& b) {
-  if (!ConstantOf(exponent)) return nullptr;
-  const double power = NumberOf(ConstantOf(exponent));
-  const auto square = [&] { return b.Map(kMul, {x, x}); };
-  if (power == 0) return b.Filled(x, 1);
-  if (power == 1) return x;
-  if (power == 2) return square();
-  if (power == 3) return b.Map(kMul, {square(), x});
-  if (ElementOf(x).isInteger()) return nullptr;
-  if (power == 0.5) return b.Map(kSqrt, x);
-  if (power == -0.5) return b.Map(kRsqrt, x);
-  if (power == -1) return b.Map(kDiv, {b.Filled(x, 1), x});
-  // The square of an f16 overflows long before its reciprocal underflows.
-  if (power != -2 || ElementOf(x).isF16()) return nullptr;
-  return b.Map(kDiv, {b.Filled(x, 1), square()});
+  if (IsFilledWith(exponent, 0)) return b.Filled(x, 1);
+  if (IsFilledWith(exponent, 1)) return x;
+  if (IsFilledWith(exponent, 2)) return b.Map(kMul, {x, x});
+  if (IsFilledWith(exponent, -1) && !ElementOf(x).isInteger()) {
+    return b.Map(kDiv, {b.Filled(x, 1), x});
+  }
+  return nullptr;
 }
 
 Value SimplifyDivision(Value x, Value divisor, GraphBuilder& b) {
@@ -88,46 +84,52 @@ Value SimplifyDivision(Value x, Value divisor, GraphBuilder& b) {
   return b.Map(kMul, {x, b.Constant(factor, ShapeOf(x))});
 }
 
-// Whether `value` comes from the host's numbers alone.
-bool IsNumber(Value value) {
-  if (auto argument = llvm::dyn_cast<mlir::BlockArgument>(value)) {
-    auto function =
-        llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-    return function.getArgAttr(argument.getArgNumber(), kScalarAttr) != nullptr;
-  }
-  mlir::Operation* op = value.getDefiningOp();
-  return llvm::isa<ConstantOp>(op) ||
-         (llvm::isa<MapOp, ReindexOp>(op) && op->getNumOperands() == 1 &&
-          IsNumber(op->getOperand(0)));
-}
-
-// PyTorch's GPU kernels divide by any number through its reciprocal. Here only
-// an exponent is, which is rounded anyway: a quotient itself should be exact.
-// Its other readers make no difference, so that every graph gets the same bits.
-Value SimplifyExponential(Value exponent, GraphBuilder& b) {
-  MapOp quotient = MapOf(exponent, kDiv);
-  if (!quotient || BytesOf(ElementOf(exponent)) < 4) {
-    return nullptr;
-  }
-  const Value x = quotient.getInputs()[0], divisor = quotient.getInputs()[1];
-  if (RepeatedDims(divisor).none() || !IsNumber(divisor)) return nullptr;
-  const Value reciprocal = b.Map(kDiv, {b.Filled(divisor, 1), divisor});
-  return b.Map(kExp, b.Map(kMul, {x, reciprocal}));
-}
-
-// Scatters into `x` what was to be scattered into zeros and added to it.
+// Scatters into `x` what was to be scattered into zeros and added to it. Floats
+// must stay as they are: each small update would be rounded away in a large
+// `x`.
 Value AddScattered(Value x, Value scattered, GraphBuilder& b) {
   auto scatter = scattered.getDefiningOp<ScatterOp>();
-  if (!scatter || !scattered.hasOneUse() ||
+  if (!scatter || !ElementOf(x).isInteger() || !scattered.hasOneUse() ||
       scatter.getCombiner() != Combiner::kAdd ||
       !IsFilledWith(scatter.getInput(), 0)) {
     return nullptr;
   }
-  // Small updates would be lost if each were rounded into a half-precision sum.
-  if (!ElementOf(x).isInteger() && BytesOf(ElementOf(x)) < 4) return nullptr;
   return b.Scatter(Combiner::kAdd, x, scatter.getUpdate(),
                    llvm::to_vector_of<Value>(scatter.getIndices()),
                    scatter.getDims());
+}
+
+// False only if no element of `value` can be -0. A sum is -0 only if all of its
+// terms are.
+bool MayHoldNegativeZero(Value value) {
+  for (int i = 0; i < kMaxChain; ++i) {
+    if (ElementOf(value).isInteger()) return false;
+    if (ConstantOf(value)) return IsNegativeZero(value);
+    if (MapOp sum = MapOf(value, kAdd)) {
+      return llvm::none_of(sum.getInputs(), IsPositiveZero);
+    }
+    auto update = value.getDefiningOp<UpdateSliceOp>();
+    if (!update || update.getUpdate().getDefiningOp<UpdateSliceOp>() ||
+        MayHoldNegativeZero(update.getUpdate())) {
+      break;
+    }
+    value = update.getInput();
+  }
+  return true;
+}
+
+// Adding +0 changes nothing but -0, which becomes +0.
+Value AddPositiveZero(Value x, GraphBuilder& b) {
+  if (!MayHoldNegativeZero(x)) return x;
+  auto padded = x.getDefiningOp<UpdateSliceOp>();
+  if (!padded || !IsPositiveZero(padded.getInput())) return nullptr;
+  return b.UpdateSlice(padded.getInput(), PlusZero(padded.getUpdate(), b),
+                       Region::Of(padded));
+}
+
+// The result of combining the single element `x` with the combiner's identity.
+Value CombineAlone(Combiner combiner, Value x, GraphBuilder& b) {
+  return combiner == Combiner::kAdd ? PlusZero(x, b) : x;
 }
 
 // Tried with the operands in both orders.
@@ -138,7 +140,8 @@ Value SimplifyCommutative(ScalarFunction function, Value x, Value y,
   };
   switch (function) {
     case kAdd:
-      if (IsFilledWith(y, 0)) return x;
+      if (IsNegativeZero(y)) return x;
+      if (IsPositiveZero(y)) return AddPositiveZero(x, b);
       if (Value sum = AddPadded(x, y, b)) return sum;
       return AddScattered(x, y, b);
     case kMul:
@@ -172,11 +175,9 @@ Value ApplyIdentities(MapOp op, GraphBuilder& b) {
     case kSub:
     case kShl:
     case kShr:
-      return IsFilledWith(in[1], 0) ? in[0] : nullptr;
+      return IsPositiveZero(in[1]) ? in[0] : nullptr;
     case kDiv:
       return SimplifyDivision(in[0], in[1], b);
-    case kExp:
-      return SimplifyExponential(in[0], b);
     case kPow:
       return SimplifyPower(in[0], in[1], b);
     case kSelect:
@@ -185,7 +186,7 @@ Value ApplyIdentities(MapOp op, GraphBuilder& b) {
     case kFma:
       if (IsFilledWith(in[0], 1)) return b.Map(kAdd, {in[1], in[2]});
       if (IsFilledWith(in[1], 1)) return b.Map(kAdd, {in[0], in[2]});
-      return IsFilledWith(in[2], 0) ? b.Map(kMul, {in[0], in[1]}) : nullptr;
+      return IsNegativeZero(in[2]) ? b.Map(kMul, {in[0], in[1]}) : nullptr;
     default:
       if (in.size() != 2) return nullptr;
       if (Value x = SimplifyCommutative(function, in[0], in[1], b)) return x;
@@ -287,6 +288,18 @@ bool IsFilledWith(Value value, double number) {
   return constant && NumberOf(constant) == number;
 }
 
+bool IsPositiveZero(Value value) {
+  return IsFilledWith(value, 0) && !std::signbit(NumberOf(ConstantOf(value)));
+}
+
+bool IsNegativeZero(Value value) {
+  return IsFilledWith(value, 0) && !IsPositiveZero(value);
+}
+
+Value PlusZero(Value value, GraphBuilder& b) {
+  return b.Map(kAdd, {value, b.Filled(value, 0)});
+}
+
 Value Simplified(MapOp op, GraphBuilder& b) {
   for (auto rule :
        {FoldConstants, ApplyIdentities, FoldIotas, MapBeforeBroadcast}) {
@@ -301,11 +314,13 @@ Value Simplified(CheckOp op, GraphBuilder&) {
 
 Value Simplified(ReduceOp op, GraphBuilder& b) {
   const Value input = op.getInput();
-  if (CountOf(input) == CountOf(op)) return b.Reshape(input, ShapeOf(op));
+  const Combiner combiner = op.getCombiner();
+  if (CountOf(input) == CountOf(op)) {
+    return CombineAlone(combiner, b.Reshape(input, ShapeOf(op)), b);
+  }
 
   // A repeated dimension is either reduced by counting, or repeated afterwards.
   llvm::SmallBitVector repeated = RepeatedDims(input);
-  const Combiner combiner = op.getCombiner();
   const bool is_idempotent = combiner == Combiner::kMin ||
                              combiner == Combiner::kMax ||
                              ElementOf(op).isInteger(1);
@@ -336,8 +351,9 @@ Value Simplified(ReduceOp op, GraphBuilder& b) {
   return RestoreDims(value, repeated_after, ShapeOf(op), b);
 }
 
-Value Simplified(ScanOp op, GraphBuilder&) {
-  return ShapeOf(op)[op.getDim()] == 1 ? op.getInput() : nullptr;
+Value Simplified(ScanOp op, GraphBuilder& b) {
+  if (ShapeOf(op)[op.getDim()] != 1) return nullptr;
+  return CombineAlone(op.getCombiner(), op.getInput(), b);
 }
 
 }  // namespace tarry

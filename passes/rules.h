@@ -10,6 +10,9 @@
 
 namespace tarry {
 
+// How far back a rule follows a chain of updates, which keeps the pass linear.
+inline constexpr int kMaxChain = 256;
+
 // arithmetic_rules.cc
 mlir::Value Simplified(MapOp op, GraphBuilder& b);
 mlir::Value Simplified(CheckOp op, GraphBuilder& b);
@@ -38,6 +41,12 @@ inline mlir::TypedAttr ConstantOf(mlir::Value value) {
 
 // Whether `value` is a constant that equals `number`.
 bool IsFilledWith(mlir::Value value, double number);
+// The same for each sign of zero. An integer's zero is positive.
+bool IsPositiveZero(mlir::Value value);
+bool IsNegativeZero(mlir::Value value);
+
+// `value + 0`, in which every -0 has become +0.
+mlir::Value PlusZero(mlir::Value value, GraphBuilder& b);
 
 // The dimensions longer than 1 along which `value` is known to repeat itself.
 llvm::SmallBitVector RepeatedDims(mlir::Value value);

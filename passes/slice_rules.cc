@@ -14,9 +14,6 @@ namespace {
 
 using ::mlir::Value;
 
-// How far back a rule follows a chain of updates, which keeps the pass linear.
-constexpr int kMaxChain = 256;
-
 // The one way to write `region`, as a part of `whole`.
 Region Canonical(Region region, Value whole) {
   for (auto [span, limit] : llvm::zip(region.spans, ShapeOf(whole))) {
@@ -114,11 +111,12 @@ Value ConcatenateUpdates(UpdateSliceOp last, GraphBuilder& b) {
 
 Value AddPadded(Value sum, Value padded, GraphBuilder& b) {
   auto update = padded.getDefiningOp<UpdateSliceOp>();
-  if (!update || !IsFilledWith(update.getInput(), 0)) return nullptr;
+  if (!update || !IsPositiveZero(update.getInput())) return nullptr;
   const Region region = Region::Of(update);
   const std::optional<Part> source = FindSource(sum, region);
-  if (!source || !IsFilledWith(source->whole, 0)) return nullptr;
-  return b.UpdateSlice(sum, update.getUpdate(), region);
+  if (!source || !IsPositiveZero(source->whole)) return nullptr;
+  const Value outside = PlusZero(sum, b);
+  return b.UpdateSlice(outside, PlusZero(update.getUpdate(), b), region);
 }
 
 Value Simplified(SliceOp op, GraphBuilder& b) {

@@ -17,7 +17,6 @@
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
 #include "passes/libraries.h"
-#include "passes/merge_products.h"
 #include "passes/schedule/schedule.h"
 #include "passes/sharding/shard_pass.h"
 #include "passes/simplify.h"
@@ -94,10 +93,6 @@ constexpr Entry kPasses[] = {
     {"assign-layouts", "Keep convolutions channels-last",
      [](FuncOp function, GraphPass& pass) {
        AssignLayouts(function, pass.gpu);
-     }},
-    {"merge-products", "Turn a sum of thin products into a few deep ones",
-     [](FuncOp function, GraphPass& pass) {
-       MergeProducts(function, pass.storable_bytes);
      }},
     {"work-in-blocks", "Make values that are too large a block at a time",
      [](FuncOp function, GraphPass& pass) {

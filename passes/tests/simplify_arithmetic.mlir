@@ -103,31 +103,52 @@ func.func @sum_of_a_broadcast(%x: tensor<3xf32>) -> tensor<5xf32> {
   return %1 : tensor<5xf32>
 }
 
-// CHECK-LABEL: @scatter_into_the_sum
+// CHECK-LABEL: @integers_scatter_into_the_sum
 // CHECK-NEXT: tarry.scatter add %arg0, %arg1, %arg2
 // CHECK-NEXT: return
-func.func @scatter_into_the_sum(%x: tensor<9xf32>, %u: tensor<2xf32>, %i: tensor<2xi64>) -> tensor<9xf32> {
+func.func @integers_scatter_into_the_sum(%x: tensor<9xi32>, %u: tensor<2xi32>, %i: tensor<2xi64>) -> tensor<9xi32> {
+  %zero = tarry.constant {value = 0 : i32} : tensor<9xi32>
+  %0 = tarry.scatter add %zero, %u, %i {dims = array<i64: -1>} : (tensor<9xi32>, tensor<2xi32>, tensor<2xi64>) -> tensor<9xi32>
+  %1 = tarry.map add %0, %x : (tensor<9xi32>, tensor<9xi32>) -> tensor<9xi32>
+  return %1 : tensor<9xi32>
+}
+
+// Small updates must add up before they meet a large float.
+// CHECK-LABEL: @floats_scatter_into_zeros
+// CHECK: %[[UPDATES:.*]] = tarry.scatter add
+// CHECK-NEXT: tarry.map add %[[UPDATES]], %arg0
+func.func @floats_scatter_into_zeros(%x: tensor<9xf32>, %u: tensor<2xf32>, %i: tensor<2xi64>) -> tensor<9xf32> {
   %zero = tarry.constant {value = 0.0 : f32} : tensor<9xf32>
   %0 = tarry.scatter add %zero, %u, %i {dims = array<i64: -1>} : (tensor<9xf32>, tensor<2xf32>, tensor<2xi64>) -> tensor<9xf32>
   %1 = tarry.map add %0, %x : (tensor<9xf32>, tensor<9xf32>) -> tensor<9xf32>
   return %1 : tensor<9xf32>
 }
 
+// A reciprocal would round twice, and overflows for a subnormal number.
 // CHECK-LABEL: @exponent_over_a_number
-// CHECK: %[[ONE:.*]] = tarry.constant {value = 1.000000e+00 : f32} : tensor<f32>
-// CHECK: tarry.map div %[[ONE]], %arg2
-// CHECK: %[[PRODUCT:.*]] = tarry.map mul %arg0
-// CHECK-NEXT: tarry.map exp %[[PRODUCT]]
 // CHECK: %[[QUOTIENT:.*]] = tarry.map div %arg0
 // CHECK-NEXT: tarry.map exp %[[QUOTIENT]]
-func.func @exponent_over_a_number(%x: tensor<4xf32>, %tensor: tensor<f32>, %number: tensor<f32> {tarry.scalar}) -> (tensor<4xf32>, tensor<4xf32>) {
+func.func @exponent_over_a_number(%x: tensor<4xf32>, %number: tensor<f32> {tarry.scalar}) -> tensor<4xf32> {
   %0 = tarry.reindex %number {dims = array<i64>} : (tensor<f32>) -> tensor<4xf32>
   %1 = tarry.map div %x, %0 : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
   %2 = tarry.map exp %1 : (tensor<4xf32>) -> tensor<4xf32>
-  %3 = tarry.reindex %tensor {dims = array<i64>} : (tensor<f32>) -> tensor<4xf32>
-  %4 = tarry.map div %x, %3 : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
-  %5 = tarry.map exp %4 : (tensor<4xf32>) -> tensor<4xf32>
-  return %2, %5 : tensor<4xf32>, tensor<4xf32>
+  return %2 : tensor<4xf32>
+}
+
+// Adding +0 and subtracting -0 turn -0 into +0. The other two change nothing.
+// CHECK-LABEL: @signed_zeros
+// CHECK: %[[SUM:.*]] = tarry.map add %arg0
+// CHECK-NEXT: %[[DIFFERENCE:.*]] = tarry.map sub %arg0
+// CHECK-NEXT: return %[[SUM]], %[[DIFFERENCE]], %arg0, %arg0, %[[SUM]]
+func.func @signed_zeros(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>) {
+  %plus = tarry.constant {value = 0.0 : f32} : tensor<4xf32>
+  %minus = tarry.constant {value = -0.0 : f32} : tensor<4xf32>
+  %0 = tarry.map add %x, %plus : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %1 = tarry.map sub %x, %minus : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %2 = tarry.map add %x, %minus : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %3 = tarry.map sub %x, %plus : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %4 = tarry.map add %plus, %0 : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %0, %1, %2, %3, %4 : tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>
 }
 
 // CHECK-LABEL: @empties

@@ -54,7 +54,11 @@ func.func @slices_of_an_update(%x: tensor<8xf32>, %u: tensor<4xf32>) -> (tensor<
 }
 
 // CHECK-LABEL: @gradient_of_chunks
-// CHECK-NEXT: tarry.concatenate %arg1, %arg2, %arg0 {dim = 0 : i64}
+// CHECK-NEXT: %[[ZERO:.*]] = tarry.constant {value = 0.0
+// CHECK-NEXT: %[[A:.*]] = tarry.map add %arg0, %[[ZERO]]
+// CHECK-NEXT: %[[B:.*]] = tarry.map add %arg1, %[[ZERO]]
+// CHECK-NEXT: %[[C:.*]] = tarry.map add %arg2, %[[ZERO]]
+// CHECK-NEXT: tarry.concatenate %[[B]], %[[C]], %[[A]] {dim = 0 : i64}
 // CHECK-NEXT: return
 func.func @gradient_of_chunks(%a: tensor<2xf32>, %b: tensor<2xf32>, %c: tensor<2xf32>) -> tensor<6xf32> {
   %zero = tarry.constant {value = 0.0 : f32} : tensor<6xf32>

@@ -156,13 +156,17 @@ Element Evaluate(ScalarFunction function, std::array<Number, 3> operands,
   if (function == kConvert && to.isInteger()) {
     if (from.isInteger() || to.isInteger(1)) return {Round(a, to)};
     const bool fits = std::abs(a) < 0x1p63 && Round(a, to) == std::trunc(a);
-    return fits ? Element{std::trunc(a)} : Element::Unknown();
+    return fits ? Element{Round(a, to)} : Element::Unknown();
   }
   if (to.isInteger()) {
     const uint64_t bits =
         OnIntegers(function, static_cast<int64_t>(a), static_cast<int64_t>(b),
                    static_cast<int64_t>(c), to.getIntOrFloatBitWidth());
     return {FromBits(bits, to)};
+  }
+  if ((function == kMin || function == kMax) && a == b &&
+      std::signbit(a) != std::signbit(b)) {
+    return Element::AnyZero();
   }
   if (std::optional<Number> value = Exactly(function, a, b, c)) {
     return Rounded(*value, 0, to);
@@ -249,6 +253,7 @@ void Accumulator::Add(Element term) {
   ++count_;
   if (is_real_sum_) {
     total_ = {total_.value + term.value, total_.error + term.error};
+    all_negative_ = all_negative_ && std::signbit(term.value);
     magnitude_ += std::abs(term.value) + term.error;
     on_grid_ = on_grid_ && term.error == 0 && std::abs(term.value) < 0x1p50 &&
                term.value * kGrid == static_cast<int64_t>(term.value * kGrid);
@@ -259,6 +264,10 @@ void Accumulator::Add(Element term) {
   } else {
     total_.error = std::max(total_.error,
                             std::abs(term.value - total_.value) + term.error);
+    if (total_.error == 0 &&
+        std::signbit(term.value) != std::signbit(total_.value)) {
+      total_ = Element::AnyZero();
+    }
     if (std::isnan(term.value + total_.value)) total_ = Element::Unknown();
   }
 }
@@ -274,6 +283,12 @@ void Accumulator::AddProduct(Element a, Element b) {
 Element Accumulator::Result() const {
   if (!total_.known()) return Element::Unknown();
   if (element_.isInteger() || !std::isfinite(total_.value)) return total_;
+  // Partial sums may overflow in one order and not in another.
+  if (is_real_sum_ && magnitude_ > Largest(element_)) return Element::Unknown();
+  // Only a sum that starts from +0 loses the sign of its terms.
+  if (is_real_sum_ && count_ > 0 && magnitude_ == 0 && all_negative_) {
+    return Element::AnyZero();
+  }
   const Number epsilon = Epsilon(element_);
   const auto steps = static_cast<Number>(count_);
   if (combiner_ == Combiner::kMul) {
@@ -287,7 +302,11 @@ Element Accumulator::Result() const {
   const Number step =
       rounding_ == Rounding::kEachStep ? epsilon : SingleEpsilon(element_);
   const Number relative = 2 * epsilon + 2 * std::sqrt(steps) * step;
-  return Rounded(total_.value, total_.error + relative * magnitude_, element_);
+  // Each product may underflow, and a GPU's atomics flush subnormals to zero.
+  const Number underflow = steps * SmallestNormal(element_) *
+                           (rounding_ == Rounding::kSingle ? epsilon : 1);
+  return Rounded(total_.value, total_.error + relative * magnitude_ + underflow,
+                 element_);
 }
 
 }  // namespace tarry::conformance

@@ -38,6 +38,7 @@ class Accumulator {
   int64_t count_ = 0;
   Number magnitude_ = 0;
   bool on_grid_ = true;
+  bool all_negative_ = true;
 };
 
 }  // namespace tarry::conformance

@@ -1,5 +1,6 @@
 #include "tests/conformance/graph.h"
 
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -34,8 +35,8 @@ Shape ConvolutionCase::Output() const {
   return output;
 }
 
-Graph::Graph(uint64_t seed)
-    : GraphBuilder(Devices::Get().context()), random_(seed) {
+Graph::Graph(uint64_t seed, Data data)
+    : GraphBuilder(Devices::Get().context()), random_(seed), data_(data) {
   mlir::OpBuilder b(Devices::Get().context());
   function_ = b.create<mlir::func::FuncOp>(b.getUnknownLoc(), "main",
                                            b.getFunctionType({}, {}));
@@ -58,11 +59,31 @@ Value Graph::Given(Ints shape, Type element, llvm::ArrayRef<Number> values) {
   return arguments_.emplace_back(argument);
 }
 
+Number Graph::Vary(Number tame, Type element) {
+  if (data_ == Data::kTame || element.isInteger()) return tame;
+  const Number sign = Draw(0, 1) == 0 ? 1 : -1;
+  // Rare, since one infinity or NaN soon spreads through a whole graph.
+  if (Draw(0, 255) == 0) return sign * INFINITY;
+  switch (Draw(0, 7)) {
+    case 0:
+    case 1:
+      return sign * 0;
+    case 2:
+      return tame * SmallestNormal(element) / 4;
+    case 3:
+      return tame / Epsilon(element);
+    case 4:
+      return tame * Epsilon(element) / 3;
+    default:
+      return tame;
+  }
+}
+
 Value Graph::Random(Ints shape, Type element) {
   std::vector<Number> values(Product(shape));
   for (Number& value : values) {
     value = element.isInteger(1) ? Draw(0, 1) : Draw(-16, 16);
-    if (!element.isInteger()) value /= 8;
+    if (!element.isInteger()) value = Vary(value / 8, element);
   }
   return Given(shape, element, values);
 }

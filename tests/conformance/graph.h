@@ -32,14 +32,21 @@ struct ConvolutionCase {
   Shape Output() const;
 };
 
+// The floats of random arguments.
+enum class Data : uint8_t {
+  kTame,  // Eighths up to 2, so that most sums of them are exact.
+  // Large beside small, subnormals, zeros of both signs, and infinities.
+  kExtreme,
+};
+
 class Graph : public GraphBuilder {
  public:
-  explicit Graph(uint64_t seed = 0);
+  explicit Graph(uint64_t seed = 0, Data data = Data::kTame);
 
   // From `low` to `high`, inclusive.
   int64_t Draw(int64_t low, int64_t high);
 
-  // Arguments. Random floats are eighths, so that most sums of them are exact.
+  // Arguments.
   mlir::Value Given(Ints shape, mlir::Type element,
                     llvm::ArrayRef<Number> values);
   mlir::Value Random(Ints shape, mlir::Type element = TypeNamed("f32"));
@@ -77,6 +84,10 @@ class Graph : public GraphBuilder {
   // Without the scalars.
   Values arguments() const { return arguments_; }
 
+ protected:
+  // `tame` itself, or else an extreme number of the type `element`.
+  Number Vary(Number tame, mlir::Type element);
+
  private:
   mlir::Value Finish(mlir::Operation* op) override;
   mlir::OwningOpRef<mlir::ModuleOp> ToModule(Values results);
@@ -85,6 +96,7 @@ class Graph : public GraphBuilder {
   testing::AssertionResult ConformsIn(Values results, Mode mode);
 
   std::mt19937_64 random_;
+  Data data_;
   mlir::OwningOpRef<mlir::func::FuncOp> function_;
   llvm::SmallVector<mlir::Value> arguments_, scalars_;
   Environment reference_;

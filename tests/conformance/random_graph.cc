@@ -20,7 +20,8 @@ constexpr int64_t kMaxRank = 5;
 
 }  // namespace
 
-RandomGraph::RandomGraph(uint64_t seed, bool large) : Graph(seed) {
+RandomGraph::RandomGraph(uint64_t seed, bool large, Data data)
+    : Graph(seed, data) {
   Shape shape(Draw(1, 4));
   do {
     for (int64_t& size : shape) size = AnySize();
@@ -136,9 +137,11 @@ Value RandomGraph::AnyValue(Ints shape, Type element) {
   }
   switch (Draw(0, 7)) {
     case 0:
-      return Constant(NumberAttr(element, Pick({0, 1, 1, 3})), shape);
+      return Constant(NumberAttr(element, static_cast<double>(Vary(
+                                              Pick({0, 1, 1, 3}), element))),
+                      shape);
     case 1:
-      return Reindex(Scalar(element, Draw(0, 3)), {}, shape);
+      return Reindex(Scalar(element, Vary(Draw(0, 3), element)), {}, shape);
     case 2:
       return Convert(AnyIndices(shape, 3), element);
     case 3:

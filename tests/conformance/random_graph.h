@@ -13,7 +13,8 @@ namespace tarry::conformance {
 class RandomGraph : public Graph {
  public:
   // A `large` graph has tensors that kernels share out among threads.
-  explicit RandomGraph(uint64_t seed, bool large = false);
+  explicit RandomGraph(uint64_t seed, bool large = false,
+                       Data data = Data::kTame);
 
   // What each step gave, in order.
   Values steps() const { return steps_; }

@@ -30,12 +30,10 @@ auto Seeds(const char* usual) {
   return testing::Range(first, end);
 }
 
-class RandomGraphTest : public testing::TestWithParam<uint64_t> {};
-
-TEST_P(RandomGraphTest, Conforms) {
+void CheckConforms(uint64_t seed, Data data) {
   const bool several = Devices::Get().client().target().device_count() > 1;
   const Mode modes[] = {kFused, kUnfused, several ? kWhole : kDirect};
-  RandomGraph graph(GetParam(), /*large=*/GetParam() % 10 == 9);
+  RandomGraph graph(seed, /*large=*/seed % 10 == 9, data);
   const testing::AssertionResult whole = graph.Conforms(graph.results(), modes);
   if (whole) return;
   // Reports the shortest beginning of the graph that fails, if one does.
@@ -43,6 +41,14 @@ TEST_P(RandomGraphTest, Conforms) {
     ASSERT_TRUE(graph.Conforms(step, modes));
   }
   FAIL() << whole.message();
+}
+
+class RandomGraphTest : public testing::TestWithParam<uint64_t> {};
+
+TEST_P(RandomGraphTest, Conforms) { CheckConforms(GetParam(), Data::kTame); }
+
+TEST_P(RandomGraphTest, ConformsOnExtremeData) {
+  CheckConforms(GetParam(), Data::kExtreme);
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomGraphTest, Seeds("0:40"),
@@ -56,12 +62,15 @@ TEST_P(GraphPassTest, KeepsTheResults) {
   if (GetParam() % 3 != 0) {
     options.matmul_dtypes = options.convolution_dtypes = {TypeNamed("f32")};
   }
-  RandomGraph graph(GetParam());
-  EXPECT_TRUE(graph.Survives(graph.results(), [&](mlir::func::FuncOp function) {
-    Simplify(function);
-    ExpandContractions(function, options);
-    AssignLayouts(function, options.gpu);
-  }));
+  for (const Data data : {Data::kTame, Data::kExtreme}) {
+    RandomGraph graph(GetParam(), /*large=*/false, data);
+    EXPECT_TRUE(
+        graph.Survives(graph.results(), [&](mlir::func::FuncOp function) {
+          Simplify(function);
+          ExpandContractions(function, options);
+          AssignLayouts(function, options.gpu);
+        }));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, GraphPassTest, Seeds("0:200"),

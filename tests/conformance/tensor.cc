@@ -19,7 +19,10 @@ const llvm::fltSemantics& SemanticsOf(mlir::Type element) {
 }  // namespace
 
 bool Element::Admits(Number actual) const {
-  if (!known() || actual == value) return true;
+  if (!known()) return true;
+  if (actual == value) {
+    return error > 0 || std::signbit(actual) == std::signbit(value);
+  }
   if (std::isnan(value)) return std::isnan(actual);
   return std::abs(actual - value) <= error;
 }

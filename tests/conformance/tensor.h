@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "ir/dialect.h"
@@ -23,6 +24,10 @@ struct Element {
 
   // Anything goes: the result is unspecified, or hangs on a near tie.
   static Element Unknown() { return {.error = INFINITY}; }
+  // A zero that may have either sign. One with no error must have its own.
+  static Element AnyZero() {
+    return {.error = std::numeric_limits<Number>::min()};
+  }
   bool known() const { return std::isfinite(error); }
   bool Admits(Number actual) const;
 };
