@@ -22,8 +22,8 @@ mlir_library(
         "blocks.cc",
         "report.cc",
         "rewrite.cc",
-        "sparse.cc",
-        "sparse.h",
+        "scatters.cc",
+        "scatters.h",
     ],
     hdrs = [
         "blocks.h",

@@ -1,14 +1,18 @@
 #include "passes/implicit/blocks.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "ir/iteration_space.h"
+#include "ir/scalar_function.h"
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/expand.h"
 #include "passes/graph_builder.h"
 #include "passes/implicit/analysis.h"
+#include "passes/implicit/scatters.h"
 #include "support/math.h"
 #include "support/recompute.h"
 
@@ -52,6 +56,7 @@ class Blocker {
         unwanted_[value] = Divide(value);
       }
     }
+    if (!readers.empty()) FindComparedValues();
     // Last first, so that no formula changes before it has been repeated.
     for (Operation* reader : llvm::reverse(readers)) Replace(reader);
     for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block_))) {
@@ -87,14 +92,69 @@ class Blocker {
                        BytesOf(ElementOf(value)), std::max(sweeps, 2.0));
   }
 
+  // Finds the values that are compared with an unwanted one, as a matrix's
+  // diagonal is with the matrix, and the values that those are made from.
+  void FindComparedValues() {
+    for (Operation& op : llvm::reverse(block_)) {
+      if (!llvm::isa<MapOp>(op) && !IsView(&op)) continue;
+      auto map = llvm::dyn_cast<MapOp>(op);
+      const bool compares = map && FirstUnwanted(map) != nullptr &&
+                            SignatureOf(map.getFunction()).types ==
+                                ScalarSignature::Types::kComparison;
+      if (!compares && !compared_.contains(op.getResult(0))) continue;
+      for (Value operand : op.getOperands()) {
+        if (!unwanted_.contains(operand)) compared_.insert(operand);
+      }
+    }
+  }
+
   void Replace(Operation* reader) {
     b_.InsertBefore(reader);
     Value result = reader->getResult(0);
     pieces_.clear();
+    const bool must_match =
+        compared_.contains(result) &&
+        unwanted_.lookup(reader->getOperand(0)).dim != kOpaque;
     result.replaceAllUsesWith(
-        llvm::isa<ReduceOp, DotOp>(reader)
-            ? InBlocks(reader)
-            : Remake(reader, Region::Whole(ShapeOf(result)), false));
+        llvm::isa<ReduceOp, DotOp>(reader) ? InBlocks(reader)
+        : must_match                       ? PickFromBlocks(reader)
+                     : Remake(reader, Region::Whole(ShapeOf(result)), false));
+  }
+
+  // Takes the few elements that `reader` picks out of whole blocks. Computing
+  // just those is quicker, but may round them differently.
+  Value PickFromBlocks(Operation* reader) {
+    const Value matrix = reader->getOperand(0), result = reader->getResult(0);
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(matrix);
+    const auto [dim, blocks] = unwanted_.at(matrix);
+    // Picking from positions tells where each element comes from.
+    llvm::SmallVector<Value> indices, operands(reader->getOperands());
+    for (int64_t d = 0; d < std::ssize(shape); ++d) {
+      operands[0] = b_.Positions(shape, d);
+      indices.push_back(b_.Copy(reader, operands, ShapeOf(result)));
+      indices.back().setType(TypeOf(result).clone(ElementOf(operands[0])));
+    }
+    const Value position = indices[dim];
+    const int64_t size = CeilDiv(shape[dim], blocks);
+    most_blocks_ = std::max(most_blocks_, CeilDiv(shape[dim], size));
+    Value picked = b_.Filled(result, 0);
+    for (int64_t start = 0; start < shape[dim]; start += size) {
+      Region block = Region::Whole(shape);
+      block.spans[dim] = {std::min(size, shape[dim] - start), start};
+      pieces_.clear();
+      const Value first = IndexLike(position, start, b_);
+      indices[dim] = b_.Map(ScalarFunction::kSub, {position, first});
+      const Value found =
+          b_.Gather(PieceOf(matrix, block, /*by_elements=*/false), indices,
+                    Shape(shape.size(), -1), ShapeOf(result));
+      const Value is_reached = b_.Map(ScalarFunction::kLe, {first, position});
+      // A scatter is stored at once, so that only one block exists at a time.
+      picked = b_.Scatter(
+          Combiner::kReplace, picked,
+          b_.Map(ScalarFunction::kSelect, {is_reached, found, picked}), {},
+          FirstDims(TypeOf(result).getRank()));
+    }
+    return picked;
   }
 
   Division Divide(Value value) const {
@@ -130,8 +190,12 @@ class Blocker {
 
   Division Inherit(mlir::OpOperand& operand) const {
     Division division = unwanted_.at(operand.get());
-    if (llvm::isa<SliceOp, UpdateSliceOp>(operand.getOwner())) return division;
-    const IterationSpace space = IterationSpaceOf(operand.getOwner());
+    Operation* op = operand.getOwner();
+    if (llvm::isa<SliceOp, UpdateSliceOp>(op) ||
+        (llvm::isa<ScatterOp>(op) && operand.getOperandNumber() == 0)) {
+      return division;
+    }
+    const IterationSpace space = IterationSpaceOf(op);
     const int64_t index = DividedIndex(operand, space);
     division.dim = index == kOpaque || space.IsReduced(index)
                        ? kOpaque
@@ -224,6 +288,17 @@ class Blocker {
       part.spans[index] = region.spans[dim];
       rest.spans[dim] = {.size = region.spans[dim].size};
     }
+    if (auto scatter = llvm::dyn_cast<ScatterOp>(op); scatter && !by_elements) {
+      for (auto [dim, span] : llvm::enumerate(rest.spans)) {
+        if (space.result[dim] != kOpaque ||
+            span.size == ShapeOf(scatter)[dim] || span.stride != 1 ||
+            span.shift) {
+          continue;
+        }
+        const Span block = std::exchange(span, {.size = span.size});
+        return Sliced(ScatterBlock(scatter, space, part, dim, block), rest);
+      }
+    }
     const bool picks = llvm::isa<GatherOp>(op) ||
                        (llvm::isa<ReindexOp>(op) &&
                         CoverageOf(op->getOpOperand(0)) < kSparseCoverage);
@@ -231,21 +306,40 @@ class Blocker {
         Restricted(op, space, part, by_elements || picks || !is_exact), rest);
   }
 
+  // What `part` of an iteration space covers of a tensor with `indices`.
+  static Region RegionOf(Value value, llvm::ArrayRef<int64_t> indices,
+                         const Region& part) {
+    Region region = Region::Whole(ShapeOf(value));
+    for (auto [span, index] : llvm::zip(region.spans, indices)) {
+      if (index != kOpaque) span = part.spans[index];
+    }
+    return region;
+  }
+
+  // `op` over `part` of its iteration space, and over `span` of its indexed
+  // dimension `dim`.
+  Value ScatterBlock(ScatterOp op, const IterationSpace& space,
+                     const Region& part, int64_t dim, const Span& span) {
+    Region block = RegionOf(op, space.result, part);
+    block.spans[dim] = span;
+    const Value input = PieceOf(op.getInput(), block, /*by_elements=*/false);
+    const Region updates = RegionOf(op.getUpdate(), space.operands[1], part);
+    const auto piece_of = [&](Value value) -> Value {
+      return PieceOf(value, updates, /*by_elements=*/false);
+    };
+    const Value update = piece_of(op.getUpdate());
+    return ScatterIntoBlock(op, input, dim, span.offset, update,
+                            llvm::map_to_vector(op.getIndices(), piece_of), b_);
+  }
+
   // `op` over `part` of its iteration space.
   Value Restricted(Operation* op, const IterationSpace& space,
                    const Region& part, bool by_elements) {
-    const auto region_of = [&](Value value, llvm::ArrayRef<int64_t> indices) {
-      Region region = Region::Whole(ShapeOf(value));
-      for (auto [span, index] : llvm::zip(region.spans, indices)) {
-        if (index != kOpaque) span = part.spans[index];
-      }
-      return region;
-    };
     llvm::SmallVector<Value> operands;
     for (auto [operand, indices] :
          llvm::zip(op->getOperands(), space.operands)) {
       operands.push_back(
-          PieceOf(operand, region_of(operand, indices), by_elements));
+          PieceOf(operand, RegionOf(operand, indices, part), by_elements));
     }
     if (llvm::isa<DotOp>(op) && by_elements) {
       return b_.Convert(SumOfProducts(operands[0], operands[1], b_),
@@ -253,7 +347,7 @@ class Blocker {
     }
     return b_.Copy(
         op, operands,
-        region_of(op->getResult(0), space.result).ToAttributes().sizes);
+        RegionOf(op->getResult(0), space.result, part).ToAttributes().sizes);
   }
 
   mlir::Block& block_;
@@ -263,6 +357,7 @@ class Blocker {
   // The values whose formulas would store too much.
   llvm::DenseMap<Value, Division> unwanted_;
   llvm::DenseMap<Value, llvm::SmallVector<Piece, 1>> pieces_;  // Of one block.
+  llvm::DenseSet<Value> compared_;
   int64_t most_blocks_ = 0;
 };
 

@@ -36,12 +36,12 @@ func.func @diagonal(%x: !left, %y: !right, %u: tensor<7xf32>, %i: tensor<7xi64>)
   return %2 : tensor<f32>
 }
 
+// Each of the 7 updates is tested against both of an element's positions.
 // CHECK-LABEL: @sparse
 // CHECK-NOT: tarry.scatter
-// CHECK: %[[AT:.*]] = tarry.gather {{.*}} -> tensor<7xf32>
-// CHECK: %[[UPDATES:.*]] = tarry.map mul %arg2, %[[AT]]
-// CHECK: %[[DENSE:.*]] = tarry.reduce add
-// CHECK: tarry.scatter add %[[DENSE]], %[[UPDATES]], %arg3 {{.*}} -> tensor<2048xf32>
+// CHECK-COUNT-14: tarry.map select
+// CHECK-NOT: tarry.scatter
+// CHECK: return
 func.func @sparse(%x: !left, %y: !right, %u: tensor<7xf32>, %i: tensor<7xi64>, %j: tensor<7xi64>) -> !vector {
   %0 = tarry.dot %x, %y : (!left, !right) -> !matrix
   %1 = tarry.scatter add %0, %u, %i, %j {dims = array<i64: -1, -1>} : (!matrix, tensor<7xf32>, tensor<7xi64>, tensor<7xi64>) -> !matrix
@@ -51,13 +51,17 @@ func.func @sparse(%x: !left, %y: !right, %u: tensor<7xf32>, %i: tensor<7xi64>, %
   return %4 : !vector
 }
 
-// An exponential is not linear, so the updates must come first.
-// CHECK-LABEL: @not_linear
+// With more updates, each block takes them all, and has a margin for those that
+// fall outside it.
+// CHECK-LABEL: @many_updates
 // CHECK: tarry.scatter add {{.*}} -> tensor<2048x2048xf32>
-// CHECK-NEXT: tarry.map exp
-func.func @not_linear(%x: !left, %y: !right, %u: tensor<7xf32>, %i: tensor<7xi64>, %j: tensor<7xi64>) -> !vector {
+// BLOCKS-LABEL: @many_updates
+// BLOCKS-COUNT-16: tarry.scatter add {{.*}} -> tensor<130x2048xf32>
+// BLOCKS-NOT: tensor<2048x2048xf32>
+// BLOCKS: return
+func.func @many_updates(%x: !left, %y: !right, %u: tensor<70xf32>, %i: tensor<70xi64>, %j: tensor<70xi64>) -> !vector {
   %0 = tarry.dot %x, %y : (!left, !right) -> !matrix
-  %1 = tarry.scatter add %0, %u, %i, %j {dims = array<i64: -1, -1>} : (!matrix, tensor<7xf32>, tensor<7xi64>, tensor<7xi64>) -> !matrix
+  %1 = tarry.scatter add %0, %u, %i, %j {dims = array<i64: -1, -1>} : (!matrix, tensor<70xf32>, tensor<70xi64>, tensor<70xi64>) -> !matrix
   %2 = tarry.map exp %1 : (!matrix) -> !matrix
   %3 = tarry.reduce add %2 {dims = array<i64: 1>} : (!matrix) -> !vector
   return %3 : !vector

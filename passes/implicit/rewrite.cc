@@ -9,7 +9,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 #include "passes/expand.h"
 #include "passes/implicit/analysis.h"
-#include "passes/implicit/sparse.h"
+#include "passes/implicit/scatters.h"
 #include "passes/simplify.h"
 #include "support/recompute.h"
 
@@ -26,34 +26,6 @@ Value SpellOut(DotOp op, GraphBuilder& b) {
   if (!is_wide || ShapeOf(op.getLhs()).back() > kLongestFusedDot)
     return nullptr;
   return SumOfOuterProducts(op.getLhs(), op.getRhs(), b);
-}
-
-// Scatters into the diagonal alone, if two dimensions have the same index.
-Value WriteDiagonal(ScatterOp op, GraphBuilder& b) {
-  const llvm::ArrayRef<int64_t> shape = ShapeOf(op);
-  llvm::SmallVector<Value> indices = IndicesOf(op, b);
-  for (int64_t second = 1; second < std::ssize(shape); ++second) {
-    const int64_t first =
-        llvm::find(indices, indices[second]) - indices.begin();
-    if (first == second || shape[first] != shape[second]) continue;
-
-    Shape diagonal_shape(shape), others = FirstDims(std::ssize(shape));
-    diagonal_shape.erase(diagonal_shape.begin() + second);
-    others.erase(others.begin() + second);
-    Shape walk = FirstDims(std::ssize(others));
-    walk.insert(walk.begin() + second, first);
-    indices.erase(indices.begin() + second);
-    const Value diagonal = b.Scatter(
-        op.getCombiner(), b.Reindex(op.getInput(), walk, diagonal_shape),
-        op.getUpdate(), indices, Shape(indices.size(), -1));
-    const Value on_diagonal =
-        b.Map(ScalarFunction::kEq,
-              {b.Positions(shape, first), b.Positions(shape, second)});
-    return b.Map(
-        ScalarFunction::kSelect,
-        {on_diagonal, b.Reindex(diagonal, others, shape), op.getInput()});
-  }
-  return nullptr;
 }
 
 // Kernels over pairs keep one long dimension, and reduce another.
@@ -95,6 +67,10 @@ bool IsProducer(Operation* op, const ImplicitValues& implicit) {
          implicit.FateOf(op->getResult(0)) != Fate::kOrdinary;
 }
 
+bool IsImplicitScatter(Operation* op, const ImplicitValues& implicit) {
+  return llvm::isa<ScatterOp>(op) && implicit.Contains(op->getResult(0));
+}
+
 bool IsReduction(Operation* op, const ImplicitValues& implicit) {
   return llvm::isa<ReduceOp>(op) && implicit.Contains(op->getOperand(0));
 }
@@ -110,7 +86,9 @@ void KeepImplicit(mlir::func::FuncOp function) {
     auto dot = llvm::dyn_cast<DotOp>(op);
     return dot ? SpellOut(dot, b) : WriteDiagonal(llvm::cast<ScatterOp>(op), b);
   });
-  if (CarrySparseUpdates(function.front())) Simplify(function);
+  Rewrite(function, IsImplicitScatter, [](Operation* op, GraphBuilder& b) {
+    return ScatterBySelections(llvm::cast<ScatterOp>(op), b);
+  });
   Rewrite(function, IsReduction, [](Operation* op, GraphBuilder& b) {
     return ReduceByRows(llvm::cast<ReduceOp>(op), b);
   });

@@ -10,10 +10,10 @@ namespace tarry {
 // Whether any value is far larger than its sources.
 bool HasExpansions(mlir::func::FuncOp function);
 
-// Where they give such a value: a short dot
-// becomes multiply-adds, a write to the diagonal becomes a selection, and a
-// sparse scatter is carried to the sums that read it. A reduction of all of
-// such a value goes row by row. `function` has been simplified, and is again.
+// Where they give such a value, a short dot becomes multiply-adds, and a write
+// to the diagonal or a scatter of a few updates becomes selections. A reduction
+// of all of such a value goes row by row. `function` has been simplified, and
+// is again.
 void KeepImplicit(mlir::func::FuncOp function);
 
 }  // namespace tarry
