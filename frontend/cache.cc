@@ -101,7 +101,9 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
     if (!entry.steady.empty()) Drop(entry, 0, entry.variants.size());
     entry.steady.clear();
   }
-  if (entry.optimized_because.empty()) {
+  if (BackOff(entry, occasion)) {
+    cause = {"optimised it ran out of memory"};
+  } else if (entry.optimized_because.empty()) {
     entry.optimized_because = ReasonToOptimize(entry, graph, occasion);
     // One run says nothing about what stays the same. But a GPU can only move
     // vectors at offsets that it knows, so there a guess is worth its risk.
@@ -114,6 +116,7 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
 
   Variant wanted{.placements = Placements(graph.arguments.size(), Placement()),
                  .optimized = !entry.optimized_because.empty()};
+  entry.has_run_unfused |= !wanted.optimized;
   last_choice_ = wanted.optimized ? 1 + entry.steady.size() : 0;
   if (client.target().device_count() > 1 && !alone_) {
     std::ranges::transform(
@@ -197,12 +200,24 @@ bool ExecutableCache::DropMovedOffsets(Entry& entry, const Graph& graph) {
   return true;
 }
 
+bool ExecutableCache::BackOff(Entry& entry, const Occasion& occasion) {
+  if (!occasion.short_of_memory || occasion.disputed ||
+      entry.optimized_because.empty() || !entry.has_run_unfused) {
+    return false;
+  }
+  entry.optimized_because = "";
+  // The lack of memory may pass, so there are more tries, ever more rarely.
+  entry.unfused_until = 2 * entry.runs;
+  return true;
+}
+
 std::string_view ExecutableCache::ReasonToOptimize(const Entry& entry,
                                                    const Graph& graph,
                                                    const Occasion& occasion) {
   if (settings_->optimize == Policy::kNever) return "";
   if (settings_->optimize == Policy::kAlways) return "TARRY_OPTIMIZE says so";
   if (occasion.short_of_memory) return "unfused it ran out of memory";
+  if (entry.runs <= entry.unfused_until) return "";
   const Cost& cost = graph.cost;
   if (cost.largest_bytes >= kLargeValueBytes || cost.bytes >= kManyBytes) {
     return "unfused it would touch very many bytes";

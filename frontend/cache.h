@@ -75,6 +75,9 @@ class ExecutableCache {
     std::vector<Variant> variants;
     // Empty until the graph is to be optimised.
     std::string_view optimized_because;
+    bool has_run_unfused = false;
+    // Optimised, it ran out of memory, so it stays unfused up to this run.
+    int64_t unfused_until = 0;
     // The offsets that have been the same in every run. Optimised code has them
     // as constants, which lets slices fold and vectors align.
     std::vector<Graph::Offset> steady;
@@ -98,6 +101,9 @@ class ExecutableCache {
   void CountRun(Entry& entry, const Graph& graph, const Occasion& occasion);
   // Returns whether that made the entry's executables useless.
   bool DropMovedOffsets(Entry& entry, const Graph& graph);
+  // Returns whether the graph is to run unfused again, as it did while it
+  // fitted.
+  static bool BackOff(Entry& entry, const Occasion& occasion);
   std::string_view ReasonToOptimize(const Entry& entry, const Graph& graph,
                                     const Occasion& occasion);
   absl::StatusOr<Compilation> Lower(const proto::Target& target,

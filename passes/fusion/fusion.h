@@ -16,6 +16,9 @@ struct FusionOptions {
   bool gpu = false;
   // See support/recompute.h.
   int64_t storable_bytes = INT64_MAX;
+  // Fuses nothing that would keep large temporaries alive for longer. `Fuse`
+  // turns this on where it is needed.
+  bool short_lives = false;
 };
 
 // Afterwards `function` holds only fusions, dots, convolutions, collectives,
@@ -23,6 +26,9 @@ struct FusionOptions {
 // keeps the collectives' order. A view is a reshape, or a chain of reshapes and
 // reindexes into a dot that its library can read by strides: see ir/strided.h.
 // The same value may be returned twice, and an argument may be returned.
+//
+// The result never needs much more memory than with no fusion at all: see
+// plan.h.
 void Fuse(mlir::func::FuncOp function, const FusionOptions& options);
 
 }  // namespace tarry

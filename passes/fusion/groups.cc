@@ -5,6 +5,7 @@
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 #include "passes/fusion/access.h"
 #include "passes/fusion/ordered_dag.h"
 
@@ -18,6 +19,8 @@ constexpr size_t kMostReads = 64;
 constexpr int kRounds = 3;
 // How many earlier readers of a value each reader is tried with.
 constexpr size_t kSiblingWindow = 4;
+// How many roots apart two may lie, if temporaries are to have short lives.
+constexpr int kNeighbourhood = 4;
 
 struct Read {
   mlir::Value value;
@@ -53,8 +56,8 @@ bool MayRevisitInput(ReduceOp op, bool gpu) {
 
 class Grouping {
  public:
-  Grouping(mlir::Block& block, const Roots& roots, bool gpu)
-      : roots_(roots), gpu_(gpu) {
+  Grouping(mlir::Block& block, const Roots& roots, const FusionOptions& options)
+      : roots_(roots), gpu_(options.gpu), short_lives_(options.short_lives) {
     for (mlir::Operation& op : block.without_terminator()) {
       const Role role = roots.RoleOf(&op);
       if (role != Role::kInlined && role != Role::kView) Add(&op, role);
@@ -63,6 +66,11 @@ class Grouping {
 
   void Merge() {
     std::vector<Candidate> candidates = Candidates();
+    if (short_lives_) {
+      llvm::erase_if(candidates, [&](const Candidate& candidate) {
+        return !AreNeighbours(candidate.a, candidate.b);
+      });
+    }
     llvm::stable_sort(candidates, [](const Candidate& x, const Candidate& y) {
       return x.bytes_saved > y.bytes_saved;
     });
@@ -138,6 +146,14 @@ class Grouping {
     return (all_[id].role == Role::kLoop ||
             all_[id].role == Role::kReduction) &&
            all_[id].count() > 0;
+  }
+
+  // Whether little lies between two roots, of which `a` is the earlier. All
+  // that does lie between may have to be alive when their kernel runs.
+  bool AreNeighbours(int a, int b) const {
+    return b - a <= kNeighbourhood &&
+           llvm::all_of(llvm::seq(a, b),
+                        [&](int id) { return IsMergeable(id); });
   }
 
   // A producer with each reader, and readers of one value with each other.
@@ -216,7 +232,7 @@ class Grouping {
   }
 
   const Roots& roots_;
-  const bool gpu_;
+  const bool gpu_, short_lives_;
   // Both by vertex; a group is current only for a found one.
   std::vector<Root> all_;
   std::vector<Group> groups_;
@@ -229,7 +245,7 @@ class Grouping {
 
 std::vector<Group> FormGroups(mlir::Block& block, const Roots& roots,
                               const FusionOptions& options) {
-  Grouping grouping(block, roots, options.gpu);
+  Grouping grouping(block, roots, options);
   if (options.optimize) grouping.Merge();
   return std::move(grouping).Finish();
 }

@@ -1,11 +1,13 @@
 #include "passes/fusion/roots.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "ir/scalar_function.h"
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/fusion/lifetimes.h"
 #include "passes/implicit/analysis.h"
 
 namespace tarry {
@@ -142,6 +144,12 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
   }
 
   const llvm::DenseMap<mlir::Value, double> demand = CountDemand(block, *this);
+  std::optional<Lifetimes> lifetimes;
+  if (options.short_lives) {
+    lifetimes.emplace(block, [&](mlir::Operation* op) {
+      return RoleOf(op) != Role::kInlined && RoleOf(op) != Role::kView;
+    });
+  }
   llvm::DenseMap<mlir::Value, Recipe> recipes;
   for (mlir::Operation& op : block) {
     if (RoleOf(&op) != Role::kInlined && !IsMovement(&op)) continue;
@@ -179,6 +187,11 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
         if (kept != value)
           recipe = {.ops = 1, .instructions = 1, .loads = {kept}};
       }
+    }
+    if (lifetimes && !implicit.Contains(value) &&
+        lifetimes->IsLighterThanItsLoads(value, recipe.loads)) {
+      RequireStored(value);
+      if (IsMovement(&op)) copies_.insert(&op);
     }
     recipes[value] = std::move(recipe);
   }
@@ -219,7 +232,8 @@ void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
 bool Roots::IsLoaded(mlir::OpOperand& operand) const {
   mlir::Operation* op = operand.get().getDefiningOp();
   if (op == nullptr || IsUpdatedInPlace(operand)) return true;
-  return RoleOf(op) != Role::kInlined && !IsMovement(op);
+  return RoleOf(op) != Role::kInlined &&
+         (!IsMovement(op) || copies_.contains(op));
 }
 
 bool Roots::IsUpdatedInPlace(mlir::OpOperand& operand) const {

@@ -8,6 +8,7 @@
 
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "passes/fusion/fusion.h"
 
 namespace tarry {
@@ -31,7 +32,8 @@ class Roots {
   Role RoleOf(mlir::Operation* op) const { return roles_.lookup(op); }
 
   // Whether a kernel loads `operand`, or else computes it. Data movement is
-  // free to repeat, so kernels look through it even where it is stored too.
+  // free to repeat, so kernels look through it even where it is stored too,
+  // unless it was stored so that its input could be freed.
   bool IsLoaded(mlir::OpOperand& operand) const;
 
   // Whether the op that owns `operand` writes its result into that memory.
@@ -45,6 +47,7 @@ class Roots {
   void MarkRequired(mlir::Operation* op, bool optimize);
 
   llvm::DenseMap<mlir::Operation*, Role> roles_;
+  llvm::DenseSet<mlir::Operation*> copies_;  // Data movement that is loaded.
 };
 
 }  // namespace tarry
