@@ -34,14 +34,14 @@ constexpr char kPasses[] =
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
     "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
-constexpr int64_t kTile = 512;
+constexpr unsigned kTotalsAlignment = 64;
 
 class CpuEmitter : public Emitter {
  public:
   CpuEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
              const CpuSchedule& schedule)
       : Emitter(builder, kernel, schedule.lane, schedule.width,
-                {schedule.column, kTile}),
+                schedule.sum_tiling),
         schedule_(schedule) {}
 
   void EmitFunction(const std::string& name) {
@@ -64,6 +64,7 @@ class CpuEmitter : public Emitter {
           word, Element(function.getArgument(0), word, Int(i))));
     }
     SetWords(words, signature, /*address_space=*/0);
+    if (schedule_.streams) AllocateTotals();
     HoistAll();
     For(function.getArgument(1), function.getArgument(2), 1, {},
         [&](Value task, const Values&) { return EmitTask(task), Values(); });
@@ -71,6 +72,25 @@ class CpuEmitter : public Emitter {
   }
 
  private:
+  // A streamed sum keeps its subtotals where `store` writes, and the totals of
+  // the task's span on the stack.
+  struct StreamedSum {
+    const Store* store;
+    Value totals;
+  };
+
+  void AllocateTotals() {
+    if (schedule_.sum_tiling.loop == kNoLoop) return;
+    for (const Store& store : kernel_.stores) {
+      const proto::DType type = kernel_.nodes[store.value].type;
+      if (!IsFloatSum(store.combiner, type)) continue;
+      sums_.push_back(
+          {&store, Make<LLVM::AllocaOp>(b_.getType<LLVM::LLVMPointerType>(),
+                                        MemoryType(type), Int(schedule_.span),
+                                        kTotalsAlignment)});
+    }
+  }
+
   void EmitTask(Value task) {
     Value span, first_column;
     for (int loop : llvm::reverse(schedule_.order)) {
@@ -99,8 +119,35 @@ class CpuEmitter : public Emitter {
       return walk(
           [&] { first_column ? EmitColumns(first_column) : EmitPoint(); });
     };
-    if (schedule_.streams) walk([&] { ClearTotals(); });
-    Sweep(schedule_.streams ? kernel_.inner : 0, {}, {}, points);
+    if (schedule_.streams) walk([&] { ClearAccumulators(); });
+    if (sums_.empty()) {
+      Sweep(schedule_.streams ? kernel_.inner : 0, {}, {}, points);
+      return;
+    }
+    // Lets `update` change each subtotal and total of the span.
+    const auto visit = [&](llvm::function_ref<void(Value&, Value&)> update) {
+      return walk([&] {
+        const Value column = Make<arith::SubIOp>(CounterOf(lane_), begin);
+        for (const StreamedSum& sum : sums_) UpdateSum(sum, column, update);
+      });
+    };
+    visit([](Value& zero, Value& total) { total = zero; });
+    SweepInTiles(kernel_.inner, {}, {}, points, [&](const Values&) {
+      return visit([&](Value& part, Value& total) { Carry(part, total); });
+    });
+    visit([](Value& result, Value& total) { result = total; });
+  }
+
+  void UpdateSum(const StreamedSum& sum, Value column,
+                 llvm::function_ref<void(Value&, Value&)> update) {
+    Value subtotal = ReadBack(*sum.store);
+    const mlir::Type element = mlir::getElementTypeOrSelf(subtotal);
+    const Value address = Element(sum.totals, element, column);
+    const unsigned alignment = element.getIntOrFloatBitWidth() / 8;
+    Value total = Make<LLVM::LoadOp>(subtotal.getType(), address, alignment);
+    update(subtotal, total);
+    b_.create<LLVM::StoreOp>(total, address, alignment);
+    Write(*sum.store, subtotal);
   }
 
   void EmitColumns(Value first) {
@@ -113,7 +160,7 @@ class CpuEmitter : public Emitter {
     });
   }
 
-  void ClearTotals() {
+  void ClearAccumulators() {
     for (const Store& store : kernel_.stores) {
       if (store.kind != Store::Kind::kScatter) continue;
       Write(store, Identity(store.combiner, kernel_.nodes[store.value].type));
@@ -191,6 +238,7 @@ class CpuEmitter : public Emitter {
   }
 
   const CpuSchedule& schedule_;
+  llvm::SmallVector<StreamedSum> sums_;
 };
 
 Processor Describe(const std::string& architecture) {

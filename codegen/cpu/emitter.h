@@ -7,6 +7,7 @@
 #include <string>
 
 #include "codegen/kernel/backend.h"
+#include "codegen/kernel/summation.h"
 
 namespace tarry {
 
@@ -32,9 +33,10 @@ struct CpuSchedule {
   // Whether that span is walked inside the inner loops, with the totals kept in
   // memory, so that the rows of a column reduction are read in one stream.
   bool streams = false;
-  // The column loop of a kernel over pairs. If inner, it has subtotals. If
-  // kept, a task takes `kColumnsInTask` points of it to each vector of rows.
+  // The column loop of a kernel over pairs. If it is kept, a task takes
+  // `kColumnsInTask` points of it to each vector of rows.
   int column = kNoLoop;
+  Tiling sum_tiling;
 
   static constexpr int64_t kColumnsInTask = 16;
 

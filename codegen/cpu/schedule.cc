@@ -24,6 +24,9 @@ constexpr double kWorkPerThread = 1 << 17;
 // A generic reduction of fewer elements is not cut up for the sake of threads.
 constexpr int64_t kLeastSplitVolume = 1 << 17;
 constexpr int64_t kWantedTasks = 64;
+// A kernel over pairs has no registers left for its totals, so each carry goes
+// through memory.
+constexpr int64_t kPairStepsPerTile = 64;
 
 // Several registers a value hide the latency of a reduction's additions, as far
 // as registers and the size of the code allow.
@@ -114,9 +117,13 @@ int64_t CountTasks(const Kernel& kernel, const CpuSchedule& schedule) {
   return tasks;
 }
 
-void Finish(Kernel kernel, const CpuSchedule& schedule,
-            const ScheduleOptions& options,
+void Finish(Kernel kernel, CpuSchedule schedule, const ScheduleOptions& options,
             std::vector<ScheduledKernel>& scheduled) {
+  SumOptions sums{.lane = schedule.lane,
+                  .points_per_step = schedule.width,
+                  .generic = options.generic};
+  if (schedule.column != kNoLoop) sums.steps_per_tile = kPairStepsPerTile;
+  schedule.sum_tiling = ChooseSumTiling(kernel, sums);
   if (options.generic) {
     (schedule.column == kNoLoop ? Generalize : GeneralizeSizes)(kernel);
   }
@@ -130,7 +137,8 @@ void Finish(Kernel kernel, const CpuSchedule& schedule,
            ": tasks over (", absl::StrJoin(schedule.order, " "), "), span ",
            schedule.span, ", ", schedule.width, " lanes along loop ",
            schedule.lane, schedule.streams ? ", streaming" : "",
-           ", pairs with loop ", schedule.column),
+           ", pairs with loop ", schedule.column, ", sums in ",
+           schedule.sum_tiling.ToString()),
        .tasks = tasks,
        .threads = std::max(1, static_cast<int32_t>(threads)),
        .compile = [schedule](const KernelRequest& request) {
@@ -158,12 +166,12 @@ void ScheduleForCpu(Kernel kernel, const ScheduleOptions& options,
   const int64_t wanted = std::max<int64_t>(
       kWantedTasks / CountTasks(kernel, split), split.streams ? 2 : 1);
   const std::optional<Cut> cut = ChooseCut(
-      kernel, {.lane = schedule.lane,
-               .points_per_step = by_rows ? schedule.width : 1,
-               .wanted_chunks = is_large ? wanted : 1,
-               .least_steps = 32,
-               .always = options.generic && (kernel.kept == 0 || split.streams),
-               .has_subtotals = pairs && kernel.inner == SetOf(pairs->column)});
+      kernel,
+      {.lane = schedule.lane,
+       .points_per_step = by_rows ? schedule.width : 1,
+       .wanted_chunks = is_large ? wanted : 1,
+       .least_steps = 32,
+       .always = options.generic && (kernel.kept == 0 || split.streams)});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

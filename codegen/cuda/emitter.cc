@@ -31,7 +31,7 @@ class CudaEmitter : public Emitter {
   CudaEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
               const CudaSchedule& schedule)
       : Emitter(builder, kernel, schedule.lane, schedule.width,
-                {schedule.column, schedule.tile}),
+                schedule.sum_tiling),
         schedule_(schedule),
         team_stride_(
             schedule.spread == schedule.lane ? 1 : kBlock / schedule.team) {}
@@ -157,8 +157,18 @@ class CudaEmitter : public Emitter {
     EmitPoint();
   }
 
-  void EnterTile() override {
+  Values RunPass(LoopSet loops, const Values& carried, LoopBody walk) override {
+    if ((loops & SetOf(schedule_.column)) == 0) return walk(carried);
+    return OverTiles({schedule_.column, schedule_.tile}, carried,
+                     [&](const Values& current) {
+                       FetchColumns();
+                       return walk(current);
+                     });
+  }
+
+  void FetchColumns() {
     const auto [begin, end] = RangeOf(schedule_.column);
+    first_staged_ = begin;
     const Value column = Add(begin, thread_);
     Barrier();  // Others may still be reading the last tile.
     When(Less(column, end), [&] {
@@ -196,9 +206,10 @@ class CudaEmitter : public Emitter {
   Values Iterate(int loop, const Values& carried, LoopBody body) override {
     if (loop == schedule_.column) {
       const auto [begin, end] = RangeOf(loop);
-      return For(Int(0), Make<arith::SubIOp>(end, begin), 1, carried,
+      return For(Make<arith::SubIOp>(begin, first_staged_),
+                 Make<arith::SubIOp>(end, first_staged_), 1, carried,
                  [&](Value cell, const Values& current) {
-                   Bind(loop, Add(begin, cell));
+                   Bind(loop, Add(first_staged_, cell));
                    Unstage(schedule_.staged, columns_, cell);
                    return body(current);
                  });
@@ -208,7 +219,7 @@ class CudaEmitter : public Emitter {
     const auto [begin, end] = RangeOf(loop);
     return For(Add(begin, Mul(member_, Int(width))),
                Make<arith::SelectOp>(active_, end, Int(0)),
-               schedule_.team * width, carried,
+               schedule_.PointsPerTurn(), carried,
                [&](Value counter, const Values& current) {
                  Bind(loop, counter);
                  return body(current);
@@ -416,6 +427,7 @@ class CudaEmitter : public Emitter {
   int shared_count_ = 0;
   const Turning::Side* side_ = nullptr;  // That is being swept.
   Value thread_, member_, active_;
+  Value first_staged_;  // The column at the start of shared memory.
 };
 
 }  // namespace

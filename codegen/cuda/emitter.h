@@ -10,6 +10,7 @@
 
 #include "codegen/cuda/turning.h"
 #include "codegen/kernel/backend.h"
+#include "codegen/kernel/summation.h"
 
 namespace tarry {
 
@@ -40,6 +41,7 @@ struct CudaSchedule {
   int column = kNoLoop;
   int64_t tile = 0;
   llvm::SmallVector<NodeId> staged;
+  Tiling sum_tiling;
   // Whether threads are counted in 64 bits, which divide slowly.
   bool wide = false;
 
@@ -49,6 +51,9 @@ struct CudaSchedule {
                          (team == 1 || spread == lane) && team < kBlock;
     return is_free ? static_cast<int32_t>(std::max(team, 2 * kWarp)) : 0;
   }
+
+  // How many points of `spread` a team covers in one turn.
+  int64_t PointsPerTurn() const { return team * (spread == lane ? width : 1); }
 
   // How many points of `loop` one team covers.
   int64_t StepOf(int loop) const {

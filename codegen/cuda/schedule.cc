@@ -174,7 +174,8 @@ std::string Describe(const CudaSchedule& schedule) {
       schedule.architecture, ": teams of ", schedule.team, " over (",
       absl::StrJoin(schedule.order, " "), ") spread along loop ",
       schedule.spread, ", ", schedule.width, " lanes along loop ",
-      schedule.lane, ", pairs with loop ", schedule.column,
+      schedule.lane, ", pairs with loop ", schedule.column, ", sums in ",
+      schedule.sum_tiling.ToString(),
       schedule.vector_atomics ? ", vector atomics" : "",
       schedule.wide ? ", wide" : "");
   if (schedule.repeated != kNoLoop) {
@@ -192,6 +193,10 @@ void Finish(Kernel kernel, CudaSchedule schedule,
             std::vector<ScheduledKernel>& scheduled) {
   const bool is_pairs = schedule.column != kNoLoop;
   if (is_pairs) ChooseStaging(kernel, schedule);
+  schedule.sum_tiling =
+      ChooseSumTiling(kernel, {.lane = schedule.spread,
+                               .points_per_step = schedule.PointsPerTurn(),
+                               .generic = options.generic});
   if (options.generic) (is_pairs ? GeneralizeSizes : Generalize)(kernel);
   const int64_t blocks = CountBlocks(kernel, schedule);
   schedule.wide = blocks * kBlock > std::numeric_limits<int32_t>::max();
@@ -228,17 +233,15 @@ void ScheduleForCuda(Kernel kernel, const ScheduleOptions& options,
   const int64_t wanted_blocks = options.target.core_count() *
                                 (is_long ? kMostBlocksPerCore : kBlocksPerCore);
   const std::optional<Cut> cut = ChooseCut(
-      kernel, {.lane = schedule.spread,
-               .points_per_step =
-                   schedule.team *
-                   (schedule.spread == schedule.lane ? schedule.width : 1),
-               .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
-               .least_steps = pairs     ? kBlock
-                              : is_long ? 8
-                                        : 16,
-               .always = options.generic &&
-                         (kernel.kept == 0 || schedule.spread != schedule.lane),
-               .has_subtotals = pairs && kernel.inner == SetOf(pairs->column)});
+      kernel,
+      {.lane = schedule.spread,
+       .points_per_step = schedule.PointsPerTurn(),
+       .wanted_chunks = wanted_blocks / CountBlocks(kernel, schedule),
+       .least_steps = pairs     ? kBlock
+                      : is_long ? 8
+                                : 16,
+       .always = options.generic &&
+                 (kernel.kept == 0 || schedule.spread != schedule.lane)});
   if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
 
   Kernel rest = SplitReductions(kernel, *cut, options.scratch);

@@ -15,6 +15,7 @@ mlir_library(
         "lanes.cc",
         "lowering.cc",
         "pairs.cc",
+        "summation.cc",
         "transforms.cc",
     ],
     hdrs = [
@@ -23,6 +24,7 @@ mlir_library(
         "lanes.h",
         "lowering.h",
         "pairs.h",
+        "summation.h",
         "transforms.h",
     ],
     deps = [

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <numeric>
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace tarry {
@@ -37,14 +39,15 @@ llvm::SmallVector<NodeId> NeedsOf(llvm::ArrayRef<Store> stores) {
 }  // namespace
 
 Emitter::Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
-                 int lane, int64_t width, Tiling tiling)
+                 int lane, int64_t width, Tiling sum_tiling)
     : Arithmetic(builder),
       kernel_(kernel),
       lane_(lane),
-      tiling_(tiling),
+      sum_tiling_(sum_tiling),
       scope_{.values = Values(kernel.nodes.size()),
              .counters = Values(kernel.extents.size()),
              .width = width} {
+  scope_.tiles.resize(kernel.extents.size());
   for (const Node& node : kernel.nodes) {
     int stage = 0;
     for (NodeId operand : node.operands)
@@ -83,50 +86,86 @@ void Emitter::EmitPoint() {
 void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
                        llvm::ArrayRef<Store> stores) {
   llvm::SmallVector<NodeId> targets = NeedsOf(stores);
-  Values totals;
-  for (NodeId id : reductions) {
+  // Each reduction's accumulator, and then a total for each of `tiled_sums`.
+  Values carried;
+  llvm::SmallVector<size_t> tiled_sums;
+  for (auto [i, id] : llvm::enumerate(reductions)) {
     const Node& node = kernel_.nodes[id];
     targets.push_back(node.operands[0]);
-    totals.push_back(
+    carried.push_back(
         Splat(Identity(node.combiner, node.type), WidthFor(node.free | loops)));
+    if (IsFloatSum(node.combiner, node.type) &&
+        (loops & SetOf(sum_tiling_.loop)) != 0) {
+      tiled_sums.push_back(i);
+    }
   }
+  for (size_t i : tiled_sums) carried.push_back(carried[i]);
+
   const auto step = [&](Values next) {
-    for (auto [id, total] : llvm::zip(reductions, next)) {
-      total = Accumulate(kernel_.nodes[id], total);
+    for (auto [id, accumulator] : llvm::zip_first(reductions, next)) {
+      accumulator = Accumulate(kernel_.nodes[id], accumulator);
     }
     // Every load comes before any store, which may be to the same place.
     for (const Store& store : stores) Get(store.value);
     for (const Store& store : stores) Run(store);
     return next;
   };
-  const auto walk = [&] { return Sweep(loops, targets, totals, step); };
-  if ((loops & SetOf(tiling_.loop)) == 0) {
-    totals = walk();
-  } else {
-    Hoist(targets);
-    totals = OverTiles(reductions, totals, walk);
-  }
-  for (auto [id, total] : llvm::zip(reductions, totals)) {
+  const auto carry = [&](Values next) {
+    for (auto [k, i] : llvm::enumerate(tiled_sums)) {
+      Carry(next[i], next[reductions.size() + k]);
+    }
+    return next;
+  };
+  if (loops != 0) Hoist(targets);
+  carried = RunPass(loops, carried, [&](const Values& current) {
+    return tiled_sums.empty()
+               ? Sweep(loops, targets, current, step)
+               : SweepInTiles(loops, targets, current, step, carry);
+  });
+  for (size_t i : llvm::reverse(tiled_sums))
+    carried[i] = carried.pop_back_val();
+
+  for (auto [id, total] : llvm::zip(reductions, carried)) {
     const Node& node = kernel_.nodes[id];
     if ((loops & SetOf(lane_)) != 0) total = Horizontal(node, total);
     Define(id, kernel_.IsInnerReduction(node) ? Complete(node, total) : total);
   }
 }
 
-Emitter::Values Emitter::OverTiles(llvm::ArrayRef<NodeId> reductions,
-                                   const Values& identities,
-                                   llvm::function_ref<Values()> walk) {
-  const auto [begin, end] = RangeOf(tiling_.loop);
-  return For(
-      begin, end, tiling_.size, identities, [&](Value start, Values totals) {
-        scope_.tile = {start, Min(Add(start, Int(tiling_.size)), end)};
-        EnterTile();
-        for (auto [id, total, part] : llvm::zip(reductions, totals, walk())) {
-          const Node& node = kernel_.nodes[id];
-          total = Combine(node.combiner, node.type, total, part);
-        }
-        return totals;
-      });
+Emitter::Values Emitter::SweepInTiles(LoopSet loops,
+                                      llvm::ArrayRef<NodeId> targets,
+                                      const Values& carried, LoopBody body,
+                                      LoopBody carry) {
+  const LoopSet outer = loops & (SetOf(sum_tiling_.loop) - 1);
+  return Sweep(outer, targets, carried, [&](const Values& before) {
+    Hoist(targets);
+    return OverTiles(sum_tiling_, before, [&](const Values& current) {
+      return carry(Sweep(loops & ~outer, targets, current, body));
+    });
+  });
+}
+
+Emitter::Values Emitter::OverTiles(Tiling tiling, const Values& carried,
+                                   LoopBody body) {
+  const auto [begin, end] = RangeOf(tiling.loop);
+  return For(begin, end, tiling.size, carried,
+             [&](Value start, const Values& current) {
+               scope_.tiles[tiling.loop] = {
+                   start, Min(Add(start, Int(tiling.size)), end)};
+               return body(current);
+             });
+}
+
+void Emitter::Carry(Value& subtotal, Value& total) {
+  const Value sum = Make<arith::AddFOp>(total, subtotal);
+  const Value lost =
+      Make<arith::SubFOp>(subtotal, Make<arith::SubFOp>(sum, total));
+  // An infinite sum has lost nothing, though the formula gives a NaN.
+  const Value is_finite = Make<arith::CmpFOp>(
+      arith::CmpFPredicate::OLT, Make<mlir::math::AbsFOp>(lost),
+      FloatLike(lost, std::numeric_limits<double>::infinity()));
+  subtotal = Make<arith::SelectOp>(is_finite, lost, FloatLike(lost, 0));
+  total = sum;
 }
 
 Value Emitter::Accumulate(const Node& reduction, Value total) {
@@ -250,7 +289,7 @@ void Emitter::BindLanes(Value counter, int64_t width, Value active) {
 }
 
 std::pair<Value, Value> Emitter::RangeOf(int loop) {
-  if (loop == tiling_.loop && scope_.tile.first) return scope_.tile;
+  if (scope_.tiles[loop].first) return scope_.tiles[loop];
   if (!kernel_.split || kernel_.split->loop != loop)
     return {Int(0), Extent(loop)};
   const Value size = Get(kernel_.split->chunk_size);

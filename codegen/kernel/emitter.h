@@ -10,6 +10,7 @@
 
 #include "codegen/kernel/arithmetic.h"
 #include "codegen/kernel/kernel.h"
+#include "codegen/kernel/summation.h"
 
 namespace tarry {
 
@@ -32,19 +33,16 @@ class Emitter : public Arithmetic {
   // Takes the values carried into one iteration, and gives those carried out.
   using LoopBody = llvm::function_ref<Values(const Values&)>;
 
-  // An inner loop that is walked `size` points at a time. Each tile has totals
-  // of its own, so that a long sum stays accurate.
-  struct Tiling {
-    int loop;
-    int64_t size;
-  };
-
   // Values that depend on the loop `lane` are vectors of `width` elements.
+  // Float sums are carried after each tile of `sum_tiling`: see summation.h.
   Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel, int lane,
-          int64_t width, Tiling tiling);
+          int64_t width, Tiling sum_tiling);
 
-  // Comes before the walk through a tile, which `RangeOf` then gives.
-  virtual void EnterTile() {}
+  // Runs `walk`, which makes one pass over `loops`. A target may run it once
+  // for each tile that it has fetched.
+  virtual Values RunPass(LoopSet loops, const Values& carried, LoopBody walk) {
+    return walk(carried);
+  }
   // Runs `body` at each point of `loop`, an inner one or a short reduction's.
   virtual Values Iterate(int loop, const Values& carried, LoopBody body);
   // Completes a reduction, of which this thread may hold only a part.
@@ -84,11 +82,20 @@ class Emitter : public Arithmetic {
   // The address of one element: the first lane's.
   Value Address(int buffer, proto::DType type, NodeId index);
   void Write(const Store& store, Value value);
+  // What memory holds where `store` writes.
+  Value ReadBack(const Store& store);
   Value HasNoFault();
 
   // Nests `Iterate`, and hoists what `targets` need as far out as it can.
   Values Sweep(LoopSet loops, llvm::ArrayRef<NodeId> targets,
                const Values& carried, LoopBody body);
+  // The same, and runs `carry` after each tile of the sums.
+  Values SweepInTiles(LoopSet loops, llvm::ArrayRef<NodeId> targets,
+                      const Values& carried, LoopBody body, LoopBody carry);
+  // Runs `body` once for each tile, which `RangeOf` then gives.
+  Values OverTiles(Tiling tiling, const Values& carried, LoopBody body);
+  // Adds `subtotal` to `total`, and leaves in it what that addition lost.
+  void Carry(Value& subtotal, Value& total);
   Values For(Value begin, Value end, int64_t step, const Values& carried,
              llvm::function_ref<Values(Value, const Values&)> body);
   // Gives `otherwise` where `condition` is false.
@@ -115,7 +122,7 @@ class Emitter : public Arithmetic {
     int64_t width = 1;
     Value mask;     // Null if every lane counts.
     int stage = 0;  // How many passes over the inner loops are done.
-    std::pair<Value, Value> tile;
+    llvm::SmallVector<std::pair<Value, Value>> tiles;  // By loop, or null.
   };
   // Where a load or store goes: one address, or one for each lane.
   struct Place {
@@ -140,12 +147,9 @@ class Emitter : public Arithmetic {
   Value Horizontal(const Node& reduction, Value vector);
   void EmitPass(LoopSet loops, llvm::ArrayRef<NodeId> reductions,
                 llvm::ArrayRef<Store> stores);
-  // Gives `walk` each tile in turn, and combines the totals that it returns.
-  Values OverTiles(llvm::ArrayRef<NodeId> reductions, const Values& identities,
-                   llvm::function_ref<Values()> walk);
   void EmitScan(const Store& store);
 
-  const Tiling tiling_;
+  const Tiling sum_tiling_;
   Scope scope_;
   std::vector<int> stages_;  // By node: the passes that must come before it.
   Values buffers_, integers_;

@@ -153,11 +153,15 @@ void Emitter::Write(const Store& store, Value value) {
   }
 }
 
+Value Emitter::ReadBack(const Store& store) {
+  const int64_t width = WidthFor(kernel_.nodes[store.index].free);
+  return Read(store.buffer, kernel_.nodes[store.value].type, store.index,
+              width > 1 ? scope_.mask : nullptr, width);
+}
+
 void Emitter::Scatter(const Store& store) {
   const proto::DType type = kernel_.nodes[store.value].type;
-  const int64_t width = WidthFor(kernel_.nodes[store.index].free);
-  const Value old = Read(store.buffer, type, store.index,
-                         width > 1 ? scope_.mask : nullptr, width);
+  const Value old = ReadBack(store);
   Write(store, Combine(store.combiner, type, old, Get(store.value)));
 }
 

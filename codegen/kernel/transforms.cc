@@ -14,11 +14,6 @@ namespace {
 
 using Kind = Node::Kind;
 
-// Additions to one accumulator, beyond which rounding errors show.
-constexpr int64_t kMostSteps = 2048;
-// Bounds the scratch memory that accuracy may claim.
-constexpr int64_t kMostPartials = 1 << 22;
-
 // Copies what the stores need, in the order that they need it.
 class Pruner {
  public:
@@ -252,11 +247,8 @@ std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options) {
   const int loop = kernel.LongestOf(kernel.inner);
   const int64_t steps =
       CeilDiv(kernel.Volume(kernel.inner), options.points_per_step);
-  const int64_t accurate = std::min(CeilDiv(steps, kMostSteps),
-                                    kMostPartials / kernel.Volume(kernel.kept));
   const int64_t chunks =
-      std::max(options.has_subtotals ? 1 : accurate,
-               std::min(options.wanted_chunks, steps / options.least_steps));
+      std::min(options.wanted_chunks, steps / options.least_steps);
   const int64_t extent = kernel.extents[loop].value;
   const int64_t size =
       RoundUp(CeilDiv(extent, std::max<int64_t>(chunks, 1)),

@@ -39,11 +39,10 @@ struct CutOptions {
   int64_t least_steps;    // That make a chunk worth having.
   // Even into one chunk, so that a generic kernel also serves larger sizes.
   bool always = false;
-  bool has_subtotals = false;  // Then it is accurate at any length.
 };
 
-// A cut of the kernel's reductions, if they allow one and need it: to have more
-// to run in parallel, or to keep a long sum accurate.
+// A cut of the kernel's reductions, if they allow one and need it to have more
+// to run in parallel.
 std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options);
 
 // Makes `kernel` reduce each chunk on its own, into
