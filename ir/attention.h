@@ -15,9 +15,20 @@ enum AttentionOperand : uint8_t {
   kAttentionScale,  // 0-d, in f32.
   // Only the gradients have the rest.
   kAttentionGradient,   // The output's.
-  kAttentionLogsumexp,  // [batch, heads, queries], in f32.
-  kAttentionDelta,      // Likewise: each row of the output dot its gradient.
+  kAttentionLogsumexp,  // In f32; see `LogsumexpShape`.
+  // [batch, heads, queries], in f32: each row of the output dot its gradient.
+  kAttentionDelta,
 };
+
+// For a `query` of this shape. With a bias, each row's logsumexp is kept as two
+// terms: its largest score, and the logarithm of its sum of exponentials
+// relative to that score. Added, a score such as -1e9 would swamp the other.
+inline llvm::SmallVector<int64_t> LogsumexpShape(llvm::ArrayRef<int64_t> query,
+                                                 bool has_bias) {
+  llvm::SmallVector<int64_t> shape = {query[0], query[2], query[1]};
+  if (has_bias) shape.push_back(2);
+  return shape;
+}
 
 inline bool IsGradient(AttentionKind kind) {
   return kind != AttentionKind::kOutput && kind != AttentionKind::kLogsumexp;
@@ -25,6 +36,12 @@ inline bool IsGradient(AttentionKind kind) {
 
 inline unsigned BiasPosition(AttentionKind kind) {
   return (IsGradient(kind) ? kAttentionDelta : kAttentionScale) + 1;
+}
+
+// Of an `AttentionOp` or a `FusedAttentionOp`.
+template <typename Op>
+bool HasBias(Op op) {
+  return op.getNumOperands() > BiasPosition(op.getKind());
 }
 
 }  // namespace tarry

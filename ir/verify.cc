@@ -309,11 +309,13 @@ LogicalResult AttentionOp::verify() {
 
   const mlir::Type key = query.clone({batch, keys, heads, depth});
   const mlir::Type rows = query.clone({batch, heads, queries}, f32);
+  const mlir::Type logs =
+      query.clone(LogsumexpShape(query.getShape(), HasBias(*this)), f32);
   llvm::SmallVector<mlir::Type> expected = {
-      query, key, key, mlir::RankedTensorType::get({}, f32), query, rows, rows};
+      query, key, key, mlir::RankedTensorType::get({}, f32), query, logs, rows};
   expected.truncate(required);
   expected.resize(getNumOperands(), query.clone({batch, heads, queries, keys}));
-  const mlir::Type results[] = {query, rows, query, key, key};
+  const mlir::Type results[] = {query, logs, query, key, key};
   REQUIRE(this,
           llvm::equal(getOperandTypes(), expected) &&
               getType() == results[static_cast<int>(getKind())],

@@ -43,7 +43,7 @@ class Formula {
   Value Expand() {
     const Value scores = Scores();
     if (!IsGradient(op_.getKind())) return Forward(scores);
-    const Value weights = Weights(scores, op_.getOperand(kAttentionLogsumexp));
+    const Value weights = RecomputedWeights(scores);
     if (op_.getKind() == AttentionKind::kValue) {
       return Mix(b_.TransposeMatrices(weights), kAttentionGradient);
     }
@@ -91,7 +91,7 @@ class Formula {
   Value Scores() {
     Value scores = Scaled(Products(kAttentionQuery, kAttentionKey));
     const llvm::ArrayRef<int64_t> shape = ShapeOf(scores);
-    if (op_.getNumOperands() > BiasPosition(op_.getKind())) {
+    if (HasBias(op_)) {
       const Value bias = b_.Convert(op_.getInputs().back(), f32_);
       scores = b_.Map(kAdd, {scores, b_.Reshape(bias, shape)});
     }
@@ -101,7 +101,6 @@ class Formula {
     return b_.Map(kSelect, {seen, scores, b_.Filled(scores, -kInfinity)});
   }
 
-  // The output is not made from the logarithm, which a huge bias swamps.
   Value Forward(Value scores) {
     const Value most = b_.Reduce(Combiner::kMax, scores, 2);
     const Value is_blind = b_.Map(kEq, {most, b_.Filled(most, -kInfinity)});
@@ -111,15 +110,41 @@ class Formula {
     const Value weights = Weights(scores, unless_blind(most, 0));
     const Value sum = b_.Reduce(Combiner::kAdd, weights, 2);
     if (op_.getKind() == AttentionKind::kLogsumexp) {
-      const Value logarithm = b_.Map(kAdd, {most, b_.Map(kLog, {sum})});
-      return b_.Reshape(unless_blind(logarithm, kInfinity), ShapeOf(op_));
+      return Logsumexp(unless_blind(most, kInfinity),
+                       b_.Map(kLog, {unless_blind(sum, 1)}));
     }
     return Mix(b_.Map(kDiv, {weights, AlongRows(unless_blind(sum, 1), scores)}),
                kAttentionValue);
   }
 
+  Value Logsumexp(Value largest, Value logarithm) {
+    Shape shape(ShapeOf(op_));
+    if (!HasBias(op_)) {
+      return b_.Reshape(b_.Map(kAdd, {largest, logarithm}), shape);
+    }
+    shape.back() = 1;
+    return b_.Concatenate(
+        {b_.Reshape(largest, shape), b_.Reshape(logarithm, shape)}, 3);
+  }
+
+  Value RecomputedWeights(Value scores) {
+    const Value logsumexp = op_.getOperand(kAttentionLogsumexp);
+    if (!HasBias(op_)) return Weights(scores, logsumexp);
+    const auto term = [&](int64_t number) {
+      Region region = Region::Whole(ShapeOf(logsumexp));
+      region.spans.back() = {.size = 1, .offset = number};
+      return b_.Slice(logsumexp, region);
+    };
+    const Value relative = MinusRows(scores, term(0));
+    return Weights(relative, term(1));
+  }
+
+  Value MinusRows(Value scores, Value offsets) {
+    return b_.Map(kSub, {scores, AlongRows(offsets, scores)});
+  }
+
   Value Weights(Value scores, Value offsets) {
-    return b_.Map(kExp, {b_.Map(kSub, {scores, AlongRows(offsets, scores)})});
+    return b_.Map(kExp, {MinusRows(scores, offsets)});
   }
 
   AttentionOp op_;
@@ -184,7 +209,7 @@ FusedAttentionOp CreateKernel(AttentionOp op, bool gpu) {
   if (kind == AttentionKind::kQuery && !gpu) types = {query, key, key};
   if (kind == AttentionKind::kOutput) {
     types.push_back(
-        query.clone({sizes[0], sizes[2], sizes[1]}, builder.getF32Type()));
+        query.clone(LogsumexpShape(sizes, HasBias(op)), builder.getF32Type()));
   }
   return builder.create<FusedAttentionOp>(op.getLoc(), types, kind, bases,
                                           views, sizes[1], key.getDimSize(1),

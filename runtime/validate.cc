@@ -185,12 +185,12 @@ class ProgramValidator {
   }
 
   absl::Status CheckAttention(const proto::Attention& call) const {
-    // Which operands are like the query, like the key, or have a row for each
-    // query. A bias may follow the inputs.
-    std::string shapes = call.gradients() ? "qkk1qrr" : "qkk1";
+    // Which operands are like the query, like the key, have a row for each
+    // query, or are the logsumexp. A bias may follow the inputs.
+    std::string shapes = call.gradients() ? "qkk1qlr" : "qkk1";
     if (call.inputs_size() > std::ssize(shapes)) shapes += 'b';
     const auto inputs = static_cast<int>(shapes.size());
-    shapes += call.gradients() ? "qkk" : "qr";
+    shapes += call.gradients() ? "qkk" : "ql";
     RETURN_IF_ERROR(
         Require(call.inputs_size() == inputs &&
                     inputs + call.results_size() == std::ssize(shapes),
@@ -208,6 +208,8 @@ class ProgramValidator {
       } else if (shapes[i] != '1') {
         sizes = {query[0], query[2], query[1], shapes[i] == 'b' ? keys : 1};
       }
+      // The logsumexp may be kept as two terms.
+      if (shapes[i] == 'l' && operand.sizes(3) == 2) sizes[3] = 2;
       RETURN_IF_ERROR(Require(std::ranges::equal(operand.sizes(), sizes),
                               "an attention's sizes do not match"));
     }

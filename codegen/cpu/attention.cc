@@ -28,8 +28,10 @@ proto::Attention CallAttention(FusedAttentionOp op,
   Shape key = query;
   key[1] = op.getKeys();
   const Shape rows = {query[0], query[2], query[1], 1};
+  Shape logs(LogsumexpShape(query, HasBias(op)));
+  logs.resize(4, 1);
   llvm::SmallVector<Shape> shapes = {query, key,  key, {1, 1, 1, 1},
-                                     query, rows, rows};
+                                     query, logs, rows};
   shapes.truncate(BiasPosition(op.getKind()));
   shapes.resize(op.getNumOperands(), {query[0], query[2], query[1], key[1]});
 

@@ -66,7 +66,7 @@ proto::Launch LaunchAttention(FusedAttentionOp op,
       .kind = op.getKind(),
       .format = {dtype, sizes[3], dtype == proto::F32 && op.getAllowTf32()},
       .causal = op.getCausal(),
-      .has_bias = op.getNumOperands() > BiasPosition(op.getKind())};
+      .has_bias = HasBias(op)};
   ChooseTiles(kernel);
 
   proto::Launch launch;

@@ -130,9 +130,10 @@ class AttentionEmitter : public TileBuilder {
     return Widen(Min(index, Add(count, Int(-1))));
   }
 
-  Value OfQuery(AttentionOperand operand, Value query) {
+  // `term` chooses between the two of a logsumexp; null means the first.
+  Value OfQuery(AttentionOperand operand, Value query, Value term) {
     return LoadElement(
-        Address(operand, {batch_, head_, Clamped(query, queries_)}),
+        Address(operand, {batch_, head_, Clamped(query, queries_), term}),
         proto::F32);
   }
 
@@ -200,8 +201,10 @@ class AttentionEmitter : public TileBuilder {
 
   // In `unit_`, and minus infinity where they are masked.
   Sums Scores(Value first, Value tile) {
-    Sums scores =
-        Products(OwnedByWarp(0), kernel_.warp_rows, tile, kernel_.columns);
+    // Every kernel must get the same bits: beside a huge bias, a score's last
+    // bit may decide between two floats that lie far apart.
+    Sums scores = Products(OwnedByWarp(0), kernel_.warp_rows, tile,
+                           kernel_.columns, /*swapped=*/owns_keys_);
     const auto pair_at = [&](int64_t row, int64_t column) {
       const Value own = Row(row), other = Add(first, ColumnOf(column));
       return owns_keys_ ? std::pair(other, own) : std::pair(own, other);
@@ -294,11 +297,15 @@ class AttentionEmitter : public TileBuilder {
       const Value is_blind = Is(total, 0);
       inverses.push_back(
           Select(is_blind, Float(0), Make<arith::DivFOp>(Float(1), total)));
+      const Value most = Select(is_blind, Float(kInfinity),
+                                Times(largest[row], Float(1 / unit_)));
       const Value logarithm =
-          Plus(Times(largest[row], Float(1 / unit_)),
-               Times(Pure("lg2.approx.f32", total.getType(), total),
-                     Float(std::numbers::ln2)));
-      WriteLogsumexp(Row(row), Select(is_blind, Float(kInfinity), logarithm));
+          Select(is_blind, Float(0),
+                 Times(Pure("lg2.approx.f32", total.getType(), total),
+                       Float(std::numbers::ln2)));
+      WriteLogsumexp(Row(row), kernel_.has_bias
+                                   ? Values{most, logarithm}
+                                   : Values{Plus(most, logarithm)});
     }
     Update(output, [&](int64_t row, int64_t, Value x) {
       return Times(x, inverses[row]);
@@ -306,13 +313,17 @@ class AttentionEmitter : public TileBuilder {
     WriteResults(output);
   }
 
-  void WriteLogsumexp(Value query, Value value) {
+  void WriteLogsumexp(Value query, const Values& terms) {
     const Value matrix = Add(Mul(batch_, Widen(heads_)), head_);
     const Value index = Add(Mul(matrix, Widen(queries_)), Widen(query));
     const Value is_first = Less(ColumnOf(0), Int(1));
     When(Make<arith::AndIOp>(is_first, Less(query, queries_)), [&] {
-      Assemble(b_, "st.global.f32 [$0], $1;", {},
-               {Add(addresses_.back(), Mul(index, Int(4, 64))), value});
+      Value address =
+          Add(addresses_.back(), Mul(index, Int(4 * std::ssize(terms), 64)));
+      for (Value term : terms) {
+        Assemble(b_, "st.global.f32 [$0], $1;", {}, {address, term});
+        address = Add(address, Int(4, 64));
+      }
     });
   }
 
@@ -320,27 +331,36 @@ class AttentionEmitter : public TileBuilder {
     llvm::SmallVector<Sums> results(kernel_.results(),
                                     Zeros(kernel_.warp_rows, format_.depth));
     // By held row or, if the keys are owned, by held column.
-    const auto of_queries = [&](AttentionOperand operand, Value first) {
+    const auto of_queries = [&](AttentionOperand operand, Value first,
+                                Value term = nullptr) {
       Values values;
       const int64_t count =
           owns_keys_ ? kernel_.columns / 4 : kernel_.warp_rows / 8;
       for (int64_t i = 0; i < count; ++i) {
-        values.push_back(
-            OfQuery(operand, owns_keys_ ? Add(first, ColumnOf(i)) : Row(i)));
+        values.push_back(OfQuery(
+            operand, owns_keys_ ? Add(first, ColumnOf(i)) : Row(i), term));
       }
       return values;
     };
-    Values logsumexps, deltas;
+    // With a bias, `offsets` are the rows' largest scores, and `logarithms` the
+    // other terms of their logsumexps.
+    Values offsets, logarithms, deltas;
+    const auto load_logsumexps = [&](Value first) {
+      offsets = of_queries(kAttentionLogsumexp, first);
+      if (!kernel_.has_bias) return;
+      logarithms = of_queries(kAttentionLogsumexp, first, Int(1, 64));
+    };
     if (!owns_keys_) {
-      logsumexps = of_queries(kAttentionLogsumexp, nullptr);
+      load_logsumexps(nullptr);
       deltas = of_queries(kAttentionDelta, nullptr);
     }
     const auto step = [&](Value first, Tiles tiles) {
-      if (owns_keys_) logsumexps = of_queries(kAttentionLogsumexp, first);
+      if (owns_keys_) load_logsumexps(first);
       Sums weights = Scores(first, tiles[0]);
       Update(weights, [&](int64_t row, int64_t column, Value x) {
-        return Exp(Minus(
-            x, Times(logsumexps[owns_keys_ ? column : row], Float(unit_))));
+        const int64_t query = owns_keys_ ? column : row;
+        x = Minus(x, Times(offsets[query], Float(unit_)));
+        return Exp(kernel_.has_bias ? Minus(x, logarithms[query]) : x);
       });
       if (owns_keys_) {
         Mix(weights, tiles[1], results[1]);

@@ -152,7 +152,7 @@ Value TileBuilder::Pack(Value first, Value second) {
 }
 
 void TileBuilder::MultiplyAdd(const Fragment& a, const Fragment& b, Sums& sums,
-                              int64_t row, int64_t column) {
+                              int64_t row, int64_t column, bool swapped) {
   const std::string text = absl::StrFormat(
       "mma.sync.aligned.m16n8k%1$d.row.col.f32.%2$s.%2$s.f32 {$0, $1, $2, $3}, "
       "{$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};",
@@ -168,14 +168,15 @@ void TileBuilder::MultiplyAdd(const Fragment& a, const Fragment& b, Sums& sums,
     for (int i = 0; i < 4; ++i) cell(i) = results[i];
   };
   if (!a.low.empty()) {
+    if (swapped) add(a.high, b.low);
     add(a.low, b.high);
-    add(a.high, b.low);
+    if (!swapped) add(a.high, b.low);
   }
   add(a.high, b.high);
 }
 
 TileBuilder::Sums TileBuilder::Products(Value lhs, int64_t rows, Value rhs,
-                                        int64_t columns) {
+                                        int64_t columns, bool swapped) {
   Sums sums = Zeros(rows, columns);
   for (int64_t byte = 0; byte < format_.row_bytes(); byte += kStepBytes) {
     std::vector<Fragment> strips;
@@ -187,7 +188,8 @@ TileBuilder::Sums TileBuilder::Products(Value lhs, int64_t rows, Value rhs,
       for (const int64_t half : {0, 1}) {
         const Fragment b = ToFragment({quarters[half], quarters[half + 2]});
         for (int64_t row = 0; row < rows; row += 16) {
-          MultiplyAdd(strips[row / 16], b, sums, row, column + 8 * half);
+          MultiplyAdd(strips[row / 16], b, sums, row, column + 8 * half,
+                      swapped);
         }
       }
     }

@@ -77,7 +77,10 @@ class TileBuilder {
   void Flush(Value tile, int64_t count, const Rows& matrix, Value first);
 
   // A warp's `rows` at `lhs`, times the transpose of `columns` rows at `rhs`.
-  Sums Products(Value lhs, int64_t rows, Value rhs, int64_t columns);
+  // With `swapped`, each element has the very bits that it has in the product
+  // of `rhs` and `lhs` without it.
+  Sums Products(Value lhs, int64_t rows, Value rhs, int64_t columns,
+                bool swapped = false);
   // Adds `weights` times the tile to `sums`.
   void Mix(Sums weights, Value tile, Sums& sums);
   // Rounds a warp's matrix into a tile.
@@ -123,7 +126,7 @@ class TileBuilder {
   Value Pack(Value first, Value second);
   // Adds to the 16 by 8 block of `sums` in the given place.
   void MultiplyAdd(const Fragment& a, const Fragment& b, Sums& sums,
-                   int64_t row, int64_t column);
+                   int64_t row, int64_t column, bool swapped = false);
 
   const int64_t threads_;
   Value lane_;

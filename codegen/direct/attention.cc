@@ -73,8 +73,11 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
     call.operands.push_back({x.buffer, x.start * kFloatBytes});
   }
 
-  llvm::SmallVector<Shape, 3> shapes = {query, {query[0], query[2], query[1]}};
-  if (gradients) shapes = {query, key, key};
+  llvm::SmallVector<Shape, 3> shapes = {query, key, key};
+  if (!gradients) {
+    const bool biased = operands.size() > BiasPosition(AttentionKind::kOutput);
+    shapes = {query, Shape(LogsumexpShape(query, biased))};
+  }
   call.result.buffer = Allocate(proto::F32, {0}).buffer;
   int64_t& bytes = calls_.buffers.back().bytes;
   llvm::SmallVector<Tensor, 3> results;

@@ -64,8 +64,8 @@ class Head {
     }
     for (int64_t i = 0; i < output.rows; ++i) {
       if (sums[i] != 0) Scale(output, i, 1 / sums[i]);
-      *RowOf(call_.inputs_size() + 1, begin + i) =
-          sums[i] == 0 ? kInfinity : most[i] + std::log(sums[i]);
+      WriteLogsumexp(begin + i, sums[i] == 0 ? kInfinity : most[i],
+                     sums[i] == 0 ? 0 : std::log(sums[i]));
     }
     return absl::OkStatus();
   }
@@ -93,6 +93,9 @@ class Head {
         for (int64_t i = 0; i < weights.rows; ++i) {
           float* row = weights.Rows(i, i + 1).data;
           passes_.exponentiate(row, count, *RowOf(kLog, begin + i));
+          if (const float* logarithm = SecondTerm(kLog, begin + i)) {
+            Scale(weights, i, std::exp(-*logarithm));
+          }
           passes_.weigh(slopes.Rows(i, i + 1).data, count,
                         *RowOf(kDelta, begin + i), row);
         }
@@ -129,6 +132,21 @@ class Head {
     const auto& strides = OperandAt(position).strides();
     return reinterpret_cast<float*>(pointers_[position]) + batch_ * strides[0] +
            head_ * strides[1] + query * strides[2];
+  }
+
+  // Of a logsumexp that is kept as two terms, as ir/attention.h describes.
+  // Otherwise null.
+  float* SecondTerm(int position, int64_t query) const {
+    const proto::Operand& operand = OperandAt(position);
+    if (operand.sizes(3) == 1) return nullptr;
+    return RowOf(position, query) + operand.strides(3);
+  }
+
+  void WriteLogsumexp(int64_t query, float largest, float logarithm) const {
+    const int position = call_.inputs_size() + 1;
+    float* second = SecondTerm(position, query);
+    *RowOf(position, query) = second ? largest : largest + logarithm;
+    if (second) *second = logarithm;
   }
 
   // The keys that some query before `end` sees.

@@ -68,6 +68,7 @@ def attention():
     # Such a mask leaves nothing of the scores in float32, which the reference must therefore use too.
     swamping = torch.zeros(7, 11).masked_fill(torch.rand(7, 11) < 0.5, -1e9)
     swamping[2], swamping[4] = -1e9, torch.finfo(torch.float32).min
+    swamping[0], swamping[3], swamping[5] = -2e8, -1e7, 3e6
     for depth in (16, 5):
         check_attention(torch.float32, depth, 7, 11, mask=swamping, reference=torch.float32)
 

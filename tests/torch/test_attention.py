@@ -83,6 +83,25 @@ def test_masks_that_hide_whole_tiles_and_whole_rows(shape, boolean):
     assert_agrees(program)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("depth", [4, 16])
+def test_finite_masks_of_any_size(dtype, depth):
+    """Each size hides or lifts a whole row, some of a row, and all but the last tile of one."""
+    limits = torch.finfo(dtype)
+    sizes = [size for size in (-1e4, -3e5, -1e7, -2e8, -1e9, 1e4, 1e7, 1e30) if abs(size) < limits.max]
+    sizes = torch.tensor([*sizes, limits.min, limits.max])[:, None]
+
+    def program(device):
+        hidden = torch.ones(530, dtype=torch.bool), torch.rand(530) < 0.5, torch.arange(530) < 520
+        mask = torch.cat([sizes * rows for rows in hidden])
+        # The scores are exact, so they round alike on both sides when the mask is added.
+        shapes = [(1, 2, len(mask), depth), *[(1, 2, 530, depth)] * 2]
+        inputs = [(torch.randint(-8, 9, shape) / 4).to(device, dtype).requires_grad_() for shape in shapes]
+        return with_gradients(attend(*inputs, attn_mask=mask.to(device, dtype), scale=0.25), inputs)
+
+    assert_agrees(program, **({} if dtype == torch.float32 else {"rtol": 2 * limits.eps, "atol": 2 * limits.eps}))
+
+
 def test_scores_that_keep_growing_and_a_nan():
     def program(device):
         query, key, value = torch.rand(1, 1, 20, 2), torch.arange(2400.0).view(1, 1, -1, 2) / 8, torch.randn(1200, 2)

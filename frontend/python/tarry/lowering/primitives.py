@@ -104,7 +104,9 @@ def attention(kind: str, operands: Sequence[Value], causal: bool) -> Value:
     """The "output", the "logsumexp", or the gradient of the "query", "key" or "value": see ir/attention.h."""
     like = operands[1 if kind in ("key", "value") else 0]
     batch, length, heads, _ = like.shape
-    shape, dtype = ((batch, heads, length), torch.float32) if kind == "logsumexp" else (like.shape, like.dtype)
+    shape, dtype = like.shape, like.dtype
+    if kind == "logsumexp":  # With a bias, which is the fifth operand, it has two terms.
+        shape, dtype = (batch, heads, length, *([2] if operands[4:] else [])), torch.float32
     return Value("attention", operands, shape, dtype, kind=kind, causal=causal, allow_tf32=_matmuls_allow_tf32())
 
 

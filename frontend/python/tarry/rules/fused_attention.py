@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Value, attention, full, require, rule, where, widen
+from tarry.lowering import Value, attention, full, require, rule, widen
 
 _ops: Any = torch.ops.tarry
-_SWAMPING_BIAS = 2.0**28  # Its neighbours in float32 are 32 away.
 
 
 def _operands(query: Value, key: Value, value: Value, scale: float | None) -> list[Value]:
@@ -26,19 +25,6 @@ def _operands(query: Value, key: Value, value: Value, scale: float | None) -> li
 def _biases(bias: Value | None, query: Value, key: Value) -> list[Value]:
     batch, length, heads, _ = query.shape
     return [] if bias is None else [bias.to(query.dtype).broadcast_to([batch, heads, length, key.shape[1]])]
-
-
-def _swamped_weights(bias: Value, key: Value) -> Value:
-    """What the gradients' weights must be scaled by, as [batch, length, heads, 1].
-
-    A row that is all masked by a huge finite number, such as -1e9, attends evenly to the keys that have its largest
-    bias. That number swamps the logarithm of their count, so the logsumexp gives each a weight of 1.
-    """
-    bias = bias.unsqueeze(*range(4 - bias.rank))
-    bias = widen(bias).broadcast_to([*bias.shape[:3], key.shape[1]])
-    largest = bias.reduce("max", 3, keepdim=True)
-    count = (bias == largest).to(torch.float32).sum(3, keepdim=True)
-    return where(abs(largest) >= _SWAMPING_BIAS, 1 / count, 1).permute([0, 2, 1, 3])
 
 
 @rule(_ops.attention, meta=False)
@@ -62,8 +48,6 @@ def backward(
     scale: float | None,
 ) -> tuple[Value, Value, Value]:
     require(gradient.shape == output.shape == query.shape, "sizes do not match")
-    if bias is not None:
-        gradient = (widen(gradient) * _swamped_weights(bias, key)).to(gradient.dtype)
     delta = (widen(gradient) * widen(output)).sum(3).permute([0, 2, 1])
     operands = [*_operands(query, key, value, scale), gradient, logsumexp, delta, *_biases(bias, query, key)]
 
