@@ -62,6 +62,14 @@ def test_attention_of_other_depths_is_right_and_does_not_spill(journal_of, tmp_p
         assert_no_spills(kernels, capability, tmp_path)
 
 
+def test_no_kernel_computes_in_float64(run):
+    """Most GPUs do so at a 32nd or a 64th of their speed in float32."""
+    journal, _ = run
+    modules = modules_of(journal)
+    warm = {entry["kernel"] for entry in journal["warm"] if entry["what"] == "traffic"}
+    assert warm and not {name for name in warm if re.search(r"^\s*(@\S+\s+)?\w[\w.]*\.f64\b", modules[name], re.M)}
+
+
 def test_a_warm_step_is_one_graph_launch(run):
     journal, _ = run
     counts = collections.Counter(entry["what"] for entry in journal["warm"])

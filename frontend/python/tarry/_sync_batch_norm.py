@@ -24,6 +24,19 @@ class _SumOverRanks(torch.autograd.Function):
         return _SumOverRanks.apply(gradients[0], context.group), None
 
 
+def _estimate_mean(x: Tensor, group: dist.ProcessGroup) -> tuple[Tensor, Tensor]:
+    """Of each channel over all ranks, with the channels last; and the number of values in each.
+
+    It is exact for constant data, since each rank sums its differences from its own first value.
+    """
+    others, count = tuple(range(x.dim() - 1)), x.shape[:-1].numel()
+    first = x[(slice(1),) * len(others)].sum(others)
+    own = first.double() * count + (x - first).sum(others).double()
+    sums = torch.cat([own, own.new_full((1,), count)])
+    dist.all_reduce(sums, group=group)
+    return (sums[:-1] / sums[-1]).to(x.dtype), sums[-1].to(x.dtype)
+
+
 def _normalize(
     x: Tensor,
     weight: Tensor | None,
@@ -38,16 +51,17 @@ def _normalize(
     # With the channels last, their statistics broadcast.
     wide = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1)
     others = tuple(range(x.dim() - 1))
-    sums = _SumOverRanks.apply(torch.cat([wide.sum(others), wide.new_full((1,), wide.shape[:-1].numel())]), group)
-    count = sums[-1].detach()
-    mean = sums[:-1] / count
-    centred = wide - mean
-    variance = _SumOverRanks.apply(centred.square().sum(others), group) / count
+    estimate, count = _estimate_mean(wide.detach(), group)
+    # The mean of the deviations corrects the estimate, and carries all of the gradient that goes through the mean.
+    deviations = wide - estimate
+    sums = torch.stack([deviations.sum(others), deviations.square().sum(others)])
+    offset, mean_square = _SumOverRanks.apply(sums, group) / count
+    variance = (mean_square - offset.square()).clamp_min(0)
     with torch.no_grad():
-        for running, current in ((running_mean, mean), (running_variance, variance * count / (count - 1))):
+        for running, current in ((running_mean, estimate + offset), (running_variance, variance * count / (count - 1))):
             if running is not None:
                 running.lerp_(current.to(running.dtype), momentum)
-    result = centred * (variance + eps).rsqrt()
+    result = (deviations - offset) * (variance + eps).rsqrt()
     result = result if weight is None else result * weight
     result = result if bias is None else result + bias
     return torch.empty_like(x).copy_(result.movedim(-1, 1))

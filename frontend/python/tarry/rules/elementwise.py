@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Operand, Value, apply, aten, prims, promote, require, result_type, rule, where
+from tarry.lowering import Operand, Value, apply, aten, full, prims, promote, require, result_type, rule, where
 from tarry.lowering.number import is_integer
 
 
@@ -36,6 +36,11 @@ def _bitcast(x: Value, dtype: torch.dtype) -> Value:
 
 def _bits(x: Value) -> Value:
     return _bitcast(x, {2: torch.int16, 4: torch.int32, 8: torch.int64}[x.dtype.itemsize])
+
+
+def power_of_two_below(x: Value) -> Value:
+    """The largest power of two that is at most `x`, a positive normal number."""
+    return _bitcast(_bits(x) & _bits(full([], math.inf, x.dtype)), x.dtype)
 
 
 def _signbit(x: Value) -> Value:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 
 from tarry.lowering import Value, apply, aten, concatenate, largest, positions, prims, require, rule, where, widen
 from tarry.rules.elementwise import log_add_exp
+from tarry.rules.moments import Moments, moments
 
 Dims = Sequence[int] | int | None
 
@@ -120,20 +121,18 @@ rule(prims.amax)(partial(_plain, "max"))
 rule(prims.amin)(partial(_plain, "min"))
 
 
-@rule(aten.var_mean.correction)
-def var_mean(x: Value, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Value, Value]:
-    x, axes = widen(x), _axes(x, dims)
-    centred = x - x.mean(axes, keepdim=True)
-    freedom = largest(x.count(axes) - (1 if correction is None else correction), 0)
-    return (centred * centred).sum(axes, keepdim) / freedom, x.mean(axes, keepdim)
+def _spread_and_mean(
+    spread: Callable[[Moments, float], Value], x: Value, dims: Dims, correction: float | None, keepdim: bool
+) -> tuple[Value, Value]:
+    require(x.dtype.is_floating_point, "it takes floats")
+    axes = _axes(x, dims)
+    found = moments(widen(x), axes)
+    results = spread(found, largest(x.count(axes) - (1 if correction is None else correction), 0)), found.mean
+    return results if keepdim else (results[0].squeeze(*axes), results[1].squeeze(*axes))
 
 
-@rule(aten.std_mean.correction)
-def std_mean(x: Value, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Value, Value]:
-    variance, centre = var_mean(x, dims, correction, keepdim)
-    return variance.sqrt(), centre
-
-
+var_mean = rule(aten.var_mean.correction)(partial(_spread_and_mean, Moments.variance))
+std_mean = rule(aten.std_mean.correction)(partial(_spread_and_mean, Moments.deviation))
 rule(aten.var.correction)(lambda *arguments: var_mean(*arguments)[0])
 rule(aten.std.correction)(lambda *arguments: std_mean(*arguments)[0])
 
