@@ -40,9 +40,11 @@ struct Routine {
   std::function<bool()> on_trial;
 };
 
+inline constexpr int64_t kGreatestAlignment = 16;
+
 // All that a library call's routine may assume of where an operand lies.
 inline int64_t Alignment(const proto::Address& address) {
-  return std::gcd(address.offset(), int64_t{16});
+  return std::gcd(address.offset(), kGreatestAlignment);
 }
 
 // The FAULT space. A device that only heard of a fault has no `check`.
@@ -114,7 +116,8 @@ class Device {
   using Recording = std::function<absl::Status()>;
   virtual bool can_record() const { return false; }
   // Notes what `issue` issues, and runs none of it. That may be routines that
-  // have run before, but no collective.
+  // have run before, but no collective. An Unavailable error says that another
+  // attempt may succeed.
   virtual absl::StatusOr<Recording> Record(
       absl::FunctionRef<absl::Status()> /*issue*/) {
     return absl::UnimplementedError("the device cannot record its work");

@@ -3,8 +3,10 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -217,6 +219,32 @@ TEST_P(LibrariesTest, ConvolvesInEveryDirection) {
                              static_cast<proto::Convolution::Kind>(i % 3),
                              i / 3 % 3 + 1);
     }
+  }
+}
+
+// The simulated libraries refuse: every plan, batches, calls that they have
+// planned, and gradients without atomics.
+class RefusingLibrariesTest : public LibrariesTest {};
+INSTANTIATE_TEST_SUITE_P(Devices, RefusingLibrariesTest,
+                         testing::Values(proto::Target::CUDA));
+
+TEST_P(RefusingLibrariesTest, StillGiveEveryResult) {
+  for (const auto& [name, value] : {std::pair("SIM_GPU_LARGEST_BATCH", "0"),
+                                    std::pair("SIM_GPU_LARGEST_BATCH", "1"),
+                                    std::pair("SIM_GPU_REFUSE_CALLS", "1"),
+                                    std::pair("SIM_GPU_ONLY_ATOMICS", "1")}) {
+    SCOPED_TRACE(name);
+    setenv(name, value, /*replace=*/1);
+    Open(1);
+    for (const auto dtype : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
+      for (int i = 0; i < 18; ++i) {
+        CheckRandomMatmul(dtype);
+        CheckRandomConvolution(
+            dtype, static_cast<proto::Convolution::Kind>(i % 3), i / 3 % 3 + 1);
+      }
+    }
+    Close();
+    unsetenv(name);
   }
 }
 

@@ -32,6 +32,10 @@ struct Matrix {
   int64_t leading;  // The stride that is not 1.
 };
 
+inline proto::DType ResultType(const proto::Matmul& call) {
+  return call.wide_result() ? proto::F32 : call.dtype();
+}
+
 // Row-major, and a batch of one.
 inline proto::Operand DenseMatrix(int64_t rows, int64_t columns) {
   proto::Operand operand;

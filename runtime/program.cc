@@ -24,19 +24,22 @@ void KeepOnlyAlignment(std::initializer_list<proto::Operand*> operands) {
   }
 }
 
-// Equal for library calls that differ only in where their operands lie.
-proto::Step Describe(const proto::Step& source) {
+// Equal for library calls that differ only in where their operands lie. A call
+// that is not tunable gives the same bits every time.
+proto::Step Describe(const proto::Step& source, bool deterministic) {
   proto::Step step;
   if (source.has_matmul()) {
     proto::Matmul& call = *step.mutable_matmul() = source.matmul();
     KeepOnlyAlignment(
         {call.mutable_lhs(), call.mutable_rhs(), call.mutable_result()});
     if (call.has_bias()) KeepOnlyAlignment({call.mutable_bias()});
+    if (deterministic) call.clear_tunable();
   } else {
     proto::Convolution& call = *step.mutable_convolution() =
         source.convolution();
     KeepOnlyAlignment(
         {call.mutable_input(), call.mutable_filter(), call.mutable_output()});
+    if (deterministic) call.clear_tunable();
   }
   return step;
 }
@@ -94,8 +97,7 @@ absl::InlinedVector<const proto::Address*, 8> AddressesOf(
   return addresses;
 }
 
-absl::StatusOr<Routine> RoutineCache::Share(const proto::Step& step) {
-  const proto::Step call = Describe(step);
+absl::StatusOr<Routine> RoutineCache::Share(const proto::Step& call) {
   const std::string key = call.SerializeAsString();
   if (auto it = library_calls_.find(key); it != library_calls_.end()) {
     return it->second;
@@ -116,7 +118,7 @@ absl::StatusOr<Routine> RoutineCache::Get(const proto::Executable& executable,
                              executable.kernels(step.launch().kernel()));
     case proto::Step::kMatmul:
     case proto::Step::kConvolution:
-      return Share(step);
+      return Share(Describe(step, executable.deterministic()));
     case proto::Step::kAttention:
       return device_.Prepare(step.attention());
     case proto::Step::kCopy:

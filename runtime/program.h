@@ -35,7 +35,7 @@ class RoutineCache {
                               const proto::Step& step);
 
  private:
-  absl::StatusOr<Routine> Share(const proto::Step& step);
+  absl::StatusOr<Routine> Share(const proto::Step& call);
 
   Device& device_;
   absl::flat_hash_map<std::string, Routine> library_calls_;

@@ -1,12 +1,10 @@
 #include "runtime/replay.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <mutex>
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "runtime/cuda/warning.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -27,6 +25,8 @@ constexpr int64_t kRelayShare = 4;
 constexpr int64_t kHitsPerRecording = 16;
 // With more than so many unpaid, each further one waits twice as long.
 constexpr int64_t kFreeRecordings = 8;
+// So many recordings in a row must be interrupted before the user is told.
+constexpr int64_t kQuietInterruptions = 12;
 // A result of one element is likely to be a loss, and to be kept.
 constexpr int64_t kElementBytes = 8;
 
@@ -192,26 +192,25 @@ void Replay::Redirect(const Take& take, Frame& frame) const {
 bool Replay::Record(Take take, Frame frame) {
   Redirect(take, frame);
   auto recordings = program_.Record(device_, frame, alone_);
+  misses_ = 0;
+  ++unpaid_;
+  // Nothing has run, so after an error the execution can still go step by step.
   if (!recordings.ok()) {
-    // Nothing has run, so the execution can still go step by step.
-    static std::once_flag warned;
-    std::call_once(warned, [&] {
-      absl::FPrintF(stderr,
-                    "tarry: %s cannot replay a graph, and is slower: %s\n",
-                    device_.name(), recordings.status().message());
-    });
-    takes_.clear();
-    is_refused_ = true;
+    is_refused_ = !absl::IsUnavailable(recordings.status());
+    if (is_refused_) takes_.clear();
+    if (is_refused_ || ++interruptions_ == kQuietInterruptions) {
+      cuda::WarnOnce("a GPU cannot replay a graph, and is slower",
+                     recordings.status().message());
+    }
     return false;
   }
+  interruptions_ = 0;
   take.scratch = frame.scratch;
   take.recordings = *std::move(recordings);
   std::erase_if(takes_,
                 [&](const Take& old) { return take.Fits(old.tensors); });
   takes_.push_front(std::move(take));
   if (takes_.size() > kMostTakes) takes_.pop_back();
-  misses_ = 0;
-  ++unpaid_;
   return true;
 }
 

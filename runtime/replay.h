@@ -60,7 +60,7 @@ class Replay {
   void PlaceRelays(Take& take) const;
   absl::StatusOr<Buffer> AllocateScratch(int64_t bytes, Frame& frame);
   void Redirect(const Take& take, Frame& frame) const;
-  // False if the device could not.
+  // False if the device could not. An interrupted attempt counts as unpaid.
   bool Record(Take take, Frame frame);
 
   Device& device_;
@@ -76,6 +76,7 @@ class Replay {
   std::vector<std::byte*> current_, previous_;
   std::byte* last_scratch_ = nullptr;
   bool is_refused_ = false;
+  int64_t interruptions_ = 0;  // Of recordings, since the last that succeeded.
   // The recordings that replays have not made up for. The more there are, the
   // more misses the next takes, so a program that never settles wastes little.
   int64_t unpaid_ = 0;

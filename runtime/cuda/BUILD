@@ -1,9 +1,10 @@
+load("@conda//:paths.bzl", "PREFIX")
 load("//third_party:flags.bzl", "CUDA_COPTS")
 load("//third_party:rules.bzl", "core_library")
 
 core_library(
     name = "cuda",
-    srcs = glob(["*.cc"]),
+    srcs = glob(["*.cc"]) + ["builtin_kernels.inc"],
     hdrs = glob(["*.h"]),
     copts = CUDA_COPTS,
     visibility = ["//runtime:__subpackages__"],
@@ -12,6 +13,22 @@ core_library(
         "//runtime:executable",
         "//support",
     ],
+)
+
+# The PTX as a raw string literal. sm_50 is the oldest GPU that CUDA 12 drives.
+genrule(
+    name = "builtin_kernels",
+    srcs = [
+        "builtin_arguments.h",
+        "builtin_kernels.cu",
+    ],
+    outs = ["builtin_kernels.inc"],
+    cmd = " ".join([
+        "(echo -n 'R\"ptx(' &&",
+        PREFIX + "/bin/clang --no-default-config -x c++ -std=c++20 -O2 -Wall -Werror -ffp-contract=off -fno-jump-tables -I.",
+        "--target=nvptx64 -march=sm_50 --cuda-feature=+ptx80 -S -o - $(location builtin_kernels.cu)",
+        "&& echo ')ptx\"') > $@",
+    ]),
 )
 
 cc_library(

@@ -152,7 +152,7 @@ absl::Status Context::MakeCurrent() const {
 }
 
 absl::StatusOr<CUfunction> Context::LoadKernel(const std::string& name,
-                                               const std::string& ptx) {
+                                               const char* ptx) {
   if (auto it = kernels_.find(name); it != kernels_.end()) return it->second;
   std::array<char, 4096> log = {};
   CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER,
@@ -160,7 +160,7 @@ absl::StatusOr<CUfunction> Context::LoadKernel(const std::string& name,
   void* values[] = {log.data(), std::bit_cast<void*>(log.size() - 1)};
   CUmodule module = nullptr;
   if (const absl::Status status =
-          driver_->cuModuleLoadDataEx(&module, ptx.c_str(), 2, options, values);
+          driver_->cuModuleLoadDataEx(&module, ptx, 2, options, values);
       !status.ok()) {
     return absl::InternalError(absl::StrCat(
         "cannot load kernel ", name, ": ", status.message(), "\n", log.data()));
@@ -173,20 +173,25 @@ absl::StatusOr<CUfunction> Context::LoadKernel(const std::string& name,
 }
 
 absl::Status Context::Launch(CUfunction kernel, LaunchShape shape,
-                             std::span<std::byte* const> pointers,
-                             std::span<const int64_t> integers) const {
+                             std::span<const void*> parameters) const {
   const auto [blocks, threads, shared_bytes] = shape;
   if (blocks == 0) return absl::OkStatus();
   if (!std::in_range<int32_t>(blocks)) {
     return absl::InvalidArgumentError(
         absl::StrCat("a kernel cannot have ", blocks, " blocks"));
   }
+  return driver_->cuLaunchKernel(
+      kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream_,
+      const_cast<void**>(parameters.data()), nullptr);
+}
+
+absl::Status Context::Launch(CUfunction kernel, LaunchShape shape,
+                             std::span<std::byte* const> pointers,
+                             std::span<const int64_t> integers) const {
   absl::InlinedVector<const void*, 32> words;
   for (std::byte* const& pointer : pointers) words.push_back(&pointer);
   for (const int64_t& integer : integers) words.push_back(&integer);
-  return driver_->cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1,
-                                 shared_bytes, stream_,
-                                 const_cast<void**>(words.data()), nullptr);
+  return Launch(kernel, shape, words);
 }
 
 absl::StatusOr<Device::Recording> Context::Capture(
@@ -197,7 +202,16 @@ absl::StatusOr<Device::Recording> Context::Capture(
       stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
   absl::Status status = issue();
   CUgraph source = nullptr;
-  status.Update(driver_->cuStreamEndCapture(stream_, &source));
+  const CUresult ended = driver_->cuStreamEndCapture.raw()(stream_, &source);
+  // In any mode, another thread does that by waiting for the whole device.
+  if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
+    return absl::UnavailableError(
+        "its captures are invalidated, perhaps by a thread that synchronizes "
+        "the device");
+  }
+  if (ended != CUDA_SUCCESS) {
+    status.Update(driver_->Error("cuStreamEndCapture", ended));
+  }
   CUgraphExec handle = nullptr;
   if (status.ok()) status = driver_->cuGraphInstantiate(&handle, source, 0);
   if (source != nullptr) driver_->cuGraphDestroy(source).IgnoreError();

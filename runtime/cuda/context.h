@@ -113,7 +113,11 @@ class Context : public std::enable_shared_from_this<Context> {
 
   // Each name is loaded once.
   absl::StatusOr<CUfunction> LoadKernel(const std::string& name,
-                                        const std::string& ptx);
+                                        const char* ptx);
+  // `parameters` has the address of each of the kernel's.
+  absl::Status Launch(CUfunction kernel, LaunchShape shape,
+                      std::span<const void*> parameters) const;
+  // For a generated kernel, whose parameters are all words.
   absl::Status Launch(CUfunction kernel, LaunchShape shape,
                       std::span<std::byte* const> pointers,
                       std::span<const int64_t> integers) const;

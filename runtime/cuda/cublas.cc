@@ -11,6 +11,7 @@
 #include <memory>
 #include <numeric>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -29,16 +30,21 @@ constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
 constexpr int kMostCandidates = 8;
 
 struct Api final : Library {
-  explicit Api(const std::string& directory)
-      : Library(directory, {"libcublasLt.so.13", "libcublasLt.so.12"}) {}
+  using Library::Library;
   const char* Explain(int code) const override {
     return cublasLtGetStatusName.raw()(static_cast<cublasStatus_t>(code));
+  }
+  bool IsUnsupported(int code) const override {
+    return code == CUBLAS_STATUS_NOT_SUPPORTED ||
+           code == CUBLAS_STATUS_INVALID_VALUE ||
+           code == CUBLAS_STATUS_ARCH_MISMATCH;
   }
 
   TARRY_ENTRY_POINT(cublasLtCreate);
   TARRY_ENTRY_POINT(cublasLtDestroy);
   TARRY_ENTRY_POINT(cublasLtGetStatusName);
   TARRY_ENTRY_POINT(cublasLtGetVersion);
+  TARRY_ENTRY_POINT(cublasLtGetCudartVersion);
   TARRY_ENTRY_POINT(cublasLtMatmulDescCreate);
   TARRY_ENTRY_POINT(cublasLtMatmulDescDestroy);
   TARRY_ENTRY_POINT(cublasLtMatmulDescSetAttribute);
@@ -90,7 +96,7 @@ class CublasLt final : public Planner<proto::Matmul> {
     ASSIGN_OR_RETURN(const Operation operation, OperationOf(call));
     ASSIGN_OR_RETURN(const Layout a, LayoutOf(call.dtype(), call.rhs()));
     ASSIGN_OR_RETURN(const Layout b, LayoutOf(call.dtype(), call.lhs()));
-    ASSIGN_OR_RETURN(const Layout c, LayoutOf(call.dtype(), call.result()));
+    ASSIGN_OR_RETURN(const Layout c, LayoutOf(ResultType(call), call.result()));
     ASSIGN_OR_RETURN(const Preference preference, PreferenceOf(call));
 
     std::array<cublasLtMatmulHeuristicResult_t, kMostCandidates> ranked = {};
@@ -118,15 +124,16 @@ class CublasLt final : public Planner<proto::Matmul> {
                             {run, static_cast<int64_t>(choice.workspaceSize)}});
     }
     if (candidates.empty()) {
-      return absl::InternalError("cuBLASLt has no algorithm for a matmul");
+      return Refusal("it has no algorithm for these sizes");
     }
     Tuner::LibraryCall tuned = {
-        .dtype = call.dtype(),
-        .operands = {&call.lhs(), &call.rhs(), &call.result()},
+        .operands = {{&call.lhs(), call.dtype()},
+                     {&call.rhs(), call.dtype()},
+                     {&call.result(), ResultType(call)}},
         .flops = 2.0 * static_cast<double>(Product(call.result().sizes())) *
                  static_cast<double>(call.lhs().sizes(2)),
         .tunable = call.tunable()};
-    if (call.has_bias()) tuned.operands.push_back(&call.bias());
+    if (call.has_bias()) tuned.operands.push_back({&call.bias(), call.dtype()});
     return tuner_.ChooseAlgorithm(
         TuningKey(api_->cublasLtGetVersion, call.SerializeAsString()),
         std::move(candidates), tuned);
@@ -167,7 +174,7 @@ class CublasLt final : public Planner<proto::Matmul> {
                                   const proto::Operand& operand) const {
     const Matrix matrix(operand);
     if (!std::in_range<int32_t>(matrix.batch)) {
-      return absl::InvalidArgumentError("a batch is too large for cuBLASLt");
+      return Refusal("the batch is too large");
     }
     ASSIGN_OR_RETURN(
         Layout layout,
@@ -192,8 +199,9 @@ class CublasLt final : public Planner<proto::Matmul> {
     RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
         preference.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
         &kMaxWorkspaceBytes, sizeof(kMaxWorkspaceBytes)));
-    // The other schemes round the parts of a long sum to the result's type.
-    const uint32_t schemes = ElementBytes(call.dtype()) == 2
+    // The other schemes round the parts of a long sum to the result's type, and
+    // one of them has the blocks add to the result itself as they finish.
+    const uint32_t schemes = ElementBytes(call.dtype()) == 2 || !call.tunable()
                                  ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
                                  : CUBLASLT_REDUCTION_SCHEME_MASK;
     RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
@@ -205,10 +213,12 @@ class CublasLt final : public Planner<proto::Matmul> {
           std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &call.result()),
           std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
                     &call.result())}) {
+      const proto::DType dtype =
+          operand == &call.result() ? ResultType(call) : call.dtype();
       // It must hold for each matrix of the batch.
       const auto alignment = static_cast<uint32_t>(
           std::gcd(Alignment(operand->address()),
-                   Matrix(*operand).batch_stride * ElementBytes(call.dtype())));
+                   Matrix(*operand).batch_stride * ElementBytes(dtype)));
       RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
           preference.get(), attribute, &alignment, sizeof(alignment)));
     }
@@ -224,8 +234,14 @@ class CublasLt final : public Planner<proto::Matmul> {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Matmul>>> OpenCublasLt(
-    const std::string& library_dir, Context& context, Tuner& tuner) {
-  ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir));
+    const std::string& library_dir, const Hardware& hardware, Context& context,
+    Tuner& tuner) {
+  constexpr int kCuda13 = 13000;
+  std::vector<std::string> files = {"libcublasLt.so.13", "libcublasLt.so.12"};
+  if (!CheckCudaVersion(kCuda13, hardware).ok()) std::swap(files[0], files[1]);
+  ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir, files));
+  RETURN_IF_ERROR(
+      CheckCudaVersion(api->cublasLtGetCudartVersion.raw()(), hardware));
   return std::make_unique<CublasLt>(std::move(api), context, tuner);
 }
 

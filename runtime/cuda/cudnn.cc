@@ -22,6 +22,8 @@ namespace {
 
 // A faster algorithm is passed over if it needs more.
 constexpr size_t kMaxWorkspaceBytes = 1 << 30;
+// From 9.11 on, even the builds for CUDA 12 leave out Volta and older GPUs.
+constexpr size_t kFirstVersionWithoutVolta = 91100;
 
 struct Api final : Library {
   explicit Api(const std::string& directory)
@@ -29,12 +31,17 @@ struct Api final : Library {
   const char* Explain(int code) const override {
     return cudnnGetErrorString.raw()(static_cast<cudnnStatus_t>(code));
   }
+  bool IsUnsupported(int code) const override {
+    return CUDNN_STATUS_CATEGORY(code) == CUDNN_STATUS_NOT_SUPPORTED ||
+           CUDNN_STATUS_CATEGORY(code) == CUDNN_STATUS_BAD_PARAM;
+  }
 
   TARRY_ENTRY_POINT(cudnnCreate);
   TARRY_ENTRY_POINT(cudnnDestroy);
   TARRY_ENTRY_POINT(cudnnSetStream);
   TARRY_ENTRY_POINT(cudnnGetErrorString);
   TARRY_ENTRY_POINT(cudnnGetVersion);
+  TARRY_ENTRY_POINT(cudnnGetCudartVersion);
   TARRY_ENTRY_POINT(cudnnCreateTensorDescriptor);
   TARRY_ENTRY_POINT(cudnnDestroyTensorDescriptor);
   TARRY_ENTRY_POINT(cudnnSetTensorNdDescriptor);
@@ -109,13 +116,15 @@ class Cudnn final : public Planner<proto::Convolution> {
 
   absl::StatusOr<Routine> Prepare(const proto::Convolution& call) override {
     if (call.dtype() == proto::F64) {
-      return absl::UnimplementedError("cuDNN has no channels-last doubles");
+      return Refusal("it has no channels-last doubles");
     }
     for (const auto* operand :
          {&call.input(), &call.filter(), &call.output()}) {
       if (Product(operand->sizes()) > INT_MAX) {
-        return absl::UnimplementedError(
-            "cuDNN cannot convolve a tensor of 2^31 elements or more");
+        return Refusal("a tensor has 2^31 elements or more");
+      }
+      if (Alignment(operand->address()) < kGreatestAlignment) {
+        return Refusal("a tensor is not aligned");
       }
     }
     if (handle_ == nullptr) {
@@ -175,13 +184,16 @@ class Cudnn final : public Planner<proto::Convolution> {
         usable.push_back(entry);
       }
     }
-    if (usable.empty()) {
-      return absl::InternalError("cuDNN has no algorithm for a convolution");
-    }
-    // Atomics would give each device other bits.
-    KeepIfAny(usable, [](const Ranked& entry) {
+    if (usable.empty()) return Refusal("it has no algorithm for these sizes");
+    // Atomics give other bits on each device and in each run. They are a last
+    // resort, and only for a call whose bits nothing has to reproduce.
+    const auto is_deterministic = [](const Ranked& entry) {
       return entry.determinism == CUDNN_DETERMINISTIC;
-    });
+    };
+    if (!call.tunable() && std::ranges::none_of(usable, is_deterministic)) {
+      return Refusal("it has no deterministic algorithm for these sizes");
+    }
+    KeepIfAny(usable, is_deterministic);
     const size_t most =
         std::max(kMaxWorkspaceBytes,
                  std::ranges::min(usable, {}, &Ranked::memory).memory);
@@ -207,8 +219,9 @@ class Cudnn final : public Planner<proto::Convolution> {
     return tuner_.ChooseAlgorithm(
         TuningKey(api_->cudnnGetVersion, call.SerializeAsString()),
         std::move(candidates),
-        {.dtype = call.dtype(),
-         .operands = {&call.input(), &call.filter(), &call.output()},
+        {.operands = {{&call.input(), call.dtype()},
+                      {&call.filter(), call.dtype()},
+                      {&call.output(), call.dtype()}},
          .flops = static_cast<double>(2 * Product(call.output().sizes())) *
                   static_cast<double>(terms),
          .tunable = call.tunable()});
@@ -268,8 +281,14 @@ class Cudnn final : public Planner<proto::Convolution> {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Convolution>>> OpenCudnn(
-    const std::string& library_dir, Context& context, Tuner& tuner) {
+    const std::string& library_dir, const Hardware& hardware, Context& context,
+    Tuner& tuner) {
   ASSIGN_OR_RETURN(auto api, Open<Api>(library_dir));
+  RETURN_IF_ERROR(
+      CheckCudaVersion(api->cudnnGetCudartVersion.raw()(), hardware));
+  if (api->cudnnGetVersion.raw()() >= kFirstVersionWithoutVolta) {
+    RETURN_IF_ERROR(RequireTuring(hardware));
+  }
   return std::make_unique<Cudnn>(std::move(api), context, tuner);
 }
 

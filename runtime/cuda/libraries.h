@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/client.h"
+#include "runtime/cuda/compatibility.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/tuner.h"
 #include "runtime/device.h"
@@ -42,14 +43,18 @@ template <typename Call>
 class Planner {
  public:
   virtual ~Planner() = default;
+  // Both this and the routine may give a `Refusal`.
   virtual absl::StatusOr<Routine> Prepare(const Call& call) = 0;
 };
 
+// An error says why the library is missing, or cannot run on `hardware`.
 absl::StatusOr<std::unique_ptr<Planner<proto::Matmul>>> OpenCublasLt(
-    const std::string& library_dir, Context& context, Tuner& tuner);
+    const std::string& library_dir, const Hardware& hardware, Context& context,
+    Tuner& tuner);
 
 absl::StatusOr<std::unique_ptr<Planner<proto::Convolution>>> OpenCudnn(
-    const std::string& library_dir, Context& context, Tuner& tuner);
+    const std::string& library_dir, const Hardware& hardware, Context& context,
+    Tuner& tuner);
 
 // Shared by all the devices; each calls it from its own thread.
 class Collectives {

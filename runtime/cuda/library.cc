@@ -10,19 +10,22 @@
 namespace tarry::runtime::cuda {
 
 Library::Library(const std::string& directory,
-                 std::initializer_list<const char*> files) {
-  for (const char* file : files) {
-    path_ = file;
-    if (!directory.empty()) {
-      std::error_code ignored;
-      path_ = std::filesystem::absolute(directory + "/" + file, ignored);
+                 const std::vector<std::string>& files) {
+  for (const bool only_if_loaded : {true, false}) {
+    for (const std::string& file : files) {
+      path_ = file;
+      if (!directory.empty()) {
+        std::error_code ignored;
+        path_ = std::filesystem::absolute(directory + "/" + file, ignored);
+      }
+      handle_ = dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL |
+                                          (only_if_loaded ? RTLD_NOLOAD : 0));
+      if (handle_ != nullptr) {
+        status_ = absl::OkStatus();
+        return;
+      }
+      if (!only_if_loaded) status_.Update(absl::NotFoundError(dlerror()));
     }
-    handle_ = dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) {
-      status_ = absl::OkStatus();
-      return;
-    }
-    status_.Update(absl::NotFoundError(dlerror()));
   }
 }
 
@@ -37,9 +40,9 @@ void* Library::Find(const char* symbol) {
 
 absl::Status Library::Error(const char* function, int code) const {
   const char* name = Explain(code);
-  return absl::InternalError(
-      absl::StrCat(function, " failed: ", name != nullptr ? name : "error",
-                   " (", code, ")"));
+  const std::string message = absl::StrCat(
+      function, " failed: ", name != nullptr ? name : "error", " (", code, ")");
+  return IsUnsupported(code) ? Refusal(message) : absl::InternalError(message);
 }
 
 }  // namespace tarry::runtime::cuda

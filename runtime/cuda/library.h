@@ -3,10 +3,11 @@
 #ifndef TARRY_RUNTIME_CUDA_LIBRARY_H_
 #define TARRY_RUNTIME_CUDA_LIBRARY_H_
 
-#include <initializer_list>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -14,24 +15,38 @@
 
 namespace tarry::runtime::cuda {
 
+// A library's answer to a call that it does not do. Unlike a failure, that is
+// the same every time and on every device of one kind.
+inline absl::Status Refusal(std::string_view cause) {
+  return absl::UnimplementedError(cause);
+}
+
+inline bool IsRefusal(const absl::Status& status) {
+  return absl::IsUnimplemented(status);
+}
+
 // A subclass declares each entry point with TARRY_ENTRY_POINT. The file is
 // never closed, since NVIDIA's libraries start threads of their own.
 class Library {
  public:
-  // Opens the first of `files` that it can: only in `directory`, unless empty.
-  Library(const std::string& directory,
-          std::initializer_list<const char*> files);
+  // Takes the first of `files` that the process has loaded already, as PyTorch
+  // has its own; or else the first that opens. Unless `directory` is empty, it
+  // looks only there.
+  Library(const std::string& directory, const std::vector<std::string>& files);
   Library(const Library&) = delete;
   virtual ~Library() = default;
 
   // Whether the file and all its entry points were found.
   const absl::Status& status() const { return status_; }
   void* Find(const char* symbol);
-  absl::Status Error(const char* function, int code) const;
+  // For a `code` other than 0.
+  virtual absl::Status Error(const char* function, int code) const;
 
  private:
   // The name of an error, or null.
   virtual const char* Explain(int code) const = 0;
+  // Whether an error means that the library does not do such calls.
+  virtual bool IsUnsupported(int /*code*/) const { return false; }
 
   std::string path_;
   void* handle_ = nullptr;
@@ -39,8 +54,8 @@ class Library {
 };
 
 template <typename Api>
-absl::StatusOr<std::shared_ptr<const Api>> Open(const std::string& directory) {
-  auto api = std::make_shared<const Api>(directory);
+absl::StatusOr<std::shared_ptr<const Api>> Open(const auto&... arguments) {
+  auto api = std::make_shared<const Api>(arguments...);
   RETURN_IF_ERROR(api->status());
   return api;
 }

@@ -5,15 +5,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/cuda/compatibility.h"
 #include "runtime/cuda/context.h"
+#include "runtime/cuda/fallback.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/switches.h"
 #include "runtime/cuda/transfers.h"
 #include "runtime/cuda/tuner.h"
+#include "runtime/cuda/warning.h"
 #include "runtime/threads.h"
 #include "support/status.h"
 
@@ -34,8 +38,8 @@ struct Libraries {
 };
 
 absl::Status MissingError(const char* library) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("the executable needs ", library, ", which was not found"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the executable needs ", library, ", which is missing or unusable"));
 }
 
 // The device's thread issues work and runs ahead of the GPU. A second thread
@@ -109,8 +113,9 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<Routine> Prepare(const proto::Launch& launch,
                                   const proto::Kernel& kernel) override {
-    ASSIGN_OR_RETURN(CUfunction function,
-                     context_->LoadKernel(kernel.name(), kernel.code()));
+    ASSIGN_OR_RETURN(
+        CUfunction function,
+        context_->LoadKernel(kernel.name(), kernel.code().c_str()));
     if (launch.shared_bytes() > 0) {
       RETURN_IF_ERROR(driver_.cuFuncSetAttribute(
           function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -142,13 +147,14 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) override {
     if (!libraries_.matmuls) return MissingError("cuBLASLt");
-    return libraries_.matmuls->Prepare(matmul);
+    return PrepareWithFallback(*libraries_.matmuls, matmul, *context_);
   }
 
   absl::StatusOr<Routine> Prepare(
       const proto::Convolution& convolution) override {
     if (!libraries_.convolutions) return MissingError("cuDNN");
-    return libraries_.convolutions->Prepare(convolution);
+    return PrepareWithFallback(*libraries_.convolutions, convolution,
+                               *context_);
   }
 
   absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) override {
@@ -246,10 +252,15 @@ absl::StatusOr<int> CountDevices(const Driver& driver) {
   return count;
 }
 
-// Kernels are built for the oldest of the devices, whose code runs on them all.
-absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver, int first,
-                                             int device_count, bool has_matmuls,
-                                             bool has_convolutions) {
+// The oldest of the devices, whose code runs on them all, and the least memory.
+struct Survey {
+  Hardware hardware;
+  int cores;
+  int64_t memory_bytes;
+};
+
+absl::StatusOr<Survey> SurveyDevices(const Driver& driver, int first,
+                                     int device_count) {
   std::vector<std::pair<int, int>> found;
   size_t least_bytes = SIZE_MAX;
   for (int i = 0; i < device_count; ++i) {
@@ -268,16 +279,30 @@ absl::StatusOr<proto::Target> DescribeTarget(const Driver& driver, int first,
     least_bytes = std::min(least_bytes, bytes);
   }
   const auto [capability, cores] = std::ranges::min(found);
-
-  proto::Target target =
-      TargetFor(capability, cores, has_matmuls, has_convolutions);
-  // They came with PTX 8.1. A file has none, since it may meet an older driver.
   int version = 0;
   RETURN_IF_ERROR(driver.cuDriverGetVersion(&version));
-  target.set_vector_atomics(capability >= 90 && version >= 12010);
+  return Survey{
+      {version, capability}, cores, static_cast<int64_t>(least_bytes)};
+}
+
+proto::Target DescribeTarget(const Survey& survey, int device_count,
+                             bool has_matmuls, bool has_convolutions) {
+  const auto [driver_version, capability] = survey.hardware;
+  proto::Target target =
+      TargetFor(capability, survey.cores, has_matmuls, has_convolutions);
+  // They came with PTX 8.1. A file has none, since it may meet an older driver.
+  target.set_vector_atomics(capability >= 90 && driver_version >= 12010);
   target.set_device_count(device_count);
-  target.set_memory_bytes(static_cast<int64_t>(least_bytes));
+  target.set_memory_bytes(survey.memory_bytes);
   return target;
+}
+
+// The library, or null after a warning that says what is `lost` without it.
+template <typename T>
+std::unique_ptr<T> ValueOrWarn(absl::StatusOr<std::unique_ptr<T>> library,
+                               std::string_view lost) {
+  if (!library.ok()) WarnOnce(lost, library.status().message());
+  return std::move(library).value_or(nullptr);
 }
 
 }  // namespace
@@ -331,6 +356,8 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
     return absl::UnavailableError(
         absl::StrCat(device_count, " GPUs are needed; there are ", found));
   }
+  ASSIGN_OR_RETURN(const Survey survey,
+                   SurveyDevices(*driver, first, device_count));
   std::shared_ptr<Collectives> collectives;
   if (device_count > 1 || options.mesh) {
     auto nccl = OpenNccl(options, driver);
@@ -351,18 +378,19 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
     Libraries& own = libraries[i];
     own.tuner = std::make_unique<Tuner>(context, switches.tuning,
                                         collectives != nullptr);
-    own.matmuls =
-        OpenCublasLt(library_dir, *context, *own.tuner).value_or(nullptr);
-    own.convolutions =
-        OpenCudnn(library_dir, *context, *own.tuner).value_or(nullptr);
+    own.matmuls = ValueOrWarn(
+        OpenCublasLt(library_dir, survey.hardware, *context, *own.tuner),
+        "cuBLASLt cannot be used, so matmuls run on slower kernels");
+    own.convolutions = ValueOrWarn(
+        OpenCudnn(library_dir, survey.hardware, *context, *own.tuner),
+        "cuDNN cannot be used, so convolutions run on slower kernels");
     own.collectives = collectives;
     has_matmuls &= own.matmuls != nullptr;
     has_convolutions &= own.convolutions != nullptr;
     contexts.push_back(context);
   }
   proto::Target& target = platform.target;
-  ASSIGN_OR_RETURN(target, DescribeTarget(*driver, first, device_count,
-                                          has_matmuls, has_convolutions));
+  target = DescribeTarget(survey, device_count, has_matmuls, has_convolutions);
   if (!switches.bias) target.clear_matmul_bias();
   if (!switches.attention) target.clear_fused_attention();
   if (!switches.atomics) target.clear_vector_atomics();

@@ -147,9 +147,11 @@ absl::StatusOr<std::vector<int64_t>> Tuner::Rehearse(
       std::make_shared<Allocator>("a rehearsal", DeviceMemory(context_));
   std::vector<Buffer> buffers;
   std::vector<std::byte*> pointers;
-  for (const proto::Operand* operand : call.operands) {
-    const int64_t offset = Alignment(operand->address());
-    const int64_t bytes = offset + SpanBytes(*operand, call.dtype);
+  for (const auto& [operand, dtype] : call.operands) {
+    // An operand that is as aligned as a call may assume starts a buffer as a
+    // rule, and is faster there than 16 bytes further on.
+    const int64_t offset = Alignment(operand->address()) % kGreatestAlignment;
+    const int64_t bytes = offset + SpanBytes(*operand, dtype);
     ASSIGN_OR_RETURN(buffers.emplace_back(), allocator->Allocate(bytes));
     RETURN_IF_ERROR(context_->driver().cuMemsetD8Async(
         DevicePointer(buffers.back().get()), 0, bytes, context_->stream()));

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -34,8 +35,8 @@ class Tuner {
         has_peers_(has_peers) {}
 
   struct LibraryCall {
-    proto::DType dtype;
-    std::vector<const proto::Operand*> operands;  // As in `Pointers`.
+    // As in `Pointers`.
+    std::vector<std::pair<const proto::Operand*, proto::DType>> operands;
     double flops;
     bool tunable;
   };

@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "tests/simgpu/api.h"
+#include "tests/simgpu/settings.h"
 
 namespace tarry::simgpu {
 namespace {
@@ -45,8 +46,22 @@ CUresult Spoil(absl::FunctionRef<bool(const Stream*, const Capture&)> forbids,
 
 CUresult BeginCapture(const Stream& stream, CUstreamCaptureMode mode) {
   std::lock_guard lock(mutex);
-  if (Captures().try_emplace(&stream, mode).second) return CUDA_SUCCESS;
-  return Reject(CUDA_ERROR_ILLEGAL_STATE, "the stream is captured already");
+  const auto [capture, is_new] = Captures().try_emplace(&stream, mode);
+  if (!is_new) {
+    return Reject(CUDA_ERROR_ILLEGAL_STATE, "the stream is captured already");
+  }
+  // As if another thread had waited for the device just then.
+  static int64_t begun = 0;
+  capture->second.is_spoiled =
+      begun++ < IntegerSetting("SIM_GPU_SPOILED_CAPTURES", 0);
+  Note(stream.device().ordinal, "capture");
+  return CUDA_SUCCESS;
+}
+
+bool IsSpoiled(const Stream& stream) {
+  std::lock_guard lock(mutex);
+  const auto capture = Captures().find(&stream);
+  return capture != Captures().end() && capture->second.is_spoiled;
 }
 
 CUresult EndCapture(const Stream& stream, std::vector<Work>& captured) {
@@ -90,6 +105,12 @@ CUresult CheckSafeCall(std::source_location where) {
 CUresult CheckNotCaptured(const Stream& stream, std::source_location where) {
   return Spoil([&](const Stream* captured,
                    const Capture&) { return captured == &stream; },
+               where);
+}
+
+CUresult CheckNoneCaptured(const Device& device, std::source_location where) {
+  return Spoil([&](const Stream* captured,
+                   const Capture&) { return &captured->device() == &device; },
                where);
 }
 

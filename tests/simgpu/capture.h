@@ -16,6 +16,9 @@ namespace tarry::simgpu {
 CUresult BeginCapture(const Stream& stream, CUstreamCaptureMode mode);
 CUresult EndCapture(const Stream& stream, std::vector<Work>& captured);
 
+// Whether the stream is in a capture that can only fail, and so takes no work.
+bool IsSpoiled(const Stream& stream);
+
 // Enqueues or captures `work`, and notes that in the journal.
 void Issue(Stream& stream, Work work, std::string_view what,
            std::initializer_list<Fact> facts = {});
@@ -28,6 +31,10 @@ CUresult CheckSafeCall(
 // For one that cannot become part of a graph, or must not.
 CUresult CheckNotCaptured(
     const Stream& stream,
+    std::source_location where = std::source_location::current());
+// For one that waits for a whole device: no mode allows it, on any thread.
+CUresult CheckNoneCaptured(
+    const Device& device,
     std::source_location where = std::source_location::current());
 
 }  // namespace tarry::simgpu

@@ -1,6 +1,8 @@
 #include "tests/simgpu/convolution.h"
 
 #include <algorithm>
+#include <numeric>
+#include <random>
 #include <span>
 
 #include "support/math.h"
@@ -52,6 +54,11 @@ double Dot(const double* x, const double* y, int64_t count) {
   return sum;
 }
 
+void RoundToFloats(double* values, int64_t count) {
+  for (double& value : std::span(values, count))
+    value = static_cast<float>(value);
+}
+
 }  // namespace
 
 bool Convolution::SizesAgree() const {
@@ -91,9 +98,19 @@ absl::Status Convolution::Run(int device, double alpha, double beta) const {
   const int64_t group_features = features / window.groups;
   const std::vector<int64_t> pixels = InputPixels(*this);
 
+  std::vector<int64_t> order(output.sizes[0] * output_pixels);
+  std::iota(order.begin(), order.end(), 0);
+  if (has_atomics)
+    std::ranges::shuffle(order, std::mt19937(std::random_device()()));
+  const auto accumulate = [&](double a, const double* x, double* sums,
+                              int64_t count) {
+    AddScaled(a, x, sums, count);
+    if (has_atomics) RoundToFloats(sums, count);
+  };
+
   // What one output pixel sees of one group's channels.
   std::vector<double> patch(patch_size);
-  for (int64_t at = 0; at < output.sizes[0] * output_pixels; ++at) {
+  for (const int64_t at : order) {
     for (int64_t group = 0; group < window.groups; ++group) {
       const auto for_each_tap = [&](auto visit) {
         for (int64_t tap = 0; tap < taps; ++tap) {
@@ -114,12 +131,12 @@ absl::Status Convolution::Run(int device, double alpha, double beta) const {
         double* weights = &values[kFilter][feature * patch_size];
         double& y = values[kOutput][at * features + feature];
         if (result == kOutput) y = Dot(weights, patch.data(), patch_size);
-        if (result == kFilter) AddScaled(y, patch.data(), weights, patch_size);
+        if (result == kFilter) accumulate(y, patch.data(), weights, patch_size);
         if (result == kInput) AddScaled(y, weights, patch.data(), patch_size);
       }
       if (result == kInput) {
         for_each_tap(
-            [&](double* x, double* part) { AddScaled(1, part, x, channels); });
+            [&](double* x, double* part) { accumulate(1, part, x, channels); });
       }
     }
   }

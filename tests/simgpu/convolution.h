@@ -28,6 +28,8 @@ struct Convolution {
   Window window;
   Role result = kOutput;
   bool uses_tf32 = false;
+  // A gradient is then summed in f32, in another order each time.
+  bool has_atomics = false;
 
   bool SizesAgree() const;
   absl::Status Run(int device, double alpha, double beta) const;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "support/math.h"
 #include "support/status.h"
 #include "tests/simgpu/api.h"
 #include "tests/simgpu/capture.h"
@@ -25,8 +26,10 @@ constexpr uint64_t kWorkspaceAlignment = 256;
 constexpr uint64_t kWantedWorkspace = 4096;
 // The fastest kernels move this many bytes at a time, if they are allowed to.
 constexpr uint32_t kVectorBytes = 16;
-// Of the algorithms, in the heuristic's order.
+// What the algorithms take, in the heuristic's order, for so many operations
+// without tensor cores.
 constexpr int64_t kMicroseconds[] = {100, 60, 140};
+constexpr int64_t kTimedOperations = 1 << 22;
 
 struct Library {
   using Handle = cublasLtHandle_t;
@@ -79,6 +82,14 @@ struct Problem {
   std::array<Tensor, 4> tensors;  // A, B, C and D.
   bool uses_tf32;
   std::optional<Tensor> bias;  // With an element for each row of D.
+
+  // The types' rates are roughly in an H100's proportions.
+  int64_t Microseconds(int rank) const {
+    const auto& [a, b, c, d] = tensors;
+    const int64_t speedup = SizeOf(a.element) == 2 ? 16 : uses_tf32 ? 8 : 1;
+    return kMicroseconds[rank] * 2 * Product(d.sizes) * a.sizes[1] /
+           (kTimedOperations * speedup);
+  }
 
   absl::Status Run(int device, double alpha, double beta) const {
     if (SampledBlocks()) return absl::OkStatus();
@@ -160,10 +171,14 @@ cublasStatus_t DescribeMatmul(cublasLtHandle_t handle,
   if (batch > 1 && d.strides[0] == 0) {
     return Reject(CUBLAS_STATUS_INVALID_VALUE, "the results overlap");
   }
+  if (a.element == Element::kBF16 && Capability() < 80) {
+    return Reject(CUBLAS_STATUS_NOT_SUPPORTED, "bfloat16 before sm_80");
+  }
   const bool is_double = d.element == Element::kF64;
   problem.uses_tf32 = description->compute == CUBLAS_COMPUTE_32F_FAST_TF32 &&
-                      d.element == Element::kF32;
-  if (a.element != d.element || b.element != d.element ||
+                      a.element == Element::kF32;
+  const bool widens = SizeOf(a.element) == 2 && d.element == Element::kF32;
+  if ((a.element != d.element && !widens) || b.element != a.element ||
       c.element != d.element ||
       description->scale != (is_double ? CUDA_R_64F : CUDA_R_32F) ||
       (!problem.uses_tf32 &&
@@ -200,10 +215,16 @@ const char* cublasLtGetStatusName(cublasStatus_t status) {
 
 size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
 
+size_t cublasLtGetCudartVersion() { return CUDA_VERSION; }
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   if (CheckSafeCall()) return CUBLAS_STATUS_NOT_INITIALIZED;
   if (!CurrentDevice()) {
     return Reject(CUBLAS_STATUS_NOT_INITIALIZED, "no context is current");
+  }
+  if (IsDriverTooOld() || IsGpuTooOld()) {
+    return Reject(CUBLAS_STATUS_NOT_INITIALIZED,
+                  "the driver or GPU is too old");
   }
   *handle = Table<Library>().Add(Library{CurrentDevice()});
   return CUBLAS_STATUS_SUCCESS;
@@ -314,6 +335,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   if (!preference || requested < 1) {
     return Reject(CUBLAS_STATUS_INVALID_VALUE, "no preference, or no room");
   }
+  if (problem.tensors[3].sizes[0] > LargestBatch()) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
   Algorithm algorithm{std::min(preference->workspace_bytes, kWantedWorkspace)};
   for (int i = 0; i < 4; ++i) {
     algorithm.alignments[i] = std::min(preference->alignments[i], kVectorBytes);
@@ -350,7 +374,10 @@ cublasStatus_t cublasLtMatmul(
   }
   const auto stream = FindCurrentStream(stream_handle);
   if (!stream) return Reject(CUBLAS_STATUS_INVALID_VALUE, kNotACurrentStream);
-  if (stream->device().fault) return CUBLAS_STATUS_EXECUTION_FAILED;
+  if (stream->device().fault || IsSpoiled(*stream)) {
+    return CUBLAS_STATUS_EXECUTION_FAILED;
+  }
+  if (RefusesCalls()) return CUBLAS_STATUS_NOT_SUPPORTED;
   Algorithm algorithm;
   if (chosen) {
     std::memcpy(static_cast<void*>(&algorithm), chosen, sizeof(algorithm));
@@ -364,7 +391,7 @@ cublasStatus_t cublasLtMatmul(
   const Element element = tensors[3].element;
   for (int i = 0; const void* data : {a, b, c, static_cast<const void*>(d)}) {
     if (!IsAligned(data, std::max<int64_t>(algorithm.alignments[i],
-                                           SizeOf(element)))) {
+                                           SizeOf(tensors[i].element)))) {
       return Reject(CUBLAS_STATUS_NOT_SUPPORTED,
                     "a matrix is less aligned than the algorithm needs");
     }
@@ -380,14 +407,14 @@ cublasStatus_t cublasLtMatmul(
   const auto run = [=, device = &stream->device(),
                     alpha = ReadScale(element, alpha),
                     beta = ReadScale(element, beta)] {
-    device->microseconds += kMicroseconds[algorithm.rank];
+    device->microseconds += problem.Microseconds(algorithm.rank);
     absl::Status status =
         UseWorkspace(device->ordinal, workspace, algorithm.workspace_bytes);
     if (status.ok()) status = problem.Run(device->ordinal, alpha, beta);
     return InCall("cublasLtMatmul", status);
   };
   Issue(*stream, run, "matmul",
-        {{"math", problem.uses_tf32 ? "tf32" : NameOf(element)},
+        {{"math", problem.uses_tf32 ? "tf32" : NameOf(tensors[0].element)},
          {"algorithm", int64_t{algorithm.rank}},
          {"alignment", int64_t{std::ranges::min(algorithm.alignments)}},
          {"bias", int64_t{problem.bias.has_value()}}});

@@ -267,7 +267,7 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = static_cast<int>(DriverVersion());
   return CUDA_SUCCESS;
 }
 
@@ -295,8 +295,7 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice device) {
   RETURN_IF_FAILED(CheckOrdinal(device));
-  const auto capability =
-      static_cast<int>(IntegerSetting("SIM_GPU_CAPABILITY", 90));
+  const auto capability = static_cast<int>(Capability());
   const std::pair<CUdevice_attribute, int> attributes[] = {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability % 10},
@@ -340,6 +339,13 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   }
   CurrentDevice() = device;
   return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  RETURN_IF_FAILED(CheckContext());
+  RETURN_IF_FAILED(CheckNoneCaptured(*CurrentDevice()));
+  Synchronize(*CurrentDevice());
+  return CurrentDevice()->fault;
 }
 
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
@@ -560,6 +566,9 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
                         unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
   RETURN_IF_FAILED(CheckStream(stream));
+  if (IsSpoiled(*Streams().Find(stream))) {
+    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  }
   const auto function = Table<KernelFunction>().Find(handle);
   const auto module = function ? function->module.lock() : nullptr;
   if (!module || module->device() != CurrentDevice()->ordinal) {

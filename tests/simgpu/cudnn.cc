@@ -121,10 +121,31 @@ cudnnStatus_t DescribeConvolution(const Call& call, Convolution& convolution) {
                                                           : CUDNN_DATA_FLOAT)) {
     return Reject(CUDNN_STATUS_NOT_SUPPORTED, "that compute type");
   }
+  if (input->element == Element::kBF16 && Capability() < 80) {
+    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "bfloat16 before sm_80");
+  }
   if (input->element == Element::kF64 && call.result != Convolution::kOutput) {
     return Reject(CUDNN_STATUS_NOT_SUPPORTED, "an NHWC gradient of doubles");
   }
   return CUDNN_STATUS_SUCCESS;
+}
+
+bool HasAtomics(const Call& call, int algorithm) {
+  return algorithm == 0 && call.result != Convolution::kOutput;
+}
+
+// Null unless the algorithm applies.
+const Algorithm* FindAlgorithm(const Call& call, int number) {
+  const auto* found =
+      std::ranges::find(kAlgorithms, number, &Algorithm::number);
+  const bool needs_atomics = call.result != Convolution::kOutput &&
+                             IntegerSetting("SIM_GPU_ONLY_ATOMICS", 0) != 0;
+  if (found == std::end(kAlgorithms) ||
+      Table<TensorDescription>().Find(call.input)->sizes[0] > LargestBatch() ||
+      (needs_atomics && !HasAtomics(call, number))) {
+    return nullptr;
+  }
+  return found;
 }
 
 template <typename Performance>
@@ -137,11 +158,10 @@ cudnnStatus_t RankAlgorithms(const Call& call, int requested, int* returned,
       Table<ConvolutionDescription>().Find(call.convolution)->math;
   *returned = std::min<int>(requested, std::size(kAlgorithms) + 1);
   for (int i = 0; i < *returned; ++i) {
-    const bool applies = i < std::ssize(kAlgorithms);
     const Algorithm algorithm =
-        applies ? kAlgorithms[i] : Algorithm{kInapplicable};
-    const bool has_atomics =
-        algorithm.number == 0 && call.result != Convolution::kOutput;
+        i < std::ssize(kAlgorithms) ? kAlgorithms[i] : Algorithm{kInapplicable};
+    const bool applies = FindAlgorithm(call, algorithm.number) != nullptr;
+    const bool has_atomics = HasAtomics(call, algorithm.number);
     results[i] = {
         .algo = static_cast<decltype(results->algo)>(algorithm.number),
         .status = applies ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
@@ -154,15 +174,11 @@ cudnnStatus_t RankAlgorithms(const Call& call, int requested, int* returned,
   return CUDNN_STATUS_SUCCESS;
 }
 
-const Algorithm* FindAlgorithm(int number) {
-  return std::ranges::find(kAlgorithms, number, &Algorithm::number);
-}
-
 cudnnStatus_t GetWorkspaceSize(const Call& call, int algorithm, size_t* bytes) {
   Convolution convolution;
   if (auto status = DescribeConvolution(call, convolution)) return status;
-  const Algorithm* found = FindAlgorithm(algorithm);
-  if (found == std::end(kAlgorithms)) return CUDNN_STATUS_NOT_SUPPORTED;
+  const Algorithm* found = FindAlgorithm(call, algorithm);
+  if (found == nullptr) return CUDNN_STATUS_NOT_SUPPORTED;
   *bytes = found->workspace_bytes;
   return CUDNN_STATUS_SUCCESS;
 }
@@ -177,7 +193,11 @@ cudnnStatus_t Convolve(const Call& call, std::array<const void*, 3> data,
   const auto stream =
       FindCurrentStream(Table<Library>().Find(call.handle)->stream);
   if (!stream) return Reject(CUDNN_STATUS_BAD_PARAM, kNotACurrentStream);
-  if (stream->device().fault) return CUDNN_STATUS_EXECUTION_FAILED;
+  if (stream->device().fault || IsSpoiled(*stream)) {
+    return CUDNN_STATUS_EXECUTION_FAILED;
+  }
+  if (RefusesCalls()) return CUDNN_STATUS_NOT_SUPPORTED;
+  convolution.has_atomics = HasAtomics(call, algorithm);
   if (!alpha || !beta || workspace_bytes < needed ||
       !IsAligned(workspace, kAlignment)) {
     return Reject(CUDNN_STATUS_BAD_PARAM,
@@ -196,9 +216,10 @@ cudnnStatus_t Convolve(const Call& call, std::array<const void*, 3> data,
     }
   }
   const auto run = [=, device = &stream->device(),
+                    microseconds = FindAlgorithm(call, algorithm)->microseconds,
                     alpha = ReadScale(result.element, alpha),
                     beta = ReadScale(result.element, beta)] {
-    device->microseconds += FindAlgorithm(algorithm)->microseconds;
+    device->microseconds += microseconds;
     absl::Status status = UseWorkspace(device->ordinal, workspace, needed);
     if (status.ok() && !SampledBlocks()) {
       status = convolution.Run(device->ordinal, alpha, beta);
@@ -240,10 +261,15 @@ const char* cudnnGetErrorString(cudnnStatus_t status) {
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
 
+size_t cudnnGetCudartVersion() { return CUDA_VERSION; }
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   if (CheckSafeCall()) return CUDNN_STATUS_NOT_INITIALIZED;
   if (!CurrentDevice()) {
     return Reject(CUDNN_STATUS_NOT_INITIALIZED, "no context is current");
+  }
+  if (IsDriverTooOld() || IsGpuTooOld()) {
+    return Reject(CUDNN_STATUS_NOT_INITIALIZED, "the driver or GPU is too old");
   }
   *handle = Table<Library>().Add(Library{CurrentDevice()});
   return CUDNN_STATUS_SUCCESS;

@@ -1,6 +1,8 @@
 // The stand-ins for cuBLASLt, cuDNN and NCCL.
 
+#include <cmath>
 #include <cstdlib>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -115,6 +117,27 @@ TEST_F(Cudnn, ComputesGradients) {
   EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(14, 26));
 }
 
+TEST_F(Cudnn, AtomicsGiveOtherBitsEachTime) {
+  constexpr int kWidth = 4096;
+  std::vector<float> values(kWidth);
+  for (int i = 0; i < kWidth; ++i) values[i] = std::sin(static_cast<float>(i));
+  void* data = AsPointer(gpu.Upload(values));
+  void* workspace = AsPointer(gpu.Allocate(kWidth));
+  MUST(cudnnSetConvolutionMathType, window, CUDNN_FMA_MATH);
+  const auto outcomes = [&](cudnnConvolutionBwdFilterAlgo_t algorithm) {
+    std::set<std::vector<float>> seen;
+    for (int i = 0; i < 16; ++i) {
+      MUST(cudnnConvolutionBackwardFilter, handle, &kOne, Row(kWidth - 1), data,
+           Row(kWidth / 2), data, window, algorithm, workspace, kWidth, &kZero,
+           w, AsPointer(out));
+      seen.insert(gpu.Download<float>(out, 2));
+    }
+    return seen.size();
+  };
+  EXPECT_GT(outcomes(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0), 1);
+  EXPECT_EQ(outcomes(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1), 1);
+}
+
 TEST_F(Cudnn, ChecksSizesAndWorkspace) {
   EXPECT_EQ(Forward(x), CUDNN_STATUS_BAD_PARAM);
   EXPECT_EQ(Forward(y, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM),
@@ -174,6 +197,62 @@ TEST_F(Nccl, AnAbortFreesTheStream) {
   AllReduce(ranks, 0);
   MUST(ncclCommAbort, ranks[0]);
   EXPECT_EQ(gpus[0].Synchronize(), CUDA_SUCCESS);
+}
+
+TEST_F(Nccl, AnotherThreadMayNotAbortABlockingCommunicator) {
+  AllReduce(ranks, 0);
+  std::jthread([&] {
+    EXPECT_EQ(CALL(ncclCommAbort, ranks[0]), ncclInvalidUsage);
+  }).join();
+  MUST(ncclCommAbort, ranks[0]);
+}
+
+struct NonblockingNccl : testing::Test {
+  NonblockingNccl() {
+    ncclUniqueId id;
+    MUST(ncclGetUniqueId, &id);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    CHECK_EQ(CALL(ncclCommInitRankConfig, &rank, 1, id, 0, &config),
+             ncclInProgress);
+    Await();
+  }
+
+  void Await() const {
+    for (ncclResult_t state = ncclInProgress; state == ncclInProgress;) {
+      MUST(ncclCommGetAsyncError, rank, &state);
+    }
+  }
+
+  ncclResult_t Copy() const {
+    return CALL(ncclAllReduce, AsPointer(from), AsPointer(to), 1, ncclInt32,
+                ncclSum, rank, gpu.stream());
+  }
+
+  TestGpu gpu;
+  CUdeviceptr from = gpu.Upload<int>({7}), to = gpu.Upload<int>({0});
+  ncclComm_t rank = nullptr;
+};
+
+TEST_F(NonblockingNccl, ACallIsNotOnItsStreamUntilItIsAwaited) {
+  ASSERT_EQ(Copy(), ncclInProgress);
+  EXPECT_EQ(Copy(), ncclInvalidArgument);
+  EXPECT_THAT(gpu.Download<int>(to, 1), ElementsAre(0));
+  Await();
+  EXPECT_THAT(gpu.Download<int>(to, 1), ElementsAre(7));
+}
+
+TEST_F(NonblockingNccl, AnotherThreadMayAbortOnlyBetweenCalls) {
+  const auto abort_elsewhere = [&](ncclResult_t expected) {
+    std::jthread([&] {
+      EXPECT_EQ(CALL(ncclCommAbort, rank), expected);
+    }).join();
+  };
+  MUST(ncclGroupStart);
+  ASSERT_EQ(Copy(), ncclSuccess);
+  abort_elsewhere(ncclInvalidUsage);
+  ASSERT_EQ(CALL(ncclGroupEnd), ncclInProgress);
+  abort_elsewhere(ncclSuccess);
 }
 
 }  // namespace

@@ -77,6 +77,10 @@ absl::StatusOr<std::shared_ptr<Module>> Module::Load(std::string_view ptx,
                                                      int device) {
   RETURN_IF_ERROR(AssembleOnce(ptx));
   ASSIGN_OR_RETURN(const ModuleSyntax syntax, Parse(ptx));
+  if (syntax.capability > Capability()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "PTX for sm_", syntax.capability, " on a GPU of sm_", Capability()));
+  }
   auto module = std::make_shared<Module>(device);
   for (const Variable& variable : syntax.variables) {
     if (variable.space != Space::kGlobal) continue;

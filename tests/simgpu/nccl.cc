@@ -1,17 +1,25 @@
 // NCCL's entry points, for the devices of one process or of several.
+//
+// On a nonblocking communicator a group's work only reaches its stream when the
+// caller has polled for it, and until then the communicator takes no other.
 
 #include "nccl.h"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string>
+#include <thread>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -72,7 +80,9 @@ struct Collective {
 struct Clique {
   size_t size = 0;
   size_t own = 0;              // The ranks in this process.
-  std::shared_ptr<Wire> wire;  // Null if that is all of them.
+  std::shared_ptr<Wire> wire;  // Used unless that is all of them.
+  // Whether all ranks have come. Only a nonblocking communicator has to wait.
+  std::shared_future<bool> formed;
   std::mutex mutex;
   std::map<int64_t, Collective> incomplete;
 };
@@ -82,12 +92,23 @@ struct Communicator {
   std::shared_ptr<Clique> clique;
   int rank;
   int device;
+  bool is_blocking = true;
   int64_t next = 0;
+  // The thread that called last, and whether its group is still open.
+  std::atomic<std::thread::id> caller;
+  std::atomic<bool> is_in_group = false;
+  // What a nonblocking group has yet to issue, and whether a poll has found so.
+  std::vector<std::function<void()>> pending;
+  bool was_polled = false;
 };
 
 // A group holds its calls back until it ends.
+struct Deferred {
+  std::shared_ptr<Communicator> communicator;
+  std::function<void()> work;
+};
 thread_local int group_depth = 0;
-thread_local std::vector<std::function<bool()>> grouped;
+thread_local std::vector<Deferred> grouped;
 // The cliques that this thread's group is making, by their ids.
 thread_local std::map<std::string, std::shared_ptr<Clique>> forming;
 
@@ -97,10 +118,23 @@ struct Hub {
   std::shared_ptr<Wire> wire = std::make_shared<Wire>();
 };
 
-ncclResult_t Defer(std::function<bool()> work) {
+ncclResult_t Defer(const std::shared_ptr<Communicator>& communicator,
+                   std::function<void()> work) {
   ncclGroupStart();
-  grouped.push_back(std::move(work));
+  communicator->caller = std::this_thread::get_id();
+  communicator->is_in_group = true;
+  grouped.push_back({communicator, std::move(work)});
   return ncclGroupEnd();
+}
+
+ncclResult_t StateOf(const Communicator& communicator) {
+  if (!communicator.pending.empty()) return ncclInProgress;
+  const std::shared_future<bool>& formed = communicator.clique->formed;
+  if (!formed.valid()) return ncclSuccess;
+  if (formed.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    return ncclInProgress;
+  }
+  return formed.get() ? ncclSuccess : ncclSystemError;
 }
 
 // Calls `body` with the host's type for a known type.
@@ -204,7 +238,9 @@ void Join(Communicator& communicator, Stream& stream, const Call& call) {
   Collective& collective = entry->second;
   if (is_first) {
     auto calls = std::make_shared<std::vector<Call>>();
-    const auto work = [calls, place, wire = clique.wire] {
+    const auto work = [calls, place,
+                       wire =
+                           clique.own < clique.size ? clique.wire : nullptr] {
       std::ranges::sort(*calls, {}, &Call::rank);
       return InCall(calls->front().signature.ToString(),
                     Run(*calls, place, wire.get()));
@@ -227,6 +263,9 @@ ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
     return Reject(ncclInvalidArgument, signature.ToString() + ": " += cause);
   };
   if (!communicator) return reject("unknown communicator");
+  if (StateOf(*communicator) != ncclSuccess) {
+    return reject("the communicator has not finished its last call");
+  }
   if (!stream || stream->device().ordinal != communicator->device) {
     return reject("the stream is not on the communicator's device");
   }
@@ -256,10 +295,8 @@ ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
   Note(communicator->device, "collective", {{"stream", stream->id()}});
   call.device = communicator->device;
   call.rank = communicator->rank;
-  return Defer([=] {
-    Join(*communicator, *stream, call);
-    return true;
-  });
+  return Defer(communicator,
+               [=, &joining = *communicator] { Join(joining, *stream, call); });
 }
 
 }  // namespace
@@ -279,6 +316,10 @@ const char* ncclGetErrorString(ncclResult_t result) {
   }
 }
 
+const char* ncclGetLastError(ncclComm_t) {
+  return IsDriverTooOld() ? "the CUDA driver is too old for this NCCL" : "";
+}
+
 ncclResult_t ncclCommInitAll(ncclComm_t* handles, int count,
                              const int* devices) {
   std::set<int> seen;
@@ -292,13 +333,14 @@ ncclResult_t ncclCommInitAll(ncclComm_t* handles, int count,
   auto clique = std::make_shared<Clique>();
   clique->size = clique->own = count;
   for (int rank = 0; rank < count; ++rank) {
-    handles[rank] = Table<Communicator>().Add(
-        Communicator{clique, rank, devices ? devices[rank] : rank});
+    handles[rank] = Table<Communicator>().Add(std::make_shared<Communicator>(
+        clique, rank, devices ? devices[rank] : rank));
   }
   return ncclSuccess;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  if (IsDriverTooOld()) return ncclUnhandledCudaError;
   Hub hub;
   hub.address = hub.wire->Listen();
   if (hub.address.empty()) return Reject(ncclSystemError, "cannot listen");
@@ -309,11 +351,16 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 // All the ranks of a process must join in one group, and rank 0 must be in the
-// process that made the id.
-ncclResult_t ncclCommInitRank(ncclComm_t* handle, int count, ncclUniqueId id,
-                              int rank) {
+// process that made the id. Only nonblocking communicators are made this way.
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int count,
+                                    ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
   if (!CurrentDevice() || rank < 0 || rank >= count) {
     return Reject(ncclInvalidArgument, "no current context, or a bad rank");
+  }
+  const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
+  if (!config || config->magic != defaults.magic || config->blocking != 0) {
+    return Reject(ncclInvalidArgument, "no configuration, or a blocking one");
   }
   const std::string address = id.internal;
   const bool is_first = !forming.contains(address);
@@ -321,41 +368,56 @@ ncclResult_t ncclCommInitRank(ncclComm_t* handle, int count, ncclUniqueId id,
   const std::shared_ptr<Clique> clique = forming[address];
   clique->size = count;
   ++clique->own;
-  *handle = Table<Communicator>().Add(
-      Communicator{clique, rank, CurrentDevice()->ordinal});
-  if (!is_first) return ncclSuccess;
-  clique->wire = std::make_shared<Wire>();
+  const auto communicator = std::make_shared<Communicator>(
+      clique, rank, CurrentDevice()->ordinal, /*is_blocking=*/false);
+  *handle = Table<Communicator>().Add(communicator);
+  if (is_first) clique->wire = std::make_shared<Wire>();
   for (const auto& hub : Table<Hub>().All()) {
     if (rank == 0 && hub->address == address)
       clique->wire = std::move(hub->wire);
   }
-  return Defer([=] {
-    forming.erase(address);
-    return clique->wire->Connect(address, static_cast<int>(clique->own), count);
-  });
+  return Defer(communicator, [] {});
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
-  *error = ncclSuccess;
-  if (Table<Communicator>().Find(handle)) return ncclSuccess;
-  return Reject(ncclInvalidArgument, "unknown communicator");
+  const auto communicator = Table<Communicator>().Find(handle);
+  if (!communicator) return Reject(ncclInvalidArgument, "unknown communicator");
+  if (std::exchange(communicator->was_polled, true)) {
+    for (const auto& work : std::exchange(communicator->pending, {})) work();
+  }
+  *error = StateOf(*communicator);
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
-  if (Table<Communicator>().Remove(handle)) return ncclSuccess;
-  return Reject(ncclInvalidArgument, "unknown communicator");
+  const auto communicator = Table<Communicator>().Find(handle);
+  if (!communicator || StateOf(*communicator) == ncclInProgress) {
+    return Reject(ncclInvalidArgument, "an unknown or busy communicator");
+  }
+  Table<Communicator>().Remove(handle);
+  return ncclSuccess;
 }
 
 // Frees this rank's stream from the collectives that others have not joined.
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
-  if (const auto communicator = Table<Communicator>().Find(handle)) {
-    if (communicator->clique->wire) communicator->clique->wire->Cut();
-    std::lock_guard lock(communicator->clique->mutex);
-    for (const auto& [place, collective] : communicator->clique->incomplete) {
-      if (place < communicator->next) Stream::Abandon(*collective.meeting);
-    }
+  const auto communicator = Table<Communicator>().Find(handle);
+  if (!communicator) return Reject(ncclInvalidArgument, "unknown communicator");
+  // A blocking call lasts as long as a lost peer makes it, so no other thread
+  // can know that it has returned.
+  const std::thread::id caller = communicator->caller;
+  if (caller != std::thread::id() && caller != std::this_thread::get_id() &&
+      (communicator->is_blocking || communicator->is_in_group)) {
+    return Reject(ncclInvalidUsage,
+                  "another thread may be inside the communicator");
   }
-  return ncclCommDestroy(handle);
+  Clique& clique = *communicator->clique;
+  if (clique.wire) clique.wire->Cut();
+  std::lock_guard lock(clique.mutex);
+  for (const auto& [place, collective] : clique.incomplete) {
+    if (place < communicator->next) Stream::Abandon(*collective.meeting);
+  }
+  Table<Communicator>().Remove(handle);
+  return ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart() {
@@ -366,9 +428,23 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   if (!group_depth) return Reject(ncclInvalidUsage, "no group was started");
   if (--group_depth) return ncclSuccess;
-  bool done = true;
-  for (const auto& work : std::exchange(grouped, {})) done &= work();
-  return done ? ncclSuccess : Reject(ncclSystemError, "cannot reach the hub");
+  for (const auto& [address, clique] : std::exchange(forming, {})) {
+    clique->formed = std::async(
+        std::launch::async, &Wire::Connect, clique->wire, address,
+        static_cast<int>(clique->own), static_cast<int>(clique->size));
+  }
+  ncclResult_t result = ncclSuccess;
+  for (auto& [communicator, work] : std::exchange(grouped, {})) {
+    if (communicator->is_blocking) {
+      work();
+    } else {
+      communicator->pending.push_back(std::move(work));
+      communicator->was_polled = false;
+      result = ncclInProgress;
+    }
+    communicator->is_in_group = false;
+  }
+  return result;
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count,

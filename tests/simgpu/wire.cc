@@ -49,6 +49,9 @@ bool Wire::Connect(const std::string& address, int own, int ranks) {
            Receive(hub, present);
   }
   while (std::ssize(present) < ranks) {
+    pollfd waiting = {listener_, POLLIN};
+    if (cut_) break;
+    if (poll(&waiting, 1, kPollMilliseconds) < 1) continue;
     const int peer = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC);
     if (peer < 0 || !Receive(sockets_.emplace_back(peer), present))
       return false;

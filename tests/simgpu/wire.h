@@ -21,7 +21,8 @@ class Wire {
 
   // Makes this the hub, and returns its address. Empty on failure.
   std::string Listen();
-  // Returns once all the ranks are there, of which this process has `own`.
+  // Returns once all the ranks are there, of which this process has `own`; or
+  // false once cut.
   bool Connect(const std::string& address, int own, int ranks);
 
   // What all processes have sent, in some order. Empty once cut.

@@ -34,8 +34,9 @@ constexpr std::pair<std::string_view, Space> kSpaces[] = {
     {"reg", Space::kRegister},
 };
 
-constexpr std::string_view kTargets[] = {"sm_75", "sm_80", "sm_86",
-                                         "sm_89", "sm_90", "sm_90a"};
+constexpr std::pair<std::string_view, int> kTargets[] = {
+    {"sm_50", 50}, {"sm_70", 70}, {"sm_75", 75}, {"sm_80", 80},
+    {"sm_86", 86}, {"sm_89", 89}, {"sm_90", 90}, {"sm_90a", 90}};
 
 bool IsWordCharacter(char c) {
   return absl::ascii_isalnum(c) || c == '_' || c == '$' || c == '%' || c == '.';
@@ -51,9 +52,10 @@ class Parser {
     Expect(".version");
     Next();
     Expect(".target");
-    if (!std::ranges::count(kTargets, token_)) {
-      Fail("a target that an H100 runs");
+    for (const auto& [name, capability] : kTargets) {
+      if (token_ == name) module.capability = capability;
     }
+    if (module.capability == 0) Fail("a target that an H100 runs");
     Next();
     Expect(".address_size");
     Expect("64");

@@ -105,6 +105,7 @@ struct Function {
 };
 
 struct ModuleSyntax {
+  int capability = 0;  // Of its `.target`: 90 for sm_90.
   std::vector<Variable> variables;
   std::map<std::string, Function> functions;  // Those with a body.
 };
