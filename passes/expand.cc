@@ -260,7 +260,7 @@ Value Expand(mlir::Operation* op, const ExpandOptions& options,
   const Type element = ElementOf(op->getResult(0));
   const Type wide = AccumulatorOf(element);
   if (llvm::is_contained(library, element)) return nullptr;
-  const bool widen = !options.gpu && llvm::is_contained(library, wide);
+  const bool widen = llvm::is_contained(library, wide);
   if (dot) {
     if (!widen) return ExpandDot(dot, b);
     const Value lhs = b.Convert(dot.getLhs(), wide);

@@ -252,7 +252,6 @@ Builder::Tensor Builder::Dot(const Primitive& op, Tensors operands) {
     return Matmul(op, lhs, rhs);
   }
   if (const proto::DType wide = Widened(op.type);
-      target.kind() == proto::Target::CPU &&
       llvm::is_contained(target.matmul_dtypes(), wide)) {
     const Tensor wide_lhs = Elementwise({}, wide, &lhs);
     const Tensor product = Matmul(op, wide_lhs, Elementwise({}, wide, &rhs));

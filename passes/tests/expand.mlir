@@ -1,5 +1,5 @@
 // RUN: tarry-opt %s --expand-contractions="matmul-dtypes=f32 convolution-dtypes=f32" | FileCheck %s --check-prefixes=CHECK,CPU
-// RUN: tarry-opt %s --expand-contractions="gpu optimize=false matmul-dtypes=f32" | FileCheck %s --check-prefixes=CHECK,GPU
+// RUN: tarry-opt %s --expand-contractions="optimize=false matmul-dtypes=f32" | FileCheck %s --check-prefixes=CHECK,GPU
 
 // CHECK-LABEL: @large
 // CHECK-NEXT: tarry.dot %arg0, %arg1
@@ -17,8 +17,7 @@ func.func @no_library(%a: tensor<8x16xi32>, %b: tensor<16x9xi32>) -> tensor<8x9x
 }
 
 // CHECK-LABEL: @half
-// CPU: tarry.dot {{.*}} -> tensor<8x9xf32>
-// GPU: tarry.reduce add {{.*}} -> tensor<8x9xf32>
+// CHECK: tarry.dot {{.*}} -> tensor<8x9xf32>
 // CHECK-NEXT: tarry.map convert {{.*}} -> tensor<8x9xf16>
 func.func @half(%a: tensor<8x16xf16>, %b: tensor<16x9xf16>) -> tensor<8x9xf16> {
   %0 = tarry.dot %a, %b : (tensor<8x16xf16>, tensor<16x9xf16>) -> tensor<8x9xf16>
