@@ -1,5 +1,6 @@
 // What PyTorch requires of an accelerator: a guard, hooks and pinned memory.
 
+#include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -69,8 +70,16 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
   }
 };
 
-// Uploads copy their source at once, so "pinned" memory is ordinary memory that
-// is remembered as such.
+// PyTorch asks its one accelerator for pinned memory, also on behalf of tensors
+// that are bound for "cuda". Only CUDA's own allocator will do for those: it
+// locks the pages, and holds a block back until the copies from it have ended.
+bool PinsWithCuda() {
+  static const bool has_cuda = at::hasCUDA();
+  return has_cuda;
+}
+
+// Without CUDA. Uploads copy their source at once, so "pinned" memory is
+// ordinary memory that is remembered as such.
 class PinnedAllocator final : public c10::Allocator {
  public:
   static PinnedAllocator& Get() {
@@ -130,10 +139,12 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 
   bool isPinnedPtr(const void* data) const override {
-    return PinnedAllocator::Get().Holds(data);
+    if (!PinsWithCuda()) return PinnedAllocator::Get().Holds(data);
+    return at::globalContext().isPinnedPtr(data, c10::kCUDA);
   }
   c10::Allocator* getPinnedMemoryAllocator() const override {
-    return &PinnedAllocator::Get();
+    if (!PinsWithCuda()) return &PinnedAllocator::Get();
+    return at::globalContext().getPinnedMemoryAllocator(c10::kCUDA);
   }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage,
