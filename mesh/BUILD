@@ -37,6 +37,7 @@ core_library(
     name = "mesh",
     srcs = [
         "coordinator.cc",
+        "identity.cc",
         "member.cc",
         "route.cc",
         "token.cc",
@@ -45,6 +46,7 @@ core_library(
     ],
     hdrs = [
         "coordinator.h",
+        "identity.h",
         "link.h",
         "route.h",
         "ticker.h",
@@ -55,6 +57,7 @@ core_library(
         "-lgrpc++",
         "-lgrpc",
         "-lgpr",
+        "-lcrypto",
     ],
     deps = [
         ":cluster",

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "mesh/cluster.h"
+#include "mesh/identity.h"
 #include "mesh/member.h"
 
 int main(int argc, char** argv) {
@@ -20,8 +21,9 @@ int main(int argc, char** argv) {
   tarry::mesh::Cluster cluster = {.service = *service,
                                   .count = argc > 2 ? std::atoi(argv[2]) : 256};
   std::vector<std::shared_ptr<tarry::runtime::Mesh>> members;
+  const auto identity = tarry::mesh::Identity::FromToken("token").value();
   for (; cluster.index < cluster.count; ++cluster.index) {
-    members.push_back(tarry::mesh::Join(cluster, "token", "").value());
+    members.push_back(tarry::mesh::Join(cluster, identity, "").value());
   }
   for (const auto& member : members) QCHECK_OK(member->joined()->Await());
 

@@ -59,13 +59,18 @@ absl::StatusOr<int> SlurmHostmates() {
       "SLURM_STEP_TASKS_PER_NODE=", list, " says nothing of this node"));
 }
 
+// The first node of the Slurm job that a launcher runs in, if it runs in one.
+absl::StatusOr<std::string> BatchHost() {
+  const std::string_view nodes = Variable("SLURM_JOB_NODELIST");
+  return nodes.empty() ? "" : FirstSlurmNode(nodes);
+}
+
 absl::StatusOr<std::string> OpenMpiHost() {
   // As "1234.0;tcp://10.0.0.1,10.1.0.1:5678", which is where mpirun runs.
   const std::string_view uri = Variable("OMPI_MCA_orte_hnp_uri");
   constexpr std::string_view kScheme = "tcp://";
-  if (const auto nodes = Variable("SLURM_JOB_NODELIST"); !nodes.empty()) {
-    return FirstSlurmNode(nodes);
-  }
+  ASSIGN_OR_RETURN(std::string host, BatchHost());
+  if (!host.empty()) return host;
   const size_t scheme = uri.find(kScheme);
   if (scheme == std::string_view::npos) return "";
   const std::string_view rest = uri.substr(scheme + kScheme.size());
@@ -102,12 +107,27 @@ std::optional<Launcher> FindLauncher() {
        {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"},
        [] { return HostmatesIn("OMPI_COMM_WORLD_LOCAL_SIZE"); },
        OpenMpiHost},
+      // Hydra, the mpiexec of MPICH and Intel MPI. Under Slurm it starts its
+      // proxies as a step, whose variables the processes inherit.
+      {"PMI_SIZE",
+       "PMI_RANK",
+       "MPI_LOCALNRANKS",
+       {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID"},
+       [] { return HostmatesIn("MPI_LOCALNRANKS"); },
+       BatchHost},
       {"SLURM_STEP_NUM_TASKS",
        "SLURM_PROCID",
        "SLURM_STEP_NODELIST",
        {"SLURM_JOB_ID", "SLURM_STEP_ID"},
        SlurmHostmates,
        [] { return FirstSlurmNode(Variable("SLURM_STEP_NODELIST")); }},
+      // Other launchers that speak PMI, such as Flux.
+      {"PMI_SIZE",
+       "PMI_RANK",
+       "PMI_RANK",
+       {"PMI_JOBID", "PMI_KVSNAME"},
+       []() -> absl::StatusOr<int> { return 1; },
+       BatchHost},
   };
   for (const Launcher& launcher : launchers) {
     if (!Variable(launcher.count).empty() &&

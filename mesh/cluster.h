@@ -34,8 +34,8 @@ struct Cluster {
 };
 
 // Reads the TARRY_* variables, and takes what they leave open from torchrun,
-// Open MPI or Slurm. Empty for a process on its own, and for a descendant of
-// one that has called `MarkJoined`.
+// an MPI launcher or Slurm. Empty for a process on its own, and for a
+// descendant of one that has called `MarkJoined`.
 absl::StatusOr<std::optional<Cluster>> FindCluster();
 void MarkJoined(const Cluster& cluster);
 

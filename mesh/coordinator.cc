@@ -19,6 +19,8 @@ constexpr absl::Duration kTimeForLatecomers = absl::Seconds(5);
 // A check that comes late must still come within the timeout.
 constexpr double kPatience = 0.95;
 constexpr size_t kMostNamed = 8;
+// The programs of a job are never so many roll calls apart.
+constexpr size_t kMostRolls = 1 << 16;
 // What it costs to hold an entry, besides its text.
 constexpr int64_t kEntryOverhead = 64;
 
@@ -78,6 +80,13 @@ void Coordinator::Receive(Caller& caller, wire::Request request) {
       return Put(index, std::move(*request.mutable_put()));
     case wire::Request::kGet:
       return Get(index, request.get());
+    case wire::Request::kSummons: {
+      wire::Notice notice;
+      *notice.mutable_summons() = request.summons();
+      return Broadcast(notice);
+    }
+    case wire::Request::kRollCall:
+      return CallRoll(index, request.roll_call());
     case wire::Request::kAbort:
       return Fail(request.abort().empty() ? NameOf(index) + " gave up"
                                           : request.abort());
@@ -237,6 +246,28 @@ void Coordinator::Get(int index, const std::string& key) {
     askers_[key].push_back(index);
     CheckDeparted();
   }
+}
+
+void Coordinator::CallRoll(int index, const wire::RollCall& call) {
+  if (!rolls_.contains(call.key())) roll_keys_.push_back(call.key());
+  if (roll_keys_.size() > kMostRolls) {
+    rolls_.erase(roll_keys_.front());
+    roll_keys_.pop_front();
+  }
+  auto& [present, attendance] = rolls_[call.key()];
+  const bool is_open = attendance == Attendance::kOpen;
+  if (is_open || attendance == Attendance::kSome) present.insert(index);
+  if (std::ssize(present) == count()) {
+    attendance = is_open ? Attendance::kAll : Attendance::kLate;
+    present = {};
+  } else if (is_open && call.close()) {
+    attendance = Attendance::kSome;
+  }
+  wire::Notice notice;
+  notice.mutable_value()->set_key(call.key());
+  notice.mutable_value()->set_value(
+      std::string(1, static_cast<char>(attendance)));
+  seats_[index].caller->Send(std::move(notice));
 }
 
 void Coordinator::Leave(int index) {

@@ -10,9 +10,11 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "mesh/link.h"
+#include "mesh/member.h"
 #include "mesh/mesh.pb.h"
 
 namespace tarry::mesh {
@@ -49,6 +51,11 @@ class Coordinator {
     int offering = 0;
   };
 
+  struct Roll {
+    absl::flat_hash_set<int> present;  // Emptied once all are.
+    Attendance attendance = Attendance::kOpen;
+  };
+
   void Admit(Caller& caller, const wire::Hello& hello);
   // Why `hello` cannot be part of the job, if it cannot.
   std::string Objection(const wire::Hello& hello) const;
@@ -57,6 +64,7 @@ class Coordinator {
   void Complete(const std::string& name, Channel& channel);
   void Put(int index, wire::Entry entry);
   void Get(int index, const std::string& key);
+  void CallRoll(int index, const wire::RollCall& call);
   void Leave(int index);
   // Fails the job if anybody waits for a process that has left.
   void CheckDeparted();
@@ -87,6 +95,9 @@ class Coordinator {
   absl::flat_hash_map<std::string, std::string> values_;
   absl::flat_hash_map<std::string, std::vector<int>> askers_;
   int64_t held_bytes_ = 0;
+
+  absl::flat_hash_map<std::string, Roll> rolls_;
+  std::deque<std::string> roll_keys_;  // The oldest first.
 };
 
 }  // namespace tarry::mesh

@@ -1,16 +1,18 @@
-// What libtarry_mesh.so exports: a way in for libtarry.so, and the work of
-// `tarry mesh`, `tarry status` and `tarry doctor`, which need nothing else of
-// tarry.
+// What libtarry_mesh.so exports: a way in for libtarry.so, roll calls for the
+// Python package, and the work of `tarry mesh`, `tarry status` and
+// `tarry doctor`, which need nothing else of tarry.
 
 #include <cstdio>
 #include <memory>
 #include <string>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "mesh/cluster.h"
+#include "mesh/identity.h"
 #include "mesh/member.h"
 #include "mesh/route.h"
 #include "mesh/token.h"
@@ -22,10 +24,22 @@ namespace {
 
 constexpr absl::Duration kInspectionTimeout = absl::Seconds(5);
 
-absl::StatusOr<std::shared_ptr<runtime::Mesh>> JoinWithToken(
-    const Cluster& cluster, const std::string& version) {
+absl::StatusOr<Identity> FindIdentity() {
   ASSIGN_OR_RETURN(const std::string token, FindToken());
-  return Join(cluster, token, version);
+  return Identity::FromToken(token);
+}
+
+std::weak_ptr<Member>& OwnMembership() {
+  static absl::NoDestructor<std::weak_ptr<Member>> member;
+  return *member;
+}
+
+absl::StatusOr<std::shared_ptr<Member>> JoinWithToken(
+    const Cluster& cluster, const std::string& version) {
+  ASSIGN_OR_RETURN(const Identity identity, FindIdentity());
+  ASSIGN_OR_RETURN(auto member, Join(cluster, identity, version));
+  OwnMembership() = member;
+  return member;
 }
 
 absl::StatusOr<Route> RouteTo(const char* address) {
@@ -44,8 +58,8 @@ absl::Status Serve(const char* address) {
     return absl::InvalidArgumentError(
         absl::StrCat(address, " is not an address of this host"));
   }
-  ASSIGN_OR_RETURN(const std::string token, FindToken());
-  ASSIGN_OR_RETURN(const auto server, Server::Start(*route.listener, token));
+  ASSIGN_OR_RETURN(const Identity identity, FindIdentity());
+  ASSIGN_OR_RETURN(const auto server, Server::Start(*route.listener, identity));
   absl::PrintF("serving the mesh at %s\n", address);
   std::fflush(stdout);
   while (!server->coordinator().finished()) {
@@ -73,13 +87,13 @@ std::string StateOf(const wire::Member& member) {
 
 absl::Status PrintStatus(const char* address) {
   ASSIGN_OR_RETURN(const Route route, RouteTo(address));
-  ASSIGN_OR_RETURN(const std::string token, FindToken());
-  const auto roster = Inspect(route.service, token, kInspectionTimeout);
+  ASSIGN_OR_RETURN(const Identity identity, FindIdentity());
+  const auto roster = Inspect(route.service, identity, kInspectionTimeout);
   if (!roster.ok()) {
     return absl::UnavailableError(
         absl::IsUnauthenticated(roster.status())
-            ? absl::StrCat("refused by the mesh service at ", address,
-                           ": the token (TARRY_MESH_TOKEN) is wrong")
+            ? absl::StrCat("refused the server at ", address, ": ",
+                           roster.status().message())
             : absl::StrCat("no mesh service answers at ", address));
   }
   constexpr char kRow[] = "%-7s  %-16s  %-7s  %-11s  %-7s  %-14s  %s\n";
@@ -101,7 +115,7 @@ absl::StatusOr<std::string> DescribeCluster() {
   ASSIGN_OR_RETURN(const auto cluster, FindCluster());
   if (!cluster) return "none: this process is on its own";
   ASSIGN_OR_RETURN(const Route route, FindRoute(cluster->service));
-  RETURN_IF_ERROR(FindToken().status());
+  RETURN_IF_ERROR(FindIdentity().status());
   return absl::StrFormat(
       "process %d of %d, at %s, which meets the others at %s", cluster->index,
       cluster->count, route.own_address, cluster->service.ToString());
@@ -118,6 +132,14 @@ int ExitCode(const absl::Status& status) {
 extern "C" {
 
 JoinFunction tarry_mesh_join_function = JoinWithToken;
+
+// Returns an `Attendance`, or -1 if the process is in no mesh that works.
+int tarry_mesh_call_roll(const char* key, int close) {
+  const std::shared_ptr<Member> member = OwnMembership().lock();
+  if (!member) return -1;
+  const absl::StatusOr<Attendance> answer = member->CallRoll(key, close != 0);
+  return answer.ok() ? static_cast<int>(*answer) : -1;
+}
 
 // Serves one job at "host:port", and returns when that has ended.
 int tarry_mesh_serve(const char* address) { return ExitCode(Serve(address)); }

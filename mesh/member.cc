@@ -77,14 +77,14 @@ bool IsSound(const wire::Round& round, int count) {
                    std::ranges::all_of(round.choices(), in_range);
 }
 
-class Member final : public runtime::Mesh {
+class Attendee final : public Member {
  public:
-  Member(const Cluster& cluster, const Route& route, const std::string& token,
-         const std::string& version)
+  Attendee(const Cluster& cluster, const Route& route, const Identity& identity,
+           const std::string& version)
       : cluster_(cluster) {
     if (cluster.index == 0 && route.listener) {
       // If the port is taken, `tarry mesh` may be what has taken it.
-      auto server = Server::Start(*route.listener, token);
+      auto server = Server::Start(*route.listener, identity);
       port_taken_ = !server.ok();
       if (server.ok()) server_ = *std::move(server);
     }
@@ -100,11 +100,11 @@ class Member final : public runtime::Mesh {
     hello.set_own_address(route.own_address);
     hello.set_service_address(route.service.host);
     hello.set_serves(server_ != nullptr);
-    link_ = Attend(route.service, token,
-                   {std::bind_front(&Member::Receive, this),
-                    std::bind_front(&Member::End, this)});
-    link_->Send(std::move(request));
-    ticker_.emplace(heartbeat(), std::bind_front(&Member::Tick, this));
+    link_ = Attend(route.service, identity,
+                   {std::bind_front(&Attendee::Receive, this),
+                    std::bind_front(&Attendee::End, this)});
+    Send(std::move(request));
+    ticker_.emplace(heartbeat(), std::bind_front(&Attendee::Tick, this));
   }
 
   int index() const override { return cluster_.index; }
@@ -138,13 +138,53 @@ class Member final : public runtime::Mesh {
     wire::Request request;
     request.mutable_put()->set_key(key);
     request.mutable_put()->set_value(std::move(value));
-    if (Fits(request)) link_->Send(std::move(request));
+    if (Fits(request)) Send(std::move(request));
   }
 
   std::shared_ptr<runtime::Reply> Get(std::string_view key) override {
     wire::Request request;
     request.set_get(key);
     return Ask(std::move(request), lookups_, key);
+  }
+
+  void Summon(std::string_view channel, int64_t position) override {
+    absl::ReleasableMutexLock lock(mutex_);
+    if (!rounds_.contains(channel)) return;
+    wire::Request request;
+    wire::Summons& summons = *request.mutable_summons();
+    summons.set_channel(channel);
+    summons.set_round(offers_[channel]);
+    summons.set_position(position);
+    if (!NoteSummons(summons)) return;
+    lock.Release();
+    Send(std::move(request));
+  }
+
+  bool IsSummoned(std::string_view channel, int64_t position) const override {
+    absl::MutexLock lock(mutex_);
+    const auto summons = summonses_.find(channel);
+    const auto offers = offers_.find(channel);
+    return summons != summonses_.end() &&
+           summons->second.position() <= position &&
+           summons->second.round() >
+               (offers == offers_.end() ? 0 : offers->second);
+  }
+
+  void AwaitSummons(absl::Duration timeout) override {
+    absl::MutexLock lock(mutex_);
+    mutex_.AwaitWithTimeout(absl::Condition(&has_new_summons_), timeout);
+    has_new_summons_ = false;
+  }
+
+  absl::StatusOr<Attendance> CallRoll(std::string_view key,
+                                      bool close) override {
+    wire::Request request;
+    request.mutable_roll_call()->set_key(key);
+    request.mutable_roll_call()->set_close(close);
+    const std::shared_ptr<Answer> reply =
+        Ask(std::move(request), lookups_, key);
+    RETURN_IF_ERROR(reply->Await());
+    return static_cast<Attendance>(reply->answer(0)[0]);
   }
 
   void NoteDevices(std::string_view devices) override {
@@ -171,7 +211,7 @@ class Member final : public runtime::Mesh {
     Fail(request.abort());
     absl::Status failure = status_;
     lock.Release();
-    if (news) link_->Send(std::move(request));
+    if (news) Send(std::move(request));
     return failure;
   }
 
@@ -182,17 +222,33 @@ class Member final : public runtime::Mesh {
       *request.mutable_leave() = progress_;
       leaving_ = true;
     }
-    link_->Send(std::move(request));
+    Send(std::move(request));
     return std::make_shared<Polled>([this, deadline = absl::Now() + kGrace] {
-      if (server_ && !server_->coordinator().finished()) return false;
-      absl::MutexLock lock(mutex_);
-      return ended_ || (!status_.ok() && absl::Now() > deadline);
+      absl::ReleasableMutexLock lock(mutex_);
+      if (!ended_ && (status_.ok() || absl::Now() < deadline)) return false;
+      lock.Release();
+      return Disconnect();
     });
   }
 
  private:
   using Pending =
       absl::flat_hash_map<std::string, std::deque<std::shared_ptr<Answer>>>;
+
+  void Send(wire::Request request) {
+    absl::ReaderMutexLock lock(transport_mutex_);
+    if (link_) link_->Send(std::move(request));
+  }
+
+  // Returns false while others still need the service in this process. Having
+  // used TLS, gRPC holds up a process's exit unless its objects are all gone.
+  bool Disconnect() {
+    absl::MutexLock lock(transport_mutex_);
+    if (server_ && !server_->coordinator().finished()) return false;
+    link_.reset();
+    server_.reset();
+    return true;
+  }
 
   absl::Duration heartbeat() const {
     return std::min(kLongestHeartbeat, cluster_.timeout / kHeartbeatsInTimeout);
@@ -221,8 +277,9 @@ class Member final : public runtime::Mesh {
       return answer;
     }
     pending[key].push_back(answer);
+    if (request.has_offer()) ++offers_[key];
     lock.Release();
-    link_->Send(std::move(request));
+    Send(std::move(request));
     return answer;
   }
 
@@ -235,6 +292,10 @@ class Member final : public runtime::Mesh {
     if (notice.welcome().hosts_size() == count() && welcome_.hosts().empty()) {
       welcome_ = notice.welcome();
       return joined_->Resolve(absl::OkStatus());
+    }
+    if (notice.has_summons()) {
+      has_new_summons_ |= NoteSummons(notice.summons());
+      return;
     }
     if (notice.has_round()) {
       const std::string channel = notice.round().channel();
@@ -255,11 +316,11 @@ class Member final : public runtime::Mesh {
     absl::MutexLock lock(mutex_);
     ended_ = true;
     if (leaving_) return;
-    if (absl::IsUnauthenticated(status)) {
-      return Fail(absl::StrCat(NameHeld(index()),
-                               " was refused by the mesh service at ",
-                               cluster_.service.ToString(),
-                               ": its token (TARRY_MESH_TOKEN) is wrong"));
+    if (!heard_ && absl::IsUnauthenticated(status)) {
+      return Fail(absl::StrCat(
+          NameHeld(index()), " has refused the server at ",
+          cluster_.service.ToString(), ": ", status.message(),
+          port_taken_ ? "; choose a free port with TARRY_MESH" : ""));
     }
     if (!heard_ && port_taken_) return Fail(PortTaken());
     // As gRPC says of another kind of server, and of a message over its limits.
@@ -287,7 +348,7 @@ class Member final : public runtime::Mesh {
     if (!heard_) return;
     *request.mutable_heartbeat() = progress_;
     lock.Release();
-    link_->Send(std::move(request));
+    Send(std::move(request));
   }
 
   std::string PortTaken() const {
@@ -304,6 +365,17 @@ class Member final : public runtime::Mesh {
       return ProcessName(process, welcome_.hosts(process));
     }
     return ProcessName(process, process == 0 ? cluster_.service.host : "");
+  }
+
+  // Returns whether it reaches a process that earlier ones have not.
+  bool NoteSummons(const wire::Summons& summons) {
+    wire::Summons& known = summonses_[summons.channel()];
+    if (std::pair(summons.round(), -summons.position()) <=
+        std::pair(known.round(), -known.position())) {
+      return false;
+    }
+    known = summons;
+    return true;
   }
 
   void Deliver(Pending& pending, const std::string& key, wire::Round round) {
@@ -339,11 +411,16 @@ class Member final : public runtime::Mesh {
   wire::Progress progress_;
   int64_t stalls_ = 0;
   Pending rounds_, lookups_;
+  // By channel: how many offers this process has made, and the last summons.
+  absl::flat_hash_map<std::string, int64_t> offers_;
+  absl::flat_hash_map<std::string, wire::Summons> summonses_;
+  bool has_new_summons_ = false;
   absl::Duration silence_;
   bool heard_ = false;
   bool leaving_ = false;
   bool ended_ = false;
 
+  absl::Mutex transport_mutex_;
   // Last, since their threads use the rest.
   std::unique_ptr<Server> server_;
   std::unique_ptr<Link<wire::Request>> link_;
@@ -352,11 +429,11 @@ class Member final : public runtime::Mesh {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<runtime::Mesh>> Join(
-    const Cluster& cluster, const std::string& token,
-    const std::string& version) {
+absl::StatusOr<std::shared_ptr<Member>> Join(const Cluster& cluster,
+                                             const Identity& identity,
+                                             const std::string& version) {
   ASSIGN_OR_RETURN(const Route route, FindRoute(cluster.service));
-  return std::make_shared<Member>(cluster, route, token, version);
+  return std::make_shared<Attendee>(cluster, route, identity, version);
 }
 
 }  // namespace tarry::mesh

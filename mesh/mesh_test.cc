@@ -19,6 +19,7 @@
 #include "gtest/gtest.h"
 #include "mesh/cluster.h"
 #include "mesh/coordinator.h"
+#include "mesh/identity.h"
 #include "mesh/member.h"
 #include "mesh/route.h"
 #include "mesh/token.h"
@@ -31,9 +32,12 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using Variables = std::map<std::string, std::string>;
-using Members = std::vector<std::shared_ptr<runtime::Mesh>>;
+using Members = std::vector<std::shared_ptr<Member>>;
 
-constexpr char kToken[] = "secret";
+const Identity& Known() {
+  static const auto& identity = *new Identity(*Identity::FromToken("secret"));
+  return identity;
+}
 
 absl::StatusOr<std::optional<Cluster>> Find(const Variables& variables) {
   for (const auto& [name, value] : variables) {
@@ -112,6 +116,22 @@ TEST(ClusterTest, ReadsOpenMpi) {
   EXPECT_EQ(told.index, 1);
 }
 
+TEST(ClusterTest, ReadsPmi) {
+  const Variables pmi = {{"PMI_SIZE", "6"}, {"PMI_RANK", "5"}};
+  EXPECT_THAT(Find(pmi).status().message(), HasSubstr("set TARRY_MESH"));
+  EXPECT_EQ((**Find(With({{"TARRY_MESH", "head:1"}}, pmi))).index, 5);
+  EXPECT_EQ((**Find(With({{"MPI_LOCALNRANKS", "6"}}, pmi))).service.host,
+            "127.0.0.1");
+  // srun sets them too, but mpiexec within a Slurm job knows better than Slurm.
+  EXPECT_EQ((**Find(With(pmi, Slurm()))).hostmates, 3);
+  const Cluster hydra =
+      **Find(With({{"MPI_LOCALNRANKS", "2"}, {"SLURM_JOB_NODELIST", "n[1-3]"}},
+                  With(pmi, Slurm())));
+  EXPECT_EQ(hydra.count, 6);
+  EXPECT_EQ(hydra.hostmates, 2);
+  EXPECT_EQ(hydra.service.host, "n1");
+}
+
 TEST(ClusterTest, NamesTheVariableAtFault) {
   const Variables good = {{"TARRY_MESH", "head:1"},
                           {"TARRY_NUM_PROCESSES", "2"},
@@ -159,6 +179,13 @@ TEST(TokenTest, AllGetOnePrivateFile) {
   EXPECT_EQ(*FindToken(), "given");
 }
 
+TEST(IdentityTest, FollowsFromTheTokenAlone) {
+  const Identity again = *Identity::FromToken("secret");
+  EXPECT_EQ(again.certificate, Known().certificate);
+  EXPECT_EQ(again.private_key, Known().private_key);
+  EXPECT_NE(Identity::FromToken("secreT")->private_key, again.private_key);
+}
+
 TEST(RouteTest, LoopbackIsServedOnLoopbackAlone) {
   for (const char* host : {"127.0.0.1", "localhost"}) {
     EXPECT_EQ(FindRoute({host, 9})->listener->ToString(), "127.0.0.1:9");
@@ -181,10 +208,10 @@ class ServiceTest : public testing::Test {
   }
   ~ServiceTest() override { close(reservation_); }
 
-  std::shared_ptr<runtime::Mesh> Start(int index, const char* token = kToken,
-                                       const char* version = "1") {
+  std::shared_ptr<Member> Start(int index, const Identity& identity = Known(),
+                                const char* version = "1") {
     cluster_.index = index;
-    return *Join(cluster_, token, version);
+    return *Join(cluster_, identity, version);
   }
 
   // The last starts first.
@@ -240,16 +267,46 @@ TEST_F(ServiceTest, RoundsKeepTheirOrderAndValuesWait) {
 
 TEST_F(ServiceTest, StrangersAreRefusedAndTheJobGoesOn) {
   const Members members = StartAll();
-  EXPECT_THAT(FailureOf(*Start(1, "wrong")), HasSubstr("token"));
+  const Identity wrong = *Identity::FromToken("wrong");
+  EXPECT_THAT(FailureOf(*Start(1, wrong)), HasSubstr("another token"));
   EXPECT_TRUE(absl::IsUnauthenticated(
-      Inspect(cluster_.service, "wrong", absl::Seconds(50)).status()));
+      Inspect(cluster_.service, wrong, absl::Seconds(50)).status()));
   cluster_.job = "another";
   EXPECT_THAT(FailureOf(*Start(1)), HasSubstr("another job"));
   members[0]->Offer("a", "");
   members[1]->Offer("a", "");
   EXPECT_TRUE(Await(members[2]->Offer("a", "")).ok());
   EXPECT_EQ(
-      Inspect(cluster_.service, kToken, absl::Seconds(50))->members_size(), 3);
+      Inspect(cluster_.service, Known(), absl::Seconds(50))->members_size(), 3);
+}
+
+TEST_F(ServiceTest, ASummonsReachesThoseWhoAreLevelAndOweAnOffer) {
+  const Members members = StartAll();
+  members[2]->Offer("a", "");
+  const auto round = members[0]->Offer("a", "");
+  members[0]->Summon("a", 7);
+  for (const int i : {1, 2}) members[i]->AwaitSummons(absl::Seconds(50));
+  EXPECT_TRUE(members[1]->IsSummoned("a", 7));
+  EXPECT_FALSE(members[1]->IsSummoned("a", 6));
+  EXPECT_FALSE(members[1]->IsSummoned("b", 7));
+  EXPECT_FALSE(members[2]->IsSummoned("a", 7));
+  members[1]->Offer("a", "");
+  EXPECT_FALSE(members[1]->IsSummoned("a", 7));
+  EXPECT_TRUE(Await(round).ok());
+}
+
+TEST_F(ServiceTest, ARollCallHasOneOutcome) {
+  const Members members = StartAll();
+  for (const int i : {0, 0, 1}) {
+    EXPECT_EQ(*members[i]->CallRoll("a", false), Attendance::kOpen);
+  }
+  EXPECT_EQ(*members[2]->CallRoll("a", false), Attendance::kAll);
+  EXPECT_EQ(*members[0]->CallRoll("a", true), Attendance::kAll);
+
+  EXPECT_EQ(*members[0]->CallRoll("b", true), Attendance::kSome);
+  EXPECT_EQ(*members[1]->CallRoll("b", false), Attendance::kSome);
+  EXPECT_EQ(*members[2]->CallRoll("b", false), Attendance::kLate);
+  EXPECT_EQ(*members[0]->CallRoll("b", false), Attendance::kLate);
 }
 
 TEST_F(ServiceTest, ALostProcessIsNamed) {
@@ -284,14 +341,14 @@ TEST_F(ServiceTest, ARepeatedIndexEndsTheJob) {
 }
 
 TEST_F(ServiceTest, AnotherVersionEndsTheJobForLatecomersToo) {
-  const Members members = {Start(0), Start(1, kToken, "2")};
+  const Members members = {Start(0), Start(1, Known(), "2")};
   EXPECT_THAT(FailureOf(*members[0]), HasSubstr("another version"));
   EXPECT_THAT(Await(Start(2)->joined()).message(),
               HasSubstr("another version"));
 }
 
 TEST_F(ServiceTest, ServesAloneAndLimitsMessages) {
-  const auto server = *Server::Start(cluster_.service, kToken);
+  const auto server = *Server::Start(cluster_.service, Known());
   const Members members = StartAll();
   members[1]->Put("large", std::string(kMaxEntryBytes, 'x'));
   EXPECT_THAT(FailureOf(*members[0]), HasSubstr("but the mesh takes"));

@@ -21,8 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kRandomBytes = 32;
-// gRPC limits a call's metadata.
-constexpr size_t kLongestToken = 1024;
 
 absl::Status FileError(const fs::path& path, std::string_view problem) {
   return absl::FailedPreconditionError(
@@ -79,20 +77,8 @@ absl::StatusOr<std::string> ReadFile() {
 
 absl::StatusOr<std::string> FindToken() {
   const char* variable = std::getenv("TARRY_MESH_TOKEN");
-  std::string token = variable != nullptr ? variable : "";
-  if (token.empty()) {
-    ASSIGN_OR_RETURN(token, ReadFile());
-  }
-  if (token.size() <= kLongestToken) return token;
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the mesh's token is longer than ", kLongestToken, " bytes"));
-}
-
-bool SameToken(std::string_view a, std::string_view b) {
-  if (a.size() != b.size()) return false;
-  volatile int difference = 0;
-  for (size_t i = 0; i < a.size(); ++i) difference = difference | (a[i] ^ b[i]);
-  return difference == 0;
+  if (variable != nullptr && *variable != '\0') return variable;
+  return ReadFile();
 }
 
 }  // namespace tarry::mesh

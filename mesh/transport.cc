@@ -3,12 +3,18 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <cstdlib>
 #include <deque>
+#include <optional>
 #include <utility>
+#include <vector>
 
+#include "absl/log/globals.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -16,22 +22,77 @@
 #include "mesh/mesh.grpc.pb.h"
 #include "mesh/route.h"
 #include "mesh/ticker.h"
-#include "mesh/token.h"
 
 namespace tarry::mesh {
 namespace {
 
-constexpr char kTokenKey[] = "tarry-token-bin";
+namespace tls = ::grpc::experimental;
+
 constexpr int kMaxRequestBytes = kMaxEntryBytes + 1024;
 constexpr int kMaxNoticeBytes = kMaxHeldBytes;
 constexpr int kRedialMilliseconds = 100;
 constexpr absl::Duration kServiceTick = absl::Milliseconds(50);
+constexpr absl::Duration kHandshakeCheck = absl::Milliseconds(200);
 // For the last messages to get out.
 constexpr absl::Duration kGrace = absl::Seconds(1);
 
+// gRPC tells why a handshake failed only in the text of its error.
 absl::Status ToStatus(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
+  const std::string text = status.error_message();
+  if (absl::StrContains(text, "certificate verify failed") ||
+      absl::StrContains(text, "bad signature")) {
+    return absl::UnauthenticatedError(
+        "it has another token (TARRY_MESH_TOKEN, or else "
+        "~/.config/tarry/mesh-token) or is an impostor");
+  }
+  if (absl::StrContains(text, "SSL routines")) {
+    return absl::UnauthenticatedError(
+        "it is another program, or an older version of tarry");
+  }
+  return {static_cast<absl::StatusCode>(status.error_code()), text};
+}
+
+std::shared_ptr<tls::CertificateProviderInterface> ProviderOf(
+    const Identity& identity) {
+  return std::make_shared<tls::StaticDataCertificateProvider>(
+      identity.certificate, std::vector<tls::IdentityKeyCertPair>{
+                                {identity.private_key, identity.certificate}});
+}
+
+// In TLS 1.3 certificates travel encrypted, and a client shows its own only
+// once the server has proved itself. So neither an eavesdropper nor a false
+// server gets anything that depends on the token.
+void RequireIdentity(tls::TlsCredentialsOptions& options) {
+  options.watch_root_certs();
+  options.watch_identity_key_cert_pairs();
+  options.set_min_tls_version(grpc_tls_version::TLS1_3);
+  // Otherwise gRPC prints a line for every stranger who calls.
+  if (absl::MinLogLevel() < absl::LogSeverityAtLeast::kWarning &&
+      std::getenv("GRPC_VERBOSITY") == nullptr) {
+    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
+  }
+}
+
+std::shared_ptr<grpc::ServerCredentials> ServerCredentials(
+    const Identity& identity) {
+  tls::TlsServerCredentialsOptions options(ProviderOf(identity));
+  RequireIdentity(options);
+  options.set_cert_request_type(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  return tls::TlsServerCredentials(options);
+}
+
+std::shared_ptr<grpc::ChannelCredentials> ClientCredentials(
+    const Identity& identity) {
+  tls::TlsChannelCredentialsOptions options;
+  options.set_certificate_provider(ProviderOf(identity));
+  RequireIdentity(options);
+  // The handshake verifies the certificate. It names no host, so the check of
+  // the host's name that would follow is left out.
+  options.set_certificate_verifier(
+      std::make_shared<tls::NoOpCertificateVerifier>());
+  options.set_check_call_host(false);
+  return tls::TlsCredentials(options);
 }
 
 // A reactor may have one write in flight, so the others queue.
@@ -81,12 +142,7 @@ using ServerReactor = grpc::ServerBidiReactor<wire::Request, wire::Notice>;
 
 class Visit final : public Stream<ServerReactor, wire::Notice> {
  public:
-  Visit(Coordinator& coordinator, const grpc::Status& admitted)
-      : coordinator_(coordinator) {
-    if (!admitted.ok()) {
-      Finish(admitted);
-      return;
-    }
+  explicit Visit(Coordinator& coordinator) : coordinator_(coordinator) {
     coordinator_.Connect(*this);
     StartRead(&request_);
   }
@@ -111,16 +167,13 @@ class Visit final : public Stream<ServerReactor, wire::Notice> {
 
 class Service final : public Server, public wire::Mesh::CallbackService {
  public:
-  explicit Service(std::string token) : token_(std::move(token)) {}
-
   ~Service() override {
     if (server_) server_->Shutdown(absl::ToChronoTime(absl::Now() + kGrace));
   }
 
-  bool Listen(const Endpoint& listener) {
+  bool Listen(const Endpoint& listener, const Identity& identity) {
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(listener.ToString(),
-                             grpc::InsecureServerCredentials());
+    builder.AddListeningPort(listener.ToString(), ServerCredentials(identity));
     // Two services on one port would each get some of the processes.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
@@ -131,39 +184,28 @@ class Service final : public Server, public wire::Mesh::CallbackService {
 
   const Coordinator& coordinator() const override { return coordinator_; }
 
-  ServerReactor* Attend(grpc::CallbackServerContext* context) override {
-    return new Visit(coordinator_, Authenticate(*context));
+  ServerReactor* Attend(grpc::CallbackServerContext*) override {
+    return new Visit(coordinator_);
   }
 
   grpc::ServerUnaryReactor* Inspect(grpc::CallbackServerContext* context,
                                     const wire::Nothing*,
                                     wire::Roster* roster) override {
-    const grpc::Status admitted = Authenticate(*context);
-    if (admitted.ok()) *roster = coordinator_.roster();
+    *roster = coordinator_.roster();
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(admitted);
+    reactor->Finish(grpc::Status::OK);
     return reactor;
   }
 
  private:
-  grpc::Status Authenticate(const grpc::CallbackServerContext& context) const {
-    const auto& metadata = context.client_metadata();
-    const auto given = metadata.find(kTokenKey);
-    if (given != metadata.end() &&
-        SameToken({given->second.data(), given->second.size()}, token_)) {
-      return grpc::Status::OK;
-    }
-    return {grpc::StatusCode::UNAUTHENTICATED, "wrong token"};
-  }
-
-  const std::string token_;
   Coordinator coordinator_;
   Ticker ticker_{kServiceTick,
                  [this](absl::Duration time) { coordinator_.Tick(time); }};
   std::unique_ptr<grpc::Server> server_;
 };
 
-std::unique_ptr<wire::Mesh::Stub> Dial(const Endpoint& service) {
+std::shared_ptr<grpc::Channel> Dial(const Endpoint& service,
+                                    const Identity& identity) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxNoticeBytes);
   // Clusters set http_proxy for the way out, which is not the way here.
@@ -174,26 +216,40 @@ std::unique_ptr<wire::Mesh::Stub> Dial(const Endpoint& service) {
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kRedialMilliseconds);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2 * kRedialMilliseconds);
   const bool v6 = service.host.find(':') != std::string::npos;
-  return wire::Mesh::NewStub(grpc::CreateCustomChannel(
+  return grpc::CreateCustomChannel(
       absl::StrCat(v6 ? "ipv6:" : "ipv4:", service.ToString()),
-      grpc::InsecureChannelCredentials(), arguments));
+      ClientCredentials(identity), arguments);
+}
+
+absl::StatusOr<wire::Roster> AskForRoster(wire::Mesh::Stub& stub,
+                                          absl::Duration timeout) {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  wire::Roster roster;
+  const grpc::Status status = stub.Inspect(&context, {}, &roster);
+  if (!status.ok()) return ToStatus(status);
+  return roster;
 }
 
 class Call final
     : public Stream<grpc::ClientBidiReactor<wire::Request, wire::Notice>,
                     wire::Request> {
  public:
-  Call(const Endpoint& service, const std::string& token, Receiver receiver)
-      : stub_(Dial(service)), receiver_(std::move(receiver)) {
-    context_.AddMetadata(kTokenKey, token);
+  Call(const Endpoint& service, const Identity& identity, Receiver receiver)
+      : channel_(Dial(service, identity)),
+        stub_(channel_),
+        receiver_(std::move(receiver)) {
     context_.set_wait_for_ready(true);
-    stub_->async()->Attend(&context_, this);
+    stub_.async()->Attend(&context_, this);
     AddHold();  // For the writes, which start outside any reaction.
     StartRead(&notice_);
     StartCall();
+    handshake_check_.emplace(kHandshakeCheck,
+                             [this](absl::Duration) { CheckHandshake(); });
   }
 
   ~Call() override {
+    handshake_check_.reset();
     context_.TryCancel();
     done_.WaitForNotification();
   }
@@ -205,47 +261,58 @@ class Call final
   }
 
   void OnDone(const grpc::Status& status) override {
-    receiver_.on_end(ToStatus(status));
+    receiver_.on_end(refused_.HasBeenNotified() ? refusal_ : ToStatus(status));
     done_.Notify();
   }
 
  private:
   void End() override { RemoveHold(); }
 
-  const std::unique_ptr<wire::Mesh::Stub> stub_;
+  // A call that waits for its server hears of no failed handshake, and would
+  // dial for ever. One that does not wait is given the last failure.
+  void CheckHandshake() {
+    if (done_.HasBeenNotified() || refused_.HasBeenNotified() ||
+        channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      return;
+    }
+    refusal_ = AskForRoster(stub_, kGrace).status();
+    if (!absl::IsUnauthenticated(refusal_)) return;
+    refused_.Notify();
+    context_.TryCancel();
+  }
+
+  const std::shared_ptr<grpc::Channel> channel_;
+  wire::Mesh::Stub stub_;
   const Receiver receiver_;
   grpc::ClientContext context_;
   wire::Notice notice_;
-  absl::Notification done_;
+  absl::Status refusal_;
+  absl::Notification refused_, done_;
+  std::optional<Ticker> handshake_check_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Endpoint& listener,
-                                                      std::string token) {
-  auto service = std::make_unique<Service>(std::move(token));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    const Endpoint& listener, const Identity& identity) {
+  auto service = std::make_unique<Service>();
   // Asking first keeps gRPC from logging.
-  if (IsFree(listener) && service->Listen(listener)) return service;
+  if (IsFree(listener) && service->Listen(listener, identity)) return service;
   return absl::UnavailableError(absl::StrCat(
       "cannot listen at ", listener.ToString(), ": the port is taken"));
 }
 
 std::unique_ptr<Link<wire::Request>> Attend(const Endpoint& service,
-                                            const std::string& token,
+                                            const Identity& identity,
                                             Receiver receiver) {
-  return std::make_unique<Call>(service, token, std::move(receiver));
+  return std::make_unique<Call>(service, identity, std::move(receiver));
 }
 
 absl::StatusOr<wire::Roster> Inspect(const Endpoint& service,
-                                     const std::string& token,
+                                     const Identity& identity,
                                      absl::Duration timeout) {
-  grpc::ClientContext context;
-  context.AddMetadata(kTokenKey, token);
-  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-  wire::Roster roster;
-  const grpc::Status status = Dial(service)->Inspect(&context, {}, &roster);
-  if (!status.ok()) return ToStatus(status);
-  return roster;
+  wire::Mesh::Stub stub(Dial(service, identity));
+  return AskForRoster(stub, timeout);
 }
 
 }  // namespace tarry::mesh
