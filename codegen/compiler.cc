@@ -86,6 +86,7 @@ int64_t CountDotFlops(FuncOp function) {
 ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
   ShardingOptions sharding{.device_count = options.target.device_count()};
   sharding.atomics = options.target.kind() == proto::Target::CUDA;
+  sharding.mixed_devices = options.target.mixed();
   sharding.process_index = options.target.process_index();
   sharding.process_count = std::max(options.target.process_count(), 1);
   if (options.sharding == Policy::kAlways) {

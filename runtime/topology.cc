@@ -23,7 +23,7 @@ void Intersect(DTypes& own, const DTypes& other) {
   own.erase(std::remove_if(own.begin(), own.end(), missing), own.end());
 }
 
-// "sm_90" comes before "sm_100".
+// "sm_90" comes before "sm_100", and "x86-64-v4" before "x86-64-v4+avx512bf16".
 bool IsOlder(const std::string& a, const std::string& b) {
   return std::tuple(a.size(), a) < std::tuple(b.size(), b);
 }
@@ -54,6 +54,7 @@ absl::Status RequireSame(Mesh& mesh, std::string_view what, std::string value) {
 
 absl::StatusOr<proto::Target> AgreeOnTarget(Mesh& mesh, proto::Target own) {
   ASSIGN_OR_RETURN(const auto offers, Poll(mesh, own.SerializeAsString()));
+  const proto::Target offered = own;
   for (int process = 0; process < mesh.count(); ++process) {
     proto::Target other;
     if (!other.ParseFromString(offers[process]) || other.kind() != own.kind() ||
@@ -62,6 +63,10 @@ absl::StatusOr<proto::Target> AgreeOnTarget(Mesh& mesh, proto::Target own) {
                                      " has other devices than ",
                                      mesh.NameOf(mesh.index())));
     }
+    // Libraries divide their sums by the number of cores.
+    own.set_mixed(own.mixed() || other.mixed() ||
+                  other.architecture() != offered.architecture() ||
+                  other.core_count() != offered.core_count());
     own.set_architecture(
         std::min(own.architecture(), other.architecture(), IsOlder));
     own.set_core_count(std::min(own.core_count(), other.core_count()));

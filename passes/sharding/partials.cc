@@ -107,6 +107,17 @@ void BroadcastScatters(Plan& plan) {
   }
 }
 
+void BroadcastLibraryCalls(Plan& plan) {
+  for (mlir::Operation& op : plan.body().without_terminator()) {
+    if (!llvm::isa<DotOp, ConvolutionOp, AttentionOp>(op)) continue;
+    const mlir::Value result = op.getResult(0);
+    const bool rounds = llvm::isa<mlir::FloatType>(ElementOf(result));
+    if (!rounds || plan.IsSplit(&op) || CountOf(result) == 0) continue;
+    plan.solos.insert(&op);
+    plan.yielded[result] = {.partial = Combiner::kAdd};
+  }
+}
+
 void CarryPartials(Plan& plan) {
   const std::vector<Carrier> carriers = FindCarriers(plan);
   for (const Carrier& carrier : llvm::reverse(carriers)) {

@@ -15,6 +15,10 @@ void CarryPartials(Plan& plan);
 // part. So a float scatter that all would run by atomics is left to the first.
 void BroadcastScatters(Plan& plan);
 
+// The same for dots, convolutions and attention, on devices whose libraries
+// round differently.
+void BroadcastLibraryCalls(Plan& plan);
+
 }  // namespace tarry::sharding
 
 #endif  // TARRY_PASSES_SHARDING_PARTIALS_H_

@@ -83,6 +83,7 @@ class Planner {
   Proposal Propose(std::vector<int64_t> axes) const {
     Plan plan = Propagate(graph_, axes);
     if (options_.atomics) BroadcastScatters(plan);
+    if (options_.mixed_devices) BroadcastLibraryCalls(plan);
     CarryPartials(plan);
     std::vector<Step> steps = BucketAllReduces(plan, options_.bucket_bytes);
     const Estimate estimate =

@@ -36,6 +36,8 @@ struct ShardingOptions {
   int64_t bucket_bytes = int64_t{16} << 20;
   // Whether a scatter combines its updates in no fixed order.
   bool atomics = false;
+  // Whether a library call may round differently on each device.
+  bool mixed_devices = false;
   // Only the devices of this process get graphs.
   int64_t process_index = 0;
   int64_t process_count = 1;

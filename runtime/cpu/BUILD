@@ -7,7 +7,7 @@ core_library(
         exclude = ["*_test.cc"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//runtime:__pkg__"],
+    visibility = ["//runtime:__subpackages__"],
     deps = [
         "//runtime:device",
         "//runtime:executable",

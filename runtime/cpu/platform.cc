@@ -20,7 +20,9 @@
 #include "runtime/cpu/loader.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/onednn.h"
+#include "runtime/cpu/processor.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/topology.h"
 #include "support/placement.h"
 #include "support/status.h"
 
@@ -176,6 +178,15 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
   Platform platform;
   platform.target.set_kind(proto::Target::CPU);
   platform.target.set_architecture("host");
+  if (options.mesh) {
+    const std::string own = IdentifyProcessor();
+    ASSIGN_OR_RETURN(const auto all, Poll(*options.mesh, own));
+    if (std::ranges::count(all, own) != std::ssize(all)) {
+      // `AgreeOnTarget` then takes the oldest architecture of them all.
+      platform.target.set_architecture(HostArchitecture());
+      platform.target.set_mixed(true);
+    }
+  }
   platform.target.set_device_count(device_count);
   platform.target.set_core_count(threads);
   platform.target.set_memory_bytes(UsableBytes() / on_these_cores);

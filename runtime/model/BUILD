@@ -28,6 +28,7 @@ core_library(
         ":manifest",
         "//runtime",
         "//runtime:device",
+        "//runtime/cpu",
         "//runtime/cuda",
         "//support",
     ],

@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/cpu/processor.h"
 #include "runtime/model/manifest.h"
 #include "runtime/model/target.h"
 #include "runtime/region.h"
@@ -62,7 +63,7 @@ absl::Status Model::Start(const std::byte* file) {
   client_ = *std::move(client);
   proto::Target present = client_->target();
   if (present.kind() == proto::Target::CPU) {
-    present.set_architecture(HostArchitecture());
+    present.set_architecture(cpu::HostArchitecture());
   }
   RETURN_IF_ERROR(CheckCanRun(manifest_.executable(), present));
   ASSIGN_OR_RETURN(executable_, client_->Load(manifest_.executable()));

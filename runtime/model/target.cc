@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "runtime/client.h"
+#include "runtime/cpu/processor.h"
 #include "runtime/cuda/platform.h"
 #include "support/status.h"
 
@@ -99,7 +100,7 @@ absl::StatusOr<proto::Target> OneDeviceNamed(const std::string_view name) {
     ASSIGN_OR_RETURN(const auto options, ClientOptions::FromEnvironment());
     return OneDeviceNamed(options.kind == proto::Target::CUDA ? "cuda" : "cpu");
   }
-  if (name == "cpu") return OneDeviceNamed(HostArchitecture());
+  if (name == "cpu") return OneDeviceNamed(cpu::HostArchitecture());
   if (name == "cuda") return LocalGpuTarget();
   std::string_view cpu = absl::StripPrefix(name, "cpu:");
   if (cpu == "x86-64-v1") cpu = kLevels[0];
@@ -155,15 +156,6 @@ absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
 std::string NameOf(const proto::Target& target) {
   return absl::StrCat(target.kind() == proto::Target::CUDA ? "cuda:" : "",
                       target.architecture());
-}
-
-std::string HostArchitecture() {
-  if (!__builtin_cpu_supports("x86-64-v2")) return "x86-64";
-  if (!__builtin_cpu_supports("x86-64-v3")) return "x86-64-v2";
-  if (!__builtin_cpu_supports("x86-64-v4")) return "x86-64-v3";
-  return absl::StrCat(
-      "x86-64-v4", __builtin_cpu_supports("avx512bf16") ? "+avx512bf16" : "",
-      __builtin_cpu_supports("avx512fp16") ? "+avx512fp16" : "");
 }
 
 absl::Status CheckCanRun(const proto::Executable& executable,

@@ -22,9 +22,6 @@ absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
 // A name that `TargetNamed` takes.
 std::string NameOf(const proto::Target& target);
 
-// The architecture of this machine's CPU.
-std::string HostArchitecture();
-
 // Whether devices of the architecture and with the libraries of `present` can
 // run `executable`. They are of its kind.
 absl::Status CheckCanRun(const proto::Executable& executable,

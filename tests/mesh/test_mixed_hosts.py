@@ -1,0 +1,44 @@
+"""Whole tensors keep the same bits in processes whose libraries round differently."""
+
+import os
+
+import jobs
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def train(device):
+    torch.manual_seed(0)
+    layers = nn.ModuleList([nn.Conv2d(16, 16, 3), nn.Linear(1600, 256), nn.Linear(256, 7)]).to(device)
+    optimizer, seen = torch.optim.SGD(layers.parameters(), 0.01), []
+    for _ in range(4):
+        optimizer.zero_grad()
+        x = layers[1](layers[0](torch.randn(64, 16, 12, 12).to(device)).tanh().flatten(1)).view(1, 8, 64, 32)
+        layers[2](F.scaled_dot_product_attention(x, x, x).reshape(64, 256)).square().mean().backward()
+        optimizer.step()
+    weight = layers[2].weight.detach()
+    seen += [(weight @ weight.T).cpu(), weight.exp().sum().cpu()]
+    return [parameter.detach().cpu() for parameter in layers.parameters()] + seen
+
+
+def on_cores(cores):
+    os.sched_setaffinity(0, cores)
+    return train("tarry")
+
+
+@pytest.mark.parametrize("difference", ["instructions", "cores"])
+def test_replicas_stay_identical(tmp_path, difference):
+    cores = sorted(os.sched_getaffinity(0))
+    if difference == "cores" and len(cores) < 2:
+        pytest.skip("it takes two cores")
+    with jobs.Job(tmp_path, TARRY_SHARDING="never") as job:
+        job.start(0, on_cores, cores)
+        if difference == "cores":
+            job.start(1, on_cores, cores[:1])
+        else:
+            job.start(1, on_cores, cores, ONEDNN_MAX_CPU_ISA="SSE41")
+        first, second = job.values()
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, train("cpu"), rtol=1e-4, atol=1e-5)
