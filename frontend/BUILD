@@ -258,6 +258,7 @@ mlir_library(
     ],
     deps = [
         ":engine",
+        "//ir:nesting",
         "//runtime/model",
     ],
     alwayslink = True,

@@ -115,16 +115,21 @@ absl::StatusOr<tarry_type> TypeOf(const DLTensor* tensor) {
   return type;
 }
 
+absl::Status CheckType(const DLTensor* tensor, const tarry_type& expected) {
+  ASSIGN_OR_RETURN(const tarry_type type, TypeOf(tensor));
+  if (type.dtype == expected.dtype &&
+      std::ranges::equal(SizesOf(type), SizesOf(expected))) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "expected ", Describe(expected), ", but got ", Describe(type)));
+}
+
 absl::StatusOr<std::shared_ptr<const std::byte>> Densify(
     const DLTensor* tensor, const tarry_type& expected) {
   ASSIGN_OR_RETURN(const int64_t bytes, CountBytes(expected));
-  ASSIGN_OR_RETURN(const tarry_type type, TypeOf(tensor));
-  const Ints sizes = SizesOf(type);
-  if (type.dtype != expected.dtype ||
-      !std::ranges::equal(sizes, SizesOf(expected))) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "expected ", Describe(expected), ", but got ", Describe(type)));
-  }
+  RETURN_IF_ERROR(CheckType(tensor, expected));
+  const Ints sizes = SizesOf(expected);
   const DLDeviceType device = tensor->device.device_type;
   if (device != kDLCPU && device != kDLCUDAHost) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -139,16 +144,16 @@ absl::StatusOr<std::shared_ptr<const std::byte>> Densify(
       static_cast<const std::byte*>(tensor->data) + tensor->byte_offset;
   const std::vector<int64_t> dense = DenseStrides(sizes);
   const Ints strides(tensor->strides ? tensor->strides : dense.data(),
-                     type.rank);
-  if (IsDense(sizes, strides) && type.dtype != TARRY_BOOL) {
+                     expected.rank);
+  if (IsDense(sizes, strides) && expected.dtype != TARRY_BOOL) {
     return std::shared_ptr<const std::byte>(first, [](const std::byte*) {});
   }
   ASSIGN_OR_RETURN(const std::shared_ptr<DLManagedTensorVersioned> copy,
-                   Allocate(type));
+                   Allocate(expected));
   auto* data = static_cast<std::byte*>(copy->dl_tensor.data);
-  std::byte* end = Gather(sizes, strides, WidthOf(type), first, data);
+  std::byte* end = Gather(sizes, strides, WidthOf(expected), first, data);
   // To C any byte but 0 is true; kernels count on 1.
-  if (type.dtype == TARRY_BOOL) {
+  if (expected.dtype == TARRY_BOOL) {
     std::replace_if(
         data, end, [](std::byte byte) { return byte != std::byte{0}; },
         std::byte{1});

@@ -14,6 +14,9 @@ namespace tarry::frontend::dlpack {
 // Borrows the tensor's `shape`.
 absl::StatusOr<tarry_type> TypeOf(const DLTensor* tensor);
 
+// Whether `tensor` has the dtype and sizes of `expected`. Reads no element.
+absl::Status CheckType(const DLTensor* tensor, const tarry_type& expected);
+
 // The elements of `tensor`, which must be of the type `expected`, in row-major
 // order. They are borrowed if they already lie so.
 absl::StatusOr<std::shared_ptr<const std::byte>> Densify(

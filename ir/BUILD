@@ -13,6 +13,17 @@ tablegen(
     },
 )
 
+cc_library(
+    name = "nesting",
+    srcs = ["nesting.cc"],
+    hdrs = ["nesting.h"],
+    visibility = [
+        "//frontend:__pkg__",
+        "//passes:__pkg__",
+    ],
+    deps = ["//support"],
+)
+
 mlir_library(
     name = "ir",
     srcs = [

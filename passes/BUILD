@@ -58,6 +58,7 @@ mlir_library(
     deps = [
         ":passes",
         "//ir",
+        "//ir:nesting",
         "//passes/fusion",
         "//passes/implicit",
         "//passes/schedule",

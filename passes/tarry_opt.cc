@@ -4,11 +4,16 @@
 #include <string>
 
 #include "ir/dialect.h"
+#include "ir/nesting.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/ToolOutputFile.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/attention.h"
 #include "passes/expand.h"
@@ -127,10 +132,34 @@ constexpr Entry kPasses[] = {
      }},
 };
 
+// As mlir-opt does, but with a look at the text before the parser has it.
+mlir::LogicalResult Run(const std::string& input_name,
+                        const std::string& output_name,
+                        mlir::DialectRegistry& registry) {
+  std::string error;
+  auto input = mlir::openInputFile(input_name, &error);
+  if (input) {
+    error = CheckNesting(input->getBuffer(), input->getBufferIdentifier())
+                .message();
+  }
+  const auto output =
+      error.empty() ? mlir::openOutputFile(output_name, &error) : nullptr;
+  if (!output) {
+    llvm::errs() << error << "\n";
+    return mlir::failure();
+  }
+  const mlir::LogicalResult result =
+      mlir::MlirOptMain(output->os(), std::move(input), registry,
+                        mlir::MlirOptMainConfig::createFromCLOptions());
+  if (succeeded(result)) output->keep();
+  return result;
+}
+
 }  // namespace
 }  // namespace tarry
 
 int main(int argc, char** argv) {
+  const llvm::InitLLVM llvm_tool(argc, argv);
   for (const tarry::Entry& entry : tarry::kPasses) {
     mlir::registerPass(
         [&entry] { return std::make_unique<tarry::GraphPass>(entry); });
@@ -138,6 +167,12 @@ int main(int argc, char** argv) {
   mlir::registerPass(tarry::CreateShardPass);
   mlir::DialectRegistry registry;
   registry.insert<tarry::TarryDialect, mlir::func::FuncDialect>();
+  const auto [input, output] = mlir::registerAndParseCLIOptions(
+      argc, argv, "tarry graph passes\n", registry);
+  // These two read no input, and so do not wait for any.
+  const auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+  const bool only_lists =
+      config.shouldShowDialects() || config.shouldListPasses();
   return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "tarry graph passes\n", registry));
+      tarry::Run(only_lists ? "/dev/null" : input, output, registry));
 }

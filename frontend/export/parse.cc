@@ -3,11 +3,13 @@
 #include "absl/strings/str_cat.h"
 #include "codegen/program.h"
 #include "ir/dialect.h"
+#include "ir/nesting.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "support/status.h"
 
 namespace tarry::frontend {
 namespace {
@@ -77,6 +79,7 @@ std::string Place(mlir::Location location, const std::string& name) {
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ParseGraph(
     std::string_view text, const std::string& name,
     mlir::MLIRContext& context) {
+  RETURN_IF_ERROR(CheckNesting(text, name));
   std::string complaint;
   const mlir::ScopedDiagnosticHandler handler(
       &context, [&](mlir::Diagnostic& error) {

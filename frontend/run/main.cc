@@ -145,18 +145,29 @@ absl::StatusOr<std::vector<std::string>> Match(
   return files;
 }
 
-absl::StatusOr<npy::Array> ReadFor(const tarry_model_tensor& tensor,
+absl::StatusOr<npy::Array> ReadFor(std::string_view role,
+                                   const tarry_model_tensor& wanted,
                                    const std::string& file) {
-  ASSIGN_OR_RETURN(npy::Array array, npy::Read(file));
-  if (tensor.type.dtype == TARRY_BF16) return npy::Narrow(std::move(array));
-  return array;
+  const auto convert = [&](npy::Array array) {
+    return wanted.type.dtype == TARRY_BF16 ? npy::Narrow(std::move(array))
+                                           : std::move(array);
+  };
+  const auto check = [&](npy::Array header) {
+    header = convert(std::move(header));
+    const DLTensor tensor = header.tensor();
+    const absl::Status fit = frontend::dlpack::CheckType(&tensor, wanted.type);
+    return absl::Status(fit.code(), absl::StrCat(role, " '", wanted.name,
+                                                 "': ", fit.message()));
+  };
+  ASSIGN_OR_RETURN(npy::Array array, npy::Read(file, check));
+  return convert(std::move(array));
 }
 
 absl::Status SetState(tarry_model* model, Tensors state,
                       std::span<const std::string> files) {
   for (size_t i = 0; i < state.size(); ++i) {
     if (files[i].empty()) continue;
-    ASSIGN_OR_RETURN(npy::Array array, ReadFor(state[i], files[i]));
+    ASSIGN_OR_RETURN(npy::Array array, ReadFor("state", state[i], files[i]));
     const DLTensor tensor = array.tensor();
     RETURN_IF_ERROR(
         Import(tarry_model_write_state(model, state[i].name, &tensor)));
@@ -192,7 +203,7 @@ absl::StatusOr<std::vector<Owned>> RunSteps(tarry_model* model,
           absl::StrCat("there is no --input for '", wanted[i].name,
                        "'; the model has ", List(wanted, "input")));
     }
-    ASSIGN_OR_RETURN(arrays[i], ReadFor(wanted[i], files[i]));
+    ASSIGN_OR_RETURN(arrays[i], ReadFor("input", wanted[i], files[i]));
     inputs.push_back(arrays[i].tensor());
   }
   std::vector<DLManagedTensorVersioned*> fresh(signature.output_count);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -27,6 +28,8 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMaxRank = 64;  // NumPy's own.
 constexpr int64_t kHeaderAlignment = 64;
+// All that version 1 has room for. Only records need more.
+constexpr uint32_t kMaxHeaderBytes = 65535;
 
 constexpr struct Kind {
   std::string_view name;
@@ -122,33 +125,56 @@ class HeaderParser {
   bool has_records_ = false;
 };
 
+std::string LastError() { return std::generic_category().message(errno); }
+
+// The next `count` bytes, or fewer if the file ends first.
+absl::StatusOr<std::string> Take(std::FILE* file, int64_t count) {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  std::string bytes;
+  try {
+    bytes.reserve(count);
+  } catch (const std::exception&) {
+    return Invalid("there is no memory for its ", count, " bytes");
+  }
+  // In pieces, so that a short file touches little of that memory.
+  while (std::ssize(bytes) < count && std::feof(file) == 0) {
+    const size_t done = bytes.size();
+    bytes.resize(std::min<int64_t>(count, done + kPieceBytes));
+    bytes.resize(done + std::fread(&bytes[done], 1, bytes.size() - done, file));
+    if (std::ferror(file) != 0) return Invalid(LastError());
+  }
+  return bytes;
+}
+
 // Leaves `file` at the elements.
-absl::StatusOr<std::string_view> TakeHeader(std::string_view& file) {
-  if (file.starts_with("PK")) {
+absl::StatusOr<std::string> TakeHeader(std::FILE* file) {
+  ASSIGN_OR_RETURN(const std::string magic, Take(file, kMagic.size()));
+  if (magic.starts_with("PK")) {
     return Invalid(
         "it is an archive, as from numpy.savez or torch.save; "
         "write one array with numpy.save");
   }
-  if (!kMagic.starts_with(file.substr(0, kMagic.size()))) {
-    return Invalid("it is not a .npy file");
-  }
-  if (!absl::ConsumePrefix(&file, kMagic) || file.size() < 6) {
-    return Invalid("it is truncated");
-  }
-  const int major = static_cast<uint8_t>(file[0]);
-  const int minor = static_cast<uint8_t>(file[1]);
+  if (!kMagic.starts_with(magic)) return Invalid("it is not a .npy file");
+  const auto take_all = [&](int64_t count) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(std::string bytes, Take(file, count));
+    if (std::ssize(bytes) < count) return Invalid("it is truncated");
+    return bytes;
+  };
+  ASSIGN_OR_RETURN(const std::string version, take_all(2));
+  const int major = static_cast<uint8_t>(version[0]);
+  const int minor = static_cast<uint8_t>(version[1]);
   if (major < 1 || major > 3 || minor != 0) {
     return Invalid("its format is version ", major, ".", minor,
                    ", and only 1.0, 2.0 and 3.0 are known");
   }
-  const size_t length_bytes = major == 1 ? 2 : 4;
+  ASSIGN_OR_RETURN(const std::string field, take_all(major == 1 ? 2 : 4));
   uint32_t length = 0;
-  std::memcpy(&length, file.data() + 2, length_bytes);
-  file.remove_prefix(2 + length_bytes);
-  if (length > file.size()) return Invalid("it is truncated");
-  const std::string_view header = file.substr(0, length);
-  file.remove_prefix(length);
-  return header;
+  std::memcpy(&length, field.data(), field.size());
+  if (length > kMaxHeaderBytes) {
+    return Invalid("its header has ", length, " bytes, and the limit is ",
+                   kMaxHeaderBytes);
+  }
+  return take_all(length);
 }
 
 absl::StatusOr<DLDataType> DTypeOf(std::string_view descr) {
@@ -203,8 +229,6 @@ absl::Status Failure(std::string_view action, const std::string& path,
   return Invalid("cannot ", action, " '", path, "': ", cause);
 }
 
-std::string LastError() { return std::generic_category().message(errno); }
-
 }  // namespace
 
 DLTensor Array::tensor() {
@@ -216,20 +240,23 @@ DLTensor Array::tensor() {
           .strides = strides.empty() ? nullptr : strides.data()};
 }
 
-absl::StatusOr<Array> Parse(std::string file) {
-  std::string_view elements = file;
-  ASSIGN_OR_RETURN(const std::string_view text, TakeHeader(elements));
+absl::StatusOr<Array> Parse(std::FILE* file, HeaderCheck check) {
+  ASSIGN_OR_RETURN(const std::string text, TakeHeader(file));
   ASSIGN_OR_RETURN(const Header header, HeaderParser(text).Parse());
   Array array{.sizes = *header.shape};
   ASSIGN_OR_RETURN(array.dtype, DTypeOf(*header.descr));
   ASSIGN_OR_RETURN(const int64_t bytes, LayOut(array, *header.fortran_order));
-  if (bytes != std::ssize(elements)) {
-    return Invalid(
-        bytes > std::ssize(elements) ? "it is truncated" : "it is too long",
-        ": its shape needs ", bytes, " bytes, and it has ", elements.size());
+  RETURN_IF_ERROR(check(array));
+  ASSIGN_OR_RETURN(array.data, Take(file, bytes));
+  if (std::ssize(array.data) < bytes) {
+    return Invalid("it is truncated: its shape needs ", bytes,
+                   " bytes, and it has ", array.data.size());
+  }
+  if (std::fgetc(file) != EOF) {
+    return Invalid("it is too long: its shape needs ", bytes,
+                   " bytes, and it has more");
   }
   const bool big_endian = header.descr->starts_with('>');
-  array.data = std::move(file.erase(0, file.size() - bytes));
   const int width = array.dtype.bits / 8;
   for (auto at = array.data.begin(); big_endian && at != array.data.end();
        at += width) {
@@ -277,18 +304,10 @@ Array Widen(const DLTensor& tensor) {
   return array;
 }
 
-absl::StatusOr<Array> Read(const std::string& path) {
+absl::StatusOr<Array> Read(const std::string& path, HeaderCheck check) {
   const File file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) return Failure("read", path, LastError());
-  // In pieces, since it may be a pipe.
-  std::string content;
-  char piece[1 << 16];
-  while (const size_t got = std::fread(piece, 1, sizeof(piece), file.get())) {
-    content.append(piece, got);
-    if (!content.starts_with(kMagic)) break;
-  }
-  if (std::ferror(file.get()) != 0) return Failure("read", path, LastError());
-  absl::StatusOr<Array> array = Parse(std::move(content));
+  absl::StatusOr<Array> array = Parse(file.get(), check);
   if (!array.ok()) return Failure("read", path, array.status().message());
   return array;
 }

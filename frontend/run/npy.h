@@ -6,10 +6,12 @@
 #include <dlpack/dlpack.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace tarry::npy {
@@ -23,7 +25,12 @@ struct Array {
   std::string data;  // Little-endian.
 };
 
-absl::StatusOr<Array> Parse(std::string file);
+// Is given the array that a header describes, without its elements. An error
+// refuses the file before any memory is taken for them.
+using HeaderCheck = absl::FunctionRef<absl::Status(Array)>;
+
+// `file` may be a pipe.
+absl::StatusOr<Array> Parse(std::FILE* file, HeaderCheck check);
 
 // What precedes the elements of a dense, row-major tensor.
 std::string HeaderOf(const DLTensor& tensor);
@@ -34,7 +41,7 @@ Array Narrow(Array array);
 Array Widen(const DLTensor& tensor);
 
 // An error names the file.
-absl::StatusOr<Array> Read(const std::string& path);
+absl::StatusOr<Array> Read(const std::string& path, HeaderCheck check);
 absl::Status Write(const DLTensor& tensor, const std::string& path);
 
 }  // namespace tarry::npy

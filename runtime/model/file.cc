@@ -57,15 +57,17 @@ uint32_t Checksum(const FileHeader& header) {
   return Checksum(View(&header, offsetof(FileHeader, checksum)));
 }
 
-absl::StatusOr<FileHeader> ParseHeader(std::string_view file) {
+// `start` has the header's bytes, or all of a file that is shorter.
+absl::StatusOr<FileHeader> ParseHeader(std::string_view start,
+                                       size_t file_bytes) {
   FileHeader header;
   const std::string_view magic = View(header.magic, sizeof(header.magic));
-  if (file.empty()) return Invalid("it is empty");
-  if (!magic.starts_with(file.substr(0, magic.size()))) {
+  if (start.empty()) return Invalid("it is empty");
+  if (!magic.starts_with(start.substr(0, magic.size()))) {
     return Invalid("it is not a .tarry file, or its start is damaged");
   }
-  if (file.size() < sizeof(header)) return Invalid("it is truncated");
-  std::memcpy(&header, file.data(), sizeof(header));
+  if (start.size() < sizeof(header)) return Invalid("it is truncated");
+  std::memcpy(&header, start.data(), sizeof(header));
   if (header.version > kFormatVersion) {
     return Invalid(
         "it needs a newer tarry, or is damaged: its format is version ",
@@ -77,12 +79,12 @@ absl::StatusOr<FileHeader> ParseHeader(std::string_view file) {
     return Invalid("it is damaged: its header does not match its checksum");
   }
   const uint64_t size = header.manifest_offset + header.manifest_bytes;
-  if (size > file.size() || size < header.manifest_offset) {
-    return Invalid("it is truncated: it has ", file.size(), " of its ", size,
+  if (size > file_bytes || size < header.manifest_offset) {
+    return Invalid("it is truncated: it has ", file_bytes, " of its ", size,
                    " bytes");
   }
-  if (size < file.size()) {
-    return Invalid("it is damaged: it has ", file.size(), " bytes, not ", size);
+  if (size < file_bytes) {
+    return Invalid("it is damaged: it has ", file_bytes, " bytes, not ", size);
   }
   return header;
 }
@@ -118,14 +120,17 @@ absl::StatusOr<MappedModel> Map(const std::string& path) {
   if (fstat(descriptor, &about) != 0) return SystemError();
   if (!S_ISREG(about.st_mode)) return Invalid("it is not a regular file");
   const size_t size = about.st_size;
+  // Mapping reads the whole file, which may be huge and of another kind.
+  char header[sizeof(FileHeader)];
+  const ssize_t got = pread(descriptor, header, sizeof(header), 0);
+  if (got < 0) return SystemError();
+  RETURN_IF_ERROR(ParseHeader(View(header, got), size).status());
+  void* const start =
+      mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0);
+  if (start == MAP_FAILED) return SystemError();
   MappedModel model;
-  if (size > 0) {
-    void* const start = mmap(nullptr, size, PROT_READ,
-                             MAP_PRIVATE | MAP_POPULATE, descriptor, 0);
-    if (start == MAP_FAILED) return SystemError();
-    model.file = Bytes(static_cast<std::byte*>(start),
-                       [size](std::byte* mapped) { munmap(mapped, size); });
-  }
+  model.file = Bytes(static_cast<std::byte*>(start),
+                     [size](std::byte* mapped) { munmap(mapped, size); });
   ASSIGN_OR_RETURN(model.manifest, ParseModel(View(model.file.get(), size)));
   return model;
 }
@@ -201,7 +206,7 @@ absl::Status Replace(const std::string& path,
 }  // namespace
 
 absl::StatusOr<proto::Model> ParseModel(std::string_view file) {
-  ASSIGN_OR_RETURN(const FileHeader header, ParseHeader(file));
+  ASSIGN_OR_RETURN(const FileHeader header, ParseHeader(file, file.size()));
   const std::string_view manifest = file.substr(header.manifest_offset);
   if (Checksum(manifest) != header.manifest_checksum) {
     return Invalid("it is damaged: its manifest does not match its checksum");

@@ -1,5 +1,6 @@
 #include "frontend/run/npy.h"
 
+#include <cstdio>
 #include <random>
 #include <string>
 #include <string_view>
@@ -22,6 +23,17 @@ std::string File(std::string_view header, std::string_view data,
   std::string start = {version, 0, static_cast<char>(header.size()), 0};
   start.resize(version == 1 ? 4 : 6);
   return absl::StrCat("\x93NUMPY", start, header, data);
+}
+
+absl::StatusOr<Array> Parse(std::string content) {
+  std::FILE* file = fmemopen(content.data(), content.size(), "rb");
+  // Mutations make some shapes huge.
+  absl::StatusOr<Array> array = npy::Parse(file, [](const Array& header) {
+    return Product(header.sizes) < 1000 ? absl::OkStatus()
+                                        : absl::AbortedError("unwanted");
+  });
+  std::fclose(file);
+  return array;
 }
 
 std::string RowMajor(Array& array) {
@@ -58,6 +70,7 @@ TEST(Npy, NamesWhatIsWrong) {
   EXPECT_THAT(error("'|u1'", "(1,)"), HasSubstr("too long"));
   EXPECT_THAT(error("'|u1'", "(-2,)"), HasSubstr("malformed, near '-2"));
   EXPECT_THAT(error("'|u1'", "(4294967296, 4294967296)"), HasSubstr("large"));
+  EXPECT_EQ(error("'|u1'", "(100000, 100000)"), "unwanted");
   EXPECT_THAT(error("'|O'", "(2,)"), HasSubstr("dtype '|O'"));
   EXPECT_THAT(error("[('a', '|u1')]", "(2,)"), HasSubstr("records"));
 }

@@ -171,6 +171,32 @@ def test_mistakes_on_the_command_line(path, command):
     assert "the option --fast is unknown" in command("tarry-run", path, "--fast", status=2)
 
 
+def sparse_npy(name, descr, shape, size):
+    with open(name, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
+        file.truncate(file.tell() + size)
+
+
+def test_huge_files_are_refused_unread(path, command):
+    total = torch.zeros(2, 3)
+    tarry.export(lambda x: total.add_(x), torch.zeros(2, 3), path, "cpu")
+    sparse_npy("wide.npy", "<f4", (50_000, 50_000), 10**10)
+    sparse_npy("long.npy", "<f4", (2, 3), 10**10)
+    with open("header.npy", "wb") as file:
+        file.write(b"\x93NUMPY\2\0\xff\xff\xff\xff")
+        file.truncate(10**10)
+    within_4_gb = ("sh", "-c", 'ulimit -v 4000000 && exec "$@"', "sh")
+    for arguments, message in {
+        "--input wide.npy": "input 'x': expected f32[2, 3], but got f32[50000, 50000]",
+        "--set total=wide.npy": "state 'total': expected f32[2, 3], but got f32[50000, 50000]",
+        "--input long.npy": "it is too long",
+        "--input header.npy": "its header has 4294967295 bytes",
+    }.items():
+        assert message in command(*within_4_gb, "tarry-run", path, *arguments.split(), status=1)
+    assert "it is not a .tarry file" in command(*within_4_gb, "tarry-run", "wide.npy", status=1)
+    assert "at most 256 MiB" in command(*within_4_gb, "tarry", "compile", "wide.npy", status=1)
+
+
 def test_files_that_cannot_be_loaded(path, command):
     good = (HERE / "version1.tarry").read_bytes()
     for content, message in {
@@ -237,3 +263,46 @@ def test_mistakes_in_mlir_text(command, old, new, message):
     Path("graph.mlir").write_text(GRAPH.replace(old, new))
     assert message in command("tarry", "compile", "graph.mlir", status=1)
     assert not Path("graph.tarry").exists()
+
+
+def with_attribute(value, aliases=""):
+    return aliases + GRAPH.replace("exp %x", f"exp %x {{note = {value}}}")
+
+
+def chain_of_aliases(count, definition):
+    aliases = "".join(f"#a{i + 1} = {definition.replace('LAST', f'#a{i}')}\n" for i in range(count))
+    return with_attribute(f"#a{count}", "#a0 = 1\n" + aliases)
+
+
+DEPTH = 20_000
+TOO_DEEP = {
+    "modules": "module {" * DEPTH + "}" * DEPTH,
+    "regions": '"builtin.module"() ({' * DEPTH,
+    "brackets in strings": 'module attributes {a.b = "\\"}"} { // }\r' * DEPTH,
+    "arrays": with_attribute("[" * DEPTH + "]" * DEPTH),
+    "types": with_attribute("tuple<() -> i1, " * DEPTH + "i1" + ">" * DEPTH),
+    "negations": with_attribute(f"affine_map<(i) -> ({'- ' * DEPTH}i)>"),
+    "divisions": with_attribute(f"affine_set<(i)[n] : (i >= 0, i <= 9, i{' floordiv n' * DEPTH} == 0)>"),
+    "aliases": chain_of_aliases(DEPTH, "[LAST]"),
+}
+
+
+@pytest.mark.parametrize("kind", TOO_DEEP)
+def test_deep_nesting_is_refused(command, kind):
+    Path("graph.mlir").write_text(TOO_DEEP[kind], newline="")
+    for program in (["tarry", "compile"], ["tarry-opt"]):
+        error = command(*program, "graph.mlir", status=1)
+        assert re.search(r"graph\.mlir:\d+:\d+: the text is nested more than 100 levels deep", error)
+
+
+def test_aliases_may_not_double_for_ever(command):
+    Path("graph.mlir").write_text(chain_of_aliases(60, "[LAST, LAST]"))
+    assert "stands for more than 1000000 tokens" in command("tarry-opt", "graph.mlir", status=1)
+
+
+def test_nesting_within_the_limit_is_accepted(command):
+    numbers, sets = ", ".join(["-1"] * 500), ", ".join(["affine_set<(i) : (i - 1 >= 0, i <= 9)>"] * 500)
+    text = with_attribute(f'[{"[" * 95}{"]" * 95}, "{"(" * 500}", {numbers}, {sets}]', f"// {'{' * 500}\n")
+    Path("graph.mlir").write_text(text)
+    command("tarry", "compile", "graph.mlir")
+    assert "tarry.map exp" in command("tarry-opt", "graph.mlir")

@@ -12,9 +12,11 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tarry_command.files import paths
+
+_MAX_TEXT_BYTES = 256 << 20
 
 
 class ExportOptions(ctypes.Structure):
@@ -72,6 +74,13 @@ def _compile_program(source: Path, output: Path, target: str, devices: int) -> N
         sys.exit("tarry: " + re.sub(r"(<eval_with_key>[^:]*):(\d+)", partial(_source_line, module), str(error)))
 
 
+def _read_text(file: BinaryIO, source: Path) -> bytes:
+    """Refuses a file that is too large without reading it, unless it is a pipe."""
+    if os.fstat(file.fileno()).st_size <= _MAX_TEXT_BYTES and len(text := file.read(_MAX_TEXT_BYTES)) < _MAX_TEXT_BYTES:
+        return text
+    sys.exit(f"tarry: '{source}' is no file of torch.export.save, and MLIR text may have at most 256 MiB")
+
+
 def _compile(options: argparse.Namespace) -> int:
     source: Path = options.source
     try:
@@ -79,7 +88,7 @@ def _compile(options: argparse.Namespace) -> int:
             content = file.read(4)
             is_archive = content == b"PK\3\4"
             if not is_archive:
-                content += file.read()
+                content += _read_text(file, source)
         output = options.output or source.with_suffix(".tarry")
         if output.exists() and output.samefile(source):
             sys.exit(f"tarry: compiling would overwrite '{source}'; name another file with -o")

@@ -1,0 +1,26 @@
+// Keeps MLIR text that users write from overflowing the stack.
+//
+// MLIR parses, verifies, prints and destroys regions, types, attributes and
+// affine expressions by recursion, and has no limit of its own.
+
+#ifndef TARRY_IR_NESTING_H_
+#define TARRY_IR_NESTING_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace tarry {
+
+// Of brackets of any kind. An alias adds the depth of its definition, and each
+// operator of an affine expression adds one. A graph needs fewer than 10.
+inline constexpr int kMaxNesting = 100;
+
+// Looks only at tokens, and leaves syntax errors to the parser. An error starts
+// with `name`, a line and a column. Bytecode, whose depth does not show, is
+// refused.
+absl::Status CheckNesting(std::string_view text, std::string_view name);
+
+}  // namespace tarry
+
+#endif  // TARRY_IR_NESTING_H_
