@@ -147,9 +147,8 @@ tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
 
 tarry_status* tarry_mesh_join(const char* version, tarry_place* place) {
   return WithEngine([&](Engine& engine, Session& session) -> absl::Status {
-    frontend::Membership& membership = engine.membership();
-    RETURN_IF_ERROR(membership.Join(session, version));
-    *place = membership.place();
+    RETURN_IF_ERROR(engine.Join(session, version));
+    *place = engine.membership().place();
     return absl::OkStatus();
   });
 }

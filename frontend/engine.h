@@ -70,6 +70,7 @@ class Engine {
   absl::StatusOr<Bytes> FetchArray(Session& session, const Value& value);
 
   Membership& membership() { return membership_; }
+  absl::Status Join(Session& session, std::string_view version);
   absl::Status Leave(Session& session, std::string_view cause);
 
   // In engine_ranks.cc.
@@ -105,6 +106,7 @@ class Engine {
   absl::StatusOr<Course> Approach(Session& session, const CutSite& site);
   absl::StatusOr<Bytes> FetchInMesh(Session& session, Value& value);
   absl::StatusOr<Bytes> FetchSettled(Session& session, const Value& value);
+  void StandIn();  // The body of a thread: see lockstep/lockstep.h.
 
   void Watch();  // The body of a rank's thread.
 

@@ -4,14 +4,76 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "frontend/engine.h"
 #include "frontend/lockstep/aside.h"
 #include "frontend/lockstep/lineage.h"
+#include "runtime/threads.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
 
+namespace {
+
 using lockstep::Move;
+
+constexpr absl::Duration kStandInTick = absl::Milliseconds(250);
+// A program that has recorded nothing for so long counts as absent.
+constexpr absl::Duration kAbsence = absl::Seconds(1);
+
+int64_t LargestBytes(const Tape& tape) {
+  int64_t largest = 0;
+  for (const Node& node : tape.nodes()) {
+    largest = std::max(largest, node.function->cost.largest_bytes);
+  }
+  return largest;
+}
+
+}  // namespace
+
+absl::Status Engine::Join(Session& session, std::string_view version) {
+  if (membership_.mesh() != nullptr) return absl::OkStatus();
+  RETURN_IF_ERROR(membership_.Join(session, version));
+  if (membership_.mesh() != nullptr) {
+    runtime::StartThread("tarry stand-in", [this] { StandIn(); }).detach();
+  }
+  return absl::OkStatus();
+}
+
+// An error here is the mesh's failure, which the program's next step raises.
+void Engine::StandIn() {
+  mesh::Member& member = *membership_.mesh();
+  std::pair<int64_t, int64_t> seen;
+  absl::Time moved = absl::Now();
+  const auto standstill = [&] {
+    const std::pair<int64_t, int64_t> now(
+        tape_.size(), lockstep_ ? lockstep_->activity() : 0);
+    if (std::exchange(seen, now) != now) moved = absl::Now();
+    return absl::Now() - moved;
+  };
+  while (true) {
+    member.AwaitSummons(kStandInTick);
+    Session session;
+    if (!session.status().ok() || !member.status().ok() || agenda_) return;
+    session.DoWithoutHost("");
+    if (!lockstep_) {
+      if (!membership_.is_starting()) moved = absl::Now();
+      if (standstill() >= lockstep::Lockstep::kPatience) {
+        membership_.SummonToStart();
+      }
+      if (membership_.IsSummonedToStart()) Start(session).IgnoreError();
+      continue;
+    }
+    lockstep_->SummonIfOverdue(standstill());
+    const auto must_answer = [&] {
+      return lockstep_ && lockstep_->IsSummoned() && standstill() >= kAbsence;
+    };
+    // Launched work may need negotiating, and may itself be the answer.
+    if (must_answer() && executor_->Drain(session).ok() && must_answer()) {
+      lockstep_->AnswerAbsent(session).IgnoreError();
+    }
+  }
+}
 
 absl::Status Engine::StartLockstep() {
   ASSIGN_OR_RETURN(own_cache_,
@@ -24,8 +86,12 @@ absl::Status Engine::StartLockstep() {
 
 absl::StatusOr<Engine::Course> Engine::Approach(Session& session,
                                                 const CutSite& site) {
-  lockstep_->NoteProgress(steps_, site.source_line);
   const CutReason reason = site.reason;
+  // A step is never taken alone, whatever its size.
+  lockstep_->NoteArrival(steps_, site,
+                         /*fits_alone=*/reason == CutReason::kStep ||
+                             LargestBytes(tape_) <= own_cache_->StorableBytesOn(
+                                                        client_->target()));
   if (reason == CutReason::kStep || executor_->rollback()) return Course::kCut;
   if (reason == CutReason::kFailure) return Course::kKeep;
   const bool asked_for =
@@ -47,8 +113,14 @@ absl::StatusOr<Engine::Course> Engine::Approach(Session& session,
   const absl::StatusOr<Move> move = lockstep_->Meet(session, tape_, site);
   if (absl::IsCancelled(move.status())) return move.status();
   if (!move.ok() || *move == Move::kTogether) return Course::kCut;
-  return *move == Move::kAlone && !asked_for ? Course::kCutAlone
-                                             : Course::kKeep;
+  if (asked_for || *move == Move::kPostpone) return Course::kKeep;
+  if (*move == Move::kAhead) {
+    // After a failure, the executor marks what cannot be computed.
+    const absl::Status status = lockstep_->MakeWhole(
+        session, LiveGraph(tape_, {}).arguments, site.source_line);
+    if (absl::IsCancelled(status)) return status;
+  }
+  return Course::kCutAlone;
 }
 
 absl::StatusOr<Engine::Bytes> Engine::FetchInMesh(Session& session,
@@ -60,7 +132,8 @@ absl::StatusOr<Engine::Bytes> Engine::FetchInMesh(Session& session,
   const auto is_glance = [&] {
     return lockstep_->mesh().status().ok() &&
            lockstep::IsGlance(PartialGraph(tape_, wanted),
-                              cache_->always_splits());
+                              cache_->always_splits(),
+                              client_->target().mixed());
   };
   if (executor_->rollback() || (value.pending() && !is_glance())) {
     RETURN_IF_ERROR(Cut(session, CutReason::kRead));
@@ -71,13 +144,14 @@ absl::StatusOr<Engine::Bytes> Engine::FetchInMesh(Session& session,
   if (!value.pending()) return FetchSettled(session, value);
 
   value.must_exist = false;
-  for (Value* argument : PartialGraph(tape_, wanted).arguments) {
-    if (!lockstep::IsSplit(*argument) || argument->lineage.whole) continue;
-    ASSIGN_OR_RETURN(const Bytes bytes, FetchSettled(session, *argument));
-    ASSIGN_OR_RETURN(argument->lineage.whole,
-                     client_->Upload(argument->type, bytes.get()));
-  }
   CutSite site = {CutReason::kRead, session.SourceLine()};
+  RETURN_IF_ERROR(executor_->Drain(session));
+  const absl::Status collected = lockstep_->MakeWhole(
+      session, PartialGraph(tape_, wanted).arguments, site.source_line);
+  if (absl::IsUnavailable(collected)) {
+    return Report(session, std::make_shared<Fault>(collected, steps_));
+  }
+  RETURN_IF_ERROR(collected);
   Tape aside;
   const Hold twin(
       lockstep::Duplicate(PartialGraph(tape_, wanted), tape_, aside));

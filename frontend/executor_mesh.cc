@@ -85,7 +85,11 @@ absl::Status Executor::Negotiate(Session& session) {
   piece.disputed = false;
   piece.negotiated = true;
   piece.alone = move.ok() && *move != lockstep::Move::kTogether;
-  return absl::OkStatus();
+  if (!move.ok() || *move != lockstep::Move::kAhead) return absl::OkStatus();
+  // After a failure, `AlignAlone` marks what cannot be computed.
+  const absl::Status status = lockstep_->MakeWhole(
+      session, piece.graph.arguments, piece.occasion.site.source_line);
+  return absl::IsCancelled(status) ? status : absl::OkStatus();
 }
 
 absl::StatusOr<runtime::Execution> Executor::ExecuteInMesh(Session& session,
@@ -101,7 +105,9 @@ absl::StatusOr<runtime::Execution> Executor::ExecuteInMesh(Session& session,
                      lockstep::WholeArray(client_, *argument));
   }
   ExecutableCache& cache = piece.alone ? *own_cache_ : cache_;
-  piece.occasion.disputed = piece.strikes > 0;
+  // Those who follow must get the same bits, whatever their caches have seen.
+  piece.occasion.disputed =
+      piece.strikes > 0 || (piece.alone && lockstep_->is_ahead());
   ASSIGN_OR_RETURN(auto executable,
                    cache.Get(session, client_, graph, piece.occasion));
   runtime::ExecuteOptions options = {.preserved = piece.remainder.preserved,

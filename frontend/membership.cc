@@ -17,6 +17,8 @@
 namespace tarry::frontend {
 namespace {
 
+constexpr std::string_view kStartChannel = "start";
+
 // Adapts the embedding program's table.
 class HostNetwork final : public runtime::Network {
  public:
@@ -85,7 +87,7 @@ absl::Status Membership::Join(Session& session, std::string_view version) {
   session.AllowBlocking();
   ASSIGN_OR_RETURN(const mesh::JoinFunction join, OpenMeshLibrary());
   const std::string build = absl::BytesToHexString(BuildId());
-  ASSIGN_OR_RETURN(const std::shared_ptr<runtime::Mesh> joining,
+  ASSIGN_OR_RETURN(const std::shared_ptr<mesh::Member> joining,
                    join(*cluster, absl::StrCat(version, ", build ", build)));
   mesh::MarkJoined(*cluster);
   session.NoteDevicesStarted();
@@ -96,6 +98,7 @@ absl::Status Membership::Join(Session& session, std::string_view version) {
     session.Wait(joining->Leave()).IgnoreError();
     return options.status();
   }
+  member_ = joining;
   options_ = *std::move(options);
   service_ = cluster->service.ToString();
   address_ = joining->address();
@@ -126,9 +129,17 @@ void Membership::KeepOneDevice() {
   mesh()->NoteDevices(options_.NameOf(0));
 }
 
+void Membership::SummonToStart() {
+  if (!is_rank_) mesh()->Summon(kStartChannel, 0);
+}
+
+bool Membership::IsSummonedToStart() const {
+  return mesh()->IsSummoned(kStartChannel, 0);
+}
+
 absl::Status Membership::AwaitOthers(Session& session) {
   if (!all_starting_) {
-    all_starting_ = mesh()->Offer("start", is_rank_ ? "rank" : "");
+    all_starting_ = mesh()->Offer(kStartChannel, is_rank_ ? "rank" : "");
   }
   RETURN_IF_ERROR(session.Wait(all_starting_));
   RETURN_IF_ERROR(all_starting_->status());

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "frontend/api.h"
 #include "frontend/session.h"
+#include "mesh/member.h"
 #include "runtime/client.h"
 #include "runtime/mesh.h"
 
@@ -23,7 +24,7 @@ class Membership {
   absl::Status Join(Session& session, std::string_view version);
 
   // Null for a process on its own, for which the rest is not.
-  runtime::Mesh* mesh() const { return options_.mesh.get(); }
+  mesh::Member* mesh() const { return member_.get(); }
   const runtime::ClientOptions& options() const { return options_; }
   tarry_place place() const;
 
@@ -32,8 +33,14 @@ class Membership {
   void KeepOneDevice();
   // Returns once all processes are about to start their devices.
   absl::Status AwaitOthers(Session& session);
+  bool is_starting() const { return all_starting_ != nullptr; }
+  // Asks those that this process waits for there to start theirs, whatever
+  // their programs are doing. A rank does not, since they must become ranks.
+  void SummonToStart();
+  bool IsSummonedToStart() const;
 
  private:
+  std::shared_ptr<mesh::Member> member_;
   runtime::ClientOptions options_;
   std::string service_, address_;
   bool is_rank_ = false;  // From the start.

@@ -26,12 +26,14 @@ bool IsSplit(const Value& value) {
   return value.array && !value.array->placement().value_or(Placement()).whole();
 }
 
-bool IsGlance(const Graph& graph, bool always_split) {
+bool IsGlance(const Graph& graph, bool always_split, bool mixed_devices) {
   // A scatter may give other bits in each process.
   if (graph.nodes.size() > kMostCalls || Uses(graph, "place") ||
       Uses(graph, "scatter")) {
     return false;
   }
+  const bool multiplies = Uses(graph, "dot") || Uses(graph, "convolution");
+  if (mixed_devices && (multiplies || Uses(graph, "attention"))) return false;
   int64_t largest_placed = 0, largest_upload = 0;
   for (const Value* argument : graph.arguments) {
     if (!argument->array || IsSplit(*argument)) return false;
@@ -46,7 +48,7 @@ bool IsGlance(const Graph& graph, bool always_split) {
   // Twice, for a conversion to a wider type.
   return largest_upload <= largest_placed &&
          graph.cost.largest_bytes <= 2 * std::max<int64_t>(largest_placed, 8) &&
-         !Uses(graph, "dot") && !Uses(graph, "convolution");
+         !multiplies;
 }
 
 ValuePtr Duplicate(const Graph& graph, const Tape& from, Tape& to) {

@@ -17,8 +17,9 @@ bool IsSplit(const Value& value);
 
 // Whether `graph` is so slight that asking the other processes would cost more,
 // and might wait for them. With `always_split`, only if it merely looks over
-// tensors that are on the devices.
-bool IsGlance(const Graph& graph, bool always_split);
+// tensors that are on the devices. On `mixed_devices`, only if it calls no
+// library.
+bool IsGlance(const Graph& graph, bool always_split, bool mixed_devices);
 
 // Records `graph`, which is part of `from` and has one result, on `to` as well,
 // and returns the twin of that result.

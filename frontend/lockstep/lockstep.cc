@@ -16,6 +16,8 @@ constexpr std::string_view kStopMark = "stop";
 constexpr size_t kMostRemembered = 1 << 14;
 constexpr int64_t kMostKeptBytes = 64 << 20;
 constexpr size_t kMostExplained = 4;
+// For work that one device would probably have no room for.
+constexpr absl::Duration kLongPatience = absl::Minutes(10);
 
 uint64_t PlaceOf(const Tape& tape, const CutSite& site) {
   return OutlineOf(tape) + static_cast<uint64_t>(site.reason);
@@ -54,11 +56,12 @@ class Lockstep::Negotiation {
       const Value& value, const std::string& source_line) {
     const Name name = value.lineage.name;
     // Mostly all are reading it, and the runtime's vote is all that it takes.
-    auto download = lockstep_.client_.StartDownload(value.array, name);
-    absl::Status status = Await(download.event);
-    if (status.ok()) return download.data;
-    if (!runtime::IsOutOfStep(status)) return status;
-    download = {};
+    if (!lockstep_.others_absent_) {
+      auto download = lockstep_.client_.StartDownload(value.array, name);
+      absl::Status status = Await(download.event);
+      if (status.ok()) return download.data;
+      if (!runtime::IsOutOfStep(status)) return status;
+    }
     Stop stop;
     stop.set_kind(Stop::COLLECT);
     stop.set_source_line(source_line);
@@ -71,24 +74,35 @@ class Lockstep::Negotiation {
   // values of `tape`, which may be null, to explain a mismatch by.
   absl::StatusOr<Move> StandAt(Stop stop, const Tape* tape = nullptr,
                                std::span<Value* const> wanted = {}) {
-    stop_ = std::move(stop);
     tape_ = tape;
     wanted_ = wanted;
     while (true) {
-      ASSIGN_OR_RETURN(auto stops, Exchange(stop_, kStopMark));
-      // Those who voted have now learnt that they must negotiate.
-      if (stops.empty()) continue;
-      RETURN_IF_ERROR(DropUnservable(stops));
-      stops_.emplace(std::move(stops));
-      const Move move = stops_->MoveOf(mesh_.index());
-      if (move == Move::kMismatch) return Mismatch();
-      if (move == Move::kCollect) {
-        ASSIGN_OR_RETURN(const bool served, HandOver());
-        if (served) return move;
-      } else if (move != Move::kRepeat) {
-        return move;
-      }
+      ASSIGN_OR_RETURN(const Move move, TakeTurn(stop));
+      if (move != Move::kRepeat) return move;
     }
+  }
+
+  // One round of that.
+  absl::StatusOr<Move> TakeTurn(const Stop& stop) {
+    stop_ = stop;
+    stop_.mutable_passed()->Assign(lockstep_.passed_.begin(),
+                                   lockstep_.passed_.end());
+    ASSIGN_OR_RETURN(auto stops, Exchange(stop_, kStopMark));
+    // Those who voted have now learnt that they must negotiate.
+    if (stops.empty()) return Move::kRepeat;
+    RETURN_IF_ERROR(DropUnservable(stops));
+    stops_.emplace(std::move(stops));
+    Move move = stops_->MoveOf(mesh_.index());
+    if (move == Move::kMismatch) return Mismatch();
+    if (move == Move::kCollect) {
+      ASSIGN_OR_RETURN(const bool served, HandOver());
+      if (!served) move = Move::kRepeat;
+    }
+    if (move == Move::kAhead && lockstep_.passed_.size() < kMostRemembered) {
+      lockstep_.passed_.push_back(LastOf(stop_));
+    }
+    lockstep_.others_absent_ = stops_->has_absence() && move != Move::kRepeat;
+    return move;
   }
 
   // A message of each process, or one for all. None if one of them sent another
@@ -137,7 +151,9 @@ class Lockstep::Negotiation {
     return mesh_.Abort(
         text +
         "\nAll must run the same operations on the same data and scalars; "
-        "tarry.from_local takes data that differs");
+        "tarry.from_local takes data that differs. Random numbers that only "
+        "some draw must come from a generator of their own, or be drawn "
+        "within torch.random.fork_rng()");
   }
 
  private:
@@ -150,6 +166,7 @@ class Lockstep::Negotiation {
 
   absl::StatusOr<std::shared_ptr<runtime::Reply>> Round(std::string offer) {
     auto round = mesh_.Offer(runtime::kExecutionChannel, std::move(offer));
+    lockstep_.SummonIfOverdue(absl::ZeroDuration());
     RETURN_IF_ERROR(Await(round));
     return round;
   }
@@ -194,7 +211,7 @@ class Lockstep::Negotiation {
   }
 
   Lockstep& lockstep_;
-  runtime::Mesh& mesh_;
+  mesh::Member& mesh_;
   Session& session_;
   const std::shared_ptr<runtime::Latch<>> over_ =
       std::make_shared<runtime::Latch<>>();
@@ -213,6 +230,7 @@ bool Lockstep::IsNovel(const Function& function) {
 
 void Lockstep::NoteUpload(Value& value, Name name,
                           const std::string& source_line) {
+  ++activity_;
   value.lineage.name = name;
   if (!source_line.empty() && source_lines_.size() < kMostRemembered) {
     value.lineage.uploaded_at = &*source_lines_.insert(source_line).first;
@@ -296,6 +314,9 @@ absl::StatusOr<runtime::Execution> Lockstep::Idle() {
 }
 
 void Lockstep::NoteCommitted(const Graph& graph) {
+  others_absent_ = false;
+  passed_.clear();
+  kept_for_followers_.clear();
   kept_.clear();
   int64_t room = kMostKeptBytes;
   ValueSet donated;
@@ -326,13 +347,54 @@ void Lockstep::NoteCommitted(const Graph& graph) {
 
 absl::StatusOr<std::shared_ptr<const std::byte>> Lockstep::Collect(
     Session& session, const Value& value, const std::string& source_line) {
+  fits_alone_ = true;
   split_[value.lineage.name] = value.array;
   return Negotiation(*this, session).Collect(value, source_line);
 }
 
-void Lockstep::NoteProgress(int64_t steps, const std::string& source_line) {
-  last_line_ = source_line;
-  mesh_.NoteProgress(steps, source_line);
+absl::Status Lockstep::MakeWhole(Session& session,
+                                 std::span<Value* const> arguments,
+                                 const std::string& source_line) {
+  for (Value* argument : arguments) {
+    if (!IsSplit(*argument)) continue;
+    if (is_ahead() && !absl::c_contains(kept_for_followers_, argument->array)) {
+      kept_for_followers_.push_back(argument->array);
+    }
+    if (argument->lineage.whole) continue;
+    ASSIGN_OR_RETURN(const auto bytes,
+                     Collect(session, *argument, source_line));
+    ASSIGN_OR_RETURN(argument->lineage.whole,
+                     client_.Upload(argument->type, bytes.get()));
+  }
+  return absl::OkStatus();
+}
+
+void Lockstep::NoteArrival(int64_t steps, const CutSite& site,
+                           bool fits_alone) {
+  ++activity_;
+  steps_ = steps + (site.reason == CutReason::kStep ? 1 : 0);
+  fits_alone_ = fits_alone;
+  last_line_ = site.source_line;
+  mesh_.NoteProgress(steps, site.source_line);
+}
+
+void Lockstep::SummonIfOverdue(absl::Duration standstill) {
+  const absl::Duration patience = !fits_alone_     ? kLongPatience
+                                  : others_absent_ ? absl::ZeroDuration()
+                                                   : kPatience;
+  if (standstill >= patience) {
+    mesh_.Summon(runtime::kExecutionChannel, position());
+  }
+}
+
+bool Lockstep::IsSummoned() const {
+  return mesh_.IsSummoned(runtime::kExecutionChannel, position());
+}
+
+absl::Status Lockstep::AnswerAbsent(Session& session) {
+  Stop stop;
+  stop.set_kind(Stop::ABSENT);
+  return Negotiation(*this, session).TakeTurn(stop).status();
 }
 
 absl::Status Lockstep::Leave(Session& session) {
@@ -344,6 +406,7 @@ absl::Status Lockstep::Leave(Session& session) {
 
 bool Lockstep::ForgetSplitValues() {
   kept_.clear();
+  kept_for_followers_.clear();
   return absl::c_any_of(std::exchange(split_, {}), [](const auto& entry) {
     return !entry.second.expired();
   });

@@ -7,6 +7,12 @@
 // and so nothing has changed, they negotiate: each says where it stands, and
 // they settle on a graph, let one of them go ahead alone, or find that they
 // disagree for good.
+//
+// A program may also wait outside tarry, say for a file, while another process
+// needs its answer. After a while that process summons the others, and a thread
+// answers that the program is absent, and hands over split tensors for it. The
+// summoner then goes ahead alone. Nothing tells a waiting program from a slow
+// one, so one that does come to the same stops later goes ahead there too.
 
 #ifndef TARRY_FRONTEND_LOCKSTEP_LOCKSTEP_H_
 #define TARRY_FRONTEND_LOCKSTEP_LOCKSTEP_H_
@@ -24,6 +30,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "frontend/graph.h"
 #include "frontend/journal.h"
 #include "frontend/lockstep/lineage.h"
@@ -31,8 +38,8 @@
 #include "frontend/lockstep/terms.h"
 #include "frontend/session.h"
 #include "frontend/tape.h"
+#include "mesh/member.h"
 #include "runtime/client.h"
-#include "runtime/mesh.h"
 
 namespace tarry::frontend::lockstep {
 
@@ -40,10 +47,13 @@ namespace tarry::frontend::lockstep {
 // interrupt one ends the mesh.
 class Lockstep {
  public:
-  Lockstep(runtime::Mesh& mesh, runtime::Client& client)
+  // How long a process waits for the others before it summons them.
+  static constexpr absl::Duration kPatience = absl::Seconds(5);
+
+  Lockstep(mesh::Member& mesh, runtime::Client& client)
       : mesh_(mesh), client_(client) {}
 
-  runtime::Mesh& mesh() const { return mesh_; }
+  mesh::Member& mesh() const { return mesh_; }
   // Ends with the negotiation that another thread is in. Null if there is none.
   const std::shared_ptr<runtime::Event>& busy() const { return busy_; }
 
@@ -61,7 +71,7 @@ class Lockstep {
 
   // Whether they all cut here when the tape last had this outline.
   bool IsMeetingPlace(const Tape& tape, const CutSite& site) const;
-  // Together, alone, or postponed.
+  // Together, alone, ahead, or postponed.
   absl::StatusOr<Move> Meet(Session& session, const Tape& tape,
                             const CutSite& site);
   // Corrects the cut policy's `verdict` after a postponement.
@@ -72,7 +82,7 @@ class Lockstep {
 
   // Turns the process's own `graph` into the common one, if that is known.
   std::optional<Remainder> Adopt(const Tape& tape, Graph& graph);
-  // Together, once `Adopt` knows the answer; or alone.
+  // Together, once `Adopt` knows the answer; or alone, or ahead.
   absl::StatusOr<Move> Negotiate(Session& session, const Tape& tape,
                                  const CutSite& site, const Graph& own);
   // Only votes, for a common graph that has nothing to compute.
@@ -80,12 +90,29 @@ class Lockstep {
   // For each common graph that has run.
   void NoteCommitted(const Graph& graph);
 
+  // --- Programs that are absent. ---
+
+  // For each point at which the program may have to wait for the others.
+  void NoteArrival(int64_t steps, const CutSite& site, bool fits_alone);
+  // Changes with each of those, and with each upload.
+  int64_t activity() const { return activity_; }
+  // Does so if the program, standing still for so long, has waited enough.
+  void SummonIfOverdue(absl::Duration standstill);
+  bool IsSummoned() const;
+  // Takes part in one round for the program.
+  absl::Status AnswerAbsent(Session& session);
+  // Whether others may repeat what this process now computes alone.
+  bool is_ahead() const { return !passed_.empty(); }
+
   // --- The rest. ---
+
+  // Gives each split value among `arguments` its `lineage.whole`.
+  absl::Status MakeWhole(Session& session, std::span<Value* const> arguments,
+                         const std::string& source_line);
 
   // The bytes of a split value. Processes that are not reading it help.
   absl::StatusOr<std::shared_ptr<const std::byte>> Collect(
       Session& session, const Value& value, const std::string& source_line);
-  void NoteProgress(int64_t steps, const std::string& source_line);
   // Waits, and helps, until all leave or one needs more of this process.
   absl::Status Leave(Session& session);
   // After that. Returns whether the program still holds one.
@@ -94,7 +121,10 @@ class Lockstep {
  private:
   class Negotiation;
 
-  runtime::Mesh& mesh_;
+  // All programs end the same steps, and upload the same parts.
+  int64_t position() const { return steps_ + parts_; }
+
+  mesh::Member& mesh_;
   runtime::Client& client_;
   std::shared_ptr<runtime::Event> busy_;
 
@@ -103,6 +133,15 @@ class Lockstep {
   absl::node_hash_set<std::string> source_lines_;
   std::string last_line_;
   int64_t parts_ = 0;
+
+  int64_t steps_ = 0;  // With one that is being launched.
+  int64_t activity_ = 0;
+  bool fits_alone_ = true;
+  bool others_absent_ = false;  // At the last stop.
+  // Until the next common graph: as in `Stop.passed`, and the split arrays that
+  // the others need if they follow.
+  std::vector<Name> passed_;
+  std::vector<std::shared_ptr<runtime::Array>> kept_for_followers_;
 
   absl::flat_hash_set<uint64_t> meeting_places_;
   std::optional<int64_t> postponed_until_;  // A size of the tape.

@@ -24,15 +24,10 @@ Stop::Kind KindOf(CutReason reason) {
   }
 }
 
-// A read or a sync may be one process's own affair, and an automatic cut may
-// have come early for its extra operations.
-bool CanYield(const Stop& stop) {
+// Whether a process can do by itself what it has stopped for.
+bool CanGoAhead(const Stop& stop) {
   return stop.kind() == Stop::READ || stop.kind() == Stop::SYNC ||
-         (stop.kind() == Stop::AUTOMATIC && stop.tentative());
-}
-
-Name LastOf(const Stop& stop) {
-  return stop.values().empty() ? 0 : *stop.values().rbegin();
+         stop.kind() == Stop::AUTOMATIC;
 }
 
 absl::flat_hash_map<Name, int> CountNames(const Stop& stop) {
@@ -49,7 +44,8 @@ std::string Action(const Stop& stop) {
       "launches a long run of operations",
       "reports a failure",
       "reads a split tensor, of which not all processes hold their parts,",
-      "left early"};
+      "left early",
+      "is busy or waiting outside tarry"};
   const char* where = stop.kind() == Stop::LEAVE ? ", last seen at " : " at ";
   return absl::StrCat(kActions[stop.kind()],
                       stop.source_line().empty() ? "" : where,
@@ -78,6 +74,10 @@ Stop StopAt(const CutSite& site, const Tape& tape) {
   return stop;
 }
 
+Name LastOf(const Stop& stop) {
+  return stop.values().empty() ? 0 : *stop.values().rbegin();
+}
+
 Stops::Stops(std::vector<Stop> stops)
     : stops_(std::move(stops)), shared_(CountNames(stops_[0])) {
   for (const Stop& stop : std::span(stops_).subspan(1)) {
@@ -102,6 +102,26 @@ bool Stops::alike() const {
     return stop.graph() == stops_[0].graph() &&
            absl::c_equal(stop.values(), stops_[0].values());
   });
+}
+
+bool Stops::has_absence() const {
+  return absl::c_any_of(
+      stops_, [](const Stop& stop) { return stop.kind() == Stop::ABSENT; });
+}
+
+bool Stops::Follows(const Stop& stop) const {
+  return CanGoAhead(stop) && absl::c_any_of(stops_, [&](const Stop& other) {
+           const bool is_here =
+               other.kind() == stop.kind() && LastOf(other) == LastOf(stop);
+           return !is_here && absl::c_contains(other.passed(), LastOf(stop));
+         });
+}
+
+// An automatic cut may have come early for a process's extra operations, which
+// can be mended only while the tape is uncut. Or the tape is mostly its own.
+bool Stops::CanYield(const Stop& stop) const {
+  return CanGoAhead(stop) && (stop.kind() != Stop::AUTOMATIC ||
+                              stop.tentative() || !IsMostlyShared(stop));
 }
 
 bool Stops::AreTogether() const {
@@ -138,6 +158,18 @@ int Stops::collector() const {
 Move Stops::MoveOf(int process) const {
   if (collector() < std::ssize(stops_)) return Move::kCollect;
   const Stop& own = of(process);
+  // A process that was only slow retraces the others' path, so that the same
+  // values are computed, and the same pending, in all.
+  if (absl::c_any_of(stops_, [&](const Stop& stop) { return Follows(stop); })) {
+    return Follows(own) ? Move::kAhead : Move::kRepeat;
+  }
+  if (has_absence()) {
+    if (CanGoAhead(own)) return Move::kAhead;
+    const bool lacks_tensor = absl::c_any_of(
+        stops_, [](const Stop& stop) { return stop.kind() == Stop::COLLECT; });
+    return lacks_tensor && absl::c_none_of(stops_, CanGoAhead) ? Move::kMismatch
+                                                               : Move::kRepeat;
+  }
   if (AreTogether()) {
     const bool ready =
         own.tentative() || std::ranges::none_of(stops_, &Stop::tentative);

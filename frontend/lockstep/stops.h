@@ -19,12 +19,15 @@
 namespace tarry::frontend::lockstep {
 
 Stop StopAt(const CutSite& site, const Tape& tape);
+// The name of its last value, or 0.
+Name LastOf(const Stop& stop);
 
 enum class Move : uint8_t {
   kTogether,
-  kRepeat,    // Another process has to move first.
-  kCollect,   // All hand over their parts of a tensor.
-  kAlone,     // Do without the others.
+  kRepeat,   // Another process has to move first.
+  kCollect,  // All hand over their parts of a tensor.
+  kAlone,    // Do without the others.
+  kAhead,    // The same, but they may come by later, and must then do likewise.
   kPostpone,  // They will cut a little further on.
   kMismatch,
 };
@@ -37,6 +40,7 @@ class Stops {
   const Stop& of(int process) const {
     return stops_[stops_.size() == 1 ? 0 : process];
   }
+  bool has_absence() const;
   // Whether all have the very same values, and would make one graph of them.
   bool alike() const;
 
@@ -52,6 +56,10 @@ class Stops {
 
  private:
   bool AreTogether() const;
+  // Whether another process has gone ahead from where this one is now.
+  bool Follows(const Stop& stop) const;
+  // Whether it may be its process's own affair, among these stops.
+  bool CanYield(const Stop& stop) const;
   // Its values but for those that it alone has, and has read.
   int64_t ProgressOf(const Stop& stop) const;
   bool IsMostlyShared(const Stop& stop) const;

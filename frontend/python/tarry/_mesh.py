@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from tarry import _native, _paths, _seeds, _sockets
+from tarry import _loaders, _native, _paths, _seeds, _sockets
 
 _JOINED = "TARRY_MESH_JOINED"
 # They import PyTorch, and so perhaps tarry, only to start the processes that are meant.
@@ -138,6 +138,7 @@ def join() -> None:
         put("seeds", _seeds.states())
     else:
         _mode.give_back_seeds = _seeds.adopt(get("seeds"))
+    _loaders.install()
     if _place.needs_network:
         importlib.import_module("tarry._gloo").connect(address())
     if _place.index == 0:
@@ -152,6 +153,7 @@ def become_rank() -> None:
         return
     _native.core.tarry_mesh_become_rank()
     _mode.per_rank, _place.device_count = True, 1
+    _loaders.stop()
     _mode.give_back_seeds()
     torch.ops.tarry.allow_any_index()
 
@@ -169,6 +171,7 @@ def leave(error: BaseException | None = None) -> None:
     if _place.count == 1 or _mode.left:
         return
     _mode.left, cause = True, ""
+    _loaders.stop()
     if error is not None:
         frames = traceback.extract_tb(error.__traceback__)
         libraries = (str(_paths.PACKAGE), str(Path(torch.__file__).parent))

@@ -69,6 +69,17 @@ def _generators() -> dict[str, _Generator]:
     return generators
 
 
+def save() -> Callable[[], None]:
+    """Returns what puts all the generators back as they are now."""
+    saved = [(generator, generator.get()) for generator in _generators().values()]
+
+    def restore() -> None:
+        for generator, state in saved:
+            generator.set(state)
+
+    return restore
+
+
 def states() -> bytes:
     """Of all the generators, as JSON."""
     every = {name: generator.get() for name, generator in _generators().items()}
