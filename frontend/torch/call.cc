@@ -62,9 +62,15 @@ Call::Call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments)
   AddToKey(AllowsTf32(at::Float32Op::CONV));
   for (const c10::IValue& argument : arguments) Add(argument);
   if (op.hasTag(at::Tag::nondeterministic_seeded)) {
+    // A custom op's CPU kernel can draw from the CPU generator that it is
+    // given.
+    if (generator_ && generator_->device().is_cpu() && !IsAten(op)) {
+      traceable_ = false;
+      return;
+    }
     random_ = NextStream(generator_);
-    variables_[0].integer = static_cast<int64_t>(random_.seed);
-    variables_[1].integer = static_cast<int64_t>(random_.index);
+    variables_[0].integer = static_cast<int64_t>(random_->seed);
+    variables_[1].integer = static_cast<int64_t>(random_->index);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "frontend/api.h"
@@ -19,6 +20,10 @@ namespace tarry::pytorch {
 // As "aten::add.Tensor".
 inline std::string NameOf(const c10::OperatorHandle& op) {
   return c10::toString(op.operator_name());
+}
+
+inline bool IsAten(const c10::OperatorHandle& op) {
+  return op.operator_name().name.starts_with("aten::");
 }
 
 class Call {
@@ -37,7 +42,7 @@ class Call {
   // The arguments that are on the device, in order.
   c10::ArrayRef<const at::Tensor*> tensors() const { return tensors_; }
 
-  const RandomStream& random() const { return random_; }
+  const std::optional<RandomStream>& random() const { return random_; }
 
   // False if some argument is of a kind that no template can take.
   bool traceable() const { return traceable_; }
@@ -61,7 +66,7 @@ class Call {
   c10::SmallVector<tarry_scalar, 32> variables_;
   c10::SmallVector<const at::Tensor*, 8> tensors_;
   std::optional<at::Generator> generator_;
-  RandomStream random_;
+  std::optional<RandomStream> random_;
   bool traceable_ = true;
 };
 

@@ -2,18 +2,17 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/FunctionRef.h>
 #include <c10/util/hash.h>
 
-#include <algorithm>
-#include <functional>
 #include <utility>
 #include <vector>
 
 #include "frontend/torch/call.h"
 #include "frontend/torch/host.h"
+#include "frontend/torch/mirror.h"
 #include "frontend/torch/python.h"
 #include "frontend/torch/storage.h"
-#include "frontend/torch/transfer.h"
 
 namespace tarry::pytorch {
 namespace {
@@ -21,84 +20,110 @@ namespace {
 constexpr c10::DispatchKeySet kSparseKeys({c10::DispatchKey::Sparse,
                                            c10::DispatchKey::SparseCsr});
 
-c10::IValue MapTensors(
+// Applies `function` to what lies within lists, tuples and dictionaries.
+c10::IValue MapLeaves(
     const c10::IValue& value,
-    const std::function<at::Tensor(const at::Tensor&)>& function) {
-  if (value.isTensor() && value.toTensor().defined()) {
-    return function(value.toTensor());
+    c10::function_ref<c10::IValue(const c10::IValue&)> function) {
+  const auto map = [&](const c10::IValue& x) { return MapLeaves(x, function); };
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const c10::IValue& x : value.toListRef()) list.push_back(map(x));
+    return list;
   }
-  if (!value.isList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const c10::IValue& element : value.toListRef()) {
-    list.push_back(MapTensors(element, function));
+  if (value.isTuple()) {
+    return c10::ivalue::Tuple::create(
+        c10::fmap(value.toTupleRef().elements(), map));
   }
-  return list;
+  if (value.isGenericDict()) {
+    const c10::impl::GenericDict dict = value.toGenericDict().copy();
+    for (const auto& entry : dict) entry.setValue(map(entry.value()));
+    return dict;
+  }
+  return function(value);
+}
+
+bool IsTensor(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined();
 }
 
 // Batch norm updates its running statistics, though its schemas do not say so.
-bool MayBeWritten(const c10::Argument& argument) {
-  return (argument.alias_info() && argument.alias_info()->isWrite()) ||
-         argument.name().starts_with("running_");
+bool MayBeWritten(const c10::OperatorHandle& op, const c10::Argument& formal) {
+  return (formal.alias_info() && formal.alias_info()->isWrite()) ||
+         (IsAten(op) && formal.name().starts_with("running_"));
 }
 
-bool IsGenerator(const c10::Argument& argument) {
-  return *argument.type() ==
-         *c10::OptionalType::create(c10::GeneratorType::get());
+// Whether an argument stands for one of the device's generators. A custom op
+// that is given none keeps its own default, which is the CPU's generator.
+bool IsDeviceGenerator(const c10::OperatorHandle& op,
+                       const c10::Argument& formal, const c10::IValue& value) {
+  if (value.isGenerator()) {
+    return value.toGenerator().device().type() == kDeviceType;
+  }
+  return value.isNone() && IsAten(op) &&
+         *formal.type() ==
+             *c10::OptionalType::create(c10::GeneratorType::get());
 }
 
-struct Copy {
-  at::Tensor device;
-  at::Tensor host;
-  bool written;
-};
+at::Generator HostGenerator(RandomStream stream) {
+  return at::detail::createCPUGenerator(
+      c10::twang_mix64(c10::twang_mix64(stream.seed) + stream.index));
+}
+
+void MoveToDevice(torch::jit::Stack& results, Mirror& mirror) {
+  std::vector<at::Tensor> tensors;
+  for (const c10::IValue& result : results) {
+    MapLeaves(result, [&](const c10::IValue& leaf) {
+      if (IsTensor(leaf)) tensors.push_back(leaf.toTensor());
+      return leaf;
+    });
+  }
+  tensors = mirror.ToDevice(tensors);
+  auto next = tensors.begin();
+  for (c10::IValue& result : results) {
+    result = MapLeaves(result, [&](const c10::IValue& leaf) {
+      return IsTensor(leaf) ? *next++ : leaf;
+    });
+  }
+}
 
 }  // namespace
 
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-              RandomStream random, const std::string& reason) {
+              std::optional<RandomStream> random, const std::string& reason) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(
       c10::autocast_dispatch_keyset);
   const auto& formals = op.schema().arguments();
   torch::jit::Stack host = torch::jit::pop(stack, formals.size());
 
   c10::DispatchKeySet keys(c10::DispatchKey::CPU);
-  std::vector<Copy> copies;
+  Mirror mirror;
+  std::vector<at::Tensor> written;
   for (size_t i = 0; i < formals.size(); ++i) {
-    if (host[i].isDevice()) host[i] = c10::Device(c10::kCPU);
-    if (IsGenerator(formals[i])) {
-      host[i] = at::detail::createCPUGenerator(
-          c10::twang_mix64(c10::twang_mix64(random.seed) + random.index));
-    }
-    host[i] = MapTensors(host[i], [&](const at::Tensor& tensor) {
+    host[i] = MapLeaves(host[i], [&](const c10::IValue& leaf) -> c10::IValue {
+      if (leaf.isDevice()) return c10::Device(c10::kCPU);
+      if (IsDeviceGenerator(op, formals[i], leaf)) {
+        return HostGenerator(
+            random ? *std::exchange(random, std::nullopt)
+                   : NextStream(leaf.toOptional<at::Generator>()));
+      }
+      if (!IsTensor(leaf)) return leaf;
+      const at::Tensor& tensor = leaf.toTensor();
       keys = keys | (tensor.key_set() & kSparseKeys);
-      if (!tensor.is_privateuseone()) return tensor;
+      if (!tensor.is_privateuseone()) return leaf;
+      if (MayBeWritten(op, formals[i])) written.push_back(tensor);
       const FallbackScope scope(NameOf(op));
-      copies.push_back({tensor, Download(tensor), MayBeWritten(formals[i])});
-      return copies.back().host;
+      return mirror.ToHost(tensor);
     });
   }
 
   op.redispatchBoxed(keys, &host);
 
-  std::erase_if(copies, [](const Copy& copy) { return !copy.written; });
-  for (const Copy& copy : copies) {
-    if (host.empty()) CountWrite(copy.device);
-    if (copy.device.layout() != c10::kStrided) {
-      AssignSparse(copy.host, copy.device);
-      continue;
-    }
-    if (copy.device.sizes() != copy.host.sizes()) {
-      copy.device.resize_(copy.host.sizes());
-    }
-    Upload(copy.host, copy.device);
+  for (const at::Tensor& tensor : written) {
+    if (host.empty() || !IsAten(op)) CountWrite(tensor);
+    mirror.WriteBack(tensor);
   }
-  for (const c10::IValue& result : host) {
-    stack.push_back(MapTensors(result, [&](const at::Tensor& tensor) {
-      const auto copy = std::ranges::find_if(
-          copies, [&](const Copy& c) { return c.host.is_same(tensor); });
-      return copy == copies.end() ? tensor.to(TheDevice()) : copy->device;
-    }));
-  }
+  MoveToDevice(host, mirror);
+  stack.insert(stack.end(), host.begin(), host.end());
   CountFallback(NameOf(op), reason);
 }
 

@@ -5,6 +5,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <optional>
 #include <string>
 
 #include "frontend/torch/generator.h"
@@ -12,9 +13,10 @@
 namespace tarry::pytorch {
 
 // Replaces the arguments on top of `stack` with the results. A call that is not
-// valid ends here too, and so raises PyTorch's own error.
+// valid ends here too, and so raises PyTorch's own error. `random` is the
+// stream that the call has already taken from its generator, if any.
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-              RandomStream random, const std::string& reason);
+              std::optional<RandomStream> random, const std::string& reason);
 
 }  // namespace tarry::pytorch
 

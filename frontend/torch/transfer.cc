@@ -94,6 +94,11 @@ class Transfer {
   tarry_view view_ = {};
 };
 
+// The first elements of `tensor` along each dimension.
+at::Tensor Corner(const at::Tensor& tensor, c10::IntArrayRef sizes) {
+  return tensor.as_strided(sizes, tensor.strides());
+}
+
 void RecordCopy(const at::Tensor& source, const at::Tensor& destination) {
   static const c10::OperatorHandle copy = HandleOf<at::_ops::copy_>();
   torch::jit::Stack stack = {destination, source, false};
@@ -179,15 +184,19 @@ at::Tensor Download(const at::Tensor& tensor) {
   return host.sizes() == tensor.sizes() ? host : host.expand(tensor.sizes());
 }
 
+void Download(const at::Tensor& source, const at::Tensor& destination) {
+  const Transfer transfer(source);
+  if (transfer.Suits(destination)) return transfer.Read(destination);
+  const at::Tensor host = transfer.NewHostTensor();
+  transfer.Read(host);
+  Corner(destination, host.sizes()).copy_(host);
+}
+
 void Upload(const at::Tensor& source, const at::Tensor& destination) {
   const Transfer transfer(destination);
   if (transfer.Suits(source)) return transfer.Write(source);
   const at::Tensor host = transfer.NewHostTensor();
-  at::Tensor distinct = source;
-  for (int64_t d = 0; d < host.dim(); ++d) {
-    distinct = distinct.narrow(d, 0, host.size(d));
-  }
-  transfer.Write(host.copy_(distinct));
+  transfer.Write(host.copy_(Corner(source, host.sizes())));
 }
 
 }  // namespace tarry::pytorch

@@ -11,6 +11,10 @@ namespace tarry::pytorch {
 // are in the same order in memory, and broadcast where they were.
 at::Tensor Download(const at::Tensor& tensor);
 
+// Writes `source` to the CPU tensor `destination`, which has the same sizes and
+// strides.
+void Download(const at::Tensor& source, const at::Tensor& destination);
+
 // Gives the sparse tensor `destination` the sizes and entries of `source`.
 void AssignSparse(const at::Tensor& source, const at::Tensor& destination);
 
