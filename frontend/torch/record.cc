@@ -148,6 +148,10 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (!found->refusal().empty()) {
     return FallBack(op, *stack, call.random(), found->refusal());
   }
+  if (found->WritesOverArgument(schema, call)) {
+    return FallBack(op, *stack, call.random(),
+                    "it writes memory that overlaps another argument");
+  }
   found->Record(schema, call, numbers, *stack);
 }
 

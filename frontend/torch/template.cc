@@ -7,6 +7,7 @@
 #include <deque>
 #include <utility>
 
+#include "frontend/torch/overlap.h"
 #include "frontend/torch/storage.h"
 
 namespace tarry::pytorch {
@@ -79,6 +80,15 @@ Template::Template(std::string name, const Encoding& encoding)
   Decoder decode(encoding);
   decode(program_, refusal_, inputs_, scalars_, steps_, outputs_, results_,
          parameters_);
+}
+
+bool Template::WritesOverArgument(const c10::FunctionSchema& schema,
+                                  const Call& call) const {
+  return std::ranges::any_of(outputs_, [&](const Output& output) {
+    return output.tensor >= 0 &&
+           HasUnsafeOverlap(schema, call.tensors()[output.tensor],
+                            call.tensors());
+  });
 }
 
 void Template::Record(const c10::FunctionSchema& schema, const Call& call,

@@ -32,6 +32,11 @@ class Template {
   // Why the calls that it accepts fall back; empty if they are recorded.
   const std::string& refusal() const { return refusal_; }
 
+  // Whether an accepted call writes memory that overlaps another argument, so
+  // that only PyTorch's kernel can say what it means.
+  bool WritesOverArgument(const c10::FunctionSchema& schema,
+                          const Call& call) const;
+
   // Records an accepted call, and replaces its arguments with its results.
   void Record(const c10::FunctionSchema& schema, const Call& call,
               const Numbers& numbers, torch::jit::Stack& stack);
