@@ -21,6 +21,9 @@ using at::Tensor;
 Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const std::optional<Tensor>& mask, double dropout, bool causal,
                  std::optional<double> scale, bool groups_heads) {
+  TORCH_CHECK(dropout >= 0,
+              "dropout probability has to be between 0 and 1, but got ",
+              dropout);
   const Tensor output = at::native::scaled_dot_product_attention(
       query, key, value, mask, dropout, causal, scale, groups_heads);
   // With the math backend off, the CPU may have no kernel for the call.
