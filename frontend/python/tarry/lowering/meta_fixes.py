@@ -1,33 +1,113 @@
-"""Where PyTorch's meta kernels lay out a result unlike its real kernels."""
+"""Where PyTorch's meta kernels lay out a result unlike its CPU kernels, on whose strides callers rely."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
+from torch import Tensor
+from torch._prims_common import compute_elementwise_output_strides, suggest_memory_format
 
 from tarry.lowering.schema import Op, aten
 
-_BATCH_NORMS = (aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
-# These ops give channels-last results if one of the listed arguments is so, and otherwise contiguous ones.
-_DECIDING_ARGUMENTS = {
-    aten.convolution: (0, 1),
-    aten.convolution_backward: (1, 2),
-    aten.native_batch_norm: (0,),
-    aten._native_batch_norm_legit: (0,),
-    aten._batch_norm_with_update: (0,),
-    aten.normal: (),
+# Gives a tensor of a result's shape the right strides, from the op's arguments.
+Layout = Callable[[Sequence[Any], Tensor], Tensor]
+
+
+def _contiguous(_: Sequence[Any], result: Tensor) -> Tensor:
+    return result.new_empty(result.shape)
+
+
+def _in_format_of(*positions: int) -> Layout:
+    """Channels-last if one of these arguments is so, and otherwise contiguous."""
+
+    def layout(arguments: Sequence[Any], result: Tensor) -> Tensor:
+        formats = {suggest_memory_format(arguments[p]) for p in positions if arguments[p].dim() == result.dim()}
+        formats.discard(torch.contiguous_format)
+        return torch.empty_like(result, memory_format=formats.pop() if formats else torch.contiguous_format)
+
+    return layout
+
+
+def _elementwise(*positions: int) -> Layout:
+    """In the order of these arguments' dimensions, the earlier argument deciding first."""
+
+    def layout(arguments: Sequence[Any], result: Tensor) -> Tensor:
+        tensors = [arguments[p] for p in positions if isinstance(arguments[p], Tensor)]
+        if not tensors or torch.broadcast_shapes(*(x.shape for x in tensors)) != result.shape:  # A reduced loss.
+            return result
+        strides = compute_elementwise_output_strides(*(x.expand(result.shape) for x in tensors))
+        return result.new_empty_strided(result.shape, strides)
+
+    return layout
+
+
+def _convolution(image: int, weight: int) -> Layout:
+    def layout(arguments: Sequence[Any], result: Tensor) -> Tensor:
+        if result.dim() == 3:  # The CPU makes the input contiguous, and convolves in two dimensions.
+            return _in_format_of(0)([arguments[weight].unsqueeze(2)], result.unsqueeze(2)).squeeze(2)
+        if result.dim() == 5 and result.dtype == torch.float64:  # Only oneDNN keeps channels last in three.
+            return _contiguous(arguments, result)
+        return _in_format_of(image, weight)(arguments, result)
+
+    return layout
+
+
+def _roll(arguments: Sequence[Any], result: Tensor) -> Tensor:
+    """The CPU concatenates two slices for each dimension, of the flattened tensor if none is given."""
+    x, shifts, dims = arguments
+    if not x.numel():
+        return result
+    if not dims:
+        return _contiguous(arguments, result)
+    for shift, dim in zip(shifts, dims, strict=True):
+        start = -shift % x.shape[dim]
+        x = torch.cat([x.narrow(dim, start, x.shape[dim] - start), x.narrow(dim, 0, start)], dim)
+    return x
+
+
+_PADS = [f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (2, 3)]
+_LAYOUTS: dict[str, Layout] = {
+    name: layout
+    for names, layout in (
+        (
+            """_log_softmax_backward_data glu_backward log_sigmoid_forward mse_loss_backward native_layer_norm_backward
+            normal pow.Scalar""",
+            _contiguous,
+        ),
+        (
+            """_batch_norm_with_update _native_batch_norm_legit channel_shuffle max_unpool2d native_batch_norm
+            native_group_norm """
+            + " ".join(_PADS),
+            _in_format_of(0),
+        ),
+        (
+            "batch_norm_backward native_batch_norm_backward native_group_norm_backward "
+            + " ".join(f"{name}_backward" for name in _PADS),
+            _in_format_of(1),
+        ),
+        (
+            """copysign div floor_divide hardswish_backward hardtanh_backward heaviside logaddexp logical_and logical_or
+            logical_xor logit_backward native_dropout_backward special_xlog1py xlogy""",
+            _elementwise(0, 1),
+        ),
+        ("binary_cross_entropy", _elementwise(0)),
+        ("binary_cross_entropy_backward", _elementwise(1)),
+        ("convolution", _convolution(0, 1)),
+        ("convolution_backward", _convolution(1, 2)),
+        ("roll", _roll),
+    )
+    for name in names.split()
 }
+_BATCH_NORMS = (aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
 
 
 def correct(op: Op, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
+    """`results` as the CPU's kernel would lay them out. All tensors are meta tensors."""
     if op in _BATCH_NORMS and not arguments[5]:  # In evaluation, the CPU saves no statistics.
         results = [results[0], *(saved.new_empty(0) for saved in results[1:])]
-    deciding = _DECIDING_ARGUMENTS.get(op.overloadpacket)
-    if deciding is None:
+    layout = _LAYOUTS.get(op.__name__) or _LAYOUTS.get(op.overloadpacket.__name__)
+    if layout is None or op.namespace != "aten":
         return results
-    formats = {suggest_memory_format(arguments[position]) for position in deciding} - {torch.contiguous_format}
-    chosen = formats.pop() if formats else torch.contiguous_format
-    return [r if r is None or r.dim() == 1 else torch.empty_like(r, memory_format=chosen) for r in results]
+    return [result if result is None or result.dim() < 2 else layout(arguments, result) for result in results]
