@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tarry import _paths, _shim_loader
+from tarry import _check_errors, _paths, _shim_loader
 
 _CHECK_FAILED, _OUT_OF_MEMORY, _INTERRUPTED = 2, 3, 4
 
@@ -46,7 +46,8 @@ def raise_status(status: int) -> NoReturn:
     core.tarry_status_free(handle)
     if code == _INTERRUPTED:
         _shim.tarry_torch_raise_interruption()
-    error: Any = {_CHECK_FAILED: IndexError, _OUT_OF_MEMORY: torch.OutOfMemoryError}.get(code, RuntimeError)(message)
+    makers: dict[int, Any] = {_CHECK_FAILED: _check_errors.error_for, _OUT_OF_MEMORY: torch.OutOfMemoryError}
+    error = makers.get(code, RuntimeError)(message)
     if completed_steps >= 0:
         error.completed_steps = completed_steps
     raise error

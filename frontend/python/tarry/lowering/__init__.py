@@ -1,5 +1,6 @@
 """Expands a call of an ATen op to the primitives of ir/ops.td. This is all that a rule needs: see docs/pytorch.md."""
 
+from tarry.lowering.checks import require_all, require_fits
 from tarry.lowering.context import Unsupported, require
 from tarry.lowering.number import largest, smallest
 from tarry.lowering.primitives import (
@@ -18,7 +19,7 @@ from tarry.lowering.primitives import (
     write,
 )
 from tarry.lowering.promotion import promote, result_type, widen
-from tarry.lowering.schema import aten, prims, rule
+from tarry.lowering.schema import aten, precondition, prims, rule
 from tarry.lowering.value import Operand, Shape, Value, apply, broadcast_shapes, full
 
 __all__ = [
@@ -39,10 +40,13 @@ __all__ = [
     "iota",
     "largest",
     "positions",
+    "precondition",
     "prims",
     "promote",
     "random_bits",
     "require",
+    "require_all",
+    "require_fits",
     "result_type",
     "rule",
     "scatter",

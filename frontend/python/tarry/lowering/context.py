@@ -34,6 +34,8 @@ class Context:
     draws: int = 0
     # The arguments that the running rule has written, with their new values.
     writes: list[tuple[Value, Value]] = field(default_factory=list)
+    # A 0-d bool for each check on the arguments' elements. It is true, or the execution has failed.
+    checks: list[Value] = field(default_factory=list)
     # The ops whose decompositions are running.
     decomposing: list[Any] = field(default_factory=list)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from tarry._check_errors import INVALID_INDEX
 from tarry.lowering.context import Unsupported, current, require
 from tarry.lowering.value import Operand, Value, apply, full
 
@@ -57,12 +58,18 @@ def checked(x: Value, valid: Value, message: str | Text) -> Value:
     return Value("check", [x, valid.broadcast_to(x.shape)], x.shape, torch.int64, message=message)
 
 
-def checked_index(index: Value, size: int, *, wrap: bool = False, what: str = "index") -> Value:
-    """`index` as int64, failing the execution unless it is within `size`. With `wrap`, negatives count from the end."""
+def checked_index(
+    index: Value, size: int, *, wrap: bool = False, what: str = "index", runtime_error: bool = False
+) -> Value:
+    """`index` as int64, failing the execution unless it is within `size`. With `wrap`, negatives count from the end.
+
+    The failure is an `IndexError`. With `runtime_error` it is a `RuntimeError` too, as PyTorch raises for some ops.
+    """
     require(not index.dtype.is_floating_point and index.dtype != torch.bool, "an index must be an integer")
     index = index.to(torch.int64)
     valid = (index >= (-size if wrap else 0)) & (index < size)
-    index = checked(index, valid, Text(what + " {} is out of range for a dimension of size %d", [size]))
+    label = INVALID_INDEX if runtime_error else ""
+    index = checked(index, valid, Text(label + what + " {} is out of range for a dimension of size %d", [size]))
     return where(index < 0, index + size, index) if wrap else index
 
 

@@ -17,6 +17,7 @@ Op: TypeAlias = "torch._ops.OpOverload[..., Any]"
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _rules: dict[Any, Callable[..., Any]] = {}
+_preconditions: dict[Any, Callable[..., None]] = {}
 _without_meta: set[Any] = set()
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format")
 # The shim implements these itself, or relies on their composite kernels. `_unsafe_view` aliases, unlike its schema.
@@ -44,6 +45,19 @@ def rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:
     return register
 
 
+def precondition(*ops: Any) -> Callable[[Rule], Rule]:
+    """Registers checks of PyTorch's CPU kernel that the lowering of `ops` lacks. They take a rule's arguments.
+
+    They apply to the user's calls, and not to those within another op's decomposition.
+    """
+
+    def register(function: Rule) -> Rule:
+        _preconditions.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
 def find_op(name: str) -> Op:
     """The op of a name such as "aten::add.Tensor"."""
     namespace, _, name = name.partition("::")
@@ -52,7 +66,15 @@ def find_op(name: str) -> Op:
 
 
 def find_rule(op: Op) -> Callable[..., Any] | None:
-    return _rules.get(op) or (None if out_positions(op) else _rules.get(op.overloadpacket))
+    return _find(_rules, op)
+
+
+def find_precondition(op: Op) -> Callable[..., None] | None:
+    return _find(_preconditions, op)
+
+
+def _find(table: dict[Any, Callable[..., Any]], op: Op) -> Callable[..., Any] | None:
+    return table.get(op) or (None if out_positions(op) else table.get(op.overloadpacket))
 
 
 def uses_meta(op: Op) -> bool:

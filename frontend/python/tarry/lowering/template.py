@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tarry.lowering import schema
+from tarry.lowering.checks import after_checks
 from tarry.lowering.context import Unsupported, current
 from tarry.lowering.number import OPS, Number, bits, identity, is_integer
 from tarry.lowering.primitives import Text
@@ -35,18 +36,30 @@ class _Program:
             self.instructions.append((OPS.index("guard"), 0, self.position(guard), bits(guard.example)))
 
     def position(self, number: Any) -> int:
-        key = identity(number)
-        if key not in self._positions:
-            if not isinstance(number, Number):
-                instruction = OPS.index("constant"), 0, bits(number), 0
-            elif number.op == "variable":
-                instruction = OPS.index("variable"), 0, number.operands[0], 0
-            else:
-                first, last = number.operands[0], number.operands[-1]
-                instruction = OPS.index(number.op), not is_integer(first), self.position(first), self.position(last)
-            self._positions[key] = len(self.instructions)
-            self.instructions.append(instruction)
-        return self._positions[key]
+        """Does not recurse: the sum of a list's sizes is an expression as deep as the list is long."""
+        pending = [number]
+        while pending:
+            last = pending[-1]
+            operands = last.operands if isinstance(last, Number) and last.op != "variable" else ()
+            if missing := [operand for operand in operands if identity(operand) not in self._positions]:
+                pending += reversed(missing)
+            elif identity(pending.pop()) not in self._positions:
+                self._positions[identity(last)] = len(self.instructions)
+                self.instructions.append(self._instruction(last))
+        return self._positions[identity(number)]
+
+    def _instruction(self, number: Any) -> tuple[int, int, int, int]:
+        if not isinstance(number, Number):
+            return OPS.index("constant"), 0, bits(number), 0
+        first, last = number.operands[0], number.operands[-1]
+        if number.op == "variable":
+            return OPS.index("variable"), 0, first, 0
+        return (
+            OPS.index(number.op),
+            not is_integer(first),
+            self._positions[identity(first)],
+            self._positions[identity(last)],
+        )
 
     def static(self, numbers: Sequence[Any]) -> list[int]:
         """The positions of numbers that become part of the function's definition."""
@@ -105,23 +118,26 @@ def encode_refusal(reason: str) -> Encoding:
 
 def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequence[Any]) -> Encoding:
     """`tensors` are the call's, with their values before it."""
-    slots = [slot for slot, _ in tensors]
+    positions = {slot: position for position, (slot, _) in enumerate(tensors)}
     # Each output's slot, and which of `tensors` it is written to.
     outputs = [(slot, position) for position, (slot, before) in enumerate(tensors) if slot.value is not before]
+    numbers = {slot: number for number, (slot, _) in enumerate(outputs)}
 
     def output_for(slot: Any, aliases: bool) -> int:
         if slot is None:
             return -1
         if not isinstance(slot, Slot):
             raise Unsupported("it returns something other than tensors")
-        output = slot, slots.index(slot) if aliases else -1
-        if not aliases or output not in outputs:
-            outputs.append(output)
-        return outputs.index(output) if aliases else len(outputs) - 1
+        if aliases and slot in numbers:
+            return numbers[slot]
+        outputs.append((slot, positions[slot] if aliases else -1))
+        return len(outputs) - 1
 
     returns = zip(op._schema.returns, results, strict=True)
     returned = [[output_for(slot, formal.is_write) for slot in leaves(result)] for formal, result in returns]
-    values = [slot.value for slot, _ in outputs]
+    values = [after_checks(slot.value) for slot, _ in outputs]
+    if current.get().checks and not values:
+        raise Unsupported("it has no result to carry its checks")
 
     program, needed = _Program(), _needed_for(values)
     inputs = [value for value in needed if value.primitive == "input"]

@@ -66,6 +66,8 @@ def _is_broadcast(tensor: torch.Tensor) -> bool:
 
 def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
     """Runs `op` on arguments in schema order. Each result is a `Slot`, a list of them, or None."""
+    if not current.get().decomposing and (check := schema.find_precondition(op)):
+        check(*map_leaves(_to_value, arguments))
     if rule := schema.find_rule(op):
         return _call_rule(op, rule, arguments)
     twin = schema.functional_twin(op)
@@ -79,7 +81,8 @@ def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
     except NotImplementedError:
         metas = None
     results = decompose.run(op, function, arguments, call)
-    return _new_slots(metas or map_leaves(_to_meta, results), map_leaves(_to_value, results))
+    metas = metas or meta_fixes.correct(op, map_leaves(_to_meta, arguments), map_leaves(_to_meta, results))
+    return _new_slots(metas, map_leaves(_to_value, results))
 
 
 def _to_value(leaf: Any) -> Any:
@@ -131,7 +134,8 @@ def _call_rule(op: schema.Op, rule: Callable[..., Any], arguments: list[Any]) ->
         _store(arguments[0], result)
         return arguments[:1]
     results = schema.as_results(op, result)
-    return _new_slots(metas or map_leaves(_contiguous_meta, results), results)
+    metas = metas or meta_fixes.correct(op, map_leaves(_to_meta, arguments), map_leaves(_contiguous_meta, results))
+    return _new_slots(metas, results)
 
 
 def _contiguous_meta(value: Value | None) -> torch.Tensor | None:
@@ -141,7 +145,14 @@ def _contiguous_meta(value: Value | None) -> torch.Tensor | None:
 def _views(meta: Any, base: Slot, select: Callable[[Value], Any]) -> Any:
     if isinstance(meta, torch.Tensor):
         return View(meta, base, select)
-    return [View(part, base, functools.partial(lambda i, x: select(x)[i], i)) for i, part in enumerate(meta)]
+    selected: dict[int, Sequence[Value]] = {}  # Or each of n parts would select all n again.
+
+    def select_part(number: int, x: Value) -> Value:
+        if x.serial not in selected:
+            selected[x.serial] = select(x)
+        return selected[x.serial][number]
+
+    return [View(part, base, functools.partial(select_part, number)) for number, part in enumerate(meta)]
 
 
 def _call_twin(op: schema.Op, twin: schema.Op, arguments: list[Any]) -> list[Any]:

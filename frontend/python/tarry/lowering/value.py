@@ -79,6 +79,7 @@ class Value:
 
     def axis(self, dim: int) -> int:
         """Wraps a negative `dim`."""
+        require(-max(self.rank, 1) <= int(dim) < max(self.rank, 1), "the dimension is out of range")
         return int(dim) % max(self.rank, 1)
 
     def axes(self, dims: Iterable[int] | int | None) -> list[int]:

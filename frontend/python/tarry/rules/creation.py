@@ -18,6 +18,7 @@ from tarry.lowering import (
     iota,
     prims,
     require,
+    require_fits,
     result_type,
     rule,
     where,
@@ -26,12 +27,7 @@ from tarry.lowering.number import is_integer
 
 
 def _element(number: float, dtype: torch.dtype) -> Value:
-    """PyTorch refuses a number that `dtype` cannot hold, though it lets an unsigned type wrap a negative one."""
-    if dtype.is_floating_point:
-        require(not torch.finfo(dtype).max < abs(number) < math.inf, "the number overflows")
-    elif dtype != torch.bool:
-        limits = torch.iinfo(dtype)
-        require((limits.min or -limits.max) <= number <= limits.max, "the number overflows")
+    require_fits(number, dtype)
     return full((), number, dtype)
 
 
@@ -97,6 +93,8 @@ def linspace(start: float, end: float, count: int, dtype: torch.dtype | None, *_
 
 @rule(aten.logspace.default)
 def logspace(start: float, end: float, count: int, base: float, dtype: torch.dtype | None, *_: object) -> Value:
+    if count == 1:
+        require_fits(base**start, dtype or torch.get_default_dtype())
     # Only a single exponent is not first cast to the result's dtype.
     return apply("pow", base, linspace(start, end, count, torch.float64 if count == 1 else dtype))
 

@@ -14,11 +14,11 @@ from tarry.lowering import (
     Value,
     apply,
     aten,
-    checked,
     gather,
     iota,
     positions,
     require,
+    require_all,
     rule,
     where,
     widen,
@@ -79,9 +79,9 @@ def multinomial(weights: Value, count: int, replacement: bool, _: None) -> Value
         raise Unsupported("drawing several without replacement takes a sort")
     running = weights.to(torch.float64).scan("add", -1)
     total = running.slice(-1, weights.shape[-1] - 1, 1)
-    drawn = search(running, uniform([*weights.shape[:-1], count], torch.float64) * total, right=True)
     valid = (weights.reduce("min", -1, keepdim=True) >= 0) & (total > 0) & (total < math.inf)
-    return checked(drawn, valid, "the probabilities must be finite, not negative and not all zero")
+    require_all(valid, "the probabilities must be finite, not negative and not all zero")
+    return search(running, uniform([*weights.shape[:-1], count], torch.float64) * total, right=True)
 
 
 def _first_accepted(candidates: Value, accepted: Value) -> Value:
@@ -141,7 +141,8 @@ def poisson(rates: Value, _: None) -> Value:
     k, height = _transformed_draws(0.02483 * b - 0.059, b, rate + 0.43)
     large = _first_accepted(k, (k >= 0) & ((height * (1.1239 + 1.1328 / (b - 3.4))).log() <= log_mass(k)))
     small = _by_inversion(log_mass(iota([_LARGEST_SMALL_COUNT]).to(torch.float64)))
-    return checked(where(rates < 10, small, large).to(torch.int64), rates >= 0, "a Poisson rate is negative or NaN")
+    require_all(rates >= 0, "a Poisson rate is negative or NaN")
+    return where(rates < 10, small, large).to(torch.int64)
 
 
 @rule(aten.binomial, meta=False)

@@ -10,7 +10,20 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Operand, Value, apply, aten, full, prims, promote, require, result_type, rule, where
+from tarry.lowering import (
+    Operand,
+    Value,
+    apply,
+    aten,
+    full,
+    prims,
+    promote,
+    require,
+    require_all,
+    result_type,
+    rule,
+    where,
+)
 from tarry.lowering.number import is_integer
 
 
@@ -148,9 +161,12 @@ _ON_TRUTHS: dict[str, Callable[..., Value]] = {
 
 
 def _dividend_and_divisor(a: Operand, b: Operand, floating: bool = False) -> list[Value]:
-    """Integers over the number 0 raise, as on the CPU. A zero within a tensor goes unchecked, as on CUDA."""
     x, y = promote(a, b, floating=floating)
-    require(x.dtype.is_floating_point or isinstance(b, Value) or 0 in x.shape or b != 0, "the divisor is zero")
+    if not x.dtype.is_floating_point and 0 not in x.shape:
+        if isinstance(b, Value):
+            require_all(y != 0, "ZeroDivisionError")
+        else:  # The number is first wrapped to the tensor's dtype.
+            require(b != 0 if x.dtype == torch.int64 else b % 2 ** (8 * x.dtype.itemsize) != 0, "the divisor is zero")
     return [x, y]
 
 
@@ -197,7 +213,7 @@ def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
 
 @rule(prims.div)
 def truncating_div(a: Operand, b: Operand) -> Value:
-    x, y = promote(a, b)
+    x, y = _dividend_and_divisor(a, b)
     return x / y
 
 

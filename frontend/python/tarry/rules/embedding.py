@@ -15,6 +15,7 @@ from tarry.lowering import (
     gather,
     positions,
     require,
+    require_all,
     rule,
     scatter,
     where,
@@ -80,10 +81,15 @@ def embedding_bag(
     require((table.rank, index.rank, offsets.rank) == (2, 1, 1) and table.dtype.is_floating_point, "ranks are wrong")
     count, bags = index.shape[0], offsets.shape[0] - ends_in_offset
     require(bags >= 0, "the last offset is missing")
-    starts = checked_index(offsets, count + 1, what="offset")
+    starts = checked_index(offsets, count + 1, what="offset", runtime_error=True)
+    if offsets.shape[0]:
+        earlier, later = (starts.slice(0, first, offsets.shape[0] - 1) for first in (0, 1))
+        require_all(starts.slice(0, 0, 1) == 0, "offsets[0] has to be 0")
+        require_all(earlier <= later, "the offsets must not decrease")
     opened = scatter("add", full([count + 1], 0, torch.int64), [starts], full(starts.shape, 1, torch.int64))
     bag = opened.slice(0, 0, count).scan("add", 0) - 1
-    row, counted = checked_index(index, table.shape[0]), _counted(index, bag, bags, padding_index)
+    row = checked_index(index, table.shape[0], runtime_error=True)
+    counted = _counted(index, bag, bags, padding_index)
     rows = widen(_rows(table, row))
     if weights is not None:
         require(mode == SUM and weights.shape == index.shape and weights.dtype == table.dtype, "the weights are unfit")

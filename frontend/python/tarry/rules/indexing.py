@@ -15,12 +15,12 @@ from tarry.lowering import (
     Value,
     aten,
     broadcast_shapes,
-    checked,
     checked_index,
     full,
     gather,
     positions,
     require,
+    require_all,
     rule,
     scatter,
     where,
@@ -40,9 +40,13 @@ def at_least_1d(x: Value) -> Value:
     return x if x.rank else x.unsqueeze(0)
 
 
-def select_by(x: Value, indices: Sequence[Value | None], wrap: bool) -> Selection:
+def select_by(x: Value, indices: Sequence[Value | None], wrap: bool, runtime_error: bool = False) -> Selection:
     """`x[indices]`, as NumPy means it."""
-    given = {d: checked_index(i, x.shape[d], wrap=wrap) for d, i in enumerate(indices) if i is not None}
+    given = {
+        d: checked_index(i, x.shape[d], wrap=wrap, runtime_error=runtime_error)
+        for d, i in enumerate(indices)
+        if i is not None
+    }
     common = broadcast_shapes(*(i.shape for i in given.values()))
     require(all(x.shape[d] for d in given) or 0 in common, "an empty dimension cannot be indexed")
     # The indices' dimensions take the place of those that they index, or go first if those are not adjacent.
@@ -55,8 +59,8 @@ def select_by(x: Value, indices: Sequence[Value | None], wrap: bool) -> Selectio
     return [index[d] for d in range(x.rank)], shape
 
 
-def select_along(x: Value, dim: int, index: Value, wrap: bool = False) -> Selection:
-    return select_by(x, [*[None] * x.axis(dim), index], wrap)
+def select_along(x: Value, dim: int, index: Value, wrap: bool = False, runtime_error: bool = False) -> Selection:
+    return select_by(x, [*[None] * x.axis(dim), index], wrap, runtime_error)
 
 
 def select_each(x: Value, dim: int, index: Value) -> Selection:
@@ -66,7 +70,7 @@ def select_each(x: Value, dim: int, index: Value) -> Selection:
 
     def position(d: int) -> Value | int:
         if d == dim:
-            return checked_index(index, x.shape[d])
+            return checked_index(index, x.shape[d], runtime_error=True)
         return d if index.shape[d] == x.shape[d] else positions(index.shape, d)
 
     return [position(d) for d in range(x.rank)], index.shape
@@ -103,12 +107,13 @@ def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumula
 
 @rule(aten.index_select)
 def index_select(x: Value, dim: int, index: Value) -> Value:
-    result = gather(at_least_1d(x), *select_along(at_least_1d(x), dim, at_least_1d(index)))
+    # Which of the two errors PyTorch raises depends on the dimension and the strides.
+    result = gather(at_least_1d(x), *select_along(at_least_1d(x), dim, at_least_1d(index), runtime_error=True))
     return result if x.rank else result.reshape(())
 
 
 def _index_update(combiner: str, x: Value, dim: int, index: Value, source: Value) -> Value:
-    where_to, shape = select_along(at_least_1d(x), dim, at_least_1d(index))
+    where_to, shape = select_along(at_least_1d(x), dim, at_least_1d(index), runtime_error=True)
     require(at_least_1d(source).shape == tuple(shape), "the source has the wrong shape")
     return _combine(combiner, at_least_1d(x), where_to, at_least_1d(source)).reshape(x.shape)
 
@@ -202,7 +207,7 @@ def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     require(mask.dtype == torch.bool and x.dtype == source.dtype, "dtypes do not match")
     mask = mask.broadcast_to(broadcast_shapes(x.shape, mask.shape))
     ranks = _ranks(mask)
-    ranks = checked(ranks, ~mask | (ranks < source.count()), "the source has fewer elements than the mask selects")
+    require_all(~mask | (ranks < source.count()), "the source has fewer elements than the mask selects")
     return where(mask, gather(source.reshape([source.count()]), [ranks], mask.shape), x)
 
 

@@ -53,7 +53,7 @@ def _place(combiner: str, x: Value, flat: Value, sizes: Sequence[int]) -> Value:
     """Puts `x` at the positions `flat` of planes of zeros."""
     require(x.shape == flat.shape, "sizes do not match")
     planes, area = x.shape[: -len(sizes)], math.prod(sizes)
-    index: list[Value | int] = [*range(len(planes)), checked_index(flat, area)]
+    index: list[Value | int] = [*range(len(planes)), checked_index(flat, area, runtime_error=True)]
     return scatter(combiner, full([*planes, area], 0, x.dtype), index, x).reshape([*planes, *sizes])
 
 

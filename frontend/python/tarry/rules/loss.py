@@ -13,8 +13,10 @@ from tarry.lowering import (
     full,
     gather,
     positions,
+    precondition,
     promote,
     require,
+    require_all,
     rule,
     scatter,
     where,
@@ -41,14 +43,26 @@ def mse_loss_backward(grad: Value, x: Value, target: Value, reduction: int) -> V
     return (x - target) * (grad * 2 / (x.count() if reduction == MEAN else 1))
 
 
+def _require_probabilities(x: Value, target: Value) -> None:
+    valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
+    require_all(valid, "all elements of input and target should be between 0 and 1")
+
+
 @rule(aten.binary_cross_entropy)
 def binary_cross_entropy(x: Value, target: Value, weight: Value | None, reduction: int) -> Value:
     """Later releases of PyTorch decompose it with an assertion, which has no lowering."""
     require(x.shape == target.shape and x.dtype == target.dtype, "the target does not suit the input")
     x, target = promote(x, target)
+    _require_probabilities(x, target)
     floor = -100
     losses = (target - 1) * apply("max", apply("log1p", -x), floor) - target * apply("max", apply("log", x), floor)
     return reduced(losses if weight is None else losses * weight.to(x.dtype).broadcast_to(x.shape), reduction)
+
+
+@precondition(aten.binary_cross_entropy_backward)
+def binary_cross_entropy_backward(_: Value, x: Value, target: Value, *_options: object) -> None:
+    """A step must fail even if nothing reads its loss, which is then never computed."""
+    _require_probabilities(x, target)
 
 
 def _labels(x: Value, target: Value, weight: Value | None, ignored: int) -> tuple[int, Value, Value, Value]:
@@ -99,7 +113,7 @@ def _hinges(x: Value, target: Value, margin: float, weight: Value | None) -> tup
     """For [row, class]: the hinge, whether that is the row's class, and the row's weight."""
     x = widen(_as_rows(x))
     require(target.dtype == torch.int64 and (weight is None or weight.shape == x.shape[1:]), "the arguments are unfit")
-    label = checked_index(target.reshape([x.shape[0], 1]), x.shape[1], what="target index")
+    label = checked_index(target.reshape([x.shape[0], 1]), x.shape[1], what="target index", runtime_error=True)
     own = positions(x.shape, 1) == label
     hinges = margin - gather(x, [0, label], label.shape) + x
     scale = 1 if weight is None else gather(widen(weight), [label], label.shape)
@@ -129,7 +143,7 @@ def _pairwise_hinges(x: Value, target: Value) -> tuple[Value, Value]:
     require(x.rank <= 2 and x.shape == target.shape and target.dtype == torch.int64, "the target is unfit")
     x, target = widen(_as_rows(x)), _as_rows(target)
     counts = (target.scan("min", 1) >= 0).to(x.dtype)
-    label = checked_index(where(target == -1, 0, target), x.shape[1], what="target index")
+    label = checked_index(where(target == -1, 0, target), x.shape[1], what="target index", runtime_error=True)
     listed = scatter("add", full(x.shape, 0, x.dtype), [0, label], counts)
     hinges = 1 - x.unsqueeze(2) + x.unsqueeze(1)
     return where((listed > 0).unsqueeze(2) & (listed == 0).unsqueeze(1) & (hinges > 0), hinges, 0), listed

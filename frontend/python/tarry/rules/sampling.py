@@ -14,10 +14,13 @@ from tarry.lowering import (
     apply,
     aten,
     full,
+    precondition,
     prims,
     promote,
     random_bits,
     require,
+    require_all,
+    require_fits,
     rule,
     where,
     widen,
@@ -57,7 +60,9 @@ def normal(shape: Sequence[int], dtype: torch.dtype) -> Value:
 
 @rule(aten.uniform_)
 def fill_uniform(x: Value, low: float, high: float, _: None) -> Value:
-    require(low <= high, "the range is empty")
+    require(-math.inf < low <= high < math.inf, "the range is empty or infinite")
+    for number in (low, high, high - low):
+        require_fits(number, x.dtype)
     y = (uniform(x.shape, x.dtype) * (high - low) + low).to(x.dtype)
     return where(y == high, low, y)  # Rounding may reach the end that is excluded.
 
@@ -66,6 +71,14 @@ def fill_uniform(x: Value, low: float, high: float, _: None) -> Value:
 def fill_normal(x: Value, mean: float, deviation: float, _: None) -> Value:
     require(deviation >= 0, "the deviation is negative")
     return normal(x.shape, x.dtype) * deviation + mean
+
+
+@precondition(aten.normal)
+def check_deviation(_mean: Operand, deviation: Operand, *_: object) -> None:
+    if isinstance(deviation, Value):
+        require_all(deviation >= 0, "normal expects all elements of std >= 0.0")
+    else:
+        require(deviation >= 0, "the deviation is negative")
 
 
 @rule(prims.normal)
@@ -81,6 +94,7 @@ def new_uniform(shape: Sequence[int], low: float, high: float, dtype: torch.dtyp
 @rule(aten.bernoulli_)
 def fill_bernoulli(x: Value, probability: Operand, _: None) -> Value:
     if isinstance(probability, Value):
+        require_all((probability >= 0) & (probability <= 1), "a probability is not between 0 and 1")
         probability = widen(probability).broadcast_to(x.shape)
         return uniform(x.shape, probability.dtype) < probability
     require(0 <= probability <= 1, "the probability is out of range")

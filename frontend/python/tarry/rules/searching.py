@@ -11,7 +11,6 @@ from tarry.lowering import (
     Unsupported,
     Value,
     aten,
-    checked,
     checked_index,
     concatenate,
     full,
@@ -19,6 +18,7 @@ from tarry.lowering import (
     iota,
     promote,
     require,
+    require_all,
     result_type,
     rule,
     scatter,
@@ -48,7 +48,8 @@ def searchsorted(bounds: Value, x: Operand, _int32: bool, right: bool, side: str
     require(bounds.rank == 1 or (bounds.rank > 1 and bounds.shape[:-1] == x.shape[:-1]), "sizes do not match")
     if order is not None:
         require(order.shape == bounds.shape, "sizes do not match")
-        bounds = gather(bounds, [*range(bounds.rank - 1), checked_index(order, bounds.shape[-1])], bounds.shape)
+        order = checked_index(order, bounds.shape[-1], runtime_error=True)
+        bounds = gather(bounds, [*range(bounds.rank - 1), order], bounds.shape)
     return search(bounds, x, right or side == "right")
 
 
@@ -68,8 +69,8 @@ def histc(x: Value, bins: int, low: float, high: float) -> Value:
     first, last = first - margin, last + margin
     inside = (x >= first) & (x <= last)
     number = where(inside, (x - first) * bins / (last - first), 0).to(torch.int64)
-    counts = scatter("add", full([bins], 0, torch.int64), [number], inside.to(torch.int64))
-    return checked(counts, last - first < math.inf, "the range of the histogram is not finite")
+    require_all(last - first < math.inf, "the range of the histogram is not finite")
+    return scatter("add", full([bins], 0, torch.int64), [number], inside.to(torch.int64))
 
 
 @rule(aten.nonzero_static, meta=False)

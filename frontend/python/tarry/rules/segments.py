@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from tarry.lowering import Value, aten, checked, full, gather, positions, require, rule, scatter, where, widen
+from tarry.lowering import Value, aten, full, gather, positions, require, require_all, rule, scatter, where, widen
 from tarry.rules.reduction import identity
 from tarry.rules.searching import search
 
@@ -26,11 +26,12 @@ class _Segments:
             ends = bounds.scan("add", -1)
             if check:
                 valid = (bounds >= 0) & (bounds.sum(-1, keepdim=True) == x.shape[dim])
-                ends = checked(ends, valid, "the lengths of the segments must be positive or zero, and cover the data")
+                require_all(valid, "the lengths of the segments must be positive or zero, and cover the data")
             starts = ends - bounds
         else:
             require(bounds.shape[-1] > 0, "there are no offsets")
             starts, ends = (bounds.slice(-1, first, bounds.shape[-1] - 1) for first in (0, 1))
+            require_all(starts <= ends, "the offsets of the segments must not decrease")
         position, trailing = positions(x.shape[: dim + 1], dim), range(dim + 1, x.rank)
         number = search(ends, position, right=True)
         inside = (number < ends.shape[-1]) & (position >= gather(starts, [*range(dim), number], number.shape))

@@ -1,0 +1,15 @@
+"""Which exception a failed check raises. Only its message comes back from the device, so a label in that decides."""
+
+from __future__ import annotations
+
+INVALID_VALUE, INVALID_INDEX = "invalid value: ", "invalid index: "
+
+
+class InvalidIndexError(IndexError, RuntimeError):
+    """A bad index, given to an op such as `gather` for which PyTorch raises `RuntimeError`."""
+
+
+def error_for(message: str) -> Exception:
+    if INVALID_VALUE in message:
+        return RuntimeError(message)
+    return InvalidIndexError(message) if INVALID_INDEX in message else IndexError(message)
