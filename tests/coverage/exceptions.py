@@ -19,18 +19,20 @@ def find(groups, entry):
 
 _INTEGERS = "int64|int32|int16|int8|uint8"
 
+FACTORISATIONS = Group(
+    "Factorisations and solves are left to PyTorch.",
+    """cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond linalg.det
+    linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
+    linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
+    linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_rank linalg.matrix_rank.hermitian linalg.pinv
+    linalg.pinv.hermitian linalg.pinv.singular linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
+    linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve logdet lu lu_solve
+    lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve""",
+)
+
 # Right, but some sample runs a kernel of PyTorch's.
 FALLBACKS = [
-    Group(
-        "Factorisations and solves are left to PyTorch.",
-        """cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond linalg.det
-        linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
-        linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
-        linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_rank linalg.matrix_rank.hermitian linalg.pinv
-        linalg.pinv.hermitian linalg.pinv.singular linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
-        linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve logdet lu lu_solve
-        lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve""",
-    ),
+    FACTORISATIONS,
     Group(
         "Spectral and nuclear norms, and negative powers, take a factorisation.",
         "linalg.matrix_norm linalg.matrix_power linalg.norm linalg.norm.subgradients_at_zero norm.nuc",
@@ -109,9 +111,9 @@ DIFFERENCES = [
         "extremes gpu|gpu-always",
     ),
     Group(
-        "The values are right, but a fallback lays out a resized `out=` tensor by rows, and the CPU by columns.",
-        "svd",
-        "not contiguous",
-        "out",
+        "Whether the CPU keeps channels last in three dimensions depends on sizes and threads. The device always does.",
+        "nn.Conv3d nn.ConvTranspose3d nn.LazyConv3d nn.LazyConvTranspose3d nn.functional.conv3d nn.functional.conv_transpose3d",
+        "has the strides",
+        "channels-last",
     ),
 ]

@@ -46,6 +46,7 @@ def judge(sample):
             _compare_distributions(sample)
         else:
             _compare_values(sample, actual, expected)
+        _compare_strides(actual, expected)
     except Wrong as error:
         return "wrong", str(error)
     except Exception as error:
@@ -59,9 +60,11 @@ def judge(sample):
 def _judge_refusal(sample, cpu_error):
     try:
         sample.run("tarry")
-    except Exception:
+    except Exception as error:
         _forget_faults()
-        return "lowered", ""
+        if isinstance(error, type(cpu_error)):
+            return "lowered", ""
+        return "wrong", f"{_first_line(error)} was raised, but the CPU raises {_first_line(cpu_error)}"
     return "wrong", f"nothing was raised, but the CPU raises {_first_line(cpu_error)}"
 
 
@@ -81,16 +84,23 @@ def _describe(leaf):
     return (leaf.dtype, tuple(leaf.shape)) if isinstance(leaf, torch.Tensor) else type(leaf)
 
 
-def _is_contiguous(leaf):
-    return isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and leaf.is_contiguous()
-
-
 def _compare_metadata(actual, expected):
     for name in actual | expected:
         if _describe(actual.get(name)) != _describe(expected.get(name)):
             raise Wrong(f"{name} is {_describe(actual.get(name))}, not {_describe(expected.get(name))}")
-        if name.startswith("result") and _is_contiguous(expected[name]) and not _is_contiguous(actual[name]):
-            raise Wrong(f"{name} is not contiguous, so a `view` that the CPU allows would fail")
+
+
+def _strides(leaf):
+    """Those that decide which calls of `view` succeed, with any gaps closed, as a copy to the host closes them."""
+    if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided or not leaf.numel():
+        return None
+    return [stride for size, stride in zip(leaf.shape, torch.empty_like(leaf).stride(), strict=True) if size > 1]
+
+
+def _compare_strides(actual, expected):
+    for name, want in expected.items():
+        if name.startswith("result") and _strides(actual[name]) != _strides(want):
+            raise Wrong(f"{name} has the strides {actual[name].stride()}, not {want.stride()}")
 
 
 def _compare_values(sample, actual, expected):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from layouts import LAYOUTS
+
 _SIMULATOR = Path(__file__).resolve().parents[2] / ".build/bin/tests/simgpu"
 _SIMULATED_GPU = {"TARRY_CUDA_LIBRARY_DIR": str(_SIMULATOR), "SIM_GPU_COUNT": "1", "GPU_NUM_DEVICES": "1"}
 
@@ -50,11 +52,12 @@ PLANS = {
         Part("ops", dtypes=DTYPES[1:], share=0.03, samples=1),
         Part("modules", samples=1),
         Part("modules", _CPU[1:], share=0.1, samples=1),
-        *(Part(suite, share=0.1, samples=1) for suite in ("strided", "in-place", "out")),
+        *(Part(suite, share=0.1, samples=1) for suite in (*LAYOUTS, "in-place", "out")),
         Part("extremes"),
         Part("families", ("default", "always", "sharded", "gpu-always")),
         Part("edges"),
         Part("invalid"),
+        Part("spoiled", dtypes=("float32", "int8"), share=0.1),
     ],
     "full": [
         Part("ops", _CPU),
@@ -63,12 +66,14 @@ PLANS = {
         Part("modules", _CPU),
         Part("modules", _GPU, samples=1),
         Part("modules", dtypes=DTYPES[1:4], samples=2),
-        *(Part(suite, samples=5) for suite in ("strided", "in-place", "out")),
+        *(Part(suite, samples=3) for suite in LAYOUTS),
+        *(Part(suite, samples=5) for suite in ("in-place", "out")),
         Part("extremes", dtypes=DTYPES),
         Part("extremes", ("always", "gpu")),
         Part("families", tuple(MODES)),
         Part("families", ("always", "gpu-always"), DTYPES[1:4]),
         Part("edges", tuple(MODES)),
         Part("invalid"),
+        Part("spoiled", dtypes=("float32", "float16", "int8")),
     ],
 }

@@ -5,13 +5,16 @@ import math
 import random
 
 import cases
+import exceptions
 import numpy as np
+import spoiling
 import torch
+from layouts import LAYOUTS
 from sample import Sample
 from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_modules import module_db
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo, UnaryUfuncInfo
-from torch.utils._pytree import tree_map_only
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo, SampleInput, UnaryUfuncInfo
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 # It would give a random op the same seed in every draw.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -19,6 +22,9 @@ common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*ar
 _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_"
 # For results that are not fully defined: the part that is.
 _MEANINGS = dict.fromkeys(_UNINITIALISED.split(), torch.zeros_like)
+_KINDS_SPOILED = 6  # Of an entry's samples, with different arguments.
+# PyTorch's own kernels run these, and some crash on a spoiled pivot.
+_NOT_SPOILED = exceptions.FACTORISATIONS.names.split()
 
 
 def _call(info, function, given, move):
@@ -34,22 +40,49 @@ def _given(info, dtype, requires_grad=False):
     return info.sample_inputs_func(info, "cpu", dtype, requires_grad)
 
 
-def _ops(info, dtype, prepare=lambda given: given):
+def _given_with_gradients(info, dtype):
     differentiate = info.supports_autograd and dtype.is_floating_point
-    for given in _given(info, dtype, differentiate and dtype in info.supported_backward_dtypes("cpu")):
-        yield Sample(functools.partial(_call, info, info.op, prepare(given)), given.output_process_fn_grad)
+    return _given(info, dtype, differentiate and dtype in info.supported_backward_dtypes("cpu"))
 
 
-def _scattered_in_memory(given):
-    """The same sample, with each tensor's dimensions reversed in memory and a gap after each element."""
+def _sample(info, given):
+    return Sample(functools.partial(_call, info, info.op, given), given.output_process_fn_grad)
 
-    def spread(x):
-        if not isinstance(x, torch.Tensor) or x.layout != torch.strided:
+
+def _ops(info, dtype):
+    return [_sample(info, given) for given in _given_with_gradients(info, dtype)]
+
+
+def _tensors(given):
+    return [x for x in tree_leaves((given.input, given.args, given.kwargs)) if isinstance(x, torch.Tensor)]
+
+
+def _as_images(info, given):
+    """The sample with batch dimensions before its tensors of the highest rank, up to rank 4, if the CPU takes that."""
+    rank = max((x.dim() for x in _tensors(given)), default=0)
+    if not 0 < rank < 4 or any(x.layout != torch.strided for x in _tensors(given)):
+        return given
+
+    def batched(x):
+        if not isinstance(x, torch.Tensor) or x.dim() != rank:
             return x
-        y = x.new_zeros(*reversed(x.shape), 2)[..., 1].permute([*reversed(range(x.dim()))])
-        return y.copy_(x.detach()).requires_grad_(x.requires_grad)
+        return x.detach().expand(*(2, 3, 2)[: 4 - rank], *x.shape).clone().requires_grad_(x.requires_grad)
 
-    return given.transform(spread)
+    images = given.transform(batched)
+    try:
+        info.op(images.input, *images.args, **images.kwargs)
+    except Exception:
+        return given
+    return images
+
+
+def _laid_out(layout, info, dtype):
+    """The samples whose layout changes. Channels-last has its meaning from rank 4, which few samples have."""
+    for given in _given_with_gradients(info, dtype):
+        given = _as_images(info, given) if layout == "channels-last" else given
+        given = given.transform(lambda x: LAYOUTS[layout](x) if isinstance(x, torch.Tensor) else x)
+        if not all(x.layout != torch.strided or x.is_contiguous() for x in _tensors(given)):
+            yield _sample(info, given)
 
 
 def _in_place(info, dtype):
@@ -70,6 +103,22 @@ def _out(info, dtype):
 def _invalid(info, _dtype):
     for error in info.error_inputs_func(info, "cpu"):
         yield Sample(functools.partial(_call, info, info.op, error.sample_input), is_invalid=True)
+
+
+def _spoiled(info, dtype):
+    """The valid call goes first, and leaves a template that no meta kernel checks again."""
+
+    def call(valid, spoiled, move):
+        if move("cpu") != "cpu":
+            _call(info, info.op, valid, move)
+        return _call(info, info.op, spoiled, move)
+
+    kinds = {}
+    for given in sorted(_given(info, dtype), key=lambda given: any(x.numel() < 2 for x in _tensors(given))):
+        kinds.setdefault(spoiling.signature((given.input, given.args, given.kwargs)), given)
+    for given in list(kinds.values())[:_KINDS_SPOILED]:
+        for x, args, kwargs in spoiling.variants((given.input, given.args, given.kwargs), dtype):
+            yield Sample(functools.partial(call, given, SampleInput(x, args=args, kwargs=kwargs)), is_invalid=True)
 
 
 def _extremes(info, dtype):
@@ -95,9 +144,10 @@ def _extremes(info, dtype):
     return [Sample.of(info.op, *pairs, **info.sample_kwargs("cpu", dtype, x)[0])]
 
 
-def _modules(info, dtype):
+def _modules(info, dtype, layout=None):
     def call(module, given, differentiate, move):
-        module, args, kwargs = move((module, given.args, given.kwargs))
+        inputs = tree_map_only(torch.Tensor, LAYOUTS.get(layout, lambda x: x), (given.args, given.kwargs))
+        module, (args, kwargs) = move((module, inputs))
         with torch.set_grad_enabled(differentiate):
             return module(*args, **kwargs)
 
@@ -112,6 +162,16 @@ def _modules(info, dtype):
                 yield Sample(functools.partial(call, module, given, differentiate))
 
 
+def _from_module_db(dtype, layout=None):
+    infos = module_db if dtype.is_floating_point else ()
+    return {info.name: functools.partial(_modules, info, layout=layout) for info in infos}
+
+
+def _in_layout(layout):
+    of_ops = _from_op_db(functools.partial(_laid_out, layout), lambda _: True)
+    return lambda dtype: of_ops(dtype) | _from_module_db(dtype, layout)
+
+
 def _from_op_db(make, applies):
     def suite(dtype):
         infos = (info for info in common_methods_invocations.op_db if dtype in info.supported_dtypes("cpu"))
@@ -122,11 +182,12 @@ def _from_op_db(make, applies):
 
 SUITES = {
     "ops": _from_op_db(_ops, lambda _: True),
-    "modules": lambda dtype: {i.name: functools.partial(_modules, i) for i in module_db if dtype.is_floating_point},
-    "strided": _from_op_db(functools.partial(_ops, prepare=_scattered_in_memory), lambda _: True),
+    "modules": _from_module_db,
+    **{layout: _in_layout(layout) for layout in LAYOUTS},
     "in-place": _from_op_db(_in_place, lambda info: info.inplace_variant),
     "out": _from_op_db(_out, lambda info: info.supports_out),
     "invalid": _from_op_db(_invalid, lambda info: info.error_inputs_func),
+    "spoiled": _from_op_db(_spoiled, lambda info: info.full_name not in _NOT_SPOILED),
     "extremes": _from_op_db(_extremes, lambda i: isinstance(i, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)),
     "families": lambda _: cases.FAMILIES,
     "edges": lambda _: cases.EDGES,
