@@ -112,7 +112,8 @@ DIFFERENCES = [
     ),
     Group(
         "Whether the CPU keeps channels last in three dimensions depends on sizes and threads. The device always does.",
-        "nn.Conv3d nn.ConvTranspose3d nn.LazyConv3d nn.LazyConvTranspose3d nn.functional.conv3d nn.functional.conv_transpose3d",
+        """nn.Conv3d nn.ConvTranspose3d nn.LazyConv3d nn.LazyConvTranspose3d nn.functional.conv3d
+        nn.functional.conv_transpose3d""",
         "has the strides",
         "channels-last",
     ),

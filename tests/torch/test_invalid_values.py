@@ -1,4 +1,4 @@
-"""A value that PyTorch's CPU refuses raises the same kind of error here, also from a template that is already traced."""
+"""A value that PyTorch's CPU refuses raises the same kind of error here, even once a template has been traced."""
 
 import contextlib
 import math

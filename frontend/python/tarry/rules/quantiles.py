@@ -1,4 +1,4 @@
-"""PyTorch checks a tensor of quantiles only on the CPU. The op sorts, which falls back, so to read them costs little."""
+"""PyTorch checks a tensor of quantiles only on the CPU. Reading them costs little, since the op's sort falls back."""
 
 from __future__ import annotations
 
