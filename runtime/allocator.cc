@@ -99,6 +99,20 @@ absl::StatusOr<Buffer> Allocator::Adopt(Buffer buffer, int64_t bytes) {
   });
 }
 
+absl::StatusOr<std::shared_ptr<void>> Allocator::Reserve(int64_t bytes,
+                                                         int64_t capacity) {
+  absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckLimit(bytes));
+  if (bytes > capacity - used_ - reserved_) {
+    return OutOfMemory(bytes, absl::StrCat("and the device has ", capacity));
+  }
+  reserved_ += bytes;
+  return std::shared_ptr<void>(this, [self = shared_from_this(), bytes](void*) {
+    absl::MutexLock lock(self->mutex_);
+    self->reserved_ -= bytes;
+  });
+}
+
 void Allocator::SetLimit(int64_t bytes) {
   absl::MutexLock lock(mutex_);
   limit_ = bytes;
@@ -116,7 +130,7 @@ int64_t Allocator::limit_bytes() const {
 
 int64_t Allocator::used_bytes() const {
   absl::MutexLock lock(mutex_);
-  return used_;
+  return used_ + reserved_;
 }
 
 int64_t Allocator::peak_bytes() const {
@@ -135,7 +149,7 @@ void Allocator::ResetPeak() {
 }
 
 absl::Status Allocator::CheckLimit(int64_t bytes) const {
-  if (bytes <= limit_ - used_) return absl::OkStatus();
+  if (bytes <= limit_ - used_ - reserved_) return absl::OkStatus();
   return OutOfMemory(
       bytes, absl::StrCat("and the limit (TARRY_MEMORY_LIMIT) is ", limit_));
 }
@@ -144,7 +158,7 @@ absl::Status Allocator::OutOfMemory(int64_t bytes,
                                     const std::string& reason) const {
   return absl::ResourceExhaustedError(absl::StrFormat(
       "out of memory on %s: %d bytes are needed, %d are in use, %s", name_,
-      bytes, used_, reason));
+      bytes, used_ + reserved_, reason));
 }
 
 void Allocator::Charge(int64_t bytes) {
@@ -184,7 +198,7 @@ std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime,
 std::byte* Allocator::TakeFresh(int64_t size) {
   const int64_t budget =
       2 * std::max(highest_peak_, used_ + size) + kCacheAllowance;
-  Trim(std::min(budget, limit_) - size);
+  Trim(std::min(budget, limit_ - reserved_) - size);
   std::byte* block = source_->Allocate(size);
   if (block == nullptr) {
     Trim(0);

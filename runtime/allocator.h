@@ -56,11 +56,17 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   // Counts another allocator's buffer as ours too, while the result lives.
   absl::StatusOr<Buffer> Adopt(Buffer buffer, int64_t bytes);
 
+  // Counts `bytes` that are yet to arrive against the limit while the result
+  // lives, but not towards the peak. Together with all that is in use, they
+  // must also fit in `capacity`.
+  absl::StatusOr<std::shared_ptr<void>> Reserve(int64_t bytes,
+                                                int64_t capacity);
+
   void SetLimit(int64_t bytes);
   // Lets a dropped buffer be freed at once, on whatever thread drops it.
   void SetCacheLimit(int64_t bytes);
   int64_t limit_bytes() const;
-  int64_t used_bytes() const;
+  int64_t used_bytes() const;  // Reservations included.
   int64_t peak_bytes() const;
   void ResetPeak();
   // How many blocks have gone back to the source.
@@ -93,6 +99,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   int64_t cache_limit_ = std::numeric_limits<int64_t>::max();
   int64_t cached_ = 0;
   int64_t used_ = 0;
+  int64_t reserved_ = 0;
   int64_t peak_ = 0;
   int64_t highest_peak_ = 0;
   int64_t frees_ = 0;

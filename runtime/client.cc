@@ -14,6 +14,7 @@
 #include "runtime/calibrate.h"
 #include "runtime/completion.h"
 #include "runtime/cpu/cores.h"
+#include "runtime/cpu/memory.h"
 #include "runtime/cpu/platform.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/platform.h"
@@ -25,6 +26,7 @@
 #include "runtime/topology.h"
 #include "runtime/validate.h"
 #include "runtime/worker.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -39,10 +41,16 @@ constexpr int64_t kUploadChunkBytes = 1 << 20;
 constexpr int64_t kCollectionBytes = 16 << 20;
 constexpr int64_t kCollectionsInLimit = 16;
 
+// One for each device: see `Allocator::Reserve`.
+using Reservations = absl::InlinedVector<std::shared_ptr<void>, 1>;
+
 class ShardedArray final : public Array {
  public:
-  explicit ShardedArray(ArrayType type, Buffer upload = nullptr)
-      : type_(std::move(type)), upload_(std::move(upload)) {}
+  explicit ShardedArray(ArrayType type, Buffer upload = nullptr,
+                        Reservations reservations = {})
+      : type_(std::move(type)),
+        upload_(std::move(upload)),
+        reservations_(std::move(reservations)) {}
 
   const ArrayType& type() const override { return type_; }
   std::optional<Placement> placement() const override { return placement_; }
@@ -61,8 +69,11 @@ class ShardedArray final : public Array {
           .region =
               ShardRegion(type_.dtype, type_.sizes, placement,
                           static_cast<int>(local.begin + device), device_count),
-          .host = upload_}));
+          .host = upload_,
+          .reservation =
+              reservations_.empty() ? nullptr : reservations_[device]}));
     }
+    reservations_.clear();
   }
   // Gives a shard to each device that a solo execution has left without one.
   // Returns whether `execution` may be the one to fill them.
@@ -87,16 +98,16 @@ class ShardedArray final : public Array {
   void Feed(const ArrayType& part_type, const Buffer& part) {
     const int count = static_cast<int>(shards_.size());
     for (int device = 0; device < count; ++device) {
-      *shards_[device] = {
-          .region = ShardRegion(part_type.dtype, part_type.sizes, *placement_,
-                                device, count),
-          .host = part};
+      shards_[device]->region = ShardRegion(part_type.dtype, part_type.sizes,
+                                            *placement_, device, count);
+      shards_[device]->host = part;
     }
   }
 
  private:
   const ArrayType type_;
   Buffer upload_;
+  Reservations reservations_;  // Until the shards take them over.
   std::optional<Placement> placement_;
   absl::InlinedVector<std::shared_ptr<Shard>, 1> shards_;
   std::shared_ptr<Event> spreader_;
@@ -239,8 +250,10 @@ class LocalClient final : public Client {
 
   absl::StatusOr<std::shared_ptr<Array>> Upload(const ArrayType& type,
                                                 const void* data) override {
+    ASSIGN_OR_RETURN(Reservations reservations, ReserveFor(type));
     ASSIGN_OR_RETURN(Buffer copy, CopyOf(type, data));
-    return std::make_shared<ShardedArray>(type, std::move(copy));
+    return std::make_shared<ShardedArray>(type, std::move(copy),
+                                          std::move(reservations));
   }
 
   absl::StatusOr<std::shared_ptr<Array>> UploadPart(const ArrayType& type,
@@ -254,8 +267,10 @@ class LocalClient final : public Client {
     }
     ArrayType part_type = type;
     part_type.sizes[dim] /= mesh()->count();
+    ASSIGN_OR_RETURN(Reservations reservations, ReserveFor(type));
     ASSIGN_OR_RETURN(const Buffer part, CopyOf(part_type, data));
-    auto array = std::make_shared<ShardedArray>(type);
+    auto array =
+        std::make_shared<ShardedArray>(type, nullptr, std::move(reservations));
     Place(*array, {dim});
     array->Feed(part_type, part);
     return array;
@@ -461,6 +476,19 @@ class LocalClient final : public Client {
     }
   }
 
+  // An upload may yet be split, so each device reserves only an equal share.
+  absl::StatusOr<Reservations> ReserveFor(const ArrayType& type) const {
+    ASSIGN_OR_RETURN(const int64_t bytes, DenseBytes(type.dtype, type.sizes));
+    const int64_t share = CeilDiv(bytes, target_.device_count());
+    Reservations reservations;
+    for (const auto& worker : workers_) {
+      ASSIGN_OR_RETURN(
+          reservations.emplace_back(),
+          worker->device().allocator().Reserve(share, target_.memory_bytes()));
+    }
+    return reservations;
+  }
+
   absl::StatusOr<Buffer> CopyOf(const ArrayType& type, const void* data) {
     ASSIGN_OR_RETURN(const int64_t bytes, DenseBytes(type.dtype, type.sizes));
     Buffer copy = workers_[0]->device().LendHostMemory(bytes);
@@ -567,7 +595,7 @@ class LocalClient final : public Client {
   proto::Target target_;
   // For uploads and downloads.
   const std::shared_ptr<Allocator> host_ =
-      std::make_shared<Allocator>("the host", HostMemory());
+      std::make_shared<Allocator>("the host", cpu::HostMemoryFor(options_));
   cpu::ThreadPool copiers_{
       std::clamp(cpu::UsableCores() / options_.core_sharers, 1, kMostCopiers)};
   int64_t era_ = 0;

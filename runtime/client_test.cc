@@ -217,6 +217,25 @@ TEST_P(ClientTest, OneDeviceOutOfMemoryStopsThemAll) {
   }
 }
 
+TEST_P(ClientTest, UploadsThatWaitCountAgainstTheLimit) {
+  const std::vector<float> data(3000);
+  for (int device_count : {1, 3}) {
+    Open(device_count, /*memory_limit=*/4096);
+    const ArrayType type = {proto::F32, {900 * device_count}};
+    auto first = client().Upload(type, data.data());
+    ASSERT_TRUE(first.ok()) << first.status();
+    EXPECT_TRUE(
+        absl::IsResourceExhausted(client().Upload(type, data.data()).status()));
+    const proto::Executable small = Build({}, {Tensor(proto::F32, {200})});
+    EXPECT_TRUE(absl::IsResourceExhausted(Await(*Run(small, {}).event)));
+
+    first->reset();
+    client().Recover();
+    EXPECT_TRUE(Await(*Run(small, {}).event).ok());
+    EXPECT_TRUE(client().Upload(type, data.data()).ok());
+  }
+}
+
 TEST_P(ClientTest, AnImpossibleAllocationIsAnError) {
   Open(1);
   const Execution execution =

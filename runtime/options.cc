@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,10 +10,12 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "runtime/client.h"
 #include "runtime/cpu/platform.h"
 #include "runtime/cuda/platform.h"
@@ -27,22 +28,57 @@ namespace {
 
 constexpr int64_t kMaxDevices = 256;
 
-absl::StatusOr<std::optional<int64_t>> PositiveVariable(
-    const char* name, int64_t most, std::string_view meaning) {
+absl::StatusOr<std::optional<int64_t>> DeviceCountVariable(const char* name) {
   const std::string text = Variable(name);
   if (text.empty()) return std::nullopt;
-  int64_t value = 0;
-  if (absl::SimpleAtoi(text, &value) && 1 <= value && value <= most) {
-    return value;
+  int64_t count = 0;
+  if (absl::SimpleAtoi(text, &count) && 1 <= count && count <= kMaxDevices) {
+    return count;
   }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%s must be %s, but it is \"%s\"", name, meaning, text));
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s must be a whole number from 1 to %d, but it is \"%s\"", name,
+      kMaxDevices, text));
 }
 
-absl::StatusOr<std::optional<int64_t>> DeviceCountVariable(const char* name) {
-  return PositiveVariable(
-      name, kMaxDevices,
-      absl::StrFormat("a whole number from 1 to %d", kMaxDevices));
+// Such as "8000000", "8e9", "8 gb", "1.5G" and "500MiB". GB counts in
+// thousands. GiB counts in 1024s, and so does a bare G, as in Slurm and Docker.
+std::optional<int64_t> ParseBytes(std::string_view original) {
+  const std::string lower = absl::AsciiStrToLower(original);
+  std::string_view text = absl::StripAsciiWhitespace(lower);
+  const bool ends_in_b = absl::ConsumeSuffix(&text, "b");
+  const bool has_i = absl::ConsumeSuffix(&text, "i");
+  constexpr std::string_view kPrefixes = "kmgt";
+  double unit = 1;
+  if (!text.empty() && kPrefixes.find(text.back()) != std::string_view::npos) {
+    unit = std::pow(ends_in_b && !has_i ? 1000 : 1024,
+                    kPrefixes.find(text.back()) + 1);
+    text.remove_suffix(1);
+  } else if (has_i) {
+    return std::nullopt;
+  }
+  if (int64_t whole = 0; unit == 1 && absl::SimpleAtoi(text, &whole)) {
+    return whole >= 1 ? std::optional(whole) : std::nullopt;
+  }
+  double number = 0;
+  // A fraction with no unit is likely meant as a share, or as gigabytes.
+  if (!absl::SimpleAtod(text, &number) ||
+      (unit == 1 && number != std::floor(number))) {
+    return std::nullopt;
+  }
+  const double bytes = std::round(number * unit);
+  return 1 <= bytes && bytes < 0x1p63
+             ? std::optional(static_cast<int64_t>(bytes))
+             : std::nullopt;
+}
+
+absl::StatusOr<std::optional<int64_t>> MemoryLimitVariable() {
+  const std::string text = Variable("TARRY_MEMORY_LIMIT");
+  if (text.empty()) return std::nullopt;
+  if (const std::optional<int64_t> bytes = ParseBytes(text)) return bytes;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "TARRY_MEMORY_LIMIT must be a positive size, such as 8GB, 500MiB or a "
+      "whole number of bytes, but it is \"%s\"",
+      text));
 }
 
 absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
@@ -74,10 +110,7 @@ absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
 absl::StatusOr<ClientOptions> ReadSettings() {
   ClientOptions options;
   options.cuda_library_dir = Variable("TARRY_CUDA_LIBRARY_DIR");
-  ASSIGN_OR_RETURN(options.memory_limit,
-                   PositiveVariable("TARRY_MEMORY_LIMIT",
-                                    std::numeric_limits<int64_t>::max(),
-                                    "a positive whole number of bytes"));
+  ASSIGN_OR_RETURN(options.memory_limit, MemoryLimitVariable());
   ASSIGN_OR_RETURN(options.speeds, SpeedsVariable());
   return options;
 }

@@ -52,6 +52,25 @@ TEST(OptionsTest, AskingForTheCpuIgnoresGpus) {
   EXPECT_EQ(options->memory_limit, 1000);
 }
 
+TEST(OptionsTest, TheMemoryLimitTakesUnits) {
+  const std::map<std::string, int64_t> sizes = {
+      {"8GB", 8'000'000'000},   {" 8 gb ", 8'000'000'000},
+      {"8e9", 8'000'000'000},   {"500MiB", 500 << 20},
+      {"500Mi", 500 << 20},     {"1.5G", 3 << 29},
+      {"0.1kB", 100},           {"64 B", 64},
+      {"2t", int64_t{2} << 40}, {"9223372036854775807", INT64_MAX}};
+  for (const auto& [text, bytes] : sizes) {
+    const auto options = Read({{"TARRY_MEMORY_LIMIT", text}});
+    ASSERT_TRUE(options.ok()) << options.status();
+    EXPECT_EQ(options->memory_limit, bytes) << text;
+  }
+  for (const char* text : {"GB", "8iB", "8 GBs", "1,5G", "-2G", "0GB", "50%",
+                           "nan", "inf", "1e30GB", " "}) {
+    EXPECT_THAT(ErrorFrom({{"TARRY_MEMORY_LIMIT", text}}),
+                AllOf(HasSubstr("such as 8GB"), HasSubstr(text)));
+  }
+}
+
 TEST(OptionsTest, SpeedsMayBeGiven) {
   for (const char* value :
        {"1,2,3", "1,2,3,4,5", "1,2,0,4", "inf,2,3,4", "x"}) {

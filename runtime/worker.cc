@@ -403,6 +403,7 @@ absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
   if (source == nullptr) return NoValueError();
   Allocator& allocator = device_->allocator();
   const int64_t bytes = shard.region.bytes();
+  shard.reservation.reset();
   const bool whole = shard.region.pitch == 0;
   // Nothing overwrites it until all other devices have their copies.
   if (whole && (device_count_ == 1 || IsPortable()) &&

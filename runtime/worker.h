@@ -29,6 +29,8 @@ struct Shard {
   Region region;
   // The whole of an upload, until an execution has moved this part.
   Buffer host;
+  // Until then, counts the upload against the device's limit.
+  std::shared_ptr<void> reservation;
   // The first device's shard of a whole array, until this one has copied it.
   std::shared_ptr<const Shard> original;
   // All are null for a result that was never computed.

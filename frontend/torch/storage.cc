@@ -13,6 +13,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <utility>
@@ -79,8 +80,9 @@ class Allocator final : public c10::DeviceAllocator {
     c10::CachingDeviceAllocator::DeviceStats stats;
     for (auto* pools : {&stats.allocated_bytes, &stats.reserved_bytes,
                         &stats.active_bytes, &stats.requested_bytes}) {
-      pools->front() = {.current = metrics.used_bytes,
-                        .peak = metrics.peak_bytes};
+      pools->front() = {
+          .current = metrics.used_bytes,
+          .peak = std::max(metrics.peak_bytes, metrics.used_bytes)};
     }
     return stats;
   }

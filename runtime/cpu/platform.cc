@@ -1,11 +1,9 @@
 #include "runtime/cpu/platform.h"
 
 #include <sched.h>
-#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <fstream>
-#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
@@ -19,6 +17,7 @@
 #include "runtime/cpu/cores.h"
 #include "runtime/cpu/loader.h"
 #include "runtime/cpu/matmul.h"
+#include "runtime/cpu/memory.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/cpu/thread_pool.h"
@@ -37,9 +36,9 @@ constexpr int64_t kCopyChunkBytes = 256 << 10;
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const std::string& name, int index, int threads,
+  CpuDevice(const ClientOptions& options, int index, int threads,
             std::vector<int> cores, std::shared_ptr<Collectives> collectives)
-      : Device(name, HostMemory()),
+      : Device(options.NameOf(index), HostMemoryFor(options)),
         index_(index),
         cores_(std::move(cores)),
         pool_(threads),
@@ -147,17 +146,6 @@ class CpuDevice final : public Device {
   FaultRecord fault_;
 };
 
-// Linux promises more than this, and kills a process that takes it at its word.
-int64_t UsableBytes() {
-  struct sysinfo machine = {};
-  if (sysinfo(&machine) != 0) return std::numeric_limits<int64_t>::max();
-  const auto bytes = static_cast<int64_t>(
-      (machine.totalram + machine.totalswap) * machine.mem_unit);
-  int64_t container_bytes = 0;
-  std::ifstream("/sys/fs/cgroup/memory.max") >> container_bytes;
-  return container_bytes > 0 ? std::min(bytes, container_bytes) : bytes;
-}
-
 }  // namespace
 
 std::string IdentifyCores() {
@@ -189,7 +177,13 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
   }
   platform.target.set_device_count(device_count);
   platform.target.set_core_count(threads);
-  platform.target.set_memory_bytes(UsableBytes() / on_these_cores);
+  // Plans, and so results, follow the total, which is the same in every run.
+  // Only the limit follows what other programs have left.
+  const MemoryStatus memory = MemoryProbe().Read();
+  platform.target.set_memory_bytes(memory.total_bytes / on_these_cores);
+  const int64_t limit_bytes =
+      std::min(memory.available_bytes + memory.own_bytes, memory.total_bytes) /
+      on_these_cores;
   for (proto::DType dtype : FastDTypes()) {
     platform.target.add_matmul_dtypes(dtype);
     platform.target.add_convolution_dtypes(dtype);
@@ -205,8 +199,8 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
         ShardRange(std::ssize(cores), 1, i, device_count);
     std::vector<int> own(cores.begin() + first, cores.begin() + first + count);
     platform.devices.push_back(std::make_unique<CpuDevice>(
-        options.NameOf(i), i, threads, std::move(own), collectives));
-    platform.devices[i]->allocator().SetLimit(platform.target.memory_bytes());
+        options, i, threads, std::move(own), collectives));
+    platform.devices[i]->allocator().SetLimit(limit_bytes);
   }
   return platform;
 }
