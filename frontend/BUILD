@@ -223,13 +223,17 @@ core_library(
         "executor.cc",
         "executor_mesh.cc",
         "executor_ranks.cc",
+        "forecast.cc",
         "rollback.cc",
+        "step_log.cc",
     ],
     hdrs = [
         "cut_policy.h",
         "engine.h",
         "executor.h",
+        "forecast.h",
         "rollback.h",
+        "step_log.h",
         "the_engine.h",
     ],
     deps = [

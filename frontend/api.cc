@@ -229,8 +229,41 @@ tarry_status* tarry_sync(int wait) {
 
 tarry_status* tarry_mark_step() {
   return WithEngine([](Engine& engine, Session& session) {
-    return engine.MarkStep(session);
+    return engine.MarkStep(session, engine.Position());
   });
+}
+
+tarry_status* tarry_mark_update(int64_t update) {
+  return WithEngine([&](Engine& engine, Session& session) {
+    return engine.MarkStep(session, update);
+  });
+}
+
+int64_t tarry_position() {
+  const Session session;
+  return TheEngine().Position();
+}
+
+tarry_status* tarry_query(int64_t position, int32_t* ended) {
+  return WithEngine([&](Engine& engine, Session& session) -> absl::Status {
+    ASSIGN_OR_RETURN(*ended, engine.Query(session, position));
+    return absl::OkStatus();
+  });
+}
+
+int64_t tarry_oldest_open_update() {
+  const Session session;
+  return TheEngine().OldestOpenUpdate();
+}
+
+int64_t tarry_take_undone_update() {
+  const Session session;
+  return TheEngine().TakeUndoneUpdate();
+}
+
+tarry_fate tarry_storage_fate(tarry_storage* storage) {
+  const Session session;
+  return TheEngine().FateOf(*reinterpret_cast<Storage*>(storage));
 }
 
 tarry_status* tarry_mark_round() {

@@ -36,7 +36,7 @@ void tarry_status_free(tarry_status* status);
 
 // The minor version counts additions, and the major one all other changes.
 #define TARRY_API_MAJOR 1
-#define TARRY_API_MINOR 0
+#define TARRY_API_MINOR 1
 
 // Call it first, with the two numbers above. It fails unless the library that
 // was loaded serves programs compiled with them.
@@ -251,6 +251,39 @@ tarry_status* tarry_mark_step(void);
 // Ends a round of a loop within a step, such as a micro-batch. Few tensors are
 // alive then, so it is a good place for a cut.
 tarry_status* tarry_mark_round(void);
+
+// A positive number that stands for this place in the program. Each is greater
+// than the one before.
+int64_t tarry_position(void);
+// Launches the work that was recorded before `position`, and sets `*ended` to
+// whether it has all run.
+tarry_status* tarry_query(int64_t position, int32_t* ended);
+
+// --- Undoing state on the host. ---
+//
+// A failure undoes the writes in place that followed it, and with those whole
+// steps. These let a program undo its own part of them, such as a step count.
+
+// As `tarry_mark_step`. `update` is the position at which the step began to
+// update its weights. What has been recorded since is undone whole, or not at
+// all.
+tarry_status* tarry_mark_update(int64_t update);
+// No update that began before this position can still be undone.
+int64_t tarry_oldest_open_update(void);
+// After an error, returns each update that was undone, the latest first, and
+// then 0.
+int64_t tarry_take_undone_update(void);
+
+typedef enum {
+  TARRY_FATE_SOUND,
+  // It has a value, but was made after the call that the latest error blamed.
+  TARRY_FATE_AFTER_FAILURE,
+  TARRY_FATE_FAILED,  // Reading it gives an error that has been reported.
+} tarry_fate;
+
+tarry_fate tarry_storage_fate(tarry_storage* storage);
+
+// --- Devices and statistics. ---
 
 // Names the physical devices, as "cpu:0". The text lasts as long as the
 // process.

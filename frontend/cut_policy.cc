@@ -1,12 +1,13 @@
 #include "frontend/cut_policy.h"
 
+#include <algorithm>
+
 namespace tarry::frontend {
 namespace {
 
 constexpr int64_t kShortestPiece = 1024;
 constexpr size_t kMaxAnchors = 4096;
 
-constexpr int64_t kMostUploadedBytes = int64_t{256} << 20;
 constexpr int64_t kBatchesInAPiece = 2;
 // Smaller batches, or less work between them, are not worth a cut.
 constexpr int64_t kLeastBatchBytes = int64_t{64} << 10;
@@ -15,6 +16,12 @@ constexpr int64_t kLeastBatchWork = 8;
 Fingerprint KeyOf(const Type& type) { return Hasher().Add(type).Finish(); }
 
 }  // namespace
+
+// The uploads of one tape wait while those of the tape before it are in use,
+// and the work on them needs room too.
+void CutPolicy::SetMemory(int64_t bytes) {
+  most_uploaded_bytes_ = std::min(most_uploaded_bytes_, bytes / 4 + 1);
+}
 
 bool CutPolicy::CutBeforeCall(const Function& function, int64_t tape_size) {
   // Shifts out all but the last 32 calls.
@@ -29,7 +36,7 @@ bool CutPolicy::CutBeforeCall(const Function& function, int64_t tape_size) {
 }
 
 bool CutPolicy::CutBeforeUpload(const Type& type, int64_t tape_size) {
-  if (tape_size >= kLongestTape || uploaded_bytes_ >= kMostUploadedBytes) {
+  if (tape_size >= kLongestTape || uploaded_bytes_ >= most_uploaded_bytes_) {
     return true;
   }
   const auto found = batches_.find(KeyOf(type));

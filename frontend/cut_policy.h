@@ -20,6 +20,9 @@ class CutPolicy {
   // Longer than a training step usually is.
   static constexpr int64_t kLongestTape = 8192;
 
+  // The bytes that a device has in all.
+  void SetMemory(int64_t bytes);
+
   bool CutBeforeCall(const Function& function, int64_t tape_size);
   bool CutBeforeUpload(const Type& type, int64_t tape_size);
   bool CutAfterRound();
@@ -42,6 +45,7 @@ class CutPolicy {
 
   absl::flat_hash_map<Fingerprint, Batches> batches_;
   int64_t uploaded_bytes_ = 0;
+  int64_t most_uploaded_bytes_ = int64_t{256} << 20;
   int64_t rounds_ = 0;
 };
 

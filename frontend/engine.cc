@@ -38,6 +38,7 @@ absl::Status Engine::Start(Session& session) {
   session.AllowBlocking();
   ASSIGN_OR_RETURN(client_, runtime::Client::Create(options));
   session.NoteDevicesStarted();
+  cut_policy_.SetMemory(client_->target().memory_bytes());
   if (device_names_.empty()) device_names_ = client_->device_names();
   executor_ = std::make_unique<Executor>(*client_, *cache_, journal_, tape_);
   return in_mesh ? StartLockstep() : absl::OkStatus();
@@ -60,6 +61,7 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   } else if (may_fail || novel || capture_) {
     line = session.SourceLine();
   }
+  tape_.Advance();
   if (capture_) {
     RETURN_IF_ERROR(capture_->NoteCall(*function, inputs, outputs, line));
   }
@@ -70,6 +72,7 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
   if (bytes < 0) return absl::InvalidArgumentError("a size is negative");
   if (capture_) RETURN_IF_ERROR(capture_->NoteWrite(storage, ""));
+  tape_.Advance();
   frontend::Resize(tape_, storage, bytes);
   return absl::OkStatus();
 }
@@ -88,9 +91,9 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
   }
   RETURN_IF_ERROR(Start(session));
   auto value = std::make_shared<Value>(type);
-  ASSIGN_OR_RETURN(value->array,
-                   part_dim ? client_->UploadPart(type, *part_dim, data)
-                            : client_->Upload(type, data));
+  ASSIGN_OR_RETURN(value->array, UploadArray(session, type, data, part_dim));
+  // The processes of a mesh have different parts, but must all forecast alike.
+  if (!part_dim) value->extremes = ExtremesOf(type, data);
   if (lockstep_) {
     const std::string line = session.SourceLine();
     lockstep_->NoteUpload(*value,
@@ -102,8 +105,34 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
     RETURN_IF_ERROR(capture_->NoteUpload(target, value, line));
   }
   cut_policy_.NoteUpload(type, tape_.size());
+  tape_.Advance();
   Write(tape_, view, std::move(value));
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<runtime::Array>> Engine::UploadArray(
+    Session& session, const Type& type, const void* data,
+    std::optional<int64_t> part_dim) {
+  const auto upload = [&] {
+    return part_dim ? client_->UploadPart(type, *part_dim, data)
+                    : client_->Upload(type, data);
+  };
+  // It must not take the room that a queued execution is about to need. The
+  // processes of a mesh, whose figures differ, must wait at the same places.
+  if (const runtime::Counters memory = client_->counters();
+      !lockstep_ && memory.peak_bytes + memory.used_bytes + BytesOf(type) >
+                        memory.limit_bytes) {
+    RETURN_IF_ERROR(executor_->Drain(session));
+  }
+  auto array = upload();
+  for (const bool cut : {false, true}) {
+    if (!absl::IsResourceExhausted(array.status())) break;
+    if (cut) RETURN_IF_ERROR(Cut(session, CutReason::kUploads));
+    RETURN_IF_ERROR(executor_->Drain(session));
+    RETURN_IF_ERROR(ReportOwnRollback(session));
+    array = upload();
+  }
+  return array;
 }
 
 absl::Status Engine::Download(Session& session, const tarry_view& source,
@@ -112,6 +141,7 @@ absl::Status Engine::Download(Session& session, const tarry_view& source,
   const View view(source);
   if (view.empty()) return absl::OkStatus();
   if (capture_) return DownloadCaptured(session, source, data);
+  RETURN_IF_ERROR(TakeMissedError());
   // If a large value does not fit, it is still good as an expression.
   if (tape_.expands() && IsKeepable(view.type())) {
     RETURN_IF_ERROR(Cut(session, CutReason::kRead));
@@ -195,6 +225,7 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
     }
     journal_.NoteCut(site);
     if (session.profile()) session.profile()->NoteCut(site);
+    forecast_.Examine(tape_);
     if (tape_.expands()) KeepLargeValues(site);
     executor_->Submit(
         tape_.Cut(), std::move(site), steps_, course == Course::kCutAlone,
@@ -206,8 +237,15 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
 
 absl::Status Engine::CutAndReport(Session& session, CutReason reason) {
   RETURN_IF_ERROR(Cut(session, reason));
-  if (!executor_ || !executor_->rollback()) return absl::OkStatus();
-  return Report(session, executor_->rollback()->fault());
+  return ReportOwnRollback(session);
+}
+
+absl::Status Engine::ReportOwnRollback(Session& session) {
+  if (!executor_) return absl::OkStatus();
+  const std::optional<Rollback>& rollback = executor_->rollback();
+  return rollback && rollback->StartOf(ThisThread())
+             ? Report(session, rollback->fault())
+             : absl::OkStatus();
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it outlives its values.
@@ -215,36 +253,123 @@ absl::Status Engine::Report(Session& session, std::shared_ptr<Fault> fault) {
   // Whatever else the fault undoes is settled first, so it is raised only once.
   RETURN_IF_ERROR(Cut(session, CutReason::kFailure));
   RETURN_IF_ERROR(executor_->Drain(session));
-  executor_->NoteFaultsReported();
+  std::optional<Rollback>& pending = executor_->rollback();
+  if (pending) {
+    // Other threads may have recorded more during the wait.
+    tape_.SpreadFaults();
+    pending->Revoke(tape_, executor_->steps());
+  }
+  failure_points_.clear();
+  if (!fault->reported && fault->origin) {
+    failure_points_.push_back(*fault->origin);
+  }
+  executor_->NoteReported(*fault);
   mesh_failure_reported_ |= absl::IsUnavailable(fault->status);
-  std::optional<Rollback>& rollback = executor_->rollback();
-  if (!rollback) return WithSteps(fault->status, fault->completed_steps);
-  rollback->Restore();
-  steps_ = rollback->completed_steps();
-  rollback.reset();
-  return WithSteps(
-      {fault->status.code(),
-       absl::StrCat(fault->status.message(),
-                    "; tensors that were written in place since then have "
-                    "their earlier values back")},
-      steps_);
+  missed_errors_.erase(ThisThread());
+  forecast_.NoteOutcome(/*failed=*/true);
+  if (!pending) return WithSteps(fault->status, fault->completed_steps);
+
+  Rollback rollback = *std::exchange(pending, std::nullopt);
+  rollback.Restore();
+  const int64_t undone_before = std::ssize(undone_updates_);
+  for (const auto& [point, cause] : rollback.starts()) {
+    executor_->NoteReported(*cause);
+    executor_->steps().UndoFrom(point, undone_updates_);
+    failure_points_.push_back(point);
+  }
+  steps_ -= std::ssize(undone_updates_) - undone_before;
+  const auto error_of = [&](const Fault& cause) {
+    return WithSteps(
+        {cause.status.code(),
+         absl::StrCat(cause.status.message(),
+                      "; tensors that were written in place since then have "
+                      "their earlier values back")},
+        steps_);
+  };
+  for (const auto& [point, cause] : rollback.starts()) {
+    if (point.thread == ThisThread()) continue;
+    missed_errors_[point.thread] = error_of(*cause);
+  }
+  return error_of(*fault);
+}
+
+absl::Status Engine::TakeMissedError() {
+  if (missed_errors_.empty()) return absl::OkStatus();
+  auto missed = missed_errors_.extract(ThisThread());
+  return missed ? std::move(missed.mapped()) : absl::OkStatus();
 }
 
 absl::Status Engine::Sync(Session& session, bool wait) {
   RETURN_IF_ERROR(CutAndReport(session, CutReason::kSync));
-  if (!wait || !executor_) return absl::OkStatus();
-  RETURN_IF_ERROR(executor_->Drain(session));
-  const std::optional<Rollback>& rollback = executor_->rollback();
-  auto fault = rollback ? rollback->fault() : executor_->UnreportedFault();
-  return fault ? Report(session, std::move(fault)) : absl::OkStatus();
+  if (wait && executor_) {
+    RETURN_IF_ERROR(executor_->Drain(session));
+    const std::optional<Rollback>& rollback = executor_->rollback();
+    auto fault = rollback ? rollback->fault() : executor_->UnreportedFault();
+    if (fault) return Report(session, std::move(fault));
+  }
+  return TakeMissedError();
 }
 
-absl::Status Engine::MarkStep(Session& session) {
+absl::Status Engine::MarkStep(Session& session, int64_t update) {
   if (capture_) return absl::OkStatus();
-  absl::Status status = CutAndReport(session, CutReason::kStep);
+  if (tape_.size() > 0) RETURN_IF_ERROR(Start(session));
+  if (executor_) {
+    executor_->steps().Add({update, tape_.Advance(), ThisThread()});
+  }
+  absl::Status status = Cut(session, CutReason::kStep);
   // An interrupted step has been submitted all the same.
-  if (status.ok() || absl::IsCancelled(status)) ++steps_;
-  return status;
+  ++steps_;
+  if (!status.ok() || !executor_) return status;
+  if (forecast_.step_may_fail()) RETURN_IF_ERROR(executor_->Drain(session));
+  RETURN_IF_ERROR(ReportOwnRollback(session));
+  forecast_.NoteOutcome(/*failed=*/false);
+  executor_->CommitSteps();
+  return TakeMissedError();
+}
+
+absl::StatusOr<bool> Engine::Query(Session& session, int64_t position) {
+  if (!tape_.nodes().empty() &&
+      tape_.nodes().front().point.position <= position) {
+    RETURN_IF_ERROR(CutAndReport(session, CutReason::kSync));
+  }
+  if (!executor_) return true;
+  RETURN_IF_ERROR(executor_->Launch(session));
+  return executor_->HasEnded(position);
+}
+
+int64_t Engine::OldestOpenUpdate() {
+  int64_t oldest = INT64_MAX;
+  for (const int64_t update : undone_updates_) {
+    oldest = std::min(oldest, update);
+  }
+  if (!executor_) return oldest;
+  for (const StepLog::Update& update : executor_->steps().updates()) {
+    oldest = std::min(oldest, update.begin);
+  }
+  return oldest;
+}
+
+int64_t Engine::TakeUndoneUpdate() {
+  if (undone_updates_.empty()) return 0;
+  const auto latest = std::ranges::max_element(undone_updates_);
+  const int64_t update = *latest;
+  undone_updates_.erase(latest);
+  return update;
+}
+
+tarry_fate Engine::FateOf(const Storage& storage) const {
+  if (!storage.content) return TARRY_FATE_SOUND;
+  if (const auto& fault = storage.content->fault; fault && fault->reported) {
+    return TARRY_FATE_FAILED;
+  }
+  return std::ranges::any_of(
+             failure_points_,
+             [&](Point failure) {
+               return storage.created.thread == failure.thread &&
+                      storage.created.position >= failure.position;
+             })
+             ? TARRY_FATE_AFTER_FAILURE
+             : TARRY_FATE_SOUND;
 }
 
 absl::Status Engine::MarkRound(Session& session) {

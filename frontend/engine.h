@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "frontend/api.h"
@@ -19,6 +20,7 @@
 #include "frontend/cut_policy.h"
 #include "frontend/executor.h"
 #include "frontend/export/capture.h"
+#include "frontend/forecast.h"
 #include "frontend/function.h"
 #include "frontend/journal.h"
 #include "frontend/lockstep/lockstep.h"
@@ -47,8 +49,14 @@ class Engine {
   absl::Status Download(Session& session, const tarry_view& view, void* data);
 
   absl::Status Sync(Session& session, bool wait);
-  absl::Status MarkStep(Session& session);
+  absl::Status MarkStep(Session& session, int64_t update);
   absl::Status MarkRound(Session& session);
+
+  int64_t Position() { return tape_.Advance(); }
+  absl::StatusOr<bool> Query(Session& session, int64_t position);
+  int64_t OldestOpenUpdate();
+  int64_t TakeUndoneUpdate();
+  tarry_fate FateOf(const Storage& storage) const;
 
   absl::StatusOr<std::span<const std::string>> DeviceNames(Session& session);
   absl::StatusOr<tarry_metrics> Metrics(Session& session);
@@ -84,13 +92,23 @@ class Engine {
   absl::Status Start(Session& session);
   int64_t Compiled(int64_t (ExecutableCache::*count)() const) const;
 
+  // Uploads `data`. If it does not fit, lets earlier work free its memory
+  // first.
+  absl::StatusOr<std::shared_ptr<runtime::Array>> UploadArray(
+      Session& session, const Type& type, const void* data,
+      std::optional<int64_t> part_dim);
+
   // Launches only what `value` needs, if that spares it a wait for much else.
   absl::Status TryAside(Session& session, const Value& value);
   void KeepLargeValues(const CutSite& site);
   absl::Status Cut(Session& session, CutReason reason);
-  // Also reports a rollback, if one is known of by now.
+  // Also reports a rollback of this thread's writes, if one is known of by now.
   absl::Status CutAndReport(Session& session, CutReason reason);
   absl::Status Report(Session& session, std::shared_ptr<Fault> fault);
+  absl::Status ReportOwnRollback(Session& session);
+  // The error of a rollback that undid this thread's writes, but was reported
+  // to another thread. It is returned once.
+  absl::Status TakeMissedError();
 
   // The bytes of a held value, or null if a setback means starting over.
   absl::StatusOr<std::shared_ptr<const std::byte>> Fetch(Session& session,
@@ -117,6 +135,12 @@ class Engine {
   CutPolicy cut_policy_;
   Journal journal_;
   int64_t steps_ = 0;
+  FailureForecast forecast_;
+
+  // Where each thread failed, by the latest report.
+  std::vector<Point> failure_points_;
+  std::vector<int64_t> undone_updates_;
+  absl::flat_hash_map<ThreadId, absl::Status> missed_errors_;
 
   // Null until first needed.
   std::unique_ptr<runtime::Client> client_;

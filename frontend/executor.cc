@@ -128,15 +128,13 @@ bool Executor::TryToLaunchNext(Session& session) {
   if (!faults_.empty()) {
     tape.SpreadFaults();
     if (piece.trial.empty() && !rollback_) {
-      if (std::shared_ptr<Fault> cause = Rollback::CauseIn(tape)) {
+      if (!Rollback::StartsIn(tape, steps_).empty()) {
         // An earlier execution may yet fail, and move the rollback's start.
         if (!launched_.empty()) return false;
-        rollback_.emplace(std::move(cause), piece.occasion.step);
+        rollback_.emplace();
       }
     }
-    if (piece.trial.empty() && rollback_ && !tape.overwrites().empty()) {
-      rollback_->Revoke(tape);
-      tape.SpreadFaults();
+    if (piece.trial.empty() && rollback_ && rollback_->Revoke(tape, steps_)) {
       ++setbacks_;
     }
   }
@@ -265,6 +263,7 @@ void Executor::Blame(const Node& node, const absl::Status& status) {
   const std::shared_ptr<Fault> fault =
       NewFault({status.code(), absl::StrCat(status.message(), " (in ",
                                             tape.Describe(node), ")")});
+  fault->origin = node.point;
   for (const ValuePtr& output : tape.OutputsOf(node)) {
     if (output && output->pending()) output->fault = fault;
   }
@@ -288,10 +287,39 @@ std::shared_ptr<Fault> Executor::UnreportedFault() {
   return nullptr;
 }
 
-void Executor::NoteFaultsReported() {
+void Executor::NoteReported(const Fault& fault) {
   for (const std::weak_ptr<Fault>& weak : faults_) {
-    if (const auto fault = weak.lock()) fault->reported = true;
+    const auto other = weak.lock();
+    if (other && (!other->origin || !fault.origin ||
+                  other->origin->thread == fault.origin->thread)) {
+      other->reported = true;
+    }
   }
+}
+
+bool Executor::HasEnded(int64_t position) const {
+  const auto is_due = [&](const Piece& piece) {
+    const std::vector<Node>& nodes = piece.tape->nodes();
+    return !nodes.empty() && nodes.front().point.position <= position;
+  };
+  return std::ranges::none_of(waiting_, is_due) &&
+         std::ranges::none_of(launched_, [&](const Piece& piece) {
+           return is_due(piece) && piece.event &&
+                  !piece.event->Wait(absl::ZeroDuration());
+         });
+}
+
+void Executor::CommitSteps() {
+  int64_t oldest = open_.begin();
+  for (const auto* pieces : {&launched_, &waiting_}) {
+    for (const Piece& piece : *pieces) {
+      oldest = std::min(oldest, piece.tape->begin());
+    }
+  }
+  steps_.Forget([&](const StepLog::Update& update) {
+    return update.end < oldest &&
+           !(rollback_ && rollback_->StartOf(update.thread));
+  });
 }
 
 }  // namespace tarry::frontend

@@ -17,6 +17,7 @@
 #include "frontend/ranks/agenda.h"
 #include "frontend/rollback.h"
 #include "frontend/session.h"
+#include "frontend/step_log.h"
 #include "frontend/tape.h"
 #include "runtime/client.h"
 
@@ -56,11 +57,19 @@ class Executor {
   // Changes whenever values lose their arrays, or storages their values.
   int64_t setbacks() const { return setbacks_; }
 
+  // Whether the calls up to `position`, which have been submitted, have run.
+  bool HasEnded(int64_t position) const;
+
+  StepLog& steps() { return steps_; }
+  // Forgets the steps that no failure can undo any more.
+  void CommitSteps();
+
   std::optional<Rollback>& rollback() { return rollback_; }
   // The first fault that has not been reported and still marks a value.
   std::shared_ptr<Fault> UnreportedFault();
-  // One bad input may fail several checks, and one report stands for them all.
-  void NoteFaultsReported();
+  // One bad input may fail several checks, so the report of one fault stands
+  // for all those of its thread.
+  void NoteReported(const Fault& fault);
   // Of values that were marked elsewhere, and that later tapes may read.
   void Expect(const std::shared_ptr<Fault>& fault) { faults_.push_back(fault); }
 
@@ -137,6 +146,7 @@ class Executor {
   int64_t awaited_ = 0;  // The last launch that had to be waited for.
   int64_t setbacks_ = 0;
   int64_t splits_left_ = 0;
+  StepLog steps_;
   std::optional<Rollback> rollback_;
   std::vector<std::weak_ptr<Fault>> faults_;
 };

@@ -29,8 +29,8 @@ class FailureTest : public ::testing::Test {
 
   // Returns the loss.
   Tensor Train(int64_t label) {
-    AddScalarInto(count_, {.integer = 1}, count_);
     Tensor loss = Checked(Upload({label}), kLimit);
+    AddScalarInto(count_, {.integer = 1}, count_);
     MapInto("add", weights_, loss, weights_);
     return loss;
   }
@@ -146,6 +146,36 @@ TEST_F(FailureTest, ALoopThatNeverReadsLearnsOfTheError) {
   EXPECT_EQ(StepsSoFar(), steps + 5);
 }
 
+TEST_F(FailureTest, WritesBeforeTheFaultAreKept) {
+  const Tensor made_here = Plus(weights_, 1);
+  AddScalarInto(count_, {.integer = 10}, count_);
+  AddScalarInto(made_here, {.integer = 10}, made_here);
+  MapInto("add", made_here, Train(kBad), made_here);
+  EXPECT_EQ(Outcome(tarry_sync(1)).code, TARRY_CHECK_FAILED);
+  EXPECT_THAT(Download(count_), ElementsAre(10));
+  EXPECT_THAT(Download(made_here), ElementsAre(111));
+}
+
+TEST_F(FailureTest, AnUpdateIsUndoneWholeAndNamed) {
+  while (tarry_take_undone_update() != 0) continue;
+  const int64_t good = tarry_position();
+  Train(1);
+  ExpectOk(tarry_mark_update(good));
+  const int64_t bad = tarry_position();
+  AddScalarInto(count_, {.integer = 10}, count_);
+  const Tensor loss = Train(kBad), later = Upload({1});
+  Outcome outcome(tarry_mark_update(bad));
+  if (outcome.code == 0) outcome = Outcome(tarry_sync(1));
+  EXPECT_EQ(outcome.code, TARRY_CHECK_FAILED);
+  EXPECT_THAT(Download(count_), ElementsAre(1));
+  EXPECT_LE(tarry_oldest_open_update(), bad);
+  EXPECT_EQ(tarry_take_undone_update(), bad);
+  EXPECT_EQ(tarry_take_undone_update(), 0);
+  EXPECT_EQ(tarry_storage_fate(loss.storage.get()), TARRY_FATE_FAILED);
+  EXPECT_EQ(tarry_storage_fate(later.storage.get()), TARRY_FATE_AFTER_FAILURE);
+  EXPECT_EQ(tarry_storage_fate(weights_.storage.get()), TARRY_FATE_SOUND);
+}
+
 TEST_F(FailureTest, AValueThatFailedEarlierCannotSpoilWeights) {
   const Tensor bad = Checked(Upload({kBad}), kLimit);
   EXPECT_EQ(TryDownload(bad).code, TARRY_CHECK_FAILED);
@@ -165,8 +195,8 @@ TEST_F(FailureTest, AHugeTensorTakesNothingElseWithIt) {
 }
 
 TEST_F(FailureTest, WeightsSurviveALackOfMemory) {
-  AddScalarInto(count_, {.integer = 1}, count_);
   const Tensor huge = Huge();
+  AddScalarInto(count_, {.integer = 1}, count_);
   MapInto("add", weights_, Strided(huge, {1}, {1}, 5), weights_);
   EXPECT_EQ(Outcome(tarry_sync(1)).code, TARRY_OUT_OF_MEMORY);
   EXPECT_THAT(Download(weights_), ElementsAre(100));

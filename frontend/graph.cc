@@ -134,8 +134,8 @@ Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
         if (input) builder.Keep(*input);
       }
     }
-    for (const Overwrite& overwrite : next->overwrites()) {
-      builder.Keep(*overwrite.before);
+    for (const InPlaceWrite& write : next->writes()) {
+      builder.Keep(*write.before);
     }
   }
   builder.AddNodes();

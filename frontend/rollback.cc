@@ -1,41 +1,206 @@
 #include "frontend/rollback.h"
 
+#include <algorithm>
+#include <optional>
+#include <ranges>
 #include <utility>
 
-namespace tarry::frontend {
+#include "absl/container/flat_hash_set.h"
 
-std::shared_ptr<Fault> Rollback::CauseIn(const Tape& tape) {
-  for (const auto& [storage, before, after] : tape.overwrites()) {
-    if (storage->self && after && after->fault && !before->fault) {
-      return after->fault;
-    }
+namespace tarry::frontend {
+namespace {
+
+// The fault that marks an output of `node`, if one does.
+std::shared_ptr<Fault> FaultOf(const Tape& tape, const Node& node) {
+  for (const ValuePtr& output : tape.OutputsOf(node)) {
+    if (output && output->fault) return output->fault;
   }
   return nullptr;
 }
 
-void Rollback::Revoke(Tape& tape) {
-  for (const auto& [storage, before, after] : tape.overwrites()) {
-    if (!storage->self || !after) continue;
-    if (!storage->restored) {
-      if (before->fault) continue;
-      storage->restored = Hold(before);
-      storages_.push_back(storage);
+// Where the thread of `use` would have raised `fault`, had it run eagerly. That
+// is no earlier than `tape`, since the tapes before it have been committed.
+Point FailurePoint(const Tape& tape, const StepLog& steps, const Fault& fault,
+                   Point use) {
+  if (!fault.reported && fault.origin && fault.origin->thread == use.thread) {
+    use.position = std::min(use.position, fault.origin->position);
+  }
+  for (const Node& node : tape.nodes()) {
+    if (node.point.position >= use.position) break;
+    if (node.point.thread == use.thread &&
+        FaultOf(tape, node).get() == &fault) {
+      use = node.point;
     }
-    if (storage->content.get() == after) {
-      auto stand_in = std::make_shared<Value>(after->type);
-      stand_in->fault = fault_;
-      storage->content = Hold(std::move(stand_in));
+  }
+  // An update is undone whole, even if memory ran out in the middle of it.
+  if (const StepLog::Update* update = steps.UpdateAt(use)) {
+    use.position = update->begin;
+  }
+  use.position = std::max(use.position, tape.begin());
+  return use;
+}
+
+// Whether `write` replaces a value that the program had before `start`.
+bool IsUndoable(const Tape& tape, const InPlaceWrite& write, Point start) {
+  const Storage& storage = *write.storage;
+  if (write.undone || !storage.self || write.point.position < start.position ||
+      (storage.created.thread == start.thread &&
+       storage.created.position >= start.position)) {
+    return false;
+  }
+  // An op may make its result with one call and fill it with the next, as by
+  // scattering into zeros. If that fails, the zeros must not pass for it.
+  const Fault* fault = write.after->fault.get();
+  return fault == nullptr || fault->origin != write.point ||
+         write.before->tape != tape.id() ||
+         storage.created.position + 1 != write.point.position;
+}
+
+// A new fault among the calls that lead up to `update`. It need not spoil the
+// update: two models may share one backward pass, and have an optimizer each.
+std::optional<Rollback::Start> FaultAmid(const Tape& tape, const StepLog& steps,
+                                         const StepLog::Update& update) {
+  absl::flat_hash_set<const Value*> needed;
+  for (const InPlaceWrite& write : tape.writes()) {
+    if (update.Covers(write.point)) needed.insert(write.after.get());
+  }
+  std::optional<Rollback::Start> latest, amid;
+  for (const Node& node : std::views::reverse(tape.nodes())) {
+    const std::shared_ptr<Fault> fault = FaultOf(tape, node);
+    if (fault && !fault->reported && fault->origin &&
+        fault->origin->position >= tape.begin() &&
+        fault->origin->position <= update.end &&
+        fault->origin->thread == update.thread) {
+      latest = {*fault->origin, fault};
     }
-    // Another storage that shares the new value has a right to it.
-    if (after->pending() && after->holders == 0) after->fault = fault_;
+    if (std::ranges::none_of(tape.OutputsOf(node), [&](const ValuePtr& output) {
+          return needed.contains(output.get());
+        })) {
+      continue;
+    }
+    amid = latest;
+    for (const ValuePtr& input : tape.InputsOf(node)) {
+      if (input) needed.insert(input.get());
+    }
+  }
+  if (amid) amid->point = FailurePoint(tape, steps, *amid->fault, amid->point);
+  return amid;
+}
+
+}  // namespace
+
+std::vector<Rollback::Start> Rollback::StartsIn(const Tape& tape,
+                                                const StepLog& steps) {
+  std::vector<Start> starts;
+  for (const InPlaceWrite& write : tape.writes()) {
+    const std::shared_ptr<Fault>& fault = write.after->fault;
+    if (!fault || write.undone || !write.storage->self ||
+        (write.before->fault && !write.storage->restored)) {
+      continue;
+    }
+    if (std::ranges::any_of(starts, [&](const Start& start) {
+          return start.fault == fault &&
+                 start.point.thread == write.point.thread;
+        })) {
+      continue;
+    }
+    const Point point = FailurePoint(tape, steps, *fault, write.point);
+    if (IsUndoable(tape, write, point)) starts.push_back({point, fault});
+  }
+  if (std::ranges::none_of(tape.nodes(), [&](const Node& node) {
+        return FaultOf(tape, node) != nullptr;
+      })) {
+    return starts;
+  }
+  for (const StepLog::Update& update : steps.updates()) {
+    if (auto start = FaultAmid(tape, steps, update)) {
+      starts.push_back(*std::move(start));
+    }
+  }
+  return starts;
+}
+
+bool Rollback::Revoke(Tape& tape, const StepLog& steps) {
+  // What one round undoes may spoil the writes of another thread.
+  for (bool revoked = false;; revoked = true) {
+    for (Start& start : StartsIn(tape, steps)) Extend(std::move(start));
+    if (!RevokeWrites(tape)) return revoked;
+    tape.SpreadFaults();
+  }
+}
+
+void Rollback::Extend(Start start) {
+  const auto known =
+      std::ranges::find(starts_, start.point.thread,
+                        [](const Start& other) { return other.point.thread; });
+  if (known == starts_.end()) {
+    starts_.push_back(std::move(start));
+  } else if (start.point.position < known->point.position) {
+    *known = std::move(start);
+  }
+}
+
+bool Rollback::RevokeWrites(Tape& tape) {
+  absl::flat_hash_set<const Value*> discarded;
+  for (InPlaceWrite& write : tape.writes()) {
+    const Start* start = StartOf(write.point.thread);
+    if (start == nullptr || !IsUndoable(tape, write, start->point)) continue;
+    Storage& storage = *write.storage;
+    if (!write.before->fault) {
+      int64_t& earliest =
+          storages_.try_emplace(write.storage, INT64_MAX).first->second;
+      if (write.point.position < earliest) {
+        earliest = write.point.position;
+        storage.restored = Hold(write.before);
+      }
+    }
+    if (!storage.restored) continue;
+    write.undone = true;
+    discarded.insert(write.after.get());
+    if (storage.content.get() == write.after) {
+      auto stand_in = std::make_shared<Value>(write.after->type);
+      stand_in->fault = start->fault;
+      storage.content = Hold(std::move(stand_in));
+    }
+  }
+  if (discarded.empty()) return false;
+
+  // Whatever was computed from a discarded value fails too. Another storage
+  // that shares the value has a right to it.
+  for (const Node& node : tape.nodes()) {
+    const Start* start = StartOf(node.point.thread);
+    if (!start || node.point.position < start->point.position) continue;
+    for (const ValuePtr& output : tape.OutputsOf(node)) {
+      if (discarded.contains(output.get()) && output->pending() &&
+          output->holders == 0) {
+        output->fault = start->fault;
+      }
+    }
   }
   tape.ForgetOverwrites();
+  return true;
 }
 
 void Rollback::Restore() {
-  for (const std::shared_ptr<Storage>& storage : std::exchange(storages_, {})) {
-    storage->content = std::exchange(storage->restored, {});
+  for (const auto& [storage, position] : std::exchange(storages_, {})) {
+    Hold earlier = std::exchange(storage->restored, {});
+    // Otherwise another thread has since given it a good value.
+    if (storage->content && storage->content->fault) {
+      storage->content = std::move(earlier);
+    }
   }
+}
+
+const Rollback::Start* Rollback::StartOf(ThreadId thread) const {
+  for (const Start& start : starts_) {
+    if (start.point.thread == thread) return &start;
+  }
+  return nullptr;
+}
+
+const std::shared_ptr<Fault>& Rollback::fault() const {
+  const Start* own = StartOf(ThisThread());
+  return (own != nullptr ? *own : starts_.front()).fault;
 }
 
 }  // namespace tarry::frontend

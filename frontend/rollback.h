@@ -1,4 +1,16 @@
-// Undoing writes in place, once one of them depends on a fault.
+// Undoes the writes in place that an eager program would never have reached.
+//
+// An eager program raises at the faulty call. A lazy one records on, and may
+// update its weights several times before the fault is found. So once a fault
+// would spoil a tensor, the writes that its thread has made since the faulty
+// call are undone:
+//
+//     total += 1                   kept: it comes before the fault
+//     loss = f(weights, label)     fails
+//     count += 1                   undone
+//     weights -= gradient(loss)    undone
+//
+// Another thread's writes are kept, until that thread too would spoil a tensor.
 
 #ifndef TARRY_FRONTEND_ROLLBACK_H_
 #define TARRY_FRONTEND_ROLLBACK_H_
@@ -7,6 +19,8 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "frontend/step_log.h"
 #include "frontend/tape.h"
 
 namespace tarry::frontend {
@@ -15,23 +29,35 @@ namespace tarry::frontend {
 // storages that it will restore read as the fault, so it cannot pass unnoticed.
 class Rollback {
  public:
-  // The fault that a write of `tape` would put in the place of a good value.
-  static std::shared_ptr<Fault> CauseIn(const Tape& tape);
+  // The first call of one thread whose writes are undone, and why they are.
+  struct Start {
+    Point point;
+    std::shared_ptr<Fault> fault;
+  };
 
-  Rollback(std::shared_ptr<Fault> fault, int64_t completed_steps)
-      : fault_(std::move(fault)), completed_steps_(completed_steps) {}
+  // The starts that the faults on `tape` call for.
+  static std::vector<Start> StartsIn(const Tape& tape, const StepLog& steps);
 
-  // Takes over the overwrites of `tape`. Tapes come in order.
-  void Revoke(Tape& tape);
+  // Takes over the writes of `tape` that are to be undone, and returns whether
+  // there were any. The faults of `tape` must have been spread.
+  bool Revoke(Tape& tape, const StepLog& steps);
+  // Gives the storages their earlier values back.
   void Restore();
 
-  const std::shared_ptr<Fault>& fault() const { return fault_; }
-  int64_t completed_steps() const { return completed_steps_; }
+  // One for each thread that is affected. Not empty after the first `Revoke`.
+  const std::vector<Start>& starts() const { return starts_; }
+  // Null for a thread that is not affected.
+  const Start* StartOf(ThreadId thread) const;
+  // This thread's fault, or else the first.
+  const std::shared_ptr<Fault>& fault() const;
 
  private:
-  std::shared_ptr<Fault> fault_;
-  int64_t completed_steps_;
-  std::vector<std::shared_ptr<Storage>> storages_;
+  void Extend(Start start);
+  bool RevokeWrites(Tape& tape);
+
+  std::vector<Start> starts_;
+  // The position of each storage's earliest write that is undone.
+  absl::flat_hash_map<std::shared_ptr<Storage>, int64_t> storages_;
 };
 
 }  // namespace tarry::frontend

@@ -1,6 +1,7 @@
 #include "frontend/tape.h"
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 #include <ranges>
 
@@ -19,6 +20,12 @@ bool IsHeavy(const Function& function) {
 }
 
 }  // namespace
+
+ThreadId ThisThread() {
+  static std::atomic<ThreadId> threads = 0;
+  thread_local const ThreadId id = ++threads;
+  return id;
+}
 
 Value::Value(Type type, int64_t tape) : type(std::move(type)), tape(tape) {}
 Value::~Value() = default;
@@ -45,6 +52,7 @@ std::span<const ValuePtr> Tape::AddNode(const FunctionPtr& function,
   Node& node =
       nodes_.emplace_back(function, static_cast<int32_t>(values_.size()),
                           static_cast<int32_t>(scalars_.size()));
+  node.point = Now();
   if (!source_line.empty()) {
     node.source_line = static_cast<int32_t>(source_lines_.size());
     source_lines_.push_back(std::move(source_line));
@@ -63,6 +71,7 @@ std::span<const ValuePtr> Tape::AppendCopy(const Tape& from, const Node& node,
                                            std::span<ValuePtr> inputs) {
   const auto outputs =
       AddNode(node.function, inputs, std::string(from.SourceLineOf(node)));
+  nodes_.back().point = node.point;
   const auto scalars = from.ScalarsOf(node);
   scalars_.insert(scalars_.end(), scalars.begin(), scalars.end());
   return outputs;
@@ -109,6 +118,11 @@ void Tape::Assign(Storage& storage, ValuePtr content) {
     storage.overwritten_in = id_;
     overwrites_.push_back({storage.self, storage.content.get()});
   }
+  if (storage.content) {
+    writes_.push_back({storage.self, storage.content.get(), content, Now()});
+  } else {
+    storage.created = Now();
+  }
   storage.content = Hold(std::move(content));
 }
 
@@ -145,7 +159,8 @@ std::optional<Tape> Tape::SmallSliceFor(const Value& value) const {
         static_cast<int32_t>(slice.scalars_.size()),
         node->source_line < 0
             ? -1
-            : static_cast<int32_t>(slice.source_lines_.size()));
+            : static_cast<int32_t>(slice.source_lines_.size()),
+        node->point);
     slice.source_lines_.emplace_back(SourceLineOf(*node));
     std::ranges::copy(InputsOf(*node), std::back_inserter(slice.values_));
     std::ranges::copy(OutputsOf(*node), std::back_inserter(slice.values_));
@@ -163,8 +178,10 @@ Tape Tape::Cut() {
   replayed_.clear();
   Tape recorded = std::exchange(*this, Tape());
   id_ = recorded.id_ + 1;
+  begin_ = position_ = recorded.position_ + 1;
   nodes_.reserve(recorded.nodes_.size());
   values_.reserve(recorded.values_.size());
+  writes_.reserve(recorded.writes_.size());
   return recorded;
 }
 

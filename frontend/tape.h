@@ -3,6 +3,8 @@
 #ifndef TARRY_FRONTEND_TAPE_H_
 #define TARRY_FRONTEND_TAPE_H_
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -20,12 +22,29 @@
 
 namespace tarry::frontend {
 
+// Unlike the system's, such a number is never given to a second thread.
+using ThreadId = int64_t;
+ThreadId ThisThread();
+
+// When a call of the API was made, and by whom. Positions grow with each call.
+struct Point {
+  int64_t position = 0;
+  ThreadId thread = 0;
+
+  bool operator==(const Point&) const = default;
+};
+
 // Why some values cannot be had.
 struct Fault {
   absl::Status status;
   int64_t completed_steps = 0;
   bool reported = false;
+  std::optional<Point> origin;  // The call to blame, if one is.
 };
+
+// A tensor's two least and two greatest distinct elements. With two of each, a
+// label that is to be ignored does not hide a bad one.
+using Extremes = std::array<double, 4>;
 
 struct KeptExpression;
 
@@ -48,6 +67,7 @@ struct Value {
   bool must_exist = false;  // Someone is waiting for its bytes.
   // If set, it is never computed: each tape that reads it records it again.
   std::unique_ptr<KeptExpression> kept_as;
+  std::unique_ptr<Extremes> extremes;  // If known. See forecast.h.
 
   // For frontend/lockstep, in a mesh.
   struct Lineage {
@@ -127,15 +147,25 @@ struct Storage {
   // What `content` goes back to once a rollback has been reported.
   Hold restored;
   int64_t overwritten_in = -1;  // The last tape with an Overwrite of it.
+  Point created;                // When it was first given content.
   // Stands for the user's handle, and is null once that is released.
   std::shared_ptr<Storage> self;
 };
 
-// A write in place: one tape replaced content that came from elsewhere.
+// The net effect of a tape on a storage whose content came from elsewhere. The
+// old value may donate its memory to the new one.
 struct Overwrite {
   std::shared_ptr<Storage> storage;
   ValuePtr before;
   ValuePtr after;  // Set when the tape is cut. Null for a released storage.
+};
+
+// One call's replacement of a storage's content, which a rollback may undo.
+struct InPlaceWrite {
+  std::shared_ptr<Storage> storage;
+  ValuePtr before, after;
+  Point point;
+  bool undone = false;
 };
 
 // A call. Inputs that go unused and outputs that forward an input are null.
@@ -144,10 +174,14 @@ struct Node {
   int32_t first_value = 0;
   int32_t first_scalar = 0;
   int32_t source_line = -1;
+  Point point;
 };
 
 class Tape {
  public:
+  // Begins a call of the API, and returns its position.
+  int64_t Advance() { return ++position_; }
+
   // Appends a call, and returns its outputs, which last until the next call.
   std::span<const ValuePtr> Append(const FunctionPtr& function,
                                    std::span<ValuePtr> inputs,
@@ -175,10 +209,19 @@ class Tape {
   // Hands the faults of inputs on to the outputs that depend on them.
   void SpreadFaults() const;
 
-  int64_t size() const { return std::ssize(nodes_) + std::ssize(overwrites_); }
+  int64_t size() const {
+    return std::max(std::ssize(nodes_) + std::ssize(overwrites_),
+                    std::ssize(writes_));
+  }
+  int64_t id() const { return id_; }
+  // No call on this tape has an earlier position.
+  int64_t begin() const { return begin_; }
+  double bytes() const { return bytes_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Overwrite>& overwrites() const { return overwrites_; }
   void ForgetOverwrites() { overwrites_.clear(); }
+  std::span<const InPlaceWrite> writes() const { return writes_; }
+  std::span<InPlaceWrite> writes() { return writes_; }
 
   std::span<const ValuePtr> InputsOf(const Node& node) const {
     return {values_.data() + node.first_value, node.function->inputs.size()};
@@ -206,13 +249,16 @@ class Tape {
                                     std::span<ValuePtr> inputs,
                                     std::string source_line);
   ValuePtr Replay(const Expression::Part& part);
+  Point Now() const { return {position_, ThisThread()}; }
 
   int64_t id_ = 0;
+  int64_t begin_ = 0, position_ = 0;
   std::vector<Node> nodes_;
   std::vector<ValuePtr> values_;
   std::vector<uint64_t> scalars_;
   std::vector<std::string> source_lines_;
   std::vector<Overwrite> overwrites_;
+  std::vector<InPlaceWrite> writes_;
   double bytes_ = 0;  // As in `Cost`.
   bool expands_ = false;
   std::vector<std::pair<ValuePtr, ValuePtr>> recalled_;

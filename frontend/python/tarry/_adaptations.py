@@ -24,6 +24,13 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, replacement)
 
 
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Under `torch.compile`, Dynamo would take the function, and all that it calls, for a part of the program."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
 def on_tarry(value: Any) -> bool:
     return isinstance(value, torch.Tensor | torch.UntypedStorage) and value.device.type == "tarry"
 

@@ -6,6 +6,7 @@ import ctypes
 import os
 import site
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,6 +37,9 @@ core = ctypes.CDLL(_paths.library("frontend/libtarry.so"), os.RTLD_LOCAL)
 # Calls into the shim keep the interpreter's lock, and raise the exception that they set.
 _shim = _shim_loader.load()
 
+# Each is called before the error of a failed execution is raised.
+after_failure: list[Callable[[], None]] = []
+
 
 def raise_status(status: int) -> NoReturn:
     """Frees a failed status and raises it."""
@@ -50,6 +54,8 @@ def raise_status(status: int) -> NoReturn:
     error = makers.get(code, RuntimeError)(message)
     if completed_steps >= 0:
         error.completed_steps = completed_steps
+        for recover in after_failure:
+            recover()
     raise error
 
 
@@ -80,7 +86,15 @@ def shut_down() -> None:
 
 
 def _set_up() -> None:
-    for name in ("sync", "mark_step", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"):
+    for name in (
+        "sync",
+        "mark_update",
+        "device_count",
+        "get_metrics",
+        "reset_metrics",
+        "profile_start",
+        "profile_stop",
+    ):
         function = getattr(core, f"tarry_{name}")
         function.restype, function.errcheck = ctypes.c_void_p, _check
     for name in ("join", "leave", "put", "get", "become_rank"):
@@ -88,7 +102,9 @@ def _set_up() -> None:
         function.restype, function.errcheck = ctypes.c_void_p, _check
     for name in ("status_message", "device_name"):
         getattr(core, f"tarry_{name}").restype = ctypes.c_char_p
-    core.tarry_status_completed_steps.restype = core.tarry_explain.restype = ctypes.c_int64
+    for name in ("status_completed_steps", "explain", "position", "oldest_open_update", "take_undone_update"):
+        getattr(core, f"tarry_{name}").restype = ctypes.c_int64
+    core.tarry_mark_update.argtypes, core.tarry_storage_fate.argtypes = [ctypes.c_int64], [ctypes.c_void_p]
 
     libraries = [(path, False) for path in (_paths.PACKAGE, Path(torch.__file__).parent)]
     libraries += [(Path(path), True) for path in (*site.getsitepackages(), site.getusersitepackages())]

@@ -1,33 +1,18 @@
-"""What the device does about `torch.optim`: it ends a graph at each step, and records common steps cheaply."""
+"""Records the steps of the common optimizers cheaply."""
 
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tarry import _native
-from tarry._adaptations import on_tarry, wrap
+from tarry._adaptations import wrap
 
 _ONE = torch.ones((), device="cpu")
-
-
-def _mark_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """Ends a step, unless this optimizer was called by another one or by its own subclass."""
-    wrapper = sys._getframe(1)
-    frame = wrapper.f_back
-    while frame:
-        if frame.f_code is wrapper.f_code:
-            return
-        frame = frame.f_back
-    if any(on_tarry(p) for group in optimizer.param_groups for p in group["params"]):
-        _native.core.tarry_mark_step()
 
 
 def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
@@ -62,6 +47,5 @@ def _sgd(foreach: Callable[..., None], *lists: list[Tensor], **options: Any) -> 
 
 
 def install() -> None:
-    register_optimizer_step_post_hook(_mark_step)
     wrap(importlib.import_module("torch.optim.adam"), "_multi_tensor_adam", _adam)
     wrap(importlib.import_module("torch.optim.sgd"), "_multi_tensor_sgd", _sgd)

@@ -21,6 +21,7 @@ from tarry import (
     _libraries,
     _native,
     _optimizers,
+    _steps,
 )
 from tarry.lowering import schema, tracer
 
@@ -28,10 +29,7 @@ _library = torch.library.Library("tarry", "FRAGMENT")
 
 
 def _implement(op: str, function: Callable[..., Any]) -> None:
-    """Under `torch.compile`, Dynamo would take the function for a part of the program."""
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    _adaptations.hide_from_dynamo(function)
     _library.impl(op, function, "CPU")
 
 
@@ -58,4 +56,5 @@ def register() -> None:
     _dlpack.install()
     _libraries.install()
     _optimizers.install()
+    _steps.install()
     atexit.register(_native.shut_down)

@@ -1,0 +1,45 @@
+// Foresees which training steps may fail, so that only those are waited for.
+//
+// A step runs in the background, and its failure is normally found a step or
+// two later. A loop that catches the error and goes on would lose those good
+// steps too. So the end of a step waits for the step if
+//
+// - one of its checks fails on the extreme values of a small upload, which are
+//   followed through views and simple arithmetic on the host; or
+// - it is larger than any that has run, so that it may not fit in memory.
+//
+// A wrong forecast changes no value. It costs a wait, or delays an error.
+
+#ifndef TARRY_FRONTEND_FORECAST_H_
+#define TARRY_FRONTEND_FORECAST_H_
+
+#include <memory>
+
+#include "frontend/tape.h"
+#include "frontend/types.h"
+
+namespace tarry::frontend {
+
+// Null for a tensor that is too large to look through, or of another dtype than
+// indices and probabilities have.
+std::unique_ptr<Extremes> ExtremesOf(const Type& type, const void* data);
+
+class FailureForecast {
+ public:
+  // Sees each tape before it is cut.
+  void Examine(const Tape& tape);
+
+  // Whether a tape that was examined since the last `NoteOutcome` may fail.
+  bool step_may_fail() const { return check_may_fail_ || bytes_ > most_bytes_; }
+  // Ends a step, or whatever led up to an error.
+  void NoteOutcome(bool failed);
+
+ private:
+  bool check_may_fail_ = false;
+  // As in `Cost`: of this step's largest tape, and of any step that ended well.
+  double bytes_ = 0, most_bytes_ = 0;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_FORECAST_H_

@@ -1,0 +1,49 @@
+"""All processes skip a failed step together, and their optimizers' counts go back with the weights."""
+
+import jobs
+import pytest
+import tarry
+import torch
+from training import Training, assert_close
+
+
+def with_adam(device):
+    training = Training(device)
+    training.optimizer = torch.optim.Adam(training.model.parameters(), 0.01)
+    return training
+
+
+def skip_bad_labels(device):
+    training, failed = with_adam(device), []
+    for step in range(6):
+        inputs, labels = training.batch(step)
+        labels[-1] = 7 if step in (0, 3) else labels[-1]
+        try:
+            training.update(training.forward(inputs, labels))
+        except IndexError:
+            failed.append(step)
+    weights = {name: value.cpu() for name, value in training.model.state_dict().items()}
+    return failed, weights, [state["step"].item() for state in training.optimizer.state.values()]
+
+
+def count_steps_after_a_late_error():
+    """No process looks at the labels that each uploads a part of."""
+    training = with_adam("tarry")
+    tarry.sync(wait=True)
+    with pytest.raises(IndexError):
+        for step in range(9):
+            inputs, labels = (tensor.chunk(2)[tarry.process_index()].clone() for tensor in training.batch(step))
+            if (step, tarry.process_index()) == (3, 1):
+                labels[0] = 7
+            training.update(training.forward(tarry.from_local(inputs), tarry.from_local(labels)))
+    return step > 3, [state["step"].item() for state in training.optimizer.state.values()]
+
+
+def both():
+    return skip_bad_labels("tarry"), count_steps_after_a_late_error()
+
+
+def test_a_mesh_goes_on_as_the_cpu_does(tmp_path):
+    for skipped, late in jobs.run(tmp_path, both, count=2):
+        assert_close(skipped, skip_bad_labels("cpu"))
+        assert late == (True, [3] * 5)
