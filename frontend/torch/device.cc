@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "frontend/api.h"
@@ -22,8 +23,19 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// One device with one stream, which orders all work. So only an event that is
-// timed has anything to do: it waits for the work before it.
+struct Event {
+  int64_t position = 0;
+  std::optional<Clock::time_point> time;  // If it is timed.
+};
+
+bool HasEnded(int64_t position) {
+  int32_t ended = 0;
+  Check(tarry_query(position, &ended));
+  return ended != 0;
+}
+
+// One device with one stream, which orders all work. An event is a position in
+// that work, and one that is timed waits for the work before it.
 class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
  public:
   c10::Device exchangeDevice(c10::Device) const override { return TheDevice(); }
@@ -44,22 +56,34 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
 
   void record(void** event, const c10::Stream&, c10::DeviceIndex,
               c10::EventFlag flag) const override {
-    if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
-    Check(tarry_sync(1));
-    destroyEvent(std::exchange(*event, new Clock::time_point(Clock::now())), 0);
+    Event recorded = {tarry_position()};
+    if (flag == c10::EventFlag::BACKEND_DEFAULT) {
+      Check(tarry_sync(1));
+      recorded.time = Clock::now();
+    }
+    destroyEvent(std::exchange(*event, new Event(recorded)), 0);
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
-    delete static_cast<Clock::time_point*>(event);
+    delete static_cast<Event*>(event);
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
-    TORCH_CHECK(start && end, "Both events must be recorded, with timing");
-    return std::chrono::duration<double, std::milli>(
-               *static_cast<Clock::time_point*>(end) -
-               *static_cast<Clock::time_point*>(start))
+    const auto time_of = [](const void* handle) {
+      const auto* event = static_cast<const Event*>(handle);
+      TORCH_CHECK(event && event->time,
+                  "Both events must be recorded, with timing");
+      return *event->time;
+    };
+    return std::chrono::duration<double, std::milli>(time_of(end) -
+                                                     time_of(start))
         .count();
   }
   void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
+  bool queryEvent(void* event) const override {
+    return event == nullptr || HasEnded(static_cast<Event*>(event)->position);
+  }
+  bool queryStream(const c10::Stream&) const override {
+    return HasEnded(tarry_position());
+  }
 
   void synchronizeEvent(void*) const override { Check(tarry_sync(1)); }
   void synchronizeStream(const c10::Stream&) const override {

@@ -42,19 +42,53 @@ def test_a_prefetcher_uses_streams_and_events(enter):
     assert host.tolist() == [1, 3, 5, 7]
 
 
-def test_timed_events_enclose_the_work_between_them():
-    start, end = torch.tarry.Event(enable_timing=True), torch.Event(enable_timing=True)
+@pytest.mark.parametrize("kind", [torch.tarry.Event, torch.Event])
+def test_timed_events_enclose_the_work_between_them(kind):
+    start, end = kind(enable_timing=True), kind(enable_timing=True)
     before = time.perf_counter()
     start.record()
     tarry.reset_metrics()
     x = torch.ones(4, device="tarry") * 2
     time.sleep(0.01)
-    end.record()
+    assert torch.tarry.current_stream().record_event(end) is end and isinstance(end, torch.tarry.Event)
     assert tarry.metrics()["executions"] == 1
     assert 10 <= start.elapsed_time(end) <= 1000 * (time.perf_counter() - before)
     assert x.tolist() == [2] * 4
     with pytest.raises((RuntimeError, ValueError), match="timing"):
         start.elapsed_time(torch.tarry.current_stream().record_event())
+
+
+def poll(stream_or_event):
+    while not stream_or_event.query():
+        time.sleep(0.001)
+
+
+WAITS = {
+    "accelerator": torch.accelerator.synchronize,
+    "module": torch.tarry.synchronize,
+    "stream": lambda: torch.accelerator.current_stream().synchronize(),
+    "event": lambda: torch.tarry.current_stream().record_event().synchronize(),
+    "stream query": lambda: poll(torch.tarry.current_stream()),
+    "event query": lambda: poll(torch.tarry.current_stream().record_event()),
+}
+
+
+@pytest.mark.parametrize("name", WAITS)
+def test_each_way_to_wait_runs_the_pending_work(name):
+    torch.tarry.synchronize()
+    tarry.reset_metrics()
+    x = torch.ones(4, device="tarry") * 2
+    WAITS[name]()
+    assert tarry.metrics()["executions"] == 1
+    assert x.tolist() == [2] * 4
+
+
+def test_an_upload_counts_as_allocated_before_its_first_use():
+    gc.collect()
+    before = torch.tarry.memory_allocated()
+    x = torch.ones(2**18).to("tarry")
+    assert torch.tarry.memory_allocated() - before == x.nbytes // len(tarry.devices())
+    assert torch.tarry.max_memory_allocated() >= torch.tarry.memory_allocated()
 
 
 def test_memory_statistics_follow_a_tensor():

@@ -29,6 +29,10 @@ def init() -> None:
     """The hardware starts when it is first needed."""
 
 
+# Without this, PyTorch never counts the device as started, and `torch.accelerator.synchronize()` returns at once.
+_lazy_init = init
+
+
 # Activation checkpointing saves the generator's state only for a device that has this.
 _initialized = True
 
@@ -114,9 +118,16 @@ class Stream(torch.Stream):
         return super().__new__(cls, "tarry", priority=priority)
 
 
-class Event(torch.Event):
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False) -> Event:
-        return super().__new__(cls, "tarry", enable_timing=enable_timing, blocking=blocking)
+class _EventType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, torch.Event) and instance.device.type == "tarry"
+
+
+class Event(metaclass=_EventType):
+    """Makes a plain `torch.Event`, since `elapsed_time` and `record_event` refuse an instance of a subclass."""
+
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
+        return torch.Event("tarry", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess)
 
 
 def current_stream(device: Any = None) -> Stream:
