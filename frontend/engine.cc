@@ -449,9 +449,16 @@ absl::StatusOr<std::vector<Profile::Row>> Engine::StopProfile(
 }
 
 void Engine::Shutdown(Session& session) {
-  if (executor_ && !executor_->Drain(session).ok()) {
-    // A kernel cannot be stopped, so no static destructor may run beneath it.
-    session.Close();
+  // Other threads would otherwise keep the queue from ever emptying.
+  session.Close();
+  const bool drained = !executor_ || executor_->Drain(session).ok();
+  if (executor_ && executor_->rollback()) {
+    std::fprintf(stderr, "tarry: the last writes in place were undone: %s\n",
+                 executor_->rollback()->fault()->status.ToString().c_str());
+  }
+  if (!drained || !session.is_alone()) {
+    // Neither a kernel nor another thread's call can be stopped, so no
+    // destructor may run beneath it.
     on_exit(
         [](int status, void*) {
           std::fflush(nullptr);
@@ -460,11 +467,6 @@ void Engine::Shutdown(Session& session) {
         nullptr);
     return;
   }
-  if (executor_ && executor_->rollback()) {
-    std::fprintf(stderr, "tarry: the last writes in place were undone: %s\n",
-                 executor_->rollback()->fault()->status.ToString().c_str());
-  }
-  session.Close();
   session.AllowBlocking();
   session.profile().reset();
   AbandonCapture();

@@ -17,6 +17,7 @@ constinit struct {
   std::mutex mutex;
   tarry_host host = {};
   bool started = false;
+  int sessions = 0;
   const char* closed_because = nullptr;
 } process;
 
@@ -37,9 +38,12 @@ void AfterForkInChild() {
 
 }  // namespace
 
-Session::Session() : lock_(process.mutex) {}
+Session::Session() : lock_(process.mutex) { ++process.sessions; }
 
 Session::~Session() noexcept(false) {
+  // An interpreter that is exiting may have unwound the thread from a hook.
+  if (!lock_.owns_lock()) return;
+  --process.sessions;
   lock_.unlock();
   if (end_blocking_ != nullptr) end_blocking_(token_);
 }
@@ -47,7 +51,7 @@ Session::~Session() noexcept(false) {
 void Session::SetHost(const tarry_host& host) { process.host = host; }
 
 absl::Status Session::status() const {
-  if (process.closed_because == nullptr) return absl::OkStatus();
+  if (process.closed_because == nullptr || has_closed_) return absl::OkStatus();
   return absl::UnavailableError(process.closed_because);
 }
 
@@ -55,7 +59,12 @@ void Session::NoteDevicesStarted() { process.started = true; }
 
 bool Session::devices_started() const { return process.started; }
 
-void Session::Close() { process.closed_because = "tarry has shut down"; }
+void Session::Close() {
+  process.closed_because = "tarry has shut down";
+  has_closed_ = true;
+}
+
+bool Session::is_alone() const { return process.sessions == 1; }
 
 void Session::DoWithoutHost(std::string source_line) {
   own_line_ = std::move(source_line);

@@ -26,11 +26,14 @@ class Session {
 
   void SetHost(const tarry_host& host);
 
-  // An error after `Close`, and in a child forked once the devices had started.
+  // An error in all other sessions after `Close`, and in a child forked once
+  // the devices had started.
   absl::Status status() const;
   void NoteDevicesStarted();
   bool devices_started() const;
   void Close();
+  // Whether no other thread has released the lock in the middle of a call.
+  bool is_alone() const;
 
   // For a thread of tarry's own: no hook is called, and `source_line` stands
   // for the user's.
@@ -50,6 +53,7 @@ class Session {
  private:
   std::unique_lock<std::mutex> lock_;
   bool blocking_ = false;
+  bool has_closed_ = false;
   std::optional<std::string> own_line_;
   void (*end_blocking_)(void*) = nullptr;
   void* token_ = nullptr;

@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "frontend/torch/exit.h"
+
 namespace tarry::pytorch {
 namespace {
 
@@ -17,6 +19,7 @@ TORCH_LIBRARY_FRAGMENT(tarry, library) {
 }
 
 torch::jit::Stack CallPackage(const char* name, torch::jit::Stack stack) {
+  const PythonCall call;
   c10::Dispatcher::singleton().findSchemaOrThrow(name, "").redispatchBoxed(
       c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
   return stack;

@@ -44,6 +44,67 @@ def test_ctrl_c_interrupts_a_wait_and_exit_does_not_wait_for_the_work(run):
     assert (result.returncode, result.stdout) == (3, "interrupted\n"), result.stderr
 
 
+def test_an_uncaught_exception_does_not_wait_for_the_work_nor_does_a_query(run):
+    result = run("""
+        import torch, tarry
+
+        points = torch.rand(3_000_000, device="tarry")
+        tarry.sync(wait=True)
+        stream = torch.tarry.current_stream()
+        before = stream.record_event()
+        hours_of_work = (points[:, None] - points).exp().sum()
+        print(stream.record_event().query(), stream.query(), before.query())
+        raise ValueError("a typo")
+    """)
+    assert (result.returncode, result.stdout) == (1, "False False True\n"), result.stderr
+    assert result.stderr.endswith("ValueError: a typo\n")
+
+
+def test_daemon_threads_may_be_using_the_device_at_exit(run):
+    result = run("""
+        import itertools, threading, torch, tarry
+
+        x, model = torch.ones(8, 8).to("tarry"), torch.nn.Linear(8, 2).to("tarry")
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        ranks = itertools.cycle(range(1, 40))
+        started = threading.Barrier(5)
+
+        def repeat(work):
+            work()
+            started.wait()
+            while True:
+                work()
+
+        for work in (
+            lambda: (x @ x).sum().item(),
+            lambda: x + 1,
+            lambda: (model(x).sum().backward(), optimizer.step()),
+            lambda: torch.ones([1] * next(ranks), device="tarry").softmax(0),  # Each rank is lowered anew.
+        ):
+            threading.Thread(target=repeat, args=[work], daemon=True).start()
+        started.wait()
+        raise SystemExit(3)
+    """)
+    assert (result.returncode, result.stderr) == (3, "")
+
+
+def test_uploads_count_against_the_limit_and_a_stream_of_them_fits(run):
+    script = """
+        import torch, tarry
+
+        batch, held = torch.ones(1 << 20), []
+        try:
+            while len(held) < 100:
+                held.append(batch.to("tarry"))
+        except torch.OutOfMemoryError:
+            print(len(held), held[-1][:2].tolist())
+        held.clear()
+        print(sum(batch.to("tarry").max() for _ in range(100)).item())
+    """
+    result = run(script, TARRY_MEMORY_LIMIT="30 MiB", CPU_NUM_DEVICES="1")
+    assert result.stdout == "7 [1.0, 1.0]\n100.0\n", result.stderr
+
+
 def test_workers_load_data_and_the_interpreter_exits_with_work_pending(run):
     result = run("""
         import os, torch, tarry

@@ -43,6 +43,7 @@ after_failure: list[Callable[[], None]] = []
 
 def raise_status(status: int) -> NoReturn:
     """Frees a failed status and raises it."""
+    _shim.tarry_torch_give_way_to_exit()
     handle = ctypes.c_void_p(status)
     code = core.tarry_status_code(handle)
     message = core.tarry_status_message(handle).decode(errors="replace")
@@ -82,7 +83,10 @@ def explain() -> str:
 
 
 def shut_down() -> None:
-    _shim.tarry_torch_shut_down(getattr(sys, "last_type", None) is KeyboardInterrupt)
+    """After an uncaught exception, nobody is left to want the launched work."""
+    _shim.tarry_torch_begin_exit()
+    _shim.tarry_torch_shut_down(hasattr(sys, "last_value"))
+    _shim.tarry_torch_end_exit()
 
 
 def _set_up() -> None:
