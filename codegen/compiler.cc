@@ -30,6 +30,7 @@
 #include "passes/attention.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
+#include "passes/half_products.h"
 #include "passes/implicit/blocks.h"
 #include "passes/implicit/report.h"
 #include "passes/implicit/rewrite.h"
@@ -159,6 +160,7 @@ absl::StatusOr<proto::Program> CompileLocal(
     notes = DescribeImplicitValues(function, storable_bytes);
   }
   if (options.optimize && target.matmul_bias()) AbsorbBiases(function);
+  NarrowDotOperands(function, elements(target.matmul_dtypes()));
   if (options.optimize && target.tunes()) {
     MarkTunable(function, /*alone=*/target.device_count() == 1);
   }

@@ -258,7 +258,8 @@ class StepWriter {
   template <typename Dot>
   proto::Matmul& AddMatmul(Dot dot) {
     proto::Matmul& matmul = *program_.add_steps()->mutable_matmul();
-    matmul.set_dtype(ToDType(ElementOf(dot)));
+    matmul.set_dtype(ToDType(ElementOf(dot.getLhs())));
+    matmul.set_wide_result(ElementOf(dot) != ElementOf(dot.getLhs()));
     *matmul.mutable_lhs() = Matrices(dot.getLhs());
     *matmul.mutable_rhs() = Matrices(dot.getRhs());
     *matmul.mutable_result() = Matrices(dot);

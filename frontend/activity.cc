@@ -45,13 +45,15 @@ Activity Describe(const proto::Matmul& call) {
   const proto::Operand &lhs = call.lhs(), &rhs = call.rhs();
   const int64_t results = ElementsOf(call.result());
   const int64_t bias = call.has_bias() ? ElementsOf(call.bias()) : 0;
-  return {.kind = "matmul",
-          .shapes = absl::StrCat(
-              absl::AsciiStrToLower(proto::DType_Name(call.dtype())),
-              Matrices(lhs), " x ", Matrices(rhs)),
-          .bytes = WidthOf(call.dtype()) *
-                   (ElementsOf(lhs) + ElementsOf(rhs) + bias + results),
-          .operations = 2 * results * lhs.sizes(2)};
+  return {
+      .kind = "matmul",
+      .shapes =
+          absl::StrCat(absl::AsciiStrToLower(proto::DType_Name(call.dtype())),
+                       Matrices(lhs), " x ", Matrices(rhs)),
+      .bytes =
+          WidthOf(call.dtype()) * (ElementsOf(lhs) + ElementsOf(rhs) + bias) +
+          WidthOf(call.wide_result() ? proto::F32 : call.dtype()) * results,
+      .operations = 2 * results * lhs.sizes(2)};
 }
 
 Activity Describe(const proto::Convolution& call) {

@@ -40,6 +40,7 @@ mlir_library(
         "iteration_space.h",
         "scalar_function.h",
         "strided.h",
+        "wide_dot.h",
     ],
     textual_hdrs = [":generated"],
     visibility = [

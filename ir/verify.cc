@@ -4,6 +4,7 @@
 #include "ir/dialect.h"
 #include "ir/iteration_space.h"
 #include "ir/scalar_function.h"
+#include "ir/wide_dot.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -251,7 +252,15 @@ LogicalResult DotOp::verify() {
           Within({rank}, 2, 4) && RankOf(getLhs()) == rank &&
               RankOf(getRhs()) == rank,
           "needs three matrices, or three batches of matrices");
-  return VerifyElementsAndSizes(*this, 2);
+  if (!(*this)->hasAttr(kWideResultAttr)) {
+    return VerifyElementsAndSizes(*this, 2);
+  }
+  const mlir::Type half = ElementOf(getLhs());
+  REQUIRE(this,
+          (half.isF16() || half.isBF16()) && ElementOf(getRhs()) == half &&
+              ElementOf(*this).isF32(),
+          "needs operands of one half type and an f32 result");
+  return VerifySizes(*this);
 }
 
 LogicalResult ConvolutionOp::verify() {

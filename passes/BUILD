@@ -12,10 +12,12 @@ mlir_library(
     name = "graph_builder",
     srcs = [
         "graph_builder.cc",
+        "half_products.cc",
         "region.cc",
     ],
     hdrs = [
         "graph_builder.h",
+        "half_products.h",
         "region.h",
     ],
     deps = ["//ir"],

@@ -18,6 +18,7 @@
 #include "passes/attention.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
+#include "passes/half_products.h"
 #include "passes/implicit/blocks.h"
 #include "passes/implicit/rewrite.h"
 #include "passes/layout.h"
@@ -113,6 +114,10 @@ constexpr Entry kPasses[] = {
      }},
     {"absorb-biases", "Add biases within dots",
      [](FuncOp function, GraphPass&) { AbsorbBiases(function); }},
+    {"narrow-dot-operands", "Let a library multiply halves into f32",
+     [](FuncOp function, GraphPass& pass) {
+       NarrowDotOperands(function, pass.ParseTypes(pass.matmul_dtypes));
+     }},
     {"mark-tunable", "Mark the library calls that no other device repeats",
      [](FuncOp function, GraphPass&) {
        MarkTunable(function, /*alone=*/false);

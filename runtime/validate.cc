@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/device.h"
+#include "runtime/matrix.h"
 #include "runtime/program.h"
 #include "runtime/region.h"
 #include "support/status.h"
@@ -250,8 +251,13 @@ class ProgramValidator {
       case proto::Step::kMatmul: {
         const proto::Matmul& call = step.matmul();
         if (call.has_bias()) RETURN_IF_ERROR(CheckBias(call));
-        return CheckOperands({&call.lhs(), &call.rhs(), &call.result()},
-                             call.dtype(), 3);
+        const bool is_half =
+            call.dtype() == proto::F16 || call.dtype() == proto::BF16;
+        RETURN_IF_ERROR(
+            Require(!call.wide_result() || (is_half && !call.has_bias()),
+                    "a matmul with a wide result takes halves, and no bias"));
+        RETURN_IF_ERROR(CheckOperands({&call.result()}, ResultType(call), 3));
+        return CheckOperands({&call.lhs(), &call.rhs()}, call.dtype(), 3);
       }
       case proto::Step::kConvolution:
         return CheckConvolution(step.convolution());

@@ -4,6 +4,7 @@
 #include "codegen/program.h"
 #include "ir/dialect.h"
 #include "ir/nesting.h"
+#include "ir/wide_dot.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -38,7 +39,7 @@ LogicalResult VerifyType(mlir::Value value) {
 bool IsPrimitive(mlir::Operation& op) {
   return llvm::isa_and_present<TarryDialect>(op.getDialect()) &&
          op.hasTrait<mlir::OpTrait::OneResult>() && mlir::isPure(&op) &&
-         !llvm::isa<BiasedDotOp>(op);
+         !llvm::isa<BiasedDotOp>(op) && !op.hasAttr(kWideResultAttr);
 }
 
 LogicalResult VerifyGraph(mlir::ModuleOp module) {

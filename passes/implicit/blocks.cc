@@ -11,6 +11,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "passes/expand.h"
 #include "passes/graph_builder.h"
+#include "passes/half_products.h"
 #include "passes/implicit/analysis.h"
 #include "passes/implicit/scatters.h"
 #include "support/math.h"
@@ -234,13 +235,10 @@ class Blocker {
     }
     // A scatter combines in place, so that only one term exists at a time.
     const mlir::Type element = ElementOf(reader->getResult(0));
-    const mlir::Type wide = element.isF16() || element.isBF16()
-                                ? mlir::Float32Type::get(element.getContext())
-                                : element;
-    Value total = b_.Convert(block_at(0), wide);
+    Value total = KeepUnrounded(block_at(0));
     for (int64_t start = size; start < extent; start += size) {
       total = b_.Scatter(space.combiner.value_or(Combiner::kAdd), total,
-                         b_.Convert(block_at(start), wide), {},
+                         KeepUnrounded(block_at(start)), {},
                          FirstDims(std::ssize(space.result)));
     }
     return b_.Convert(total, element);

@@ -8,6 +8,7 @@
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/graph_builder.h"
+#include "passes/half_products.h"
 
 namespace tarry::sharding {
 namespace {
@@ -229,9 +230,8 @@ class Partitioner {
     if (!partial) return Clone(op, operands, type);
     if (auto gather = llvm::dyn_cast<GatherOp>(op))
       return LookUp(gather, operands);
-    // These accumulate widely anyway, and are much faster on halves.
     if (llvm::isa<DotOp, ConvolutionOp>(op)) {
-      return Widen(Clone(op, operands, TypeOf(global)));
+      return KeepUnrounded(Clone(op, operands, TypeOf(global)));
     }
     for (Value& operand : operands) operand = Widen(operand);
     return Clone(op, operands, type);

@@ -15,6 +15,7 @@ namespace {
 
 // The left, the right and the result.
 using Matrices = std::array<Matrix, 3>;
+using DTypes = std::array<proto::DType, 3>;
 
 int64_t Extent(const Matrix& matrix) {
   return matrix.leading * (matrix.transposed ? matrix.columns : matrix.rows);
@@ -27,14 +28,14 @@ absl::StatusOr<Layout> LayoutOf(proto::DType dtype, const Matrix& matrix,
   return StridedLayout(dtype, {{batch, matrix.rows, matrix.columns}}, strides);
 }
 
-absl::StatusOr<Routine> PreparePrimitive(OneDnn& onednn, proto::DType dtype,
+absl::StatusOr<Routine> PreparePrimitive(OneDnn& onednn, const DTypes& dtypes,
                                          const Matrices& matrices,
                                          int64_t batch) {
   std::array<OneDnn::Argument, 3> arguments = {
       {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST, nullptr, true}}};
   for (int i = 0; i < 3; ++i) {
     ASSIGN_OR_RETURN(arguments[i].layout,
-                     LayoutOf(dtype, matrices[i],
+                     LayoutOf(dtypes[i], matrices[i],
                               matrices[i].batch_stride == 0 ? 1 : batch));
   }
   ASSIGN_OR_RETURN(
@@ -57,13 +58,13 @@ bool IsPlainBatch(const Matrices& matrices) {
   return matrices[0].batch_stride != 0 || matrices[1].batch_stride != 0;
 }
 
-std::array<std::byte*, 3> BatchElement(proto::DType dtype,
+std::array<std::byte*, 3> BatchElement(const DTypes& dtypes,
                                        const Matrices& matrices,
                                        Pointers pointers, int64_t index) {
   std::array<std::byte*, 3> element;
   for (int i = 0; i < 3; ++i) {
-    element[i] =
-        pointers[i] + index * matrices[i].batch_stride * ElementBytes(dtype);
+    element[i] = pointers[i] +
+                 index * matrices[i].batch_stride * ElementBytes(dtypes[i]);
   }
   return element;
 }
@@ -81,6 +82,7 @@ bool SuitsSgemm(const Matrices& matrices) {
 absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
                                       const proto::Matmul& call) {
   const proto::DType dtype = call.dtype();
+  const DTypes dtypes = {dtype, dtype, ResultType(call)};
   const Matrices matrices = {Matrix(call.lhs()), Matrix(call.rhs()),
                              Matrix(call.result())};
   const int64_t batch = matrices[2].batch;
@@ -92,15 +94,15 @@ absl::StatusOr<Routine> PrepareMatmul(OneDnn& onednn,
     return PrepareSgemm(onednn, matrices[0], matrices[1], matrices[2]);
   }
   if (batch == 1 || IsPlainBatch(matrices)) {
-    return PreparePrimitive(onednn, dtype, matrices, batch);
+    return PreparePrimitive(onednn, dtypes, matrices, batch);
   }
   ASSIGN_OR_RETURN(Routine routine,
-                   PreparePrimitive(onednn, dtype, matrices, 1));
-  routine.run = [dtype, matrices, batch, each = std::move(routine.run)](
+                   PreparePrimitive(onednn, dtypes, matrices, 1));
+  routine.run = [dtypes, matrices, batch, each = std::move(routine.run)](
                     Pointers pointers, std::byte* workspace) {
     for (int64_t i = 0; i < batch; ++i) {
       RETURN_IF_ERROR(
-          each(BatchElement(dtype, matrices, pointers, i), workspace));
+          each(BatchElement(dtypes, matrices, pointers, i), workspace));
     }
     return absl::OkStatus();
   };
