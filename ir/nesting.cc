@@ -83,6 +83,7 @@ struct Extent {
 class Brackets {
  public:
   int depth() const { return static_cast<int>(open_.size()) + operators_; }
+  std::string_view previous() const { return previous_; }
 
   void Add(std::string_view token) {
     const bool in_affine = !open_.empty() && open_.back().is_affine;
@@ -146,10 +147,12 @@ absl::Status CheckNesting(std::string_view text, std::string_view name) {
       continue;
     }
     if (brackets.depth() == 0 && StartsOperation(token, tokens)) defining = {};
+    // A function type's result lies within it, though in no bracket.
+    const bool is_result = brackets.previous() == "->";
     brackets.Add(token);
     const auto used = is_alias ? aliases.find(token) : aliases.end();
     const Extent inner = used == aliases.end() ? Extent() : used->second;
-    const int depth = brackets.depth() + inner.depth;
+    const int depth = brackets.depth() + is_result + inner.depth;
     if (depth > kMaxNesting) {
       return ErrorAt(token, text, name,
                      absl::StrCat("the text is nested more than ", kMaxNesting,

@@ -284,6 +284,7 @@ TOO_DEEP = {
     "negations": with_attribute(f"affine_map<(i) -> ({'- ' * DEPTH}i)>"),
     "divisions": with_attribute(f"affine_set<(i)[n] : (i >= 0, i <= 9, i{' floordiv n' * DEPTH} == 0)>"),
     "aliases": chain_of_aliases(DEPTH, "[LAST]"),
+    "results": with_attribute(f"!t{DEPTH}", "!t0 = i1\n" + "".join(f"!t{i + 1} = () -> !t{i}\n" for i in range(DEPTH))),
 }
 
 
