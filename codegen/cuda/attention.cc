@@ -28,9 +28,11 @@ void ChooseTiles(AttentionKernel& kernel) {
   constexpr Tiling kBestFirst[] = {{4, 32, 64}, {4, 32, 32}, {4, 16, 64},
                                    {4, 16, 32}, {4, 16, 16}, {2, 16, 16}};
   const int64_t results = kernel.kind == AttentionKind::kKey ? 2 : 1;
-  // Each score's bias needs an address, and a split f32 a second register.
+  // Each score's bias needs an address, and an f32 a register for each of the
+  // TF32s that it becomes.
+  const int64_t tf32s = kernel.format.allow_tf32 ? 1 : 2;
   const int64_t scores = kernel.owned_tiles() + (kernel.has_bias ? 2 : 0) +
-                         (kernel.format.dtype == proto::F32 ? 1 : 0);
+                         (kernel.format.dtype == proto::F32 ? tf32s : 0);
   for (const auto [warps, warp_rows, columns] : kBestFirst) {
     kernel.warps = warps;
     kernel.warp_rows = warp_rows;

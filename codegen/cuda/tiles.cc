@@ -205,7 +205,7 @@ void TileBuilder::Mix(Sums weights, Value tile, Sums& sums) {
   const int64_t step = kStepBytes / format_.element_bytes();
   const Value own = Add(
       tile, Add(Mul(ColumnOf(0), Int(format_.pitch())), Mul(RowOf(0), Int(4))));
-  for (int64_t k = 0; k < weights.columns; k += step) {
+  const auto strips_at = [&](int64_t k) {
     std::vector<Fragment> strips;
     for (int64_t row = 0; row < weights.held_rows(); row += 2) {
       Values words;
@@ -218,22 +218,53 @@ void TileBuilder::Mix(Sums weights, Value tile, Sums& sums) {
       }
       strips.push_back(ToFragment(words));
     }
-    Values words;
-    for (int64_t column = 0; column < format_.depth; column += 8) {
-      if (is_half && column % 16 == 0) {
-        words = LoadQuarters(tile, k, 2 * column, /*transposed=*/true);
+    return strips;
+  };
+  // Adds a step of the product's 8 columns at `column` to those at `place`.
+  Values words;
+  const auto add = [&](const std::vector<Fragment>& strips, int64_t k,
+                       int64_t column, Sums& into, int64_t place) {
+    if (is_half && column % 16 == 0) {
+      words = LoadQuarters(tile, k, 2 * column, /*transposed=*/true);
+    }
+    for (int64_t i = 0; !is_half && i < 2; ++i) {
+      words.push_back(
+          Assemble(b_,
+                   absl::StrFormat("ld.shared.b32 $0, [$1+%d];",
+                                   (k + i) * format_.pitch() + 4 * column),
+                   b_.getI32Type(), own)[0]);
+    }
+    const Fragment b = ToFragment({words[0], words[1]});
+    words.erase(words.begin(), words.begin() + 2);
+    for (int64_t row = 0; row < weights.rows; row += 16) {
+      MultiplyAdd(strips[row / 16], b, into, row, place);
+    }
+  };
+  if (is_half || format_.allow_tf32) {
+    for (int64_t k = 0; k < weights.columns; k += step) {
+      const std::vector<Fragment> strips = strips_at(k);
+      for (int64_t column = 0; column < format_.depth; column += 8) {
+        add(strips, k, column, sums, column);
       }
-      for (int64_t i = 0; !is_half && i < 2; ++i) {
-        words.push_back(
-            Assemble(b_,
-                     absl::StrFormat("ld.shared.b32 $0, [$1+%d];",
-                                     (k + i) * format_.pitch() + 4 * column),
-                     b_.getI32Type(), own)[0]);
-      }
-      const Fragment b = ToFragment({words[0], words[1]});
-      words.erase(words.begin(), words.begin() + 2);
-      for (int64_t row = 0; row < weights.rows; row += 16) {
-        MultiplyAdd(strips[row / 16], b, sums, row, column);
+    }
+    return;
+  }
+  // Tensor cores truncate their sums, and over thousands of keys that drift
+  // shows in an f32. So each tile's product starts from zero, and ordinary
+  // additions, which round, carry the sum from tile to tile.
+  std::vector<std::vector<Fragment>> strips;
+  for (int64_t k = 0; k < weights.columns; k += step) {
+    strips.push_back(strips_at(k));
+  }
+  for (int64_t column = 0; column < format_.depth; column += 8) {
+    Sums part = Zeros(weights.rows, 8);
+    for (int64_t k = 0; k < weights.columns; k += step) {
+      add(strips[k / step], k, column, part, 0);
+    }
+    for (int64_t row = 0; row < part.held_rows(); ++row) {
+      for (const int64_t i : {0, 1}) {
+        Value& sum = sums.at(row, column / 4 + i);
+        sum = Make<arith::AddFOp>(sum, part.at(row, i));
       }
     }
   }

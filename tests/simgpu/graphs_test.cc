@@ -93,6 +93,40 @@ TEST(Graphs, OnlyAGlobalCaptureBindsOtherThreads) {
             CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
+TEST(Graphs, AWaitForTheWholeDeviceSpoilsACaptureInAnyMode) {
+  const TestGpu gpu;
+  const auto wait_elsewhere = [&] {
+    std::thread([&] {
+      gpu.Use();
+      EXPECT_EQ(CALL(cuCtxSynchronize), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    }).join();
+  };
+  EXPECT_EQ(Capture(gpu, CU_STREAM_CAPTURE_MODE_RELAXED, wait_elsewhere),
+            CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+
+TEST(Modules, DoNotLoadOnAGpuThatIsOlderThanTheirTarget) {
+  const TestGpu gpu;
+  CUfunction function = nullptr;
+  setenv("SIM_GPU_CAPABILITY", "70", /*replace=*/1);
+  EXPECT_EQ(TestGpu::Load(&function, kIncrement), CUDA_ERROR_INVALID_PTX);
+  unsetenv("SIM_GPU_CAPABILITY");
+}
+
+// 1 + 3/4 of its last place, which rounding to nearest would take upward.
+TEST(TensorCores, TruncateTheirSums) {
+  const TestGpu gpu;
+  const CUdeviceptr data = gpu.Allocate(128);
+  ASSERT_EQ(gpu.Run(R"(
+    mov.f32 %r0, 0f3F800000; mov.f32 %r1, 0f32400000;
+    mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%r2, %r3, %r4, %r5},
+        {%r0, %r0, %r0, %r0}, {%r1, %r1}, {%r0, %r0, %r0, %r0};
+    st.global.b32 [%own], %r2;)",
+                    data, 1, 32),
+            CUDA_SUCCESS);
+  EXPECT_THAT(gpu.Download<float>(data, 32), Each(1));
+}
+
 TEST(AsynchronousCopies, LandOnlyWhenTheirGroupIsAwaited) {
   const auto copy = [](std::string_view wait) {
     const TestGpu gpu;

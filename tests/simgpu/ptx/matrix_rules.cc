@@ -6,6 +6,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -51,6 +52,15 @@ float FirstBF16(uint32_t word) { return FromBF16(word); }
 // The bits that a TF32 lacks are ignored, not rounded.
 float AsTF32(uint32_t word) { return std::bit_cast<float>(word & ~0x1FFFU); }
 
+// Tensor cores truncate their sums, so a long chain of them drifts towards
+// zero.
+float Truncate(double x) {
+  const auto nearest = static_cast<float>(x);
+  const bool overshot =
+      std::isfinite(nearest) && std::abs(nearest) > std::abs(x);
+  return overshot ? std::nextafter(nearest, 0.0F) : nearest;
+}
+
 // Registers: four of D, four of A, two of B, four of C. Those of A, C and D
 // take turns between rows 0 to 7 and 8 to 15 at different rates. B's hold its
 // transpose.
@@ -82,9 +92,9 @@ const Op* MultiplyAdd(const Op* op, Warp& warp) {
   for (int lane = 0; lane < kWarpSize; ++lane) {
     std::array<float, 4> sums;
     for (int i = 0; i < 4; ++i) {
-      sums[i] = static_cast<float>(
-          product[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2] +
-          warp.Get<float>(registers[10 + i])[lane]);
+      sums[i] =
+          Truncate(product[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2] +
+                   warp.Get<float>(registers[10 + i])[lane]);
     }
     for (int i = 0; i < 4; ++i) warp.Get<float>(registers[i])[lane] = sums[i];
   }
