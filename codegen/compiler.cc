@@ -105,6 +105,10 @@ ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
   take(from.memory_bytes_per_second(), to.memory_bytes_per_second);
   take(from.collective_bytes_per_second(), to.collective_bytes_per_second);
   take(from.collective_latency_seconds(), to.collective_latency_seconds);
+  take(from.tf32_flops_per_second(), to.tf32_flops_per_second);
+  take(from.f16_flops_per_second(), to.f16_flops_per_second);
+  take(from.bf16_flops_per_second(), to.bf16_flops_per_second);
+  take(from.f64_flops_per_second(), to.f64_flops_per_second);
   return sharding;
 }
 
@@ -141,7 +145,6 @@ absl::StatusOr<proto::Program> CompileLocal(
   ExpandContractions(
       function, {.matmul_dtypes = elements(target.matmul_dtypes()),
                  .convolution_dtypes = elements(target.convolution_dtypes()),
-                 .gpu = gpu,
                  .optimize = options.optimize,
                  .storable_bytes = storable_bytes});
   RETURN_IF_ERROR(CheckSizes(function));

@@ -16,15 +16,15 @@ struct ExpandOptions {
   // The element types that the target's libraries take.
   llvm::SmallVector<mlir::Type> matmul_dtypes;
   llvm::SmallVector<mlir::Type> convolution_dtypes;
-  bool gpu = false;
   // Also expands the thin dots that are faster when fused.
   bool optimize = true;
   // See support/recompute.h.
   int64_t storable_bytes = INT64_MAX;
 };
 
-// Turns each dot and convolution that no library takes into a reduction of
-// products, which fuse into one kernel. `function` has been simplified.
+// Widens each dot and convolution of halves that a library takes only as f32.
+// One that no library takes becomes a reduction of products, which fuse into
+// one kernel. `function` has been simplified.
 void ExpandContractions(mlir::func::FuncOp function,
                         const ExpandOptions& options);
 

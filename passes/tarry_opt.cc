@@ -43,7 +43,7 @@ struct Entry {
 };
 
 // Runs one entry of the table below. All take the same options, which describe
-// the target: `--expand-contractions="gpu matmul-dtypes=f32,f16"`.
+// the target: `--expand-contractions="matmul-dtypes=f32,f16"`.
 class GraphPass
     : public mlir::PassWrapper<GraphPass, mlir::OperationPass<FuncOp>> {
  public:
@@ -92,7 +92,6 @@ constexpr Entry kPasses[] = {
            function,
            {.matmul_dtypes = pass.ParseTypes(pass.matmul_dtypes),
             .convolution_dtypes = pass.ParseTypes(pass.convolution_dtypes),
-            .gpu = pass.gpu,
             .optimize = pass.optimize,
             .storable_bytes = pass.storable_bytes});
      }},

@@ -43,38 +43,44 @@ constexpr int64_t kLargestSide = 4096;
 // For generated dots, which stand in where there is no library.
 constexpr double kFlopsPerByteWithoutLibrary = 2;
 
-// A step from a square f32 matrix in parameter 0 to one in the arena.
+// A step from a square matrix in parameter 0 to one in the arena.
 struct Probe {
   proto::Step step;
   double work;
+  int64_t bytes;  // Of each matrix.
 };
 
-int64_t MatrixBytes(int64_t side) { return 4 * side * side; }
+int64_t MatrixBytes(int64_t side, proto::DType dtype = proto::F32) {
+  return side * side * ElementBytes(dtype);
+}
 
-Probe MatmulProbe(int64_t side) {
+Probe MatmulProbe(int64_t side, proto::DType dtype, bool allow_tf32) {
   proto::Step step;
   proto::Matmul& call = *step.mutable_matmul();
-  call.set_dtype(proto::F32);
+  call.set_dtype(dtype);
+  call.set_allow_tf32(allow_tf32);
   *call.mutable_lhs() = *call.mutable_rhs() = *call.mutable_result() =
       DenseMatrix(side, side);
   call.mutable_result()->mutable_address()->set_space(proto::Address::ARENA);
-  return {step, 2 * std::pow(side, 3)};
+  return {step, 2 * std::pow(side, 3), MatrixBytes(side, dtype)};
 }
 
 Probe CopyProbe(int64_t side) {
+  const int64_t bytes = MatrixBytes(side);
   proto::Step step;
   step.mutable_copy()->mutable_to()->set_space(proto::Address::ARENA);
-  step.mutable_copy()->set_bytes(MatrixBytes(side));
-  return {step, 2 * static_cast<double>(MatrixBytes(side))};
+  step.mutable_copy()->set_bytes(bytes);
+  return {step, 2 * static_cast<double>(bytes), bytes};
 }
 
 Probe AllReduceProbe(int64_t side) {
+  const int64_t bytes = MatrixBytes(side);
   proto::Step step;
   step.mutable_all_reduce()->set_dtype(proto::F32);
   proto::AllReduce::Part& part = *step.mutable_all_reduce()->add_parts();
   part.mutable_to()->set_space(proto::Address::ARENA);
   part.set_count(side * side);
-  return {step, static_cast<double>(MatrixBytes(side))};
+  return {step, static_cast<double>(bytes), bytes};
 }
 
 absl::StatusOr<absl::Duration> Slowest(Mesh& mesh, absl::Duration time) {
@@ -111,24 +117,25 @@ absl::Duration FastestStep(const Timing& timing) {
   return fastest;
 }
 
-absl::StatusOr<Times> Measure(Client& client, Mesh* mesh,
-                              const proto::Step& step, int64_t side) {
+absl::StatusOr<Times> Measure(Client& client, Mesh* mesh, const Probe& probe,
+                              int64_t side) {
+  const proto::Step& step = probe.step;
   proto::Executable executable;
   *executable.mutable_target() = client.target();
   proto::Tensor& matrix = *executable.add_parameters();
-  matrix.set_dtype(proto::F32);
-  matrix.add_sizes(side * side);
+  matrix.set_dtype(proto::U8);
+  matrix.add_sizes(probe.bytes);
   matrix.set_split_dim(Placement::kWhole);
   for (int i = 0; i < LocalDevices(client.target()).size; ++i) {
     proto::Program& program = *executable.add_programs();
     for (int j = 0; j < kRepeats; ++j) *program.add_steps() = step;
     program.set_first_commit_step(kRepeats);
-    program.set_arena_bytes(MatrixBytes(side));
+    program.set_arena_bytes(probe.bytes);
   }
   ASSIGN_OR_RETURN(const auto loaded, client.Load(std::move(executable)));
   ASSIGN_OR_RETURN(const auto zeros,
-                   client.Upload({proto::F32, {side * side}},
-                                 std::vector<float>(side * side).data()));
+                   client.Upload({proto::U8, {probe.bytes}},
+                                 std::vector<uint8_t>(probe.bytes).data()));
 
   ExecuteOptions options;
   if (mesh != nullptr && step.has_all_reduce()) options.fingerprint = side;
@@ -163,8 +170,7 @@ absl::StatusOr<double> Rate(Client& client, Mesh* mesh,
   double best = 0;
   for (int64_t side = kSmallestSide;; side *= 2) {
     const Probe probe = make_probe(side);
-    ASSIGN_OR_RETURN(const Times times,
-                     Measure(client, mesh, probe.step, side));
+    ASSIGN_OR_RETURN(const Times times, Measure(client, mesh, probe, side));
     const double rate = probe.work / absl::ToDoubleSeconds(times.step);
     best = std::max(best, rate);
     const bool latency_hidden = times.step >= kLatenciesToHide * latency;
@@ -176,21 +182,40 @@ absl::StatusOr<double> Rate(Client& client, Mesh* mesh,
   }
 }
 
+// 0 for a type that no library takes.
+absl::StatusOr<double> DotRate(Client& client, Mesh* mesh, proto::DType dtype,
+                               bool allow_tf32 = false) {
+  if (!absl::c_contains(client.target().matmul_dtypes(), dtype)) return 0;
+  return Rate(client, mesh, [&](int64_t side) {
+    return MatmulProbe(side, dtype, allow_tf32);
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
   ASSIGN_OR_RETURN(const double memory, Rate(client, mesh, CopyProbe));
-  double flops = memory * kFlopsPerByteWithoutLibrary;
-  if (absl::c_contains(client.target().matmul_dtypes(), proto::F32)) {
-    ASSIGN_OR_RETURN(flops, Rate(client, mesh, MatmulProbe));
+  ASSIGN_OR_RETURN(const double f32, DotRate(client, mesh, proto::F32));
+  ASSIGN_OR_RETURN(const double f16, DotRate(client, mesh, proto::F16));
+  ASSIGN_OR_RETURN(const double bf16, DotRate(client, mesh, proto::BF16));
+  ASSIGN_OR_RETURN(const double f64, DotRate(client, mesh, proto::F64));
+  double tf32 = 0;
+  if (client.target().kind() == proto::Target::CUDA) {
+    ASSIGN_OR_RETURN(tf32,
+                     DotRate(client, mesh, proto::F32, /*allow_tf32=*/true));
   }
   ASSIGN_OR_RETURN(const Times latency,
-                   Measure(client, mesh, AllReduceProbe(1).step, 1));
+                   Measure(client, mesh, AllReduceProbe(1), 1));
   ASSIGN_OR_RETURN(const double collective,
                    Rate(client, mesh, AllReduceProbe, latency.step));
 
   proto::Speeds speeds;
-  speeds.set_flops_per_second(flops);
+  speeds.set_flops_per_second(f32 > 0 ? f32
+                                      : memory * kFlopsPerByteWithoutLibrary);
+  speeds.set_tf32_flops_per_second(tf32);
+  speeds.set_f16_flops_per_second(f16);
+  speeds.set_bf16_flops_per_second(bf16);
+  speeds.set_f64_flops_per_second(f64);
   speeds.set_memory_bytes_per_second(memory);
   speeds.set_collective_bytes_per_second(collective);
   speeds.set_collective_latency_seconds(

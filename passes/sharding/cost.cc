@@ -38,10 +38,27 @@ int64_t InstructionsOf(mlir::Operation* op) {
       .Default([](mlir::Operation* op) { return CountOf(op->getResult(0)); });
 }
 
+// The rate of a dot, a convolution or an attention.
+double DotRate(mlir::Operation* op, const DeviceSpeeds& speeds) {
+  const mlir::Type element = ElementOf(op->getOperand(0));
+  const bool allows_tf32 = llvm::TypeSwitch<mlir::Operation*, bool>(op)
+                               .Case<DotOp, ConvolutionOp, AttentionOp>(
+                                   [](auto op) { return op.getAllowTf32(); })
+                               .Default(false);
+  double rate = 0;
+  if (element.isF16()) rate = speeds.f16_flops_per_second;
+  if (element.isBF16()) rate = speeds.bf16_flops_per_second;
+  if (element.isF32() && allows_tf32) rate = speeds.tf32_flops_per_second;
+  if (element.isF64()) rate = speeds.f64_flops_per_second;
+  return rate > 0 ? rate : speeds.flops_per_second;
+}
+
 double ArithmeticSeconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
-  const int64_t flops =
-      DotFlops(op) + InstructionsOf(op) * kFlopsPerInstruction;
-  return static_cast<double>(flops) / speeds.flops_per_second;
+  const double seconds =
+      static_cast<double>(InstructionsOf(op) * kFlopsPerInstruction) /
+      speeds.flops_per_second;
+  const auto dot_flops = static_cast<double>(DotFlops(op));
+  return dot_flops > 0 ? seconds + dot_flops / DotRate(op, speeds) : seconds;
 }
 
 double MemorySeconds(mlir::Value value, const DeviceSpeeds& speeds) {

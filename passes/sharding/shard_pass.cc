@@ -27,6 +27,8 @@ class ShardPass
     if (speeds_.size() == 4) {
       speeds = {speeds_[0], speeds_[1], speeds_[2], speeds_[3]};
     }
+    speeds.tf32_flops_per_second = tf32_speed_;
+    speeds.bf16_flops_per_second = bf16_speed_;
     ShardingResult result =
         Shard(module.clone(), {.device_count = devices_,
                                .policy = policy_,
@@ -54,6 +56,8 @@ class ShardPass
   Option<int64_t> storable_bytes_{*this, "storable-bytes",
                                   llvm::cl::init(INT64_MAX)};
   ListOption<double> speeds_{*this, "speeds"};  // As TARRY_SPEEDS.
+  Option<double> tf32_speed_{*this, "tf32-speed"};
+  Option<double> bf16_speed_{*this, "bf16-speed"};
   Option<bool> atomics_{*this, "atomics"};
   Option<ShardingPolicy> policy_{
       *this, "policy", llvm::cl::init(ShardingPolicy::kAuto),

@@ -119,11 +119,20 @@ class Planner {
   // In the order of TARRY_SPEEDS.
   std::string DescribeSpeeds() const {
     const DeviceSpeeds& speeds = options_.speeds;
-    return absl::StrFormat(
+    std::string text = absl::StrFormat(
         "%.4g operations and %.4g bytes of memory a second, and all-reduces of "
         "%.4g bytes a second after %.4g s",
         speeds.flops_per_second, speeds.memory_bytes_per_second,
         speeds.collective_bytes_per_second, speeds.collective_latency_seconds);
+    for (const auto& [type, rate] :
+         {std::pair("TF32", speeds.tf32_flops_per_second),
+          std::pair("float16", speeds.f16_flops_per_second),
+          std::pair("bfloat16", speeds.bf16_flops_per_second),
+          std::pair("float64", speeds.f64_flops_per_second)}) {
+      if (rate > 0)
+        absl::StrAppendFormat(&text, "; %s dots at %.4g", type, rate);
+    }
+    return text;
   }
 
   const ShardingOptions& options_;

@@ -19,6 +19,11 @@ struct DeviceSpeeds {
   double memory_bytes_per_second = 1e10;
   double collective_bytes_per_second = 5e9;
   double collective_latency_seconds = 2e-5;
+  // These may be 0, for the same as `flops_per_second`.
+  double tf32_flops_per_second = 0;
+  double f16_flops_per_second = 0;
+  double bf16_flops_per_second = 0;
+  double f64_flops_per_second = 0;
 };
 
 enum class ShardingPolicy : uint8_t {

@@ -58,7 +58,8 @@ INSTANTIATE_TEST_SUITE_P(, RandomGraphTest, Seeds("0:40"),
 class GraphPassTest : public testing::TestWithParam<uint64_t> {};
 
 TEST_P(GraphPassTest, KeepsTheResults) {
-  ExpandOptions options = {.gpu = GetParam() % 2 == 0};
+  const bool gpu = GetParam() % 2 == 0;
+  ExpandOptions options;
   if (GetParam() % 3 != 0) {
     options.matmul_dtypes = options.convolution_dtypes = {TypeNamed("f32")};
   }
@@ -68,7 +69,7 @@ TEST_P(GraphPassTest, KeepsTheResults) {
         graph.Survives(graph.results(), [&](mlir::func::FuncOp function) {
           Simplify(function);
           ExpandContractions(function, options);
-          AssignLayouts(function, options.gpu);
+          AssignLayouts(function, gpu);
         }));
   }
 }
