@@ -21,6 +21,7 @@ from tarry import (
     _libraries,
     _native,
     _optimizers,
+    _other_accelerators,
     _steps,
 )
 from tarry.lowering import schema, tracer
@@ -56,5 +57,6 @@ def register() -> None:
     _dlpack.install()
     _libraries.install()
     _optimizers.install()
+    _other_accelerators.install()
     _steps.install()
     atexit.register(_native.shut_down)
