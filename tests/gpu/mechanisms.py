@@ -6,9 +6,12 @@ Under the simulator's journal each check also marks its phases there, for the te
 """
 
 import copy
+import ctypes
+import functools
 import json
 import os
 import sys
+import threading
 
 import tarry
 import torch
@@ -88,6 +91,32 @@ def attention_in_full():
         torch.backends.cuda.matmul.allow_tf32 = tf32
         check_attention(dtype, depth, 140, 75, heads=(1, 1), **options)
     torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def attention_with_dropout():
+    """With an identity matrix for values, the output is the weights, and so shows which of them were dropped."""
+    length, share = 64, 0.25
+    inputs, gradient = torch.randn(2, 2, 3, length, length).unbind(), torch.randn(2, 3, length, length)
+    for dtype, tolerance in ((torch.float32, 1e-5), (torch.bfloat16, 2**-5)):
+        moved = [x.to("tarry", dtype).requires_grad_() for x in inputs]
+        value = torch.eye(length).expand_as(gradient).to("tarry", dtype)
+        output = F.scaled_dot_product_attention(*moved, value, dropout_p=share)
+        output.backward(gradient.to("tarry", dtype))
+        kept = output.detach().cpu() != 0
+        assert abs(kept.float().mean() - (1 - share)) < 0.02
+
+        query, key = exact = [x.to(dtype).double().requires_grad_() for x in inputs]
+        expected = (query @ key.mT / length**0.5).softmax(-1) * kept / (1 - share)
+        expected.backward(gradient.to(dtype).double())
+        for got, want in ((output, expected), *((x.grad, y.grad) for x, y in zip(moved, exact, strict=True))):
+            assert_near(got.detach(), want.detach(), tolerance, f"dropout for {dtype}")
+
+
+def attention_over_many_keys():
+    """Tensor cores truncate their sums, which must not add up along the keys."""
+    query, key, value = torch.randn(1, 1, 16, 8) / 4, torch.randn(1, 1, 4096, 8), torch.rand(1, 1, 4096, 8) + 1
+    expected = F.scaled_dot_product_attention(query.double(), key.double(), value.double())
+    assert_near(F.scaled_dot_product_attention(query.to("tarry"), key.to("tarry"), value.to("tarry")), expected, 4e-6)
 
 
 def scores_are_never_stored():
@@ -208,6 +237,90 @@ def libraries():
     torch.backends.cuda.matmul.allow_tf32 = False
 
 
+def check_with_gradients(function, *inputs, dtype=torch.float32, what=""):
+    """Compares `function` and its gradients with the same in float64 on the CPU."""
+
+    def run(device, precision):
+        leaves = [x.to(dtype).to(device, precision, copy=True).requires_grad_() for x in inputs]
+        output = function(*leaves)
+        output.backward(torch.arange(output.numel()).cos().view(output.shape).to(dtype).to(device, precision))
+        return output.detach(), *(leaf.grad for leaf in leaves)
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    tolerance = max(4 * torch.finfo(dtype).eps, 1e-5)
+    for got, want in zip(run("tarry", dtype), run("cpu", torch.float64), strict=True):
+        assert_near(got, want, tolerance, f"{what} in {dtype}")
+
+
+def odd_products():
+    """Sizes for which cuBLASLt may have no algorithm."""
+    for dtype in (torch.float32, torch.bfloat16):
+        check_with_gradients(F.linear, *map(torch.randn, ((70, 33), (37, 33), 37)), dtype=dtype, what="an odd bias")
+        for m, k, n in ((1, 300, 70), (70, 1, 300), (300, 70, 1)):
+            check_with_gradients(torch.mm, torch.randn(m, k), torch.randn(k, n), dtype=dtype, what=f"{m}, {k}, {n}")
+        # Small whole numbers, whose products are exact.
+        lhs, rhs = torch.randint(4, (2, 65536 + 77, 5, 5)).to(dtype)
+        assert torch.equal((lhs.to("tarry") @ rhs.to("tarry")).cpu(), (lhs.float() @ rhs.float()).to(dtype))
+
+
+def layers():
+    """A linear layer and a convolution, with sums both short and long."""
+    convolve = functools.partial(F.conv2d, stride=(2, 1), padding=1, dilation=(1, 2), groups=2)
+    for dtype in (torch.float32, torch.bfloat16):
+        check_with_gradients(F.linear, *map(torch.randn, ((9, 300), (16, 300), 16)), dtype=dtype, what="linear")
+        check_with_gradients(torch.bmm, torch.randn(11, 6, 7), torch.randn(11, 7, 5), dtype=dtype, what="bmm")
+        check_with_gradients(convolve, torch.randn(19, 16, 8, 7), torch.randn(8, 8, 3, 3), dtype=dtype, what="conv2d")
+
+
+def odd_vocabulary():
+    """GPT-2's, whose rows of logits are not aligned."""
+    labels = torch.randint(50257, (6,))
+
+    def loss(x, weight):
+        return F.cross_entropy(F.linear(x, weight), labels.to(x.device))
+
+    for dtype in (torch.float32, torch.bfloat16):
+        check_with_gradients(loss, torch.randn(6, 8), torch.randn(50257, 8) / 4, dtype=dtype, what="the loss")
+
+
+def interrupted_captures():
+    """Another thread waits for the whole device, as `torch.cuda.synchronize()` does, during the first steps."""
+    driver = ctypes.CDLL(os.path.join(os.environ.get("TARRY_CUDA_LIBRARY_DIR", ""), "libcuda.so.1"))
+    trainer, done = Trainer(32), threading.Event()
+
+    def wait_for_the_device():
+        context = ctypes.c_void_p()
+        assert not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) and not driver.cuCtxSetCurrent(context)
+        while not done.wait(1e-4):
+            driver.cuCtxSynchronize()  # It fails if it meets a capture.
+
+    mark("interrupted")
+    thread = threading.Thread(target=wait_for_the_device)
+    thread.start()
+    try:
+        train("interrupted", [trainer], 64, steps=6)
+    finally:
+        done.set()
+        thread.join()
+    train("in peace", [trainer], 64)
+
+
+def beside_cuda():
+    """PyTorch's own CUDA tensors in the same process. This one needs a real GPU."""
+    pinned = torch.arange(2.0**20).pin_memory()
+    flags = ctypes.c_uint()
+    native = pinned.to("cuda", non_blocking=True)
+    assert pinned.is_pinned() and torch.empty(8, pin_memory=True).is_pinned() and not pinned.clone().is_pinned()
+    assert not ctypes.CDLL("libcuda.so.1").cuMemHostGetFlags(ctypes.byref(flags), ctypes.c_void_p(pinned.data_ptr()))
+    assert torch.equal((native * 2).cpu(), (pinned.to("tarry", non_blocking=True) * 2).cpu())
+    try:
+        native.requires_grad_().sum().backward()
+    except RuntimeError as error:
+        assert "once tarry is imported" in str(error), error
+    else:
+        assert native.grad.min() == 1
+
+
 def contiguous_kernels():
     functions = (
         lambda x, row: (x * row + 1).relu(),
@@ -234,11 +347,18 @@ def launch_shapes():
 CHECKS = (
     attention,
     attention_in_full,
+    attention_with_dropout,
+    attention_over_many_keys,
     scores_are_never_stored,
     replay,
     overlap,
     uploads,
     libraries,
+    layers,
+    odd_products,
+    odd_vocabulary,
+    interrupted_captures,
+    beside_cuda,
     contiguous_kernels,
     launch_shapes,
 )

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
-QUICK = {("cnn", "large", "f32", 90), ("gpt", "small", "autocast", 80)}
+QUICK = {("cnn", "large", "f32", 90), ("gpt", "small", "autocast", 80), ("kernel_product", "small", "f32", 90)}
 CASES = [
     pytest.param(case, id="-".join(map(str, case)), marks=() if case in QUICK else pytest.mark.slow)
     for name in WORKLOADS
@@ -22,8 +22,9 @@ SECTOR_BYTES = 32
 MULTIPROCESSORS = 132
 MANY_BYTES = 64 << 20  # An H100 takes several launches' time over them.
 # Of each sector that is used, and of the bytes that move 16 at a time. Scatters have rows of 144 bytes, and on sm_80 an
-# atomic for each element; the kernel product reads points of 12 bytes.
-LEAST_SHARES = {"graph_gru": (0.75, 0.25), "kernel_product": (0.3, 0)}
+# atomic for each element.
+LEAST_SHARES = {"graph_gru": (0.75, 0.25)}
+POINTS = {"small": 10_000, "large": 100_000}  # Of the kernel product.
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -80,6 +81,11 @@ def test_a_warm_step_is_one_graph_launch(run):
 def test_memory_is_accessed_in_whole_sectors_and_16_bytes_at_a_time(run):
     journal, (name, size, *_) = run
     traffic = [entry for entry in journal["warm"] if entry["what"] == "traffic"]
+    if name == "kernel_product":
+        # Its main kernel reads points of 12 bytes, and is fast because a warp reads each once for many pairs.
+        main = max(traffic, key=lambda entry: entry["sectors"])
+        assert SECTOR_BYTES * main["sectors"] <= 0.5 * POINTS[size] ** 2
+        traffic.remove(main)
     sectors, used, wide = (sum(entry[key] for entry in traffic) for key in ("sectors", "bytes", "wide_bytes"))
     print(f"{name} {size}: {used / (SECTOR_BYTES * sectors):.0%} of each sector, {wide / used:.0%} in 16 bytes")
     least_used, least_wide = LEAST_SHARES.get(name, (0.9, 0.85))
