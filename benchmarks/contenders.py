@@ -76,6 +76,20 @@ def _compiled_libraries() -> int:
     return len(list(Path(cache_dir()).glob("*/*.so")))
 
 
+def tune_for_cuda(work: workloads.Workload) -> workloads.Workload:
+    """What PyTorch's guides advise for a GPU: timed cuDNN algorithms, channels-last images and pinned batches."""
+    torch.backends.cudnn.benchmark = True
+    convolves = work.model is not None and any(isinstance(part, torch.nn.Conv2d) for part in work.model.modules())
+    if convolves:
+        work.model.to(memory_format=torch.channels_last)  # type: ignore[union-attr, call-overload]
+
+    def prepare(tensor: torch.Tensor) -> torch.Tensor:
+        layout = torch.channels_last if convolves and tensor.dim() == 4 else torch.contiguous_format
+        return tensor.contiguous(memory_format=layout).pin_memory()
+
+    return dataclasses.replace(work, batches=[tuple(map(prepare, batch)) for batch in work.batches])
+
+
 class Contender:
     def step(self) -> float:
         raise NotImplementedError
@@ -87,16 +101,10 @@ class Contender:
         """The most that a step's tensors and workspace take at once, with the model and its optimizer."""
         return None
 
-    def start(self) -> Start | None:
-        """None if it ran out of memory."""
+    def start(self) -> Start:
         begin = time.perf_counter()
-        try:
-            result, first = self.step(), time.perf_counter()
-            *_, last = (self.step() for _ in range(WARM_STEPS - 1))
-        except torch.OutOfMemoryError:
-            if isinstance(self, Tarry):
-                raise
-            return None
+        result, first = self.step(), time.perf_counter()
+        *_, last = (self.step() for _ in range(WARM_STEPS - 1))
         return Start((result, last), first - begin, time.perf_counter() - begin, self.is_cold())
 
     def seconds_per_step(self) -> float:
@@ -111,7 +119,7 @@ class PyTorch(Contender):
     def __init__(self, case: Case, compile_mode: str | None = None) -> None:
         keep_pages()
         self.libraries = _compiled_libraries()
-        self.work = work = case.build("cuda" if case.gpu else "cpu")
+        self.work = work = tune_for_cuda(case.build("cuda")) if case.gpu else case.build("cpu")
         if work.make_optimizer:
             work.optimizer = work.make_optimizer(fused=True)
         if compile_mode:
@@ -250,7 +258,7 @@ class Process(ProcessPoolExecutor):
         super().shutdown(wait, cancel_futures=cancel_futures)
         self._scratch.cleanup()
 
-    def start(self, contender: str, case: Case) -> Start | None:
+    def start(self, contender: str, case: Case) -> Start:
         self.submit(_create, contender, case).result()
         return self.call("start")
 
