@@ -25,11 +25,20 @@ def run(command: Sequence[str], sim_gpus: int = 0, cuda_libraries: bool = True) 
         sys.exit(f"dev: cannot run {command[0]}: {error.strerror}")
 
 
+def add_sim_gpus(parser: argparse.ArgumentParser) -> None:
+    def count(text: str) -> int:
+        if not text.isdecimal():
+            raise argparse.ArgumentTypeError(f"needs a number of GPUs, not '{text}'")
+        return int(text)
+
+    parser.add_argument("--sim-gpus", type=count, default=0, metavar="N", help="on N simulated GPUs")
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev", description=__doc__)
     commands = parser.add_subparsers(dest="name", required=True)
     for name, script in SCRIPTS.items():
-        commands.add_parser(name, help=f"run {script} with the arguments that follow")
+        commands.add_parser(name, help=f"run {script} with the arguments that follow; also --sim-gpus N")
     commands.add_parser("test", help="run the tests, or given //targets and pytest arguments; also --all, --sanitize")
     commands.add_parser("bundle", help="write the archive that tests a real GPU")
     commands.add_parser("bazel", help="run Bazel in the environment")
@@ -42,7 +51,7 @@ def parse() -> argparse.Namespace:
     linter.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="files or directories (default: all)")
 
     runner = commands.add_parser("run", help="run a command with tarry importable")
-    runner.add_argument("--sim-gpus", type=int, default=0, metavar="N", help="on N simulated GPUs")
+    add_sim_gpus(runner)
     runner.add_argument("--no-cuda-libraries", action="store_true", help="simulate neither cuBLASLt nor cuDNN")
     runner.add_argument("command", nargs=argparse.REMAINDER)
 
@@ -51,8 +60,8 @@ def parse() -> argparse.Namespace:
         args.command = args.command[args.command[:1] == ["--"] :]
         if not args.command:
             runner.error("name a command to run")
-        if args.sim_gpus < 0 or (args.no_cuda_libraries and not args.sim_gpus):
-            runner.error("--sim-gpus needs a positive number, and --no-cuda-libraries needs --sim-gpus")
+        if args.no_cuda_libraries and not args.sim_gpus:
+            runner.error("--no-cuda-libraries needs --sim-gpus")
     return args
 
 
@@ -64,7 +73,10 @@ def main() -> int:
         case ["bazel"]:
             return bazel("help").returncode
         case [name, *arguments] if name in SCRIPTS:
-            run([sys.executable, str(ROOT / SCRIPTS[name]), *arguments])
+            own = argparse.ArgumentParser(f"./dev {name}", add_help=False, allow_abbrev=False)
+            add_sim_gpus(own)
+            args, arguments = own.parse_known_args(arguments)
+            run([sys.executable, str(ROOT / SCRIPTS[name]), *arguments], args.sim_gpus)
         case ["test", *arguments]:
             import run_tests
 

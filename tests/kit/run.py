@@ -1,6 +1,6 @@
 """Tests tarry on this host's GPUs, carries on past failures, and leaves a report.
 
-Needs only an NVIDIA driver, Python and PyTorch. Exits 1 unless everything that ran passed.
+Needs only an NVIDIA driver, Python and PyTorch. Exits 1 unless everything that was asked for ran and passed.
 """
 
 from __future__ import annotations
@@ -10,11 +10,15 @@ import contextlib
 import ctypes
 import os
 import platform
+import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -25,10 +29,32 @@ WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
 SIMULATED_WORKLOADS = ("mlp", "cnn")
 POINTS = (100_000, 1_000_000)
 SIMULATED_POINTS = (2100,)
-# torch.compile alone takes minutes on a workload, so each is timed in a stage of its own.
+# torch.compile alone takes minutes on a workload, so each can be timed on its own.
 SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
-STAGES = ("conformance", "mechanisms", "parity", "sharded", "kernels", "switches", *SPEED_STAGES)
-MECHANISMS = ("attention", "scores_are_never_stored", "replay", "uploads", "libraries", "launch_shapes")
+CHECKING_STAGES = ("conformance", "parity", "mnist", "mechanisms", "sharded", "sanitizer")
+STAGES = (*CHECKING_STAGES, *SPEED_STAGES, "speed-float32", "kernels", "switches")
+DEFAULT_STAGES = ("mnist", "conformance", "parity", "mechanisms", "speed-gpt", "speed-resnet18")
+GROUPS = {"speed": SPEED_STAGES, "all": STAGES}
+MECHANISMS = (
+    "attention",
+    "attention_with_dropout",
+    "attention_over_many_keys",
+    "scores_are_never_stored",
+    "replay",
+    "interrupted_captures",
+    "uploads",
+    "libraries",
+    "layers",
+    "odd_products",
+    "odd_vocabulary",
+    "launch_shapes",
+)
+MECHANISMS_OF_REAL_GPUS = ("attention_in_full", "beside_cuda")
+# compute-sanitizer's tools, and the checks whose kernels each one watches.
+SANITIZED = {
+    "memcheck": ("attention", "replay", "libraries", "odd_vocabulary"),
+    "racecheck": ("attention", "contiguous_kernels"),
+}
 # What TARRY_CUDA_DISABLE can turn off, and a workload that should miss it.
 SWITCHES = {
     "graphs": "mlp",
@@ -40,9 +66,14 @@ SWITCHES = {
 }
 # What tarry says when it does without a fast path, which no number would show.
 COMPLAINT = "cannot replay a graph"
-STAGE_SECONDS = 450
+LEAST_ACCURACY = r"test accuracy: (9[5-9]|100)\."
+# With the time to start and to report, that is within nine minutes.
+SECONDS = 530
+SIMULATED_SECONDS = 7200
 # A GPU fault spoils the rest of its process.
 CONFORMANCE_SHARDS = 4
+# Each job compiles on a core or two, and has its own context on the GPU.
+CORES_PER_JOB, MOST_JOBS_AT_ONCE = 2, 8
 
 
 @dataclass
@@ -52,6 +83,51 @@ class Job:
     name: str
     arguments: list[str]
     variables: dict[str, str] = field(default_factory=dict)
+    is_timed: bool = False
+    """Whether it needs the GPU to itself."""
+    launcher: list[str] = field(default_factory=list)
+    expected: str = ""
+    """A pattern that its output must contain."""
+
+
+running: set[int] = set()  # The process groups of the jobs.
+
+
+def end(group: int) -> None:
+    running.discard(group)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def execute(job: Job, seconds: float) -> tuple[str | None, str]:
+    """How the job failed, if it did, and its output."""
+    if seconds <= 0:
+        return "NO TIME LEFT", ""
+    with tempfile.TemporaryFile("w+", errors="replace") as file:
+        process = subprocess.Popen(
+            [*job.launcher, sys.executable, "-u", "-X", "faulthandler", *job.arguments],
+            cwd=KIT,
+            env=os.environ | job.variables,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        running.add(process.pid)
+        try:
+            status = process.wait(seconds)
+            failure = f"FAILED with status {status}" if status else None
+        except subprocess.TimeoutExpired:
+            failure = "CUT OFF"
+        finally:
+            end(process.pid)
+            process.wait()
+        file.seek(0)
+        output = file.read()
+    if not failure and COMPLAINT in output:
+        failure = "RAN WITHOUT GRAPHS"
+    if not failure and not re.search(job.expected, output):
+        failure = "WRONG RESULT"
+    return failure, output
 
 
 class Report:
@@ -63,6 +139,7 @@ class Report:
         self.summary.write_text("")
         self.log.write_text("")
         self.failures: list[str] = []
+        self._lock = threading.Lock()
 
     def say(self, line: str) -> None:
         print(line, flush=True)
@@ -71,41 +148,36 @@ class Report:
 
     def run(self, job: Job, seconds: float) -> None:
         start = time.monotonic()
-        with self.log.open("a+", errors="replace") as log:
-            print(f"==== {job.name}", file=log, flush=True)
-            beginning = log.tell()
-            process = subprocess.Popen(
-                [sys.executable, "-u", "-X", "faulthandler", *job.arguments],
-                cwd=KIT,
-                env=os.environ | job.variables,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            try:
-                status = process.wait(seconds)
-                failure = f"FAILED with status {status}" if status else None
-            except subprocess.TimeoutExpired:
-                failure = "CUT OFF"
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-            log.seek(beginning)
-            lines = log.read().strip().splitlines()
-        if not failure and any(COMPLAINT in line for line in lines):
-            failure = "RAN WITHOUT GRAPHS"
-        if failure:
-            self.failures.append(job.name)
-        self.say(f"{job.name}: {failure or 'passed'} after {time.monotonic() - start:.0f} s")
-        for line in lines[-8 if failure else -2 :]:
-            self.say(f"    {line}")
+        failure, output = execute(job, seconds)
+        lines = output.strip().splitlines()
+        with self._lock, self.log.open("a") as log:
+            print(f"==== {job.name}", *lines, sep="\n", file=log)
+            if failure:
+                self.failures.append(job.name)
+            self.say(f"{job.name}: {failure or 'passed'} after {time.monotonic() - start:.0f} s")
+            # tarry's warnings name the libraries and fast paths that it did without.
+            warnings = [line for line in lines if line.startswith("tarry: ")]
+            for line in dict.fromkeys([*warnings, *lines[-8 if failure else -2 :]]):
+                self.say(f"    {line}")
 
-    def run_stage(self, jobs: list[Job], seconds: float) -> None:
-        """A job that hangs leaves half of the time to those after it."""
-        deadline = time.monotonic() + seconds
-        for job in jobs:
-            self.run(job, (deadline - time.monotonic()) / (1 if job is jobs[-1] else 2))
+    def run_all(self, jobs: list[Job], deadline: float, at_once: int) -> None:
+        """The checks run side by side, in half of the time if timed jobs follow. Those then run one by one."""
+        checks, timed = ([job for job in jobs if job.is_timed == kind] for kind in (False, True))
+        end_of_checks = (time.monotonic() + deadline) / 2 if timed else deadline
+
+        def check(job: Job) -> None:
+            # Where all jobs run in turn, one that hangs leaves half of the time to those after it.
+            self.run(job, (end_of_checks - time.monotonic()) / (1 if at_once > 1 or job is checks[-1] else 2))
+
+        pool = ThreadPoolExecutor(at_once)
+        try:
+            list(pool.map(check, checks))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for group in list(running):
+                end(group)
+        for job in timed:
+            self.run(job, (deadline - time.monotonic()) * (1 if job is timed[-1] else 2 / 3))
 
 
 def use_kit(sim_gpus: int) -> None:
@@ -153,19 +225,51 @@ def parity_jobs(gpus: int, workloads: list[str]) -> list[Job]:
 
 def kernel_jobs(gpus: int, sizes: tuple[int, ...]) -> list[Job]:
     return [
-        Job(f"{n} points on {count}", ["kernels.py", "product", f"--points={n}"], {"GPU_NUM_DEVICES": str(count)})
+        Job(
+            f"{n} points on {count}",
+            ["kernels.py", "product", f"--points={n}"],
+            {"GPU_NUM_DEVICES": str(count)},
+            is_timed=True,
+        )
         for count in sorted({1, gpus})
         for n in sizes
     ]
 
 
 def mechanism_jobs(gpus: int, simulated: bool) -> list[Job]:
-    checks = [(name, 1) for name in (*MECHANISMS, *([] if simulated else ["attention_in_full"]))]
+    checks = [(name, 1) for name in (*MECHANISMS, *(() if simulated else MECHANISMS_OF_REAL_GPUS))]
     checks += [("attention", gpus), ("overlap", gpus)] if gpus > 1 else []
     return [
         Job(f"{name} on {count}", ["mechanisms.py", name], {"GPU_NUM_DEVICES": str(count), "TARRY_SHARDING": "always"})
         for name, count in checks
     ]
+
+
+def mnist_job(gpus: int) -> Job:
+    variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_SHARDING": "always", "TQDM_DISABLE": "1"}
+    return Job(f"mnist on {gpus}", ["examples/train_mnist.py"], variables, expected=LEAST_ACCURACY)
+
+
+def sanitizer_jobs(program: str) -> list[Job]:
+    # A driver call that fails is no fault here: a library probes for features that way.
+    flags = ["--error-exitcode=1", "--report-api-errors=no"]
+    return [
+        Job(
+            f"{tool} {name}",
+            ["mechanisms.py", name],
+            {"GPU_NUM_DEVICES": "1"},
+            launcher=[program, f"--tool={tool}", *flags],
+        )
+        for tool, names in SANITIZED.items()
+        for name in names
+    ]
+
+
+def speed_job(name: str, autocast: bool) -> Job:
+    arguments = ["speed.py", "--gpu", *(["--autocast"] if autocast else []), name]
+    return Job(
+        f"speed {name} in {'bfloat16' if autocast else 'float32'}", arguments, {"GPU_NUM_DEVICES": "1"}, is_timed=True
+    )
 
 
 def switch_jobs(workloads: list[str]) -> list[Job]:
@@ -175,6 +279,7 @@ def switch_jobs(workloads: list[str]) -> list[Job]:
             f"{name} {f'without {switch}' if switch else 'as it is'}",
             ["steps.py", name, "--large", "--autocast", "--time"],
             {"GPU_NUM_DEVICES": "1", "TARRY_CUDA_DISABLE": f"{os.environ.get('TARRY_CUDA_DISABLE', '')},{switch}"},
+            is_timed=True,
         )
         for name in workloads
         if name in SWITCHES.values()
@@ -190,21 +295,29 @@ def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[J
         return mechanism_jobs(gpus, simulated)
     if stage == "parity":
         return parity_jobs(1, workloads)
+    if stage == "mnist":
+        return [mnist_job(gpus)]
     if stage == "sharded":
         return conformance_jobs(gpus) + parity_jobs(gpus, workloads) if gpus > 1 else "there is only one GPU"
     if stage == "kernels":
         return kernel_jobs(gpus, SIMULATED_POINTS if simulated else POINTS)
     if simulated:
-        return "a simulated GPU yields no timing"
+        return "it needs a real GPU"
+    if stage == "sanitizer":
+        program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
+        return sanitizer_jobs(program) if program else "compute-sanitizer is not installed"
+    if stage == "speed-float32":
+        return [speed_job(name, autocast=False) for name in workloads]
     if stage == "switches":
         return switch_jobs(workloads) or "its workloads are left out"
     name = stage.removeprefix("speed-")
     if name not in workloads:
         return "its workload is left out"
-    return [Job(f"speed {name}", ["speed.py", "--gpu", name], {"GPU_NUM_DEVICES": "1"})]
+    return [speed_job(name, autocast=name != "kernel_product")]
 
 
 def check_host(args: argparse.Namespace, report: Report) -> None:
+    deadline = time.monotonic() + args.seconds
     report.say(f"tarry {(KIT / 'revision').read_text()} on {platform.platform()}, Python {platform.python_version()}")
     versions = {str(package.name).lower(): package.version for package in metadata.distributions()}
     for name, version in sorted(versions.items()):
@@ -230,26 +343,33 @@ def check_host(args: argparse.Namespace, report: Report) -> None:
         report.say("resnet18: skipped, since torchvision is not installed")
         workloads.remove("resnet18")
 
+    jobs = []
     for stage in args.stages:
-        jobs = plan(stage, len(gpus), workloads, simulated=args.sim_gpus > 0)
-        if isinstance(jobs, str):
-            report.say(f"{stage}: skipped, since {jobs}")
+        planned = plan(stage, len(gpus), workloads, simulated=args.sim_gpus > 0)
+        if isinstance(planned, str):
+            report.say(f"{stage}: skipped, since {planned}")
         else:
-            report.run_stage(jobs, args.seconds)
+            jobs += planned
+    at_once = min(max(len(os.sched_getaffinity(0)) // CORES_PER_JOB, 1), MOST_JOBS_AT_ONCE)
+    report.run_all(jobs, deadline, at_once)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    stages = f"any of {', '.join(STAGES)}; speed stands for all that time (default: all)"
-    parser.add_argument("stages", nargs="*", metavar="STAGE", default=STAGES, help=stages)
+    stages = f"any of {', '.join([*STAGES, *GROUPS])} (default: {' '.join(DEFAULT_STAGES)})"
+    parser.add_argument("stages", nargs="*", metavar="STAGE", default=DEFAULT_STAGES, help=stages)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="default: all, or mlp and cnn if simulated")
     parser.add_argument("--out", type=Path, default="report", metavar="DIR", help="default: %(default)s")
-    parser.add_argument("--seconds", type=float, default=STAGE_SECONDS, help="for each stage (default: %(default)s)")
+    parser.add_argument(
+        "--seconds", type=float, help=f"for the whole run (default: {SECONDS}, or {SIMULATED_SECONDS} if simulated)"
+    )
     parser.add_argument("--sim-gpus", type=int, default=0, metavar="N", help="use N simulated GPUs")
     parser.add_argument("--disable", metavar="NAMES", help="fast paths to turn off, as in TARRY_CUDA_DISABLE")
     parser.add_argument("--command", nargs=argparse.REMAINDER, help="run this instead, with tarry importable")
     args = parser.parse_args()
-    args.stages = [stage for name in args.stages for stage in (SPEED_STAGES if name == "speed" else [name])]
+    args.stages = list(dict.fromkeys(stage for name in args.stages for stage in GROUPS.get(name, [name])))
+    if args.seconds is None:
+        args.seconds = SIMULATED_SECONDS if args.sim_gpus else SECONDS
     if unknown := set(args.stages) - set(STAGES):
         parser.error(f"no such stage: {', '.join(sorted(unknown))}")
     if args.sim_gpus < 0 or not args.seconds > 0:
