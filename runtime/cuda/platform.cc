@@ -257,6 +257,7 @@ struct Survey {
   Hardware hardware;
   int cores;
   int64_t memory_bytes;
+  bool mixed;  // Whether they are of several kinds.
 };
 
 absl::StatusOr<Survey> SurveyDevices(const Driver& driver, int first,
@@ -281,8 +282,10 @@ absl::StatusOr<Survey> SurveyDevices(const Driver& driver, int first,
   const auto [capability, cores] = std::ranges::min(found);
   int version = 0;
   RETURN_IF_ERROR(driver.cuDriverGetVersion(&version));
-  return Survey{
-      {version, capability}, cores, static_cast<int64_t>(least_bytes)};
+  return Survey{{version, capability},
+                cores,
+                static_cast<int64_t>(least_bytes),
+                std::ranges::min(found) != std::ranges::max(found)};
 }
 
 proto::Target DescribeTarget(const Survey& survey, int device_count,
@@ -294,6 +297,7 @@ proto::Target DescribeTarget(const Survey& survey, int device_count,
   target.set_vector_atomics(capability >= 90 && driver_version >= 12010);
   target.set_device_count(device_count);
   target.set_memory_bytes(survey.memory_bytes);
+  target.set_mixed(survey.mixed);
   return target;
 }
 

@@ -96,6 +96,18 @@ def test_a_replicated_convolution_has_the_same_bits_on_every_gpu(run):
     assert not [entry for entry in outcome.of("convolution") if entry["gradient"]]
 
 
+def test_gpus_of_several_kinds_do_not_each_repeat_a_library_call(run):
+    program = "x = torch.ones(16, 16).to('tarry')\nassert (x @ x).sum().item() == 16**3"
+    outcome = run(program, gpus=2, sharding="auto", SIM_GPU_MIXED="1", TARRY_SPEEDS="1e15,1e15,1e3,10")
+    assert outcome.of("collective")
+
+
+def test_each_type_of_dot_has_its_own_measured_rate(run):
+    program = "x = torch.ones(256, 256).to('tarry')\n(x @ x).cpu()\nprint(tarry.explain())"
+    output = run(program, gpus=2, sharding="auto", TARRY_SPEEDS="").output
+    assert all(f"; {name} dots at" in output for name in ("TF32", "float16", "bfloat16", "float64"))
+
+
 def test_odd_sizes_stay_in_the_libraries(run):
     outcome = run("odd_products(), odd_vocabulary()")
     assert outcome.of("matmul") and not outcome.built_in

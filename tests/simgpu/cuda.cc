@@ -296,10 +296,11 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice device) {
   RETURN_IF_FAILED(CheckOrdinal(device));
   const auto capability = static_cast<int>(Capability());
+  const bool is_smaller = device > 0 && IntegerSetting("SIM_GPU_MIXED", 0) != 0;
   const std::pair<CUdevice_attribute, int> attributes[] = {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability % 10},
-      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, is_smaller ? 114 : 132},
   };
   for (const auto& [known, answer] : attributes) {
     if (known != attribute) continue;
