@@ -55,8 +55,7 @@ def faults(name: str) -> list[str]:
     ]
     if not gradients_agree(actual_gradients, expected_gradients):
         found.append("the first step's gradients differ")
-    on_gpu = "cuda" in str(tarry.devices()[0])
-    if fallbacks := [op for op in metrics["fallbacks"] if not (on_gpu and "attention" in op)]:
+    if fallbacks := list(metrics["fallbacks"]):
         found.append(f"fell back for {fallbacks}")
     if metrics["graphs_compiled"] != compiled_when_warm:
         found.append("still compiling after the fourth step")

@@ -70,14 +70,16 @@ def _pytorch() -> Iterator[Finding]:
 
 
 def _open_cuda(*names: str) -> ctypes.CDLL:
-    """As the runtime does."""
+    """As the runtime does: a library that is loaded already comes first."""
     directory = os.environ.get("TARRY_CUDA_LIBRARY_DIR")
-    try:
-        return ctypes.CDLL(os.path.abspath(os.path.join(directory, names[0])) if directory else names[0])
-    except OSError:
-        if len(names) == 1:
-            raise
-        return _open_cuda(*names[1:])
+    paths = [os.path.abspath(os.path.join(directory, name)) if directory else name for name in names]
+    for mode in (os.RTLD_NOLOAD, os.RTLD_LOCAL):
+        for path in paths:
+            try:
+                return ctypes.CDLL(path, mode)
+            except OSError as error:
+                failure = error
+    raise failure
 
 
 def _ask(function: Any, *arguments: int) -> int:
