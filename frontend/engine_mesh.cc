@@ -185,7 +185,8 @@ absl::Status Engine::Leave(Session& session, std::string_view cause) {
         .IgnoreError();
   }
   absl::Status undone;
-  if (executor_) {
+  // After an exception, nobody is left to want the launched work.
+  if (executor_ && cause.empty()) {
     if (agenda_ && agenda_->has_open()) {
       RETURN_IF_ERROR(Cut(session, CutReason::kRanks));
     }
@@ -201,7 +202,7 @@ absl::Status Engine::Leave(Session& session, std::string_view cause) {
         .IgnoreError();
   }
   RETURN_IF_ERROR(session.Wait(mesh->Leave()));
-  return cause.empty() ? undone : absl::OkStatus();
+  return undone;
 }
 
 }  // namespace tarry::frontend

@@ -48,6 +48,10 @@ std::optional<Extremes> Filled(uint64_t bits, DType dtype) {
   return extremes ? std::optional(*extremes) : std::nullopt;
 }
 
+std::string_view NameOf(const Step& map) {
+  return std::get<std::string>(map.attributes[0].value);
+}
+
 using ScalarFunction = double (*)(double, double, double);
 
 // Null for a function that is not followed. Booleans are 0 and 1.
@@ -72,7 +76,7 @@ ScalarFunction FunctionOf(const Step& map) {
                  {"max", [](D a, D b, D) { return std::max(a, b); }},
                  {"select", [](D a, D b, D c) { return a != 0 ? b : c; }}};
   const Table& table = map.type.dtype == proto::BOOL ? logic : arithmetic;
-  const auto found = table.find(std::get<std::string>(map.attributes[0].value));
+  const auto found = table.find(NameOf(map));
   return found != table.end() ? found->second : nullptr;
 }
 
@@ -86,13 +90,20 @@ std::optional<Extremes> Evaluate(
     return element ? Filled(static_cast<uint64_t>(*element), step.type.dtype)
                    : std::nullopt;
   }
-  if (!values[step.operands[0]]) return std::nullopt;
+  const std::optional<Extremes>& first = values[step.operands[0]];
+  // Of a condition with many parts, one part is enough to fail a check.
+  if (step.type.dtype == proto::BOOL) {
+    if (primitive == "reduce") return first;
+    if (primitive == "map" && NameOf(step) == "and" &&
+        !(first && values[step.operands[1]])) {
+      return first ? first : values[step.operands[1]];
+    }
+  }
+  if (!first) return std::nullopt;
   if (primitive != "map") {
     constexpr std::string_view kMovements[] = {"check", "gather",  "place",
                                                "slice", "reindex", "reshape"};
-    return std::ranges::count(kMovements, primitive) > 0
-               ? values[step.operands[0]]
-               : std::nullopt;
+    return std::ranges::count(kMovements, primitive) > 0 ? first : std::nullopt;
   }
   Extremes operands[3] = {}, result;
   for (size_t i = 0; i < step.operands.size(); ++i) {

@@ -223,7 +223,7 @@ def bad_indices_of_every_kind_lose_nothing(device, warm):
 @case
 def a_bad_micro_batch_costs_no_weights(device, warm):
     net, failures = _net(device), 0
-    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    optimizer = torch.optim.Adam(net.parameters(), lr=0.1, eps=1e-3)
     steps = [(torch.randn(6, 12, 8), torch.randint(4, (6, 12))) for _ in range(4)]
     steps[2][1][3, 5] = 4
     for rows, labels in steps:

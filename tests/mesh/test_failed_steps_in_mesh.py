@@ -1,5 +1,7 @@
 """All processes skip a failed step together, and their optimizers' counts go back with the weights."""
 
+import sys
+
 import jobs
 import pytest
 import tarry
@@ -37,6 +39,22 @@ def count_steps_after_a_late_error():
                 labels[0] = 7
             training.update(training.forward(tarry.from_local(inputs), tarry.from_local(labels)))
     return step > 3, [state["step"].item() for state in training.optimizer.state.values()]
+
+
+LONG_WORK = """
+import torch, tarry
+points = torch.rand(3_000_000, device="tarry")
+tarry.sync(wait=True)
+hours_of_work = (points[:, None] - points).exp().sum()
+tarry.sync()
+raise ValueError("a typo")
+"""
+
+
+def test_an_uncaught_exception_does_not_wait_for_the_work(tmp_path):
+    (script := tmp_path / "script.py").write_text(LONG_WORK)
+    result = jobs.command(tmp_path, sys.executable, "-m", "tarry", "launch", "-n", "2", script)
+    assert result.returncode == 1 and "a typo" in result.stderr
 
 
 def both():

@@ -181,6 +181,28 @@ def test_an_error_that_comes_late_undoes_the_steps_in_between(options):
     assert_as_on_cpu(program)
 
 
+@pytest.mark.parametrize("reads", ["nothing", "before the step", "after the step"])
+def test_an_invalid_value_fails_a_step_as_a_bad_index_does(reads):
+    def program(device):
+        model, failed = linear(device), []
+        optimizer = optim.Adam(model.parameters(), 0.05)
+        for number, label in enumerate([1.0, 0.0, -1.0, 0.5, 2.0, 1.0]):
+            try:
+                loss = F.binary_cross_entropy(model(INPUT.to(device)).sigmoid(), torch.full((4, 3), label).to(device))
+                loss.backward()
+                if reads == "before the step":
+                    loss.item()
+                optimizer.step()
+                optimizer.zero_grad()
+                if reads == "after the step":
+                    loss.item()
+            except RuntimeError:
+                failed.append(number)
+        return failed, model.state_dict()
+
+    assert_as_on_cpu(program)
+
+
 def test_a_failed_micro_batch_leaves_the_gradients_of_the_others():
     def program(device):
         model = linear(device)
@@ -317,16 +339,20 @@ def test_two_threads_train_while_one_keeps_failing():
     assert_as_on_cpu(program)
 
 
-def test_an_optimizer_is_freed_without_the_collector():
+def test_an_optimizer_and_its_state_are_freed_without_the_collector():
     model = linear("tarry")
     optimizer = optim.Adam(model.parameters())
     scheduler = lr_scheduler.StepLR(optimizer, 1)
     loss_of(model, 1).backward()
     optimizer.step()
-    alive = weakref.ref(optimizer.state[model.weight]["exp_avg"])
+    optimizer.step()
+    state = optimizer.state[model.weight]
+    offloaded, rest = weakref.ref(state["exp_avg"]), weakref.ref(state["exp_avg_sq"])
     gc.disable()
     try:
-        del optimizer, scheduler
-        assert alive() is None
+        state["exp_avg"] = state["exp_avg"].cpu()
+        assert offloaded() is None
+        del optimizer, scheduler, state
+        assert rest() is None
     finally:
         gc.enable()

@@ -39,7 +39,8 @@ def test_a_step_is_launched_once_though_a_subclass_calls_its_base():
 
 @pytest.mark.parametrize("reads_the_loss", [True, False])
 @pytest.mark.parametrize(
-    ("kind", "options"), [(torch.optim.SGD, {"momentum": 0.9}), (torch.optim.Adam, {"fused": True})]
+    ("kind", "options"),
+    [(torch.optim.SGD, {"momentum": 0.9}), (torch.optim.Adam, {}), (torch.optim.Adam, {"fused": True})],
 )
 def test_the_weights_survive_a_bad_label(kind, options, reads_the_loss):
     def start(device):

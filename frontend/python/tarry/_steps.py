@@ -7,9 +7,11 @@ the error is raised: step counts, schedulers, and the state and gradients that t
 from __future__ import annotations
 
 import gc
+import itertools
+import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -33,29 +35,39 @@ class _Snapshot:
     """What an optimizer and its schedulers keep on the host. It holds no reference to any of them."""
 
     def __init__(self, optimizer: Optimizer) -> None:
-        tables = [table for table in (*optimizer.state.values(), *optimizer.param_groups) if isinstance(table, dict)]
+        tables = [table for table in optimizer.state.values() if isinstance(table, dict)]
+        self._state = [(table, table.copy()) for table in (optimizer.state, *tables)]
+        self._groups = [(group, group.copy()) for group in optimizer.param_groups]
         self._counts = [
             (value, value.tolist())
-            for table in tables
-            for value in table.values()
+            for value in _values_of([*tables, *optimizer.param_groups])
             if type(value) is Tensor and value.is_cpu and value.numel() == 1
         ]
-        self._tables = [(table, table.copy()) for table in (optimizer.state, *tables)]
         self._schedulers = [
             (reference, _progress_of(scheduler))
             for reference in _history_of(optimizer).schedulers
             if (scheduler := reference())
         ]
 
+    def release_state(self) -> None:
+        """Lets go of the state if the step changed it only in place, so that the program can free or replace it."""
+        now, earlier = (list(_values_of(tables)) for tables in zip(*self._state, strict=True))
+        if len(now) == len(earlier) and all(map(operator.is_, now, earlier)):
+            self._state = []
+
     def restore(self) -> None:
         for tensor, value in self._counts:
             tensor.data.copy_(torch.tensor(value, dtype=tensor.dtype, device="cpu"))
-        for table, earlier in self._tables:
+        for table, earlier in self._state + self._groups:
             table.clear()
             table.update(earlier)
         for reference, progress in self._schedulers:
             if scheduler := reference():
                 vars(scheduler).update(progress)
+
+
+def _values_of(tables: Iterable[dict[Any, Any]]) -> Iterator[Any]:
+    return itertools.chain.from_iterable(map(dict.values, tables))
 
 
 def _progress_of(scheduler: lr_scheduler.LRScheduler) -> dict[str, Any]:
@@ -74,6 +86,11 @@ class _Update:
     def begin(self) -> None:
         self.position: int = _native.core.tarry_position()
         self.snapshots = [_Snapshot(optimizer) for optimizer in self.optimizers]
+
+    def end(self) -> None:
+        self.optimizers.clear()
+        for snapshot in self.snapshots:
+            snapshot.release_state()
 
     def undo(self) -> None:
         for snapshot in reversed(self.snapshots):
@@ -144,7 +161,7 @@ def _end_step(optimizer: Optimizer, *_: object) -> None:
     if not history or not history.running or _stepping_optimizer(sys._getframe(1).f_back):
         return
     update, history.running = history.running, None
-    update.optimizers.clear()
+    update.end()
     history.launched.append(update)
     _native.core.tarry_mark_update(update.position)
     oldest = _native.core.tarry_oldest_open_update()
@@ -180,13 +197,13 @@ def _subclasses(kind: type) -> Iterator[type]:
         yield from _subclasses(subclass)
 
 
-def _discard_leftovers() -> None:
+def _discard_leftovers(step_was_undone: bool) -> None:
     """Drops the gradients of a failed backward pass, which the next would add to, and what a scaler noted of them."""
     # Nothing else knows them all, and a search costs nothing until a step fails.
     kinds = {Tensor, *_subclasses(torch.nn.Parameter), *_subclasses(torch.amp.GradScaler)}
     found = [instance for instance in gc.get_referrers(*kinds) if type(instance) in kinds]
     fates = [(leaf, _fate(leaf.grad)) for leaf in found if isinstance(leaf, Tensor) and leaf.is_leaf]
-    if any(fate == _FAILED for _, fate in fates):
+    if step_was_undone or any(fate == _FAILED for _, fate in fates):
         for leaf, fate in fates:
             if fate != _SOUND:
                 leaf.grad = None
@@ -210,14 +227,15 @@ def _recover() -> None:
         # A scaler lends these to a fused optimizer, and takes them back only if `step` returns.
         if on_tarry(vars(optimizer).get("found_inf")):
             del optimizer.found_inf, optimizer.grad_scale  # type: ignore[attr-defined]
-    while position := _native.core.tarry_take_undone_update():
+    undone = list(iter(_native.core.tarry_take_undone_update, 0))
+    for position in undone:
         for history in list(_histories):
             for update in history.launched:
                 if update.position == position:
                     update.undo()
                     if history.running:  # In another thread, which began it on state that is now undone.
-                        history.running.snapshots = update.snapshots
-    _discard_leftovers()
+                        history.running.snapshots = [*update.snapshots, *history.running.snapshots]
+    _discard_leftovers(step_was_undone=bool(undone))
 
 
 def install() -> None:
