@@ -206,3 +206,4 @@ def test_norms_take_any_layout(name, order):
     )
     ours, theirs = (with_gradients(norm)(*(x.to(device, copy=True) for x in inputs)) for device in ("tarry", "cpu"))
     torch.testing.assert_close(ours, theirs, check_device=False, rtol=1e-4, atol=1e-4)
+    assert ours[0].stride() == theirs[0].stride()
