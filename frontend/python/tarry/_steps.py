@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 
 # The values of `tarry_fate`.
 _SOUND, _AFTER_FAILURE, _FAILED = range(3)
+# Once these have made a parameter's state, its count is all that they change on the host. That is quicker to save.
+_COMMON_OPTIMIZERS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
 # The code that calls the hooks around every optimizer's `step`.
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
 
@@ -36,13 +38,18 @@ class _Snapshot:
 
     def __init__(self, optimizer: Optimizer) -> None:
         tables = [table for table in optimizer.state.values() if isinstance(table, dict)]
+        values: Iterable[Any] = _values_of(tables)
+        if type(optimizer) in _COMMON_OPTIMIZERS:
+            values = [table["step"] for table in tables if "step" in table]
+            tables = [table for table in tables if not table]
         self._state = [(table, table.copy()) for table in (optimizer.state, *tables)]
         self._groups = [(group, group.copy()) for group in optimizer.param_groups]
-        self._counts = [
-            (value, value.tolist())
-            for value in _values_of([*tables, *optimizer.param_groups])
+        self._tensors = [
+            value
+            for value in itertools.chain(values, _values_of(optimizer.param_groups))
             if type(value) is Tensor and value.is_cpu and value.numel() == 1
         ]
+        self._numbers = list(map(Tensor.tolist, self._tensors))
         self._schedulers = [
             (reference, _progress_of(scheduler))
             for reference in _history_of(optimizer).schedulers
@@ -56,7 +63,7 @@ class _Snapshot:
             self._state = []
 
     def restore(self) -> None:
-        for tensor, value in self._counts:
+        for tensor, value in zip(self._tensors, self._numbers, strict=True):
             tensor.data.copy_(torch.tensor(value, dtype=tensor.dtype, device="cpu"))
         for table, earlier in self._state + self._groups:
             table.clear()
