@@ -23,8 +23,8 @@ _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_em
 # For results that are not fully defined: the part that is.
 _MEANINGS = dict.fromkeys(_UNINITIALISED.split(), torch.zeros_like)
 _KINDS_SPOILED = 6  # Of an entry's samples, with different arguments.
-# PyTorch's own kernels run these, and some crash on a spoiled pivot.
-_NOT_SPOILED = exceptions.FACTORISATIONS.names.split()
+# PyTorch's own kernels run these, and some crash on a call that has been changed.
+_FRAGILE = exceptions.FACTORISATIONS.names.split()
 
 
 def _call(info, function, given, move):
@@ -60,7 +60,8 @@ def _tensors(given):
 def _as_images(info, given):
     """The sample with batch dimensions before its tensors of the highest rank, up to rank 4, if the CPU takes that."""
     rank = max((x.dim() for x in _tensors(given)), default=0)
-    if not 0 < rank < 4 or any(x.layout != torch.strided for x in _tensors(given)):
+    is_internal = info.name.startswith(("_", "native_"))  # Such a kernel trusts its arguments' sizes.
+    if is_internal or info.full_name in _FRAGILE or not 0 < rank < 4 or any(x.layout != torch.strided for x in _tensors(given)):
         return given
 
     def batched(x):
@@ -187,7 +188,7 @@ SUITES = {
     "in-place": _from_op_db(_in_place, lambda info: info.inplace_variant),
     "out": _from_op_db(_out, lambda info: info.supports_out),
     "invalid": _from_op_db(_invalid, lambda info: info.error_inputs_func),
-    "spoiled": _from_op_db(_spoiled, lambda info: info.full_name not in _NOT_SPOILED),
+    "spoiled": _from_op_db(_spoiled, lambda info: info.full_name not in _FRAGILE),
     "extremes": _from_op_db(_extremes, lambda i: isinstance(i, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)),
     "families": lambda _: cases.FAMILIES,
     "edges": lambda _: cases.EDGES,

@@ -72,8 +72,8 @@ _LAYOUTS: dict[str, Layout] = {
     name: layout
     for names, layout in (
         (
-            """_log_softmax_backward_data glu_backward log_sigmoid_forward mse_loss_backward native_layer_norm_backward
-            normal pow.Scalar""",
+            """_log_softmax_backward_data glu_backward isin log_sigmoid_forward mse_loss_backward
+            native_layer_norm_backward normal pow.Scalar""",
             _contiguous,
         ),
         (

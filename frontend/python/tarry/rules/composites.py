@@ -57,4 +57,4 @@ def masked_fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> tor
 def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: torch.Tensor) -> torch.Tensor | None:
     if not _is_learned(value):
         return None
-    return x.masked_fill(torch.zeros_like(x, dtype=torch.bool).index_fill(dim, index, True), value)
+    return torch.where(torch.zeros_like(x, dtype=torch.bool).index_fill(dim, index, True), value.to(x.dtype), x)
