@@ -1,6 +1,7 @@
 #include "frontend/torch/fallback.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/hash.h>
@@ -90,8 +91,9 @@ void MoveToDevice(torch::jit::Stack& results, Mirror& mirror) {
 
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
               std::optional<RandomStream> random, const std::string& reason) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(
-      c10::autocast_dispatch_keyset);
+  const c10::impl::ExcludeDispatchKeyGuard excluded(
+      IsAten(op) ? c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset
+                 : c10::autocast_dispatch_keyset);
   const auto& formals = op.schema().arguments();
   torch::jit::Stack host = torch::jit::pop(stack, formals.size());
 
@@ -112,7 +114,12 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
       if (!tensor.is_privateuseone()) return leaf;
       if (MayBeWritten(op, formals[i])) written.push_back(tensor);
       const FallbackScope scope(NameOf(op));
-      return mirror.ToHost(tensor);
+      const at::Tensor copy = mirror.ToHost(tensor);
+      // Some kernels compute what the backward pass needs only if this is set.
+      if (IsAten(op) && c10::GradMode::is_enabled() && tensor.requires_grad()) {
+        copy.set_requires_grad(true);
+      }
+      return copy;
     });
   }
 

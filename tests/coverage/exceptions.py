@@ -52,6 +52,7 @@ FALLBACKS = [
         unique_consecutive""",
     ),
     Group("The result is sparse.", "to_sparse"),
+    Group("CSR tensors are left to PyTorch.", "sparse.mm.reduce sparse.sampled_addmm"),
     Group("The result is complex.", "cdouble cfloat chalf complex polar"),
     Group(
         "It takes a loop whose length depends on data, and a graph has no loops.",
@@ -74,7 +75,6 @@ FALLBACKS = [
 
 # Some sample raises.
 ERRORS = [
-    Group("The device has no CSR tensors.", "sparse.mm.reduce sparse.sampled_addmm", "SparseCsrtarry"),
     Group("PyTorch's `out=` form refuses every device that it does not know.", "mode", "only supports CPU", "out"),
 ]
 

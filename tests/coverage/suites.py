@@ -61,7 +61,12 @@ def _as_images(info, given):
     """The sample with batch dimensions before its tensors of the highest rank, up to rank 4, if the CPU takes that."""
     rank = max((x.dim() for x in _tensors(given)), default=0)
     is_internal = info.name.startswith(("_", "native_"))  # Such a kernel trusts its arguments' sizes.
-    if is_internal or info.full_name in _FRAGILE or not 0 < rank < 4 or any(x.layout != torch.strided for x in _tensors(given)):
+    if (
+        is_internal
+        or info.full_name in _FRAGILE
+        or not 0 < rank < 4
+        or any(x.layout != torch.strided for x in _tensors(given))
+    ):
         return given
 
     def batched(x):

@@ -106,6 +106,17 @@ def test_a_kernel_sees_and_writes_the_same_memory_as_on_the_cpu(call):
     assert_agrees(lambda device: (call(x := matrix(device)), x))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_kernel_of_pytorch_knows_that_a_gradient_will_be_needed():
+    """Or this one would not record where each maximum was."""
+
+    def program(device):
+        x = torch.randn(4, 2).to(device).requires_grad_()
+        return torch.autograd.grad(torch.sparse.mm(matrix("cpu").to_sparse_csr().to(device), x, "amax").sum(), x)
+
+    assert_agrees(program)
+
+
 def test_autograd_notices_that_a_saved_tensor_was_written():
     x, y = matrix("tarry").requires_grad_(), matrix("tarry")
     product = (x * y).sum()

@@ -13,7 +13,10 @@ CASES = {
     "roll": lambda x: [x.roll(1, 2), x.roll((1, -2), (0, 3)), x.roll(3)],
     "group_norm": lambda x: [F.group_norm(x, 2)],
     "pad": lambda x: [F.pad(x, (1, 1, 2, 0), mode) for mode in ("constant", "reflect", "replicate", "circular")],
-    "shuffle": lambda x: [F.channel_shuffle(x, 2), F.pixel_shuffle(x, 2)],
+    "shuffle": lambda x: [F.channel_shuffle(x, 2), F.native_channel_shuffle(x.detach(), 2), F.pixel_shuffle(x, 2)],
+    "max_pool1d": lambda x: [F.max_pool1d(x[:, :, 0], 2)],
+    "index": lambda x: [x[0, 0][i := (x > 0).long()], x[0, 0][:, i], x[0][i, :, i], x[0, 0][i, i]],
+    "loss": lambda x: [F.cross_entropy(x, (x[:, 0] > 0).long(), reduction="none")],
     "elementwise": lambda x: [2**x, F.logsigmoid(x), x.copysign(x.contiguous()), x.xlogy(x.contiguous().exp())],
     "attention": lambda x: [
         F.scaled_dot_product_attention(x, x, x),
@@ -31,11 +34,11 @@ def strides(x):
 @pytest.mark.parametrize("name", CASES)
 def test_values_gradients_and_strides(name, order):
     def program(device):
-        x = torch.empty_permuted((2, 4, 3, 5), order).normal_().to(device).requires_grad_()
+        x = torch.empty_permuted((2, 8, 3, 5), order).normal_().to(device).requires_grad_()
         results = CASES[name](x)
         with torch.inference_mode():
             inferred = CASES[name](x.detach())
-        gradient = torch.autograd.grad([y.sin().sum() for y in results], x)
+        gradient = torch.autograd.grad([y.sin().sum() for y in results if y.requires_grad], x)
         return results, gradient, [strides(y) for y in results + inferred]
 
     assert_agrees(program, atol=1e-4)

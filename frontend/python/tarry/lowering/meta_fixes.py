@@ -54,6 +54,19 @@ def _convolution(image: int, weight: int) -> Layout:
     return layout
 
 
+def _index(arguments: Sequence[Any], result: Tensor) -> Tensor:
+    """Elementwise, over the dimensions that are not indexed and then over the indices."""
+    x, indices = arguments
+    given = {d: index for d, index in enumerate(indices) if index is not None}
+    if all(index.is_contiguous() for index in given.values()):
+        return result
+    others = [x.stride(d) for d in range(x.dim()) if d not in given]
+    first = min(given) if max(given) - min(given) == len(given) - 1 else 0
+    source = x.new_empty_strided(result.shape, [*others[:first], *[0] * (result.dim() - len(others)), *others[first:]])
+    operands = [source, *(index[(..., *[None] * (len(others) - first))] for index in given.values())]
+    return _elementwise(*range(len(operands)))(operands, result)
+
+
 def _roll(arguments: Sequence[Any], result: Tensor) -> Tensor:
     """The CPU concatenates two slices for each dimension, of the flattened tensor if none is given."""
     x, shifts, dims = arguments
@@ -73,12 +86,12 @@ _LAYOUTS: dict[str, Layout] = {
     for names, layout in (
         (
             """_log_softmax_backward_data glu_backward isin log_sigmoid_forward mse_loss_backward
-            native_layer_norm_backward normal pow.Scalar""",
+            native_layer_norm_backward nll_loss2d_forward normal poisson pow.Scalar rrelu_with_noise""",
             _contiguous,
         ),
         (
             """_batch_norm_with_update _native_batch_norm_legit channel_shuffle max_unpool2d native_batch_norm
-            native_group_norm """
+            native_group_norm pixel_shuffle pixel_unshuffle """
             + " ".join(_PADS),
             _in_format_of(0),
         ),
@@ -96,6 +109,7 @@ _LAYOUTS: dict[str, Layout] = {
         ("binary_cross_entropy_backward", _elementwise(1)),
         ("convolution", _convolution(0, 1)),
         ("convolution_backward", _convolution(1, 2)),
+        ("index.Tensor", _index),
         ("roll", _roll),
     )
     for name in names.split()

@@ -183,13 +183,14 @@ def composites_to_take_over() -> list[str]:
     """The ops that the shim should record whole, though PyTorch could split them into others."""
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
     structured = set(registered("CompositeExplicitAutogradNonFunctional")) & set(registered("CPU"))
-    with_rules = {getattr(op, "overloadpacket", op).__name__ for op in _rules}
+    with_rules = {getattr(op, "overloadpacket", op).__name__ for op in _rules | _preconditions}
     names = set(structured)
     for name in registered("CompositeExplicitAutograd") + registered("CompositeExplicitAutogradNonFunctional"):
         if name.startswith("aten::") and _functional_name(name[len("aten::") :].partition(".")[0]) in with_rules:
             op = find_op(name)
             twin = functional_twin(op)
             # An op with a `device` may be making a tensor for another one.
-            if (find_rule(op) or (twin and find_rule(twin))) and all(f.name != "device" for f in formals(op)):
+            is_known = any(find_rule(x) or find_precondition(x) for x in (op, twin or op))
+            if is_known and all(f.name != "device" for f in formals(op)):
                 names |= set() if op.is_view or torch.Tag.inplace_view in op.tags else {name}
     return sorted(names - {f"aten::{name}" for name in _NATIVE})

@@ -268,6 +268,12 @@ def select(condition: Value, a: Any, b: Any) -> Value:
     return where(condition.to(torch.bool), *promote(a, b, widened=False))
 
 
+@rule(aten.heaviside)
+def heaviside(x: Value, at_zero: Value) -> Value:
+    require(x.dtype == at_zero.dtype, "dtypes do not match")
+    return where(x == 0, at_zero, (x > 0).to(x.dtype))
+
+
 @rule(aten.nextafter)
 def nextafter(start: Value, end: Value) -> Value:
     a, b = promote(start, end, widened=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Value, aten, precondition, promote, require, require_all, require_fits
+from tarry.lowering import Value, aten, precondition, promote, require, require_all, require_fits, result_type
 from tarry.lowering.checks import scalar_range
 
 # For each op, the positions of the numbers that its kernel converts to the result's dtype.
@@ -22,6 +22,7 @@ _TO_RESULT_DTYPE = {
     aten.constant_pad_nd: (2,),
     aten.hardshrink: (1,),
     aten.hardtanh: (1, 2),
+    aten.histc: (2, 3),
     aten.index_add: (4,),
     aten.logit: (1,),
     aten.rsub: (2,),
@@ -66,6 +67,13 @@ for _table, _widened in ((_TO_RESULT_DTYPE, False), (_TO_WIDENED_DTYPE, True)):
 def threshold(x: Value, limit: float, value: float) -> None:
     require_fits(limit, promote(x)[0].dtype)
     require_fits(value, x.dtype)
+
+
+@precondition(aten.pow.Tensor_Scalar)
+def power(x: Value, exponent: float) -> None:
+    dtype = result_type(x, exponent)
+    if dtype != torch.float32 and x.count():  # For float32, the exponent stays a double.
+        require_fits(exponent, dtype)
 
 
 @precondition(aten.masked_fill.Tensor, aten.index_fill.int_Tensor)
