@@ -12,6 +12,7 @@
 #include <torch/library.h>
 
 #include <optional>
+#include <vector>
 
 namespace tarry::pytorch {
 namespace {
@@ -24,18 +25,16 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
   TORCH_CHECK(dropout >= 0,
               "dropout probability has to be between 0 and 1, but got ",
               dropout);
-  const Tensor output = at::native::scaled_dot_product_attention(
+  Tensor output = at::native::scaled_dot_product_attention(
       query, key, value, mask, dropout, causal, scale, groups_heads);
-  // With the math backend off, the CPU may have no kernel for the call.
-  if (at::isTensorSubclassLike(output) || output.is_nested() ||
-      (!at::globalContext().userEnabledMathSDP() && query.dim() != 4)) {
-    return output;
-  }
+  if (at::isTensorSubclassLike(output) || output.is_nested()) return output;
+  // With the math backend off, asking for the CPU's choice could raise.
   const bool is_flash =
-      !at::globalContext().userEnabledMathSDP() ||
-      at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout,
-                                        causal, scale, groups_heads) ==
-          static_cast<int64_t>(at::SDPBackend::flash_attention);
+      query.dim() == 4 && output.dim() == 4 &&
+      (!at::globalContext().userEnabledMathSDP() ||
+       at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout,
+                                         causal, scale, groups_heads) ==
+           static_cast<int64_t>(at::SDPBackend::flash_attention));
   if (!is_flash) return output.contiguous();
 
   // The CPU's flash kernel lays its result out like the query.
