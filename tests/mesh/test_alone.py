@@ -149,6 +149,18 @@ def test_loaders_that_all_iterate_draw_as_on_one_device(tmp_path):
         assert_close(result, epochs("cpu", "all"))
 
 
+def alone_and_then_together():
+    loader = DataLoader(range(8), shuffle=True, num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+    if tarry.process_index() == 0:
+        list(loader)
+    return [int(sample) for sample in loader], torch.rand(1).item()
+
+
+def test_workers_that_one_has_started_alone_do_not_set_it_apart(tmp_path):
+    first, second = jobs.run(tmp_path, alone_and_then_together)
+    assert first == second
+
+
 def samples_alone():
     torch.manual_seed(0)
     loader = DataLoader(range(10**6), shuffle=True)

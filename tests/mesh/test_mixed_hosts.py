@@ -4,6 +4,7 @@ import os
 
 import jobs
 import pytest
+import tarry
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -42,3 +43,26 @@ def test_replicas_stay_identical(tmp_path, difference):
         first, second = job.values()
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, train("cpu"), rtol=1e-4, atol=1e-5)
+
+
+def products(device):
+    """Their operands are whole, and all but the last are halves."""
+    torch.manual_seed(0)
+    x = torch.randn(1, 8, 16, 16, dtype=torch.float16).to(device)
+    results = [x @ x, F.conv2d(x, x[0, :, :8, :9].reshape(8, 8, 3, 3)), F.scaled_dot_product_attention(x, x, x)]
+    results.append(x.float() @ x.float())
+    return [result.cpu().half() for result in results]
+
+
+def products_and_collectives():
+    return products("tarry"), tarry.metrics()["collectives"]
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_first_gpu_multiplies_for_all_only_if_they_differ(tmp_path, capability):
+    with jobs.Job(tmp_path, gpus=1, TARRY_SHARDING="never") as job:
+        job.start(0, products_and_collectives, SIM_GPU_CAPABILITY=90)
+        job.start(1, products_and_collectives, SIM_GPU_CAPABILITY=capability)
+        for results, collectives in job.values():
+            torch.testing.assert_close(results, products("cpu"), rtol=5e-3, atol=5e-3)
+            assert (collectives > 0) == (capability != 90)

@@ -48,6 +48,7 @@ class _Iteration:
     deadline: float
     restore_generators: Callable[[], None]
     iterator: int = 0  # Its `id`.
+    starts_workers_of: weakref.ref[DataLoader[Any]] | None = None  # Those that persist.
 
 
 @dataclass
@@ -58,6 +59,8 @@ class _State:
     current: _Iteration | None = None
     # For each place whose last iteration not all made: its key, and what takes the generators to where it left them.
     lone: dict[str, tuple[str, Callable[[], None]]] = field(default_factory=dict)
+    # The loaders whose persistent workers such an iteration has started.
+    started_alone: weakref.WeakSet[DataLoader[Any]] = field(default_factory=weakref.WeakSet)
 
 
 _state = _State()
@@ -112,11 +115,16 @@ def _iterate(original: Callable[[DataLoader[Any]], Any], loader: DataLoader[Any]
     key = f"loader/{place}/{_state.steps}/{_state.visits[place]}"
     iteration = _Iteration(place, key, time.monotonic() + _PATIENCE_SECONDS, _seeds.save())
     _call_roll(key)
-    if place in _state.lone:
-        last_key, resume_generators = _state.lone.pop(place)
-        # The others never came last time: do not wait for them, and do not draw the same numbers again.
-        if _call_roll(last_key) is _Attendance.SOME and _call_roll(key, close=True) is not _Attendance.ALL:
-            resume_generators()
+    last_key, resume_generators = _state.lone.pop(place, ("", None))
+    # If the others never came last time, do not wait for them, and do not draw the same numbers again.
+    if resume_generators and _call_roll(last_key) is _Attendance.SOME and _call_roll(key, True) is not _Attendance.ALL:
+        resume_generators()
+    elif loader in _state.started_alone:
+        # The others will start workers, and draw a seed for them.
+        _state.started_alone.remove(loader)
+        loader._iterator = None
+    if loader.persistent_workers and loader._iterator is None:
+        iteration.starts_workers_of = weakref.ref(loader)
     iterator = original(loader)
     iteration.iterator, _state.current = id(iterator), iteration
     weakref.finalize(iterator, _end, id(iterator)).atexit = False
@@ -147,3 +155,5 @@ def _settle() -> None:
     if attendance in (_Attendance.SOME, _Attendance.LATE):
         _state.lone[iteration.place] = iteration.key, _seeds.save()
         iteration.restore_generators()
+        if iteration.starts_workers_of and (loader := iteration.starts_workers_of()) is not None:
+            _state.started_alone.add(loader)
