@@ -277,7 +277,9 @@ absl::Status Engine::Report(Session& session, std::shared_ptr<Fault> fault) {
     executor_->steps().UndoFrom(point, undone_updates_);
     failure_points_.push_back(point);
   }
-  steps_ -= std::ssize(undone_updates_) - undone_before;
+  const int64_t undone = std::ssize(undone_updates_) - undone_before;
+  steps_ -= undone;
+  if (undone > 1) forecast_.NoteLateFailure();
   const auto error_of = [&](const Fault& cause) {
     return WithSteps(
         {cause.status.code(),

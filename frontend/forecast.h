@@ -5,8 +5,9 @@
 // steps too. So the end of a step waits for the step if
 //
 // - one of its checks fails on the extreme values of a small upload, which are
-//   followed through views and simple arithmetic on the host; or
-// - it is larger than any that has run, so that it may not fit in memory.
+//   followed through views and simple arithmetic on the host;
+// - it is larger than any that has run, so that it may not fit in memory; or
+// - the program has gone on after a failure that cost it a later step.
 //
 // A wrong forecast changes no value. It costs a wait, or delays an error.
 
@@ -30,11 +31,15 @@ class FailureForecast {
   void Examine(const Tape& tape);
 
   // Whether a tape that was examined since the last `NoteOutcome` may fail.
-  bool step_may_fail() const { return check_may_fail_ || bytes_ > most_bytes_; }
+  bool step_may_fail() const {
+    return was_late_ || check_may_fail_ || bytes_ > most_bytes_;
+  }
   // Ends a step, or whatever led up to an error.
   void NoteOutcome(bool failed);
+  void NoteLateFailure() { was_late_ = true; }
 
  private:
+  bool was_late_ = false;
   bool check_may_fail_ = false;
   // As in `Cost`: of this step's largest tape, and of any step that ended well.
   double bytes_ = 0, most_bytes_ = 0;

@@ -28,7 +28,7 @@ def skip_bad_labels(device):
     return failed, weights, [state["step"].item() for state in training.optimizer.state.values()]
 
 
-def count_steps_after_a_late_error():
+def count_steps_after_an_unforeseen_error():
     """No process looks at the labels that each uploads a part of."""
     training = with_adam("tarry")
     tarry.sync(wait=True)
@@ -38,7 +38,7 @@ def count_steps_after_a_late_error():
             if (step, tarry.process_index()) == (3, 1):
                 labels[0] = 7
             training.update(training.forward(tarry.from_local(inputs), tarry.from_local(labels)))
-    return step > 3, [state["step"].item() for state in training.optimizer.state.values()]
+    return step, [state["step"].item() for state in training.optimizer.state.values()]
 
 
 LONG_WORK = """
@@ -58,10 +58,11 @@ def test_an_uncaught_exception_does_not_wait_for_the_work(tmp_path):
 
 
 def both():
-    return skip_bad_labels("tarry"), count_steps_after_a_late_error()
+    return skip_bad_labels("tarry"), *(count_steps_after_an_unforeseen_error() for _ in range(2))
 
 
 def test_a_mesh_goes_on_as_the_cpu_does(tmp_path):
-    for skipped, late in jobs.run(tmp_path, both, count=2):
+    for skipped, first, second in jobs.run(tmp_path, both, count=2):
         assert_close(skipped, skip_bad_labels("cpu"))
-        assert late == (True, [3] * 5)
+        assert first[0] > 3 and first[1] == [3] * 5
+        assert second == (3, [3] * 5), "once an error has come late, each step is waited for"

@@ -163,7 +163,7 @@ def test_a_loop_that_reads_nothing_loses_no_good_step(source):
 
 
 @pytest.mark.parametrize("options", [{}, {"fused": True}], ids=str)
-def test_an_error_that_comes_late_undoes_the_steps_in_between(options):
+def test_an_error_that_ends_a_loop_leaves_no_later_step_behind(options):
     def program(device):
         model, counts = linear(device), []
         optimizer = optim.Adam(model.parameters(), 0.05, **options)

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -198,7 +199,7 @@ def _fate(tensor: Tensor | None) -> int:
     return int(_native.core.tarry_storage_fate(torch.ops.tarry.storage_handle(data)))
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: type[Any]) -> Iterator[type[Any]]:
     yield kind
     for subclass in kind.__subclasses__():
         yield from _subclasses(subclass)
@@ -207,7 +208,7 @@ def _subclasses(kind: type) -> Iterator[type]:
 def _discard_leftovers(step_was_undone: bool) -> None:
     """Drops the gradients of a failed backward pass, which the next would add to, and what a scaler noted of them."""
     # Nothing else knows them all, and a search costs nothing until a step fails.
-    kinds = {Tensor, *_subclasses(torch.nn.Parameter), *_subclasses(torch.amp.GradScaler)}
+    kinds = {Tensor, *_subclasses(torch.nn.Parameter), *_subclasses(GradScaler)}
     found = [instance for instance in gc.get_referrers(*kinds) if type(instance) in kinds]
     fates = [(leaf, _fate(leaf.grad)) for leaf in found if isinstance(leaf, Tensor) and leaf.is_leaf]
     if step_was_undone or any(fate == _FAILED for _, fate in fates):
