@@ -85,8 +85,7 @@ class Lockstep::Negotiation {
   // One round of that.
   absl::StatusOr<Move> TakeTurn(const Stop& stop) {
     stop_ = stop;
-    stop_.mutable_passed()->Assign(lockstep_.passed_.begin(),
-                                   lockstep_.passed_.end());
+    stop_.MergeFrom(lockstep_.path_);
     ASSIGN_OR_RETURN(auto stops, Exchange(stop_, kStopMark));
     // Those who voted have now learnt that they must negotiate.
     if (stops.empty()) return Move::kRepeat;
@@ -98,9 +97,7 @@ class Lockstep::Negotiation {
       ASSIGN_OR_RETURN(const bool served, HandOver());
       if (!served) move = Move::kRepeat;
     }
-    if (move == Move::kAhead && lockstep_.passed_.size() < kMostRemembered) {
-      lockstep_.passed_.push_back(LastOf(stop_));
-    }
+    NoteMove(stop_, move, lockstep_.path_);
     lockstep_.others_absent_ = stops_->has_absence() && move != Move::kRepeat;
     return move;
   }
@@ -315,7 +312,7 @@ absl::StatusOr<runtime::Execution> Lockstep::Idle() {
 
 void Lockstep::NoteCommitted(const Graph& graph) {
   others_absent_ = false;
-  passed_.clear();
+  path_.Clear();
   kept_for_followers_.clear();
   kept_.clear();
   int64_t room = kMostKeptBytes;

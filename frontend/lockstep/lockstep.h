@@ -102,7 +102,7 @@ class Lockstep {
   // Takes part in one round for the program.
   absl::Status AnswerAbsent(Session& session);
   // Whether others may repeat what this process now computes alone.
-  bool is_ahead() const { return !passed_.empty(); }
+  bool is_ahead() const { return !path_.went_ahead().empty(); }
 
   // --- The rest. ---
 
@@ -138,9 +138,9 @@ class Lockstep {
   int64_t activity_ = 0;
   bool fits_alone_ = true;
   bool others_absent_ = false;  // At the last stop.
-  // Until the next common graph: as in `Stop.passed`, and the split arrays that
-  // the others need if they follow.
-  std::vector<Name> passed_;
+  // Until the next common graph: the lists of stops that this process has left
+  // by itself, and the split arrays that the others need if they follow.
+  Stop path_;
   std::vector<std::shared_ptr<runtime::Array>> kept_for_followers_;
 
   absl::flat_hash_set<uint64_t> meeting_places_;

@@ -9,6 +9,9 @@
 namespace tarry::frontend::lockstep {
 namespace {
 
+// Keeps a stop well within the size of a message.
+constexpr int kLongestPath = 1 << 14;
+
 Stop::Kind KindOf(CutReason reason) {
   switch (reason) {
     case CutReason::kStep:
@@ -28,6 +31,14 @@ Stop::Kind KindOf(CutReason reason) {
 bool CanGoAhead(const Stop& stop) {
   return stop.kind() == Stop::READ || stop.kind() == Stop::SYNC ||
          stop.kind() == Stop::AUTOMATIC;
+}
+
+Name LastOf(const Stop& stop) {
+  return stop.values().empty() ? 0 : *stop.values().rbegin();
+}
+
+uint64_t PlaceOf(const Stop& stop) {
+  return Hasher().Add(LastOf(stop), int{stop.kind()}).Finish().first;
 }
 
 absl::flat_hash_map<Name, int> CountNames(const Stop& stop) {
@@ -74,8 +85,10 @@ Stop StopAt(const CutSite& site, const Tape& tape) {
   return stop;
 }
 
-Name LastOf(const Stop& stop) {
-  return stop.values().empty() ? 0 : *stop.values().rbegin();
+void NoteMove(const Stop& stop, Move move, Stop& path) {
+  if (path.went_ahead_size() + path.went_alone_size() >= kLongestPath) return;
+  if (move == Move::kAhead) path.add_went_ahead(LastOf(stop));
+  if (move == Move::kAlone) path.add_went_alone(PlaceOf(stop));
 }
 
 Stops::Stops(std::vector<Stop> stops)
@@ -109,12 +122,14 @@ bool Stops::has_absence() const {
       stops_, [](const Stop& stop) { return stop.kind() == Stop::ABSENT; });
 }
 
-bool Stops::Follows(const Stop& stop) const {
-  return CanGoAhead(stop) && absl::c_any_of(stops_, [&](const Stop& other) {
-           const bool is_here =
-               other.kind() == stop.kind() && LastOf(other) == LastOf(stop);
-           return !is_here && absl::c_contains(other.passed(), LastOf(stop));
-         });
+Move Stops::PrecedentFor(const Stop& stop) const {
+  for (const Stop& other : stops_) {
+    if (!CanGoAhead(stop) || PlaceOf(other) == PlaceOf(stop)) continue;
+    if (absl::c_contains(other.went_ahead(), LastOf(stop))) return Move::kAhead;
+    if (absl::c_contains(other.went_alone(), PlaceOf(stop)))
+      return Move::kAlone;
+  }
+  return Move::kRepeat;
 }
 
 // An automatic cut may have come early for a process's extra operations, which
@@ -158,10 +173,12 @@ int Stops::collector() const {
 Move Stops::MoveOf(int process) const {
   if (collector() < std::ssize(stops_)) return Move::kCollect;
   const Stop& own = of(process);
-  // A process that was only slow retraces the others' path, so that the same
+  // A process that comes later retraces the others' path, so that the same
   // values are computed, and the same pending, in all.
-  if (absl::c_any_of(stops_, [&](const Stop& stop) { return Follows(stop); })) {
-    return Follows(own) ? Move::kAhead : Move::kRepeat;
+  if (absl::c_any_of(stops_, [&](const Stop& stop) {
+        return PrecedentFor(stop) != Move::kRepeat;
+      })) {
+    return PrecedentFor(own);
   }
   if (has_absence()) {
     if (CanGoAhead(own)) return Move::kAhead;

@@ -19,8 +19,6 @@
 namespace tarry::frontend::lockstep {
 
 Stop StopAt(const CutSite& site, const Tape& tape);
-// The name of its last value, or 0.
-Name LastOf(const Stop& stop);
 
 enum class Move : uint8_t {
   kTogether,
@@ -31,6 +29,9 @@ enum class Move : uint8_t {
   kPostpone,  // They will cut a little further on.
   kMismatch,
 };
+
+// Adds `stop` to the lists of `path`, if `move` leaves it without the others.
+void NoteMove(const Stop& stop, Move move, Stop& path);
 
 class Stops {
  public:
@@ -56,8 +57,8 @@ class Stops {
 
  private:
   bool AreTogether() const;
-  // Whether another process has gone ahead from where this one is now.
-  bool Follows(const Stop& stop) const;
+  // How another process has left `stop` by itself, or else `Move::kRepeat`.
+  Move PrecedentFor(const Stop& stop) const;
   // Whether it may be its process's own affair, among these stops.
   bool CanYield(const Stop& stop) const;
   // Its values but for those that it alone has, and has read.

@@ -97,6 +97,21 @@ def test_one_evaluates_while_the_other_waits_in_gloo(tmp_path, per_rank):
     assert second[1] == first[1]
 
 
+def alone_and_at_once_together(device, directory):
+    """What the first has left on its tape makes it seem further along than the other."""
+    training = Training(device)
+    training.step(0)
+    only_in_the_first(
+        device, directory / device, lambda: (evaluate(training, range(200, 204)), sum_without_reading(device))
+    )
+    return evaluate(training, range(100, 110)), sum_without_reading(device), training.step(1).item()
+
+
+def test_all_evaluate_after_one_has(tmp_path):
+    for result in jobs.run(tmp_path, alone_and_at_once_together, "tarry", tmp_path):
+        assert_close(result, alone_and_at_once_together("cpu", tmp_path))
+
+
 def latecomer(device):
     def delay():
         time.sleep(LATE_SECONDS * tarry.process_index())
