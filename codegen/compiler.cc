@@ -28,6 +28,7 @@
 #include "llvm/Support/MathExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "passes/attention.h"
+#include "passes/collisions.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
 #include "passes/half_products.h"
@@ -84,9 +85,45 @@ int64_t CountDotFlops(FuncOp function) {
   return total;
 }
 
+// Typical rates, for plans that must not depend on a measurement.
+DeviceSpeeds NominalSpeeds(const proto::Target& target) {
+  if (target.kind() == proto::Target::CUDA) {
+    return {
+        .flops_per_second = 3e13,
+        .memory_bytes_per_second = 1.5e12,
+        .collective_bytes_per_second = target.process_count() > 1 ? 2e10 : 1e11,
+        .tf32_flops_per_second = 1.5e14,
+        .f16_flops_per_second = 3e14,
+        .bf16_flops_per_second = 3e14,
+        .f64_flops_per_second = 1e13};
+  }
+  if (target.process_count() <= 1) return {};
+  return {.collective_bytes_per_second = 1e9,
+          .collective_latency_seconds = 2e-4};
+}
+
+DeviceSpeeds SpeedsOf(const proto::Target& target) {
+  const proto::Speeds& from = target.speeds();
+  if (target.deterministic() && from.measured()) return NominalSpeeds(target);
+  const auto take = [](double given, double& speed) {
+    if (given > 0) speed = given;
+  };
+  DeviceSpeeds to;
+  take(from.flops_per_second(), to.flops_per_second);
+  take(from.memory_bytes_per_second(), to.memory_bytes_per_second);
+  take(from.collective_bytes_per_second(), to.collective_bytes_per_second);
+  take(from.collective_latency_seconds(), to.collective_latency_seconds);
+  take(from.tf32_flops_per_second(), to.tf32_flops_per_second);
+  take(from.f16_flops_per_second(), to.f16_flops_per_second);
+  take(from.bf16_flops_per_second(), to.bf16_flops_per_second);
+  take(from.f64_flops_per_second(), to.f64_flops_per_second);
+  return to;
+}
+
 ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
   ShardingOptions sharding{.device_count = options.target.device_count()};
-  sharding.atomics = options.target.kind() == proto::Target::CUDA;
+  sharding.atomics = options.target.kind() == proto::Target::CUDA &&
+                     !options.target.deterministic();
   sharding.mixed_devices = options.target.mixed();
   sharding.process_index = options.target.process_index();
   sharding.process_count = std::max(options.target.process_count(), 1);
@@ -96,19 +133,7 @@ ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
     sharding.policy = ShardingPolicy::kNever;
   }
   sharding.storable_bytes = StorableBytes(options.target.memory_bytes());
-  const auto take = [](double measured, double& speed) {
-    if (measured > 0) speed = measured;
-  };
-  const proto::Speeds& from = options.target.speeds();
-  DeviceSpeeds& to = sharding.speeds;
-  take(from.flops_per_second(), to.flops_per_second);
-  take(from.memory_bytes_per_second(), to.memory_bytes_per_second);
-  take(from.collective_bytes_per_second(), to.collective_bytes_per_second);
-  take(from.collective_latency_seconds(), to.collective_latency_seconds);
-  take(from.tf32_flops_per_second(), to.tf32_flops_per_second);
-  take(from.f16_flops_per_second(), to.f16_flops_per_second);
-  take(from.bf16_flops_per_second(), to.bf16_flops_per_second);
-  take(from.f64_flops_per_second(), to.f64_flops_per_second);
+  sharding.speeds = SpeedsOf(options.target);
   return sharding;
 }
 
@@ -161,6 +186,9 @@ absl::StatusOr<proto::Program> CompileLocal(
                         InBytes(static_cast<double>(storable_bytes)), blocks)};
   } else {
     notes = DescribeImplicitValues(function, storable_bytes);
+  }
+  if (gpu && (target.device_count() > 1 || target.deterministic())) {
+    ResolveCollisions(function);
   }
   if (options.optimize && target.matmul_bias()) AbsorbBiases(function);
   NarrowDotOperands(function, elements(target.matmul_dtypes()));

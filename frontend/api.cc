@@ -239,6 +239,11 @@ tarry_status* tarry_mark_update(int64_t update) {
   });
 }
 
+void tarry_set_deterministic(int32_t on) {
+  const Session session;
+  TheEngine().SetDeterministic(on != 0);
+}
+
 int64_t tarry_position() {
   const Session session;
   return TheEngine().Position();

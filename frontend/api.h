@@ -252,6 +252,10 @@ tarry_status* tarry_mark_step(void);
 // alive then, so it is a good place for a cut.
 tarry_status* tarry_mark_round(void);
 
+// While it is on, the calls that are recorded give the same bits in every run
+// of the same program on the same devices.
+void tarry_set_deterministic(int32_t on);
+
 // A positive number that stands for this place in the program. Each is greater
 // than the one before.
 int64_t tarry_position(void);

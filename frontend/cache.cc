@@ -109,7 +109,8 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
     // vectors at offsets that it knows, so there a guess is worth its risk.
     const bool guesses = client.target().kind() == proto::Target::CUDA &&
                          settings_->optimize == Policy::kAuto;
-    if (entry.runs == 1 && (entry.optimized_because.empty() || guesses)) {
+    if (entry.runs == 1 && !graph.deterministic &&
+        (entry.optimized_because.empty() || guesses)) {
       entry.steady = graph.offsets;
     }
   }
@@ -216,6 +217,8 @@ std::string_view ExecutableCache::ReasonToOptimize(const Entry& entry,
                                                    const Occasion& occasion) {
   if (settings_->optimize == Policy::kNever) return "";
   if (settings_->optimize == Policy::kAlways) return "TARRY_OPTIMIZE says so";
+  // Fusion changes the order of sums, so every run must be like the first.
+  if (graph.deterministic) return "its results must be deterministic";
   if (occasion.short_of_memory) return "unfused it ran out of memory";
   if (entry.runs <= entry.unfused_until) return "";
   const Cost& cost = graph.cost;
@@ -239,6 +242,7 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(
   CompileOptions options{.target = target,
                          .optimize = !entry.optimized_because.empty(),
                          .sharding = settings_->sharding};
+  options.target.set_deterministic(graph.deterministic);
   std::span<const Graph::Offset> fixed;
   if (options.optimize) {
     fixed = entry.steady;
@@ -249,8 +253,8 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(
   }
   // The direct way stores every value, and splits nothing.
   direct::Builder builder = compiler_->StartDirectly(target);
-  const bool is_direct = !options.optimize && target.device_count() == 1 &&
-                         !graph.cost.expands &&
+  const bool is_direct = !options.optimize && !graph.deterministic &&
+                         target.device_count() == 1 && !graph.cost.expands &&
                          graph.cost.largest_bytes < kLargeValueBytes &&
                          BuildDirectly(graph, builder);
   mlir::OwningOpRef<mlir::ModuleOp> module;

@@ -52,6 +52,7 @@ bool CutPolicy::CutAfterRound() { return ++rounds_ >= kBatchesInAPiece; }
 
 void CutPolicy::NoteCut(CutReason reason) {
   in_long_run_ = reason == CutReason::kLength;
+  if (deterministic_ && !in_long_run_) anchors_.clear();
   batches_.clear();
   uploaded_bytes_ = rounds_ = 0;
 }

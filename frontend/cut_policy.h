@@ -23,6 +23,9 @@ class CutPolicy {
   // The bytes that a device has in all.
   void SetMemory(int64_t bytes);
 
+  // If so, where a step is cut does not depend on earlier steps.
+  void SetDeterministic(bool on) { deterministic_ = on; }
+
   bool CutBeforeCall(const Function& function, int64_t tape_size);
   bool CutBeforeUpload(const Type& type, int64_t tape_size);
   bool CutAfterRound();
@@ -42,6 +45,7 @@ class CutPolicy {
   // Its values where a tape has been cut for being too long.
   absl::flat_hash_set<uint64_t> anchors_;
   bool in_long_run_ = false;
+  bool deterministic_ = false;
 
   absl::flat_hash_map<Fingerprint, Batches> batches_;
   int64_t uploaded_bytes_ = 0;

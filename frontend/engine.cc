@@ -202,9 +202,12 @@ void Engine::KeepLargeValues(const CutSite& site) {
   const int64_t storable_bytes =
       (agenda_ ? own_cache_ : cache_)->StorableBytesOn(client_->target());
   // Storing by choice stops at half of the memory.
-  // What is in use differs between processes, which must all decide alike.
+  // What is in use differs between processes, which must all decide alike, and
+  // from run to run.
   const int64_t devices = agenda_ ? 1 : client_->target().device_count();
-  const int64_t used = lockstep_ ? 0 : client_->counters().used_bytes * devices;
+  const int64_t used = lockstep_ || tape_.deterministic()
+                           ? 0
+                           : client_->counters().used_bytes * devices;
   const int64_t room =
       storable_bytes - std::max<int64_t>(used - storable_bytes / 2, 0);
   for (std::string& note : KeepExpressions(tape_, storable_bytes, room)) {

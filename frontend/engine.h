@@ -52,6 +52,10 @@ class Engine {
   absl::Status MarkStep(Session& session, int64_t update);
   absl::Status MarkRound(Session& session);
 
+  void SetDeterministic(bool on) {
+    tape_.SetDeterministic(on);
+    cut_policy_.SetDeterministic(on);
+  }
   int64_t Position() { return tape_.Advance(); }
   absl::StatusOr<bool> Query(Session& session, int64_t position);
   int64_t OldestOpenUpdate();

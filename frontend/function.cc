@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "absl/functional/overload.h"
@@ -77,6 +78,26 @@ absl::StatusOr<Step> CopyStep(const tarry_step& source,
 bool OnlyRearranges(const Step& step, const Definition& definition) {
   return (step.primitive == "reindex" || step.primitive == "reshape") &&
          BytesOf(step.type) <= BytesOf(definition.TypeOf(step.operands[0]));
+}
+
+std::string_view TextOf(const Step& step, std::string_view name) {
+  const auto found = std::ranges::find(step.attributes, name, &Attribute::name);
+  if (found == step.attributes.end()) return "";
+  const auto* text = std::get_if<std::string>(&found->value);
+  return text != nullptr ? std::string_view(*text) : "";
+}
+
+bool ComparesFloats(const Step& step, const Definition& definition) {
+  return step.primitive == "map" && step.type.dtype == proto::BOOL &&
+         step.operands.size() == 2 &&
+         IsFloat(definition.TypeOf(step.operands[0]).dtype);
+}
+
+bool AccumulatesFloats(const Step& step) {
+  const std::string_view combiner = TextOf(step, "combiner");
+  return IsFloat(step.type.dtype) &&
+         (combiner == "add" || combiner == "mul" || step.primitive == "dot" ||
+          step.primitive == "convolution" || step.primitive == "attention");
 }
 
 void AddOperands(const Operands& operands, Hasher& hasher) {
@@ -157,6 +178,8 @@ Function::Function(Definition definition)
     if (!used[first_step() + i]) continue;
     for (int32_t operand : steps[i].operands) used[operand] = true;
     has_check = has_check || steps[i].is_check();
+    compares = compares || ComparesFloats(steps[i], *this);
+    accumulates = accumulates || AccumulatesFloats(steps[i]);
     const int64_t bytes =
         OnlyRearranges(steps[i], *this) ? 0 : BytesOf(steps[i].type);
     cost += {1, static_cast<double>(bytes), bytes};

@@ -86,6 +86,9 @@ struct Function : Definition {
   // It runs once, and in its turn, whether or not its output is wanted.
   bool is_collective = false;
   bool is_large = false;  // Whether an output `IsKeepable`.
+  bool compares = false;  // Whether a step compares floats.
+  // Whether a step combines many floats in an order that affects the rounding.
+  bool accumulates = false;
   Cost cost;
   Fingerprint fingerprint;  // Of everything but the name.
   uint64_t name_hash = 0;

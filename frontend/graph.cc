@@ -13,6 +13,7 @@ class GraphBuilder {
       : tape_(tape), keep_held_(keep_held) {
     static int64_t passes = 0;
     pass_ = ++passes;
+    graph_.deterministic = tape.deterministic();
   }
 
   // Asks that `value` exist after the execution.
@@ -119,7 +120,7 @@ class GraphBuilder {
 
 Fingerprint KeyOf(const Graph& graph) {
   Hasher key;
-  key.Add(graph.computation);
+  key.Add(graph.computation, graph.deterministic);
   for (const Graph::Result& result : graph.results) {
     key.Add(result.output, result.donor);
   }

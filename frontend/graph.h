@@ -39,6 +39,7 @@ struct Graph {
   std::vector<Offset> offsets;  // The scalars that place views.
   std::vector<Result> results;
   Cost cost;
+  bool deterministic = false;  // As in `proto::Target`.
 
   // From coarse to fine: the names of the functions; the functions and their
   // wiring; and with those the results and donors.
@@ -47,7 +48,7 @@ struct Graph {
   Fingerprint key;
 };
 
-// From its `computation` and `results`.
+// From its `computation`, `results` and `deterministic`.
 Fingerprint KeyOf(const Graph& graph);
 
 // Computes the pending values of `tape` that are held, or that one of the

@@ -64,6 +64,7 @@ struct Extent {
   void Add(const Expression& expression) {
     if (!calls.insert(&expression).second) return;
     instructions += expression.instructions;
+    if (expression.function->accumulates) sums.insert(&expression);
     for (const Expression::Input& input : expression.inputs) {
       if (input.part.expression) {
         Add(*input.part.expression);
@@ -75,9 +76,54 @@ struct Extent {
   }
 
   absl::flat_hash_set<const Expression*> calls;
+  absl::flat_hash_set<const Expression*> sums;  // The calls that accumulate.
   absl::flat_hash_set<const Value*> sources;
   double instructions = 0;
   int64_t source_count = 0;
+};
+
+// Rewrites expressions to read stored values instead of computing them.
+class StoredValues {
+ public:
+  void Add(const Expression::Part& part, const ValuePtr& value) {
+    values_[{part.expression.get(), part.output}] = value;
+  }
+
+  Expression::Part Substitute(const Expression::Part& part) {
+    if (!rewritten_.contains(part.expression)) {
+      std::shared_ptr<Expression> rewritten = Rewrite(part.expression);
+      rewritten_[part.expression] = std::move(rewritten);
+    }
+    return {rewritten_[part.expression], part.output};
+  }
+
+ private:
+  std::shared_ptr<Expression> Rewrite(const std::shared_ptr<Expression>& old) {
+    auto copy = std::make_shared<Expression>(
+        Expression{.function = old->function,
+                   .scalars = old->scalars,
+                   .source_line = old->source_line,
+                   .instructions = old->instructions,
+                   .generation = old->generation});
+    bool changed = false;
+    for (const auto& [source, part] : old->inputs) {
+      const auto stored = values_.find({part.expression.get(), part.output});
+      Expression::Input& input = copy->inputs.emplace_back();
+      if (stored != values_.end()) {
+        input.source = Hold(stored->second);
+      } else if (part.expression) {
+        input.part = Substitute(part);
+      } else {
+        input.source = Hold(source.get());
+      }
+      changed = changed || input.part.expression != part.expression;
+    }
+    return changed ? copy : old;
+  }
+
+  absl::flat_hash_map<std::pair<const Expression*, size_t>, ValuePtr> values_;
+  absl::flat_hash_map<std::shared_ptr<Expression>, std::shared_ptr<Expression>>
+      rewritten_;
 };
 
 class Keeper {
@@ -85,33 +131,72 @@ class Keeper {
   Keeper(const Tape& tape, int64_t storable_bytes, int64_t room)
       : tape_(tape),
         storable_bytes_(storable_bytes),
-        room_(std::min(room, storable_bytes)) {}
+        room_(std::min(room, storable_bytes)),
+        excerpts_(tape.excerpts()) {}
 
   std::vector<std::string> Run() && {
     for (const auto& [value, part] : tape_.replayed()) {
       if (value != nullptr) parts_[value] = part;
     }
-    for (const Node& node : tape_.nodes()) Derive(node);
+    for (const Node& node : tape_.nodes()) {
+      Derive(node);
+      DeriveExcerpts(node);
+    }
 
-    for (const auto& [kept, again] : tape_.recalled()) {
-      if (kept->holders == 0 || !again->pending()) continue;
-      if (ShouldStore(*kept, kept->kept_as->part, ++kept->kept_as->recalls)) {
-        kept->kept_as->stored = Hold(again);
+    std::vector<KeptExpression*> kept;
+    for (const auto& [value, again] : tape_.recalled()) {
+      if (value->holders == 0) continue;
+      KeptExpression& expression = *kept.emplace_back(value->kept_as.get());
+      if (again->pending() &&
+          ShouldStore(again, expression.part, ++expression.recalls)) {
+        expression.stored = Hold(again);
       }
     }
     // Latest first: of a chain, the end is what is worth the room.
-    for (Value* value : std::views::reverse(derived_)) {
-      const Expression::Part& part = parts_.at(value);
-      if (MayNeedUndoing(*value, part) || ShouldStore(*value, part, 0))
-        continue;
-      value->kept_as = std::make_unique<KeptExpression>(part);
-      Note(*value, part,
-           "stays an expression, to be computed anew wherever it is read");
+    for (const ValuePtr& value : std::views::reverse(derived_)) {
+      const Expression::Part& part = parts_.at(value.get());
+      if (MayNeedUndoing(*value, part)) {
+        stored_.Add(part, value);
+      } else if (!ShouldStore(value, part, 0)) {
+        value->kept_as = std::make_unique<KeptExpression>(part);
+        kept.push_back(value->kept_as.get());
+        Note(*value, part,
+             "stays an expression, to be computed anew wherever it is read");
+      }
     }
+    for (KeptExpression* expression : kept) AttachExcerpts(*expression);
     return std::move(notes_);
   }
 
  private:
+  // With `picks_again`, it takes in the calls behind its excerpts too.
+  std::shared_ptr<Expression> ExpressionOf(const Node& node,
+                                           bool picks_again) const {
+    const auto scalars = tape_.ScalarsOf(node);
+    auto expression = std::make_shared<Expression>(
+        Expression{.function = node.function,
+                   .scalars = {scalars.begin(), scalars.end()},
+                   .source_line = std::string(tape_.SourceLineOf(node))});
+    for (const Step& step : node.function->steps) {
+      expression->instructions += InstructionsOf(step, *node.function);
+    }
+    for (const ValuePtr& input : tape_.InputsOf(node)) {
+      const bool is_excerpt = picks_again && excerpts_.contains(input);
+      if (!is_excerpt && !parts_.contains(input.get())) {
+        expression->inputs.push_back({.source = Hold(input)});
+        continue;
+      }
+      const Expression::Part& part =
+          is_excerpt ? excerpts_.at(input) : parts_.at(input.get());
+      const Expression& earlier = *part.expression;
+      expression->inputs.push_back({.part = part});
+      expression->generation =
+          std::max(expression->generation,
+                   earlier.generation + (earlier.replays > 0 ? 1 : 0));
+    }
+    return expression;
+  }
+
   void Derive(const Node& node) {
     const Function& function = *node.function;
     const auto outputs = tape_.OutputsOf(node);
@@ -125,27 +210,7 @@ class Keeper {
       return;
     }
 
-    const auto scalars = tape_.ScalarsOf(node);
-    auto expression = std::make_shared<Expression>(
-        Expression{.function = node.function,
-                   .scalars = {scalars.begin(), scalars.end()},
-                   .source_line = std::string(tape_.SourceLineOf(node))});
-    for (const Step& step : function.steps) {
-      expression->instructions += InstructionsOf(step, function);
-    }
-    for (const ValuePtr& input : tape_.InputsOf(node)) {
-      const auto part = parts_.find(input.get());
-      if (part == parts_.end()) {
-        expression->inputs.push_back({.source = Hold(input)});
-        continue;
-      }
-      const Expression& earlier = *part->second.expression;
-      expression->inputs.push_back({.part = part->second});
-      expression->generation =
-          std::max(expression->generation,
-                   earlier.generation + (earlier.replays > 0 ? 1 : 0));
-    }
-
+    const auto expression = ExpressionOf(node, function.compares);
     if (transposes) {
       parts_[outputs[0].get()] = {expression, 0};
       return;
@@ -159,9 +224,47 @@ class Keeper {
       }
       parts_[outputs[i].get()] = {expression, i};
       if (outputs[i]->holders > 0 && !outputs[i]->must_exist) {
-        derived_.push_back(outputs[i].get());
+        derived_.push_back(outputs[i]);
       }
     }
+  }
+
+  void DeriveExcerpts(const Node& node) {
+    const Function& function = *node.function;
+    const auto is_picked_from = [&](const ValuePtr& input) {
+      return excerpts_.contains(input) ||
+             (parts_.contains(input.get()) && IsKeepable(input->type));
+    };
+    if (function.accumulates || function.is_large ||
+        std::ranges::none_of(tape_.InputsOf(node), is_picked_from) ||
+        !IsRepeatable(function)) {
+      return;
+    }
+    const auto expression = ExpressionOf(node, /*picks_again=*/true);
+    const Extent extent(*expression);
+    if (extent.sums.empty() || extent.calls.size() > kMostCalls) return;
+    const auto outputs = tape_.OutputsOf(node);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i] && IsFloat(outputs[i]->type.dtype)) {
+        excerpts_[outputs[i]] = {expression, i};
+      }
+    }
+  }
+
+  // Gives `kept` the live excerpts that depend on one of its sums.
+  void AttachExcerpts(KeptExpression& kept) {
+    const Extent extent(*kept.part.expression);
+    const auto is_shared = [&](const Expression* sum) {
+      return extent.sums.contains(sum);
+    };
+    kept.excerpts.clear();
+    for (const auto& [value, part] : excerpts_) {
+      if (value->holders > 0 &&
+          std::ranges::any_of(Extent(*part.expression).sums, is_shared)) {
+        kept.excerpts.push_back({value, stored_.Substitute(part)});
+      }
+    }
+    if (!kept.excerpts.empty()) kept.part = stored_.Substitute(kept.part);
   }
 
   // A check must run while the tensor that it would spoil can still be
@@ -178,8 +281,9 @@ class Keeper {
            std::ranges::any_of(Extent(*part.expression).calls, checks);
   }
 
-  bool ShouldStore(const Value& value, const Expression::Part& part,
+  bool ShouldStore(const ValuePtr& stored, const Expression::Part& part,
                    int64_t recalls) {
+    const Value& value = *stored;
     const int64_t bytes = BytesOf(value.type);
     if (bytes > room_) return false;
     const double instructions =
@@ -194,6 +298,7 @@ class Keeper {
       return false;
     }
     room_ -= bytes;
+    stored_.Add(part, stored);
     return true;
   }
 
@@ -210,7 +315,9 @@ class Keeper {
   const int64_t storable_bytes_;
   int64_t room_;
   absl::flat_hash_map<const Value*, Expression::Part> parts_;
-  std::vector<Value*> derived_;  // The live ones.
+  std::vector<ValuePtr> derived_;  // The live ones.
+  absl::flat_hash_map<ValuePtr, Expression::Part> excerpts_;
+  StoredValues stored_;
   std::vector<std::string> notes_;
 };
 

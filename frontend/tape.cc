@@ -10,6 +10,9 @@
 namespace tarry::frontend {
 namespace {
 
+// How many of the latest calls are searched for those behind a value.
+constexpr size_t kWindow = 32;
+
 // Such a call is part of a model, and is best compiled with the rest of it.
 bool IsHeavy(const Function& function) {
   return function.is_large || function.is_collective ||
@@ -37,6 +40,10 @@ std::span<const ValuePtr> Tape::Append(const FunctionPtr& function,
   for (ValuePtr& input : inputs) {
     if (input && input->kept_as) input = Recall(input);
   }
+  if (function->compares && !excerpts_.empty() &&
+      std::ranges::any_of(function->inputs, IsKeepable)) {
+    RefreshExcerpts(inputs);
+  }
   const auto outputs = AddNode(function, inputs, std::move(source_line));
   for (size_t i = 0; i < scalars.size(); ++i) {
     scalars_.push_back(Encode(scalars[i], function->scalars[i]));
@@ -48,6 +55,7 @@ std::span<const ValuePtr> Tape::AddNode(const FunctionPtr& function,
                                         std::span<ValuePtr> inputs,
                                         std::string source_line) {
   expands_ = expands_ || function->cost.expands;
+  deterministic_ = deterministic_ || records_deterministic_;
   bytes_ += function->cost.bytes;
   Node& node =
       nodes_.emplace_back(function, static_cast<int32_t>(values_.size()),
@@ -72,13 +80,18 @@ std::span<const ValuePtr> Tape::AppendCopy(const Tape& from, const Node& node,
   const auto outputs =
       AddNode(node.function, inputs, std::string(from.SourceLineOf(node)));
   nodes_.back().point = node.point;
-  const auto scalars = from.ScalarsOf(node);
-  scalars_.insert(scalars_.end(), scalars.begin(), scalars.end());
+  deterministic_ = deterministic_ || from.deterministic_;
+  for (size_t i = 0; i < node.function->scalars.size(); ++i) {
+    scalars_.push_back(from.ScalarsOf(node)[i]);
+  }
   return outputs;
 }
 
 ValuePtr Tape::Recall(const ValuePtr& value) {
   if (!value->kept_as) return value;
+  for (const auto& [excerpt, part] : value->kept_as->excerpts) {
+    if (ValuePtr live = excerpt.lock()) excerpts_[std::move(live)] = part;
+  }
   const Hold& stored = value->kept_as->stored;
   if (stored && !stored->fault) return stored.get();
   ValuePtr again = Replay(value->kept_as->part);
@@ -110,6 +123,36 @@ ValuePtr Tape::Replay(const Expression::Part& part) {
   return OutputsOf(nodes_[replays_.at(&expression)])[part.output];
 }
 
+void Tape::RefreshExcerpts(std::span<ValuePtr> inputs) {
+  absl::flat_hash_map<ValuePtr, ValuePtr> copies;
+  const auto refresh = [&](std::span<ValuePtr> values) {
+    bool changed = false;
+    for (ValuePtr& value : values) {
+      if (!excerpts_.contains(value) && !copies.contains(value)) continue;
+      value = copies.contains(value) ? copies[value] : Replay(excerpts_[value]);
+      changed = true;
+    }
+    return changed;
+  };
+  const size_t end = nodes_.size();
+  for (size_t i = end - std::min(end, kWindow); i < end; ++i) {
+    // These are copies, since recording moves the tape's own.
+    Node node = nodes_[i];
+    std::vector<ValuePtr> operands(InputsOf(node).begin(),
+                                   InputsOf(node).end());
+    if (node.function->accumulates || node.function->is_collective ||
+        !refresh(operands)) {
+      continue;
+    }
+    node.point = Now();
+    const auto outputs = AppendCopy(*this, node, operands);
+    for (size_t j = 0; j < outputs.size(); ++j) {
+      if (outputs[j]) copies[OutputsOf(node)[j]] = outputs[j];
+    }
+  }
+  refresh(inputs);
+}
+
 void Tape::Assign(Storage& storage, ValuePtr content) {
   if (content == storage.content.get()) return;
   if (storage.content &&
@@ -127,7 +170,6 @@ void Tape::Assign(Storage& storage, ValuePtr content) {
 }
 
 std::optional<Tape> Tape::SmallSliceFor(const Value& value) const {
-  constexpr int64_t kWindow = 32;
   // Less work than this is done sooner than another graph is launched.
   constexpr double kLeastBytesSpared = 1 << 20;
   if (value.tape != id_ || bytes_ < kLeastBytesSpared) return std::nullopt;
@@ -153,6 +195,7 @@ std::optional<Tape> Tape::SmallSliceFor(const Value& value) const {
   if (!wanted.empty() || 4 * bytes > bytes_) return std::nullopt;
 
   Tape slice;
+  slice.deterministic_ = deterministic_;
   for (const Node* node : std::views::reverse(calls)) {
     slice.nodes_.emplace_back(
         node->function, static_cast<int32_t>(slice.values_.size()),
@@ -176,8 +219,10 @@ Tape Tape::Cut() {
   // They would keep their sources from being donated.
   recalled_.clear();
   replayed_.clear();
+  excerpts_.clear();
   Tape recorded = std::exchange(*this, Tape());
   id_ = recorded.id_ + 1;
+  records_deterministic_ = recorded.records_deterministic_;
   begin_ = position_ = recorded.position_ + 1;
   nodes_.reserve(recorded.nodes_.size());
   values_.reserve(recorded.values_.size());

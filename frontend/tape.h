@@ -134,8 +134,20 @@ struct Expression {
   int64_t replays = 0;
 };
 
+// A small value that was picked out of a kept one, such as its maximum.
+//
+// A library's rounding depends on how a product is divided, which may differ
+// from graph to graph. So `k == k.amax()`, which the gradient of `amax` holds,
+// would find nothing if the maximum came from an earlier graph. A comparison
+// therefore picks its excerpts again, in its own graph.
+struct Excerpt {
+  std::weak_ptr<Value> value;
+  Expression::Part part;
+};
+
 struct KeptExpression {
   Expression::Part part;
+  std::vector<Excerpt> excerpts;
   int64_t recalls = 0;  // The tapes that have read it.
   Hold stored;          // An equal value, once it has been worth storing.
 };
@@ -182,13 +194,16 @@ class Tape {
   // Begins a call of the API, and returns its position.
   int64_t Advance() { return ++position_; }
 
+  // Whether the calls from now on must give the same bits in every run.
+  void SetDeterministic(bool on) { records_deterministic_ = on; }
+
   // Appends a call, and returns its outputs, which last until the next call.
   std::span<const ValuePtr> Append(const FunctionPtr& function,
                                    std::span<ValuePtr> inputs,
                                    std::span<const tarry_scalar> scalars,
                                    std::string source_line = {});
 
-  // The same for a call of another tape, on new inputs.
+  // The same for a call that `from` has recorded, on new inputs.
   std::span<const ValuePtr> AppendCopy(const Tape& from, const Node& node,
                                        std::span<ValuePtr> inputs);
 
@@ -237,18 +252,25 @@ class Tape {
   std::string Describe(const Node& node) const;
   std::string_view SourceLineOf(const Node& node) const;
 
+  // Whether any call must give the same bits in every run.
+  bool deterministic() const { return deterministic_; }
   // Whether any call has `Cost::expands`.
   bool expands() const { return expands_; }
   // Each kept value that was read, with the one that stands for it here.
   const auto& recalled() const { return recalled_; }
   // The outputs of all calls that were recorded again.
   const auto& replayed() const { return replayed_; }
+  // The live excerpts of the kept values that were read.
+  const auto& excerpts() const { return excerpts_; }
 
  private:
   std::span<const ValuePtr> AddNode(const FunctionPtr& function,
                                     std::span<ValuePtr> inputs,
                                     std::string source_line);
   ValuePtr Replay(const Expression::Part& part);
+  // Replaces each excerpt among `inputs`, and each value that a recent call has
+  // made from one, by an equal value that this tape picks again.
+  void RefreshExcerpts(std::span<ValuePtr> inputs);
   Point Now() const { return {position_, ThisThread()}; }
 
   int64_t id_ = 0;
@@ -261,9 +283,11 @@ class Tape {
   std::vector<InPlaceWrite> writes_;
   double bytes_ = 0;  // As in `Cost`.
   bool expands_ = false;
+  bool records_deterministic_ = false, deterministic_ = false;
   std::vector<std::pair<ValuePtr, ValuePtr>> recalled_;
   std::vector<std::pair<Value*, Expression::Part>> replayed_;
   absl::flat_hash_map<const Expression*, size_t> replays_;  // To the node.
+  absl::flat_hash_map<ValuePtr, Expression::Part> excerpts_;
 };
 
 }  // namespace tarry::frontend

@@ -28,6 +28,7 @@ mlir_library(
     srcs = [
         "arithmetic_rules.cc",
         "attention.cc",
+        "collisions.cc",
         "expand.cc",
         "fold.cc",
         "fold.h",
@@ -41,6 +42,7 @@ mlir_library(
     ],
     hdrs = [
         "attention.h",
+        "collisions.h",
         "expand.h",
         "layout.h",
         "libraries.h",

@@ -287,9 +287,9 @@ Value SumOfOuterProducts(Value lhs, Value rhs, GraphBuilder& b) {
   Value sum;
   for (int64_t k = 0; k < ShapeOf(lhs).back(); ++k) {
     const Value x = spread(lhs, column, k), y = spread(rhs, row, k);
-    sum = !sum                         ? b.Map(kMul, {x, y})
-          : ElementOf(lhs).isInteger() ? b.Map(kAdd, {sum, b.Map(kMul, {x, y})})
-                                       : b.Map(kFma, {x, y, sum});
+    if (!sum) sum = b.Filled(x, 0);
+    sum = ElementOf(lhs).isInteger() ? b.Map(kAdd, {sum, b.Map(kMul, {x, y})})
+                                     : b.Map(kFma, {x, y, sum});
   }
   return sum;
 }

@@ -16,6 +16,7 @@
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/attention.h"
+#include "passes/collisions.h"
 #include "passes/expand.h"
 #include "passes/fusion/fusion.h"
 #include "passes/half_products.h"
@@ -103,6 +104,8 @@ constexpr Entry kPasses[] = {
      [](FuncOp function, GraphPass& pass) {
        WorkInBlocks(function, pass.storable_bytes);
      }},
+    {"resolve-collisions", "Let the last of a scatter's updates stay",
+     [](FuncOp function, GraphPass&) { ResolveCollisions(function); }},
     {"expand-attention", "Spell out the attention that can have no kernel",
      [](FuncOp function, GraphPass& pass) {
        ExpandAttention(function, /*gpu=*/true, /*has_kernels=*/pass.gpu);

@@ -210,6 +210,7 @@ absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
                    Rate(client, mesh, AllReduceProbe, latency.step));
 
   proto::Speeds speeds;
+  speeds.set_measured(true);
   speeds.set_flops_per_second(f32 > 0 ? f32
                                       : memory * kFlopsPerByteWithoutLibrary);
   speeds.set_tf32_flops_per_second(tf32);

@@ -39,7 +39,7 @@ class DeterminismTest : public DeviceTest {
     setenv("SIM_GPU_JOURNAL", path.c_str(), /*replace=*/1);
     const proto::Tensor tensor = Tensor(proto::F32, {kElements});
     proto::Executable executable = Build({tensor}, {tensor}, {step});
-    executable.set_deterministic(deterministic);
+    executable.mutable_target()->set_deterministic(deterministic);
     Compute(executable, {Upload(tensor, std::vector<float>(kElements))});
     return ReadFile(path);
   }

@@ -118,7 +118,7 @@ absl::StatusOr<Routine> RoutineCache::Get(const proto::Executable& executable,
                              executable.kernels(step.launch().kernel()));
     case proto::Step::kMatmul:
     case proto::Step::kConvolution:
-      return Share(Describe(step, executable.deterministic()));
+      return Share(Describe(step, executable.target().deterministic()));
     case proto::Step::kAttention:
       return device_.Prepare(step.attention());
     case proto::Step::kCopy:

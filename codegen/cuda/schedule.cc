@@ -110,14 +110,27 @@ void PlanScatter(const Kernel& kernel, const ScheduleOptions& options,
   }
 }
 
+// Whether the order of updates that collide affects the rounding.
+bool IsOrderSensitive(const Kernel& kernel) {
+  return llvm::any_of(kernel.stores, [&](const Store& store) {
+    return store.kind == Store::Kind::kScatter &&
+           IsFloat(kernel.nodes[store.value].type) &&
+           (store.combiner == Combiner::kAdd ||
+            store.combiner == Combiner::kMul);
+  });
+}
+
 CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
-  // A scatter's collisions are left to atomics.
-  const bool scatters = kernel.Has(Store::Kind::kScatter);
-  const bool scans = kernel.Has(Store::Kind::kScan);
+  // One thread walks the inner loops in order.
+  const bool is_serial =
+      kernel.Has(Store::Kind::kScan) ||
+      (options.target.deterministic() && IsOrderSensitive(kernel));
+  // Any other scatter leaves its collisions to atomics.
+  const bool scatters = kernel.Has(Store::Kind::kScatter) && !is_serial;
   CudaSchedule schedule{
       .architecture = options.target.architecture(),
       .lane = ChooseLane(
-          kernel, kernel.kept | (scans ? 0 : kernel.inner),
+          kernel, kernel.kept | (is_serial ? 0 : kernel.inner),
           {.lanes = kWarp, .packs = true, .generic = options.generic}),
       .order = LoopsIn(kernel.kept | (scatters ? kernel.inner : 0))};
   if (schedule.lane == kNoLoop) return schedule;
@@ -126,7 +139,7 @@ CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
     schedule.order.push_back(schedule.lane);
   }
   if (scatters && !options.generic) PlanScatter(kernel, options, schedule);
-  if (scatters || scans) return schedule;
+  if (scatters || is_serial) return schedule;
 
   if (kernel.inner == 0) {
     schedule.turning = PlanTurning(kernel, schedule.lane, options.generic);

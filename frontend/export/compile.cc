@@ -34,12 +34,14 @@ FuncOp FunctionOf(mlir::ModuleOp module) {
 absl::StatusOr<proto::Model> Compile(Compiler& compiler,
                                      mlir::OwningOpRef<mlir::ModuleOp> module,
                                      const Settings& settings,
-                                     const Destination& destination) {
+                                     const Destination& destination,
+                                     bool deterministic = false) {
   // The devices were asked for, and their speeds cannot be measured from here.
-  const CompileOptions options{.target = destination.target,
-                               .sharding = settings.sharding == Policy::kNever
-                                               ? Policy::kNever
-                                               : Policy::kAlways};
+  CompileOptions options{.target = destination.target,
+                         .sharding = settings.sharding == Policy::kNever
+                                         ? Policy::kNever
+                                         : Policy::kAlways};
+  options.target.set_deterministic(deterministic);
   ASSIGN_OR_RETURN(Compilation compilation,
                    compiler.Compile(std::move(module), options));
   proto::Model model;
@@ -202,7 +204,8 @@ absl::Status ExportCalls(const Recording& first, const Recording& second,
   FixScalars(FunctionOf(*module), graph.scalars, moves);
   KeepStateWhole(FunctionOf(*module), first.outputs.size());
   ASSIGN_OR_RETURN(proto::Model model,
-                   Compile(compiler, std::move(module), settings, destination));
+                   Compile(compiler, std::move(module), settings, destination,
+                           graph.deterministic));
 
   DescribeArguments(first, model);
   for (const auto& [i, name] : llvm::enumerate(first.outputs)) {

@@ -1,8 +1,10 @@
 #include "frontend/torch/template.h"
 
+#include <ATen/Context.h>
 #include <ATen/native/Resize.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <deque>
 #include <utility>
@@ -32,6 +34,15 @@ std::string Format(std::string text, c10::IntArrayRef values) {
 
 int32_t Count(const auto& container) {
   return static_cast<int32_t>(container.size());
+}
+
+// PyTorch has no hook for `torch.use_deterministic_algorithms`.
+void ForwardDeterministicMode() {
+  static std::atomic<bool> forwarded = false;
+  const bool on = at::globalContext().deterministicAlgorithms();
+  if (on == forwarded) return;
+  tarry_set_deterministic(on);
+  forwarded = on;
 }
 
 }  // namespace
@@ -108,6 +119,7 @@ void Template::Record(const c10::FunctionSchema& schema, const Call& call,
   for (const Scalar& scalar : scalars_) {
     scalars.push_back(numbers[scalar.number]);
   }
+  ForwardDeterministicMode();
   Check(tarry_record(function.get(), inputs.data(), scalars.data(),
                      outputs.data()));
 

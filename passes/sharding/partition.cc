@@ -91,8 +91,12 @@ class Partitioner {
 
   Value Identity(Combiner combiner, mlir::RankedTensorType type,
                  mlir::Location location) {
-    return builder_.create<ConstantOp>(
-        location, type, IdentityOf(combiner, type.getElementType()));
+    const mlir::Type element = type.getElementType();
+    // Adding +0 would turn another device's -0 into +0.
+    return builder_.create<ConstantOp>(location, type,
+                                       combiner == Combiner::kAdd
+                                           ? NumberAttr(element, -0.0)
+                                           : IdentityOf(combiner, element));
   }
 
   Value Convert(Value local, mlir::Type element) {

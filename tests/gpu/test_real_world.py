@@ -31,6 +31,15 @@ for gradient in (images.grad, weight.grad):
     copies = tarry.shard(gradient.expand(2, *gradient.shape).clone(), 0).cpu()
     assert torch.equal(*copies)
 """
+COLLIDING_WRITES = """
+table, rows, values = torch.zeros(50, 3), torch.randint(50, (4000,)), torch.randn(4000, 3)
+written = table.to("tarry").index_put((rows.to("tarry"),), values.to("tarry"))
+tarry.sync(wait=True)
+for row, value in zip(rows, values):
+    table[row] = value
+for copy in tarry.shard(written.expand(2, 50, 3).clone(), 0).cpu():
+    assert torch.equal(copy, table)
+"""
 BUILT_IN_COLLECTIVES = """
 x = torch.randn(6, 10)
 x[4, 3] = torch.nan
@@ -94,6 +103,10 @@ def test_a_replicated_convolution_has_the_same_bits_on_every_gpu(run):
     outcome = run(REPLICATED_CONVOLUTION, gpus=2, sharding="auto", **settings)
     assert "tarry_convolution" in outcome.built_in
     assert not [entry for entry in outcome.of("convolution") if entry["gradient"]]
+
+
+def test_every_gpu_keeps_the_last_of_colliding_writes(run):
+    run(COLLIDING_WRITES, gpus=2)
 
 
 def test_gpus_of_several_kinds_do_not_each_repeat_a_library_call(run):

@@ -13,6 +13,11 @@ def test_small_limit(run_python, cpus, sharding):
     assert output.split()[-1] == "matrix_that_cannot_be_stored"
 
 
+@pytest.mark.parametrize("cpus", [3, pytest.param(1, marks=slow)])
+def test_recomputed_values_are_found_again(run_python, cpus):
+    assert run_python("tests/kernels/recomputed.py", cpus=cpus, TARRY_MEMORY_LIMIT="45000000").split() == ["done"]
+
+
 @pytest.mark.parametrize("gpus", [1, pytest.param(3, marks=slow)])
 def test_product_on_simulated_gpus(run_python, gpus):
     assert "error" in run_python("benchmarks/kernels.py", "product", "--points=2100", gpus=gpus)
