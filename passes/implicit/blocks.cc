@@ -84,11 +84,23 @@ class Blocker {
     return llvm::isa<ConstantOp, IotaOp, ReindexOp, ReshapeOp, SliceOp>(op);
   }
 
+  // Whether a larger formula goes on from `value`, or from a view of it.
+  bool IsInFormula(Value value) const {
+    return llvm::any_of(value.getUsers(), [&](Operation* user) {
+      return user->getNumResults() == 1 &&
+             repeatable_.Contains(user->getResult(0)) &&
+             (!IsView(user) || IsInFormula(user->getResult(0)));
+    });
+  }
+
   bool IsWorthStoring(Value value) const {
     const double sweeps = repeatable_.SweepsOf(value);
     if (BytesOf(value) > storable_bytes_ || sweeps < 1) return false;
-    // Blocks slow a long dot down, even if nothing is made twice.
-    return BytesOf(value) < kWantedBlocks * kLeastBlockBytes ||
+    // Blocks slow a long dot down, even if nothing is made twice. But storing a
+    // scatter would store the rest of its formula too.
+    const bool is_small = BytesOf(value) < kWantedBlocks * kLeastBlockBytes;
+    return (is_small &&
+            !(value.getDefiningOp<ScatterOp>() && IsInFormula(value))) ||
            PaysToStore(repeatable_.FormulaOf(value).Instructions(),
                        BytesOf(ElementOf(value)), std::max(sweeps, 2.0));
   }
@@ -287,15 +299,19 @@ class Blocker {
       rest.spans[dim] = {.size = region.spans[dim].size};
     }
     if (auto scatter = llvm::dyn_cast<ScatterOp>(op); scatter && !by_elements) {
+      Region block = RegionOf(scatter, space.result, part);
+      bool is_part = false;
       for (auto [dim, span] : llvm::enumerate(rest.spans)) {
         if (space.result[dim] != kOpaque ||
             span.size == ShapeOf(scatter)[dim] || span.stride != 1 ||
             span.shift) {
           continue;
         }
-        const Span block = std::exchange(span, {.size = span.size});
-        return Sliced(ScatterBlock(scatter, space, part, dim, block), rest);
+        block.spans[dim] = std::exchange(span, {.size = span.size});
+        is_part = true;
       }
+      if (is_part)
+        return Sliced(ScatterBlock(scatter, space, part, block), rest);
     }
     const bool picks = llvm::isa<GatherOp>(op) ||
                        (llvm::isa<ReindexOp>(op) &&
@@ -314,19 +330,16 @@ class Blocker {
     return region;
   }
 
-  // `op` over `part` of its iteration space, and over `span` of its indexed
-  // dimension `dim`.
+  // `block` of the result of `op`, from `part` of its iteration space.
   Value ScatterBlock(ScatterOp op, const IterationSpace& space,
-                     const Region& part, int64_t dim, const Span& span) {
-    Region block = RegionOf(op, space.result, part);
-    block.spans[dim] = span;
+                     const Region& part, const Region& block) {
     const Value input = PieceOf(op.getInput(), block, /*by_elements=*/false);
     const Region updates = RegionOf(op.getUpdate(), space.operands[1], part);
     const auto piece_of = [&](Value value) -> Value {
       return PieceOf(value, updates, /*by_elements=*/false);
     };
     const Value update = piece_of(op.getUpdate());
-    return ScatterIntoBlock(op, input, dim, span.offset, update,
+    return ScatterIntoBlock(op, input, block, update,
                             llvm::map_to_vector(op.getIndices(), piece_of), b_);
   }
 

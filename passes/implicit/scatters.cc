@@ -105,20 +105,23 @@ Value ScatterBySelections(ScatterOp op, GraphBuilder& b) {
   return result;
 }
 
-Value ScatterIntoBlock(ScatterOp op, Value block, int64_t dim, int64_t start,
+Value ScatterIntoBlock(ScatterOp op, Value block, const Region& region,
                        Value update, llvm::SmallVector<Value> indices,
                        GraphBuilder& b) {
   // A scatter clamps its indices, so the updates that fall outside the block
   // land in a margin of one position on either side.
   Shape shape(ShapeOf(block));
   Region inside = Region::Whole(shape);
-  inside.spans[dim].offset = 1;
-  shape[dim] += 2;
+  for (auto [dim, span] : llvm::enumerate(region.spans)) {
+    if (op.getDims()[dim] >= 0 || span.size == ShapeOf(op)[dim]) continue;
+    inside.spans[dim].offset = 1;
+    shape[dim] += 2;
+    Value& index = indices[llvm::count(op.getDims().take_front(dim), -1)];
+    const Value position = Clamped(index, ShapeOf(op)[dim], b);
+    index = b.Map(kSub, {position, IndexLike(position, span.offset - 1, b)});
+  }
   const Value padded = b.UpdateSlice(
       b.Constant(NumberAttr(ElementOf(block), 0), shape), block, inside);
-  Value& index = indices[llvm::count(op.getDims().take_front(dim), -1)];
-  const Value position = Clamped(index, ShapeOf(op)[dim], b);
-  index = b.Map(kSub, {position, IndexLike(position, start - 1, b)});
   return b.Slice(
       b.Scatter(op.getCombiner(), padded, update, indices, op.getDims()),
       inside);

@@ -26,11 +26,11 @@ mlir::Value WriteDiagonal(ScatterOp op, GraphBuilder& b);
 // Otherwise gives null.
 mlir::Value ScatterBySelections(ScatterOp op, GraphBuilder& b);
 
-// Scatters into `block`, which is the part of the input of `op` from `start`
-// along the indexed dimension `dim`, and drops the updates that fall outside
-// it. `update` and `indices` stand for those of `op`.
-mlir::Value ScatterIntoBlock(ScatterOp op, mlir::Value block, int64_t dim,
-                             int64_t start, mlir::Value update,
+// Scatters into `block`, which is `region` of the input of `op`, and drops the
+// updates that fall outside it. Along the indexed dimensions the region has no
+// gaps or shifts. `update` and `indices` stand for those of `op`.
+mlir::Value ScatterIntoBlock(ScatterOp op, mlir::Value block,
+                             const Region& region, mlir::Value update,
                              llvm::SmallVector<mlir::Value> indices,
                              GraphBuilder& b);
 

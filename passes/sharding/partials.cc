@@ -102,6 +102,11 @@ void BroadcastScatters(Plan& plan) {
                         (scatter.getCombiner() == Combiner::kAdd ||
                          scatter.getCombiner() == Combiner::kMul);
     if (!rounds || plan.IsSplit(scatter) || CountOf(scatter) == 0) continue;
+    // No two devices read the same element of a value that is only read split.
+    if (scatter->hasOneUse() &&
+        !plan.wanted.lookup(&*scatter->use_begin()).placement.whole()) {
+      continue;
+    }
     plan.solos.insert(scatter);
     plan.yielded[scatter] = {.partial = Combiner::kAdd};
   }

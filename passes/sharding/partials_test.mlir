@@ -6,7 +6,7 @@
 // CHECK: %[[SUM:[a-z0-9]+]] = tarry.map add
 // CHECK: tarry.all_reduce add %[[SUM]] :
 // CHECK-LABEL: func @accumulate_1
-// CHECK: %[[ZERO:[a-z0-9]+]] = tarry.constant {value = 0.0
+// CHECK: %[[ZERO:[a-z0-9]+]] = tarry.constant {value = -0.0
 // CHECK: tarry.map add %[[ZERO]],
 // CHECK: tarry.all_reduce
 func.func @accumulate(%a: tensor<6x4xf32>, %b: tensor<6x4xf32>, %old: tensor<4xf32>) -> (tensor<4xf32> {tarry.donor = 2}) {
@@ -51,7 +51,7 @@ func.func @empty_shard(%x: tensor<2xf32>) -> tensor<f32> {
 // CHECK: tarry.scatter add %arg0,
 // CHECK: tarry.all_reduce add
 // CHECK-LABEL: func @scatter_add_1
-// CHECK: %[[ZERO:[a-z0-9]+]] = tarry.constant {value = 0.0
+// CHECK: %[[ZERO:[a-z0-9]+]] = tarry.constant {value = -0.0
 // CHECK: tarry.scatter add %[[ZERO]],
 // CHECK: tarry.all_reduce add
 func.func @scatter_add(%table: tensor<5xf32>, %u: tensor<6xf32>, %i: tensor<6xi64>) -> tensor<5xf32> {

@@ -25,8 +25,7 @@ func.func @half(%a: tensor<8x16xf16>, %b: tensor<16x9xf16>) -> tensor<8x9xf16> {
 }
 
 // CHECK-LABEL: @short_sum
-// CPU: tarry.map mul {{.*}} -> tensor<8x9xf32>
-// CPU: tarry.map fma
+// CPU-COUNT-2: tarry.map fma {{.*}} -> tensor<8x9xf32>
 // CPU-NEXT: return
 // GPU-NEXT: tarry.dot
 func.func @short_sum(%a: tensor<8x2xf32>, %b: tensor<2x9xf32>) -> tensor<8x9xf32> {

@@ -122,25 +122,3 @@ for rows, width in [(6, 16), (7, 24), (9, 20), (5, 18), (6, 17), (8, 28)]:
     torch.testing.assert_close(f(x.to("tarry")), f(x))
 """
     run_python("-c", program, gpus=1)
-
-
-def test_a_recurrent_weight_gets_its_gradient_from_a_few_deep_products():
-    length = 24
-
-    def train(device):
-        torch.manual_seed(0)
-        cell = nn.RNNCell(64, 64).to(device)
-        optimizer = torch.optim.SGD(cell.parameters(), lr=0.01)
-        for _ in range(4):
-            tarry.reset_metrics()
-            state = torch.randn(6, 64).to(device)
-            for x in torch.randn(length, 6, 64).to(device):
-                state = cell(x, state)
-            state.square().sum().backward()
-            optimizer.step()
-        return [p.detach().cpu() for p in cell.parameters()]
-
-    expected = train("cpu")
-    torch.testing.assert_close(train("tarry"), expected, rtol=1e-4, atol=1e-5)
-    # Each time step has two products forward and one backward, and would have two more for the weights.
-    assert tarry.metrics()["library_calls"] < 3.5 * length

@@ -102,7 +102,7 @@ def alone_and_at_once_together(device, directory):
     training = Training(device)
     training.step(0)
     only_in_the_first(
-        device, directory / device, lambda: (evaluate(training, range(200, 204)), sum_without_reading(device))
+        device, directory / f"{device}-done", lambda: (evaluate(training, range(200, 204)), sum_without_reading(device))
     )
     return evaluate(training, range(100, 110)), sum_without_reading(device), training.step(1).item()
 
