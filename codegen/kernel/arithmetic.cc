@@ -278,6 +278,28 @@ Value Arithmetic::Philox(Value seed, Value stream, Value index) {
   return Make<arith::OrIOp>(upper, Resize(c[0], 64, false));
 }
 
+// Multiplying by a reciprocal is much quicker than dividing. It is also exact
+// if the divisor has no fraction bits, as a power of two, zero or infinity has
+// none.
+Value Arithmetic::DivideByInvariant(proto::DType type, Value x, Value divisor) {
+  auto element = llvm::cast<mlir::FloatType>(divisor.getType());
+  const Value bits =
+      Make<arith::BitcastOp>(b_.getIntegerType(element.getWidth()), divisor);
+  const int64_t mask = (int64_t{1} << (element.getFPMantissaWidth() - 1)) - 1;
+  const Value fraction = Make<arith::AndIOp>(bits, IntLike(bits, mask));
+  const Value reciprocal = Make<arith::DivFOp>(FloatLike(divisor, 1), divisor);
+  const auto branch = [&](ScalarFunction function, Value y) {
+    return [=, this](mlir::OpBuilder&, mlir::Location) {
+      b_.create<mlir::scf::YieldOp>(Apply(function, type, type, {x, y}));
+    };
+  };
+  return b_
+      .create<mlir::scf::IfOp>(
+          Make<arith::CmpIOp>(I::eq, fraction, IntLike(bits, 0)),
+          branch(kMul, reciprocal), branch(kDiv, divisor))
+      .getResult(0);
+}
+
 Value Arithmetic::Combine(Combiner combiner, proto::DType type, Value a,
                           Value b) {
   if (combiner == Combiner::kReplace) return b;

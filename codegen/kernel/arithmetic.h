@@ -41,6 +41,8 @@ class Arithmetic {
   // `from` is the type of the last operand. Scalars among vectors are repeated.
   Value Apply(ScalarFunction function, proto::DType type, proto::DType from,
               Values x);
+  // For a float `divisor` that is the same throughout the kernel.
+  Value DivideByInvariant(proto::DType type, Value x, Value divisor);
   Value Combine(Combiner combiner, proto::DType type, Value a, Value b);
   Value Identity(Combiner combiner, proto::DType type);
 

@@ -39,6 +39,10 @@ Value Emitter::Compute(NodeId id) {
   }
   Values operands;
   for (NodeId operand : node.operands) operands.push_back(Get(operand));
+  if (node.function == ScalarFunction::kDiv && IsFloat(node.type) &&
+      node.free != 0 && kernel_.nodes[node.operands[1]].free == 0) {
+    return DivideByInvariant(node.type, operands[0], operands[1]);
+  }
   return Apply(node.function, node.type,
                kernel_.nodes[node.operands.back()].type, operands);
 }

@@ -53,6 +53,15 @@ def test_small_updates_add_up_before_they_meet_a_large_number():
     check(lambda x, i, u: x + torch.zeros_like(x).index_add(0, i, u), torch.full([4], 100.0), index, updates, rtol=2e-7)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_division_by_a_number_is_exact(dtype):
+    x = torch.cat([SPECIAL, torch.linspace(-9, 9, 53)]).to(dtype)
+    for divisor in (2, -0.25, 3, 0.1, 2.0**127, 2.0**-126, 2.0**-140, 0.0, -0.0, INF, math.nan):
+        expected = x / torch.full_like(x, divisor)
+        for _ in range(4):
+            assert_same((x.to("tarry") / divisor).cpu(), expected)
+
+
 def test_a_sum_of_products_keeps_its_order():
     def program(large, small, ones):
         return ((small @ ones + large @ ones) - large @ ones) + small @ ones
