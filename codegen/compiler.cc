@@ -124,6 +124,8 @@ ShardingOptions ShardingOptionsFor(const CompileOptions& options) {
   ShardingOptions sharding{.device_count = options.target.device_count()};
   sharding.atomics = options.target.kind() == proto::Target::CUDA &&
                      !options.target.deterministic();
+  sharding.whole_uploads = options.target.deterministic();
+  sharding.whole_results = options.whole_results;
   sharding.mixed_devices = options.target.mixed();
   sharding.process_index = options.target.process_index();
   sharding.process_count = std::max(options.target.process_count(), 1);
@@ -190,7 +192,9 @@ absl::StatusOr<proto::Program> CompileLocal(
   if (gpu && (target.device_count() > 1 || target.deterministic())) {
     ResolveCollisions(function);
   }
-  if (options.optimize && target.matmul_bias()) AbsorbBiases(function);
+  if (options.optimize && target.matmul_bias()) {
+    AbsorbBiases(function, elements(target.matmul_dtypes()));
+  }
   NarrowDotOperands(function, elements(target.matmul_dtypes()));
   if (options.optimize && target.tunes()) {
     MarkTunable(function, /*alone=*/target.device_count() == 1);

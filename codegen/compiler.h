@@ -27,6 +27,7 @@ struct CompileOptions {
   // on a size-generic kernel. The collectives are the same either way.
   bool optimize = true;
   Policy sharding = Policy::kAuto;
+  bool whole_results = false;  // As in `ShardingOptions`.
   // Whether the same graph has been optimised at other sizes. Those that differ
   // then become arguments of its kernels.
   bool resized = false;

@@ -164,6 +164,7 @@ mlir_library(
         ":tape",
         "//codegen:compiler",
         "//ir",
+        "//passes:graph_builder",
     ],
 )
 

@@ -241,7 +241,8 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(
     const Placements& placements) {
   CompileOptions options{.target = target,
                          .optimize = !entry.optimized_because.empty(),
-                         .sharding = settings_->sharding};
+                         .sharding = settings_->sharding,
+                         .whole_results = graph.whole_results};
   options.target.set_deterministic(graph.deterministic);
   std::span<const Graph::Offset> fixed;
   if (options.optimize) {

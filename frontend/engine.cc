@@ -132,6 +132,9 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> Engine::UploadArray(
     RETURN_IF_ERROR(ReportOwnRollback(session));
     array = upload();
   }
+  if (absl::IsResourceExhausted(array.status())) {
+    return WithSteps(array.status(), steps_);
+  }
   return array;
 }
 
@@ -229,6 +232,7 @@ absl::Status Engine::Cut(Session& session, CutReason reason) {
     journal_.NoteCut(site);
     if (session.profile()) session.profile()->NoteCut(site);
     forecast_.Examine(tape_);
+    if (reason == CutReason::kStep) tape_.EndStep();
     if (tape_.expands()) KeepLargeValues(site);
     executor_->Submit(
         tape_.Cut(), std::move(site), steps_, course == Course::kCutAlone,

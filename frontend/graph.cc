@@ -14,6 +14,8 @@ class GraphBuilder {
     static int64_t passes = 0;
     pass_ = ++passes;
     graph_.deterministic = tape.deterministic();
+    // A resumed run has this step's state whole, and must plan the next alike.
+    graph_.whole_results = tape.deterministic() && tape.ends_step();
   }
 
   // Asks that `value` exist after the execution.
@@ -120,7 +122,7 @@ class GraphBuilder {
 
 Fingerprint KeyOf(const Graph& graph) {
   Hasher key;
-  key.Add(graph.computation, graph.deterministic);
+  key.Add(graph.computation, graph.deterministic, graph.whole_results);
   for (const Graph::Result& result : graph.results) {
     key.Add(result.output, result.donor);
   }

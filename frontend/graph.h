@@ -40,6 +40,7 @@ struct Graph {
   std::vector<Result> results;
   Cost cost;
   bool deterministic = false;  // As in `proto::Target`.
+  bool whole_results = false;  // As in `CompileOptions`.
 
   // From coarse to fine: the names of the functions; the functions and their
   // wiring; and with those the results and donors.
@@ -48,7 +49,7 @@ struct Graph {
   Fingerprint key;
 };
 
-// From its `computation`, `results` and `deterministic`.
+// From its `computation`, its `results` and its two flags.
 Fingerprint KeyOf(const Graph& graph);
 
 // Computes the pending values of `tape` that are held, or that one of the

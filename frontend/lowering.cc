@@ -14,6 +14,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "passes/half_products.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -101,6 +102,15 @@ bool IsPure(mlir::RegisteredOperationName name) {
          name.hasInterface<mlir::MemoryEffectOpInterface>();
 }
 
+// A step may ask for the f32 product of halves, which no primitive gives.
+bool IsWideDot(mlir::Operation* op) {
+  if (!llvm::isa<DotOp>(op) || op->getNumOperands() != 2) return false;
+  const mlir::Type element = ElementOf(op->getOperand(0));
+  return (element.isF16() || element.isBF16()) &&
+         ElementOf(op->getOperand(1)) == element &&
+         ElementOf(op->getResult(0)).isF32();
+}
+
 absl::StatusOr<mlir::Operation*> BuildStep(const Step& step,
                                            const Values& values,
                                            mlir::Location location,
@@ -117,7 +127,9 @@ absl::StatusOr<mlir::Operation*> BuildStep(const Step& step,
   for (const Attribute& attribute : step.attributes) {
     RETURN_IF_ERROR(AddAttribute(attribute, step.type.dtype, state, b));
   }
-  return b.create(state);
+  mlir::Operation* const op = b.create(state);
+  if (IsWideDot(op)) WidenOperands(op);
+  return op;
 }
 
 // `values` starts as the inputs and scalars, and gains the steps' results.

@@ -40,11 +40,14 @@ std::span<const ValuePtr> Tape::Append(const FunctionPtr& function,
   for (ValuePtr& input : inputs) {
     if (input && input->kept_as) input = Recall(input);
   }
-  if (function->compares && !excerpts_.empty() &&
-      std::ranges::any_of(function->inputs, IsKeepable)) {
-    RefreshExcerpts(inputs);
-  }
+  const bool reads_kept =
+      !from_kept_.empty() &&
+      std::ranges::any_of(inputs, [&](const ValuePtr& input) {
+        return input && from_kept_.contains(input);
+      });
+  if (reads_kept && function->compares) RefreshExcerpts(inputs);
   const auto outputs = AddNode(function, inputs, std::move(source_line));
+  if (reads_kept) from_kept_.insert(outputs.begin(), outputs.end());
   for (size_t i = 0; i < scalars.size(); ++i) {
     scalars_.push_back(Encode(scalars[i], function->scalars[i]));
   }
@@ -89,15 +92,18 @@ std::span<const ValuePtr> Tape::AppendCopy(const Tape& from, const Node& node,
 
 ValuePtr Tape::Recall(const ValuePtr& value) {
   if (!value->kept_as) return value;
-  for (const auto& [excerpt, part] : value->kept_as->excerpts) {
-    if (ValuePtr live = excerpt.lock()) excerpts_[std::move(live)] = part;
-  }
-  const Hold& stored = value->kept_as->stored;
-  if (stored && !stored->fault) return stored.get();
-  ValuePtr again = Replay(value->kept_as->part);
-  if (std::ranges::find(recalled_, std::pair(value, again)) ==
-      recalled_.end()) {
+  const KeptExpression& kept = *value->kept_as;
+  const bool is_stored = kept.stored && !kept.stored->fault;
+  ValuePtr again = is_stored ? kept.stored.get() : Replay(kept.part);
+  if (!is_stored && std::ranges::find(recalled_, std::pair(value, again)) ==
+                        recalled_.end()) {
     recalled_.emplace_back(value, again);
+  }
+  for (const auto& [excerpt, part] : kept.excerpts) {
+    if (ValuePtr live = excerpt.lock()) {
+      excerpts_[std::move(live)] = part;
+      from_kept_.insert(again);
+    }
   }
   return again;
 }
@@ -220,6 +226,7 @@ Tape Tape::Cut() {
   recalled_.clear();
   replayed_.clear();
   excerpts_.clear();
+  from_kept_.clear();
   Tape recorded = std::exchange(*this, Tape());
   id_ = recorded.id_ + 1;
   records_deterministic_ = recorded.records_deterministic_;

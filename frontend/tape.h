@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "frontend/function.h"
 #include "frontend/types.h"
@@ -254,6 +255,9 @@ class Tape {
 
   // Whether any call must give the same bits in every run.
   bool deterministic() const { return deterministic_; }
+  // Whether a training step ends with its last call.
+  bool ends_step() const { return ends_step_; }
+  void EndStep() { ends_step_ = true; }
   // Whether any call has `Cost::expands`.
   bool expands() const { return expands_; }
   // Each kept value that was read, with the one that stands for it here.
@@ -283,11 +287,14 @@ class Tape {
   std::vector<InPlaceWrite> writes_;
   double bytes_ = 0;  // As in `Cost`.
   bool expands_ = false;
+  bool ends_step_ = false;
   bool records_deterministic_ = false, deterministic_ = false;
   std::vector<std::pair<ValuePtr, ValuePtr>> recalled_;
   std::vector<std::pair<Value*, Expression::Part>> replayed_;
   absl::flat_hash_map<const Expression*, size_t> replays_;  // To the node.
   absl::flat_hash_map<ValuePtr, Expression::Part> excerpts_;
+  // The kept values that have excerpts, and all that this tape makes from them.
+  absl::flat_hash_set<ValuePtr> from_kept_;
 };
 
 }  // namespace tarry::frontend

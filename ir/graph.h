@@ -23,6 +23,8 @@ inline constexpr llvm::StringLiteral kDonorAttr = "tarry.donor";
 // On an argument or result: `array<i64: dim, unit>`. An argument without one is
 // still on the host, and the compiler chooses where it goes.
 inline constexpr llvm::StringLiteral kPlacementAttr = "tarry.placement";
+// On a sum: every kernel must add up its terms one by one, in order.
+inline constexpr llvm::StringLiteral kInOrderAttr = "tarry.in_order";
 
 inline mlir::Attribute ToAttr(mlir::MLIRContext* context, Placement placement) {
   return mlir::DenseI64ArrayAttr::get(context, {placement.dim, placement.unit});

@@ -20,6 +20,7 @@ mlir_library(
         "half_products.h",
         "region.h",
     ],
+    visibility = ["//:__subpackages__"],
     deps = ["//ir"],
 )
 

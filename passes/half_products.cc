@@ -29,51 +29,59 @@ mlir::Type NarrowElementOf(Value value) {
   return IsHalf(source) ? source : nullptr;
 }
 
-// The same view of the value that was widened.
-Value Narrowed(Value value, mlir::OpBuilder& builder) {
-  mlir::Operation* op = value.getDefiningOp();
-  if (!IsView(op)) return op->getOperand(0);
-  const Value input = Narrowed(op->getOperand(0), builder);
-  mlir::Operation* view = builder.clone(*op);
-  view->setOperand(0, input);
-  view->getResult(0).setType(TypeOf(value).clone(ElementOf(input)));
-  return view->getResult(0);
-}
-
 }  // namespace
 
-Value KeepUnrounded(Value part) {
-  if (!IsHalf(ElementOf(part))) return part;
-  mlir::Operation* op = part.getDefiningOp();
-  const mlir::Type f32 = mlir::Float32Type::get(op->getContext());
+void WidenOperands(mlir::Operation* op) {
   GraphBuilder b(op->getContext());
   b.InsertBefore(op);
   for (mlir::OpOperand& operand : op->getOpOperands()) {
-    operand.set(b.Convert(operand.get(), f32));
+    operand.set(
+        b.Convert(operand.get(), mlir::Float32Type::get(op->getContext())));
   }
-  part.setType(TypeOf(part).clone(f32));
   // TF32 holds every value of both half types, so tensor cores lose nothing.
   llvm::TypeSwitch<mlir::Operation*>(op).Case<DotOp, ConvolutionOp>(
       [](auto product) { product.setAllowTf32(true); });
+}
+
+Value KeepUnrounded(Value part) {
+  if (!IsHalf(ElementOf(part))) return part;
+  WidenOperands(part.getDefiningOp());
+  part.setType(TypeOf(part).clone(mlir::Float32Type::get(part.getContext())));
   return part;
+}
+
+mlir::Type OperandElementOf(DotOp dot) {
+  const mlir::Type element = NarrowElementOf(dot.getLhs());
+  const bool is_widened = dot.getAllowTf32() && ElementOf(dot).isF32() &&
+                          element && NarrowElementOf(dot.getRhs()) == element;
+  return is_widened ? element : ElementOf(dot.getLhs());
+}
+
+Value Narrowed(Value value) {
+  mlir::Operation* op = value.getDefiningOp();
+  if (!IsView(op)) return op->getOperand(0);
+  const Value input = Narrowed(op->getOperand(0));
+  mlir::Operation* view = mlir::OpBuilder(op).clone(*op);
+  view->setOperand(0, input);
+  view->getResult(0).setType(TypeOf(value).clone(ElementOf(input)));
+  return view->getResult(0);
 }
 
 void NarrowDotOperands(mlir::func::FuncOp function,
                        llvm::ArrayRef<mlir::Type> matmul_dtypes) {
   bool changed = false;
   for (DotOp dot : function.getOps<DotOp>()) {
-    if (!dot.getAllowTf32() || !ElementOf(dot).isF32()) continue;
-    const mlir::Type element = NarrowElementOf(dot.getLhs());
-    if (!llvm::is_contained(matmul_dtypes, element) ||
-        NarrowElementOf(dot.getRhs()) != element) {
+    const mlir::Type element = OperandElementOf(dot);
+    if (element == ElementOf(dot.getLhs()) ||
+        !llvm::is_contained(matmul_dtypes, element)) {
       continue;
     }
-    mlir::OpBuilder builder(dot);
     for (mlir::OpOperand& operand : dot->getOpOperands()) {
-      operand.set(Narrowed(operand.get(), builder));
+      operand.set(Narrowed(operand.get()));
     }
     dot.setAllowTf32(false);
-    dot->setDiscardableAttr(kWideResultAttr, builder.getUnitAttr());
+    dot->setDiscardableAttr(kWideResultAttr,
+                            mlir::UnitAttr::get(dot.getContext()));
     changed = true;
   }
   if (!changed) return;

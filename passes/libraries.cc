@@ -5,6 +5,7 @@
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/graph_builder.h"
+#include "passes/half_products.h"
 #include "passes/simplify.h"
 
 namespace tarry {
@@ -34,8 +35,8 @@ DotOp SoleDot(Value value) {
   return nullptr;
 }
 
-// The vector of the element type of `dot` that each row of `addend` repeats.
-Value BiasOf(Value addend, DotOp dot) {
+// The vector of type `element` that each row of `addend` repeats.
+Value BiasOf(Value addend, DotOp dot, mlir::Type element) {
   const int64_t columns = ShapeOf(dot).back();
   if (TypeOf(addend).getRank() < 2 || ShapeOf(addend).back() != columns) {
     return nullptr;
@@ -47,16 +48,17 @@ Value BiasOf(Value addend, DotOp dot) {
     return nullptr;
   }
   Value bias = view.base;
-  if (ElementOf(bias) != ElementOf(dot)) {
+  if (ElementOf(bias) != element) {
     if (MapOp widening = MapOf(bias, ScalarFunction::kConvert)) {
       bias = widening.getOperand(0);
     }
   }
-  return ElementOf(bias) == ElementOf(dot) ? bias : nullptr;
+  return ElementOf(bias) == element ? bias : nullptr;
 }
 
 // A half type is added in f32, so there the pattern ends in a conversion.
-Value Absorb(mlir::Operation* op, GraphBuilder& b) {
+Value Absorb(mlir::Operation* op, llvm::ArrayRef<mlir::Type> matmul_dtypes,
+             GraphBuilder& b) {
   const Value result = op->getResult(0);
   Value sum = result;
   if (MapOf(result, ScalarFunction::kConvert)) sum = op->getOperand(0);
@@ -66,15 +68,18 @@ Value Absorb(mlir::Operation* op, GraphBuilder& b) {
   }
   for (const int side : {0, 1}) {
     DotOp dot = SoleDot(add.getOperand(side));
-    if (!dot || ElementOf(dot) != ElementOf(result) ||
-        BytesOf(ElementOf(dot)) > 4) {
-      continue;
-    }
-    const Value bias = BiasOf(add.getOperand(1 - side), dot);
+    if (!dot) continue;
+    mlir::Type element = OperandElementOf(dot);
+    if (!llvm::is_contained(matmul_dtypes, element)) element = ElementOf(dot);
+    if (element != ElementOf(result) || BytesOf(element) > 4) continue;
+    const Value bias = BiasOf(add.getOperand(1 - side), dot, element);
     if (!bias) continue;
-    const Value biased = b.Create<BiasedDotOp>(
-        ShapeOf(dot), ElementOf(dot), dot.getLhs(), dot.getRhs(),
-        b.Reshape(bias, CountOf(bias)), dot.getAllowTf32());
+    const bool narrows = element != ElementOf(dot);
+    const Value lhs = narrows ? Narrowed(dot.getLhs()) : dot.getLhs();
+    const Value rhs = narrows ? Narrowed(dot.getRhs()) : dot.getRhs();
+    const Value biased = b.Create<BiasedDotOp>(ShapeOf(dot), element, lhs, rhs,
+                                               b.Reshape(bias, CountOf(bias)),
+                                               dot.getAllowTf32() && !narrows);
     return b.Reshape(biased, ShapeOf(result));
   }
   return nullptr;
@@ -82,8 +87,12 @@ Value Absorb(mlir::Operation* op, GraphBuilder& b) {
 
 }  // namespace
 
-void AbsorbBiases(mlir::func::FuncOp function) {
-  if (!function.getOps<DotOp>().empty()) Simplify(function, Absorb);
+void AbsorbBiases(mlir::func::FuncOp function,
+                  llvm::ArrayRef<mlir::Type> matmul_dtypes) {
+  if (function.getOps<DotOp>().empty()) return;
+  Simplify(function, [&](mlir::Operation* op, GraphBuilder& b) {
+    return Absorb(op, matmul_dtypes, b);
+  });
 }
 
 void MarkTunable(mlir::func::FuncOp function, bool alone) {

@@ -9,7 +9,9 @@
 namespace tarry {
 
 // Turns each dot that only has a vector added to its rows into a `biased_dot`.
-void AbsorbBiases(mlir::func::FuncOp function);
+// Operands that are widened from one of `matmul_dtypes` go to it as they were.
+void AbsorbBiases(mlir::func::FuncOp function,
+                  llvm::ArrayRef<mlir::Type> matmul_dtypes);
 
 // On an argument: other devices have other values in its place.
 inline constexpr llvm::StringLiteral kOwnAttr = "tarry.own";

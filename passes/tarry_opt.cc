@@ -115,7 +115,9 @@ constexpr Entry kPasses[] = {
        FuseAttention(function, pass.gpu);
      }},
     {"absorb-biases", "Add biases within dots",
-     [](FuncOp function, GraphPass&) { AbsorbBiases(function); }},
+     [](FuncOp function, GraphPass& pass) {
+       AbsorbBiases(function, pass.ParseTypes(pass.matmul_dtypes));
+     }},
     {"narrow-dot-operands", "Let a library multiply halves into f32",
      [](FuncOp function, GraphPass& pass) {
        NarrowDotOperands(function, pass.ParseTypes(pass.matmul_dtypes));

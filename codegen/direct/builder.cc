@@ -248,14 +248,14 @@ Builder::Tensor Builder::Dot(const Primitive& op, Tensors operands) {
   const Tensor &lhs = *operands[0], &rhs = *operands[1];
   if (lhs.sizes.back() == 0) return Filled(op.type, op.sizes, 0);
   const proto::Target& target = nests_.target();
-  if (llvm::is_contained(target.matmul_dtypes(), op.type)) {
+  if (llvm::is_contained(target.matmul_dtypes(), lhs.type)) {
     return Matmul(op, lhs, rhs);
   }
   if (const proto::DType wide = Widened(op.type);
       llvm::is_contained(target.matmul_dtypes(), wide)) {
     const Tensor wide_lhs = Elementwise({}, wide, &lhs);
     const Tensor product = Matmul(op, wide_lhs, Elementwise({}, wide, &rhs));
-    return Elementwise({}, op.type, &product);
+    return op.type == wide ? product : Elementwise({}, op.type, &product);
   }
 
   // A sum of products over [batch, m, n, k].
@@ -425,8 +425,12 @@ Builder::Tensor Builder::Matmul(const Primitive& op, Tensor lhs, Tensor rhs) {
     operand.mutable_strides()->Add(x.strides.begin(), x.strides.end());
     return {x.buffer, x.start * BytesOf(x.type)};
   };
-  Tensor result = Allocate(lhs.type, op.sizes);
+  // The halves of a dot may have been widened for the library, or may be left
+  // for it to widen.
+  const bool wide_result = IsHalf(lhs.type) && !IsHalf(op.type);
+  Tensor result = Allocate(wide_result ? op.type : lhs.type, op.sizes);
   matmul.set_dtype(lhs.type);
+  matmul.set_wide_result(wide_result);
   matmul.set_allow_tf32(op.number != 0 && lhs.type == op.type);
   call.operands.push_back(describe(lhs, *matmul.mutable_lhs()));
   call.operands.push_back(describe(rhs, *matmul.mutable_rhs()));

@@ -37,6 +37,8 @@ class Axes {
   // length get the same axis, and so can share its loops and loads.
   Axis Reduced(llvm::ArrayRef<int64_t> shape, LoopSet busy);
 
+  LoopSet inner() const { return inner_; }
+
   // Makes the cuts that the divisions wished for; false if there were none.
   bool Refine();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "ir/graph.h"
 #include "ir/scalar_function.h"
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
@@ -172,7 +173,8 @@ NodeId Evaluator::Reduce(ReduceOp op, const Point& at) {
   if (CountOf(op.getInput()) == 0) {
     return e_.Constant(IdentityOf(op.getCombiner(), ElementOf(op)));
   }
-  LoopSet busy = 0;
+  // A target may walk the inner loops in any order.
+  LoopSet busy = op->hasAttr(kInOrderAttr) ? axes_.inner() : 0;
   for (NodeId index : at) busy |= e_.node(index).free;
   const Shape sizes = Partition(ShapeOf(op.getInput()), op.getDims()).second;
   const Axis axis = axes_.Reduced(sizes, busy);

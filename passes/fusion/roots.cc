@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/graph.h"
 #include "ir/scalar_function.h"
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
@@ -223,7 +224,8 @@ void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
               (!optimize || op->getNumOperands() > kMostInlinedPieces))) {
     roles_[op] = Role::kSolitary;
   } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
-    if (!optimize || ReducedCount(reduce) > kLongestInlinedReduction) {
+    if (!op->hasAttr(kInOrderAttr) &&
+        (!optimize || ReducedCount(reduce) > kLongestInlinedReduction)) {
       roles_[op] = Role::kReduction;
     }
   }

@@ -4,8 +4,10 @@
 #include <optional>
 #include <utility>
 
+#include "ir/graph.h"
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "support/recompute.h"
 
@@ -50,7 +52,8 @@ double InstructionsOf(Operation* op) {
 
 bool FitsInKernel(Operation* op, double sweeps) {
   if (llvm::isa<DotOp, ScatterOp>(op)) return false;
-  return TermsOf(op) <= kLongestUnrolledLoop || sweeps < kSparseCoverage;
+  return TermsOf(op) <= kLongestUnrolledLoop || sweeps < kSparseCoverage ||
+         op->hasAttr(kInOrderAttr);
 }
 
 bool NeedsMemory(mlir::OpOperand& operand, bool in_one_kernel) {
@@ -79,6 +82,34 @@ double CoverageOf(mlir::OpOperand& operand) {
   Operation* op = operand.getOwner();
   if (!llvm::isa<SliceOp, GatherOp, ReindexOp>(op)) return 1;
   return std::min(Ratio(op->getResult(0), operand.get()), 1.0);
+}
+
+bool IsComparedWithItself(Value value) {
+  llvm::SetVector<Value> derived;
+  derived.insert(value);
+  const auto is_derived = [&](Value x) { return derived.contains(x); };
+  for (size_t i = 0; i < derived.size(); ++i) {
+    for (Operation* user : derived[i].getUsers()) {
+      auto reduce = llvm::dyn_cast<ReduceOp>(user);
+      if (llvm::isa<DotOp, ConvolutionOp, AttentionOp>(user) ||
+          (reduce && reduce.getCombiner() == Combiner::kAdd)) {
+        continue;
+      }
+      if (!IsComparison(user)) {
+        derived.insert(user->result_begin(), user->result_end());
+      } else if (llvm::all_of(user->getOperands(), is_derived) &&
+                 !llvm::all_equal(user->getOperands())) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool IsComparison(Operation* op) {
+  auto map = llvm::dyn_cast<MapOp>(op);
+  return map && SignatureOf(map.getFunction()).types ==
+                    ScalarSignature::Types::kComparison;
 }
 
 bool IsMatrixOfThinProduct(mlir::OpOperand& operand) {

@@ -81,6 +81,12 @@ double CoverageOf(mlir::OpOperand& operand);
 // A reader that covers less than this computes its few elements one by one.
 inline constexpr double kSparseCoverage = 1.0 / 8;
 
+bool IsComparison(mlir::Operation* op);
+
+// Whether a comparison has `value` on both sides, as in `k == max(k)`, with no
+// sum in between. It then needs the same bits wherever it is computed.
+bool IsComparedWithItself(mlir::Value value);
+
 // Whether `operand` is the matrix in a product with a few columns or rows.
 bool IsMatrixOfThinProduct(mlir::OpOperand& operand);
 

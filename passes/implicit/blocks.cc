@@ -4,11 +4,13 @@
 #include <utility>
 #include <vector>
 
+#include "ir/graph.h"
 #include "ir/iteration_space.h"
-#include "ir/scalar_function.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "passes/expand.h"
 #include "passes/graph_builder.h"
 #include "passes/half_products.h"
@@ -55,13 +57,20 @@ class Blocker {
       } else if (repeatable_.Contains(value) && !implicit.Contains(value) &&
                  !IsView(&op) && !IsWorthStoring(value)) {
         unwanted_[value] = Divide(value);
+        if (llvm::isa<DotOp, ReduceOp>(op) && IsComparedWithItself(value)) {
+          copies_.insert({value, {}});
+        }
       }
     }
     if (!readers.empty()) FindComparedValues();
     // Last first, so that no formula changes before it has been repeated.
     for (Operation* reader : llvm::reverse(readers)) Replace(reader);
+    if (readers.empty()) return 0;
+    for (const auto& [sum, copies] : copies_) {
+      if (!RoundAlike(sum, copies)) Unify(sum, copies);
+    }
     for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block_))) {
-      if (!readers.empty() && mlir::isOpTriviallyDead(&op)) op.erase();
+      if (mlir::isOpTriviallyDead(&op)) op.erase();
     }
     return most_blocks_;
   }
@@ -110,15 +119,62 @@ class Blocker {
   void FindComparedValues() {
     for (Operation& op : llvm::reverse(block_)) {
       if (!llvm::isa<MapOp>(op) && !IsView(&op)) continue;
-      auto map = llvm::dyn_cast<MapOp>(op);
-      const bool compares = map && FirstUnwanted(map) != nullptr &&
-                            SignatureOf(map.getFunction()).types ==
-                                ScalarSignature::Types::kComparison;
+      const bool compares = IsComparison(&op) && FirstUnwanted(&op) != nullptr;
       if (!compares && !compared_.contains(op.getResult(0))) continue;
       for (Value operand : op.getOperands()) {
         if (!unwanted_.contains(operand)) compared_.insert(operand);
       }
     }
+  }
+
+  static bool IsLive(Value value) {
+    llvm::SetVector<Operation*> users(value.user_begin(), value.user_end());
+    for (size_t i = 0; i < users.size(); ++i) {
+      if (!mlir::wouldOpBeTriviallyDead(users[i])) return true;
+      users.insert(users[i]->user_begin(), users[i]->user_end());
+    }
+    return false;
+  }
+
+  // Whether each element of `sum` always comes from a block of one shape. It
+  // does not if a slice has shifted one reader's blocks against another's.
+  static bool RoundAlike(Value sum, llvm::ArrayRef<Piece> copies) {
+    const auto clashes = [&](const Piece& x) {
+      return x.by_elements || llvm::any_of(copies, [&](const Piece& y) {
+               return x.region != y.region &&
+                      !x.region.IsDisjointFrom(y.region);
+             });
+    };
+    return !IsLive(sum) && llvm::none_of(copies, clashes);
+  }
+
+  // Gives all copies of an element the same bits. The sum is stored if it can
+  // be, and otherwise each copy adds up its terms in one fixed order.
+  void Unify(Value sum, llvm::ArrayRef<Piece> copies) {
+    const bool stores = BytesOf(sum) <= storable_bytes_ || IsLive(sum);
+    for (const Piece& piece : copies) {
+      Value copy = piece.value;
+      b_.InsertBefore(copy.getDefiningOp());
+      copy.replaceAllUsesWith(stores
+                                  ? b_.Slice(sum, piece.region)
+                                  : InOrder(sum.getDefiningOp(), piece.region));
+    }
+  }
+
+  // `region` of the result of a dot or a reduction.
+  Value InOrder(Operation* op, const Region& region) {
+    const IterationSpace space = IterationSpaceOf(op);
+    Region part = Region::Whole(space.extents);
+    for (auto [span, index] : llvm::zip(region.spans, space.result)) {
+      part.spans[index] = span;
+    }
+    const Value result = Restricted(op, space, part, /*by_elements=*/true);
+    Operation* sum = result.getDefiningOp();
+    // A dot of halves ends in a conversion.
+    if (!llvm::isa<ReduceOp>(sum)) sum = sum->getOperand(0).getDefiningOp();
+    sum->setDiscardableAttr(kInOrderAttr,
+                            mlir::UnitAttr::get(op->getContext()));
+    return result;
   }
 
   void Replace(Operation* reader) {
@@ -128,9 +184,12 @@ class Blocker {
     const bool must_match =
         compared_.contains(result) &&
         unwanted_.lookup(reader->getOperand(0)).dim != kOpaque;
+    const bool sweeps = llvm::isa<ReduceOp, DotOp>(reader);
+    rounding_matters_ = sweeps || compared_.contains(result) ||
+                        CoverageOf(reader->getOpOperand(0)) >= kSparseCoverage;
     result.replaceAllUsesWith(
-        llvm::isa<ReduceOp, DotOp>(reader) ? InBlocks(reader)
-        : must_match                       ? PickFromBlocks(reader)
+        sweeps       ? InBlocks(reader)
+        : must_match ? PickFromBlocks(reader)
                      : Remake(reader, Region::Whole(ShapeOf(result)), false));
   }
 
@@ -267,6 +326,9 @@ class Blocker {
     }
     const Value piece = Remake(value.getDefiningOp(), region, by_elements);
     pieces_[value].push_back({region, by_elements, piece});
+    if (rounding_matters_ && copies_.contains(value)) {
+      copies_[value].push_back(pieces_[value].back());
+    }
     return piece;
   }
 
@@ -369,6 +431,10 @@ class Blocker {
   llvm::DenseMap<Value, Division> unwanted_;
   llvm::DenseMap<Value, llvm::SmallVector<Piece, 1>> pieces_;  // Of one block.
   llvm::DenseSet<Value> compared_;
+  // All pieces of each sum that is compared with itself, except those for a
+  // reader of a few elements that are not compared.
+  llvm::MapVector<Value, std::vector<Piece>> copies_;
+  bool rounding_matters_ = false;  // To the current reader.
   int64_t most_blocks_ = 0;
 };
 

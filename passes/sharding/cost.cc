@@ -7,6 +7,7 @@
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "passes/half_products.h"
 #include "passes/implicit/analysis.h"
 
 namespace tarry::sharding {
@@ -40,7 +41,9 @@ int64_t InstructionsOf(mlir::Operation* op) {
 
 // The rate of a dot, a convolution or an attention.
 double DotRate(mlir::Operation* op, const DeviceSpeeds& speeds) {
-  const mlir::Type element = ElementOf(op->getOperand(0));
+  auto dot = llvm::dyn_cast<DotOp>(op);
+  const mlir::Type element =
+      dot ? OperandElementOf(dot) : ElementOf(op->getOperand(0));
   const bool allows_tf32 = llvm::TypeSwitch<mlir::Operation*, bool>(op)
                                .Case<DotOp, ConvolutionOp, AttentionOp>(
                                    [](auto op) { return op.getAllowTf32(); })

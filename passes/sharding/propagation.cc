@@ -40,7 +40,7 @@ class Propagator {
     for (auto [rank, axis] : llvm::enumerate(selected)) ranks_[axis] = rank;
   }
 
-  Plan Run() && {
+  Plan Run(const ShardingOptions& options) && {
     mlir::Block& body = plan_.body();
     for (mlir::BlockArgument argument : body.getArguments()) {
       const Placement arrival = ArrivalOf(argument).value_or(Placement{});
@@ -52,8 +52,15 @@ class Propagator {
     const llvm::MutableArrayRef<mlir::OpOperand> results =
         body.getTerminator()->getOpOperands();
     for (mlir::OpOperand& result : results) FollowDonor(result);
+    for (mlir::OpOperand& result : results) {
+      if (options.whole_results && !hinted_.contains(result.get())) {
+        plan_.wanted.insert({&result, {}});
+      }
+    }
     for (const Node& node : llvm::reverse(graph_.nodes)) Backward(node);
-    for (mlir::BlockArgument argument : body.getArguments()) Upload(argument);
+    for (mlir::BlockArgument argument : body.getArguments()) {
+      if (!options.whole_uploads) Upload(argument);
+    }
     for (mlir::OpOperand& result : results) {
       plan_.wanted.insert({&result, {.placement = PlacementOf(result.get())}});
     }
@@ -210,8 +217,9 @@ class Propagator {
 
 }  // namespace
 
-Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected) {
-  return Propagator(graph, selected).Run();
+Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected,
+               const ShardingOptions& options) {
+  return Propagator(graph, selected).Run(options);
 }
 
 }  // namespace tarry::sharding

@@ -8,12 +8,14 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "passes/sharding/axes.h"
 #include "passes/sharding/plan.h"
+#include "passes/sharding/sharding.h"
 
 namespace tarry::sharding {
 
 // Runs each op whole or split along one index. `selected` is as `SelectAxes`
 // gives it.
-Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected);
+Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected,
+               const ShardingOptions& options);
 
 }  // namespace tarry::sharding
 

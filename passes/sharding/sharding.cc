@@ -81,7 +81,7 @@ class Planner {
 
  private:
   Proposal Propose(std::vector<int64_t> axes) const {
-    Plan plan = Propagate(graph_, axes);
+    Plan plan = Propagate(graph_, axes, options_);
     if (options_.atomics) BroadcastScatters(plan);
     if (options_.mixed_devices) BroadcastLibraryCalls(plan);
     CarryPartials(plan);

@@ -43,6 +43,10 @@ struct ShardingOptions {
   bool atomics = false;
   // Whether a library call may round differently on each device.
   bool mixed_devices = false;
+  // These keep a plan from depending on earlier graphs. An argument with no
+  // placement is left whole, and so is a result that follows no hint or donor.
+  bool whole_uploads = false;
+  bool whole_results = false;
   // Only the devices of this process get graphs.
   int64_t process_index = 0;
   int64_t process_count = 1;

@@ -1,4 +1,4 @@
-// RUN: tarry-opt %s --absorb-biases --mark-tunable | FileCheck %s
+// RUN: tarry-opt %s --absorb-biases="matmul-dtypes=f32,bf16" --mark-tunable | FileCheck %s
 
 !m = tensor<8x8xf32>
 !h = tensor<8x8xbf16>
@@ -19,6 +19,19 @@ func.func @bias(%a: !m, %b: tensor<8xf32>) -> !m {
 func.func @halves(%a: !h, %b: tensor<8xbf16>) -> !h {
   %0 = tarry.dot %a, %a : (!h, !h) -> !h
   %1 = tarry.map convert %0 : (!h) -> !m
+  %2 = tarry.map convert %b : (tensor<8xbf16>) -> tensor<8xf32>
+  %3 = tarry.reindex %2 {dims = array<i64: 1>} : (tensor<8xf32>) -> !m
+  %4 = tarry.map add %1, %3 : (!m, !m) -> !m
+  %5 = tarry.map convert %4 : (!m) -> !h
+  return %5 : !h
+}
+
+// CHECK-LABEL: @widened_halves
+// CHECK-NEXT: %[[R:.*]] = tarry.biased_dot %arg0, %arg0, %arg1 :
+// CHECK-NEXT: return %[[R]]
+func.func @widened_halves(%a: !h, %b: tensor<8xbf16>) -> !h {
+  %0 = tarry.map convert %a : (!h) -> !m
+  %1 = tarry.dot %0, %0 {allow_tf32} : (!m, !m) -> !m
   %2 = tarry.map convert %b : (tensor<8xbf16>) -> tensor<8xf32>
   %3 = tarry.reindex %2 {dims = array<i64: 1>} : (tensor<8xf32>) -> !m
   %4 = tarry.map add %1, %3 : (!m, !m) -> !m

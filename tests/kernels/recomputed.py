@@ -1,9 +1,12 @@
 """Compares matrices that are made anew in each graph with what was picked from them. Run by test_memory_limit.py."""
 
+import sys
+
 import tarry
 import torch
 
 ROWS, COLUMNS, FEATURES = 257, 38262, 25
+VIEWS = (lambda k: k[5:], lambda k: k[::2], lambda k: k[:, ::2], lambda k: k.flip(0), lambda k: k.view(700, -1))
 
 
 def leaves(dtype=torch.float64):
@@ -20,6 +23,22 @@ def gradient_after_a_read(extreme):
         return x.grad.cpu(), y.grad.cpu()
 
     torch.testing.assert_close(run("tarry"), run("cpu"))
+
+
+def shifted_blocks(features, dtype):
+    """A slice, a flip or a reshape moves the blocks of the maximum against those of its gradient."""
+    generator = torch.Generator().manual_seed(0)
+    data = [torch.randn(rows, features, dtype=dtype, generator=generator) for rows in (2100, 2200)]
+
+    def run(device, view):
+        x, y = (leaf.to(device, copy=True).requires_grad_() for leaf in data)
+        loss = view(x @ y.T).amax(1).sum()
+        loss.item()
+        loss.backward()
+        return x.grad.cpu(), y.grad.cpu()
+
+    for view in VIEWS:
+        torch.testing.assert_close(run("tarry", view), run("cpu", view))
 
 
 def maximum_is_found_in_later_graphs():
@@ -52,11 +71,14 @@ def gradient_of_many_picks():
     torch.testing.assert_close(run("tarry"), run("cpu"))
 
 
-gradient_after_a_read(lambda k: k.amax(0))
-gradient_after_a_read(lambda k: k.T.amin(0))
-gradient_after_a_read(lambda k: k.max())
-gradient_after_a_read(lambda k: torch.linalg.vector_norm(k, torch.inf, 0))
-maximum_is_found_in_later_graphs()
-picked_elements_equal_themselves()
-gradient_of_many_picks()
+if sys.argv[1:]:
+    shifted_blocks(int(sys.argv[1]), getattr(torch, sys.argv[2]))
+else:
+    gradient_after_a_read(lambda k: k.amax(0))
+    gradient_after_a_read(lambda k: k.T.amin(0))
+    gradient_after_a_read(lambda k: k.max())
+    gradient_after_a_read(lambda k: torch.linalg.vector_norm(k, torch.inf, 0))
+    maximum_is_found_in_later_graphs()
+    picked_elements_equal_themselves()
+    gradient_of_many_picks()
 print("done")

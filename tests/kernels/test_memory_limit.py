@@ -18,6 +18,20 @@ def test_recomputed_values_are_found_again(run_python, cpus):
     assert run_python("tests/kernels/recomputed.py", cpus=cpus, TARRY_MEMORY_LIMIT="45000000").split() == ["done"]
 
 
+@pytest.mark.parametrize(
+    ("cpus", "features", "dtype", "limit"),
+    [
+        (1, "40", "float32", "8GB"),
+        (1, "70", "float64", "24MB"),
+        pytest.param(1, "70", "float32", "12MB", marks=slow),
+        pytest.param(3, "40", "float32", "12MB", marks=slow),
+    ],
+)
+def test_a_maximum_is_found_again_through_any_view(run_python, cpus, features, dtype, limit):
+    output = run_python("tests/kernels/recomputed.py", features, dtype, cpus=cpus, TARRY_MEMORY_LIMIT=limit)
+    assert output.split() == ["done"]
+
+
 @pytest.mark.parametrize("gpus", [1, pytest.param(3, marks=slow)])
 def test_product_on_simulated_gpus(run_python, gpus):
     assert "error" in run_python("benchmarks/kernels.py", "product", "--points=2100", gpus=gpus)

@@ -30,11 +30,24 @@ def scatters():
     assert torch.equal(zeros.index_put((rows,), values).cpu(), written)
 
 
+class Messages(nn.Module):
+    """Its gradient is split by features, and so at first is its momentum."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(16, 16)
+
+    def forward(self, x):
+        nodes = self.linear(x.flatten(0, 1))
+        sources, targets = torch.randint(len(nodes), (2, 900), device=x.device)
+        return nodes.index_add(0, targets, nodes[sources]).view_as(x)
+
+
 def training(checkpoint, resume=False):
     """Prints a digest of the weights after the last step."""
-    layers = [nn.Embedding(11, 16), nn.Linear(16, 48), nn.LayerNorm(48), nn.Dropout(0.1), nn.Flatten()]
+    layers = [nn.Embedding(11, 16), Messages(), nn.Linear(16, 48), nn.LayerNorm(48), nn.Dropout(0.1), nn.Flatten()]
     model = nn.Sequential(*layers, nn.BatchNorm1d(240), nn.Linear(240, 11)).to("tarry")
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-2, momentum=0.9)
     if resume:
         saved = torch.load(checkpoint)
         model.load_state_dict(saved["model"])
@@ -47,6 +60,7 @@ def training(checkpoint, resume=False):
         tokens = torch.randint(11, (37, 6), generator=torch.Generator().manual_seed(step)).to("tarry")
         optimizer.zero_grad()
         F.cross_entropy(model(tokens[:, :5]), tokens[:, 5]).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
         optimizer.step()
     assert not tarry.metrics()["fallbacks"]
     print(hashlib.sha256(b"".join(x.cpu().numpy().tobytes() for x in model.state_dict().values())).hexdigest())

@@ -62,6 +62,18 @@ def test_division_by_a_number_is_exact(dtype):
             assert_same((x.to("tarry") / divisor).cpu(), expected)
 
 
+@pytest.mark.parametrize(("dtype", "element"), [(torch.bfloat16, 1.0), (torch.float16, 32.0)], ids=str)
+def test_a_half_product_rounds_only_after_its_bias(dtype, element):
+    x, weight = torch.full([16, 2050], element, dtype=dtype), torch.ones(24, 2050, dtype=dtype)
+    bias = torch.full([24], -2046 * element, dtype=dtype)
+    expected = (2050 * element + bias.double()).to(dtype).expand(16, 24)
+    x, weight, bias = (tensor.to("tarry") for tensor in (x, weight, bias))
+    for _ in range(4):
+        assert_same(torch.nn.functional.linear(x, weight, bias).cpu(), expected)
+        assert_same(torch.baddbmm(bias, x[None], weight.T[None]).cpu(), expected[None])
+        assert_same(torch.addmv(bias, weight, x[0]).cpu(), expected[0])
+
+
 def test_a_sum_of_products_keeps_its_order():
     def program(large, small, ones):
         return ((small @ ones + large @ ones) - large @ ones) + small @ ones

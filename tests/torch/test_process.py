@@ -96,13 +96,13 @@ def test_uploads_count_against_the_limit_and_a_stream_of_them_fits(run):
         try:
             while len(held) < 100:
                 held.append(batch.to("tarry"))
-        except torch.OutOfMemoryError:
-            print(len(held), held[-1][:2].tolist())
+        except torch.OutOfMemoryError as error:
+            print(len(held), error.completed_steps, held[-1][:2].tolist())
         held.clear()
         print(sum(batch.to("tarry").max() for _ in range(100)).item())
     """
     result = run(script, TARRY_MEMORY_LIMIT="30 MiB", CPU_NUM_DEVICES="1")
-    assert result.stdout == "7 [1.0, 1.0]\n100.0\n", result.stderr
+    assert result.stdout == "7 0 [1.0, 1.0]\n100.0\n", result.stderr
 
 
 def test_workers_load_data_and_the_interpreter_exits_with_work_pending(run):

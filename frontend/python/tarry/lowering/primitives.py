@@ -100,11 +100,12 @@ def _matmuls_allow_tf32() -> bool:
     return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
 
 
-def dot(a: Value, b: Value) -> Value:
-    """The product of two matrices, or of two batches of them."""
+def dot(a: Value, b: Value, wide: bool = False) -> Value:
+    """The product of two matrices, or of two batches of them. With `wide`, that of a half type stays in float32."""
     require(a.dtype == b.dtype != torch.bool, "dtypes do not match")
     require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2], "sizes do not match")
-    return Value("dot", [a, b], (*a.shape[:-1], b.shape[-1]), a.dtype, allow_tf32=_matmuls_allow_tf32())
+    dtype = torch.float32 if wide and a.dtype in (torch.float16, torch.bfloat16) else a.dtype
+    return Value("dot", [a, b], (*a.shape[:-1], b.shape[-1]), dtype, allow_tf32=_matmuls_allow_tf32())
 
 
 def attention(kind: str, operands: Sequence[Value], causal: bool) -> Value:

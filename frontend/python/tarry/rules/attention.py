@@ -14,8 +14,8 @@ _PADDING_MASK = 1  # One of [batch, key]. The other kinds of mask broadcast as t
 
 
 def _linear(x: Value, weight: Value, bias: Value) -> Value:
-    product = dot(x.reshape([x.count([0, 1]), x.shape[2]]), weight.permute([1, 0]))
-    return (widen(product) + widen(bias)).reshape([*x.shape[:2], weight.shape[0]]).to(x.dtype)
+    product = dot(x.reshape([x.count([0, 1]), x.shape[2]]), weight.permute([1, 0]), wide=True)
+    return (product + widen(bias)).reshape([*x.shape[:2], weight.shape[0]]).to(x.dtype)
 
 
 @rule(aten._native_multi_head_attention, meta=False)

@@ -16,17 +16,17 @@ rule(aten.mm.default, aten.bmm.default)(dot)
 
 
 def _plus(addend: Value, product: Value, beta: float, alpha: float) -> Value:
-    require(addend.dtype == product.dtype, "dtypes do not match")
     if not product.dtype.is_floating_point:
         alpha, beta = math.trunc(alpha), math.trunc(beta)
-    addend, product = addend.broadcast_to(product.shape), scaled(widen(product), alpha)
+    addend, product = addend.broadcast_to(product.shape), scaled(product, alpha)
     # A zero drops even the addend's NaNs.
     return product if beta == 0 else product + scaled(widen(addend), beta)
 
 
 @rule(aten.addmm.default, aten.baddbmm.default)
 def addmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
-    return _plus(addend, dot(a, b), beta, alpha)
+    require(addend.dtype == a.dtype, "dtypes do not match")
+    return _plus(addend, dot(a, b, wide=True), beta, alpha)
 
 
 @rule(_ops.linear_backward, meta=False)
@@ -52,7 +52,8 @@ def mv(matrix: Value, vector: Value) -> Value:
 
 @rule(aten.addmv)
 def addmv(addend: Value, matrix: Value, vector: Value, beta: float, alpha: float) -> Value:
-    return _plus(addend, mv(matrix, vector), beta, alpha)
+    require(addend.dtype == matrix.dtype, "dtypes do not match")
+    return _plus(addend, dot(matrix, vector.unsqueeze(1), wide=True).squeeze(1), beta, alpha)
 
 
 @rule(aten.dot, aten.vdot)
