@@ -87,6 +87,7 @@ class Blocker {
     Region region;
     bool by_elements;
     Value value;
+    Operation* reader;
   };
 
   static bool IsView(Operation* op) {
@@ -136,16 +137,20 @@ class Blocker {
     return false;
   }
 
-  // Whether each element of `sum` always comes from a block of one shape. It
-  // does not if a slice has shifted one reader's blocks against another's.
+  // Whether all readers take the same blocks of `sum`. They do not if a slice
+  // shifts one's against another's, or leaves some of them to another device.
   static bool RoundAlike(Value sum, llvm::ArrayRef<Piece> copies) {
-    const auto clashes = [&](const Piece& x) {
-      return x.by_elements || llvm::any_of(copies, [&](const Piece& y) {
-               return x.region != y.region &&
-                      !x.region.IsDisjointFrom(y.region);
-             });
+    llvm::DenseSet<Operation*> readers;
+    for (const Piece& piece : copies) readers.insert(piece.reader);
+    const auto is_shared = [&](const Piece& x) {
+      size_t equal = 0, overlapping = 0;
+      for (const Piece& y : copies) {
+        equal += x.region == y.region;
+        overlapping += !x.region.IsDisjointFrom(y.region);
+      }
+      return !x.by_elements && equal == readers.size() && overlapping == equal;
     };
-    return !IsLive(sum) && llvm::none_of(copies, clashes);
+    return !IsLive(sum) && llvm::all_of(copies, is_shared);
   }
 
   // Gives all copies of an element the same bits. The sum is stored if it can
@@ -180,6 +185,7 @@ class Blocker {
   void Replace(Operation* reader) {
     b_.InsertBefore(reader);
     Value result = reader->getResult(0);
+    reader_ = reader;
     pieces_.clear();
     const bool must_match =
         compared_.contains(result) &&
@@ -325,7 +331,7 @@ class Blocker {
       }
     }
     const Value piece = Remake(value.getDefiningOp(), region, by_elements);
-    pieces_[value].push_back({region, by_elements, piece});
+    pieces_[value].push_back({region, by_elements, piece, reader_});
     if (rounding_matters_ && copies_.contains(value)) {
       copies_[value].push_back(pieces_[value].back());
     }
@@ -434,7 +440,8 @@ class Blocker {
   // All pieces of each sum that is compared with itself, except those for a
   // reader of a few elements that are not compared.
   llvm::MapVector<Value, std::vector<Piece>> copies_;
-  bool rounding_matters_ = false;  // To the current reader.
+  Operation* reader_ = nullptr;    // The one that is being replaced.
+  bool rounding_matters_ = false;  // To that reader.
   int64_t most_blocks_ = 0;
 };
 

@@ -24,7 +24,7 @@ def test_recomputed_values_are_found_again(run_python, cpus):
         (1, "40", "float32", "8GB"),
         (1, "70", "float64", "24MB"),
         pytest.param(1, "70", "float32", "12MB", marks=slow),
-        pytest.param(3, "40", "float32", "12MB", marks=slow),
+        (3, "40", "float32", "12MB"),
     ],
 )
 def test_a_maximum_is_found_again_through_any_view(run_python, cpus, features, dtype, limit):
