@@ -116,7 +116,7 @@ absl::StatusOr<Engine::Course> Engine::Approach(Session& session,
   if (asked_for || *move == Move::kPostpone) return Course::kKeep;
   if (*move == Move::kAhead) {
     // After a failure, the executor marks what cannot be computed.
-    const absl::Status status = lockstep_->MakeWhole(
+    absl::Status status = lockstep_->MakeWhole(
         session, LiveGraph(tape_, {}).arguments, site.source_line);
     if (absl::IsCancelled(status)) return status;
   }

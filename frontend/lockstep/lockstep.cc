@@ -72,7 +72,7 @@ class Lockstep::Negotiation {
 
   // Repeats `stop` until this process has a move of its own. `wanted` are the
   // values of `tape`, which may be null, to explain a mismatch by.
-  absl::StatusOr<Move> StandAt(Stop stop, const Tape* tape = nullptr,
+  absl::StatusOr<Move> StandAt(const Stop& stop, const Tape* tape = nullptr,
                                std::span<Value* const> wanted = {}) {
     tape_ = tape;
     wanted_ = wanted;

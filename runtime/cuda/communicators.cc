@@ -101,7 +101,7 @@ absl::Status Communicators::Join(int first_gpu) {
   const int first_rank = mesh_ ? own * mesh_->index() : 0;
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  RETURN_IF_ERROR(Group([&] {
+  const auto start_all = [&] {
     for (int i = 0; i < own; ++i) {
       CUdevice device = 0;
       CUcontext context = nullptr;
@@ -114,7 +114,8 @@ absl::Status Communicators::Join(int first_gpu) {
                                                    first_rank + i, &config));
     }
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(Group(start_all));
   for (Communicator& communicator : communicators_) {
     RETURN_IF_ERROR(AwaitReady(communicator));
   }

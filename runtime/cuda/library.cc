@@ -16,7 +16,8 @@ Library::Library(const std::string& directory,
       path_ = file;
       if (!directory.empty()) {
         std::error_code ignored;
-        path_ = std::filesystem::absolute(directory + "/" + file, ignored);
+        path_ = std::filesystem::absolute(
+            std::filesystem::path(directory) / file, ignored);
       }
       handle_ = dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL |
                                           (only_if_loaded ? RTLD_NOLOAD : 0));
