@@ -66,7 +66,7 @@ class Lockstep::Negotiation {
     stop.set_kind(Stop::COLLECT);
     stop.set_source_line(source_line);
     stop.set_collected(name);
-    RETURN_IF_ERROR(StandAt(std::move(stop)).status());
+    RETURN_IF_ERROR(StandAt(stop).status());
     return collected_;
   }
 
@@ -246,8 +246,7 @@ absl::StatusOr<Move> Lockstep::Meet(Session& session, const Tape& tape,
   Stop stop = StopAt(site, tape);
   stop.set_tentative(true);
   Negotiation negotiation(*this, session);
-  ASSIGN_OR_RETURN(const Move move,
-                   negotiation.StandAt(std::move(stop), &tape, values));
+  ASSIGN_OR_RETURN(const Move move, negotiation.StandAt(stop, &tape, values));
   if (move == Move::kTogether) WithRoom(meeting_places_).insert(place);
   if (move == Move::kPostpone) {
     // A call may make several values, so this errs on the near side.
@@ -280,7 +279,7 @@ absl::StatusOr<Move> Lockstep::Negotiate(Session& session, const Tape& tape,
   stop.set_graph(situation);
   Negotiation negotiation(*this, session);
   ASSIGN_OR_RETURN(const Move move,
-                   negotiation.StandAt(std::move(stop), &tape, wishes.results));
+                   negotiation.StandAt(stop, &tape, wishes.results));
   if (move != Move::kTogether) {
     meeting_places_.erase(PlaceOf(tape, site));
     return move;
@@ -398,7 +397,7 @@ absl::Status Lockstep::Leave(Session& session) {
   Stop stop;
   stop.set_kind(Stop::LEAVE);
   stop.set_source_line(last_line_);
-  return Negotiation(*this, session).StandAt(std::move(stop)).status();
+  return Negotiation(*this, session).StandAt(stop).status();
 }
 
 bool Lockstep::ForgetSplitValues() {
