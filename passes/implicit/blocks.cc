@@ -94,12 +94,21 @@ class Blocker {
     return llvm::isa<ConstantOp, IotaOp, ReindexOp, ReshapeOp, SliceOp>(op);
   }
 
-  // Whether a larger formula goes on from `value`, or from a view of it.
-  bool IsInFormula(Value value) const {
+  // Whether `value`, or a view of it, is combined with a matrix that a formula
+  // gives.
+  bool MeetsFormula(Value value) const {
+    const auto is_formula = [&](Value other) {
+      return other != value && repeatable_.Contains(other) &&
+             other.getDefiningOp<MapOp>();
+    };
     return llvm::any_of(value.getUsers(), [&](Operation* user) {
-      return user->getNumResults() == 1 &&
-             repeatable_.Contains(user->getResult(0)) &&
-             (!IsView(user) || IsInFormula(user->getResult(0)));
+      if (user->getNumResults() != 1 ||
+          !repeatable_.Contains(user->getResult(0))) {
+        return false;
+      }
+      return IsView(user) ? MeetsFormula(user->getResult(0))
+                          : llvm::isa<MapOp>(user) &&
+                                llvm::any_of(user->getOperands(), is_formula);
     });
   }
 
@@ -107,10 +116,10 @@ class Blocker {
     const double sweeps = repeatable_.SweepsOf(value);
     if (BytesOf(value) > storable_bytes_ || sweeps < 1) return false;
     // Blocks slow a long dot down, even if nothing is made twice. But storing a
-    // scatter would store the rest of its formula too.
+    // scatter would store what a formula makes of it too.
     const bool is_small = BytesOf(value) < kWantedBlocks * kLeastBlockBytes;
     return (is_small &&
-            !(value.getDefiningOp<ScatterOp>() && IsInFormula(value))) ||
+            !(value.getDefiningOp<ScatterOp>() && MeetsFormula(value))) ||
            PaysToStore(repeatable_.FormulaOf(value).Instructions(),
                        BytesOf(ElementOf(value)), std::max(sweeps, 2.0));
   }
