@@ -1,2 +1,1 @@
-# Data flows one way: frontend -> ir -> passes -> codegen -> executable -> runtime.
-# Each package's visibility enforces its place in that order.
+# layers.bzl orders the packages, and their visibility enforces that order.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import importlib.util
 import itertools
@@ -24,7 +23,6 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 WARM_STEPS = 5
 SECONDS_PER_TURN = 0.3
 COMPILE_MODES = {"compile": "default", "compile+graphs": "reduce-overhead"}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,14 +56,8 @@ class Start:
         return all(math.isclose(ours, theirs, rel_tol=tolerance) for ours, theirs, tolerance in pairs)
 
 
-def keep_pages() -> None:
-    """PyTorch is at its best with a malloc that gives no memory back."""
-    for parameter, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-        ctypes.CDLL(None).mallopt(parameter, value)
-
-
 def _bytes_held(work: workloads.Workload) -> tuple[int, int]:
-    """By the model and its optimizer, and by a batch."""
+    """The bytes that the model and its optimizer hold, and the bytes of a batch."""
     state = list(work.model.state_dict().values()) if work.model else []
     if work.optimizer:
         state += [value for entry in work.optimizer.state.values() for value in entry.values()]
@@ -91,8 +83,10 @@ def tune_for_cuda(work: workloads.Workload) -> workloads.Workload:
 
 
 class Contender:
+    work: workloads.Workload
+
     def step(self) -> float:
-        raise NotImplementedError
+        return self.work.step().item()
 
     def is_cold(self) -> bool:
         return True
@@ -117,7 +111,7 @@ class Contender:
 
 class PyTorch(Contender):
     def __init__(self, case: Case, compile_mode: str | None = None) -> None:
-        keep_pages()
+        workloads.keep_pages()
         self.libraries = _compiled_libraries()
         self.work = work = tune_for_cuda(case.build("cuda")) if case.gpu else case.build("cpu")
         if work.make_optimizer:
@@ -127,14 +121,11 @@ class PyTorch(Contender):
         if case.autocast:
             work.objective = torch.autocast(work.device, torch.bfloat16)(work.objective)
 
-    def step(self) -> float:
-        return self.work.step().item()
-
     def is_cold(self) -> bool:
         counters = torch._dynamo.utils.counters
         if counters["inductor"]["fxgraph_cache_hit"] or counters["aot_autograd"]["autograd_cache_hit"]:
             return False
-        # A graph that misses its cache may still find its kernels in theirs.
+        # A graph that misses Inductor's graph cache may still hit its kernel cache.
         return not counters["inductor"] or self.work.device == "cuda" or _compiled_libraries() > self.libraries
 
     def peak_bytes(self) -> int:
@@ -159,9 +150,6 @@ class Tarry(Contender):
         self.work = work = case.build("tarry")
         if case.autocast:
             work.objective = torch.autocast("tarry", torch.bfloat16)(work.objective)
-
-    def step(self) -> float:
-        return self.work.step().item()
 
     def peak_bytes(self) -> int:
         if self.work.optimizer:
@@ -198,16 +186,13 @@ class KeOps(Contender):
         self.work = case.build("cuda" if case.gpu else "cpu")
         self.work.objective = objective
 
-    def step(self) -> float:
-        return self.work.step().item()
-
 
 class Jax(Contender):
     def __init__(self, case: Case) -> None:
         os.environ.update(JAX_PLATFORMS="cuda" if case.gpu else "cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
         import jax_workloads
 
-        keep_pages()
+        workloads.keep_pages()
         self._step = jax_workloads.translate(case.workload, case.build("cpu"))
 
     def step(self) -> float:
@@ -219,12 +204,12 @@ def pytorch_peers(case: Case) -> list[str]:
 
 
 def other_peers(case: Case) -> list[str]:
-    """Those that are installed, and can run `case`."""
+    """The peers other than PyTorch that are installed, and can run `case`."""
     able = {"JAX": "jax"} | ({"KeOps": "pykeops"} if case.workload == "kernel_product" else {})
     return [name for name, module in able.items() if not case.autocast and importlib.util.find_spec(module)]
 
 
-_contender: Any = None  # Of this process.
+_contender: Any = None  # The contender that this process runs.
 
 
 def _set_up(environment: dict[str, str], cores: list[int] | None) -> None:
@@ -245,7 +230,7 @@ def _call(method: str) -> Any:
 
 
 class Process(ProcessPoolExecutor):
-    """Has imported PyTorch and run nothing. The variables in `empty_caches` name an empty directory."""
+    """A process that has only imported PyTorch. The variables in `empty_caches` name an empty directory."""
 
     def __init__(self, *empty_caches: str, cores: list[int] | None = None, **environment: str) -> None:
         context = multiprocessing.get_context("forkserver")

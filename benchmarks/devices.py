@@ -41,7 +41,7 @@ def main() -> int:
     for name, _, wanted in (target.partition("=") for target in args.targets):
         with Process(cores=cores[:1], CPU_NUM_DEVICES="1") as one, Process(cores=cores[:2], CPU_NUM_DEVICES="2") as two:
             expected, start = (process.start("tarry", Case(name)) for process in (one, two))
-            if not (start and expected and start.agrees_with(expected, Case(name))):
+            if not start.agrees_with(expected, Case(name)):
                 sys.exit(f"{name}: the results differ: {start} on two devices, and {expected} on one")
             rounds = [[process.call("seconds_per_step") for process in (one, two)] for _ in range(ROUNDS)]
             choice = two.submit(latest_choice).result()

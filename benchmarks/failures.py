@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import time
+
+from tarry_common import reserve_port
 
 LIMIT_SECONDS = 10
 PROCESSES = 3
@@ -44,10 +45,7 @@ def member(mode: str) -> None:
 
 def seconds_to_raise(mode: str, victim: int) -> float:
     with contextlib.ExitStack() as stack:
-        reservation = stack.enter_context(socket.socket())
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        common = {"TARRY_MESH": f"127.0.0.1:{reservation.getsockname()[1]}", "TARRY_NUM_PROCESSES": str(PROCESSES)}
+        common = {"TARRY_MESH": stack.enter_context(reserve_port("127.0.0.1")), "TARRY_NUM_PROCESSES": str(PROCESSES)}
         processes, outputs = [], []
         for index in range(PROCESSES):
             variables = {**os.environ, **common, "TARRY_PROCESS_INDEX": str(index), "TARRY_SHARDING": "always"}

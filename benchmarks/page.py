@@ -15,7 +15,7 @@ import torch
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
 CHART = "performance.svg"
-# With one of these set, the figures are not those of tarry as it comes.
+# If one of these variables is set, the figures are not those of tarry's defaults.
 _UNUSUAL = ("TARRY_OPTIMIZE", "TARRY_SHARDING", "TARRY_SPEEDS", "TARRY_MEMORY_LIMIT", "TARRY_DUMP_DIR", "TARRY_VERIFY")
 
 Row = dict[str, str]
@@ -37,7 +37,7 @@ def is_writable() -> bool:
 
 
 def number(value: float) -> str:
-    """Three digits, or more before the point."""
+    """Formats a number with three significant digits, or with all of its integer digits."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.1 else f"{value:.3f}"
 
 

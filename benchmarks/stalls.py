@@ -26,7 +26,6 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 import workloads
-from peers import PEER_ENVIRONMENT
 from torch import nn
 
 T = TypeVar("T")
@@ -87,6 +86,8 @@ def first_steps() -> Iterator[Figure]:
 def time_new_lengths(device: str) -> float:
     if device == "tarry":
         import tarry  # noqa: F401
+    else:
+        workloads.keep_pages()
 
     step = encoder_step(device, width=64, depth=2, rows=8)
     lengths = random.Random(0).sample(range(16, 128), 100)
@@ -100,7 +101,7 @@ def time_new_lengths(device: str) -> float:
 
 def new_lengths() -> Iterator[Figure]:
     rounds = [
-        (isolated(time_new_lengths, "tarry"), isolated(time_new_lengths, "cpu", **PEER_ENVIRONMENT))
+        (isolated(time_new_lengths, "tarry"), isolated(time_new_lengths, "cpu", TORCH_DEVICE_BACKEND_AUTOLOAD="0"))
         for _ in range(ROUNDS)
     ]
     lazy, eager = map(statistics.median, zip(*rounds, strict=True))

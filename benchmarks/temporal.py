@@ -19,8 +19,6 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from peers import PEER_ENVIRONMENT
-
 EXAMPLE = Path(__file__).parent.parent / "examples/temporal_graph.py"
 ROUNDS, WARM_EPOCHS = 7, 3
 
@@ -30,7 +28,10 @@ _epoch: Callable[[], float]  # The work of a contender's process.
 def prepare(device: str, args: argparse.Namespace) -> None:
     global _epoch
     import torch
+    import workloads
 
+    if device == "cpu":
+        workloads.keep_pages()
     example = runpy.run_path(str(EXAMPLE))
     torch.manual_seed(0)
     edges = torch.randint(args.nodes, (2, args.degree * args.nodes))
@@ -58,7 +59,7 @@ def main() -> int:
 
     with contextlib.ExitStack() as stack:
         processes = {}
-        for device, variables in (("cpu", PEER_ENVIRONMENT), ("tarry", {})):
+        for device, variables in (("cpu", {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}), ("tarry", {})):
             with patch.dict(os.environ, variables):
                 processes[device] = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
                 processes[device].submit(prepare, device, args).result()

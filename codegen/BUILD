@@ -1,60 +1,22 @@
-load("//third_party:rules.bzl", "mlir_library", "mlir_test")
+load("//third_party:rules.bzl", "folder_library", "mlir_library", "mlir_test")
 
-mlir_library(
-    name = "arena",
-    srcs = ["arena.cc"],
-    hdrs = ["arena.h"],
-    visibility = ["//codegen/direct:__pkg__"],
+folder_library(
+    library = mlir_library,
     deps = [
-        "//runtime:executable",
-        "//support",
-    ],
-)
-
-mlir_library(
-    name = "compiler",
-    srcs = [
-        "buffers.cc",
-        "bundles.cc",
-        "compiler.cc",
-        "disk_cache.cc",
-        "kernel_cache.cc",
-        "lodging.cc",
-        "notes.cc",
-        "program.cc",
-        "trace.cc",
-    ],
-    hdrs = [
-        "buffers.h",
-        "bundles.h",
-        "compiler.h",
-        "disk_cache.h",
-        "kernel_cache.h",
-        "lodging.h",
-        "notes.h",
-        "program.h",
-        "trace.h",
-    ],
-    visibility = [
-        "//frontend:__pkg__",
-        "//tests:__subpackages__",
-    ],
-    deps = [
-        ":arena",
-        "//codegen/cpu:attention",
-        "//codegen/cuda:attention",
+        "//codegen/backends",
+        "//codegen/backends/cpu",
+        "//codegen/backends/cuda",
+        "//codegen/cache",
         "//codegen/direct",
-        "//codegen/kernel",
-        "//codegen/kernel:fusion_code",
+        "//codegen/kernel/ir",
+        "//codegen/program",
         "//ir",
         "//passes",
-        "//passes/fusion",
-        "//passes/implicit",
-        "//passes/schedule",
+        "//passes/analysis",
+        "//passes/recompute",
         "//passes/sharding",
-        "//runtime:executable",
+        "//runtime/format",
         "//support",
-        "//support:build_id",
     ],
 )
 
@@ -63,7 +25,11 @@ mlir_test(
     size = "small",
     srcs = glob(["*_test.cc"]),
     deps = [
-        ":compiler",
+        ":codegen",
+        "//codegen/kernel/lower",
+        "//codegen/program",
+        "//passes/fusion",
+        "//runtime/format",
         "//support",
     ],
 )

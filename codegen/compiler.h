@@ -1,4 +1,4 @@
-// The pipeline: a module in, an executable out.
+// The compiler's entry point: turns a graph into an executable.
 
 #ifndef TARRY_CODEGEN_COMPILER_H_
 #define TARRY_CODEGEN_COMPILER_H_
@@ -11,27 +11,13 @@
 #include "absl/status/statusor.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/MLIRContext.h"
-#include "runtime/executable.pb.h"
+#include "runtime/format/executable.pb.h"
 
 namespace tarry {
 
 namespace direct {
 class Builder;
 }
-
-enum class Policy : uint8_t { kAuto, kAlways, kNever };
-
-struct CompileOptions {
-  proto::Target target;
-  // Fuses, and fits kernels to their sizes. Otherwise each primitive runs alone
-  // on a size-generic kernel. The collectives are the same either way.
-  bool optimize = true;
-  Policy sharding = Policy::kAuto;
-  bool whole_results = false;  // As in `ShardingOptions`.
-  // Whether the same graph has been optimised at other sizes. Those that differ
-  // then become arguments of its kernels.
-  bool resized = false;
-};
 
 struct Compilation {
   proto::Executable executable;
@@ -47,19 +33,18 @@ class Compiler {
   Compiler(const std::string& cache_dir, const std::string& dump_dir);
   ~Compiler();
 
-  // Has the dialects of a graph loaded.
+  // The context in which to build graphs. Their dialects are loaded.
   mlir::MLIRContext& context();
-  // A context never forgets a type, so ever new sizes need a new one now and
-  // then. Nothing of the old one may be alive.
+  // Replaces the context every few graphs, since a context never frees its
+  // types. Nothing from the old context may still be alive.
   void RenewContextIfWorn();
 
   // `module` is a graph as in ir/graph.h, and is consumed.
   absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> module,
-                                      const CompileOptions& options);
+                                      const proto::Target& target);
 
-  // The quick way to an unfused executable for one device: see
-  // codegen/direct/builder.h. `graph` is the same in MLIR, if it is to be
-  // dumped.
+  // The fast path to an unfused executable for one device: see
+  // codegen/direct/builder.h. `graph` is the same graph in MLIR, for dumps.
   direct::Builder StartDirectly(const proto::Target& target);
   absl::StatusOr<Compilation> Compile(direct::Builder builder,
                                       mlir::ModuleOp graph = nullptr);

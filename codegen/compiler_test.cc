@@ -8,6 +8,8 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "mlir/Parser/Parser.h"
+#include "runtime/format/executable.h"
+#include "support/routines.h"
 
 namespace tarry {
 namespace {
@@ -34,15 +36,17 @@ absl::StatusOr<Compilation> Compile(const std::string& text,
                                     const std::string& dump_dir = "",
                                     bool gpu = false) {
   Compiler compiler("", dump_dir);
-  CompileOptions options;
-  options.target.set_kind(gpu ? proto::Target::CUDA : proto::Target::CPU);
-  options.target.set_architecture(gpu ? "sm_90" : "host");
-  options.target.set_device_count(1);
-  options.target.set_core_count(1);
-  options.target.add_matmul_dtypes(proto::F32);
+  proto::Target target;
+  proto::Hardware& hardware = *target.mutable_hardware();
+  hardware.set_kind(gpu ? proto::Hardware::CUDA : proto::Hardware::CPU);
+  hardware.set_architecture(gpu ? "sm_90" : "host");
+  hardware.set_core_count(1);
+  target.mutable_topology()->set_hosts(1);
+  target.mutable_topology()->set_devices_per_host(1);
+  AddLibrary(hardware, kMatmul, "a library", {{proto::F32}});
   const mlir::ParserConfig unverified(&compiler.context(), false);
   return compiler.Compile(
-      mlir::parseSourceString<mlir::ModuleOp>(text, unverified), options);
+      mlir::parseSourceString<mlir::ModuleOp>(text, unverified), target);
 }
 
 proto::Program ProgramOf(const std::string& text) {
@@ -82,7 +86,7 @@ TEST(CompilerTest, OnAGpuLikeUpdatesShareALaunchUnlessOneIsRead) {
   EXPECT_EQ(steps[2].launch().tasks(), 3);
 }
 
-TEST(CompilerTest, NoMemberOfABundleOverwritesWhatAnotherReads) {
+TEST(CompilerTest, NoMemberOfAHorizontalFusionOverwritesWhatAnotherReads) {
   const auto compilation = Compile(R"(
     !v = tensor<7xf32>
     !w = tensor<9xf32>
@@ -112,10 +116,30 @@ TEST(CompilerTest, AMatmulReadsATransposeByStrides) {
       return %0 : tensor<128x128xf32>
     })");
   ASSERT_EQ(program.steps_size(), 1);
-  const proto::Matmul& matmul = program.steps(0).matmul();
-  EXPECT_THAT(matmul.lhs().sizes(), ElementsAre(1, 128, 64));
-  EXPECT_THAT(matmul.lhs().strides(), ElementsAre(8192, 1, 128));
-  EXPECT_EQ(matmul.result().address().space(), proto::Address::RESULT);
+  const proto::Step& matmul = program.steps(0);
+  EXPECT_THAT(matmul.operands(0).sizes(), ElementsAre(128, 64));
+  EXPECT_THAT(matmul.operands(0).strides(), ElementsAre(1, 128));
+  EXPECT_EQ(matmul.results(0).address().space(), proto::Address::RESULT);
+}
+
+TEST(CompilerTest, ACallUpdatesAnAliasedTemporaryInPlaceAndCopiesAnArgument) {
+  const proto::Program program = ProgramOf(R"(
+    !t = tensor<8xf32>
+    func.func @f(%a: !t) -> (!t, !t {tarry.donor = 0}) {
+      %0 = tarry.map neg %a : (!t) -> !t
+      %1:2 = tarry.call "update" %0, %a {aliases = array<i64: 0, 1>, parameters = {k = array<i64: 3>}}
+          : (!t, !t) -> (!t, !t)
+      return %1#0, %1#1 : !t, !t
+    })");
+  // A routine cannot hold back after a fault, so it gets no donor.
+  EXPECT_THAT(program.donors(), ElementsAre(-1, -1));
+  ASSERT_EQ(program.steps_size(), 3);
+  EXPECT_EQ(ToString(program.steps(0).launch().buffers(1)), "result 0");
+  EXPECT_EQ(ToString(program.steps(1).copy().to()), "result 1");
+  const proto::Step& call = program.steps(2);
+  EXPECT_THAT(ParameterOf(call, "k"), ElementsAre(3));
+  EXPECT_EQ(ToString(call.results(0).address()), "result 0");
+  EXPECT_EQ(ToString(call.results(1).address()), "result 1");
 }
 
 TEST(CompilerTest, CopiesAReturnedArgumentBeforeItIsOverwritten) {
@@ -178,9 +202,9 @@ TEST(CompilerTest, DumpsEveryStage) {
        std::filesystem::recursive_directory_iterator(directory)) {
     names.insert(entry.path().filename());
   }
-  EXPECT_THAT(names, testing::IsSupersetOf({"0-input.mlir", "2-steps.txt",
-                                            "4-fuse.mlir", "5-schedule.mlir",
-                                            "6-buffers.txt", "kernels"}));
+  EXPECT_THAT(names, testing::IsSupersetOf({"0-input.mlir", "3-steps.txt",
+                                            "7-fuse.mlir", "8-schedule.mlir",
+                                            "9-buffers.txt", "kernels"}));
 }
 
 TEST(CompilerTest, AnUnwritableDumpDirectoryIsNamed) {

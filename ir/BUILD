@@ -1,4 +1,13 @@
-load("//third_party:rules.bzl", "mlir_library", "tablegen")
+load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library", "tablegen")
+
+folder_library(
+    library = mlir_library,
+    textual_hdrs = [":generated"],
+    deps = [
+        "//support",
+        "//support:dtype",
+    ],
+)
 
 tablegen(
     name = "generated",
@@ -8,46 +17,11 @@ tablegen(
         "dialect.h.inc": "-gen-dialect-decls",
         "enums.cc.inc": "-gen-enum-defs",
         "enums.h.inc": "-gen-enum-decls",
+        "interfaces.cc.inc": "-gen-op-interface-defs",
+        "interfaces.h.inc": "-gen-op-interface-decls",
         "ops.cc.inc": "-gen-op-defs",
         "ops.h.inc": "-gen-op-decls",
     },
 )
 
-cc_library(
-    name = "nesting",
-    srcs = ["nesting.cc"],
-    hdrs = ["nesting.h"],
-    visibility = [
-        "//frontend:__pkg__",
-        "//passes:__pkg__",
-    ],
-    deps = ["//support"],
-)
-
-mlir_library(
-    name = "ir",
-    srcs = [
-        "dialect.cc",
-        "iteration_space.cc",
-        "scalar_function.cc",
-        "strided.cc",
-        "verify.cc",
-    ],
-    hdrs = [
-        "attention.h",
-        "dialect.h",
-        "graph.h",
-        "iteration_space.h",
-        "scalar_function.h",
-        "strided.h",
-        "wide_dot.h",
-    ],
-    textual_hdrs = [":generated"],
-    visibility = [
-        "//codegen:__subpackages__",
-        "//frontend:__pkg__",
-        "//passes:__subpackages__",
-        "//tests:__subpackages__",
-    ],
-    deps = ["//support"],
-)
+filecheck_test(name = "ir_test")

@@ -8,7 +8,7 @@
 
 #include "llvm/ADT/StringRef.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "support/placement.h"
+#include "support/sharding.h"
 
 namespace tarry {
 
@@ -20,24 +20,37 @@ inline constexpr llvm::StringLiteral kScalarAttr = "tarry.scalar";
 // after this execution, so that the result may take its memory.
 inline constexpr llvm::StringLiteral kDonorAttr = "tarry.donor";
 
-// On an argument or result: `array<i64: dim, unit>`. An argument without one is
-// still on the host, and the compiler chooses where it goes.
-inline constexpr llvm::StringLiteral kPlacementAttr = "tarry.placement";
+// On an argument or result: for each mesh axis that splits it, the dimension
+// and the unit, as in `{device = array<i64: 0, 1>}`. An argument without the
+// attribute is still on the host, and the compiler chooses its sharding.
+inline constexpr llvm::StringLiteral kShardingAttr = "tarry.sharding";
 // On a sum: every kernel must add up its terms one by one, in order.
 inline constexpr llvm::StringLiteral kInOrderAttr = "tarry.in_order";
 
-inline mlir::Attribute ToAttr(mlir::MLIRContext* context, Placement placement) {
-  return mlir::DenseI64ArrayAttr::get(context, {placement.dim, placement.unit});
+mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding);
+std::optional<Sharding> ToSharding(mlir::Attribute attribute);
+
+// The `axes` of a collective. Null stands for all.
+mlir::ArrayAttr ToAttr(mlir::MLIRContext* context, AxisSet axes);
+AxisSet AxesOf(mlir::Operation* collective);
+
+inline mlir::func::FuncOp FunctionOf(mlir::ModuleOp graph) {
+  return *graph.getOps<mlir::func::FuncOp>().begin();
 }
 
-inline std::optional<Placement> ToPlacement(mlir::Attribute attribute) {
-  auto values = llvm::dyn_cast_or_null<mlir::DenseI64ArrayAttr>(attribute);
-  if (!values) return std::nullopt;
-  return Placement{.dim = values[0], .unit = values[1]};
+// The number of the argument whose memory a result may take.
+inline std::optional<int> DonorOf(mlir::func::FuncOp function,
+                                  unsigned result) {
+  const auto donor =
+      function.getResultAttrOfType<mlir::IntegerAttr>(result, kDonorAttr);
+  return donor ? std::optional<int>(donor.getInt()) : std::nullopt;
 }
 
-// An op is located by the name of the call that it comes from, and by that
-// call's number, as in `CheckOp`.
+// Erases the primitives whose results nothing uses.
+void RemoveDeadCode(mlir::Block& block);
+
+// An op's location holds the name of the framework call that created it, and
+// that call's number (the `origin` of `CheckOp`).
 inline mlir::NameLoc CallLocation(mlir::StringAttr name, int32_t origin) {
   return mlir::NameLoc::get(
       name, mlir::FileLineColLoc::get(name, static_cast<unsigned>(origin), 0));

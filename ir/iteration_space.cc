@@ -1,10 +1,10 @@
-#include "ir/iteration_space.h"
+// How each primitive's indices run through its operands and its result.
 
+#include <cstdint>
 #include <utility>
 
 #include "ir/attention.h"
-#include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "ir/dialect.h"
 
 namespace tarry {
 namespace {
@@ -24,15 +24,15 @@ class SpaceBuilder {
     for (mlir::Value operand : op->getOperands()) {
       space_.operands.emplace_back(ShapeOf(operand).size(), kOpaque);
     }
-    space_.result.assign(ShapeOf(op->getResult(0)).size(), kOpaque);
+    space_.results.emplace_back(ShapeOf(op->getResult(0)).size(), kOpaque);
   }
 
-  int64_t rank() const { return std::ssize(space_.result); }
+  int64_t rank() const { return std::ssize(space_.results[0]); }
   int64_t operand_count() const { return op_->getNumOperands(); }
 
   void Thread(llvm::ArrayRef<Axis> axes) {
     for (auto [tensor, dim] : axes) {
-      (tensor == kResult ? space_.result : space_.operands[tensor])[dim] =
+      (tensor == kResult ? space_.results[0] : space_.operands[tensor])[dim] =
           std::ssize(space_.extents);
     }
     const auto [tensor, dim] = axes.front();
@@ -40,8 +40,8 @@ class SpaceBuilder {
         tensor == kResult ? op_->getResult(0) : op_->getOperand(tensor))[dim]);
   }
 
-  // Threads each dimension that `is_plain` through the result and the first
-  // `operands` operands.
+  // Threads each dimension that satisfies `is_plain` through the result and the
+  // first `operands` operands.
   void ThreadAligned(int64_t operands,
                      llvm::function_ref<bool(int64_t)> is_plain) {
     for (int64_t dim = 0; dim < rank(); ++dim) {
@@ -71,7 +71,7 @@ class SpaceBuilder {
   }
 
   void SetCombiner(Combiner combiner) { space_.combiner = combiner; }
-  IterationSpace Finish() && { return std::move(space_); }
+  IterationSpace Finish() { return std::move(space_); }
 
  private:
   mlir::Operation* op_;
@@ -80,18 +80,64 @@ class SpaceBuilder {
 
 constexpr int64_t kResult = SpaceBuilder::kResult;
 
+// For an op whose tensors all have the same dimensions, except for `opaque`.
+IterationSpace Aligned(mlir::Operation* op, int64_t opaque = kOpaque) {
+  SpaceBuilder b(op);
+  b.ThreadAligned(b.operand_count(),
+                  [&](int64_t dim) { return dim != opaque; });
+  return b.Finish();
+}
+
+IterationSpace Mapped(mlir::Operation* op, llvm::ArrayRef<int64_t> dims) {
+  SpaceBuilder b(op);
+  b.ThreadMapped(kResult, b.rank(), 1, {0}, dims);
+  return b.Finish();
+}
+
 template <typename Op>
-void DescribeSlice(Op op, mlir::Value part, int64_t operands, SpaceBuilder& b) {
+IterationSpace Sliced(Op op, mlir::Value part, int64_t operands) {
+  SpaceBuilder b(op);
   b.ThreadAligned(operands, [&](int64_t dim) {
     return ShapeOf(part)[dim] == ShapeOf(op.getInput())[dim] &&
            op.getStrides()[dim] == 1 &&
            !llvm::is_contained(op.getShiftedDims(), dim);
   });
+  return b.Finish();
 }
 
-void DescribeReshape(ReshapeOp op, SpaceBuilder& b) {
-  if (CountOf(op) == 0) return;
-  const llvm::ArrayRef<int64_t> from = ShapeOf(op.getInput()), to = ShapeOf(op);
+}  // namespace
+
+IterationSpace ConstantOp::getIterationSpace() { return Aligned(*this); }
+IterationSpace IotaOp::getIterationSpace() { return Aligned(*this); }
+IterationSpace MapOp::getIterationSpace() { return Aligned(*this); }
+IterationSpace CheckOp::getIterationSpace() { return Aligned(*this); }
+IterationSpace PlaceOp::getIterationSpace() { return Aligned(*this); }
+IterationSpace ConcatenateOp::getIterationSpace() {
+  return Aligned(*this, getDim());
+}
+IterationSpace ScanOp::getIterationSpace() { return Aligned(*this, getDim()); }
+IterationSpace ReindexOp::getIterationSpace() {
+  return Mapped(*this, getDims());
+}
+IterationSpace GatherOp::getIterationSpace() {
+  return Mapped(*this, getDims());
+}
+IterationSpace SliceOp::getIterationSpace() { return Sliced(*this, *this, 1); }
+IterationSpace UpdateSliceOp::getIterationSpace() {
+  return Sliced(*this, getUpdate(), 2);
+}
+
+IterationSpace ScatterOp::getIterationSpace() {
+  SpaceBuilder b(*this);
+  b.SetCombiner(getCombiner());
+  b.ThreadMapped(1, TypeOf(getUpdate()).getRank(), 2, {0, kResult}, getDims());
+  return b.Finish();
+}
+
+IterationSpace ReshapeOp::getIterationSpace() {
+  SpaceBuilder b(*this);
+  if (CountOf(*this) == 0) return b.Finish();
+  const llvm::ArrayRef<int64_t> from = ShapeOf(getInput()), to = ShapeOf(*this);
   // A dimension passes through if as many elements precede it on both sides.
   int64_t before_from = 1, before_to = 1;
   for (int64_t i = 0, j = 0; i < std::ssize(from) && j < std::ssize(to);) {
@@ -105,50 +151,57 @@ void DescribeReshape(ReshapeOp op, SpaceBuilder& b) {
       before_to *= to[j++];
     }
   }
+  return b.Finish();
 }
 
-void DescribeReduce(ReduceOp op, SpaceBuilder& b) {
-  b.SetCombiner(op.getCombiner());
-  for (int64_t dim = 0, kept = 0; dim < TypeOf(op.getInput()).getRank();
-       ++dim) {
-    if (llvm::is_contained(op.getDims(), dim)) {
+IterationSpace ReduceOp::getIterationSpace() {
+  SpaceBuilder b(*this);
+  b.SetCombiner(getCombiner());
+  for (int64_t dim = 0, kept = 0; dim < TypeOf(getInput()).getRank(); ++dim) {
+    if (llvm::is_contained(getDims(), dim)) {
       b.Thread({{0, dim}});
     } else {
       b.Thread({{0, dim}, {kResult, kept++}});
     }
   }
+  return b.Finish();
 }
 
-void DescribeDot(SpaceBuilder& b) {
+IterationSpace DotOp::getIterationSpace() {
+  SpaceBuilder b(*this);
   b.SetCombiner(Combiner::kAdd);
   const int64_t row = b.rank() - 2, column = b.rank() - 1;
   b.ThreadAligned(2, [&](int64_t dim) { return dim < row; });
   b.Thread({{kResult, row}, {0, row}});
   b.Thread({{kResult, column}, {1, column}});
   b.Thread({{0, column}, {1, row}});
+  return b.Finish();
 }
 
-void DescribeConvolution(ConvolutionOp op, SpaceBuilder& b) {
+IterationSpace ConvolutionOp::getIterationSpace() {
+  SpaceBuilder b(*this);
   b.SetCombiner(Combiner::kAdd);
-  const ConvolutionKind kind = op.getKind();
+  const ConvolutionKind kind = getKind();
   const int64_t input = kind == ConvolutionKind::kInput ? kResult : 0;
   const int64_t filter = kind == ConvolutionKind::kFilter ? kResult : 1;
   const int64_t output = kind == ConvolutionKind::kOutput  ? kResult
                          : kind == ConvolutionKind::kInput ? 0
                                                            : 1;
-  b.Thread({{input, op.getInputDims()[0]}, {output, op.getOutputDims()[0]}});
-  if (op.getGroups() != 1) return;
-  b.Thread({{filter, op.getFilterDims()[0]}, {output, op.getOutputDims()[1]}});
-  b.Thread({{filter, op.getFilterDims()[1]}, {input, op.getInputDims()[1]}});
+  b.Thread({{input, getInputDims()[0]}, {output, getOutputDims()[0]}});
+  if (getGroups() != 1) return b.Finish();
+  b.Thread({{filter, getFilterDims()[0]}, {output, getOutputDims()[1]}});
+  b.Thread({{filter, getFilterDims()[1]}, {input, getInputDims()[1]}});
+  return b.Finish();
 }
 
-// The batch and the heads are all that runs through it.
-void DescribeAttention(AttentionOp op, SpaceBuilder& b) {
-  const bool by_rows = op.getKind() == AttentionKind::kLogsumexp;
+// Only the batch and head dimensions have indices.
+IterationSpace AttentionOp::getIterationSpace() {
+  SpaceBuilder b(*this);
+  const bool by_rows = getKind() == AttentionKind::kLogsumexp;
   llvm::SmallVector<SpaceBuilder::Axis> batch = {{kResult, 0}};
   llvm::SmallVector<SpaceBuilder::Axis> heads = {{kResult, by_rows ? 1 : 2}};
   const int64_t first_by_rows =
-      IsGradient(op.getKind()) ? kAttentionLogsumexp : kAttentionScale;
+      IsGradient(getKind()) ? kAttentionLogsumexp : kAttentionScale;
   for (int64_t i = 0; i < b.operand_count(); ++i) {
     if (i == kAttentionScale) continue;
     batch.push_back({i, 0});
@@ -156,45 +209,28 @@ void DescribeAttention(AttentionOp op, SpaceBuilder& b) {
   }
   b.Thread(batch);
   b.Thread(heads);
+  return b.Finish();
 }
 
-// The kinds share the six products that the formula and its gradient have.
-int64_t AttentionFlops(AttentionOp op) {
-  constexpr int64_t kProducts[] = {1, 1, 2, 1, 1};
-  return kProducts[static_cast<int>(op.getKind())] * 2 *
-         CountOf(op.getOperand(kAttentionQuery)) *
-         ShapeOf(op.getOperand(kAttentionKey))[1];
-}
-
-}  // namespace
-
-IterationSpace IterationSpaceOf(mlir::Operation* op) {
-  SpaceBuilder b(op);
-  const auto all_but = [&](int64_t opaque) {
-    b.ThreadAligned(b.operand_count(),
-                    [&](int64_t dim) { return dim != opaque; });
+IterationSpace CallOp::getIterationSpace() {
+  IterationSpace space;
+  llvm::ArrayRef<int64_t> given =
+      getIndices().value_or(llvm::ArrayRef<int64_t>());
+  const auto describe = [&](mlir::Value tensor) {
+    Shape indices(ShapeOf(tensor).size(), kOpaque);
+    for (auto [index, own, size] : llvm::zip(indices, given, ShapeOf(tensor))) {
+      if ((index = own) == kOpaque) continue;
+      space.extents.resize(std::max(std::ssize(space.extents), index + 1));
+      space.extents[index] = size;
+    }
+    given = given.drop_front(std::min(given.size(), indices.size()));
+    return indices;
   };
-  llvm::TypeSwitch<mlir::Operation*>(op)
-      .Case<ConstantOp, IotaOp, MapOp, CheckOp, PlaceOp>(
-          [&](auto) { all_but(kOpaque); })
-      .Case<ConcatenateOp, ScanOp, AllGatherOp>(
-          [&](auto op) { all_but(op.getDim()); })
-      .Case<ReindexOp, GatherOp>([&](auto op) {
-        b.ThreadMapped(kResult, b.rank(), 1, {0}, op.getDims());
-      })
-      .Case([&](ScatterOp op) {
-        b.SetCombiner(op.getCombiner());
-        b.ThreadMapped(1, TypeOf(op.getUpdate()).getRank(), 2, {0, kResult},
-                       op.getDims());
-      })
-      .Case([&](SliceOp op) { DescribeSlice(op, op, 1, b); })
-      .Case([&](UpdateSliceOp op) { DescribeSlice(op, op.getUpdate(), 2, b); })
-      .Case([&](ReshapeOp op) { DescribeReshape(op, b); })
-      .Case([&](ReduceOp op) { DescribeReduce(op, b); })
-      .Case([&](DotOp) { DescribeDot(b); })
-      .Case([&](AttentionOp op) { DescribeAttention(op, b); })
-      .Case([&](ConvolutionOp op) { DescribeConvolution(op, b); });
-  return std::move(b).Finish();
+  for (mlir::Value input : getInputs())
+    space.operands.push_back(describe(input));
+  for (mlir::Value result : getResults())
+    space.results.push_back(describe(result));
+  return space;
 }
 
 ConvolutionTensors TensorsOf(ConvolutionOp op) {
@@ -207,22 +243,6 @@ ConvolutionTensors TensorsOf(ConvolutionOp op) {
       return {.input = op.getLhs(), .filter = op, .output = op.getRhs()};
   }
   llvm_unreachable("unknown convolution kind");
-}
-
-int64_t DotFlops(mlir::Operation* op) {
-  if (auto dot = llvm::dyn_cast<DotOp>(op)) {
-    return 2 * CountOf(dot) * ShapeOf(dot.getLhs()).back();
-  }
-  if (auto attention = llvm::dyn_cast<AttentionOp>(op)) {
-    return AttentionFlops(attention);
-  }
-  auto convolution = llvm::dyn_cast<ConvolutionOp>(op);
-  if (!convolution) return 0;
-  const ConvolutionTensors tensors = TensorsOf(convolution);
-  if (CountOf(tensors.filter) == 0) return 0;
-  const int64_t features =
-      ShapeOf(tensors.filter)[convolution.getFilterDims()[0]];
-  return 2 * CountOf(tensors.output) * (CountOf(tensors.filter) / features);
 }
 
 }  // namespace tarry

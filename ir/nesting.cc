@@ -13,7 +13,7 @@
 namespace tarry {
 namespace {
 
-// Aliases that each use the last one twice double in size with every line.
+// A chain of aliases that each use the previous one twice grows exponentially.
 constexpr int64_t kMaxAliasTokens = 1'000'000;
 
 bool IsWordCharacter(char c) {
@@ -73,7 +73,7 @@ class Tokens {
   std::string_view rest_;
 };
 
-// Of some text, with its aliases written out.
+// The nesting depth and length of some text, with its aliases expanded.
 struct Extent {
   int depth = 0;
   int64_t tokens = 0;
@@ -147,7 +147,7 @@ absl::Status CheckNesting(std::string_view text, std::string_view name) {
       continue;
     }
     if (brackets.depth() == 0 && StartsOperation(token, tokens)) defining = {};
-    // A function type's result lies within it, though in no bracket.
+    // A function type's result is one level deeper, though it has no bracket.
     const bool is_result = brackets.previous() == "->";
     brackets.Add(token);
     const auto used = is_alias ? aliases.find(token) : aliases.end();

@@ -12,13 +12,12 @@
 
 namespace tarry {
 
-// Of brackets of any kind. An alias adds the depth of its definition, and each
-// operator of an affine expression adds one. A graph needs fewer than 10.
+// The deepest nesting of brackets. An alias adds the depth of its definition,
+// and each operator of an affine expression adds one. Graphs need under 10.
 inline constexpr int kMaxNesting = 100;
 
-// Looks only at tokens, and leaves syntax errors to the parser. An error starts
-// with `name`, a line and a column. Bytecode, whose depth does not show, is
-// refused.
+// Checks tokens only, and leaves syntax errors to the parser. An error starts
+// with `name`, a line and a column. Bytecode cannot be checked and is rejected.
 absl::Status CheckNesting(std::string_view text, std::string_view name);
 
 }  // namespace tarry

@@ -13,9 +13,9 @@ def TarryDialect : Dialect {
     types are i1, ui8, the signed i8 to i64, f16, bf16, f32 and f64. Nothing
     broadcasts or converts implicitly, and any size may be zero.
 
-    Every graph primitive has one result. Windows and padding are not
-    primitives: a window is a `gather` at `iota` positions, and padding is an
-    `update_slice` of a constant.
+    Only `call` and `all_reduce` may have several results. Windows and padding
+    are not primitives: a window is a `gather` at `iota` positions, and padding
+    is an `update_slice` of a constant.
   }];
 }
 
@@ -54,20 +54,77 @@ def Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer"> {
   let convertFromStorage = "$_self.getInt()";
 }
 
-class Tarry_Op<string mnemonic, list<Trait> traits = [Pure]>
-    : Op<TarryDialect, mnemonic, traits>;
+//===----------------------------------------------------------------------===//
+// Kinds of op. Passes ask for these, as in `isa<MovementLike>(op)`, and the
+// frontend reads them from ir/op_table.h.
+//===----------------------------------------------------------------------===//
 
-class Primitive<string mnemonic, string prefix = "">
-    : Tarry_Op<mnemonic> {
-  let results = (outs Tensor:$result);
+class Kind<string name, string text> : OpInterface<name> {
+  let cppNamespace = "::tarry";
+  let description = text;
+}
+
+def PrimitiveOpInterface : Kind<"PrimitiveOpInterface",
+    "May appear in the graph that a compilation starts from."> {
+  let methods = [
+    InterfaceMethod<
+      "How its indices run through its operands and results.",
+      "::tarry::IterationSpace", "getIterationSpace">,
+  ];
+}
+
+def CostOpInterface : Kind<"CostOpInterface",
+    "What passes/analysis/cost.h needs to know of a primitive."> {
+  let methods = [
+    InterfaceMethod<
+      "Roughly, the instructions for all of its elements, one at a time.",
+      "double", "getInstructions", (ins), [{}], [{
+      return ::llvm::cast<::mlir::ShapedType>($_op->getResultTypes()[0])
+          .getNumElements();
+    }]>,
+    InterfaceMethod<
+      "The flops that it runs in a library routine.",
+      "int64_t", "getFlops", (ins), [{}], "return 0;">,
+  ];
+}
+
+def MovementLike : Kind<"MovementLike",
+    "Only computes positions, so that any kernel can repeat it for free.">;
+def ViewLike : Kind<"ViewLike",
+    "Its result is its operand's memory, walked with other strides.">;
+def Recomputable : Kind<"Recomputable",
+    "Any part of its result can be computed again from parts of its operands.">;
+def ContractionLike : Kind<"ContractionLike",
+    "Sums many products, in an order that affects the rounding.">;
+def CallLike : Kind<"CallLike",
+    "Runs as a library routine, which reads its operands from memory.">;
+def CollectiveLike : Kind<"CollectiveLike",
+    "Every device must run it, in one order with the other collectives.">;
+
+class Tarry_Op<string mnemonic, list<Trait> traits, string prefix = "">
+    : Op<TarryDialect, mnemonic, traits> {
   let assemblyFormat =
       prefix # " operands attr-dict `:` functional-type(operands, results)";
+}
+
+// A primitive defines `verify` in verify.cc, `getIterationSpace` in
+// iteration_space.cc, and the methods that `costs` lists in cost.cc.
+class Primitive<string mnemonic, list<Trait> kinds = [],
+                list<string> costs = [], string prefix = "">
+    : Tarry_Op<mnemonic, kinds # [
+          Pure, DeclareOpInterfaceMethods<PrimitiveOpInterface>,
+          DeclareOpInterfaceMethods<CostOpInterface, costs>], prefix> {
+  let results = (outs Tensor:$result);
   let hasVerifier = 1;
 }
 
-class Source<string mnemonic, string prefix = ""> : Primitive<mnemonic> {
-  let assemblyFormat = prefix # " attr-dict `:` type($result)";
+class Source<string mnemonic>
+    : Primitive<mnemonic, [MovementLike, Recomputable]> {
+  let assemblyFormat = "attr-dict `:` type($result)";
 }
+
+defvar OwnInstructions = ["getInstructions"];
+defvar OwnFlops = ["getFlops"];
 
 //===----------------------------------------------------------------------===//
 // Elements
@@ -83,7 +140,7 @@ def IotaOp : Source<"iota"> {
   let arguments = (ins Int:$start, Ints:$strides);
 }
 
-def MapOp : Primitive<"map", "$function"> {
+def MapOp : Primitive<"map", [Recomputable], OwnInstructions, "$function"> {
   let summary = "Applies a scalar function to operands of one shape";
   let description = [{
     `convert` follows C++, and to i1 it tests for non-zero. `round` takes ties
@@ -100,8 +157,8 @@ def CheckOp : Primitive<"check"> {
   let summary = "Yields `input`; fails the execution where `valid` is false";
   let description = [{
     `input` is i64. The error is `message`, with the offending element in place
-    of `{}`, and it hands `origin` back to whoever built the graph. A check whose
-    result is unused does not run.
+    of `{}`, and it hands `origin` back to whoever built the graph. A check
+    whose result is unused does not run.
   }];
   let arguments = (ins Tensor:$input, Tensor:$valid, StrAttr:$message,
                        DefaultValuedAttr<Int, "0">:$origin);
@@ -111,7 +168,7 @@ def CheckOp : Primitive<"check"> {
 // Movement
 //===----------------------------------------------------------------------===//
 
-def ReindexOp : Primitive<"reindex"> {
+def ReindexOp : Primitive<"reindex", [MovementLike, ViewLike, Recomputable]> {
   let summary = "A broadcast, transpose, diagonal or squeeze, or all at once";
   let description = [{
     Result dimension `dims[d]` runs through input dimension `d`, and has its
@@ -122,12 +179,12 @@ def ReindexOp : Primitive<"reindex"> {
   let arguments = (ins Tensor:$input, Ints:$dims);
 }
 
-def ReshapeOp : Primitive<"reshape"> {
+def ReshapeOp : Primitive<"reshape", [MovementLike, ViewLike, Recomputable]> {
   let summary = "The same elements in the same order";
   let arguments = (ins Tensor:$input);
 }
 
-def SliceOp : Primitive<"slice"> {
+def SliceOp : Primitive<"slice", [MovementLike, Recomputable]> {
   let summary = "result[i] = input[offsets + shifts + strides * i]";
   let description = [{
     `shifts` are 0-d i64 tensors that move the slice at run time along the
@@ -138,18 +195,18 @@ def SliceOp : Primitive<"slice"> {
                        Ints:$strides, Ints:$shifted_dims);
 }
 
-def UpdateSliceOp : Primitive<"update_slice"> {
+def UpdateSliceOp : Primitive<"update_slice", [Recomputable], OwnInstructions> {
   let summary = "`input` with `update` in place of a slice of positive strides";
   let arguments = (ins Tensor:$input, Tensor:$update, Variadic<Tensor>:$shifts,
                        Ints:$offsets, Ints:$strides, Ints:$shifted_dims);
 }
 
-def ConcatenateOp : Primitive<"concatenate"> {
+def ConcatenateOp : Primitive<"concatenate", [Recomputable], OwnInstructions> {
   let summary = "Joins tensors along `dim`";
   let arguments = (ins Variadic<Tensor>:$inputs, Int:$dim);
 }
 
-def GatherOp : Primitive<"gather"> {
+def GatherOp : Primitive<"gather", [Recomputable], OwnInstructions> {
   let summary = "Reads at computed positions";
   let description = [{
     Result dimension `dims[d]` runs through input dimension `d`, and has its
@@ -160,7 +217,8 @@ def GatherOp : Primitive<"gather"> {
   let arguments = (ins Tensor:$input, Variadic<Tensor>:$indices, Ints:$dims);
 }
 
-def ScatterOp : Primitive<"scatter", "$combiner"> {
+def ScatterOp
+    : Primitive<"scatter", [Recomputable], OwnInstructions, "$combiner"> {
   let summary = "`input` with `update` combined into it at computed positions";
   let description = [{
     The mirror of `gather`, with `update` in the place of its result. Which of
@@ -174,17 +232,19 @@ def ScatterOp : Primitive<"scatter", "$combiner"> {
 // Reductions
 //===----------------------------------------------------------------------===//
 
-def ReduceOp : Primitive<"reduce", "$combiner"> {
-  let summary = "Combines the elements along the ascending `dims`, which vanish";
+def ReduceOp
+    : Primitive<"reduce", [Recomputable], OwnInstructions, "$combiner"> {
+  let summary = "Reduces along the ascending `dims`, which are removed";
   let arguments = (ins Combiner:$combiner, Tensor:$input, Ints:$dims);
 }
 
-def ScanOp : Primitive<"scan", "$combiner"> {
+def ScanOp : Primitive<"scan", [], [], "$combiner"> {
   let summary = "The inclusive running combination along `dim`";
   let arguments = (ins Combiner:$combiner, Tensor:$input, Int:$dim);
 }
 
-def DotOp : Primitive<"dot"> {
+def DotOp
+    : Primitive<"dot", [ContractionLike, CallLike, Recomputable], OwnFlops> {
   let summary = "[m, k] times [k, n], or [batch, m, k] times [batch, k, n]";
   let arguments = (ins Tensor:$lhs, Tensor:$rhs, UnitAttr:$allow_tf32);
 }
@@ -192,8 +252,9 @@ def DotOp : Primitive<"dot"> {
 def ConvolutionKind : Tarry_Enum<"ConvolutionKind", "which tensor is computed",
                                  ["output", "input", "filter"]>;
 
-def ConvolutionOp : Primitive<"convolution", "$kind"> {
-  let summary = "A cross-correlation in 1 to 3 dimensions, or a gradient of one";
+def ConvolutionOp
+    : Primitive<"convolution", [ContractionLike, CallLike], OwnFlops, "$kind"> {
+  let summary = "A cross-correlation in 1 to 3 dimensions, or its gradient";
   let description = [{
     Relates three tensors: an input [batch, channels, spatial...], a filter
     [features, channels / groups, window...] and an output [batch, features,
@@ -214,18 +275,49 @@ def ConvolutionOp : Primitive<"convolution", "$kind"> {
 }
 
 def AttentionKind : Tarry_Enum<"AttentionKind", "which tensor is computed",
-                               ["output", "logsumexp", "query", "key", "value"]>;
+    ["output", "logsumexp", "query", "key", "value"]>;
 
-def AttentionOp : Primitive<"attention", "$kind"> {
+def AttentionOp
+    : Primitive<"attention", [ContractionLike, CallLike], OwnFlops, "$kind"> {
   let summary = "softmax(scale * query key' + bias) value, or a gradient of it";
   let description = [{
-    ir/attention.h lists the operands. `kind` names the result: the output, the
-    logarithm of each row's sum of exponentials, or the gradient of the query,
-    key or value. If `causal`, query `i` sees the keys up to `i`. A row whose
-    scores are all minus infinity has an output of 0 and an infinite logarithm.
+    support/routines.h lists the operands. `kind` names the result: the output,
+    each row's logsumexp, or the gradient of the query, key or value. If
+    `causal`, query `i` sees the keys up to `i`. A row whose scores are all
+    minus infinity has an output of 0 and an infinite logsumexp.
   }];
   let arguments = (ins AttentionKind:$kind, Variadic<Tensor>:$inputs,
                        UnitAttr:$causal, UnitAttr:$allow_tf32);
+}
+
+//===----------------------------------------------------------------------===//
+// Library routines
+//===----------------------------------------------------------------------===//
+
+def CallOp : Primitive<"call", [CallLike], OwnFlops, "$routine"> {
+  let summary = "Runs a routine from the registry of the device's platform";
+  let description = [{
+    Each of `parameters` is a list of integers, which the routine interprets.
+    If an operand is empty, the routine does not run and the results are zeros.
+
+    `indices` is the iteration space: an index, or -1, for each dimension of
+    each operand and then of each result. Every index runs through every result,
+    and the call may be split along it. Without `indices` it is never split.
+
+    `aliases` has an operand's number, or -1, for each result. The routine finds
+    that operand's value in the result's memory, and updates it there.
+
+    `work` counts its multiplications and additions, for the cost model.
+
+    Only the compiler gives `views`: for each operand and then each result, the
+    offset, the sizes and the strides with which the routine sees its memory.
+  }];
+  let arguments = (ins StrAttr:$routine, Variadic<Tensor>:$inputs,
+                       OptionalAttr<DictionaryAttr>:$parameters,
+                       OptionalAttr<Ints>:$indices, OptionalAttr<Ints>:$aliases,
+                       OptionalAttr<ArrayAttr>:$views,
+                       DefaultValuedAttr<Int, "0">:$work, UnitAttr:$tunable);
+  let results = (outs Variadic<Tensor>:$results);
 }
 
 //===----------------------------------------------------------------------===//
@@ -233,27 +325,38 @@ def AttentionOp : Primitive<"attention", "$kind"> {
 //===----------------------------------------------------------------------===//
 
 def PlaceOp : Primitive<"place"> {
-  let summary = "Yields `input`, and asks for it split along `dim`; whole if -1";
+  let summary = "A hint to split `input` along `dim`, or replicate it if -1";
   let arguments = (ins Tensor:$input, Int:$dim);
 }
 
-// Collectives have effects: every device must run them all, in one order.
-class Collective<string mnemonic, string prefix = ""> : Tarry_Op<mnemonic, []> {
-  let assemblyFormat =
-      prefix # " operands attr-dict `:` functional-type(operands, results)";
+// An exchange among the devices that differ only along the mesh's `axes`, such
+// as ["host"]; by default all. support/sharding.h defines `dim` and `unit`.
+class Collective<string mnemonic, dag own, string prefix = "">
+    : Tarry_Op<mnemonic, [CollectiveLike], prefix> {
+  let arguments = !con(own, (ins OptionalAttr<StrArrayAttr>:$axes));
+  let results = (outs Tensor:$result);
   let hasVerifier = 1;
 }
 
-def AllReduceOp : Collective<"all_reduce", "$combiner"> {
-  let summary = "Combines each operand over all devices, to identical bits";
-  let arguments = (ins Combiner:$combiner, Variadic<Tensor>:$inputs);
+def AllReduceOp : Collective<"all_reduce",
+    (ins Combiner:$combiner, Variadic<Tensor>:$inputs), "$combiner"> {
+  let summary = "Combines each operand over the devices, to identical bits";
   let results = (outs Variadic<Tensor>:$results);
 }
 
-def AllGatherOp : Collective<"all_gather"> {
-  let summary = "Joins the devices' ranges of `dim`: see support/placement.h";
-  let arguments = (ins Tensor:$input, Int:$dim, Int:$unit);
-  let results = (outs Tensor:$result);
+def ReduceScatterOp : Collective<"reduce_scatter",
+    (ins Combiner:$combiner, Tensor:$input, Int:$dim, Int:$unit), "$combiner"> {
+  let summary = "Combines over the devices, and gives each its range of `dim`";
+}
+
+def AllGatherOp : Collective<"all_gather",
+    (ins Tensor:$input, Int:$dim, Int:$unit)> {
+  let summary = "Joins the devices' ranges of `dim`";
+}
+
+def AllToAllOp : Collective<"all_to_all",
+    (ins Tensor:$input, Int:$dim, Int:$unit, Int:$to_dim, Int:$to_unit)> {
+  let summary = "Reshards from a split of `dim` to a split of `to_dim`";
 }
 
 //===----------------------------------------------------------------------===//
@@ -261,7 +364,7 @@ def AllGatherOp : Collective<"all_gather"> {
 //===----------------------------------------------------------------------===//
 
 def FusionOp : Tarry_Op<"fusion", [Pure, IsolatedFromAbove]> {
-  let summary = "Primitives that run as one kernel; only its results are stored";
+  let summary = "Primitives that run as one kernel, storing only its results";
   let description = [{
     The kernel walks the shape `domain`. Each result has an element for each of
     its points, or for each point of the dimensions outside `reduced_dims`, in
@@ -274,30 +377,6 @@ def FusionOp : Tarry_Op<"fusion", [Pure, IsolatedFromAbove]> {
   let assemblyFormat =
       "operands attr-dict `:` functional-type(operands, results) $body";
   let hasVerifier = 1;
-}
-
-def BiasedDotOp : Tarry_Op<"biased_dot"> {
-  let summary = "A library's [m, k] times [k, n], plus `bias` [n] in each row";
-  let arguments = (ins Tensor:$lhs, Tensor:$rhs, Tensor:$bias,
-                       UnitAttr:$allow_tf32);
-  let results = (outs Tensor:$result);
-  let assemblyFormat =
-      "operands attr-dict `:` functional-type(operands, results)";
-}
-
-def FusedAttentionOp : Tarry_Op<"fused_attention"> {
-  let summary = "One kernel for the `attention` of `kind` and of the kind after";
-  let description = [{
-    `output` also gives the logarithms and `key` the value's gradient, while
-    `query` has one result, or on a CPU all three gradients. Each operand of `attention` is a view of the input
-    in its place here: `views` has an offset and then four strides for each.
-  }];
-  let arguments = (ins AttentionKind:$kind, Variadic<Tensor>:$inputs,
-                       Ints:$views, Int:$queries, Int:$keys, UnitAttr:$causal,
-                       UnitAttr:$allow_tf32);
-  let results = (outs Variadic<Tensor>:$results);
-  let assemblyFormat =
-      "$kind operands attr-dict `:` functional-type(operands, results)";
 }
 
 def YieldOp : Tarry_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {

@@ -1,4 +1,4 @@
-// What each scalar function takes, gives and costs.
+// The arity, types and cost of each scalar function.
 
 #ifndef TARRY_IR_SCALAR_FUNCTION_H_
 #define TARRY_IR_SCALAR_FUNCTION_H_
@@ -29,8 +29,7 @@ ScalarSignature SignatureOf(ScalarFunction function);
 // The binary function of a combiner other than `replace`.
 ScalarFunction FunctionOf(Combiner combiner);
 
-// The value that leaves another unchanged under a combiner other than
-// `replace`.
+// The identity element of a combiner other than `replace`.
 mlir::TypedAttr IdentityOf(Combiner combiner, mlir::Type element);
 
 }  // namespace tarry

@@ -1,6 +1,6 @@
 #include "ir/strided.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -9,7 +9,7 @@ namespace {
 
 using Ints = llvm::ArrayRef<int64_t>;
 
-// Moves `view` from the input of `op` to its result, if strides can say that.
+// Applies `op` to `view`. False if strides cannot express the result.
 bool Follow(mlir::Operation* op, StridedView& view) {
   const Ints shape = ShapeOf(op->getResult(0));
   if (auto slice = llvm::dyn_cast<SliceOp>(op)) {
@@ -45,21 +45,42 @@ StridedView ViewThrough(mlir::Value value,
   }
   for (; !chain.empty(); chain.pop_back()) {
     const mlir::Value base = chain.back()->getOperand(0);
-    StridedView view{base, DenseStrides(ShapeOf(base))};
+    StridedView view = StridedView::Dense(base);
+    view.sizes = Shape(ShapeOf(value));
     const auto follow = [&](mlir::Operation* op) { return Follow(op, view); };
     if (llvm::all_of(llvm::reverse(chain), follow) && suits(view)) return view;
   }
-  return {value, DenseStrides(ShapeOf(value))};
+  return StridedView::Dense(value);
 }
 
 }  // namespace
 
-Shape DenseStrides(Ints sizes) {
-  Shape strides(sizes.size(), 1);
-  for (int64_t d = std::ssize(sizes) - 2; d >= 0; --d) {
-    strides[d] = strides[d + 1] * sizes[d + 1];
+llvm::SmallVector<ReshapeGroup, 4> GroupsOf(ReshapeOp op) {
+  const Ints from = ShapeOf(op.getInput()), to = ShapeOf(op);
+  const int64_t count = CountOf(op);
+  llvm::SmallVector<ReshapeGroup, 4> groups;
+  int64_t i = 0, j = 0, before_from = 1, before_to = 1;
+  while (before_from < count || before_to < count) {
+    if (before_from == before_to) groups.emplace_back();
+    if (before_from <= before_to) {
+      while (from[i] == 1) ++i;
+      groups.back().from.push_back(i);
+      before_from *= from[i++];
+    } else {
+      while (to[j] == 1) ++j;
+      groups.back().to.push_back(j);
+      before_to *= to[j++];
+    }
   }
-  return strides;
+  return groups;
+}
+
+bool KeepsOrder(ReindexOp op) {
+  int64_t last = -1;
+  for (auto [dim, size] : llvm::zip(op.getDims(), ShapeOf(op.getInput()))) {
+    if (size != 1 && dim <= std::exchange(last, dim)) return false;
+  }
+  return CountOf(op) == CountOf(op.getInput());
 }
 
 std::optional<Shape> ReshapedStrides(Ints from, Ints strides, Ints to) {
@@ -89,6 +110,33 @@ bool MakeMatrix(Ints sizes, Shape& strides) {
     return true;
   }
   return false;
+}
+
+llvm::SmallVector<StridedView> ViewsOf(CallOp call) {
+  auto views = llvm::map_to_vector(
+      llvm::concat<mlir::Value>(call.getOperands(), call.getResults()),
+      StridedView::Dense);
+  if (!call.getViews()) return views;
+  for (auto [view, attribute] : llvm::zip(views, *call.getViews())) {
+    const Ints numbers =
+        llvm::cast<mlir::DenseI64ArrayAttr>(attribute).asArrayRef();
+    const size_t rank = numbers.size() / 2;
+    view = {view.base, Shape(numbers.slice(1, rank)),
+            Shape(numbers.take_back(rank)), numbers[0]};
+  }
+  return views;
+}
+
+void SetViews(CallOp call, llvm::ArrayRef<StridedView> views) {
+  mlir::Builder b(call.getContext());
+  llvm::SmallVector<mlir::Attribute> attributes;
+  for (const StridedView& view : views) {
+    llvm::SmallVector<int64_t> numbers = {view.offset};
+    numbers.append(view.sizes);
+    numbers.append(view.strides);
+    attributes.push_back(b.getDenseI64ArrayAttr(numbers));
+  }
+  call.setViewsAttr(b.getArrayAttr(attributes));
 }
 
 StridedView MatrixView(mlir::Value value) {

@@ -2,9 +2,8 @@
 
 #include "ir/attention.h"
 #include "ir/dialect.h"
-#include "ir/iteration_space.h"
+#include "ir/graph.h"
 #include "ir/scalar_function.h"
-#include "ir/wide_dot.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -53,10 +52,9 @@ LogicalResult VerifySizes(Operation* op) {
       return index == IterationSpace::kOpaque || size == space.extents[index];
     });
   };
-  bool sound = agrees(op->getResult(0), space.result);
-  for (auto [value, indices] : llvm::zip(op->getOperands(), space.operands)) {
-    sound = sound && agrees(value, indices);
-  }
+  const bool sound =
+      llvm::all_of_zip(op->getOperands(), space.operands, agrees) &&
+      llvm::all_of_zip(op->getResults(), space.results, agrees);
   REQUIRE(op, sound, "has sizes that do not match");
   return mlir::success();
 }
@@ -121,6 +119,35 @@ LogicalResult VerifyAlongDim(Op op) {
     REQUIRE(op, RankOf(operand) == rank, "must keep the rank");
   }
   return VerifyElementsAndSizes(op, op->getNumOperands());
+}
+
+LogicalResult VerifyAxes(Operation* op) {
+  const auto names = op->getAttrOfType<mlir::ArrayAttr>("axes");
+  REQUIRE(op, !names || names.size() == AxesOf(op).count(),
+          "has `axes` other than \"host\" and \"device\"");
+  return mlir::success();
+}
+
+// Verifies a collective that concatenates the devices' ranges of `joined.dim`,
+// and divides `divided.dim` among the devices. Either may be absent, in which
+// case no dimension changes that way.
+LogicalResult VerifyPieces(Operation* op, std::optional<Split> joined,
+                           std::optional<Split> divided) {
+  const Ints operand = ShapeOf(op->getOperand(0)),
+             result = ShapeOf(op->getResult(0));
+  REQUIRE(op, operand.size() == result.size(), "must keep the rank");
+  Shape expected(operand);
+  for (auto [split, whole] : {std::pair(joined, result), {divided, operand}}) {
+    if (!split) continue;
+    REQUIRE(op, Within({split->dim}, 0, std::ssize(whole)),
+            "has no such `dim`");
+    REQUIRE(op, split->unit > 0 && whole[split->dim] % split->unit == 0,
+            "needs a `unit` that divides the dimension");
+    expected[split->dim] = result[split->dim];
+  }
+  REQUIRE(op, Ints(expected) == result, "has sizes that do not match");
+  return mlir::success(succeeded(VerifyElements(op, 1)) &&
+                       succeeded(VerifyAxes(op)));
 }
 
 bool HasTypes(MapOp op, ScalarSignature::Types types) {
@@ -252,15 +279,7 @@ LogicalResult DotOp::verify() {
           Within({rank}, 2, 4) && RankOf(getLhs()) == rank &&
               RankOf(getRhs()) == rank,
           "needs three matrices, or three batches of matrices");
-  if (!(*this)->hasAttr(kWideResultAttr)) {
-    return VerifyElementsAndSizes(*this, 2);
-  }
-  const mlir::Type half = ElementOf(getLhs());
-  REQUIRE(this,
-          (half.isF16() || half.isBF16()) && ElementOf(getRhs()) == half &&
-              ElementOf(*this).isF32(),
-          "needs operands of one half type and an f32 result");
-  return VerifySizes(*this);
+  return VerifyElementsAndSizes(*this, 2);
 }
 
 LogicalResult ConvolutionOp::verify() {
@@ -332,6 +351,52 @@ LogicalResult AttentionOp::verify() {
   return mlir::success();
 }
 
+LogicalResult CallOp::verify() {
+  REQUIRE(this, getNumOperands() > 0 && getNumResults() > 0,
+          "needs an operand and a result");
+  for (mlir::NamedAttribute parameter :
+       getParameters().value_or(mlir::DictionaryAttr::get(getContext()))) {
+    REQUIRE(this, llvm::isa<mlir::DenseI64ArrayAttr>(parameter.getValue()),
+            "needs parameters that are lists of i64");
+  }
+  if (const std::optional<Ints> aliases = getAliases()) {
+    const auto fits = [&](int64_t operand, Value result) {
+      return operand == -1 ||
+             (Within({operand}, 0, getNumOperands()) &&
+              getOperand(operand).getType() == result.getType());
+    };
+    REQUIRE(this, llvm::all_of_zip(*aliases, getResults(), fits),
+            "needs an alias of its own type, or -1, for each result");
+  }
+  if (const std::optional<mlir::ArrayAttr> views = getViews()) {
+    const auto is_view = [](mlir::Attribute view) {
+      auto numbers = llvm::dyn_cast<mlir::DenseI64ArrayAttr>(view);
+      return numbers && numbers.size() % 2 == 1;
+    };
+    REQUIRE(this,
+            !getIndices() &&
+                views->size() == getNumOperands() + getNumResults() &&
+                llvm::all_of(*views, is_view),
+            "needs a view of each operand and result, and then no `indices`");
+  }
+  if (!getIndices()) return mlir::success();
+  int64_t dims = 0;
+  for (Value tensor : llvm::concat<Value>(getOperands(), getResults()))
+    dims += RankOf(tensor);
+  REQUIRE(
+      this,
+      std::ssize(*getIndices()) == dims && Within(*getIndices(), -1, dims),
+      "needs one of `indices` for each dimension of each operand and result");
+  const IterationSpace space = getIterationSpace();
+  for (const Shape& result : space.results) {
+    for (const int64_t index : llvm::seq(std::ssize(space.extents))) {
+      REQUIRE(this, llvm::is_contained(result, index),
+              "needs each of its indices, from 0 up, in every result");
+    }
+  }
+  return VerifySizes(*this);
+}
+
 LogicalResult PlaceOp::verify() {
   REQUIRE(this, getInput().getType() == getType(), "must keep the type");
   REQUIRE(this, Within({getDim()}, -1, RankOf(*this)), "has no such `dim`");
@@ -346,14 +411,22 @@ LogicalResult AllReduceOp::verify() {
       this,
       !getInputs().empty() && AllHave(getInputs(), ElementOf(getInputs()[0])),
       "needs operands of one element type");
-  return mlir::success();
+  return VerifyAxes(*this);
+}
+
+LogicalResult ReduceScatterOp::verify() {
+  REQUIRE(this, getCombiner() != Combiner::kReplace, "cannot replace");
+  return VerifyPieces(*this, std::nullopt, Split{getDim(), getUnit()});
 }
 
 LogicalResult AllGatherOp::verify() {
-  if (failed(VerifyAlongDim(*this))) return mlir::failure();
-  REQUIRE(this, getUnit() > 0 && ShapeOf(*this)[getDim()] % getUnit() == 0,
-          "needs a `unit` that divides the dimension");
-  return mlir::success();
+  return VerifyPieces(*this, Split{getDim(), getUnit()}, std::nullopt);
+}
+
+LogicalResult AllToAllOp::verify() {
+  REQUIRE(this, getDim() != getToDim(), "needs two dimensions");
+  return VerifyPieces(*this, Split{getDim(), getUnit()},
+                      Split{getToDim(), getToUnit()});
 }
 
 LogicalResult FusionOp::verify() {

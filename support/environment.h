@@ -14,7 +14,7 @@ inline std::string Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// For when TARRY_CACHE_DIR is unset. Empty for a user without a home.
+// The default for TARRY_CACHE_DIR. Empty if there is no home directory.
 inline std::string DefaultCacheDir() {
   if (const std::string base = Variable("XDG_CACHE_HOME"); !base.empty()) {
     return base + "/tarry";

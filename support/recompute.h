@@ -1,5 +1,5 @@
-// When a large value is computed anew instead of stored. The tape decides that
-// between graphs and the passes within one, both by these figures.
+// When to rematerialise a large value instead of storing it. The tape decides
+// between graphs and the passes within one, both with these thresholds.
 
 #ifndef TARRY_SUPPORT_RECOMPUTE_H_
 #define TARRY_SUPPORT_RECOMPUTE_H_
@@ -16,27 +16,27 @@ constexpr bool IsExpansion(int64_t count, int64_t sources) {
   return count >= (int64_t{1} << 20) && sources <= count / 8;
 }
 
-// The same, but content with less for a value that could not be stored anyway.
+// Lower threshold for a value that exceeds the memory limit.
 constexpr bool IsExpansion(int64_t count, int64_t sources,
                            int64_t storable_bytes) {
   return IsExpansion(count, count > storable_bytes / 4 ? sources / 4 : sources);
 }
 
-// A kernel computes dots up to this long itself, as fast as it could load them.
+// A dot up to this long is fused: computing it is as fast as loading it.
 inline constexpr int64_t kLongestFusedDot = 16;
 // The longest loop that a kernel unrolls, such as one over features or over the
 // columns of a product.
 inline constexpr int64_t kLongestUnrolledLoop = 64;
-// Up to this many instructions, an element is no dearer than a read of memory.
+// Up to this many instructions, recomputing costs no more than a memory read.
 inline constexpr double kCheapInstructions = 64;
 
-// For each element. Whatever needs a library is dear.
+// The cost of one element of a dot. One too long to fuse counts as expensive.
 constexpr double InstructionsOfDot(int64_t length) {
   return static_cast<double>(length) +
          (length > kLongestFusedDot ? kCheapInstructions : 0);
 }
 
-// For a value that takes `instructions` an element, and is read `sweeps` times.
+// Whether to store a value of `instructions` per element, read `sweeps` times.
 constexpr bool PaysToStore(double instructions, int64_t element_bytes,
                            double sweeps) {
   // Doubles take twice the bytes, but also twice the time to compute.
@@ -46,8 +46,8 @@ constexpr bool PaysToStore(double instructions, int64_t element_bytes,
          (sweeps - 1) * instructions > (sweeps + 2) * read;
 }
 
-// The most that one value may take by choice, of a device's `memory_bytes` (0
-// if unlimited). Its operand and its gradient may be as large.
+// The largest value worth storing on a device with `memory_bytes` (0 if
+// unlimited). It leaves room for an operand and a gradient of the same size.
 constexpr int64_t StorableBytes(int64_t memory_bytes) {
   return memory_bytes > 0 ? memory_bytes / 3
                           : std::numeric_limits<int64_t>::max();

@@ -1,4 +1,4 @@
-// Numbers in sentences.
+// Formats counts, sizes and op names for messages.
 
 #ifndef TARRY_SUPPORT_TEXT_H_
 #define TARRY_SUPPORT_TEXT_H_

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-# No test's outcome may hang on how busy the machine is. One that wants the speeds measured makes this empty.
+# Fixed speeds keep outcomes independent of the machine's load. A test that wants them measured sets this empty.
 os.environ["TARRY_SPEEDS"] = "1e11,1e10,5e9,2e-5"
 
 

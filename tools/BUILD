@@ -1,3 +1,5 @@
+exports_files(["filecheck.sh"])
+
 # Its symbols come from clang-tidy, which loads it.
 cc_binary(
     name = "tidy_scope.so",

@@ -23,8 +23,8 @@ CORE = "//tests/kit:libtarry.so"
 SOURCES = {
     "tests/kit/run.py": ".",
     "tests/kit/conformance.py": ".",
-    "tests/gpu/mechanisms.py": ".",
-    "tests/gpu/steps.py": ".",
+    "tests/system/gpu/mechanisms.py": ".",
+    "tests/system/gpu/steps.py": ".",
     "benchmarks/*.py": ".",
     "docs/gpu.md": ".",
     "examples/*.py": "examples",

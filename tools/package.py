@@ -15,8 +15,8 @@ from workspace import BIN, PREFIX, ROOT, build
 CORE = "//frontend:static/libtarry.so"
 SHIM = "//frontend/torch:libtarry_torch.so"
 LIBRARIES = ("//frontend:libtarry_mesh.so", "//frontend:libtarry_runtime.so")
-PROGRAMS = ("//frontend/run:tarry-run", "//passes:static/tarry-opt")
-HEADERS = "//frontend:installed_headers_gen"
+PROGRAMS = ("//frontend/export/run:tarry-run", "//codegen/opt:static/tarry-opt")
+HEADERS = "//frontend/api:installed_headers_gen"
 DIST_INFO = "tarry.dist-info"
 # Where PyTorch's dependencies put cuBLASLt, cuDNN and NCCL, seen from tarry/lib or tarry/bin.
 CUDA_DIRECTORIES = tuple(f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cublas", "cudnn", "nccl"))
@@ -26,18 +26,19 @@ def output(target: str) -> Path:
     return BIN / target.removeprefix("//").replace(":", "/")
 
 
-def targets(core: str = CORE) -> list[str]:
+def targets(core: str) -> list[str]:
     return [core, SHIM, *LIBRARIES, *PROGRAMS, HEADERS]
 
 
 def _copy_sources(package: Path) -> None:
-    """The public headers, and what tarry/_shim_loader.py compiles."""
+    """The public headers, and what tarry/_core/shim_loader.py compiles."""
     shutil.copytree(PREFIX / "include/dlpack", package / "include/dlpack")
     shutil.copytree(ROOT / "frontend/torch", package / "src/frontend/torch", ignore=shutil.ignore_patterns("BUILD"))
     (package / "include/tarry").mkdir()
-    for header in (BIN / "frontend/include/tarry").iterdir():
+    (package / "src/frontend/api").mkdir()
+    for header in (BIN / "frontend/api/include/tarry").iterdir():
         shutil.copyfile(header, package / "include/tarry" / header.name)
-        shutil.copyfile(ROOT / "frontend" / header.name, package / "src/frontend" / header.name)
+        shutil.copyfile(ROOT / "frontend/api" / header.name, package / "src/frontend/api" / header.name)
 
 
 def assemble(directory: Path, core: str = CORE, more: Mapping[Path, Binary] | None = None) -> None:

@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 from workspace import OUTPUT_BASE, PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
 
-SWEEP = ("tests/coverage/sweep.py", "--plan", "full")
+SWEEP = ("tests/opinfo/sweep.py", "--plan", "full")
 SANITIZERS = ("asan", "tsan")  # Configurations in .bazelrc. The first includes UBSan.
 SANITIZED = ("//runtime/...", "//frontend/...", "//mesh/...", "//tests/export/...")
 MAX_WORKERS = 8  # Each holds a PyTorch and a compiler, and starts more.

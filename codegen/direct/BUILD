@@ -1,25 +1,12 @@
-load("//third_party:rules.bzl", "mlir_library")
+load("//third_party:rules.bzl", "folder_library", "mlir_library")
 
-mlir_library(
-    name = "direct",
-    srcs = [
-        "attention.cc",
-        "builder.cc",
-        "calls.cc",
-        "nest.cc",
-    ],
-    hdrs = [
-        "builder.h",
-        "calls.h",
-        "nest.h",
-    ],
-    visibility = ["//codegen:__pkg__"],
+folder_library(
+    library = mlir_library,
     deps = [
-        "//codegen:arena",
-        "//codegen/kernel",
-        "//codegen/kernel:fusion_code",
+        "//codegen/kernel/ir",
+        "//codegen/program",
         "//ir",
-        "//runtime:executable",
+        "//runtime/format",
         "//support",
     ],
 )

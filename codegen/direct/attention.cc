@@ -1,26 +1,15 @@
-// The builder's rule for attention, which is a step of the CPU's runtime.
+// The builder's rule for attention, where that is a library routine.
 
 #include "ir/attention.h"
 
-#include <memory>
 #include <utility>
 
 #include "codegen/direct/builder.h"
-#include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/math.h"
 
 namespace tarry::direct {
 namespace {
-
-constexpr int64_t kFloatBytes = sizeof(float);
-
-void Describe(Shape sizes, Shape strides, proto::Operand& operand) {
-  sizes.resize(4, 1);
-  strides.resize(4, 0);
-  operand.mutable_sizes()->Add(sizes.begin(), sizes.end());
-  operand.mutable_strides()->Add(strides.begin(), strides.end());
-}
 
 // Whether each head of [batch, length, heads, depth] is a row-major matrix.
 bool HasRows(Ints sizes, Ints strides) {
@@ -53,11 +42,7 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
                                                       bool causal) {
   const Shape &query = operands[kAttentionQuery]->sizes,
               &key = operands[kAttentionKey]->sizes;
-  Call call{.library = std::make_unique<proto::Step>(),
-            .dot_flops = (gradients ? 8 : 4) * Product(query) * key[1]};
-  proto::Attention& step = *call.library->mutable_attention();
-  step.set_gradients(gradients);
-  step.set_causal(causal);
+  llvm::SmallVector<Tensor, 8> inputs;
   for (auto [position, operand] : llvm::enumerate(operands)) {
     Tensor x = operand->type == proto::F32
                    ? *operand
@@ -69,8 +54,7 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
         (is_sequence && !HasRows(x.sizes, x.strides))) {
       x = Copy(x);
     }
-    Describe(x.sizes, x.strides, *step.add_inputs());
-    call.operands.push_back({x.buffer, x.start * kFloatBytes});
+    inputs.push_back(std::move(x));
   }
 
   llvm::SmallVector<Shape, 3> shapes = {query, key, key};
@@ -78,21 +62,15 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
     const bool biased = operands.size() > BiasPosition(AttentionKind::kOutput);
     shapes = {query, Shape(LogsumexpShape(query, biased))};
   }
-  call.result.buffer = Allocate(proto::F32, {0}).buffer;
-  int64_t& bytes = calls_.buffers.back().bytes;
   llvm::SmallVector<Tensor, 3> results;
-  for (const Shape& sizes : shapes) {
-    results.push_back({.type = proto::F32,
-                       .buffer = call.result.buffer,
-                       .start = bytes / kFloatBytes,
-                       .sizes = sizes,
-                       .strides = DenseStrides(sizes)});
-    proto::Operand& operand = *step.add_results();
-    Describe(sizes, results.back().strides, operand);
-    operand.mutable_address()->set_offset(bytes);
-    bytes += RoundUp(Product(sizes) * kFloatBytes, 64);
-  }
-  calls_.calls.push_back(std::move(call));
+  for (const Shape& sizes : shapes)
+    results.push_back(Allocate(proto::F32, sizes));
+  const int64_t pairs = Product(query) * key[1];
+  proto::Step& step = Call(gradients ? kAttentionGradients : kAttention, inputs,
+                           results, (gradients ? 8 : 4) * pairs);
+  SetFlag(step, "causal", causal);
+  // The gradients compute the scores again, and causal scores are a triangle.
+  step.set_operations((causal ? 1 : 2) * (gradients ? 5 : 2) * pairs);
   return results;
 }
 

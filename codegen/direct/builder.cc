@@ -5,28 +5,18 @@
 #include <cstdlib>
 #include <memory>
 
-#include "codegen/kernel/kernel.h"
+#include "ir/graph_builder.h"
 #include "ir/strided.h"
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "support/math.h"
-#include "support/placement.h"
 #include "support/status.h"
 
 namespace tarry::direct {
 namespace {
 
 using Kind = Nest::Kind;
-
-Shape DimsOutside(Ints dims, size_t rank) {
-  Shape others;
-  for (int64_t dim = 0; std::cmp_less(dim, rank); ++dim) {
-    if (!llvm::is_contained(dims, dim)) others.push_back(dim);
-  }
-  return others;
-}
 
 Shape AllDims(Ints sizes) { return DimsOutside({}, sizes.size()); }
 
@@ -39,13 +29,6 @@ void SortByStride(Shape& dims, Ints strides) {
 
 Combiner CombinerOf(const Primitive& op) { return *symbolizeCombiner(op.text); }
 
-void Describe(proto::DType type, Ints sizes, proto::Tensor& tensor) {
-  tensor.set_dtype(type);
-  tensor.mutable_sizes()->Add(sizes.begin(), sizes.end());
-  tensor.set_split_dim(Placement().dim);
-  tensor.set_split_unit(Placement().unit);
-}
-
 }  // namespace
 
 //===----------------------------------------------------------------------===//
@@ -53,19 +36,17 @@ void Describe(proto::DType type, Ints sizes, proto::Tensor& tensor) {
 //===----------------------------------------------------------------------===//
 
 Builder::Value Builder::AddParameter(proto::DType type, Ints sizes) {
-  Tensor tensor = Allocate(type, sizes);
-  calls_.buffers.back().space = proto::Address::PARAMETER;
-  calls_.buffers.back().index = executable_.parameters_size();
-  Describe(type, sizes, *executable_.add_parameters());
+  *executable_.add_parameters() = ToTensor(type, sizes);
+  Tensor tensor = {
+      .type = type,
+      .buffer = table_.AddParameter(Product(sizes) * BytesOf(type)),
+      .sizes = Shape(sizes),
+      .strides = DenseStrides<Shape>(sizes)};
   return Keep(Product(sizes) == 0 ? Filled(type, sizes, 0) : std::move(tensor));
 }
 
 Builder::Value Builder::AddScalar(proto::DType type) {
-  Tensor tensor = Allocate(type, {});
-  calls_.buffers.back().space = proto::Address::SCALARS;
-  calls_.buffers.back().offset = int64_t{8} * executable_.scalar_count();
-  executable_.set_scalar_count(executable_.scalar_count() + 1);
-  return Keep(std::move(tensor));
+  return Keep({.type = type, .buffer = table_.AddScalar(BytesOf(type))});
 }
 
 std::optional<Builder::Value> Builder::Add(const Primitive& op,
@@ -76,33 +57,45 @@ std::optional<Builder::Value> Builder::Add(const Primitive& op,
   if (Product(op.sizes) == 0) return Keep(Filled(op.type, op.sizes, 0));
   llvm::SmallVector<const Tensor*, 4> tensors;
   for (Value operand : operands) tensors.push_back(&values_[operand]);
-  const size_t earlier = calls_.calls.size();
+  const size_t earlier = notes_.size();
   const Value value = Keep((this->*rule)(op, tensors));
-  for (Call& call : llvm::drop_begin(calls_.calls, earlier)) {
-    call.origin = op.origin;
-  }
+  for (Note& note : llvm::drop_begin(notes_, earlier)) note.origin = op.origin;
   return value;
 }
 
 void Builder::AddResult(Value value, Value donor) {
   const Tensor& tensor = values_[value];
-  const bool is_ready =
-      FillsBuffer(tensor) &&
-      calls_.buffers[tensor.buffer].space == proto::Address::ARENA;
-  const int32_t buffer = is_ready ? tensor.buffer : Copy(tensor).buffer;
-  calls_.buffers[buffer].space = proto::Address::RESULT;
-  calls_.buffers[buffer].index = executable_.results_size();
-  calls_.results.push_back(
-      {buffer, donor == kNone ? kNone : values_[donor].buffer});
-  Describe(tensor.type, tensor.sizes, *executable_.add_results());
+  const BufferId donated = donor == kNone ? kNone : values_[donor].buffer;
+  // Only a kernel may copy into a donor, since it can skip that after a fault.
+  const bool needs_kernel = donated != kNone && tensor.buffer != donated &&
+                            tensor.buffer != kNone &&
+                            (table_.buffers[tensor.buffer].is_argument() ||
+                             returned_.contains(tensor.buffer));
+  const BufferId buffer = (needs_kernel ? Copy(tensor) : Dense(tensor)).buffer;
+  returned_.insert(buffer);
+  table_.outputs.push_back({buffer, donated});
+  *executable_.add_results() = ToTensor(tensor.type, tensor.sizes);
 }
 
-absl::StatusOr<proto::Executable> Builder::Finish(
-    absl::FunctionRef<int(KernelSource)> add_kernel) && {
-  *executable_.mutable_target() = nests_.target();
-  ASSIGN_OR_RETURN(
-      *executable_.add_programs(),
-      BuildProgram(std::move(calls_), nests_.target(), add_kernel));
+absl::StatusOr<proto::Executable> Builder::Finish(AddKernel add_kernel) && {
+  const auto annotate = [&](size_t index, int first_step,
+                            proto::Program& program) {
+    const Note& note = notes_[index];
+    program.set_dot_flops(program.dot_flops() + note.dot_flops);
+    for (proto::Step& step :
+         llvm::drop_begin(*program.mutable_steps(), first_step))
+      step.add_origins(static_cast<int32_t>(note.origin));
+    if (!instructions_[index].is_barrier) return;
+    proto::Check& check = *program.mutable_checks()->rbegin();
+    check.set_message(note.message);
+    check.set_origin(note.origin);
+  };
+  ASSIGN_OR_RETURN(const MemoryPlan plan,
+                   PlanMemory(table_, instructions_, nests_.backend()));
+  *executable_.mutable_target() = target();
+  executable_.set_scalar_count(table_.scalars);
+  *executable_.add_programs() = WriteProgram(
+      table_, instructions_, plan, nests_.backend(), add_kernel, annotate);
   return std::move(executable_);
 }
 
@@ -115,10 +108,11 @@ Builder::Value Builder::Keep(Tensor tensor) {
 // Primitives. No result is empty.
 //===----------------------------------------------------------------------===//
 
-// Convolutions are left out: they need layouts that span the graph, and take
-// long enough to pay for them.
+// Convolutions have no rule: they need layouts chosen across the graph, and run
+// long enough to repay the MLIR pipeline.
 Builder::Rule Builder::RuleFor(std::string_view name) const {
-  const bool cpu = nests_.target().kind() == proto::Target::CPU;
+  // A generated attention kernel needs the layouts that the pipeline arranges.
+  const bool calls_attention = !nests_.backend().Generates(kAttention);
   return llvm::StringSwitch<Rule>(name)
       .Case("map", &Builder::Map)
       .Case("reindex", &Builder::Reindex)
@@ -134,7 +128,7 @@ Builder::Rule Builder::RuleFor(std::string_view name) const {
       .Case("reduce", &Builder::Reduce)
       .Case("scan", &Builder::Scan)
       .Case("dot", &Builder::Dot)
-      .Case("attention", cpu ? &Builder::Attention : nullptr)
+      .Case("attention", calls_attention ? &Builder::Attention : nullptr)
       .Case("place", &Builder::Place)
       .Default(nullptr);
 }
@@ -165,7 +159,7 @@ Builder::Tensor Builder::Map(const Primitive& op, Tensors operands) {
 
 Builder::Tensor Builder::Check(const Primitive& op, Tensors operands) {
   Tensor result = Elementwise({.kind = Kind::kCheck}, op.type, operands);
-  calls_.calls.back().message = op.text;
+  notes_.back().message = op.text;
   return result;
 }
 
@@ -181,7 +175,8 @@ Builder::Tensor Builder::Reshape(const Primitive& op, Tensors operands) {
   auto strides = ReshapedStrides(input.sizes, input.strides, op.sizes);
   Tensor result = strides ? input : Copy(input);
   result.sizes = Shape(op.sizes);
-  result.strides = strides ? *std::move(strides) : DenseStrides(op.sizes);
+  result.strides =
+      strides ? *std::move(strides) : DenseStrides<Shape>(op.sizes);
   return result;
 }
 
@@ -192,9 +187,10 @@ Builder::Tensor Builder::Slice(const Primitive& op, Tensors operands) {
 Builder::Tensor Builder::UpdateSlice(const Primitive& op, Tensors operands) {
   const Tensor& update = *operands[1];
   if (Product(update.sizes) == 0) return *operands[0];
-  Tensor result = Copy(*operands[0]);
-  Write({}, update, Sliced(result, op, update.sizes, operands.drop_front(2)),
-        /*inner=*/{});
+  Tensor result = Allocate(op.type, op.sizes);
+  Update({}, *operands[0], update,
+         Sliced(result, op, update.sizes, operands.drop_front(2)),
+         /*inner=*/{});
   return result;
 }
 
@@ -218,10 +214,11 @@ Builder::Tensor Builder::Gather(const Primitive& op, Tensors operands) {
 Builder::Tensor Builder::Scatter(const Primitive& op, Tensors operands) {
   const Tensor& update = *operands[1];
   if (Product(update.sizes) == 0) return *operands[0];
-  Tensor result = Copy(*operands[0]);
-  Write({.kind = Kind::kScatter, .combiner = CombinerOf(op)}, update,
-        Addressed(result, op.dims, update.sizes, operands.drop_front(2)),
-        DimsOutside(op.dims, update.sizes.size()));
+  Tensor result = Allocate(op.type, op.sizes);
+  Update({.kind = Kind::kScatter, .combiner = CombinerOf(op)}, *operands[0],
+         update,
+         Addressed(result, op.dims, update.sizes, operands.drop_front(2)),
+         DimsOutside(op.dims, update.sizes.size()));
   return result;
 }
 
@@ -247,12 +244,11 @@ Builder::Tensor Builder::Scan(const Primitive& op, Tensors operands) {
 Builder::Tensor Builder::Dot(const Primitive& op, Tensors operands) {
   const Tensor &lhs = *operands[0], &rhs = *operands[1];
   if (lhs.sizes.back() == 0) return Filled(op.type, op.sizes, 0);
-  const proto::Target& target = nests_.target();
-  if (llvm::is_contained(target.matmul_dtypes(), lhs.type)) {
+  if (llvm::is_contained(matmul_dtypes_, lhs.type)) {
     return Matmul(op, lhs, rhs);
   }
   if (const proto::DType wide = Widened(op.type);
-      llvm::is_contained(target.matmul_dtypes(), wide)) {
+      llvm::is_contained(matmul_dtypes_, wide)) {
     const Tensor wide_lhs = Elementwise({}, wide, &lhs);
     const Tensor product = Matmul(op, wide_lhs, Elementwise({}, wide, &rhs));
     return op.type == wide ? product : Elementwise({}, op.type, &product);
@@ -273,8 +269,8 @@ Builder::Tensor Builder::Dot(const Primitive& op, Tensors operands) {
   Launch({.kind = Kind::kReduce,
           .function = ScalarFunction::kMul,
           .combiner = Combiner::kAdd},
-         {&left, &right}, spread(result, m, n), kept, k)
-      .dot_flops = 2 * Product(sizes);
+         {&left, &right}, spread(result, m, n), kept, k);
+  notes_.back().dot_flops = 2 * Product(sizes);
   return result;
 }
 
@@ -337,15 +333,14 @@ Builder::Indexed Builder::Addressed(const Tensor& input, Ints dims, Ints sizes,
 }
 
 //===----------------------------------------------------------------------===//
-// Calls
+// Instructions
 //===----------------------------------------------------------------------===//
 
 Builder::Tensor Builder::Allocate(proto::DType type, Ints sizes) {
-  calls_.buffers.push_back({.bytes = Product(sizes) * BytesOf(type)});
   return {.type = type,
-          .buffer = static_cast<int32_t>(calls_.buffers.size() - 1),
+          .buffer = table_.Add({Product(sizes) * BytesOf(type)}),
           .sizes = Shape(sizes),
-          .strides = DenseStrides(sizes)};
+          .strides = DenseStrides<Shape>(sizes)};
 }
 
 bool Builder::FillsBuffer(const Tensor& tensor) const {
@@ -354,16 +349,17 @@ bool Builder::FillsBuffer(const Tensor& tensor) const {
   for (size_t d = tensor.sizes.size(); d-- > 0; count *= tensor.sizes[d]) {
     if (tensor.sizes[d] != 1 && tensor.strides[d] != count) return false;
   }
-  return count * BytesOf(tensor.type) == calls_.buffers[tensor.buffer].bytes;
+  return count * BytesOf(tensor.type) == table_.buffers[tensor.buffer].bytes;
 }
 
 Builder::Tensor Builder::Copy(const Tensor& input) {
   Tensor copy = Allocate(input.type, input.sizes);
-  if (Product(input.sizes) > 0) {
-    Launch({}, &input, copy, AllDims(input.sizes)).duplicates =
-        FillsBuffer(input);
-  }
+  if (Product(input.sizes) > 0) Launch({}, &input, copy, AllDims(input.sizes));
   return copy;
+}
+
+Builder::Tensor Builder::Dense(const Tensor& input) {
+  return FillsBuffer(input) ? input : Copy(input);
 }
 
 Builder::Tensor Builder::Read(const Indexed& from) {
@@ -374,14 +370,19 @@ Builder::Tensor Builder::Read(const Indexed& from) {
                      from.tensor.type, operands);
 }
 
-void Builder::Write(Nest nest, const Tensor& update, const Indexed& to,
-                    Ints inner) {
+void Builder::Update(Nest nest, const Tensor& base, const Tensor& update,
+                     const Indexed& to, Ints inner) {
+  const BufferId tied = Dense(base).buffer;
   llvm::SmallVector<const Tensor*, 4> operands = {&update};
   for (const Tensor& index : to.indices) operands.push_back(&index);
   nest.jumps.assign(to.jumps.begin(), to.jumps.end());
   nest.result_jumps = !to.jumps.empty();
   Launch(std::move(nest), operands, to.tensor,
          DimsOutside(inner, update.sizes.size()), inner);
+  Instruction& instruction = instructions_.back();
+  instruction.results[0].tied =
+      static_cast<int32_t>(instruction.operands.size());
+  instruction.operands.push_back({tied});
 }
 
 Builder::Tensor Builder::Elementwise(Nest nest, proto::DType type,
@@ -397,7 +398,7 @@ Builder::Tensor Builder::Elementwise(Nest nest, proto::DType type,
              return x->strides[dim] != 0 || sizes[dim] == 1;
            });
   });
-  // The first bad index is the one to report.
+  // A check keeps row-major order, so that it reports the first bad index.
   if (leader != operands.end() && nest.kind != Kind::kCheck) {
     SortByStride(dims, (*leader)->strides);
   }
@@ -409,38 +410,46 @@ Builder::Tensor Builder::Elementwise(Nest nest, proto::DType type,
 }
 
 Builder::Tensor Builder::Matmul(const Primitive& op, Tensor lhs, Tensor rhs) {
-  Call call{.library = std::make_unique<proto::Step>(),
-            .dot_flops = 2 * Product(op.sizes) * lhs.sizes.back()};
-  proto::Matmul& matmul = *call.library->mutable_matmul();
-  const auto describe = [&](Tensor& x, proto::Operand& operand) -> Access {
-    if (x.source != Source::kMemory || x.strides[0] < 0 ||
-        !MakeMatrix(x.sizes, x.strides)) {
-      x = Copy(x);
-    }
-    if (x.sizes.size() == 2) {
-      operand.add_sizes(1);
-      operand.add_strides(Product(x.sizes));
-    }
-    operand.mutable_sizes()->Add(x.sizes.begin(), x.sizes.end());
-    operand.mutable_strides()->Add(x.strides.begin(), x.strides.end());
-    return {x.buffer, x.start * BytesOf(x.type)};
-  };
-  // The halves of a dot may have been widened for the library, or may be left
-  // for it to widen.
-  const bool wide_result = IsHalf(lhs.type) && !IsHalf(op.type);
-  Tensor result = Allocate(wide_result ? op.type : lhs.type, op.sizes);
-  matmul.set_dtype(lhs.type);
-  matmul.set_wide_result(wide_result);
-  matmul.set_allow_tf32(op.number != 0 && lhs.type == op.type);
-  call.operands.push_back(describe(lhs, *matmul.mutable_lhs()));
-  call.operands.push_back(describe(rhs, *matmul.mutable_rhs()));
-  call.result = describe(result, *matmul.mutable_result());
-  calls_.calls.push_back(std::move(call));
+  for (Tensor* x : {&lhs, &rhs}) {
+    if (x->source != Source::kMemory || x->strides[0] < 0 ||
+        !MakeMatrix(x->sizes, x->strides))
+      *x = Copy(*x);
+  }
+  // Operands of a half type may have been widened for the library, or may be
+  // left for it to multiply into f32.
+  Tensor result = Allocate(IsHalf(op.type) ? lhs.type : op.type, op.sizes);
+  SetFlag(Call(kMatmul, {lhs, rhs}, result,
+               2 * Product(op.sizes) * lhs.sizes.back()),
+          "allow_tf32", op.number != 0 && lhs.type == op.type);
   return result;
 }
 
-Call& Builder::Launch(Nest nest, Tensors operands, const Tensor& result,
-                      Ints kept, Ints inner) {
+proto::Step& Builder::Call(std::string_view routine,
+                           llvm::ArrayRef<Tensor> operands,
+                           llvm::ArrayRef<Tensor> results, int64_t dot_flops) {
+  Instruction& call =
+      instructions_.emplace_back(std::make_unique<proto::Step>());
+  notes_.push_back({.dot_flops = dot_flops});
+  call.step->mutable_call()->set_routine(routine);
+  call.step->set_operations(dot_flops);
+  for (const Tensor& x : operands) {
+    call.operands.push_back(AccessOf(x));
+    *call.step->add_operands() = StridedOperand(x.type, x.sizes, x.strides);
+  }
+  for (const Tensor& x : results) {
+    call.results.push_back(AccessOf(x));
+    *call.step->add_results() = StridedOperand(x.type, x.sizes, x.strides);
+  }
+  return *call.step;
+}
+
+Access Builder::AccessOf(const Tensor& tensor) {
+  return {tensor.buffer,
+          tensor.buffer == kNone ? 0 : tensor.start * BytesOf(tensor.type)};
+}
+
+void Builder::Launch(Nest nest, Tensors operands, const Tensor& result,
+                     Ints kept, Ints inner) {
   llvm::SmallVector<const Tensor*, 4> tensors(operands);
   tensors.push_back(&result);
   for (const Tensor* x : tensors) {
@@ -458,7 +467,7 @@ Call& Builder::Launch(Nest nest, Tensors operands, const Tensor& result,
       }
     }
     if (nest.extents.size() > before || !at_least_one) return;
-    // A single element then takes the kernel that a vector would.
+    // Add a loop of extent 1, so that a scalar shares a vector's kernel.
     nest.extents.push_back(1);
     for (auto [walk, x] : llvm::zip(nest.walks, tensors)) {
       walk.strides.push_back(dims.empty() ? x->source == Source::kMemory
@@ -469,17 +478,10 @@ Call& Builder::Launch(Nest nest, Tensors operands, const Tensor& result,
   nest.kept = static_cast<int>(nest.extents.size());
   add_loops(inner, !inner.empty());
 
-  const auto access = [](const Tensor& x) -> Access {
-    return {x.buffer, x.buffer == kNone ? 0 : x.start * BytesOf(x.type)};
-  };
-  Call call{.code = nests_.CodeOf(nest), .result = access(result)};
-  const bool pointwise = nest.kind == Kind::kMap && nest.jumps.empty();
-  for (auto [x, walk] : llvm::zip(operands, nest.walks)) {
-    call.operands.push_back(access(*x));
-    call.operands.back().aligned =
-        pointwise && x->start == result.start && walk == nest.walks.back();
-  }
-  return calls_.calls.emplace_back(std::move(call));
+  Instruction& launch = instructions_.emplace_back(nests_.CodeOf(nest));
+  notes_.emplace_back();
+  for (const Tensor* x : operands) launch.operands.push_back(AccessOf(*x));
+  launch.results = {AccessOf(result)};
 }
 
 }  // namespace tarry::direct

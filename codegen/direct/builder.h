@@ -9,20 +9,22 @@
 #include <deque>
 #include <optional>
 #include <string_view>
-#include <utility>
+#include <vector>
 
-#include "absl/functional/function_ref.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "codegen/direct/calls.h"
 #include "codegen/direct/nest.h"
+#include "codegen/program/writer.h"
 #include "ir/dialect.h"
-#include "runtime/executable.pb.h"
+#include "runtime/format/executable.h"
+#include "runtime/format/executable.pb.h"
+#include "support/routines.h"
 
 namespace tarry::direct {
 
 using Ints = llvm::ArrayRef<int64_t>;
 
-// A valid op of ir/ops.td. What it points to must outlive the builder.
+// A valid op of ir/ops.td. The data that it refers to must outlive the builder.
 struct Primitive {
   void SetList(std::string_view attribute, Ints values) {
     (attribute == "offsets"   ? offsets
@@ -52,38 +54,48 @@ class Builder {
  public:
   using Value = int32_t;
 
-  explicit Builder(NestCache& nests) : nests_(nests) {}
+  explicit Builder(NestCache& nests)
+      : nests_(nests),
+        matmul_dtypes_(
+            LibraryTypes(nests.backend().target().hardware(), kMatmul)) {}
 
-  // Parameters come first.
+  // Parameters must be added before scalars and ops.
   Value AddParameter(proto::DType type, Ints sizes);
   Value AddScalar(proto::DType type);
-  // Nothing for a primitive that needs the pipeline.
+  // Returns nothing for a primitive that only the MLIR pipeline can compile.
   std::optional<Value> Add(const Primitive& op, llvm::ArrayRef<Value> operands);
   // Best called as soon as `value` exists. `donor` is a parameter, or kNone.
   void AddResult(Value value, Value donor);
 
+  const proto::Target& target() const { return nests_.backend().target(); }
   int64_t primitives() const { return primitives_; }
   // The executable lacks only its kernels.
-  absl::StatusOr<proto::Executable> Finish(
-      absl::FunctionRef<int(KernelSource)> add_kernel) &&;
+  absl::StatusOr<proto::Executable> Finish(AddKernel add_kernel) &&;
 
  private:
   // Element `i` is at position `start` plus the sum of `strides[d] * i[d]`.
   struct Tensor {
     Source source = Source::kMemory;
     proto::DType type = proto::I64;
-    int32_t buffer = kNone;
+    BufferId buffer = kNone;
     int64_t start = 0;  // For a constant, its bits.
     Shape sizes, strides;
   };
   using Tensors = llvm::ArrayRef<const Tensor*>;
   using Rule = Tensor (Builder::*)(const Primitive&, Tensors);
 
-  // A tensor at positions that `indices` move at run time.
+  // A tensor whose positions are offset by `indices` at run time.
   struct Indexed {
     Tensor tensor;
     llvm::SmallVector<Tensor, 2> indices;
     llvm::SmallVector<Nest::Jump, 2> jumps;
+  };
+
+  // What an instruction's steps are annotated with.
+  struct Note {
+    int64_t origin = kNone;
+    int64_t dot_flops = 0;
+    std::string_view message;  // Of a check.
   };
 
   Rule RuleFor(std::string_view name) const;
@@ -105,7 +117,7 @@ class Builder {
   Tensor Place(const Primitive& op, Tensors operands);
 
   static Tensor Filled(proto::DType type, Ints sizes, int64_t bits);
-  // As the primitive, with `sizes` for the result.
+  // Applies a reindex whose result has `sizes`.
   static Tensor Reindexed(const Tensor& input, Ints dims, Ints sizes);
   static Indexed Sliced(const Tensor& input, const Primitive& op, Ints sizes,
                         Tensors shifts);
@@ -114,26 +126,38 @@ class Builder {
 
   Tensor Allocate(proto::DType type, Ints sizes);
   bool FillsBuffer(const Tensor& tensor) const;
-  // Into a new row-major buffer.
+  // Copies into a new row-major buffer.
   Tensor Copy(const Tensor& input);
   Tensor Read(const Indexed& from);
-  void Write(Nest nest, const Tensor& update, const Indexed& to, Ints inner);
-  // Lays its result out as its operands are, and computes no element twice.
+  // `input` if it is a whole row-major buffer, or else a copy.
+  Tensor Dense(const Tensor& input);
+  // Writes `update` into the buffer of `to`, which starts as a copy of `base`.
+  void Update(Nest nest, const Tensor& base, const Tensor& update,
+              const Indexed& to, Ints inner);
+  // Keeps the operands' layout, and computes a broadcast element only once.
   Tensor Elementwise(Nest nest, proto::DType type, Tensors operands);
   Tensor Matmul(const Primitive& op, Tensor lhs, Tensor rhs);
-  // In attention.cc. Gives all the results of one call, in one buffer.
+  // In attention.cc. Gives all the results of one call.
   llvm::SmallVector<Tensor, 3> Attend(Tensors operands, bool gradients,
                                       bool causal);
   // Gives `nest` loops along the dimensions `kept` and `inner` of the tensors.
-  Call& Launch(Nest nest, Tensors operands, const Tensor& result, Ints kept,
-               Ints inner = {});
+  void Launch(Nest nest, Tensors operands, const Tensor& result, Ints kept,
+              Ints inner = {});
 
+  // `dot_flops` is as in `proto::Program`.
+  proto::Step& Call(std::string_view routine, llvm::ArrayRef<Tensor> operands,
+                    llvm::ArrayRef<Tensor> results, int64_t dot_flops);
+  static Access AccessOf(const Tensor& tensor);
   Value Keep(Tensor tensor);
 
   NestCache& nests_;
   std::deque<Tensor> values_;
-  Calls calls_;
-  // The latest attention, whose other kinds are likely to follow.
+  const std::vector<DType> matmul_dtypes_;
+  BufferTable table_;
+  std::vector<Instruction> instructions_;
+  std::vector<Note> notes_;  // By instruction.
+  absl::flat_hash_set<BufferId> returned_;
+  // The results of the latest attention call, which its other kinds reuse.
   struct {
     llvm::SmallVector<const Tensor*, 8> operands;
     bool causal = false;

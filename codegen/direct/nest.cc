@@ -2,14 +2,11 @@
 
 #include <utility>
 
-#include "codegen/kernel/kernel.h"
-#include "codegen/kernel/transforms.h"
-#include "llvm/ADT/STLExtras.h"
+#include "codegen/kernel/ir/kernel.h"
+#include "codegen/kernel/ir/transforms.h"
 
 namespace tarry::direct {
 namespace {
-
-constexpr size_t kMaxCodes = 2048;
 
 // Nothing is folded or shared, so that sizes which happen to be equal, or
 // small, give the same kernel as any others.
@@ -21,11 +18,11 @@ class KernelBuilder {
         operands_(result_ - static_cast<int32_t>(nest.jumps.size())) {}
 
   Kernel Build() && {
-    kernel_.nodes.reserve(nest_.extents.size() + 3 * nest_.walks.size());
+    kernel_.exprs.reserve(nest_.extents.size() + 3 * nest_.walks.size());
     for (int loop = 0; loop < std::ssize(nest_.extents); ++loop) {
       kernel_.extents.push_back({nest_.extents[loop]});
       (loop < nest_.kept ? kernel_.kept : kernel_.inner) |= SetOf(loop);
-      Add({.kind = Node::Kind::kLoop, .id = loop});
+      Add({.kind = Expr::Kind::kLoop, .id = loop});
     }
     for (int32_t i = 0; i <= result_; ++i) {
       kernel_.buffers.push_back({.index = i});
@@ -46,7 +43,7 @@ class KernelBuilder {
         break;
       case kReduce:
         store.value =
-            Convert(Add({.kind = Node::Kind::kReduce,
+            Convert(Add({.kind = Expr::Kind::kReduce,
                          .type = Widened(type),
                          .operands = {Function(Widened(type), /*widen=*/true)},
                          .combiner = nest_.combiner,
@@ -69,38 +66,38 @@ class KernelBuilder {
     return store;
   }
 
-  NodeId Function(proto::DType type, bool widen) {
+  ExprId Function(proto::DType type, bool widen) {
     if (nest_.function == ScalarFunction::kConvert) {
       return Convert(Element(0), type);
     }
-    llvm::SmallVector<NodeId, 3> operands;
+    llvm::SmallVector<ExprId, 3> operands;
     for (int32_t i = 0; i < operands_; ++i) {
       operands.push_back(widen ? Convert(Element(i), type) : Element(i));
     }
     return Apply(nest_.function, type, operands);
   }
 
-  NodeId Element(int32_t index) {
+  ExprId Element(int32_t index) {
     const Nest::Walk& walk = nest_.walks[index];
     if (walk.source == Source::kConstant) {
       return Constant(walk.type, walk.number);
     }
-    const NodeId position = Position(index);
+    const ExprId position = Position(index);
     if (walk.source == Source::kPosition) return position;
-    return Add({.kind = Node::Kind::kLoad,
+    return Add({.kind = Expr::Kind::kLoad,
                 .type = walk.type,
                 .id = index,
                 .operands = {position}});
   }
 
-  NodeId Position(int32_t index) {
+  ExprId Position(int32_t index) {
     const Nest::Walk& walk = nest_.walks[index];
-    Node sum{.kind = Node::Kind::kAffine, .number = {walk.number}};
-    const auto add = [&](NodeId term, int64_t stride) {
+    Expr sum{.kind = Expr::Kind::kAffine, .number = {walk.number}};
+    const auto add = [&](ExprId term, int64_t stride) {
       sum.operands.push_back(term);
       sum.coefficients.push_back({stride});
     };
-    for (NodeId loop = 0; loop < std::ssize(walk.strides); ++loop) {
+    for (ExprId loop = 0; loop < std::ssize(walk.strides); ++loop) {
       if (walk.strides[loop] != 0) add(loop, walk.strides[loop]);
     }
     if (index == (nest_.result_jumps ? result_ : 0)) {
@@ -112,7 +109,7 @@ class KernelBuilder {
     return Add(std::move(sum));
   }
 
-  NodeId Clamped(NodeId index, const Nest::Jump& jump) {
+  ExprId Clamped(ExprId index, const Nest::Jump& jump) {
     using enum ScalarFunction;
     const auto with = [&](ScalarFunction function, int64_t number) {
       index =
@@ -124,26 +121,26 @@ class KernelBuilder {
     return index;
   }
 
-  NodeId Constant(proto::DType type, int64_t bits) {
-    return Add({.kind = Node::Kind::kConstant, .type = type, .number = {bits}});
+  ExprId Constant(proto::DType type, int64_t bits) {
+    return Add({.kind = Expr::Kind::kConstant, .type = type, .number = {bits}});
   }
 
-  NodeId Convert(NodeId value, proto::DType type) {
-    if (kernel_.nodes[value].type == type) return value;
+  ExprId Convert(ExprId value, proto::DType type) {
+    if (kernel_.exprs[value].type == type) return value;
     return Apply(ScalarFunction::kConvert, type, value);
   }
 
-  NodeId Apply(ScalarFunction function, proto::DType type,
-               llvm::ArrayRef<NodeId> operands) {
-    return Add({.kind = Node::Kind::kApply,
+  ExprId Apply(ScalarFunction function, proto::DType type,
+               llvm::ArrayRef<ExprId> operands) {
+    return Add({.kind = Expr::Kind::kApply,
                 .type = type,
                 .operands = {operands.begin(), operands.end()},
                 .function = function});
   }
 
-  NodeId Add(Node node) {
-    kernel_.nodes.push_back(std::move(node));
-    return static_cast<NodeId>(kernel_.nodes.size() - 1);
+  ExprId Add(Expr expr) {
+    kernel_.exprs.push_back(std::move(expr));
+    return static_cast<ExprId>(kernel_.exprs.size() - 1);
   }
 
   const Nest& nest_;
@@ -154,13 +151,15 @@ class KernelBuilder {
 }  // namespace
 
 FusionCode NestCache::CodeOf(const Nest& nest) {
-  if (const auto found = codes_.find(nest); found != codes_.end()) {
-    return found->second;
-  }
-  if (codes_.size() == kMaxCodes) codes_.clear();
+  if (const FusionCode* code = codes_.Find(nest)) return *code;
   const int operands = static_cast<int>(nest.walks.size()) - 1;
+  const bool is_pointwise = nest.kind == Nest::Kind::kMap && nest.jumps.empty();
+  uint64_t overwritable = 0;
+  for (int i = 0; is_pointwise && i < operands; ++i) {
+    if (nest.walks[i] == nest.walks.back()) overwritable |= uint64_t{1} << i;
+  }
   return codes_[nest] = FusionCode::Generic(KernelBuilder(nest).Build(),
-                                            operands, target_);
+                                            operands, overwritable, *backend_);
 }
 
 }  // namespace tarry::direct

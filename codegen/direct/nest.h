@@ -4,13 +4,14 @@
 #define TARRY_CODEGEN_DIRECT_NEST_H_
 
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/container/node_hash_map.h"
-#include "codegen/kernel/fusion_code.h"
+#include "codegen/program/fusion_code.h"
 #include "ir/dialect.h"
-#include "runtime/executable.pb.h"
+#include "runtime/format/executable.pb.h"
+#include "support/lru_cache.h"
 
 namespace tarry::direct {
 
@@ -25,7 +26,7 @@ struct Nest {
   enum class Kind : uint8_t { kMap, kReduce, kScan, kScatter, kCheck };
   using Numbers = absl::InlinedVector<int64_t, 4>;
 
-  // The way of the loops through one tensor.
+  // How the loops index one tensor.
   struct Walk {
     Source source = Source::kMemory;
     proto::DType type = proto::I64;
@@ -51,7 +52,7 @@ struct Nest {
   };
 
   Kind kind = Kind::kMap;
-  // Of the operands. A conversion to the same type copies.
+  // Applied to the operands. A conversion to the same type copies.
   ScalarFunction function = ScalarFunction::kConvert;
   Combiner combiner = Combiner::kReplace;
   // The kept loops, and then the inner ones, as in `Kernel`.
@@ -59,7 +60,7 @@ struct Nest {
   int kept = 0;
   // The operands, then an index for each jump, then the result.
   absl::InlinedVector<Walk, 4> walks;
-  // They move the first operand, or else the result.
+  // Jumps apply to the first operand, or with `result_jumps` to the result.
   absl::InlinedVector<Jump, 2> jumps;
   bool result_jumps = false;
 
@@ -70,18 +71,20 @@ struct Nest {
   }
 };
 
-// Layers repeat, and so do the sizes of weights, so most nests are met again.
+// Caches each nest's kernels. Layers repeat, so most lookups hit.
 class NestCache {
  public:
-  explicit NestCache(proto::Target target) : target_(std::move(target)) {}
+  explicit NestCache(std::unique_ptr<Backend> backend)
+      : backend_(std::move(backend)) {}
 
-  const proto::Target& target() const { return target_; }
-  // Its operands are all the walks but the last. A check has no message yet.
+  const Backend& backend() const { return *backend_; }
+
+  // The operands are all the walks but the last. A check has no message yet.
   FusionCode CodeOf(const Nest& nest);
 
  private:
-  proto::Target target_;
-  absl::node_hash_map<Nest, FusionCode> codes_;
+  std::unique_ptr<Backend> backend_;
+  LruCache<Nest, FusionCode> codes_{2048};
 };
 
 }  // namespace tarry::direct

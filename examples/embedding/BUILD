@@ -1,6 +1,6 @@
-# For lint. tests/install builds these against the wheel, and runs them.
+# For lint. tests/packaging builds these against the wheel, and runs them.
 cc_library(
     name = "examples",
     srcs = ["regression.cc"],
-    deps = ["//frontend:installed_headers"],
+    deps = ["//frontend/api:installed_headers"],
 )

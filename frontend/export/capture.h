@@ -12,9 +12,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "frontend/export_api.h"
-#include "frontend/graph.h"
-#include "frontend/tape.h"
+#include "frontend/api/export_api.h"
+#include "frontend/record/graph.h"
+#include "frontend/record/tape.h"
 
 namespace tarry::frontend {
 
@@ -26,7 +26,7 @@ struct NamedView {
 };
 
 // What an argument of a captured graph stands for.
-struct Source {
+struct CapturedArgument {
   ValuePtr value;
   int32_t input = -1;
   // For all but an input: an equal value with an array.
@@ -40,14 +40,12 @@ struct Source {
 
 // The graph's results are the outputs, and then the next values of their
 // donors.
-struct Recording {
+struct CapturedGraph {
   Tape tape;
   Graph graph;
-  std::vector<Source> arguments;
+  std::vector<CapturedArgument> arguments;
   std::vector<std::string> inputs, outputs;
 };
-
-Sizes RowMajorStrides(Ints sizes);
 
 // Such as "cannot export train.py:7: ...".
 absl::Status Refusal(std::string_view line, std::string_view reason);
@@ -55,17 +53,18 @@ absl::Status Refusal(std::string_view line, std::string_view reason);
 // Whether a scalar of `function` chooses a stream of random numbers.
 bool IsRandomStream(const Function& function, int32_t scalar);
 
-// The engine tells it of all that happens on a tape that starts empty, and does
-// not cut that tape. Views have been checked.
+// Follows one call as it is recorded, on a tape that starts empty and is never
+// cut. All views must have been checked.
 class Capture {
  public:
-  // Before the tape is emptied: gives a view's storage a value of its dtype.
+  // Called before the capture begins. Gives a view's storage a value of its
+  // dtype.
   static void Normalize(Tape& tape, const tarry_view& view);
 
   Capture(Tape& tape, std::span<const tarry_named_view> inputs,
           std::span<const tarry_named_view> state);
 
-  // These come before the deed, and may forbid it.
+  // Called before the op is recorded. An error rejects the op.
   absl::Status NoteCall(const Function& function, const tarry_view* inputs,
                         const tarry_view* outputs, std::string_view line);
   absl::Status NoteWrite(Storage& storage, std::string_view line);
@@ -75,31 +74,32 @@ class Capture {
   absl::StatusOr<ValuePtr> NoteReadBack(const tarry_view& view,
                                         std::string_view line);
 
-  // All but the tape.
-  absl::StatusOr<Recording> Finish(std::span<const tarry_named_view> outputs);
+  // The caller fills in `CapturedGraph::tape`.
+  absl::StatusOr<CapturedGraph> Finish(
+      std::span<const tarry_named_view> outputs);
 
   // Gives storages their earlier values, and marks the others with `fault`.
   void Undo(const std::shared_ptr<Fault>& fault);
 
  private:
-  // A storage, the value that it is to get back, and the one that stood for it.
-  struct Borrowed {
+  // A storage, its value before the capture, and that value's placeholder.
+  struct Intercepted {
     std::shared_ptr<Storage> storage;
     Hold original;
-    ValuePtr stand_in;
+    ValuePtr placeholder;
   };
 
-  absl::Status Borrow(Storage& storage, std::string_view line);
-  // Remembers the first, since a program may catch the error and go on.
+  absl::Status Intercept(Storage& storage, std::string_view line);
+  // Remembers the first refusal, since a program may catch the error and go on.
   absl::Status Refuse(std::string_view line, std::string_view reason);
-  absl::StatusOr<ValuePtr> NextValueOf(const Borrowed& borrowed);
+  absl::StatusOr<ValuePtr> NextValueOf(const Intercepted& intercepted);
   ValuePtr Identity(ValuePtr value);
 
   Tape& tape_;
   std::vector<std::string> input_names_;
-  std::vector<Borrowed> inputs_, borrowed_, uploads_;
+  std::vector<Intercepted> inputs_, intercepted_, uploads_;
   absl::flat_hash_map<const Storage*, std::vector<NamedView>> names_;
-  absl::flat_hash_map<const Value*, Source> sources_;
+  absl::flat_hash_map<const Value*, CapturedArgument> arguments_;
   absl::Status refusal_;
 };
 

@@ -7,15 +7,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "codegen/compiler.h"
-#include "frontend/export/parse.h"
-#include "frontend/lowering.h"
-#include "frontend/settings.h"
-#include "frontend/window.h"
+#include "frontend/compile/settings.h"
+#include "frontend/compile/to_mlir.h"
+#include "frontend/record/strided_layout.h"
 #include "ir/dialect.h"
 #include "ir/graph.h"
+#include "ir/parse.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "runtime/model/file.h"
+#include "runtime/format/file.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -26,24 +26,22 @@ using ::mlir::func::FuncOp;
 // The state that counts runs, in a model that draws random numbers.
 constexpr std::string_view kRandomCount = "random_count";
 
-FuncOp FunctionOf(mlir::ModuleOp module) {
-  return *module.getOps<FuncOp>().begin();
-}
-
-// Has all of a manifest that does not depend on where the graph came from.
+// Fills in the parts of the manifest that are the same for a captured call and
+// for MLIR text.
 absl::StatusOr<proto::Model> Compile(Compiler& compiler,
                                      mlir::OwningOpRef<mlir::ModuleOp> module,
                                      const Settings& settings,
                                      const Destination& destination,
                                      bool deterministic = false) {
-  // The devices were asked for, and their speeds cannot be measured from here.
-  CompileOptions options{.target = destination.target,
-                         .sharding = settings.sharding == Policy::kNever
-                                         ? Policy::kNever
-                                         : Policy::kAlways};
-  options.target.set_deterministic(deterministic);
+  // The user chose the number of devices, and their speeds cannot be measured
+  // on this host.
+  proto::Target target = destination.target;
+  target.mutable_options()->set_sharding(
+      settings.sharding == proto::Options::NEVER ? proto::Options::NEVER
+                                                 : proto::Options::ALWAYS);
+  target.mutable_options()->set_deterministic(deterministic);
   ASSIGN_OR_RETURN(Compilation compilation,
-                   compiler.Compile(std::move(module), options));
+                   compiler.Compile(std::move(module), target));
   proto::Model model;
   *model.mutable_executable() = std::move(compilation.executable);
   model.mutable_notes()->Add(compilation.notes.begin(),
@@ -83,8 +81,8 @@ void FixScalars(FuncOp function, std::span<const uint64_t> scalars,
     const auto type = mlir::RankedTensorType::get({}, b.getI64Type());
     (void)function.insertArgument(
         body.getNumArguments(), type,
-        b.getDictionaryAttr(b.getNamedAttr(
-            kPlacementAttr, ToAttr(b.getContext(), Placement()))),
+        b.getDictionaryAttr(
+            b.getNamedAttr(kShardingAttr, ToAttr(b.getContext(), Sharding()))),
         b.getUnknownLoc());
     (void)function.insertResult(results.getNumOperands(), type,
                                 b.getDictionaryAttr(b.getNamedAttr(
@@ -106,7 +104,8 @@ void FixScalars(FuncOp function, std::span<const uint64_t> scalars,
   (void)function.eraseArguments(fixed);
 }
 
-// State must leave a run placed as it came, which only a hint could change.
+// State must have the same sharding after a run as before it. Only a hint
+// could change that sharding.
 void KeepStateWhole(FuncOp function, size_t output_count) {
   if (function.getOps<PlaceOp>().empty()) return;
   mlir::Operation* results = function.front().getTerminator();
@@ -114,7 +113,7 @@ void KeepStateWhole(FuncOp function, size_t output_count) {
   for (mlir::OpOperand& next :
        results->getOpOperands().drop_front(output_count)) {
     next.set(b.create<PlaceOp>(b.getUnknownLoc(), next.get().getType(),
-                               next.get(), Placement::kWhole));
+                               next.get(), Split::kNone));
   }
 }
 
@@ -137,37 +136,38 @@ void AddWeight(proto::Model& model, int parameter, std::optional<int> next,
   const int64_t bytes = BytesOf(type);
   for (const NamedView& view : names) {
     const auto bounds =
-        Layout{view.type.sizes, view.strides, view.offset}.Bounds();
-    if (bounds->second * WidthOf(view.type.dtype) <= bytes) {
+        StridedLayout{view.type.sizes, view.strides, view.offset}.Bounds();
+    if (bounds->second * BytesOf(view.type.dtype) <= bytes) {
       AddVariable(model, view);
     }
   }
   if (next && names.empty()) {
     AddVariable(model, {absl::StrCat("state.", parameter), type,
-                        RowMajorStrides(type.sizes)});
+                        DenseStrides<Sizes>(type.sizes)});
   }
 }
 
-void DescribeArguments(const Recording& recording, proto::Model& model) {
-  const auto& results = recording.graph.results;
-  for (size_t i = 0; i < recording.inputs.size(); ++i) model.add_inputs();
-  for (int i = 0; i < std::ssize(recording.arguments); ++i) {
-    const Source& source = recording.arguments[i];
+void DescribeArguments(const CapturedGraph& captured, proto::Model& model) {
+  const auto& results = captured.graph.results;
+  for (size_t i = 0; i < captured.inputs.size(); ++i) model.add_inputs();
+  for (int i = 0; i < std::ssize(captured.arguments); ++i) {
+    const CapturedArgument& source = captured.arguments[i];
     if (source.input >= 0) {
       SetPort(*model.mutable_inputs(source.input),
-              recording.inputs[source.input], i);
+              captured.inputs[source.input], i);
       continue;
     }
     std::optional<int> next;
     const auto result = std::ranges::find(results, i, &Graph::Result::donor);
     if (result != results.end()) next = result - results.begin();
-    // Setting a weight would not change what was read back of it.
+    // A value that was read back is a constant in the file, so its weight must
+    // not be settable.
     AddWeight(
         model, i, next, source.value->type,
         std::span(source.names)
             .first(source.read_back_at.empty() ? source.names.size() : 0));
   }
-  const int count = static_cast<int>(recording.arguments.size());
+  const int count = static_cast<int>(captured.arguments.size());
   if (model.executable().parameters_size() > count) {
     const Type type = {proto::I64};
     AddWeight(model, count, results.size(), type,
@@ -176,31 +176,33 @@ void DescribeArguments(const Recording& recording, proto::Model& model) {
 }
 
 // A check's origin means nothing once the tape is gone.
-void LocateChecks(const Recording& recording, proto::Executable& executable) {
+void LocateChecks(const CapturedGraph& captured,
+                  proto::Executable& executable) {
   for (proto::Program& program : *executable.mutable_programs()) {
     for (proto::Check& check : *program.mutable_checks()) {
-      const Node& node = *recording.graph.nodes[check.origin()];
+      const TapeNode& node = *captured.graph.nodes[check.origin()];
       absl::StrAppend(check.mutable_message(), " (in ",
-                      recording.tape.Describe(node), ")");
+                      captured.tape.Describe(node), ")");
     }
   }
 }
 
 }  // namespace
 
-absl::Status ExportCalls(const Recording& first, const Recording& second,
-                         Fetcher fetch, const Destination& destination) {
+absl::Status ExportCalls(const CapturedGraph& first,
+                         const CapturedGraph& second, Fetcher fetch,
+                         const Destination& destination) {
   ASSIGN_OR_RETURN(const auto moves, CompareCalls(first, second, fetch));
   ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
   Compiler compiler(settings.cache_dir, settings.dump_dir);
 
   const Graph& graph = first.graph;
-  std::vector<std::optional<Placement>> placements(graph.arguments.size());
+  std::vector<std::optional<Sharding>> shardings(graph.arguments.size());
   for (const Graph::Result& result : graph.results) {
-    if (result.donor >= 0) placements[result.donor] = Placement();
+    if (result.donor >= 0) shardings[result.donor] = Sharding();
   }
   ASSIGN_OR_RETURN(auto module,
-                   BuildModule(graph, placements, {}, compiler.context()));
+                   BuildModule(graph, shardings, {}, compiler.context()));
   FixScalars(FunctionOf(*module), graph.scalars, moves);
   KeepStateWhole(FunctionOf(*module), first.outputs.size());
   ASSIGN_OR_RETURN(proto::Model model,

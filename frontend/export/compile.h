@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "frontend/export/capture.h"
 #include "frontend/export/repetition.h"
-#include "runtime/executable.pb.h"
+#include "runtime/format/executable.pb.h"
 
 namespace tarry::frontend {
 
@@ -20,8 +20,9 @@ struct Destination {
 };
 
 // As `tarry_export_recordings` and `tarry_export_text`.
-absl::Status ExportCalls(const Recording& first, const Recording& second,
-                         Fetcher fetch, const Destination& destination);
+absl::Status ExportCalls(const CapturedGraph& first,
+                         const CapturedGraph& second, Fetcher fetch,
+                         const Destination& destination);
 absl::Status ExportText(std::string_view text, const std::string& name,
                         const Destination& destination);
 

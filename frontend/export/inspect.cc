@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "codegen/trace.h"
-#include "frontend/types.h"
-#include "runtime/model/manifest.h"
-#include "runtime/model/target.h"
-#include "runtime/region.h"
+#include "codegen/program/dump.h"
+#include "frontend/record/types.h"
+#include "runtime/client/target.h"
+#include "runtime/format/manifest.h"
+#include "runtime/format/shard_layout.h"
 #include "support/text.h"
 
 namespace tarry::frontend {
@@ -35,10 +35,12 @@ std::string Describe(const std::string& name, const auto& tensor) {
 
 std::string Where(std::string_view space, int index,
                   const proto::Tensor& tensor) {
-  const Placement placement = runtime::PlacementOf(tensor);
+  const Sharding sharding = ShardingOf(tensor);
   return absl::StrCat(
       " in ", space, " ", index,
-      placement.whole() ? "" : absl::StrCat(", split along ", placement.dim));
+      sharding.replicated()
+          ? ""
+          : absl::StrCat(", split along ", sharding.innermost().dim));
 }
 
 Lines DescribePorts(const auto& ports, const auto& tensors,
@@ -71,7 +73,7 @@ Lines DescribeMemory(const proto::Model& model) {
   for (int device = 0; device < executable.programs_size(); ++device) {
     const proto::Program& program = executable.programs(device);
     const auto bytes_of = [&](const proto::Tensor& tensor) {
-      return runtime::ShardRegion(tensor, device, executable.programs_size())
+      return runtime::LayoutOfShard(tensor, MeshOf(executable.target()), device)
           .bytes();
     };
     int64_t weights = 0, inputs = 0, results = 0;
@@ -102,8 +104,8 @@ std::string Inspect(const proto::Model& model) {
         absl::StrCat(kernel.name(), ": ", Sized(std::ssize(kernel.code()))));
   }
   return absl::StrCat(
-      "Target: ", runtime::NameOf(executable.target()), ", ",
-      Counted(executable.target().device_count(), "device"), "\n",
+      "Target: ", runtime::TargetName(executable.target()), ", ",
+      Counted(MeshOf(executable.target()).size(), "device"), "\n",
       Section("Inputs", DescribePorts(model.inputs(), executable.parameters(),
                                       "parameter")),
       Section("Outputs",

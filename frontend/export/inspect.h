@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "runtime/model/model.pb.h"
+#include "runtime/format/model.pb.h"
 
 namespace tarry::frontend {
 

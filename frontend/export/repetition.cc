@@ -18,18 +18,19 @@ absl::Status Differs(std::string_view line, std::string_view how) {
 }
 
 // Views have no line of their own, and take that of the call that needs them.
-std::string_view LineFrom(const Recording& recording, size_t index) {
-  const auto& nodes = recording.graph.nodes;
+std::string_view LineFrom(const CapturedGraph& captured, size_t index) {
+  const auto& nodes = captured.graph.nodes;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const size_t at =
         index + i < nodes.size() ? index + i : nodes.size() - 1 - i;
-    const std::string_view line = recording.tape.SourceLineOf(*nodes[at]);
+    const std::string_view line = captured.tape.SourceLineOf(*nodes[at]);
     if (!line.empty()) return line;
   }
   return "";
 }
 
-absl::Status CompareArguments(const Source& first, const Source& second,
+absl::Status CompareArguments(const CapturedArgument& first,
+                              const CapturedArgument& second,
                               std::string_view line, Fetcher fetch) {
   if (first.input != second.input || first.storage != second.storage ||
       first.value->type != second.value->type) {
@@ -46,8 +47,8 @@ absl::Status CompareArguments(const Source& first, const Source& second,
 
 }  // namespace
 
-absl::StatusOr<std::vector<int64_t>> CompareCalls(const Recording& first,
-                                                  const Recording& second,
+absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
+                                                  const CapturedGraph& second,
                                                   Fetcher fetch) {
   const Graph &a = first.graph, &b = second.graph;
   std::vector<int64_t> moves;

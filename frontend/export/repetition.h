@@ -1,4 +1,5 @@
-// Whether a second call did what the first one did, as a file's runs will.
+// Checks that two consecutive calls did the same work, since every run of a
+// file does.
 
 #ifndef TARRY_FRONTEND_EXPORT_REPETITION_H_
 #define TARRY_FRONTEND_EXPORT_REPETITION_H_
@@ -21,8 +22,8 @@ using Fetcher =
 
 // For each scalar of the graph, how far it moves with each call. Only streams
 // of random numbers may; any other difference is refused with its source line.
-absl::StatusOr<std::vector<int64_t>> CompareCalls(const Recording& first,
-                                                  const Recording& second,
+absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
+                                                  const CapturedGraph& second,
                                                   Fetcher fetch);
 
 }  // namespace tarry::frontend

@@ -2,12 +2,12 @@
 filegroup(
     name = "package",
     srcs = [
+        "//codegen/opt:tarry-opt",
         "//frontend:libtarry.so",
         "//frontend:libtarry_mesh.so",
         "//frontend:libtarry_runtime.so",
-        "//frontend/run:tarry-run",
+        "//frontend/export/run:tarry-run",
         "//frontend/torch:libtarry_torch.so",
-        "//passes:tarry-opt",
     ],
     visibility = ["//visibility:public"],
 )

@@ -1,5 +1,9 @@
+# Includes point downward in this order: distributed, ops, record, device, interpreter, and the C API.
+
 load("//third_party:flags.bzl", "TORCH_COPTS")
-load("//third_party:rules.bzl", "precompiled_header", "with_precompiled_header")
+load("//third_party:rules.bzl", "precompiled_header")
+
+package(default_visibility = [":__subpackages__"])
 
 precompiled_header(
     name = "pch",
@@ -7,29 +11,13 @@ precompiled_header(
     copts = TORCH_COPTS,
 )
 
-with_precompiled_header(
-    cc_library,
-    ":pch",
-    name = "shim",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["pch.h"],
-    ),
-    copts = TORCH_COPTS + ["-fvisibility=hidden"],
-    deps = [
-        "//frontend:api",
-        "@conda//:torch",
-    ],
-    alwayslink = True,
-)
-
 cc_binary(
     name = "libtarry_torch.so",
     srcs = ["//frontend:libtarry.so"],
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = [":shim"],
+    deps = [
+        "//frontend/torch/distributed",
+        "//frontend/torch/ops",
+    ],
 )

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "ir/iteration_space.h"
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
 
@@ -20,7 +19,7 @@ void Append(Digits& digits, Digit digit) {
   }
 }
 
-// Deals `digits` out to the dimensions of `shape`, cutting them where need be.
+// Distributes `digits` over the dimensions of `shape`, splitting as needed.
 std::optional<llvm::SmallVector<Digits>> ByDimension(
     Digits digits, llvm::ArrayRef<int64_t> shape) {
   llvm::SmallVector<Digits> dealt(shape.size());
@@ -32,7 +31,7 @@ std::optional<llvm::SmallVector<Digits>> ByDimension(
       dealt[dim].insert(dealt[dim].begin(), {taken, last.stride});
       left /= taken;
       last.extent /= taken;
-      if (last.stride != Digit::kForeign) last.stride *= taken;
+      if (last.stride != Digit::kReduced) last.stride *= taken;
       if (last.extent == 1) digits.pop_back();
     }
   }
@@ -51,7 +50,7 @@ Access InOrder(int64_t count) {
 Access KeptAccess(ReduceOp op) {
   const llvm::ArrayRef<int64_t> shape = ShapeOf(op.getInput());
   Digits digits;
-  for (auto [dim, stride] : llvm::enumerate(DenseStrides(shape))) {
+  for (auto [dim, stride] : llvm::enumerate(DenseStrides<Shape>(shape))) {
     if (!llvm::is_contained(op.getDims(), dim)) {
       Append(digits, {shape[dim], stride});
     }
@@ -74,10 +73,10 @@ Access AccessThrough(mlir::OpOperand& operand, const Access& result) {
     if (size == 1) continue;
     if (index == IterationSpace::kOpaque) return std::nullopt;
     if (space.IsReduced(index)) {
-      Append(digits, {size, Digit::kForeign});
+      Append(digits, {size, Digit::kReduced});
       continue;
     }
-    const auto dim = llvm::find(space.result, index) - space.result.begin();
+    const auto dim = PositionOf(index, space.results[0]);
     for (Digit digit : (*dealt)[dim]) Append(digits, digit);
   }
   return digits;

@@ -12,8 +12,8 @@ namespace tarry {
 
 // One digit of a row-major position: (domain position / stride) % extent.
 struct Digit {
-  // The stride of a digit that a nested reduction counts through.
-  static constexpr int64_t kForeign = -1;
+  // The stride of a digit that a nested reduction iterates over.
+  static constexpr int64_t kReduced = -1;
 
   int64_t extent;
   int64_t stride;
@@ -25,13 +25,13 @@ struct Digit {
 // Empty if the position is no such rearrangement.
 using Access = std::optional<llvm::SmallVector<Digit, 3>>;
 
-// Element i at point i.
+// The identity access: element i at point i.
 Access InOrder(int64_t count);
 
 // The access to a reduction's result, over the domain of its input.
 Access KeptAccess(ReduceOp op);
 
-// The access to `operand`, given that to its owner's result.
+// The access to `operand`, given the access to its op's `result`.
 Access AccessThrough(mlir::OpOperand& operand, const Access& result);
 
 }  // namespace tarry

@@ -21,19 +21,18 @@ class Rebuilder {
 
   void AddExternal(mlir::Operation* op) {
     mlir::IRMapping operands;
-    for (mlir::OpOperand& operand : op->getOpOperands()) {
-      operands.map(operand.get(), Viewed(operand.get(), StoredFormOf(operand)));
-    }
+    for (mlir::Value operand : op->getOperands())
+      operands.map(operand, Stored(operand));
     stored_.map(op->getResults(), builder_.clone(*op, operands)->getResults());
   }
 
-  void AddFusion(const FusionPlan::Step& step) {
-    const mlir::ValueRange results = step.results;
+  void AddFusion(const FusionPlan::Unit& unit) {
+    const mlir::ValueRange results = unit.results;
     auto inputs = llvm::map_to_vector(
-        step.inputs, [&](mlir::Value input) { return Stored(input); });
-    if (step.target) inputs.push_back(Stored(step.target));
-    mlir::Operation* first = step.group.roots.front();
-    ReduceOp reduction = step.group.reduction;
+        unit.inputs, [&](mlir::Value input) { return Stored(input); });
+    if (unit.target) inputs.push_back(Stored(unit.target));
+    mlir::Operation* first = unit.group.roots.front();
+    ReduceOp reduction = unit.group.reduction;
     auto fusion = builder_.create<FusionOp>(
         first->getLoc(), results.getTypes(), inputs,
         reduction ? ShapeOf(reduction.getInput())
@@ -44,11 +43,11 @@ class Rebuilder {
     mlir::Block& body = fusion.getBody().emplaceBlock();
     auto inside = mlir::OpBuilder::atBlockEnd(&body);
     mlir::IRMapping values;
-    for (mlir::Value input : step.inputs) {
+    for (mlir::Value input : unit.inputs) {
       values.map(input, body.addArgument(input.getType(), input.getLoc()));
     }
-    for (mlir::Operation* op : step.ops) inside.clone(*op, values);
-    if (const mlir::Value target = step.target) {
+    for (mlir::Operation* op : unit.ops) inside.clone(*op, values);
+    if (const mlir::Value target = unit.target) {
       body.back().setOperand(
           0, body.addArgument(target.getType(), target.getLoc()));
     }
@@ -68,15 +67,6 @@ class Rebuilder {
     return stored_.lookup(value);
   }
 
-  // Repeats the movement that leads from `base` to `value`.
-  mlir::Value Viewed(mlir::Value value, mlir::Value base) {
-    if (value == base) return Stored(base);
-    mlir::Operation* op = value.getDefiningOp();
-    mlir::IRMapping operand;
-    operand.map(op->getOperand(0), Viewed(op->getOperand(0), base));
-    return builder_.clone(*op, operand)->getResult(0);
-  }
-
   mlir::OpBuilder builder_;
   const Roots& roots_;
   mlir::IRMapping stored_;
@@ -84,16 +74,16 @@ class Rebuilder {
 
 }  // namespace
 
-void Fuse(mlir::func::FuncOp function, const FusionOptions& options) {
+void Fuse(mlir::func::FuncOp function, const PassOptions& options) {
   mlir::Block& block = function.front();
   const FusionPlan plan = PlanFusions(block, options);
   mlir::Operation* old_return = block.getTerminator();
   Rebuilder rebuilder(block, plan.roots);
-  for (const FusionPlan::Step& step : plan.steps) {
-    if (plan.IsExternal(step)) {
-      rebuilder.AddExternal(step.group.roots.front());
-    } else if (!step.results.empty()) {
-      rebuilder.AddFusion(step);
+  for (const FusionPlan::Unit& unit : plan.units) {
+    if (plan.IsExternal(unit)) {
+      rebuilder.AddExternal(unit.group.roots.front());
+    } else if (!unit.results.empty()) {
+      rebuilder.AddFusion(unit);
     }
   }
 

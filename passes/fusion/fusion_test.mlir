@@ -1,5 +1,5 @@
-// RUN: tarry-opt %s --fuse | FileCheck %s
-// RUN: tarry-opt %s --fuse="optimize=false" | FileCheck %s --check-prefix=UNFUSED
+// RUN: tarry-opt %s --select-routines --fuse | FileCheck %s
+// RUN: tarry-opt %s --select-routines --fuse="optimize=false" | FileCheck %s --check-prefix=UNFUSED
 
 !m = tensor<64x128xf32>
 !row = tensor<64xf32>
@@ -53,8 +53,7 @@ func.func @gradient_and_update(%dy: !m, %momentum: !column, %bias: !column) -> (
 // The dot lies between the two maps, and reads its transposed operand in place.
 // CHECK-LABEL: @no_cycle_through_a_library_call
 // CHECK: %[[A:.*]] = tarry.fusion %arg0
-// CHECK: %[[T:.*]] = tarry.reindex %[[A]]
-// CHECK: %[[D:.*]] = tarry.dot %[[A]], %[[T]]
+// CHECK: %[[D:.*]] = tarry.call "matmul" %[[A]], %[[A]]
 // CHECK: tarry.fusion %[[A]], %[[D]]
 !square = tensor<64x64xf32>
 func.func @no_cycle_through_a_library_call(%x: !square) -> !square {

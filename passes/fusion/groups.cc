@@ -19,7 +19,7 @@ constexpr size_t kMostReads = 64;
 constexpr int kRounds = 3;
 // How many earlier readers of a value each reader is tried with.
 constexpr size_t kSiblingWindow = 4;
-// How many roots apart two may lie, if temporaries are to have short lives.
+// With `short_lives`, the farthest apart that two merged roots may be.
 constexpr int kNeighbourhood = 4;
 
 struct Read {
@@ -45,19 +45,21 @@ struct Candidate {
   int64_t bytes_saved;
 };
 
-// Whether a kernel can afford to finish `op` and then go over its input again:
-// what it reduces must stay in cache, and the rest must fill the device.
-bool MayRevisitInput(ReduceOp op, bool gpu) {
+// Whether a kernel can afford a second pass over the input of `op`: each row
+// must stay in cache, and there must be enough rows to fill the device.
+bool MayRevisitInput(ReduceOp op, const DeviceModel& device) {
   const int64_t count = CountOf(op.getInput()), rows = CountOf(op);
   if (count <= 16384 || count / rows <= 64) return true;
   const bool by_rows = KeptAccess(op) == Access({{rows, count / rows}});
-  return by_rows && count / rows <= 65536 && rows >= (gpu ? 64 : 8);
+  return by_rows && count / rows <= 65536 && rows >= device.rows_to_fill;
 }
 
 class Grouping {
  public:
   Grouping(mlir::Block& block, const Roots& roots, const FusionOptions& options)
-      : roots_(roots), gpu_(options.gpu), short_lives_(options.short_lives) {
+      : roots_(roots),
+        device_(options.device),
+        short_lives_(options.short_lives) {
     for (mlir::Operation& op : block.without_terminator()) {
       const Role role = roots.RoleOf(&op);
       if (role != Role::kInlined && role != Role::kView) Add(&op, role);
@@ -96,7 +98,7 @@ class Grouping {
     llvm::SmallVector<Read> visited;
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       if (role == Role::kExternal) {
-        root.reads.push_back({StoredFormOf(operand)});
+        root.reads.push_back({operand.get()});
       } else {
         Collect(operand,
                 role == Role::kLoop ? AccessThrough(operand, own) : own,
@@ -109,7 +111,7 @@ class Grouping {
         predecessors.push_back(producer);
       }
     }
-    const bool collective = llvm::isa<AllReduceOp, AllGatherOp>(op);
+    const bool collective = llvm::isa<CollectiveLike>(op);
     if (collective && last_collective_ >= 0) {
       predecessors.push_back(last_collective_);
     }
@@ -137,7 +139,7 @@ class Grouping {
     }
   }
 
-  // -1 for an argument.
+  // The vertex that produces the value, or -1 for an argument.
   int ProducerOf(const Read& read) const {
     return ids_.lookup_or(roots_.BaseOf(read.value).getDefiningOp(), -1);
   }
@@ -148,15 +150,15 @@ class Grouping {
            all_[id].count() > 0;
   }
 
-  // Whether little lies between two roots, of which `a` is the earlier. All
-  // that does lie between may have to be alive when their kernel runs.
+  // Whether roots `a` < `b` are close in program order. Every value between
+  // them may have to be live when their merged kernel runs.
   bool AreNeighbours(int a, int b) const {
     return b - a <= kNeighbourhood &&
            llvm::all_of(llvm::seq(a, b),
                         [&](int id) { return IsMergeable(id); });
   }
 
-  // A producer with each reader, and readers of one value with each other.
+  // The pairs to try: each producer with its readers, and sibling readers.
   std::vector<Candidate> Candidates() const {
     std::vector<Candidate> candidates;
     llvm::DenseMap<mlir::Value, llvm::SmallVector<int>> readers;
@@ -179,8 +181,8 @@ class Grouping {
     return candidates;
   }
 
-  // Whether `reader` finds what it reads of the group `other` at the very point
-  // where a common kernel computes it. Anything else would compute it twice.
+  // Whether `reader` reads each element of group `other` at the point where a
+  // merged kernel computes it. If not, merging would compute it twice.
   bool IsAligned(const Root& reader, int other, ReduceOp reduction) {
     const int64_t count = reader.count();
     for (const Read& read : reader.reads) {
@@ -190,14 +192,14 @@ class Grouping {
         if (read.access != InOrder(count)) return false;
       } else if (!reduction || count != CountOf(reduction.getInput()) ||
                  read.access != KeptAccess(reduction) ||
-                 !MayRevisitInput(reduction, gpu_)) {
+                 !MayRevisitInput(reduction, device_)) {
         return false;
       }
     }
     return true;
   }
 
-  // Whether the domain of `reduction`, or else one of `count` points, suits.
+  // Whether `root` fits the domain of `reduction` (if null, `count` points).
   static bool Fits(const Root& root, ReduceOp reduction, int64_t count) {
     if (!reduction) return root.count() == count;
     if (root.count() != CountOf(reduction.getInput())) {
@@ -232,8 +234,9 @@ class Grouping {
   }
 
   const Roots& roots_;
-  const bool gpu_, short_lives_;
-  // Both by vertex; a group is current only for a found one.
+  const DeviceModel& device_;
+  const bool short_lives_;
+  // Indexed by vertex. A group is valid only at a vertex that `Find` returns.
   std::vector<Root> all_;
   std::vector<Group> groups_;
   llvm::DenseMap<mlir::Operation*, int> ids_;

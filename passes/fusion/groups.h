@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "ir/dialect.h"
-#include "passes/fusion/fusion.h"
 #include "passes/fusion/roots.h"
 
 namespace tarry {
@@ -14,7 +13,7 @@ namespace tarry {
 // One external op, or the roots of one kernel.
 struct Group {
   llvm::SmallVector<mlir::Operation*, 1> roots;
-  // A reduction among them, whose input is the kernel's domain; or null.
+  // One of the roots that is a reduction, or null. Its input is the domain.
   ReduceOp reduction;
 };
 

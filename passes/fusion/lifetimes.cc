@@ -1,7 +1,5 @@
 #include "passes/fusion/lifetimes.h"
 
-#include <algorithm>
-
 #include "llvm/ADT/STLExtras.h"
 
 namespace tarry {
@@ -11,9 +9,9 @@ namespace {
 // times its own size. Otherwise a * b + c could not be fused.
 constexpr double kMostHeldBriefly = 3;
 
-// Whether `op` shows all of its input, which then lives as long as the result.
+// Whether `op` is a view of its whole input, and so keeps that input live.
 bool IsWholeView(mlir::Operation* op) {
-  return llvm::isa<ReindexOp, ReshapeOp>(op) &&
+  return llvm::isa<ViewLike>(op) &&
          CountOf(op->getResult(0)) >= CountOf(op->getOperand(0));
 }
 
@@ -23,17 +21,14 @@ Lifetimes::Lifetimes(mlir::Block& block,
                      llvm::function_ref<bool(mlir::Operation*)> must_store) {
   int64_t stores = 0;
   for (mlir::Operation& op : block) {
-    times_[&op] = std::ssize(stores_before_);
+    times_[&op] = static_cast<int>(stores_before_.size());
     stores_before_.push_back(stores);
     if (must_store(&op)) ++stores;
   }
   for (mlir::Operation& op : llvm::reverse(block)) {
-    const int64_t time =
-        IsWholeView(&op) ? last_reads_.lookup(op.getResult(0)) : times_.at(&op);
-    for (mlir::Value operand : op.getOperands()) {
-      int64_t& last = last_reads_[operand];
-      last = std::max(last, time);
-    }
+    const int time = IsWholeView(&op) ? liveness_.RangeOf(op.getResult(0)).last
+                                      : times_.at(&op);
+    for (mlir::Value operand : op.getOperands()) liveness_.Use(operand, time);
   }
 }
 
@@ -41,10 +36,10 @@ bool Lifetimes::IsLighterThanItsLoads(mlir::Value value,
                                       llvm::ArrayRef<mlir::Value> loads) const {
   mlir::Operation* op = value.getDefiningOp();
   if (IsWholeView(op) || value.use_empty()) return false;
-  const int64_t last_read = last_reads_.lookup(value);
+  const int64_t last_read = liveness_.RangeOf(value).last;
   double held = 0;
   for (mlir::Value load : loads) {
-    if (load.getDefiningOp() && last_reads_.lookup(load) < last_read) {
+    if (load.getDefiningOp() && liveness_.RangeOf(load).last < last_read) {
       held += static_cast<double>(BytesOf(load));
     }
   }

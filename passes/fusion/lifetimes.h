@@ -1,4 +1,4 @@
-// How long values live if a graph's ops run one by one, in their order.
+// How long values live if a graph's ops run one by one, in program order.
 
 #ifndef TARRY_PASSES_FUSION_LIFETIMES_H_
 #define TARRY_PASSES_FUSION_LIFETIMES_H_
@@ -9,26 +9,27 @@
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
+#include "passes/analysis/liveness.h"
 
 namespace tarry {
 
 class Lifetimes {
  public:
-  // `must_store` tells the ops whose results take memory however they are
+  // `must_store` selects the ops whose results take memory however they are
   // fused, such as library calls and long reductions.
   Lifetimes(mlir::Block& block,
             llvm::function_ref<bool(mlir::Operation*)> must_store);
 
-  // A `value` that is left to its readers keeps all its `loads` alive until the
-  // last of them has run. Says whether storing it would hold less memory, as
+  // Inlining `value` into its readers keeps all its `loads` live until the last
+  // reader has run. Returns whether storing `value` would hold less memory, as
   // for one row of a large temporary.
   bool IsLighterThanItsLoads(mlir::Value value,
                              llvm::ArrayRef<mlir::Value> loads) const;
 
  private:
   // Times are the ops' places in the block.
-  llvm::DenseMap<mlir::Operation*, int64_t> times_;
-  llvm::DenseMap<mlir::Value, int64_t> last_reads_;
+  llvm::DenseMap<mlir::Operation*, int> times_;
+  Liveness<mlir::Value> liveness_;
   // For each time, how many of the ops before it must store a result.
   std::vector<int64_t> stores_before_;
 };

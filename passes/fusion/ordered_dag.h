@@ -18,11 +18,11 @@ class OrderedDag {
   // Vertices are numbered from 0 as they are added.
   int Add(llvm::SmallVector<int> predecessors);
 
-  // The vertex that `vertex` has become part of.
+  // The representative of the merged vertex that contains `vertex`.
   int Find(int vertex);
 
-  // Merges two distinct found vertices into one of them, unless that would make
-  // a cycle or the search would take too long to keep compilation linear.
+  // Merges two distinct representatives into one. Returns false if that would
+  // make a cycle, or if the search is too long to keep compilation linear.
   bool TryMerge(int a, int b);
 
   const std::list<int>& order() const { return order_; }

@@ -1,40 +1,40 @@
 #include "passes/fusion/plan.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/analysis/liveness.h"
 
 namespace tarry {
 namespace {
 
-// A plan may take this many times the unfused peak, and this many bytes more.
+// A plan's peak may be this multiple of the unfused peak, plus spare bytes.
 constexpr double kMostGrowth = 1.25;
 constexpr double kSpareBytes = 1 << 20;
 
-void Collect(mlir::Operation* op, const Roots& roots, FusionPlan::Step& step) {
-  if (step.ops.contains(op)) return;
+void Collect(mlir::Operation* op, const Roots& roots, FusionPlan::Unit& unit) {
+  if (unit.ops.contains(op)) return;
   for (mlir::OpOperand& operand : op->getOpOperands()) {
     mlir::Operation* producer = operand.get().getDefiningOp();
     if (roots.IsUpdatedInPlace(operand)) {
-      step.target = operand.get();
+      unit.target = operand.get();
     } else if (roots.IsLoaded(operand) &&
-               !llvm::is_contained(step.group.roots, producer)) {
-      step.inputs.insert(operand.get());
+               !llvm::is_contained(unit.group.roots, producer)) {
+      unit.inputs.insert(operand.get());
     } else {
-      Collect(producer, roots, step);
+      Collect(producer, roots, unit);
     }
   }
-  step.ops.insert(op);
+  unit.ops.insert(op);
 }
 
-// The stored values that `step` reads.
-llvm::SmallVector<mlir::Value> ReadsOf(const FusionPlan::Step& step,
+// The stored values that `unit` reads.
+llvm::SmallVector<mlir::Value> ReadsOf(const FusionPlan::Unit& unit,
                                        const Roots& roots) {
   llvm::SmallVector<mlir::Value> reads;
-  for (mlir::Value input : step.inputs) reads.push_back(roots.BaseOf(input));
-  if (step.target) reads.push_back(roots.BaseOf(step.target));
+  for (mlir::Value input : unit.inputs) reads.push_back(roots.BaseOf(input));
+  if (unit.target) reads.push_back(roots.BaseOf(unit.target));
   return reads;
 }
 
@@ -44,67 +44,58 @@ FusionPlan::FusionPlan(mlir::Block& block, const FusionOptions& options)
     : roots(block, options) {
   std::vector<Group> groups = FormGroups(block, roots, options);
   groups.push_back({.roots = {block.getTerminator()}});
-  steps.reserve(groups.size());
+  units.reserve(groups.size());
 
   // A root that only its own group reads is never stored.
   llvm::DenseSet<mlir::Value> needed;
   for (Group& group : groups) {
-    Step& step = steps.emplace_back(std::move(group));
-    if (IsExternal(step)) {
-      mlir::Operation* op = step.group.roots.front();
-      for (mlir::OpOperand& operand : op->getOpOperands()) {
-        step.inputs.insert(StoredFormOf(operand));
-      }
-      llvm::append_range(step.results, op->getResults());
+    Unit& unit = units.emplace_back(std::move(group));
+    if (IsExternal(unit)) {
+      mlir::Operation* op = unit.group.roots.front();
+      unit.inputs.insert(op->operand_begin(), op->operand_end());
+      llvm::append_range(unit.results, op->getResults());
     } else {
-      for (mlir::Operation* op : step.group.roots) Collect(op, roots, step);
+      for (mlir::Operation* op : unit.group.roots) Collect(op, roots, unit);
     }
-    needed.insert_range(ReadsOf(step, roots));
+    needed.insert_range(ReadsOf(unit, roots));
   }
-  for (Step& step : steps) {
-    for (mlir::Operation* op : step.ops) {
+  for (Unit& unit : units) {
+    for (mlir::Operation* op : unit.ops) {
       if (needed.contains(op->getResult(0)) &&
-          llvm::is_contained(step.group.roots, op)) {
-        step.results.push_back(op->getResult(0));
+          llvm::is_contained(unit.group.roots, op)) {
+        unit.results.push_back(op->getResult(0));
       }
     }
   }
 }
 
 double FusionPlan::PeakBytes() const {
-  // Walking backward, a value comes alive at its last reader.
-  llvm::DenseSet<mlir::Value> alive;
-  double bytes = 0, peak = 0;
-  for (const Step& step : llvm::reverse(steps)) {
-    if (step.results.empty() && !IsExternal(step)) continue;
-    for (mlir::Value read : ReadsOf(step, roots)) {
-      if (read.getDefiningOp() && alive.insert(read).second) {
-        bytes += static_cast<double>(BytesOf(read));
-      }
-    }
-    peak = std::max(peak, bytes);
-    for (mlir::Value result : step.results) {
-      if (alive.erase(result)) bytes -= static_cast<double>(BytesOf(result));
-    }
+  Liveness<mlir::Value> liveness;
+  for (int time = 0; time < std::ssize(units); ++time) {
+    const Unit& unit = units[time];
+    if (unit.results.empty() && !IsExternal(unit)) continue;
+    for (mlir::Value read : ReadsOf(unit, roots)) liveness.Use(read, time);
+    for (mlir::Value result : unit.results)
+      liveness.Define(result, BytesOf(result), time);
   }
-  return peak;
+  return liveness.peak().bytes;
 }
 
-FusionPlan PlanFusions(mlir::Block& block, const FusionOptions& options) {
-  FusionPlan wanted(block, options);
+FusionPlan PlanFusions(mlir::Block& block, const PassOptions& options) {
+  FusionPlan wanted(block, {options});
   const double peak = wanted.PeakBytes();
   if (peak <= kSpareBytes) return wanted;
 
-  FusionOptions careful = options;
-  careful.short_lives = true;
-  careful.optimize = false;
-  FusionPlan unfused(block, careful);
+  FusionOptions conservative = {options};
+  conservative.short_lives = true;
+  conservative.optimize = false;
+  FusionPlan unfused(block, conservative);
   const double bound = kMostGrowth * unfused.PeakBytes() + kSpareBytes;
   if (peak <= bound) return wanted;
   if (!options.optimize) return unfused;
 
-  careful.optimize = true;
-  FusionPlan short_lived(block, careful);
+  conservative.optimize = true;
+  FusionPlan short_lived(block, conservative);
   return std::move(short_lived.PeakBytes() <= bound ? short_lived : unfused);
 }
 

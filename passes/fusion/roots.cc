@@ -5,40 +5,26 @@
 #include <utility>
 
 #include "ir/graph.h"
-#include "ir/scalar_function.h"
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/analysis/cost.h"
+#include "passes/analysis/recomputation.h"
 #include "passes/fusion/lifetimes.h"
-#include "passes/implicit/analysis.h"
 
 namespace tarry {
 namespace {
 
-// A reduction this short, such as a 3x3 window, is an expression like another.
+// A reduction this short, such as a 3x3 window, is inlined like a map.
 constexpr int64_t kLongestInlinedReduction = 9;
 // An inlined concatenation evaluates every piece at every point.
 constexpr size_t kMostInlinedPieces = 4;
 // Bound a kernel's compile time and its number of arguments.
 constexpr int64_t kMostInlinedOps = 96;
 constexpr size_t kMostLoads = 24;
-// The bytes that memory moves in the time of one instruction on one element.
-constexpr double kCpuBytesPerInstruction = 0.25;
-constexpr double kGpuBytesPerInstruction = 0.1;
-
-bool IsMovement(mlir::Operation* op) {
-  return llvm::isa<ConstantOp, IotaOp, ReindexOp, ReshapeOp, SliceOp>(op);
-}
-
 // Whether `op` leaves every element where it is.
 bool KeepsMemory(mlir::Operation* op) {
   auto reindex = llvm::dyn_cast<ReindexOp>(op);
-  if (!reindex) return llvm::isa<ReshapeOp>(op);
-  int64_t last = -1;
-  for (auto [dim, size] :
-       llvm::zip(reindex.getDims(), ShapeOf(reindex.getInput()))) {
-    if (size != 1 && dim <= std::exchange(last, dim)) return false;
-  }
-  return CountOf(reindex) == CountOf(reindex.getInput());
+  return reindex ? KeepsOrder(reindex) : llvm::isa<ReshapeOp>(op);
 }
 
 // Whether `op` is better done by writing into its first operand's memory.
@@ -49,14 +35,8 @@ bool ShouldUpdateInPlace(mlir::Operation* op) {
          4 * CountOf(update.getUpdate()) <= CountOf(update);
 }
 
-int64_t ReducedCount(ReduceOp op) {
-  int64_t count = 1;
-  for (int64_t dim : op.getDims()) count *= ShapeOf(op.getInput())[dim];
-  return count;
-}
-
 // What it takes to compute one element of a value from stored ones.
-struct Recipe {
+struct InlineCost {
   int64_t ops = 0;
   double instructions = 0;
   llvm::SmallVector<mlir::Value> loads;
@@ -72,11 +52,11 @@ llvm::DenseMap<mlir::Value, double> CountDemand(mlir::Block& block,
     for (auto [i, operand] : llvm::enumerate(op.getOperands())) {
       if (llvm::is_contained(op.getOperands().take_front(i), operand)) continue;
       double reads = static_cast<double>(CountOf(operand));
-      if (i == 0 && IsMovement(&op)) {
+      if (i == 0 && llvm::isa<MovementLike>(&op)) {
         reads = demand.lookup(op.getResult(0)) +
                 (roots.RoleOf(&op) == Role::kLoop ? count : 0);
       } else if (llvm::isa<GatherOp, ConcatenateOp, UpdateSliceOp>(op) &&
-                 roots.RoleOf(&op) != Role::kSolitary) {
+                 roots.RoleOf(&op) != Role::kStandalone) {
         reads = count;
       }
       demand[operand] += reads;
@@ -85,21 +65,22 @@ llvm::DenseMap<mlir::Value, double> CountDemand(mlir::Block& block,
   return demand;
 }
 
-// What to store for `value`: the value that it merely widens, if that is
-// computed, or else itself.
+// The value to store for `value`: its narrower source if `value` only widens a
+// computed value, and otherwise `value` itself.
 mlir::Value NarrowFormOf(mlir::Value value) {
-  auto map = value.getDefiningOp<MapOp>();
-  if (!map || map.getFunction() != ScalarFunction::kConvert) return value;
+  MapOp map = MapOf(value, ScalarFunction::kConvert);
+  if (!map) return value;
   const mlir::Value source = map.getOperand(0);
   mlir::Operation* producer = source.getDefiningOp();
-  const bool is_computed = producer != nullptr && !IsMovement(producer);
+  const bool is_computed =
+      producer != nullptr && !llvm::isa<MovementLike>(producer);
   return is_computed && BytesOf(source) < BytesOf(value) ? NarrowFormOf(source)
                                                          : value;
 }
 
-bool IsWorthStoring(mlir::Value value, const Recipe& recipe, double demand,
+bool IsWorthStoring(mlir::Value value, const InlineCost& cost, double demand,
                     const FusionOptions& options) {
-  if (recipe.ops > kMostInlinedOps || recipe.loads.size() > kMostLoads) {
+  if (cost.ops > kMostInlinedOps || cost.loads.size() > kMostLoads) {
     return true;
   }
   const int64_t count = CountOf(value);
@@ -109,37 +90,28 @@ bool IsWorthStoring(mlir::Value value, const Recipe& recipe, double demand,
   };
   if (!options.optimize) {
     // Even unfused, a product on its way into a reduction must not be stored.
-    return llvm::any_of(recipe.loads, as_large);
+    return llvm::any_of(cost.loads, as_large);
   }
-  // All in bytes for each element.
-  double compute =
-      recipe.instructions *
-      (options.gpu ? kGpuBytesPerInstruction : kCpuBytesPerInstruction);
-  for (mlir::Value load : recipe.loads) {
-    compute += static_cast<double>(BytesOf(load)) / static_cast<double>(count);
-  }
-  const double reuse = demand / static_cast<double>(count);
-  const auto bytes = static_cast<double>(BytesOf(ElementOf(value)));
-  return reuse * compute > compute + bytes + reuse * bytes;
+  double loaded_bytes = 0;
+  for (mlir::Value load : cost.loads)
+    loaded_bytes += static_cast<double>(BytesOf(load));
+  return IsCheaperStored(value, cost.instructions, loaded_bytes, demand,
+                         options.device);
 }
 
 }  // namespace
-
-mlir::Value StoredFormOf(mlir::OpOperand& operand) {
-  const bool is_matrix = llvm::isa<DotOp, BiasedDotOp>(operand.getOwner()) &&
-                         operand.getOperandNumber() < 2;
-  return is_matrix ? MatrixView(operand.get()).base : operand.get();
-}
 
 Roots::Roots(mlir::Block& block, const FusionOptions& options) {
   const auto implicit =
       ImplicitValues::ForKernels(block, options.storable_bytes);
   for (mlir::Operation& op : block) {
-    const auto fate = op.getNumResults() == 1 ? implicit.FateOf(op.getResult(0))
-                                              : ImplicitValues::Fate::kOrdinary;
-    if (fate == ImplicitValues::Fate::kImplicit) continue;
+    const auto decision = op.getNumResults() == 1
+                              ? implicit.DecisionFor(op.getResult(0))
+                              : ImplicitValues::Decision::kOrdinary;
+    if (decision == ImplicitValues::Decision::kImplicit) continue;
     MarkRequired(&op, options.optimize);
-    if (fate != ImplicitValues::Fate::kOrdinary && !IsMovement(&op)) {
+    if (decision != ImplicitValues::Decision::kOrdinary &&
+        !llvm::isa<MovementLike>(&op)) {
       RequireStored(op.getResult(0));
     }
   }
@@ -151,13 +123,14 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
       return RoleOf(op) != Role::kInlined && RoleOf(op) != Role::kView;
     });
   }
-  llvm::DenseMap<mlir::Value, Recipe> recipes;
+  llvm::DenseMap<mlir::Value, InlineCost> costs;
   for (mlir::Operation& op : block) {
-    if (RoleOf(&op) != Role::kInlined && !IsMovement(&op)) continue;
-    Recipe recipe;
+    if (RoleOf(&op) != Role::kInlined && !llvm::isa<MovementLike>(&op))
+      continue;
+    InlineCost cost;
     const auto load = [&](mlir::Value value) {
-      if (!llvm::is_contained(recipe.loads, value)) {
-        recipe.loads.push_back(value);
+      if (!llvm::is_contained(cost.loads, value)) {
+        cost.loads.push_back(value);
       }
     };
     for (mlir::OpOperand& operand : op.getOpOperands()) {
@@ -165,36 +138,33 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
         load(operand.get());
         continue;
       }
-      const Recipe& part = recipes[operand.get()];
-      recipe.ops += part.ops;
-      recipe.instructions += part.instructions;
+      const InlineCost& part = costs[operand.get()];
+      cost.ops += part.ops;
+      cost.instructions += part.instructions;
       llvm::for_each(part.loads, load);
     }
     const mlir::Value value = op.getResult(0);
-    if (!IsMovement(&op)) {
-      auto map = llvm::dyn_cast<MapOp>(op);
-      recipe.ops += 1;
-      recipe.instructions += map ? SignatureOf(map.getFunction()).cost : 2;
-      if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
-        recipe.ops *= ReducedCount(reduce);
-        recipe.instructions *= static_cast<double>(ReducedCount(reduce));
-      }
-      // A shared operand counts twice, so a long formula would overflow.
-      recipe.ops = std::min(recipe.ops, kMostInlinedOps + 1);
+    if (!llvm::isa<MovementLike>(&op)) {
+      cost.ops = (cost.ops + 1) * TermsOf(&op);
+      cost.instructions =
+          cost.instructions * static_cast<double>(TermsOf(&op)) +
+          InstructionsPerElement(&op);
+      // Saturate: shared operands count twice, so the count could overflow.
+      cost.ops = std::min(cost.ops, kMostInlinedOps + 1);
       const mlir::Value kept = options.optimize ? NarrowFormOf(value) : value;
       if (!implicit.Contains(value) && !implicit.Contains(kept) &&
-          IsWorthStoring(kept, recipe, demand.lookup(value), options)) {
+          IsWorthStoring(kept, cost, demand.lookup(value), options)) {
         RequireStored(kept);
         if (kept != value)
-          recipe = {.ops = 1, .instructions = 1, .loads = {kept}};
+          cost = {.ops = 1, .instructions = 1, .loads = {kept}};
       }
     }
     if (lifetimes && !implicit.Contains(value) &&
-        lifetimes->IsLighterThanItsLoads(value, recipe.loads)) {
+        lifetimes->IsLighterThanItsLoads(value, cost.loads)) {
       RequireStored(value);
-      if (IsMovement(&op)) copies_.insert(&op);
+      if (llvm::isa<MovementLike>(&op)) copies_.insert(&op);
     }
-    recipes[value] = std::move(recipe);
+    costs[value] = std::move(cost);
   }
 }
 
@@ -205,27 +175,24 @@ void Roots::RequireStored(mlir::Value value) {
     roles_[op] = Role::kView;
     RequireStored(op->getOperand(0));
   } else {
-    roles_[op] = llvm::isa<ConcatenateOp>(op) ? Role::kSolitary : Role::kLoop;
+    roles_[op] = llvm::isa<ConcatenateOp>(op) ? Role::kStandalone : Role::kLoop;
   }
 }
 
 void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
-  if (llvm::isa<DotOp, BiasedDotOp, ConvolutionOp, FusedAttentionOp,
-                AllReduceOp, AllGatherOp, mlir::func::ReturnOp>(op)) {
+  if (llvm::isa<CallLike, CollectiveLike, mlir::func::ReturnOp>(op)) {
     roles_[op] = Role::kExternal;
-    for (mlir::OpOperand& operand : op->getOpOperands()) {
-      RequireStored(StoredFormOf(operand));
-    }
+    for (mlir::Value operand : op->getOperands()) RequireStored(operand);
   } else if (ShouldUpdateInPlace(op)) {
-    roles_[op] = Role::kSolitary;
+    roles_[op] = Role::kStandalone;
     RequireStored(op->getOperand(0));
   } else if (llvm::isa<CheckOp, ScanOp>(op) ||
              (llvm::isa<ConcatenateOp>(op) &&
               (!optimize || op->getNumOperands() > kMostInlinedPieces))) {
-    roles_[op] = Role::kSolitary;
+    roles_[op] = Role::kStandalone;
   } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
     if (!op->hasAttr(kInOrderAttr) &&
-        (!optimize || ReducedCount(reduce) > kLongestInlinedReduction)) {
+        (!optimize || TermsOf(reduce) > kLongestInlinedReduction)) {
       roles_[op] = Role::kReduction;
     }
   }
@@ -235,12 +202,12 @@ bool Roots::IsLoaded(mlir::OpOperand& operand) const {
   mlir::Operation* op = operand.get().getDefiningOp();
   if (op == nullptr || IsUpdatedInPlace(operand)) return true;
   return RoleOf(op) != Role::kInlined &&
-         (!IsMovement(op) || copies_.contains(op));
+         (!llvm::isa<MovementLike>(op) || copies_.contains(op));
 }
 
 bool Roots::IsUpdatedInPlace(mlir::OpOperand& operand) const {
   return operand.getOperandNumber() == 0 &&
-         RoleOf(operand.getOwner()) == Role::kSolitary &&
+         RoleOf(operand.getOwner()) == Role::kStandalone &&
          ShouldUpdateInPlace(operand.getOwner());
 }
 

@@ -1,5 +1,5 @@
-// Decides which values are worth storing. The rest are computed anew inside
-// every kernel that reads them.
+// Chooses the fusion roots: the values that are worth storing. The rest are
+// recomputed inside every kernel that reads them.
 
 #ifndef TARRY_PASSES_FUSION_ROOTS_H_
 #define TARRY_PASSES_FUSION_ROOTS_H_
@@ -14,16 +14,18 @@
 namespace tarry {
 
 enum class Role : uint8_t {
-  kInlined,    // Only ever computed by its readers.
-  kView,       // Also needed in memory, where it is its operand.
-  kLoop,       // Stored by a loop over its elements.
-  kReduction,  // Stored by a loop over its input's elements.
-  kSolitary,   // Stored by kernels that no other root can share.
-  kExternal,   // A library call, a collective or the return.
+  kInlined,     // Only ever computed by its readers.
+  kView,        // Also needed in memory, where it is its operand.
+  kLoop,        // Stored by a loop over its elements.
+  kReduction,   // Stored by a loop over its input's elements.
+  kStandalone,  // Stored by kernels that no other root can share.
+  kExternal,    // A library call, a collective or the return.
 };
 
-// The value that an external op needs in memory in order to read `operand`.
-mlir::Value StoredFormOf(mlir::OpOperand& operand);
+struct FusionOptions : PassOptions {
+  // Fuses nothing that would keep large temporaries alive for longer.
+  bool short_lives = false;
+};
 
 class Roots {
  public:
@@ -31,9 +33,9 @@ class Roots {
 
   Role RoleOf(mlir::Operation* op) const { return roles_.lookup(op); }
 
-  // Whether a kernel loads `operand`, or else computes it. Data movement is
-  // free to repeat, so kernels look through it even where it is stored too,
-  // unless it was stored so that its input could be freed.
+  // Whether a kernel loads `operand` rather than computing it. Data movement is
+  // free to repeat, so kernels inline it even if it is also stored, unless it
+  // was stored so that its input could be freed.
   bool IsLoaded(mlir::OpOperand& operand) const;
 
   // Whether the op that owns `operand` writes its result into that memory.

@@ -1,21 +1,8 @@
-load("//passes:filecheck.bzl", "filecheck_test")
-load("//third_party:rules.bzl", "mlir_library")
+load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library")
 
-mlir_library(
-    name = "schedule",
-    srcs = ["schedule.cc"],
-    hdrs = [
-        "schedule.h",
-        "storage.h",
-    ],
-    visibility = [
-        "//codegen:__pkg__",
-        "//passes:__pkg__",
-    ],
+folder_library(
+    library = mlir_library,
     deps = ["//ir"],
 )
 
-filecheck_test(
-    name = "schedule_test",
-    srcs = ["schedule.mlir"],
-)
+filecheck_test(name = "schedule_test")

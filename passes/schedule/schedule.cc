@@ -29,32 +29,32 @@ using ::mlir::Value;
 
 constexpr int kNone = -1;
 
-// Whether `op` can fail or talks to other devices: all such ops must have run
-// before any argument changes.
+// Whether `op` can fail or communicates. All such ops must have run before any
+// argument is overwritten.
 bool IsBarrier(Operation* op) {
   if (auto fusion = llvm::dyn_cast<FusionOp>(op)) {
     return !fusion.getBody().getOps<CheckOp>().empty();
   }
-  return llvm::isa<AllReduceOp, AllGatherOp>(op);
+  return llvm::isa<CollectiveLike>(op);
 }
 
 struct Edge {
-  int node;
-  // The result whose donation asks for this edge, or kNone if it must hold.
+  int vertex;
+  // The result whose donation needs this edge, or kNone for a true dependence.
   int donation = kNone;
 };
 
-struct Node {
+struct Vertex {
   Operation* op = nullptr;
   llvm::SmallVector<Edge, 4> predecessors, successors;
   llvm::SmallVector<Value, 4> reads;  // Distinct stored values.
-  int waiting = 0;                    // For that many edges.
+  int waiting = 0;                    // Unsatisfied incoming edges.
   int rank = 0;                       // Its place in the program's order.
-  // The bytes of temporaries that it would add, less those it would free.
+  // The bytes of temporaries that the op allocates, less those that it frees.
   double growth = 0;
   bool precedes_commit = false;
-  // It reads a large all-reduce, which the work before it can overlap.
-  bool patient = false;
+  // The op reads a large all-reduce: running it late overlaps more work.
+  bool awaits_all_reduce = false;
   bool placed = false;
 };
 
@@ -71,19 +71,20 @@ class Scheduler {
         return_(function.front().getTerminator()),
         granted_(function.getNumResults()) {
     for (Operation& op : function.front().without_terminator()) {
-      if (!IsView(&op)) AddNode(&op);
+      if (!IsView(&op)) AddVertex(&op);
     }
     for (Value result : return_->getOperands()) {
       storages_[StorageOf(result)].temporary = false;
     }
     for (const auto& [value, storage] : storages_) {
       if (!storage.temporary || storage.readers.empty()) continue;
-      nodes_[node_of_.lookup(value.getDefiningOp())].growth += Bytes(value);
+      vertices_[vertex_of_.lookup(value.getDefiningOp())].growth +=
+          Bytes(value);
       if (storage.readers_left == 1) {
-        nodes_[storage.readers[0]].growth -= Bytes(value);
+        vertices_[storage.readers[0]].growth -= Bytes(value);
       }
     }
-    RankNodes();
+    RankVertices();
   }
 
   void GrantDonations(MayShare may_share) {
@@ -97,8 +98,8 @@ class Scheduler {
       if (BytesOf(value) == 0 || BytesOf(value) != BytesOf(donor)) continue;
       if (value != donor) {
         if (!value.getDefiningOp<FusionOp>()) continue;
-        const int writer = node_of_.lookup(value.getDefiningOp());
-        if (nodes_[writer].precedes_commit ||
+        const int writer = vertex_of_.lookup(value.getDefiningOp());
+        if (vertices_[writer].precedes_commit ||
             !may_share(llvm::cast<mlir::OpResult>(value), donor)) {
           continue;
         }
@@ -114,17 +115,17 @@ class Scheduler {
   }
 
   void Reorder() {
-    const int count = static_cast<int>(nodes_.size());
-    for (int index = 0; index < count; ++index) Offer(index);
+    const int count = static_cast<int>(vertices_.size());
+    for (int index = 0; index < count; ++index) Enqueue(index);
     for (int first = 0; first < count;) {
-      if (nodes_[first].placed) {
+      if (vertices_[first].placed) {
         ++first;
       } else if (ready_.empty()) {
         BreakCycle(first);
       } else {
         const int next = std::get<2>(ready_.top());
         ready_.pop();
-        if (!nodes_[next].placed) Place(next);
+        if (!vertices_[next].placed) Place(next);
       }
     }
   }
@@ -144,25 +145,25 @@ class Scheduler {
   }
 
  private:
-  // Sums of these cannot overflow.
+  // A double, so that sums cannot overflow.
   static double Bytes(Value value) {
     return static_cast<double>(BytesOf(value));
   }
 
-  void AddNode(Operation* op) {
-    const int index = static_cast<int>(nodes_.size());
-    nodes_.push_back({.op = op});
-    node_of_[op] = index;
+  void AddVertex(Operation* op) {
+    const int index = static_cast<int>(vertices_.size());
+    vertices_.push_back({.op = op});
+    vertex_of_[op] = index;
     for (Value operand : op->getOperands()) {
       const Value value = StorageOf(operand);
       Storage& storage = storages_[value];
       if (!storage.readers.empty() && storage.readers.back() == index) continue;
       storage.readers.push_back(index);
       ++storage.readers_left;
-      nodes_[index].reads.push_back(value);
+      vertices_[index].reads.push_back(value);
       if (Operation* producer = value.getDefiningOp()) {
-        AddEdge(node_of_.lookup(producer), index, kNone);
-        nodes_[index].patient |= overlapping_.contains(producer);
+        AddEdge(vertex_of_.lookup(producer), index, kNone);
+        vertices_[index].awaits_all_reduce |= overlapping_.contains(producer);
       }
     }
     for (Value result : op->getResults()) storages_[result].temporary = true;
@@ -174,20 +175,22 @@ class Scheduler {
   }
 
   void AddEdge(int from, int to, int donation) {
-    nodes_[from].successors.push_back({to, donation});
-    nodes_[to].predecessors.push_back({from, donation});
-    ++nodes_[to].waiting;
+    vertices_[from].successors.push_back({to, donation});
+    vertices_[to].predecessors.push_back({from, donation});
+    ++vertices_[to].waiting;
   }
 
-  void RankNodes() {
-    for (int index = static_cast<int>(nodes_.size()) - 1; index >= 0; --index) {
-      Node& node = nodes_[index];
-      const bool sinks = node.predecessors.empty() && !node.successors.empty();
-      node.rank = sinks ? 2 * node.successors[0].node - 1 : 2 * index;
-      node.precedes_commit =
+  void RankVertices() {
+    for (int index = static_cast<int>(vertices_.size()) - 1; index >= 0;
+         --index) {
+      Vertex& vertex = vertices_[index];
+      const bool sinks =
+          vertex.predecessors.empty() && !vertex.successors.empty();
+      vertex.rank = sinks ? 2 * vertex.successors[0].vertex - 1 : 2 * index;
+      vertex.precedes_commit =
           index == last_barrier_ ||
-          llvm::any_of(node.successors, [&](const Edge& edge) {
-            return nodes_[edge.node].precedes_commit;
+          llvm::any_of(vertex.successors, [&](const Edge& edge) {
+            return vertices_[edge.vertex].precedes_commit;
           });
     }
   }
@@ -196,45 +199,46 @@ class Scheduler {
     return edge.donation == kNone || granted_[edge.donation];
   }
 
-  // Queues a node if it is ready; again, and earlier, if its growth has fallen.
-  void Offer(int index) {
-    const Node& node = nodes_[index];
-    if (node.waiting > 0) return;
-    const bool urgent = node.growth <= 0 && !node.patient;
-    ready_.emplace(urgent ? -placed_count_ : 1, node.rank, index);
+  // Queues a ready vertex. Called again when its growth falls, to move it up.
+  void Enqueue(int index) {
+    const Vertex& vertex = vertices_[index];
+    if (vertex.waiting > 0) return;
+    const bool urgent = vertex.growth <= 0 && !vertex.awaits_all_reduce;
+    ready_.emplace(urgent ? -placed_count_ : 1, vertex.rank, index);
   }
 
   void Place(int index) {
-    Node& node = nodes_[index];
-    node.placed = true;
+    Vertex& vertex = vertices_[index];
+    vertex.placed = true;
     ++placed_count_;
-    MoveToEnd(node.op);
-    for (Value value : node.reads) {
+    MoveToEnd(vertex.op);
+    for (Value value : vertex.reads) {
       Storage& storage = storages_[value];
       if (--storage.readers_left != 1 || !storage.temporary) continue;
-      const int last = *llvm::find_if(
-          storage.readers, [&](int reader) { return !nodes_[reader].placed; });
-      nodes_[last].growth -= Bytes(value);
-      Offer(last);
+      const int last = *llvm::find_if(storage.readers, [&](int reader) {
+        return !vertices_[reader].placed;
+      });
+      vertices_[last].growth -= Bytes(value);
+      Enqueue(last);
     }
-    for (const Edge& edge : node.successors) {
+    for (const Edge& edge : vertex.successors) {
       if (!Holds(edge)) continue;
-      --nodes_[edge.node].waiting;
-      Offer(edge.node);
+      --vertices_[edge.vertex].waiting;
+      Enqueue(edge.vertex);
     }
   }
 
-  // Nothing is ready, so walking back from any node leads into a cycle.
-  // Declines the smallest donation on it.
+  // Nothing is ready, so walking back from any vertex leads into a cycle.
+  // Declines the smallest donation on that cycle.
   void BreakCycle(int index) {
     llvm::DenseMap<int, Edge> waits_for;
     while (!waits_for.contains(index)) {
       const Edge edge =
-          *llvm::find_if(nodes_[index].predecessors, [&](const Edge& edge) {
-            return Holds(edge) && !nodes_[edge.node].placed;
+          *llvm::find_if(vertices_[index].predecessors, [&](const Edge& edge) {
+            return Holds(edge) && !vertices_[edge.vertex].placed;
           });
       waits_for.try_emplace(index, edge);
-      index = edge.node;
+      index = edge.vertex;
     }
     std::vector<std::tuple<int64_t, int, int>> donations;
     const int start = index;
@@ -244,29 +248,29 @@ class Scheduler {
         donations.emplace_back(BytesOf(return_->getOperand(edge.donation)),
                                edge.donation, index);
       }
-      index = edge.node;
+      index = edge.vertex;
     } while (index != start);
 
     const auto [bytes, donation, writer] = std::ranges::min(donations);
     granted_[donation] = false;
-    for (const Edge& edge : nodes_[writer].predecessors) {
-      if (edge.donation == donation && !nodes_[edge.node].placed) {
-        --nodes_[writer].waiting;
+    for (const Edge& edge : vertices_[writer].predecessors) {
+      if (edge.donation == donation && !vertices_[edge.vertex].placed) {
+        --vertices_[writer].waiting;
       }
     }
-    Offer(writer);
+    Enqueue(writer);
   }
 
   mlir::func::FuncOp function_;
   Operation* return_;
   llvm::SmallVector<bool> granted_;  // For each result.
-  std::vector<Node> nodes_;
-  llvm::DenseMap<Operation*, int> node_of_;
+  std::vector<Vertex> vertices_;
+  llvm::DenseMap<Operation*, int> vertex_of_;
   llvm::DenseMap<Value, Storage> storages_;
   llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
   int placed_count_ = 0;
-  // Urgency, rank and node, the least first.
+  // Urgency, rank and vertex, the least first.
   using Ready = std::tuple<int, int, int>;
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
 };

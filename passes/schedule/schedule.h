@@ -1,12 +1,52 @@
-// Decides the order in which a fused function runs, and its donations.
+// Orders the ops of a fused function, and decides which donations to keep.
+//
+//   before   w2 = fusion w, g       returned, with w as its donor
+//            y = call "matmul" x, w
+//   after    y = call "matmul" x, w
+//            w2 = fusion w, g       w's last reader, so it may overwrite w
 
 #ifndef TARRY_PASSES_SCHEDULE_SCHEDULE_H_
 #define TARRY_PASSES_SCHEDULE_SCHEDULE_H_
 
+#include "ir/dialect.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "passes/schedule/storage.h"
 
 namespace tarry {
+
+inline bool IsView(mlir::Operation* op) {
+  return llvm::isa_and_nonnull<ViewLike>(op);
+}
+
+// The stored value that `value` is a view of, or `value` itself.
+inline mlir::Value StorageOf(mlir::Value value) {
+  while (IsView(value.getDefiningOp())) {
+    value = value.getDefiningOp()->getOperand(0);
+  }
+  return value;
+}
+
+// Moves `op`, and the views of its results, to just before the return.
+inline void MoveToEnd(mlir::Operation* op) {
+  op->moveBefore(op->getBlock()->getTerminator());
+  for (mlir::Operation* user : op->getUsers()) {
+    if (IsView(user)) MoveToEnd(user);
+  }
+}
+
+// Whether `op` is an all-reduce that is worth running beside other work.
+inline bool MayOverlap(mlir::Operation* op) {
+  constexpr int64_t kLeastBytes = 256 << 10;
+  if (!llvm::isa_and_nonnull<AllReduceOp>(op)) return false;
+  int64_t bytes = 0;
+  for (mlir::Value result : op->getResults()) bytes += BytesOf(result);
+  return bytes >= kLeastBytes;
+}
+
+// Whether a fusion can write `result` straight over `storage`, which has the
+// same size and is not read after that fusion.
+using MayShare =
+    llvm::function_ref<bool(mlir::OpResult result, mlir::Value storage)>;
 
 // Reorders `function`, which has been through `Fuse`, for low peak memory.
 // Checks and collectives keep their order.

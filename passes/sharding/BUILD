@@ -1,41 +1,13 @@
-load("//passes:filecheck.bzl", "filecheck_test")
-load("//third_party:rules.bzl", "mlir_library")
+load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library")
 
-mlir_library(
-    name = "sharding",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = [
-            "shard_pass.*",
-            "sharding.h",
-        ],
-    ),
-    hdrs = ["sharding.h"],
-    visibility = [
-        "//codegen:__pkg__",
-        "//passes:__pkg__",
-        "//tests:__subpackages__",
-    ],
+folder_library(
+    library = mlir_library,
     deps = [
         "//ir",
-        "//passes:graph_builder",
-        "//passes/implicit:analysis",
+        "//passes/analysis",
+        "//passes/contractions",
         "//support",
     ],
 )
 
-mlir_library(
-    name = "shard_pass",
-    srcs = ["shard_pass.cc"],
-    hdrs = ["shard_pass.h"],
-    visibility = ["//passes:__pkg__"],
-    deps = [":sharding"],
-)
-
-filecheck_test(
-    name = "sharding_test",
-    srcs = glob(["*_test.mlir"]),
-)
+filecheck_test(name = "sharding_test")

@@ -4,9 +4,10 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/strided.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
-#include "passes/implicit/analysis.h"
+#include "passes/analysis/recomputation.h"
 #include "passes/sharding/plan.h"
 #include "support/recompute.h"
 
@@ -14,32 +15,24 @@ namespace tarry::sharding {
 namespace {
 
 constexpr int64_t kOpaque = IterationSpace::kOpaque;
-constexpr int64_t kNoAxis = Node::kNoAxis;
+constexpr int64_t kNoAxis = OpAxes::kNoAxis;
 
 // Where as many elements precede a dimension on both sides of a reshape, equal
 // fractions of the two hold the same elements.
 IterationSpace ReshapeSpace(ReshapeOp op) {
   const llvm::ArrayRef<int64_t> from = ShapeOf(op.getInput()), to = ShapeOf(op);
   IterationSpace space = {.operands = {Shape(from.size(), kOpaque)},
-                          .result = Shape(to.size(), kOpaque)};
-  int64_t before_from = 1, before_to = 1;
-  for (size_t i = 0, j = 0; i < from.size() && j < to.size();) {
-    if (from[i] == 1 || before_from < before_to) {
-      before_from *= from[i++];
-    } else if (to[j] == 1 || before_to < before_from) {
-      before_to *= to[j++];
-    } else {
-      space.operands[0][i] = space.result[j] = std::ssize(space.extents);
-      space.extents.push_back(std::gcd(from[i], to[j]));
-      before_from *= from[i++];
-      before_to *= to[j++];
-    }
+                          .results = {Shape(to.size(), kOpaque)}};
+  for (const ReshapeGroup& group : GroupsOf(op)) {
+    const int64_t i = group.from.front(), j = group.to.front();
+    space.operands[0][i] = space.results[0][j] = std::ssize(space.extents);
+    space.extents.push_back(std::gcd(from[i], to[j]));
   }
   return space;
 }
 
-// A few elements of a large tensor are the sum of those that each device finds
-// in its own part.
+// Lets a gather of a few elements split its large input: each device looks in
+// its own part, and the results are summed.
 void SplitLookup(GatherOp op, IterationSpace& space) {
   if (!IsExpansion(CountOf(op.getInput()), CountOf(op))) return;
   space.combiner = Combiner::kAdd;
@@ -60,7 +53,7 @@ bool CanSplit(mlir::Operation* op, const IterationSpace& space, int64_t index) {
   const auto is_diagonal = [&](const Shape& indices) {
     return llvm::count(indices, index) > 1;
   };
-  return !is_diagonal(space.result) &&
+  return llvm::none_of(space.results, is_diagonal) &&
          llvm::none_of(space.operands, is_diagonal);
 }
 
@@ -80,7 +73,7 @@ IterationSpace SplittableSpace(mlir::Operation* op) {
     }
   };
   llvm::for_each(space.operands, renumber);
-  renumber(space.result);
+  llvm::for_each(space.results, renumber);
   space.extents = std::move(extents);
   return space;
 }
@@ -88,9 +81,9 @@ IterationSpace SplittableSpace(mlir::Operation* op) {
 // Gives every dimension an axis, and merges them as a union-find.
 class AxisFinder {
  public:
-  AxisFinder(mlir::func::FuncOp function, int64_t device_count,
+  AxisFinder(mlir::func::FuncOp function, DeviceMesh mesh,
              int64_t storable_bytes)
-      : graph_{.function = function, .device_count = device_count},
+      : graph_{.function = function, .mesh = mesh},
         implicit_(
             ImplicitValues::ByAnyMeans(function.front(), storable_bytes)) {}
 
@@ -103,7 +96,7 @@ class AxisFinder {
     for (mlir::Operation& op : body.without_terminator()) Add(&op);
     for (auto [from, to] : regroupings_) MergeIfEven(from, to);
 
-    for (Node& node : graph_.nodes) {
+    for (OpAxes& node : graph_.nodes) {
       for (int64_t& axis : node.axes) axis = Find(axis);
       if (auto place = llvm::dyn_cast<PlaceOp>(node.op)) MarkHint(place);
     }
@@ -136,16 +129,16 @@ class AxisFinder {
     return root;
   }
 
-  // One odd reshape must not leave a whole region with too few pieces.
+  // Merges axes across a reshape, unless that leaves too few pieces to split.
   void MergeIfEven(int64_t a, int64_t b) {
     const int64_t x = graph_.axes[Find(a)].pieces;
     const int64_t y = graph_.axes[Find(b)].pieces;
-    if (std::gcd(x, y) >= std::min({x, y, graph_.device_count})) Merge(a, b);
+    if (std::gcd(x, y) >= std::min({x, y, graph_.mesh.size()})) Merge(a, b);
   }
 
-  // Zeros and random numbers do not count: they are how weights begin.
+  // Zeros and random numbers do not count, since they initialise weights.
   bool IsStoredExpansion(mlir::Value value) const {
-    return implicit_.FateOf(value) == ImplicitValues::Fate::kNeeded &&
+    return implicit_.DecisionFor(value) == ImplicitValues::Decision::kNeeded &&
            llvm::isa<MapOp>(value.getDefiningOp()) &&
            llvm::any_of(implicit_.FormulaOf(value).sources,
                         [](mlir::Value source) { return CountOf(source) > 1; });
@@ -153,9 +146,9 @@ class AxisFinder {
 
   void Add(mlir::Operation* op) {
     const mlir::Value value = op->getResult(0);
-    Node node = {.op = op,
-                 .space = SplittableSpace(op),
-                 .expands = IsStoredExpansion(value)};
+    OpAxes node = {.op = op,
+                   .space = SplittableSpace(op),
+                   .expands = IsStoredExpansion(value)};
     if (implicit_.Contains(value)) graph_.implicit.insert(value);
     node.axes.assign(node.space.extents.size(), kNoAxis);
     for (auto [operand, indices] :
@@ -169,23 +162,24 @@ class AxisFinder {
         if (axis == kNoAxis) axis = NewAxis(extent);
       }
     }
-    Shape result;
-    for (auto [size, index] :
-         llvm::zip(ShapeOf(op->getResult(0)), node.space.result)) {
-      result.push_back(index == kOpaque ? NewAxis(size)
+    for (auto [result, indices] :
+         llvm::zip(op->getResults(), node.space.results)) {
+      Shape axes;
+      for (auto [size, index] : llvm::zip(ShapeOf(result), indices)) {
+        axes.push_back(index == kOpaque ? NewAxis(size)
                                         : ResultAxis(node, index, size));
+      }
+      axes_of_[result] = std::move(axes);
     }
-    axes_of_[op->getResult(0)] = std::move(result);
     graph_.nodes.push_back(std::move(node));
   }
 
   // Whether an axis passes through a reshape that changes its size is decided
   // later, when the sizes on both sides are known.
-  int64_t ResultAxis(const Node& node, int64_t index, int64_t size) {
+  int64_t ResultAxis(const OpAxes& node, int64_t index, int64_t size) {
     const int64_t axis = node.axes[index];
     if (axis == kNoAxis || !llvm::isa<ReshapeOp>(node.op)) return axis;
-    const Shape& input = node.space.operands[0];
-    const int64_t dim = llvm::find(input, index) - input.begin();
+    const int64_t dim = PositionOf(index, node.space.operands[0]);
     if (ShapeOf(node.op->getOperand(0))[dim] == size) return axis;
     return regroupings_.emplace_back(axis, NewAxis(size)).second;
   }
@@ -195,7 +189,7 @@ class AxisFinder {
   }
 
   void MarkHint(PlaceOp place) {
-    if (place.getDim() != Placement::kWhole) {
+    if (place.getDim() != Split::kNone) {
       AxisOf(place, place.getDim()).hinted = true;
       return;
     }
@@ -205,10 +199,10 @@ class AxisFinder {
   }
 
   void MarkArrival(mlir::BlockArgument argument) {
-    const Placement placement = ArrivalOf(argument).value_or(Placement{});
-    if (placement.whole()) return;
-    Axis& axis = AxisOf(argument, placement.dim);
-    const int64_t pieces = ShapeOf(argument)[placement.dim] / placement.unit;
+    const Split split = ArrivalOf(argument).value_or(Sharding{}).innermost();
+    if (!split) return;
+    Axis& axis = AxisOf(argument, split.dim);
+    const int64_t pieces = ShapeOf(argument)[split.dim] / split.unit;
     if (!axis.arrives && pieces > 1 && axis.pieces % pieces == 0) {
       axis.pieces = pieces;
     }
@@ -217,7 +211,7 @@ class AxisFinder {
 
   void MarkState(mlir::OpOperand& result) {
     const mlir::Value donor =
-        DonorOf(graph_.function, result.getOperandNumber());
+        DonorArgumentOf(graph_.function, result.getOperandNumber());
     if (!donor) return;
     for (int64_t dim : llvm::seq(TypeOf(donor).getRank())) {
       if (Find(axes_of_[donor][dim]) == Find(axes_of_[result.get()][dim])) {
@@ -235,9 +229,9 @@ class AxisFinder {
 
 }  // namespace
 
-AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count,
+AxisGraph FindAxes(mlir::func::FuncOp function, DeviceMesh mesh,
                    int64_t storable_bytes) {
-  return AxisFinder(function, device_count, storable_bytes).Run();
+  return AxisFinder(function, mesh, storable_bytes).Run();
 }
 
 }  // namespace tarry::sharding

@@ -6,9 +6,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/iteration_space.h"
+#include "ir/dialect.h"
 #include "llvm/ADT/DenseSet.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "support/sharding.h"
 
 namespace tarry::sharding {
 
@@ -16,7 +17,7 @@ namespace tarry::sharding {
 // that all of them can be split alike with no data changing device. The batch
 // of a training step is one axis, and the width of a hidden layer is another.
 struct Axis {
-  // How many equal pieces are dealt out to the devices. This divides all the
+  // The number of equal pieces distributed over the devices. It divides all the
   // dimensions, whose sizes differ where the axis passes through a reshape.
   int64_t pieces = 0;
   bool hinted = false;      // A `place` asks for it split.
@@ -25,37 +26,37 @@ struct Axis {
   bool state = false;  // It runs through a tensor that is updated in place.
 };
 
-struct Node {
+struct OpAxes {
   static constexpr int64_t kNoAxis = -1;
 
   mlir::Operation* op = nullptr;
-  // Lacks the indices along which `op` cannot be split. An extent is the most
-  // pieces that its index can have.
+  // Omits the indices along which `op` cannot be split. An extent is the most
+  // pieces that its index can be split into.
   IterationSpace space;
   // The axis of each index. An index that comes only from broadcasts, constants
   // and iotas has none: any device can make any part of those, and a constant
   // that weights and activations happen to share must not tie them together.
   Shape axes;
-  // Whether it stores a value that is far larger than the tensors behind it.
+  // Whether the op stores a value that is far larger than its sources.
   bool expands = false;
 
-  // Whether its work or its result is out of proportion to what it reads.
+  // Whether the op's work or result is out of proportion to what it reads.
   bool heavy() const {
     return (space.combiner && !llvm::isa<GatherOp>(op)) ||
-           llvm::isa<ScanOp>(op) || expands;
+           llvm::isa<ScanOp, CallOp>(op) || expands;
   }
 };
 
 struct AxisGraph {
   mlir::func::FuncOp function;
-  int64_t device_count = 1;
-  std::vector<Node> nodes;  // In program order.
+  DeviceMesh mesh;
+  std::vector<OpAxes> nodes;  // In program order.
   std::vector<Axis> axes;
-  // Large values made from small ones. Making them again beats sending them.
+  // Large values computed from small ones: cheaper to recompute than to send.
   llvm::DenseSet<mlir::Value> implicit;
 };
 
-AxisGraph FindAxes(mlir::func::FuncOp function, int64_t device_count,
+AxisGraph FindAxes(mlir::func::FuncOp function, DeviceMesh mesh,
                    int64_t storable_bytes);
 
 }  // namespace tarry::sharding

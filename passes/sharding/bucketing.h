@@ -1,4 +1,4 @@
-// Combines all-reduces, and finds them a place among the ops.
+// Combines all-reduces into buckets, and schedules them among the ops.
 
 #ifndef TARRY_PASSES_SHARDING_BUCKETING_H_
 #define TARRY_PASSES_SHARDING_BUCKETING_H_
@@ -11,19 +11,20 @@
 
 namespace tarry::sharding {
 
-// Partial values that one collective makes whole.
+// Partial values that are all-reduced together.
 struct Bucket {
   Combiner combiner;
-  mlir::Type element;  // As `PartialElement` gives it.
+  mlir::Type element;  // Widened.
+  AxisSet axes;
   std::vector<mlir::Value> values;
   int64_t bytes = 0;
 };
 
-using Step = std::variant<mlir::Operation*, Bucket>;
+using Action = std::variant<mlir::Operation*, Bucket>;
 
 // The ops, nearly in program order, and the all-reduces that they need. Only a
 // bucket of one value exceeds `byte_limit`.
-std::vector<Step> BucketAllReduces(const Plan& plan, int64_t byte_limit);
+std::vector<Action> BucketAllReduces(const Plan& plan, int64_t byte_limit);
 
 }  // namespace tarry::sharding
 

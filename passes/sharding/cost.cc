@@ -3,75 +3,15 @@
 #include <algorithm>
 #include <variant>
 
-#include "ir/iteration_space.h"
-#include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/TypeSwitch.h"
-#include "passes/half_products.h"
-#include "passes/implicit/analysis.h"
+#include "passes/analysis/cost.h"
+#include "passes/analysis/recomputation.h"
 
 namespace tarry::sharding {
 namespace {
 
-// A device's rate counts two for a multiply-add, and only dots come near it.
-constexpr int64_t kFlopsPerInstruction = 4;
-// For one element at a computed position, which takes scalar code.
-constexpr int64_t kIndexingInstructions = 8;
-
-// A meeting takes at least as long as this much work. So however slow a device
-// seems, a graph that is smaller is not worth splitting.
-constexpr double kMeetingFlops = 1e6;
-constexpr double kMeetingBytes = 1e5;
-
 // No device holds more than the first.
 constexpr int64_t kBusiest = 0;
-
-int64_t InstructionsOf(mlir::Operation* op) {
-  return llvm::TypeSwitch<mlir::Operation*, int64_t>(op)
-      .Case([](MapOp op) {
-        return CountOf(op) * SignatureOf(op.getFunction()).cost;
-      })
-      .Case<ReduceOp, ScanOp>([](auto op) { return CountOf(op.getInput()); })
-      .Case([](GatherOp op) { return CountOf(op) * kIndexingInstructions; })
-      .Case([](ScatterOp op) {
-        return CountOf(op.getUpdate()) * kIndexingInstructions;
-      })
-      .Default([](mlir::Operation* op) { return CountOf(op->getResult(0)); });
-}
-
-// The rate of a dot, a convolution or an attention.
-double DotRate(mlir::Operation* op, const DeviceSpeeds& speeds) {
-  auto dot = llvm::dyn_cast<DotOp>(op);
-  const mlir::Type element =
-      dot ? OperandElementOf(dot) : ElementOf(op->getOperand(0));
-  const bool allows_tf32 = llvm::TypeSwitch<mlir::Operation*, bool>(op)
-                               .Case<DotOp, ConvolutionOp, AttentionOp>(
-                                   [](auto op) { return op.getAllowTf32(); })
-                               .Default(false);
-  double rate = 0;
-  if (element.isF16()) rate = speeds.f16_flops_per_second;
-  if (element.isBF16()) rate = speeds.bf16_flops_per_second;
-  if (element.isF32() && allows_tf32) rate = speeds.tf32_flops_per_second;
-  if (element.isF64()) rate = speeds.f64_flops_per_second;
-  return rate > 0 ? rate : speeds.flops_per_second;
-}
-
-double ArithmeticSeconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
-  const double seconds =
-      static_cast<double>(InstructionsOf(op) * kFlopsPerInstruction) /
-      speeds.flops_per_second;
-  const auto dot_flops = static_cast<double>(DotFlops(op));
-  return dot_flops > 0 ? seconds + dot_flops / DotRate(op, speeds) : seconds;
-}
-
-double MemorySeconds(mlir::Value value, const DeviceSpeeds& speeds) {
-  return static_cast<double>(BytesOf(value)) / speeds.memory_bytes_per_second;
-}
-
-// Other ops are fused with their neighbours, and leave memory alone.
-bool StoresItsTensors(mlir::Operation* op) {
-  return llvm::isa<DotOp, ConvolutionOp, AttentionOp, ScatterOp, ScanOp>(op);
-}
 
 class Estimator {
  public:
@@ -79,7 +19,7 @@ class Estimator {
             const DeviceSpeeds& speeds)
       : plan_(plan), speeds_(speeds) {
     // Of an implicit value, a device computes only what its readers need.
-    for (const Node& node : llvm::reverse(graph.nodes)) {
+    for (const OpAxes& node : llvm::reverse(graph.nodes)) {
       if (!graph.implicit.contains(node.op->getResult(0))) continue;
       double share = 0;
       for (mlir::OpOperand& use : node.op->getUses()) {
@@ -89,24 +29,26 @@ class Estimator {
     }
   }
 
-  Estimate Run(llvm::ArrayRef<Step> steps) {
+  Estimate Run(llvm::ArrayRef<Action> actions) {
     for (mlir::Value argument : plan_.body().getArguments()) {
       Touch(argument, plan_.yielded.lookup(argument));
-      CountAllGather(argument);
+      CountTransfers(argument);
     }
-    for (const Step& step : steps) {
-      std::visit([&](const auto& step) { Add(step); }, step);
+    for (const Action& action : actions) {
+      std::visit([&](const auto& action) { Add(action); }, action);
     }
     TouchOperands(plan_.body().getTerminator());
 
-    // A ring passes each byte on once to gather it, and twice to reduce it.
-    const auto [reduces, reduced_bytes] = estimate_.all_reduces;
-    const auto [gathers, gathered_bytes] = estimate_.all_gathers;
-    const double others = 1 - 1 / static_cast<double>(plan_.device_count);
-    estimate_.seconds +=
-        static_cast<double>(reduces + gathers) * MeetingSeconds(speeds_) +
-        static_cast<double>(2 * reduced_bytes + gathered_bytes) * others /
-            speeds_.collective_bytes_per_second;
+    // A ring sends each byte twice for an all-reduce, and otherwise once. In an
+    // all-to-all each device sends only its own part.
+    const double share = 1 / static_cast<double>(plan_.mesh.size());
+    const std::array<double, 4> passes = {2, 1, 1, share};
+    for (auto [traffic, times] : llvm::zip(estimate_.traffic, passes)) {
+      estimate_.seconds +=
+          static_cast<double>(traffic.collectives) * SyncSeconds(speeds_) +
+          times * static_cast<double>(traffic.bytes) * (1 - share) /
+              speeds_.collective_bytes_per_second;
+    }
     return estimate_;
   }
 
@@ -121,20 +63,22 @@ class Estimator {
     ++estimate_.ops;
     estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
     estimate_.seconds += ArithmeticSeconds(op, speeds_) * ShareOf(op);
-    const mlir::Value result = op->getResult(0);
-    CountAllGather(result);
+    for (mlir::Value result : op->getResults()) CountTransfers(result);
     if (!StoresItsTensors(op)) return;
     TouchOperands(op);
-    Touch(result, plan_.yielded.lookup(result));
+    for (mlir::Value result : op->getResults())
+      Touch(result, plan_.yielded.lookup(result));
   }
 
-  void Add(const Bucket& bucket) {
-    ++estimate_.all_reduces.collectives;
-    estimate_.all_reduces.bytes += bucket.bytes;
+  void Add(const Bucket& bucket) { Count(Transfer::kAllReduce, bucket.bytes); }
+
+  void Count(Transfer::Kind kind, int64_t bytes) {
+    ++estimate_.traffic[kind].collectives;
+    estimate_.traffic[kind].bytes += bytes;
   }
 
   void Touch(mlir::Value value, const Distribution& distribution) {
-    const double share = plan_.ShareOf(value, distribution.placement, kBusiest);
+    const double share = plan_.ShareOf(value, distribution.sharding, kBusiest);
     estimate_.seconds += MemorySeconds(value, speeds_) * share;
     estimate_.largest_bytes = std::max(
         estimate_.largest_bytes, static_cast<double>(BytesOf(value)) * share);
@@ -147,12 +91,12 @@ class Estimator {
     }
   }
 
-  void CountAllGather(mlir::Value value) {
-    if (llvm::any_of(value.getUses(), [&](mlir::OpOperand& use) {
-          return plan_.NeedsAllGather(use);
-        })) {
-      ++estimate_.all_gathers.collectives;
-      estimate_.all_gathers.bytes += BytesOf(value);
+  // All-reduces are counted by their buckets.
+  void CountTransfers(mlir::Value value) {
+    for (const Transfer& transfer : plan_.TransfersOf(value)) {
+      if (transfer.kind == Transfer::kAllReduce) continue;
+      Count(transfer.kind,
+            transfer.joined ? BytesOf(value) : PartialBytes(value));
     }
   }
 
@@ -164,24 +108,10 @@ class Estimator {
 
 }  // namespace
 
-double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds) {
-  double seconds = ArithmeticSeconds(op, speeds);
-  if (!StoresItsTensors(op)) return seconds;
-  for (mlir::Value operand : op->getOperands()) {
-    seconds += MemorySeconds(operand, speeds);
-  }
-  return seconds + MemorySeconds(op->getResult(0), speeds);
-}
-
-double MeetingSeconds(const DeviceSpeeds& speeds) {
-  return speeds.collective_latency_seconds +
-         kMeetingFlops / speeds.flops_per_second +
-         kMeetingBytes / speeds.memory_bytes_per_second;
-}
-
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
-                      llvm::ArrayRef<Step> steps, const DeviceSpeeds& speeds) {
-  return Estimator(graph, plan, speeds).Run(steps);
+                      llvm::ArrayRef<Action> actions,
+                      const DeviceSpeeds& speeds) {
+  return Estimator(graph, plan, speeds).Run(actions);
 }
 
 }  // namespace tarry::sharding

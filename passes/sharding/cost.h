@@ -1,8 +1,9 @@
-// How long a plan would take.
+// Estimates the time and traffic of a sharding plan.
 
 #ifndef TARRY_PASSES_SHARDING_COST_H_
 #define TARRY_PASSES_SHARDING_COST_H_
 
+#include <array>
 #include <cstdint>
 
 #include "llvm/ADT/ArrayRef.h"
@@ -23,19 +24,12 @@ struct Estimate {
   double largest_bytes = 0;  // Of one tensor in that device's memory.
   int64_t ops = 0;
   int64_t split_ops = 0;
-  Traffic all_reduces;
-  Traffic all_gathers;
+  std::array<Traffic, 4> traffic;  // By `Transfer::Kind`.
 };
 
-// The time that one device takes for all of `op`.
-double Seconds(mlir::Operation* op, const DeviceSpeeds& speeds);
-
-// What it costs the devices to meet once. Each has to wait for the slowest, and
-// to be woken, which no measurement of an idle exchange shows.
-double MeetingSeconds(const DeviceSpeeds& speeds);
-
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
-                      llvm::ArrayRef<Step> steps, const DeviceSpeeds& speeds);
+                      llvm::ArrayRef<Action> actions,
+                      const DeviceSpeeds& speeds);
 
 }  // namespace tarry::sharding
 

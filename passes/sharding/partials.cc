@@ -12,11 +12,9 @@ namespace {
 
 using Uses = llvm::MutableArrayRef<mlir::OpOperand>;
 
-// Any other factor may be infinite, and make NaN of one device's zero.
+// Any other factor may be infinite, which turns a device's zero term into NaN.
 bool IsOrdinaryFactor(mlir::Value value) {
-  auto constant = value.getDefiningOp<ConstantOp>();
-  auto number =
-      constant ? llvm::dyn_cast<mlir::FloatAttr>(constant.getValue()) : nullptr;
+  auto number = llvm::dyn_cast_or_null<mlir::FloatAttr>(ConstantOf(value));
   return number && number.getValue().isFiniteNonZero();
 }
 
@@ -31,7 +29,7 @@ Uses LinearOperandsOfMap(MapOp op, Combiner combiner) {
       return all;
     case ScalarFunction::kConvert: {
       const mlir::Type from = ElementOf(all[0].get()), to = ElementOf(op);
-      return PartialElement(from) == to ? all : Uses();
+      return Widened(from) == to ? all : Uses();
     }
     case ScalarFunction::kMul:
       if (IsOrdinaryFactor(all[0].get())) return all.take_back();
@@ -47,8 +45,7 @@ Uses LinearOperandsOfMap(MapOp op, Combiner combiner) {
 Uses LinearOperands(mlir::Operation* op, Combiner combiner) {
   const Uses all = op->getOpOperands();
   return llvm::TypeSwitch<mlir::Operation*, Uses>(op)
-      .Case<ReindexOp, ReshapeOp, SliceOp>(
-          [&](auto) { return all.take_front(); })
+      .Case<ViewLike, SliceOp>([&](auto) { return all.take_front(); })
       .Case([&](ConcatenateOp) { return all; })
       .Case([&](ReduceOp op) {
         return op.getCombiner() == combiner ? all : Uses();
@@ -65,8 +62,8 @@ struct Carrier {
   bool saves;
 };
 
-// Partial values that have one use form trees, of which these are the inner
-// nodes, in program order.
+// Partial values with one use form trees. Returns the trees' inner ops, in
+// program order.
 std::vector<Carrier> FindCarriers(const Plan& plan) {
   std::vector<Carrier> carriers;
   llvm::DenseMap<mlir::Value, Combiner> carried;
@@ -104,22 +101,24 @@ void BroadcastScatters(Plan& plan) {
     if (!rounds || plan.IsSplit(scatter) || CountOf(scatter) == 0) continue;
     // No two devices read the same element of a value that is only read split.
     if (scatter->hasOneUse() &&
-        !plan.wanted.lookup(&*scatter->use_begin()).placement.whole()) {
+        !plan.wanted.lookup(&*scatter->use_begin()).sharding.replicated()) {
       continue;
     }
-    plan.solos.insert(scatter);
+    plan.first_device_only.insert(scatter);
     plan.yielded[scatter] = {.partial = Combiner::kAdd};
   }
 }
 
 void BroadcastLibraryCalls(Plan& plan) {
   for (mlir::Operation& op : plan.body().without_terminator()) {
-    if (!llvm::isa<DotOp, ConvolutionOp, AttentionOp>(op)) continue;
-    const mlir::Value result = op.getResult(0);
-    const bool rounds = llvm::isa<mlir::FloatType>(ElementOf(result));
-    if (!rounds || plan.IsSplit(&op) || CountOf(result) == 0) continue;
-    plan.solos.insert(&op);
-    plan.yielded[result] = {.partial = Combiner::kAdd};
+    if (!llvm::isa<CallLike>(op)) continue;
+    const auto rounds = [](mlir::Value result) {
+      return IsFloat(DTypeOf(result)) && CountOf(result) > 0;
+    };
+    if (llvm::none_of(op.getResults(), rounds) || plan.IsSplit(&op)) continue;
+    plan.first_device_only.insert(&op);
+    for (mlir::Value result : op.getResults())
+      plan.yielded[result] = {.partial = Combiner::kAdd};
   }
 }
 

@@ -1,4 +1,4 @@
-// Puts off all-reduces until there is less to send.
+// Decides where values stay partial: one term per device, not yet all-reduced.
 
 #ifndef TARRY_PASSES_SHARDING_PARTIALS_H_
 #define TARRY_PASSES_SHARDING_PARTIALS_H_
@@ -11,8 +11,8 @@ namespace tarry::sharding {
 // sum of gradients is all-reduced once, instead of each of its terms.
 void CarryPartials(Plan& plan);
 
-// A whole value must have the same bits on every device, or their branches
-// part. So a float scatter that all would run by atomics is left to the first.
+// A replicated value must have the same bits on every device, or control flow
+// diverges. So only the first device runs an unsplit float scatter by atomics.
 void BroadcastScatters(Plan& plan);
 
 // The same for dots, convolutions and attention, on devices whose libraries

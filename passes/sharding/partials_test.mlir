@@ -64,7 +64,7 @@ func.func @scatter_add(%table: tensor<5xf32>, %u: tensor<6xf32>, %i: tensor<6xi6
 // CHECK-LABEL: func @scatter_replace_0
 // CHECK: %[[UPDATE:[a-z0-9]+]] = tarry.all_gather %arg1
 // CHECK: tarry.scatter replace %arg0, %[[UPDATE]], %arg2
-func.func @scatter_replace(%table: tensor<5xf32>, %u: tensor<6xf32> {tarry.placement = array<i64: 0, 1>}, %i: tensor<6xi64>) -> tensor<5xf32> {
+func.func @scatter_replace(%table: tensor<5xf32>, %u: tensor<6xf32> {tarry.sharding = {device = array<i64: 0, 1>}}, %i: tensor<6xi64>) -> tensor<5xf32> {
   %y = tarry.scatter replace %table, %u, %i {dims = array<i64: -1>} : (tensor<5xf32>, tensor<6xf32>, tensor<6xi64>) -> tensor<5xf32>
   return %y : tensor<5xf32>
 }

@@ -1,14 +1,12 @@
 #include "passes/sharding/partition.h"
 
-#include <tuple>
 #include <variant>
-#include <vector>
 
 #include "ir/graph.h"
+#include "ir/graph_builder.h"
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
-#include "passes/graph_builder.h"
-#include "passes/half_products.h"
+#include "passes/contractions/half_products.h"
 
 namespace tarry::sharding {
 namespace {
@@ -25,7 +23,7 @@ class Partitioner {
         device_(device),
         builder_(function_.getContext()) {}
 
-  mlir::OwningOpRef<mlir::ModuleOp> Run(llvm::ArrayRef<Step> steps) {
+  mlir::OwningOpRef<mlir::ModuleOp> Run(llvm::ArrayRef<Action> actions) {
     mlir::OwningOpRef module = mlir::ModuleOp::create(function_.getLoc());
     mlir::func::FuncOp function = function_.cloneWithoutRegions();
     module->push_back(function);
@@ -36,8 +34,8 @@ class Partitioner {
           body.addArgument(LocalType(argument, plan_.yielded.lookup(argument)),
                            argument.getLoc());
     }
-    for (const Step& step : steps) {
-      std::visit([&](const auto& step) { Emit(step); }, step);
+    for (const Action& action : actions) {
+      std::visit([&](const auto& action) { Emit(action); }, action);
     }
     mlir::Operation* terminator = plan_.body().getTerminator();
     const llvm::SmallVector<Value> results = Operands(terminator);
@@ -49,27 +47,32 @@ class Partitioner {
   }
 
  private:
-  // Setting one argument's attribute would copy those of all the others.
+  struct Shard {
+    Value local;
+    Sharding sharding;
+  };
+
+  // Sets all attributes at once, since setting one copies all the others.
   void Annotate(mlir::func::FuncOp function) {
-    const auto place = [&](mlir::DictionaryAttr old, Placement placement) {
+    const auto place = [&](mlir::DictionaryAttr old, Sharding sharding) {
       mlir::NamedAttrList attributes(old);
-      attributes.set(kPlacementAttr, ToAttr(builder_.getContext(), placement));
+      attributes.set(kShardingAttr, ToAttr(builder_.getContext(), sharding));
       return attributes;
     };
     llvm::SmallVector<mlir::DictionaryAttr> arguments, results;
     for (mlir::BlockArgument argument : function_.getArguments()) {
       arguments.push_back(
           place(function_.getArgAttrDict(argument.getArgNumber()),
-                plan_.yielded.lookup(argument).placement)
+                plan_.yielded.lookup(argument).sharding)
               .getDictionary(builder_.getContext()));
     }
     for (mlir::OpOperand& use : plan_.body().getTerminator()->getOpOperands()) {
       const unsigned index = use.getOperandNumber();
-      const Placement placement = plan_.wanted.lookup(&use).placement;
+      const Sharding sharding = plan_.wanted.lookup(&use).sharding;
       mlir::NamedAttrList attributes =
-          place(function_.getResultAttrDict(index), placement);
-      const Value donor = DonorOf(function_, index);
-      if (donor && plan_.yielded.lookup(donor).placement != placement) {
+          place(function_.getResultAttrDict(index), sharding);
+      const Value donor = DonorArgumentOf(function_, index);
+      if (donor && plan_.yielded.lookup(donor).sharding != sharding) {
         attributes.erase(kDonorAttr);
       }
       results.push_back(attributes.getDictionary(builder_.getContext()));
@@ -80,13 +83,16 @@ class Partitioner {
 
   mlir::RankedTensorType LocalType(Value global,
                                    const Distribution& distribution) const {
-    const auto [placement, partial] = distribution;
     Shape shape(ShapeOf(global));
-    if (!placement.whole()) {
-      shape[placement.dim] = plan_.RangeOf(global, placement, device_).size;
+    for (const Split split : distribution.sharding.splits) {
+      if (split)
+        shape[split.dim] =
+            plan_.RangeOf(global, split.dim, distribution.sharding, device_)
+                .size;
     }
-    return mlir::RankedTensorType::get(
-        shape, partial ? PartialElement(ElementOf(global)) : ElementOf(global));
+    return mlir::RankedTensorType::get(shape, distribution.partial
+                                                  ? Widened(ElementOf(global))
+                                                  : ElementOf(global));
   }
 
   Value Identity(Combiner combiner, mlir::RankedTensorType type,
@@ -105,27 +111,47 @@ class Partitioner {
                                   ScalarFunction::kConvert, local);
   }
 
-  Value Widen(Value local) {
-    return Convert(local, PartialElement(ElementOf(local)));
+  Value Widen(Value local) { return Convert(local, Widened(ElementOf(local))); }
+
+  // Emits the collectives for `global`, the first time that a use needs them.
+  const Shard& Resharded(Value global) {
+    const auto [entry, is_new] = resharded_.try_emplace(global);
+    Shard& shard = entry->second;
+    if (!is_new) return shard;
+    const Distribution from = plan_.yielded.lookup(global);
+    shard = {locals_.at(global), from.sharding};
+    if (!from.partial && !from.sharding.replicated() && CountOf(global) == 0) {
+      shard = {Identity(Combiner::kAdd, TypeOf(global), global.getLoc())};
+    }
+    for (const Transfer& transfer : plan_.TransfersOf(global)) {
+      shard = {Convert(Send(global, shard.local, transfer), ElementOf(global)),
+               transfer.after};
+    }
+    return shard;
   }
 
-  // A partial value has been through its bucket by now.
-  Value Whole(Value global) {
-    const auto [placement, partial] = plan_.yielded.lookup(global);
-    if (partial) return wholes_.at(global);
-    if (placement.whole()) return locals_.at(global);
-    Value& whole = wholes_[global];
-    if (whole) return whole;
-    whole = CountOf(global) == 0
-                ? Identity(Combiner::kAdd, TypeOf(global), global.getLoc())
-                : builder_.create<AllGatherOp>(global.getLoc(), TypeOf(global),
-                                               locals_.at(global),
-                                               placement.dim, placement.unit);
-    return whole;
+  Value Send(Value global, Value local, const Transfer& transfer) {
+    const auto [kind, axis_set, joined, divided, after] = transfer;
+    // The value has been through its bucket by now.
+    if (kind == Transfer::kAllReduce) return reduced_.at(global);
+    const mlir::Location location = global.getLoc();
+    const mlir::Type type = LocalType(global, {after}).clone(ElementOf(local));
+    const mlir::ArrayAttr axes = ToAttr(builder_.getContext(), axis_set);
+    if (kind == Transfer::kAllGather)
+      return builder_.create<AllGatherOp>(location, type, local, joined.dim,
+                                          joined.unit, axes);
+    if (kind == Transfer::kAllToAll) {
+      return builder_.create<AllToAllOp>(location, type, local, joined.dim,
+                                         joined.unit, divided.dim, divided.unit,
+                                         axes);
+    }
+    return builder_.create<ReduceScatterOp>(
+        location, type, *plan_.yielded.lookup(global).partial, local,
+        divided.dim, divided.unit, axes);
   }
 
-  // Makes only that much of a constant, broadcast or iota. Besides being less
-  // work, the first two are then the same on all devices.
+  // Slices `whole` to `range`. A constant, broadcast or iota is rebuilt smaller
+  // instead, which also keeps constants and broadcasts equal on all devices.
   Value Restrict(Value whole, int64_t dim, Range range) {
     Shape shape(ShapeOf(whole)), offsets(shape.size(), 0);
     shape[dim] = range.size;
@@ -151,29 +177,30 @@ class Partitioner {
         iota.getStrides());
   }
 
-  Value Part(Value global, Placement placement) {
-    const Value whole = Whole(global);
-    if (placement.whole()) return whole;
-    Value& part = parts_[{global, placement.dim, placement.unit}];
-    if (!part) {
-      part = Restrict(whole, placement.dim,
-                      plan_.RangeOf(global, placement, device_));
+  Value Part(Value global, const Sharding& sharding) {
+    const Shard held = Resharded(global);
+    if (plan_.Coincide(global, held.sharding, sharding)) return held.local;
+    Value& part = parts_[{global, ToAttr(builder_.getContext(), sharding)}];
+    if (part) return part;
+    part = held.local;
+    for (const int64_t dim : llvm::seq(TypeOf(global).getRank())) {
+      const Range outer = plan_.RangeOf(global, dim, held.sharding, device_);
+      const Range inner = plan_.RangeOf(global, dim, sharding, device_);
+      if (inner != outer)
+        part = Restrict(part, dim, {inner.begin - outer.begin, inner.size});
     }
     return part;
   }
 
   Value Operand(mlir::OpOperand& use) {
     const Value global = use.get();
-    const Distribution from = plan_.yielded.lookup(global);
+    if (!plan_.Converts(use)) return locals_.at(global);
     const Distribution to = plan_.wanted.lookup(&use);
-    if (from.partial == to.partial &&
-        plan_.Coincide(global, from.placement, to.placement)) {
-      return locals_.at(global);
-    }
-    if (!to.partial) return Part(global, to.placement);
-    // Every device joins in a gather, but only the first counts the value.
-    const Value whole = Whole(global);
-    if (device_ == 0) return Widen(whole);
+    // All devices run the collectives, but only the first contributes a term.
+    const Value part = Part(global, to.sharding);
+    if (!to.partial) return part;
+    if (plan_.mesh.Group(device_, to.partial_axes)[0] == device_)
+      return Widen(part);
     return Identity(*to.partial, LocalType(global, to), global.getLoc());
   }
 
@@ -183,19 +210,25 @@ class Partitioner {
     });
   }
 
-  Value Clone(mlir::Operation* op, mlir::ValueRange operands, mlir::Type type) {
+  // Gives the first result.
+  Value Clone(mlir::Operation* op, mlir::ValueRange operands,
+              mlir::TypeRange types) {
     mlir::Operation* clone = builder_.insert(
         op->clone(mlir::Operation::CloneOptions::all().cloneOperands(false)));
     clone->setOperands(operands);
-    clone->getResult(0).setType(type);
+    for (auto [result, type] : llvm::zip(clone->getResults(), types))
+      result.setType(type);
     return clone->getResult(0);
   }
 
   // Gives -0, which changes no sum, for the positions on other devices.
   Value LookUp(GatherOp op, llvm::MutableArrayRef<Value> operands) {
     using enum ScalarFunction;
-    const Placement split = plan_.wanted.lookup(&op->getOpOperand(0)).placement;
-    const Range range = plan_.RangeOf(op.getInput(), split, device_);
+    const Sharding sharding =
+        plan_.wanted.lookup(&op->getOpOperand(0)).sharding;
+    const Split split = sharding.innermost();
+    const Range range =
+        plan_.RangeOf(op.getInput(), split.dim, sharding, device_);
     GraphBuilder b(op.getContext());
     b.AppendTo(*builder_.getBlock(), op.getLoc());
     const auto number = [&](int64_t value) {
@@ -216,20 +249,20 @@ class Partitioner {
   Value Compute(mlir::Operation* op, llvm::SmallVector<Value> operands) {
     const Value global = op->getResult(0);
     const Distribution distribution = plan_.yielded.lookup(global);
-    const auto [placement, partial] = distribution;
+    const std::optional<Combiner> partial = distribution.partial;
     const mlir::RankedTensorType type = LocalType(global, distribution);
     if (llvm::isa<PlaceOp>(op)) return operands[0];
-    if (plan_.solos.contains(op)) {
-      return device_ == 0 ? Widen(Clone(op, operands, TypeOf(global)))
-                          : Identity(*partial, type, op->getLoc());
-    }
     if (plan_.ShareOf(op, device_) == 0) {
       if (llvm::isa<ScatterOp>(op)) return operands[0];
       return Identity(partial.value_or(Combiner::kAdd), type, op->getLoc());
     }
-    if (auto iota = llvm::dyn_cast<IotaOp>(op); iota && !placement.whole()) {
-      return ShiftedIota(iota, placement.dim,
-                         plan_.RangeOf(global, placement, device_).begin, type);
+    const Split split = distribution.sharding.innermost();
+    if (auto iota = llvm::dyn_cast<IotaOp>(op); iota && split) {
+      return ShiftedIota(
+          iota, split.dim,
+          plan_.RangeOf(global, split.dim, distribution.sharding, device_)
+              .begin,
+          type);
     }
     if (!partial) return Clone(op, operands, type);
     if (auto gather = llvm::dyn_cast<GatherOp>(op))
@@ -242,8 +275,29 @@ class Partitioner {
   }
 
   void Emit(mlir::Operation* op) {
-    const Value local = Compute(op, Operands(op));
-    locals_[op->getResult(0)] = local;
+    const llvm::SmallVector<Value> operands = Operands(op);
+    const bool is_first_only = plan_.first_device_only.contains(op);
+    if (!is_first_only && op->getNumResults() == 1) {
+      const Value local = Compute(op, operands);
+      locals_[op->getResult(0)] = local;
+      return;
+    }
+    // First-device ops and ops with several results compute in their own types.
+    const auto types =
+        llvm::map_to_vector(op->getResults(), [&](Value global) -> mlir::Type {
+          return LocalType(global, {plan_.yielded.lookup(global).sharding});
+        });
+    mlir::Operation* clone = is_first_only && device_ != 0
+                                 ? nullptr
+                                 : Clone(op, operands, types).getDefiningOp();
+    for (mlir::OpResult global : op->getResults()) {
+      const Value local =
+          clone ? clone->getResult(global.getResultNumber())
+                : Identity(Combiner::kAdd,
+                           TypeOf(global).clone(Widened(ElementOf(global))),
+                           op->getLoc());
+      locals_[global] = is_first_only ? Widen(local) : local;
+    }
   }
 
   void Emit(const Bucket& bucket) {
@@ -251,10 +305,10 @@ class Partitioner {
         bucket.values, [&](Value global) { return locals_.at(global); });
     auto all_reduce = builder_.create<AllReduceOp>(
         inputs.back().getLoc(), mlir::ValueRange(inputs).getTypes(),
-        bucket.combiner, inputs);
+        bucket.combiner, inputs, ToAttr(builder_.getContext(), bucket.axes));
     for (auto [global, sum] :
          llvm::zip(bucket.values, all_reduce.getResults())) {
-      wholes_[global] = Convert(sum, ElementOf(global));
+      reduced_[global] = Convert(sum, ElementOf(global));
     }
   }
 
@@ -262,18 +316,18 @@ class Partitioner {
   mlir::func::FuncOp function_;
   const int64_t device_;
   mlir::OpBuilder builder_;
-  // Each global value as it is yielded, made whole, and sliced by a placement.
-  llvm::DenseMap<Value, Value> locals_;
-  llvm::DenseMap<Value, Value> wholes_;
-  llvm::DenseMap<std::tuple<Value, int64_t, int64_t>, Value> parts_;
+  // Each global value as it is yielded, all-reduced, resharded, and sliced.
+  llvm::DenseMap<Value, Value> locals_, reduced_;
+  llvm::DenseMap<Value, Shard> resharded_;
+  llvm::DenseMap<std::pair<Value, mlir::Attribute>, Value> parts_;
 };
 
 }  // namespace
 
 mlir::OwningOpRef<mlir::ModuleOp> Partition(const Plan& plan,
-                                            llvm::ArrayRef<Step> steps,
+                                            llvm::ArrayRef<Action> actions,
                                             int64_t device) {
-  return Partitioner(plan, device).Run(steps);
+  return Partitioner(plan, device).Run(actions);
 }
 
 }  // namespace tarry::sharding

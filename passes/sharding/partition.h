@@ -1,4 +1,4 @@
-// One device's part of a graph.
+// Builds one device's graph from a sharding plan.
 
 #ifndef TARRY_PASSES_SHARDING_PARTITION_H_
 #define TARRY_PASSES_SHARDING_PARTITION_H_
@@ -15,7 +15,7 @@ namespace tarry::sharding {
 
 // The graph that `device` runs. Its collectives do not depend on `device`.
 mlir::OwningOpRef<mlir::ModuleOp> Partition(const Plan& plan,
-                                            llvm::ArrayRef<Step> steps,
+                                            llvm::ArrayRef<Action> actions,
                                             int64_t device);
 
 }  // namespace tarry::sharding

@@ -8,40 +8,49 @@ namespace tarry::sharding {
 namespace {
 
 // A split result or operand of `op`, if it has one.
-std::optional<std::pair<mlir::Value, Placement>> SplitTensorOf(
+std::optional<std::pair<mlir::Value, Sharding>> SplitTensorOf(
     const Plan& plan, mlir::Operation* op) {
   for (mlir::Value result : op->getResults()) {
-    const Placement placement = plan.yielded.lookup(result).placement;
-    if (!placement.whole()) return std::pair(result, placement);
+    const Sharding sharding = plan.yielded.lookup(result).sharding;
+    if (!sharding.replicated()) return std::pair(result, sharding);
   }
   for (mlir::OpOperand& use : op->getOpOperands()) {
-    const Placement placement = plan.wanted.lookup(&use).placement;
-    if (!placement.whole()) return std::pair(use.get(), placement);
+    const Sharding sharding = plan.wanted.lookup(&use).sharding;
+    if (!sharding.replicated()) return std::pair(use.get(), sharding);
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-bool Plan::Coincide(mlir::Value value, Placement a, Placement b) const {
-  if (a.dim != b.dim) return false;
-  if (a.whole() || a.unit == b.unit) return true;
-  return llvm::all_of(llvm::seq(device_count), [&](int64_t device) {
-    return RangeOf(value, a, device).size == RangeOf(value, b, device).size;
-  });
+bool Plan::Coincide(mlir::Value value, Sharding a, Sharding b) const {
+  if (a == b) return true;
+  for (auto [x, y] : llvm::zip(a.splits, b.splits)) {
+    const auto is_same = [&, dim = x.dim](int64_t device) {
+      return RangeOf(value, dim, a, device) == RangeOf(value, dim, b, device);
+    };
+    if (x.dim != y.dim || (x && !llvm::all_of(llvm::seq(mesh.size()), is_same)))
+      return false;
+  }
+  return true;
 }
 
-Range Plan::RangeOf(mlir::Value value, Placement placement,
+Range Plan::RangeOf(mlir::Value value, int64_t dim, Sharding sharding,
                     int64_t device) const {
-  return ShardRange(ShapeOf(value)[placement.dim], placement.unit, device,
-                    device_count);
+  return sharding.RangeOf(dim, ShapeOf(value)[dim], mesh, device);
 }
 
-double Plan::ShareOf(mlir::Value value, Placement placement,
+double Plan::ShareOf(mlir::Value value, Sharding sharding,
                      int64_t device) const {
-  if (placement.whole() || ShapeOf(value)[placement.dim] == 0) return 1;
-  return static_cast<double>(RangeOf(value, placement, device).size) /
-         static_cast<double>(ShapeOf(value)[placement.dim]);
+  double share = 1;
+  for (int64_t dim = 0; dim < TypeOf(value).getRank() && !sharding.replicated();
+       ++dim) {
+    const int64_t size = ShapeOf(value)[dim];
+    if (size > 0)
+      share *= static_cast<double>(RangeOf(value, dim, sharding, device).size) /
+               static_cast<double>(size);
+  }
+  return share;
 }
 
 double Plan::ShareOf(mlir::Operation* op, int64_t device) const {
@@ -53,33 +62,45 @@ bool Plan::IsSplit(mlir::Operation* op) const {
   return SplitTensorOf(*this, op).has_value();
 }
 
-bool Plan::NeedsAllReduce(mlir::OpOperand& use) const {
-  const std::optional<Combiner> partial = yielded.lookup(use.get()).partial;
-  return partial && partial != wanted.lookup(&use).partial;
+bool Plan::Converts(mlir::OpOperand& use) const {
+  const Distribution from = yielded.lookup(use.get()), to = wanted.lookup(&use);
+  return from.partial != to.partial ||
+         !Coincide(use.get(), from.sharding, to.sharding);
 }
 
-bool Plan::NeedsAllGather(mlir::OpOperand& use) const {
-  const Placement from = yielded.lookup(use.get()).placement;
-  return !from.whole() &&
-         !Coincide(use.get(), from, wanted.lookup(&use).placement);
+llvm::SmallVector<Transfer, 2> Plan::TransfersOf(mlir::Value value) const {
+  const Distribution from = yielded.lookup(value);
+  if (!from.partial && (from.sharding.replicated() || CountOf(value) == 0))
+    return {};
+  // Uses that disagree all take their parts from the whole value.
+  std::optional<Sharding> common;
+  for (mlir::OpOperand& use : value.getUses()) {
+    if (!Converts(use)) continue;
+    const Sharding own = wanted.lookup(&use).sharding;
+    common = !common || Coincide(value, *common, own) ? own : Sharding();
+  }
+  if (!common) return {};
+  return Reshard(mesh, from,
+                 from.partial && PartialBytes(value) < kSmallBytes
+                     ? from.sharding
+                     : *common);
 }
 
-mlir::Type PartialElement(mlir::Type element) {
-  if (!element.isF16() && !element.isBF16()) return element;
-  return mlir::Float32Type::get(element.getContext());
+int64_t PartialBytes(mlir::Value value) {
+  return CountOf(value) * BytesOf(Widened(ElementOf(value)));
 }
 
-mlir::BlockArgument DonorOf(mlir::func::FuncOp function, unsigned result) {
-  auto donor =
-      function.getResultAttrOfType<mlir::IntegerAttr>(result, kDonorAttr);
-  return donor ? function.getArgument(donor.getInt()) : nullptr;
+mlir::BlockArgument DonorArgumentOf(mlir::func::FuncOp function,
+                                    unsigned result) {
+  const std::optional<int> donor = DonorOf(function, result);
+  return donor ? function.getArgument(*donor) : nullptr;
 }
 
-std::optional<Placement> ArrivalOf(mlir::BlockArgument argument) {
+std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument) {
   auto function =
       llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-  return ToPlacement(
-      function.getArgAttr(argument.getArgNumber(), kPlacementAttr));
+  return ToSharding(
+      function.getArgAttr(argument.getArgNumber(), kShardingAttr));
 }
 
 }  // namespace tarry::sharding

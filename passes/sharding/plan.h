@@ -1,4 +1,4 @@
-// How every value of a graph lies on the devices.
+// A sharding plan: how every value of a graph is distributed over the devices.
 
 #ifndef TARRY_PASSES_SHARDING_PLAN_H_
 #define TARRY_PASSES_SHARDING_PLAN_H_
@@ -10,56 +10,57 @@
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "support/placement.h"
+#include "passes/sharding/reshard.h"
+#include "support/sharding.h"
 
 namespace tarry::sharding {
 
-struct Distribution {
-  Placement placement;
-  // If set, each device holds a tensor of the whole shape, and the value is
-  // their combination.
-  std::optional<Combiner> partial;
-};
+// A value below this size joins any all-reduce, at negligible cost.
+inline constexpr int64_t kSmallBytes = 32 << 10;
 
-// Says how each op yields its result, and how it wants its operands; the
-// operands of the function's `return` are among those. Where the two differ,
-// the value is converted on the way. What is not mentioned is whole.
+// The distribution in which each op yields its results, and in which each use,
+// the `return` included, wants its operand. Where the two differ, the value is
+// resharded. A value or use with no entry is replicated.
 struct Plan {
-  Plan(mlir::func::FuncOp function, int64_t device_count)
-      : function(function), device_count(device_count) {}
+  Plan(mlir::func::FuncOp function, DeviceMesh mesh)
+      : function(function), mesh(mesh) {}
 
   mlir::func::FuncOp function;
-  int64_t device_count;
+  DeviceMesh mesh;
   llvm::DenseMap<mlir::Value, Distribution> yielded;
   llvm::DenseMap<mlir::OpOperand*, Distribution> wanted;
   // Ops that the first device runs for all. They yield partial sums.
-  llvm::DenseSet<mlir::Operation*> solos;
+  llvm::DenseSet<mlir::Operation*> first_device_only;
 
   mlir::Block& body() const { return mlir::func::FuncOp(function).front(); }
 
-  // Whether the two placements give every device the same part of `value`.
-  bool Coincide(mlir::Value value, Placement a, Placement b) const;
-  // The part of the split dimension of `value` that `device` holds.
-  Range RangeOf(mlir::Value value, Placement placement, int64_t device) const;
+  // Whether the two shardings give every device the same part of `value`.
+  bool Coincide(mlir::Value value, Sharding a, Sharding b) const;
+  // The part of a dimension of `value` that `device` holds.
+  Range RangeOf(mlir::Value value, int64_t dim, Sharding sharding,
+                int64_t device) const;
   // The fraction of `value` that `device` holds.
-  double ShareOf(mlir::Value value, Placement placement, int64_t device) const;
+  double ShareOf(mlir::Value value, Sharding sharding, int64_t device) const;
   // The fraction of the work of `op` that `device` does.
   double ShareOf(mlir::Operation* op, int64_t device) const;
   bool IsSplit(mlir::Operation* op) const;
 
-  bool NeedsAllReduce(mlir::OpOperand& use) const;
-  bool NeedsAllGather(mlir::OpOperand& use) const;
+  // Whether `use` wants another distribution than its value is yielded in.
+  bool Converts(mlir::OpOperand& use) const;
+  // The collectives for `value`, which all its converting uses share.
+  llvm::SmallVector<Transfer, 2> TransfersOf(mlir::Value value) const;
 };
 
-// The element type in which devices hold and combine a partial value. Halves
-// are widened, so that they round once and overflow no earlier than unsplit.
-mlir::Type PartialElement(mlir::Type element);
+// The size of a partial value. Devices hold and combine it in its widened type,
+// so that half types round once and overflow no earlier than unsplit.
+int64_t PartialBytes(mlir::Value value);
 
 // The argument whose memory a result of `function` may take, or null.
-mlir::BlockArgument DonorOf(mlir::func::FuncOp function, unsigned result);
+mlir::BlockArgument DonorArgumentOf(mlir::func::FuncOp function,
+                                    unsigned result);
 
-// Where `argument` is when the execution starts; nothing if still on the host.
-std::optional<Placement> ArrivalOf(mlir::BlockArgument argument);
+// The sharding of `argument` on entry; nothing if it is still on the host.
+std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument);
 
 }  // namespace tarry::sharding
 

@@ -10,106 +10,113 @@ namespace tarry::sharding {
 namespace {
 
 // One index of an op, cut into `pieces`. The default is no split.
-struct Split {
+struct IndexSplit {
   int64_t index = IterationSpace::kOpaque;
   int64_t pieces = 1;
 
   bool whole() const { return index == IterationSpace::kOpaque; }
-
-  // For a tensor whose dimensions have `indices`.
-  Placement Of(mlir::Value value, llvm::ArrayRef<int64_t> indices) const {
-    const int64_t dim = llvm::find(indices, index) - indices.begin();
-    if (whole() || dim == std::ssize(indices)) return {};
-    return {.dim = dim, .unit = ShapeOf(value)[dim] / pieces};
-  }
 };
 
 // What the users of a value want of it.
 struct Demand {
-  std::optional<Placement> first;
+  std::optional<Sharding> first;
   bool unanimous = true;
   bool any_whole = false;
 };
 
 // A forward sweep splits the ops on the selected axes. A backward sweep then
-// moves what can be made anywhere to where it is wanted.
+// gives each value that is cheap in any sharding the one that its users want.
 class Propagator {
  public:
   Propagator(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected)
-      : graph_(graph), plan_(graph.function, graph.device_count) {
+      : graph_(graph), plan_(graph.function, graph.mesh) {
     for (auto [rank, axis] : llvm::enumerate(selected)) ranks_[axis] = rank;
   }
 
-  Plan Run(const ShardingOptions& options) && {
+  Plan Run(const PassOptions& options) && {
     mlir::Block& body = plan_.body();
     for (mlir::BlockArgument argument : body.getArguments()) {
-      const Placement arrival = ArrivalOf(argument).value_or(Placement{});
-      plan_.yielded[argument] = {.placement = arrival};
-      if (!arrival.whole()) anchored_.insert(argument);
+      const Sharding arrival = ArrivalOf(argument).value_or(Sharding{});
+      plan_.yielded[argument] = {.sharding = arrival};
+      if (!arrival.replicated()) anchored_.insert(argument);
     }
-    for (const Node& node : graph_.nodes) Forward(node);
+    for (const OpAxes& node : graph_.nodes) Forward(node);
 
     const llvm::MutableArrayRef<mlir::OpOperand> results =
         body.getTerminator()->getOpOperands();
     for (mlir::OpOperand& result : results) FollowDonor(result);
     for (mlir::OpOperand& result : results) {
-      if (options.whole_results && !hinted_.contains(result.get())) {
+      if (options.replicate_results && !hinted_.contains(result.get())) {
         plan_.wanted.insert({&result, {}});
       }
     }
-    for (const Node& node : llvm::reverse(graph_.nodes)) Backward(node);
+    for (const OpAxes& node : llvm::reverse(graph_.nodes)) Backward(node);
     for (mlir::BlockArgument argument : body.getArguments()) {
-      if (!options.whole_uploads) Upload(argument);
+      // A split upload would make the plans of later graphs depend on this one.
+      if (!options.deterministic) Upload(argument);
     }
     for (mlir::OpOperand& result : results) {
-      plan_.wanted.insert({&result, {.placement = PlacementOf(result.get())}});
+      plan_.wanted.insert({&result, {.sharding = ShardingOf(result.get())}});
     }
     return std::move(plan_);
   }
 
  private:
-  Placement PlacementOf(mlir::Value value) const {
-    return plan_.yielded.lookup(value).placement;
+  Sharding ShardingOf(mlir::Value value) const {
+    return plan_.yielded.lookup(value).sharding;
   }
 
-  void Apply(const Node& node, Split split) {
+  // The sharding that `split` gives a tensor whose dimensions have `indices`.
+  Sharding ShardingUnder(IndexSplit split, mlir::Value value,
+                         llvm::ArrayRef<int64_t> indices) const {
+    const int64_t dim = PositionOf(split.index, indices);
+    if (split.whole() || dim == std::ssize(indices)) return {};
+    return Sharding::Along(plan_.mesh,
+                           {dim, ShapeOf(value)[dim] / split.pieces});
+  }
+
+  void Apply(const OpAxes& node, IndexSplit split) {
     const bool reduced = !split.whole() && node.space.IsReduced(split.index);
-    const mlir::Value result = node.op->getResult(0);
-    const Distribution distribution = {
-        .placement = split.Of(result, node.space.result),
-        .partial = reduced ? node.space.combiner : std::nullopt};
-    plan_.yielded[result] = distribution;
+    for (auto [result, indices] :
+         llvm::zip(node.op->getResults(), node.space.results)) {
+      plan_.yielded[result] = {
+          .sharding = ShardingUnder(split, result, indices),
+          .partial = reduced ? node.space.combiner : std::nullopt};
+    }
     for (auto [use, indices] :
          llvm::zip(node.op->getOpOperands(), node.space.operands)) {
-      plan_.wanted[&use] = {.placement = split.Of(use.get(), indices)};
+      plan_.wanted[&use] = {.sharding =
+                                ShardingUnder(split, use.get(), indices)};
     }
     // All devices scatter into their own copy, but the input must count once.
     if (reduced && llvm::isa<ScatterOp>(node.op)) {
-      plan_.wanted[&node.op->getOpOperand(0)] = distribution;
+      plan_.wanted[&node.op->getOpOperand(0)] = {.partial =
+                                                     node.space.combiner};
     }
   }
 
-  // The bytes of the operands that lie otherwise than `split` needs them.
-  int64_t BytesToMove(const Node& node, Split split) const {
+  // The bytes of the operands that `split` would have to reshard.
+  int64_t BytesToMove(const OpAxes& node, IndexSplit split) const {
     int64_t bytes = 0;
     for (auto [operand, indices] :
          llvm::zip(node.op->getOperands(), node.space.operands)) {
-      const Placement from = PlacementOf(operand);
-      if (!from.whole() &&
-          !plan_.Coincide(operand, from, split.Of(operand, indices))) {
+      const Sharding from = ShardingOf(operand);
+      if (!from.replicated() &&
+          !plan_.Coincide(operand, from,
+                          ShardingUnder(split, operand, indices))) {
         bytes += BytesOf(operand);
       }
     }
     return bytes;
   }
 
-  Split Choose(const Node& node) const {
-    Split best;
+  IndexSplit Choose(const OpAxes& node) const {
+    IndexSplit best;
     std::pair<int64_t, size_t> best_price;
     for (int64_t index : llvm::seq(std::ssize(node.axes))) {
       const auto rank = ranks_.find(node.axes[index]);
       if (rank == ranks_.end()) continue;
-      const Split split = {index, graph_.axes[rank->first].pieces};
+      const IndexSplit split = {index, graph_.axes[rank->first].pieces};
       if (node.space.extents[index] % split.pieces != 0) continue;
       const std::pair price(BytesToMove(node, split), rank->second);
       if (best.whole() || price < best_price) {
@@ -120,8 +127,8 @@ class Propagator {
     return best;
   }
 
-  void Forward(const Node& node) {
-    const Split split = Choose(node);
+  void Forward(const OpAxes& node) {
+    const IndexSplit split = Choose(node);
     Apply(node, split);
     const mlir::Value result = node.op->getResult(0);
     const bool is_hint = llvm::isa<PlaceOp>(node.op);
@@ -130,29 +137,29 @@ class Propagator {
       return;
     }
     if (graph_.axes[node.axes[split.index]].hinted &&
-        !PlacementOf(result).whole()) {
-      hinted_.insert(result);
+        !ShardingOf(result).replicated()) {
+      hinted_.insert_range(node.op->getResults());
     }
     const auto is_anchored = [&](mlir::Value operand) {
-      return anchored_.contains(operand) && !PlacementOf(operand).whole();
+      return anchored_.contains(operand) && !ShardingOf(operand).replicated();
     };
     if (is_hint || node.heavy() ||
         llvm::any_of(node.op->getOperands(), is_anchored)) {
-      anchored_.insert(result);
+      anchored_.insert_range(node.op->getResults());
     }
   }
 
   // A tensor that is updated in place stays where it is, unless a hint moves
-  // it. So the next step finds the same placements, and the same executable.
+  // it. So the next step finds the same shardings, and the same executable.
   void FollowDonor(mlir::OpOperand& result) {
     const mlir::BlockArgument donor =
-        DonorOf(plan_.function, result.getOperandNumber());
+        DonorArgumentOf(plan_.function, result.getOperandNumber());
     if (!donor) return;
     if (hinted_.contains(result.get()) &&
-        !plan_.Coincide(donor, PlacementOf(donor), PlacementOf(result.get()))) {
+        !plan_.Coincide(donor, ShardingOf(donor), ShardingOf(result.get()))) {
       return;
     }
-    plan_.wanted[&result] = {.placement = PlacementOf(donor)};
+    plan_.wanted[&result] = {.sharding = ShardingOf(donor)};
     followed_.insert(donor);
   }
 
@@ -161,40 +168,40 @@ class Propagator {
     for (mlir::OpOperand& use : value.getUses()) {
       const auto wanted = plan_.wanted.find(&use);
       if (wanted == plan_.wanted.end()) continue;
-      const Placement placement = wanted->second.placement;
-      if (!demand.first) demand.first = placement;
-      demand.unanimous &= plan_.Coincide(value, *demand.first, placement);
-      demand.any_whole |= placement.whole();
+      const Sharding sharding = wanted->second.sharding;
+      if (!demand.first) demand.first = sharding;
+      demand.unanimous &= plan_.Coincide(value, *demand.first, sharding);
+      demand.any_whole |= sharding.replicated();
     }
     return demand;
   }
 
-  // The split under which `node` yields `placement`, or else none.
-  static Split Yielding(const Node& node, Placement placement) {
-    if (placement.whole()) return {};
-    const int64_t size = ShapeOf(node.op->getResult(0))[placement.dim];
-    const Split split = {node.space.result[placement.dim],
-                         size / placement.unit};
+  // The split under which `node` yields `sharding`, or else none.
+  static IndexSplit Yielding(const OpAxes& node, Sharding sharding) {
+    const auto [dim, unit] = sharding.innermost();
+    if (dim == Split::kNone) return {};
+    const IndexSplit split = {node.space.results[0][dim],
+                              ShapeOf(node.op->getResult(0))[dim] / unit};
     if (split.whole() || node.space.extents[split.index] % split.pieces != 0) {
       return {};
     }
     return split;
   }
 
-  void Backward(const Node& node) {
+  void Backward(const OpAxes& node) {
     const mlir::Value result = node.op->getResult(0);
     const Demand demand = DemandOn(result);
-    if (!demand.first || llvm::isa<PlaceOp>(node.op)) return;
+    if (!demand.first || llvm::isa<PlaceOp, CallOp>(node.op)) return;
     const bool anchored =
         anchored_.contains(result) && !graph_.implicit.contains(result);
     // It is cheaper to gather a view's input: other views may share that, and a
     // broadcast's is smaller.
-    const bool is_view = llvm::isa<ReindexOp, ReshapeOp>(node.op);
+    const bool is_view = llvm::isa<ViewLike>(node.op);
     if (demand.unanimous) {
       if (!anchored || is_view) Apply(node, Yielding(node, *demand.first));
     } else if ((!anchored && demand.any_whole) ||
                (is_view && CountOf(result) > CountOf(node.op->getOperand(0)))) {
-      Apply(node, Split{});
+      Apply(node, IndexSplit{});
     }
   }
 
@@ -202,14 +209,14 @@ class Propagator {
     if (ArrivalOf(argument) || followed_.contains(argument)) return;
     const Demand demand = DemandOn(argument);
     if (demand.first && demand.unanimous) {
-      plan_.yielded[argument] = {.placement = *demand.first};
+      plan_.yielded[argument] = {.sharding = *demand.first};
     }
   }
 
   const AxisGraph& graph_;
   Plan plan_;
   llvm::DenseMap<int64_t, size_t> ranks_;  // Of the selected axes.
-  // Values that could be whole only with communication or repeated heavy work.
+  // Values whose replication would need communication or repeated heavy work.
   llvm::DenseSet<mlir::Value> anchored_;
   llvm::DenseSet<mlir::Value> hinted_;
   llvm::DenseSet<mlir::Value> followed_;  // Donors.
@@ -218,7 +225,7 @@ class Propagator {
 }  // namespace
 
 Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected,
-               const ShardingOptions& options) {
+               const PassOptions& options) {
   return Propagator(graph, selected).Run(options);
 }
 

@@ -1,4 +1,4 @@
-// From the axes that are split to the placement of every value.
+// Propagates the selected axes to a sharding for every value.
 
 #ifndef TARRY_PASSES_SHARDING_PROPAGATION_H_
 #define TARRY_PASSES_SHARDING_PROPAGATION_H_
@@ -12,10 +12,10 @@
 
 namespace tarry::sharding {
 
-// Runs each op whole or split along one index. `selected` is as `SelectAxes`
-// gives it.
+// Runs each op replicated or split along one index. `selected` is the result of
+// `SelectAxes`.
 Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected,
-               const ShardingOptions& options);
+               const PassOptions& options);
 
 }  // namespace tarry::sharding
 

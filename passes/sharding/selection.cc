@@ -5,18 +5,18 @@
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
-#include "passes/sharding/cost.h"
+#include "passes/analysis/cost.h"
 #include "support/math.h"
 
 namespace tarry::sharding {
 namespace {
 
-// A batch and a layer's width often run through the same dots. These prefer the
-// batch, which is the outermost index and does not run through the weights.
+// The batch and a layer's width often run through the same dots. These weights
+// favour the batch, which is outermost and does not run through parameters.
 constexpr double kInnerIndexWeight = 0.5;
 constexpr double kStateWeight = 0.6;
 
-// An axis with less than this of the best one's work is not worth a collective.
+// An axis with under this fraction of the best axis's work is not split.
 constexpr double kNegligible = 1.0 / 16;
 
 struct Candidate {
@@ -28,19 +28,18 @@ struct Candidate {
 };
 
 // The measured speeds are left out, so that noise cannot change the choice.
-double WorkOf(const Node& node) { return Seconds(node.op, DeviceSpeeds{}); }
+double WorkOf(const OpAxes& node) { return Seconds(node.op, DeviceSpeeds{}); }
 
 std::vector<Candidate> RankCandidates(const AxisGraph& graph) {
   llvm::MapVector<int64_t, Candidate> by_axis;
   for (auto [n, node] : llvm::enumerate(graph.nodes)) {
     const double work = WorkOf(node);
     for (auto [index, axis] : llvm::enumerate(node.axes)) {
-      if (axis == Node::kNoAxis) continue;
+      if (axis == OpAxes::kNoAxis) continue;
       Candidate& candidate = by_axis[axis];
       if (!candidate.nodes.empty() && candidate.nodes.back() == n) continue;
       candidate.nodes.push_back(n);
-      candidate.has_dot |=
-          llvm::isa<DotOp, ConvolutionOp, AttentionOp>(node.op);
+      candidate.has_dot |= llvm::isa<CallLike>(node.op);
       (node.heavy() ? candidate.heavy : candidate.light) +=
           index == 0 ? work : work * kInnerIndexWeight;
     }
@@ -49,7 +48,7 @@ std::vector<Candidate> RankCandidates(const AxisGraph& graph) {
   for (auto& [id, candidate] : by_axis) {
     const Axis& axis = graph.axes[id];
     const double busiest =
-        static_cast<double>(CeilDiv(axis.pieces, graph.device_count)) /
+        static_cast<double>(CeilDiv(axis.pieces, graph.mesh.size())) /
         static_cast<double>(axis.pieces);
     const double weight = (1 - busiest) * (axis.state ? kStateWeight : 1);
     candidate.axis = id;
@@ -68,18 +67,18 @@ class Selector {
   explicit Selector(const AxisGraph& graph)
       : graph_(graph), claimed_(graph.nodes.size()) {}
 
-  std::vector<int64_t> Run(Ambition ambition) && {
+  std::vector<int64_t> Run(AxisCriteria criteria) && {
     const std::vector<Candidate> candidates = RankCandidates(graph_);
     const auto asked_for = [&](const Candidate& candidate) {
       const Axis& axis = graph_.axes[candidate.axis];
-      return axis.hinted || (ambition.arrivals && axis.arrives);
+      return axis.hinted || (criteria.arrivals && axis.arrives);
     };
     for (const Candidate& candidate : candidates) {
       if (asked_for(candidate)) Take(candidate);
     }
-    if (!ambition.heavy) return std::move(selected_);
+    if (!criteria.heavy) return std::move(selected_);
     for (const Candidate& candidate : candidates) {
-      if (!asked_for(candidate) && IsWorthy(candidate, ambition.any) &&
+      if (!asked_for(candidate) && IsWorthSplitting(candidate, criteria.any) &&
           IsMostlyUnclaimed(candidate)) {
         Take(candidate);
       }
@@ -88,7 +87,7 @@ class Selector {
   }
 
  private:
-  bool IsWorthy(const Candidate& candidate, bool any) const {
+  bool IsWorthSplitting(const Candidate& candidate, bool any) const {
     const Axis& axis = graph_.axes[candidate.axis];
     // An optimizer's update stays whole, like the weights that it writes.
     if (axis.replicated || (axis.state && !candidate.has_dot)) return false;
@@ -99,7 +98,7 @@ class Selector {
   bool IsMostlyUnclaimed(const Candidate& candidate) const {
     double balance = 0;
     for (unsigned n : candidate.nodes) {
-      const Node& node = graph_.nodes[n];
+      const OpAxes& node = graph_.nodes[n];
       if (candidate.heavy > 0 && !node.heavy()) continue;
       balance += claimed_[n] ? -WorkOf(node) : WorkOf(node);
     }
@@ -120,8 +119,8 @@ class Selector {
 
 }  // namespace
 
-std::vector<int64_t> SelectAxes(const AxisGraph& graph, Ambition ambition) {
-  return Selector(graph).Run(ambition);
+std::vector<int64_t> SelectAxes(const AxisGraph& graph, AxisCriteria criteria) {
+  return Selector(graph).Run(criteria);
 }
 
 }  // namespace tarry::sharding

@@ -11,14 +11,14 @@
 namespace tarry::sharding {
 
 // What to split besides the axes with hints.
-struct Ambition {
+struct AxisCriteria {
   bool arrivals = false;  // The axes along which arguments arrive split.
   bool heavy = false;     // Those through the heaviest ops that are left.
   bool any = false;       // With `heavy`: however little work they have.
 };
 
 // Indices into `graph.axes`, the most important first.
-std::vector<int64_t> SelectAxes(const AxisGraph& graph, Ambition ambition);
+std::vector<int64_t> SelectAxes(const AxisGraph& graph, AxisCriteria criteria);
 
 }  // namespace tarry::sharding
 

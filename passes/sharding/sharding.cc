@@ -6,8 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/IR/OperationSupport.h"
+#include "passes/analysis/cost.h"
 #include "passes/sharding/axes.h"
 #include "passes/sharding/bucketing.h"
 #include "passes/sharding/cost.h"
@@ -27,16 +29,15 @@ constexpr double kRequiredSpeedup = 1.1;
 struct Proposal {
   std::vector<int64_t> axes;
   Plan plan;
-  std::vector<Step> steps;
+  std::vector<Action> actions;
   Estimate estimate;
 };
 
 class Planner {
  public:
-  Planner(mlir::func::FuncOp function, const ShardingOptions& options)
+  Planner(mlir::func::FuncOp function, const PassOptions& options)
       : options_(options),
-        graph_(
-            FindAxes(function, options.device_count, options.storable_bytes)) {}
+        graph_(FindAxes(function, options.mesh, options.storable_bytes)) {}
 
   // Returns the proposal to carry out, and explains it.
   Proposal Decide(std::vector<std::string>& notes) const {
@@ -44,56 +45,57 @@ class Planner {
       notes.emplace_back("Nothing is split, because sharding is turned off.");
       return Propose({});
     }
-    Proposal modest = Propose(SelectAxes(graph_, {.arrivals = true}));
-    Proposal bold = Boldest();
-    const double baseline = modest.estimate.seconds;
-    if (bold.axes == modest.axes) {
-      notes.push_back(bold.axes.empty()
+    Proposal narrow = Propose(SelectAxes(graph_, {.arrivals = true}));
+    Proposal wide = WidestSplit();
+    const double baseline = narrow.estimate.seconds;
+    if (wide.axes == narrow.axes) {
+      notes.push_back(wide.axes.empty()
                           ? "Nothing is split: there is no work to divide."
                           : absl::StrCat("Follows hints and split arguments: ",
-                                         Describe(bold), "."));
-      return bold;
+                                         Describe(wide), "."));
+      return wide;
     }
-    // Whoever reads a split result has to wait for the other devices too.
-    bold.estimate.seconds += MeetingSeconds(options_.speeds);
+    // A reader of a split result must also wait for the other devices.
+    wide.estimate.seconds += SyncSeconds(options_.device.speeds);
     const std::string comparison = absl::StrFormat(
-        "%s, against %.3g ms %s, at %s.", Describe(bold), 1e3 * baseline,
-        modest.axes.empty() ? "unsplit"
+        "%s, against %.3g ms %s, at %s.", Describe(wide), 1e3 * baseline,
+        narrow.axes.empty() ? "unsplit"
                             : "following hints and split arguments alone",
         DescribeSpeeds());
     if (options_.policy == ShardingPolicy::kAlways ||
-        bold.estimate.seconds * kRequiredSpeedup < baseline) {
+        wide.estimate.seconds * kRequiredSpeedup < baseline) {
       notes.push_back(absl::StrCat("Splits the work: ", comparison));
-      return bold;
+      return wide;
     }
-    const double largest = modest.estimate.largest_bytes;
+    const double largest = narrow.estimate.largest_bytes;
     if (largest > static_cast<double>(options_.storable_bytes) &&
-        bold.estimate.largest_bytes < largest) {
+        wide.estimate.largest_bytes < largest) {
       notes.push_back(
           absl::StrCat("Splits the work, to spare each device a tensor of ",
                        InBytes(largest), ": ", comparison));
-      return bold;
+      return wide;
     }
     notes.push_back(
         absl::StrCat("Declines a split that would not pay: ", comparison));
-    return modest;
+    return narrow;
   }
 
  private:
   Proposal Propose(std::vector<int64_t> axes) const {
     Plan plan = Propagate(graph_, axes, options_);
-    if (options_.atomics) BroadcastScatters(plan);
-    if (options_.mixed_devices) BroadcastLibraryCalls(plan);
+    if (options_.device.scatters_race && !options_.deterministic)
+      BroadcastScatters(plan);
+    if (options_.device.mixed) BroadcastLibraryCalls(plan);
     CarryPartials(plan);
-    std::vector<Step> steps = BucketAllReduces(plan, options_.bucket_bytes);
+    std::vector<Action> actions = BucketAllReduces(plan, options_.bucket_bytes);
     const Estimate estimate =
-        EstimateCost(graph_, plan, steps, options_.speeds);
-    return {std::move(axes), std::move(plan), std::move(steps), estimate};
+        EstimateCost(graph_, plan, actions, options_.device.speeds);
+    return {std::move(axes), std::move(plan), std::move(actions), estimate};
   }
 
   // Arguments may arrive split in a way that suits this graph badly, and then
   // it is better to gather them.
-  Proposal Boldest() const {
+  Proposal WidestSplit() const {
     const bool any = options_.policy == ShardingPolicy::kAlways;
     Proposal following = Propose(
         SelectAxes(graph_, {.arrivals = true, .heavy = true, .any = any}));
@@ -107,18 +109,27 @@ class Planner {
 
   std::string Describe(const Proposal& proposal) const {
     const Estimate& estimate = proposal.estimate;
+    const auto traffic = [&](Transfer::Kind kind, std::string_view name) {
+      const auto [count, bytes] = estimate.traffic[kind];
+      return absl::StrFormat("%d %s(s) of %d bytes", count, name, bytes);
+    };
+    std::string collectives = traffic(Transfer::kAllReduce, "all-reduce");
+    for (const auto& [kind, name] :
+         {std::pair(Transfer::kReduceScatter, "reduce-scatter"),
+          {Transfer::kAllToAll, "all-to-all"}}) {
+      if (estimate.traffic[kind].collectives > 0)
+        absl::StrAppend(&collectives, ", ", traffic(kind, name));
+    }
     return absl::StrFormat(
-        "%d of %d operations over %d devices, with %d all-reduce(s) of %d "
-        "bytes and %d all-gather(s) of %d bytes, in an estimated %.3g ms",
-        estimate.split_ops, estimate.ops, options_.device_count,
-        estimate.all_reduces.collectives, estimate.all_reduces.bytes,
-        estimate.all_gathers.collectives, estimate.all_gathers.bytes,
-        1e3 * estimate.seconds);
+        "%d of %d operations over %d devices, with %s and %s, in an estimated "
+        "%.3g ms",
+        estimate.split_ops, estimate.ops, options_.mesh.size(), collectives,
+        traffic(Transfer::kAllGather, "all-gather"), 1e3 * estimate.seconds);
   }
 
   // In the order of TARRY_SPEEDS.
   std::string DescribeSpeeds() const {
-    const DeviceSpeeds& speeds = options_.speeds;
+    const DeviceSpeeds& speeds = options_.device.speeds;
     std::string text = absl::StrFormat(
         "%.4g operations and %.4g bytes of memory a second, and all-reduces of "
         "%.4g bytes a second after %.4g s",
@@ -135,7 +146,7 @@ class Planner {
     return text;
   }
 
-  const ShardingOptions& options_;
+  const PassOptions& options_;
   const AxisGraph graph_;
 };
 
@@ -146,21 +157,20 @@ void RemoveHints(mlir::func::FuncOp function) {
   }
 }
 
-ShardingResult Spread(mlir::func::FuncOp function,
-                      const ShardingOptions& options) {
+ShardingResult Spread(mlir::func::FuncOp function, const PassOptions& options) {
   ShardingResult result;
   const Proposal proposal = Planner(function, options).Decide(result.notes);
   const Plan& plan = proposal.plan;
   for (mlir::Value argument : function.getArguments()) {
-    result.arguments.push_back(plan.yielded.lookup(argument).placement);
+    result.arguments.push_back(plan.yielded.lookup(argument).sharding);
   }
   for (mlir::OpOperand& use : plan.body().getTerminator()->getOpOperands()) {
-    result.results.push_back(plan.wanted.lookup(&use).placement);
+    result.results.push_back(plan.wanted.lookup(&use).sharding);
   }
-  const Range own = ShardRange(options.device_count, 1, options.process_index,
-                               options.process_count);
+  const Range own = {options.host_index * options.mesh.sizes[kDeviceAxis],
+                     options.mesh.sizes[kDeviceAxis]};
   for (int64_t device : llvm::seq(own.begin, own.begin + own.size)) {
-    mlir::OwningOpRef graph = Partition(plan, proposal.steps, device);
+    mlir::OwningOpRef graph = Partition(plan, proposal.actions, device);
     // Devices with equal shares are neighbours.
     if (result.graphs.empty() ||
         !mlir::OperationEquivalence::isEquivalentTo(
@@ -179,15 +189,15 @@ ShardingResult Spread(mlir::func::FuncOp function,
 namespace tarry {
 
 ShardingResult Shard(mlir::OwningOpRef<mlir::ModuleOp> graph,
-                     const ShardingOptions& options) {
-  mlir::func::FuncOp function = *graph->getOps<mlir::func::FuncOp>().begin();
-  if (options.device_count == 1 || options.policy == ShardingPolicy::kNever) {
+                     const PassOptions& options) {
+  mlir::func::FuncOp function = FunctionOf(*graph);
+  if (options.mesh.size() == 1 || options.policy == ShardingPolicy::kNever) {
     sharding::RemoveHints(function);
   }
-  if (options.device_count > 1) return sharding::Spread(function, options);
+  if (options.mesh.size() > 1) return sharding::Spread(function, options);
   ShardingResult result = {
-      .arguments = std::vector<Placement>(function.getNumArguments()),
-      .results = std::vector<Placement>(function.getNumResults()),
+      .arguments = std::vector<Sharding>(function.getNumArguments()),
+      .results = std::vector<Sharding>(function.getNumResults()),
       .graph_of_device = {0}};
   result.graphs.push_back(std::move(graph));
   return result;

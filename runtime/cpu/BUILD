@@ -1,23 +1,13 @@
-load("//third_party:rules.bzl", "core_library")
+load("//third_party:rules.bzl", "core_library", "folder_library")
 
-core_library(
-    name = "cpu",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
-    visibility = ["//runtime:__subpackages__"],
+folder_library(
+    library = core_library,
     deps = [
-        "//runtime:device",
-        "//runtime:executable",
+        "//runtime/cpu/collectives",
+        "//runtime/cpu/library",
+        "//runtime/device",
+        "//runtime/distributed",
+        "//runtime/format",
         "//support",
-        "@conda//:dnnl",
     ],
-)
-
-filegroup(
-    name = "tests",
-    srcs = glob(["*_test.cc"]),
-    visibility = ["//runtime:__pkg__"],
 )

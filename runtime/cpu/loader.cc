@@ -23,8 +23,8 @@ namespace {
 
 constexpr uint64_t kPageBytes = 4096;
 
-// Each symbol has one, within reach of 32-bit offsets: a jump to it, and the
-// global offset table's entry that the jump goes through.
+// Each symbol has a stub within reach of 32-bit offsets: a PLT jump, and the
+// GOT entry that the jump goes through.
 struct Stub {
   uint8_t jump[8] = {0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc};  // jmp *2(%rip)
   uint64_t address = 0;

@@ -9,20 +9,19 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/cpu/attention.h"
-#include "runtime/cpu/collectives.h"
-#include "runtime/cpu/convolution.h"
-#include "runtime/cpu/cores.h"
+#include "runtime/cpu/collectives/collectives.h"
+#include "runtime/cpu/library/onednn.h"
+#include "runtime/cpu/library/registry.h"
 #include "runtime/cpu/loader.h"
-#include "runtime/cpu/matmul.h"
-#include "runtime/cpu/memory.h"
-#include "runtime/cpu/onednn.h"
 #include "runtime/cpu/processor.h"
-#include "runtime/cpu/thread_pool.h"
-#include "runtime/topology.h"
-#include "support/placement.h"
+#include "runtime/device/cores.h"
+#include "runtime/device/host_memory.h"
+#include "runtime/device/thread_pool.h"
+#include "runtime/distributed/topology.h"
+#include "support/sharding.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cpu {
@@ -31,14 +30,15 @@ namespace {
 using KernelFunction = void (*)(const int64_t* words, int64_t begin,
                                 int64_t end);
 
-// Enough to be worth a thread.
+// The smallest copy that is worth another thread.
 constexpr int64_t kCopyChunkBytes = 256 << 10;
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const ClientOptions& options, int index, int threads,
-            std::vector<int> cores, std::shared_ptr<Collectives> collectives)
-      : Device(options.NameOf(index), HostMemoryFor(options)),
+  CpuDevice(const ClientOptions& options, const std::string& name, int index,
+            int threads, std::vector<int> cores,
+            std::shared_ptr<Collectives> collectives)
+      : Device(name, HostMemoryFor(options)),
         index_(index),
         cores_(std::move(cores)),
         pool_(threads),
@@ -46,20 +46,20 @@ class CpuDevice final : public Device {
         collectives_(std::move(collectives)) {}
 
   absl::Status Start() override {
-    StayOn(cores_);
+    PinToCores(cores_);
     return onednn_.Start();
   }
   bool uses_host_memory() const override { return true; }
 
-  absl::Status Write(const std::byte* host, const Region& region,
+  absl::Status Write(const std::byte* host, const ShardLayout& layout,
                      std::byte* shard) override {
-    region.Extract(host, shard);
+    layout.Extract(host, shard);
     return absl::OkStatus();
   }
 
-  absl::Status Read(const std::byte* shard, const Region& region,
+  absl::Status Read(const std::byte* shard, const ShardLayout& layout,
                     std::byte* host) override {
-    region.Insert(shard, host);
+    layout.Insert(shard, host);
     return absl::OkStatus();
   }
 
@@ -69,8 +69,8 @@ class CpuDevice final : public Device {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Routine> Prepare(const proto::Launch& launch,
-                                  const proto::Kernel& kernel) override {
+  absl::StatusOr<Thunk> PrepareLaunch(const proto::Launch& launch,
+                                      const proto::Kernel& kernel) override {
     auto it = kernels_.find(kernel.name());
     if (it == kernels_.end()) {
       ASSIGN_OR_RETURN(auto code, LoadFunction(kernel.code(), kernel.name()));
@@ -79,11 +79,11 @@ class CpuDevice final : public Device {
     std::vector<int64_t> words(launch.buffers_size());
     words.insert(words.end(), launch.integers().begin(),
                  launch.integers().end());
-    return Routine{[this, words = std::move(words), tasks = launch.tasks(),
-                    threads = launch.threads(),
-                    function =
-                        reinterpret_cast<KernelFunction>(it->second.get())](
-                       Pointers pointers, std::byte*) mutable {
+    return Thunk{[this, words = std::move(words), tasks = launch.tasks(),
+                  threads = launch.threads(),
+                  function =
+                      reinterpret_cast<KernelFunction>(it->second.get())](
+                     Pointers pointers, std::byte*) mutable {
       std::ranges::transform(pointers, words.begin(), [](std::byte* pointer) {
         return reinterpret_cast<int64_t>(pointer);
       });
@@ -97,25 +97,13 @@ class CpuDevice final : public Device {
     }};
   }
 
-  absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) override {
-    return PrepareMatmul(onednn_, matmul);
+  absl::StatusOr<Thunk> PrepareCall(const proto::Step& call) override {
+    return PrepareFromRegistry(Routines(), call, onednn_);
   }
 
-  absl::StatusOr<Routine> Prepare(
-      const proto::Convolution& convolution) override {
-    return PrepareConvolution(onednn_, convolution);
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::Attention& attention) override {
-    return PrepareAttention(pool_, attention);
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) override {
-    return collectives_->Prepare(reduce, index_, pool_);
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) override {
-    return collectives_->Prepare(gather, index_);
+  absl::StatusOr<Thunk> PrepareCollective(
+      const proto::Step& collective) override {
+    return collectives_->Prepare(collective, index_, pool_);
   }
 
   std::byte* fault_record() override {
@@ -146,51 +134,81 @@ class CpuDevice final : public Device {
   FaultRecord fault_;
 };
 
-}  // namespace
+class CpuPlatform final : public Platform {
+ public:
+  std::string_view name() const override { return "cpu"; }
+  std::string_view noun() const override { return "CPU"; }
 
-std::string IdentifyCores() {
-  std::string machine;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> machine;
-  cpu_set_t cores = {};
-  sched_getaffinity(0, sizeof(cores), &cores);
-  return machine.append(reinterpret_cast<const char*>(&cores), sizeof(cores));
-}
+  absl::StatusOr<std::string> Identify(const ClientOptions&) const override {
+    std::string machine;
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> machine;
+    cpu_set_t cores = {};
+    sched_getaffinity(0, sizeof(cores), &cores);
+    return machine.append(reinterpret_cast<const char*>(&cores), sizeof(cores));
+  }
 
-absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
+  absl::Status Claim(const DeviceRequest& request,
+                     ClientOptions& options) const override {
+    options.device_count = request.count.value_or(1) /
+                           (request.counts_for_host() ? request.hostmates : 1);
+    options.core_sharers = request.sharers;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<OpenDevices> Open(
+      const ClientOptions& options,
+      std::span<const std::string> names) const override;
+
+  std::optional<proto::Hardware> HardwareNamed(
+      std::string_view name) const override {
+    return ProcessorNamed(name);
+  }
+  std::string ListHardware() const override { return ListProcessors(); }
+  std::string NameOf(const proto::Hardware& hardware) const override {
+    return hardware.architecture();
+  }
+  proto::Hardware Portable(proto::Hardware open) const override {
+    proto::Hardware hardware = *ProcessorNamed(HostArchitecture());
+    *hardware.mutable_libraries() = open.libraries();
+    return hardware;
+  }
+  bool Covers(const std::string& present,
+              const std::string& needed) const override {
+    return ArchitectureCovers(present, needed);
+  }
+};
+
+absl::StatusOr<OpenDevices> CpuPlatform::Open(
+    const ClientOptions& options, std::span<const std::string> names) const {
   if (options.mesh && !options.network) {
     return absl::FailedPreconditionError("CPU processes need a network");
   }
   const int device_count = options.device_count;
   const int on_these_cores = device_count * options.core_sharers;
   const int threads = std::max(1, UsableCores() / on_these_cores);
-  Platform platform;
-  platform.target.set_kind(proto::Target::CPU);
-  platform.target.set_architecture("host");
+  OpenDevices open;
+  open.hardware.set_architecture("host");
   if (options.mesh) {
     const std::string own = IdentifyProcessor();
-    ASSIGN_OR_RETURN(const auto all, Poll(*options.mesh, own));
+    ASSIGN_OR_RETURN(const auto all, AllOffers(*options.mesh, own));
     if (std::ranges::count(all, own) != std::ssize(all)) {
       // `AgreeOnTarget` then takes the oldest architecture of them all.
-      platform.target.set_architecture(HostArchitecture());
-      platform.target.set_mixed(true);
+      open.hardware.set_architecture(HostArchitecture());
+      open.mixed = true;
     }
   }
-  platform.target.set_device_count(device_count);
-  platform.target.set_core_count(threads);
-  // Plans, and so results, follow the total, which is the same in every run.
-  // Only the limit follows what other programs have left.
+  open.hardware.set_core_count(threads);
+  // Planning uses the total memory, so that results are the same in every run.
+  // Only the allocator's limit depends on how much memory is free.
   const MemoryStatus memory = MemoryProbe().Read();
-  platform.target.set_memory_bytes(memory.total_bytes / on_these_cores);
+  open.hardware.set_memory_bytes(memory.total_bytes / on_these_cores);
   const int64_t limit_bytes =
       std::min(memory.available_bytes + memory.own_bytes, memory.total_bytes) /
       on_these_cores;
-  for (proto::DType dtype : FastDTypes()) {
-    platform.target.add_matmul_dtypes(dtype);
-    platform.target.add_convolution_dtypes(dtype);
-  }
+  AddOneDnn(open.hardware, FastDTypes());
   const auto collectives = std::make_shared<Collectives>(
       device_count, options.mesh, options.network);
-  // Devices keep waking each other, which would draw them onto the same cores.
+  // Pin the devices: they wake each other, so Linux would put them on one core.
   std::vector<int> cores;
   if (device_count > 1 && options.core_sharers == 1) cores = CoresByLocality();
   if (std::ssize(cores) < device_count) cores.clear();
@@ -198,11 +216,18 @@ absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
     const auto [first, count] =
         ShardRange(std::ssize(cores), 1, i, device_count);
     std::vector<int> own(cores.begin() + first, cores.begin() + first + count);
-    platform.devices.push_back(std::make_unique<CpuDevice>(
-        options, i, threads, std::move(own), collectives));
-    platform.devices[i]->allocator().SetLimit(limit_bytes);
+    open.devices.push_back(std::make_unique<CpuDevice>(
+        options, names[i], i, threads, std::move(own), collectives));
+    open.devices[i]->allocator().SetLimit(limit_bytes);
   }
-  return platform;
+  return open;
+}
+
+}  // namespace
+
+const Platform& GetPlatform() {
+  static const absl::NoDestructor<CpuPlatform> platform;
+  return *platform;
 }
 
 }  // namespace tarry::runtime::cpu

@@ -1,38 +1,15 @@
-load("@conda//:paths.bzl", "PREFIX")
 load("//third_party:flags.bzl", "CUDA_COPTS")
-load("//third_party:rules.bzl", "core_library")
+load("//third_party:rules.bzl", "core_library", "folder_library")
 
-core_library(
-    name = "cuda",
-    srcs = glob(["*.cc"]) + ["builtin_kernels.inc"],
-    hdrs = glob(["*.h"]),
+folder_library(
     copts = CUDA_COPTS,
-    visibility = ["//runtime:__subpackages__"],
+    library = core_library,
     deps = [
-        "//runtime:device",
-        "//runtime:executable",
+        "//runtime/cuda/collectives",
+        "//runtime/cuda/driver",
+        "//runtime/cuda/library",
+        "//runtime/device",
+        "//runtime/format",
         "//support",
     ],
-)
-
-# The PTX as a raw string literal. sm_50 is the oldest GPU that CUDA 12 drives.
-genrule(
-    name = "builtin_kernels",
-    srcs = [
-        "builtin_arguments.h",
-        "builtin_kernels.cu",
-    ],
-    outs = ["builtin_kernels.inc"],
-    cmd = " ".join([
-        "(echo -n 'R\"ptx(' &&",
-        PREFIX + "/bin/clang --no-default-config -x c++ -std=c++20 -O2 -Wall -Werror -ffp-contract=off -fno-jump-tables -I.",
-        "--target=nvptx64 -march=sm_50 --cuda-feature=+ptx80 -S -o - $(location builtin_kernels.cu)",
-        "&& echo ')ptx\"') > $@",
-    ]),
-)
-
-cc_library(
-    name = "opaque_floats",
-    hdrs = ["opaque_floats.h"],
-    visibility = ["//tests/simgpu:__pkg__"],
 )

@@ -1,248 +1,64 @@
 #include "runtime/cuda/platform.h"
 
 #include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/cuda/compatibility.h"
-#include "runtime/cuda/context.h"
-#include "runtime/cuda/fallback.h"
-#include "runtime/cuda/libraries.h"
-#include "runtime/cuda/switches.h"
-#include "runtime/cuda/transfers.h"
-#include "runtime/cuda/tuner.h"
-#include "runtime/cuda/warning.h"
-#include "runtime/threads.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "runtime/cuda/device.h"
+#include "runtime/device/warning.h"
+#include "support/environment.h"
+#include "support/routines.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cuda {
 namespace {
 
-// More than a client has, as a rule.
-constexpr size_t kMostExecutionsUnderWay = 4;
-// With fewer, all of a kernel's blocks run at once, whatever their size.
-constexpr int64_t kLeastTunedThreads = 1 << 18;
-
-// Each is null if its library is missing or, for NCCL, not needed.
-struct Libraries {
-  std::unique_ptr<Tuner> tuner;
-  std::unique_ptr<Planner<proto::Matmul>> matmuls;
-  std::unique_ptr<Planner<proto::Convolution>> convolutions;
-  std::shared_ptr<Collectives> collectives;
+// Each has a typical GPU's multiprocessor count, which sizes split reductions.
+constexpr struct Gpu {
+  std::string_view architecture;
+  int capability;
+  int cores;
+} kGpus[] = {
+    {"sm_70", 70, 80},   {"sm_75", 75, 40},    {"sm_80", 80, 108},
+    {"sm_86", 86, 84},   {"sm_87", 87, 16},    {"sm_89", 89, 128},
+    {"sm_90", 90, 132},  {"sm_100", 100, 148}, {"sm_103", 103, 148},
+    {"sm_110", 110, 20}, {"sm_120", 120, 170}, {"sm_121", 121, 48},
 };
 
-absl::Status MissingError(const char* library) {
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the executable needs ", library, ", which is missing or unusable"));
+constexpr std::pair<std::string_view, bool Switches::*> kSwitches[] = {
+    {"graphs", &Switches::graphs},   {"uploads", &Switches::uploads},
+    {"overlap", &Switches::overlap}, {"tuning", &Switches::tuning},
+    {"bias", &Switches::bias},       {"attention", &Switches::attention},
+    {"atomics", &Switches::atomics}};
+
+// Turns off the switches that TARRY_CUDA_DISABLE lists, between commas.
+absl::StatusOr<Switches> ReadSwitches() {
+  Switches switches;
+  const std::string list = Variable("TARRY_CUDA_DISABLE");
+  for (const std::string_view word :
+       absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    bool is_known = false;
+    std::string names;
+    for (const auto& [name, on] : kSwitches) {
+      absl::StrAppend(&names, name, ", ");
+      if (word != name && word != "all") continue;
+      is_known = true;
+      switches.*on = false;
+    }
+    if (!is_known) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("TARRY_CUDA_DISABLE may list ", names,
+                       "or all, but has '", word, "'"));
+    }
+  }
+  return switches;
 }
-
-// The device's thread issues work and runs ahead of the GPU. A second thread
-// follows behind, and calls back as each piece ends.
-class CudaDevice final : public Device {
- public:
-  CudaDevice(const std::string& name, int index,
-             const std::shared_ptr<Context>& context, Libraries libraries,
-             Switches switches, int64_t memory_bytes)
-      : Device(name, DeviceMemory(context)),
-        index_(index),
-        context_(context),
-        driver_(context->driver()),
-        transfers_(name, context, memory_bytes, switches.uploads),
-        fault_copies_(std::make_shared<Allocator>("the host's pinned memory",
-                                                  PinnedMemory(context))),
-        libraries_(std::move(libraries)),
-        switches_(switches),
-        follower_(absl::StrCat("tarry events:", index)) {}
-
-  // The libraries' handles are destroyed in their own context.
-  ~CudaDevice() override {
-    if (context_->stream() != nullptr) context_->MakeCurrent().IgnoreError();
-  }
-
-  absl::Status Start() override {
-    RETURN_IF_ERROR(context_->Start());
-    RETURN_IF_ERROR(transfers_.Start());
-    ASSIGN_OR_RETURN(fault_, allocator().Allocate(sizeof(FaultRecord)));
-    // The record is read after the collectives, when allocating could deadlock.
-    std::array<Buffer, kMostExecutionsUnderWay> cached;
-    for (Buffer& copy : cached) {
-      ASSIGN_OR_RETURN(copy, fault_copies_->Allocate(sizeof(FaultRecord)));
-    }
-    return absl::OkStatus();
-  }
-
-  bool uses_host_memory() const override { return false; }
-
-  Buffer LendHostMemory(int64_t bytes) override {
-    return transfers_.LendHostMemory(bytes);
-  }
-
-  void Prefetch(const Buffer& lent, int64_t bytes) override {
-    transfers_.Prefetch(lent, bytes);
-  }
-
-  absl::Status Send(const Buffer& host, const Region& region,
-                    std::byte* shard) override {
-    return transfers_.Send(host, region, shard);
-  }
-
-  absl::Status Write(const std::byte* host, const Region& region,
-                     std::byte* shard) override {
-    return transfers_.Write(host, region, shard);
-  }
-
-  absl::Status Read(const std::byte* shard, const Region& region,
-                    std::byte* host) override {
-    return transfers_.Read(
-        shard, region, host,
-        shard == fault_.get() ? fault_copies_.get() : nullptr);
-  }
-
-  absl::Status Copy(const std::byte* from, std::byte* to,
-                    int64_t bytes) override {
-    if (bytes == 0 || from == to) return absl::OkStatus();
-    return driver_.cuMemcpyDtoDAsync(DevicePointer(to), DevicePointer(from),
-                                     bytes, context_->stream());
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::Launch& launch,
-                                  const proto::Kernel& kernel) override {
-    ASSIGN_OR_RETURN(
-        CUfunction function,
-        context_->LoadKernel(kernel.name(), kernel.code().c_str()));
-    if (launch.shared_bytes() > 0) {
-      RETURN_IF_ERROR(driver_.cuFuncSetAttribute(
-          function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-          launch.shared_bytes()));
-    }
-    const auto routine = [&](int parts) {
-      const LaunchShape shape = {launch.tasks() * parts,
-                                 launch.threads() / parts,
-                                 launch.shared_bytes()};
-      return Routine{[this, function, shape, integers = launch.integers()](
-                         Pointers pointers, std::byte*) {
-        return context_->Launch(function, shape, pointers, integers);
-      }};
-    };
-    if (launch.fewest_threads() <= 0 || launch.threads() <= 0 ||
-        launch.tasks() < kLeastTunedThreads / launch.threads() ||
-        launch.tasks() > INT32_MAX / launch.threads()) {
-      return routine(1);
-    }
-    std::vector<Candidate> shapes = {{"1", routine(1)}};
-    for (int parts = 2; launch.threads() / parts >= launch.fewest_threads();
-         parts *= 2) {
-      shapes.push_back({absl::StrCat(parts), routine(parts)});
-    }
-    return libraries_.tuner->ChooseShape(
-        absl::StrCat(kernel.name(), " ", launch.tasks(), ": "),
-        std::move(shapes));
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::Matmul& matmul) override {
-    if (!libraries_.matmuls) return MissingError("cuBLASLt");
-    return PrepareWithFallback(*libraries_.matmuls, matmul, *context_);
-  }
-
-  absl::StatusOr<Routine> Prepare(
-      const proto::Convolution& convolution) override {
-    if (!libraries_.convolutions) return MissingError("cuDNN");
-    return PrepareWithFallback(*libraries_.convolutions, convolution,
-                               *context_);
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::AllReduce& reduce) override {
-    proto::AllReduce call = reduce;
-    if (!switches_.overlap) call.clear_overlapped_steps();
-    return libraries_.collectives->Prepare(call, index_, *context_);
-  }
-
-  absl::StatusOr<Routine> Prepare(const proto::AllGather& gather) override {
-    return libraries_.collectives->Prepare(gather, index_, *context_);
-  }
-
-  bool can_record() const override { return switches_.graphs; }
-
-  absl::StatusOr<Recording> Record(
-      absl::FunctionRef<absl::Status()> issue) override {
-    return context_->Capture(issue);
-  }
-
-  std::unique_ptr<Stopwatch> NewStopwatch() override {
-    return EventStopwatch(*context_);
-  }
-
-  std::byte* fault_record() override { return fault_.get(); }
-
-  absl::Status ClearFault() override {
-    static constexpr FaultRecord kClear;
-    return Write(reinterpret_cast<const std::byte*>(&kClear),
-                 {.row_bytes = sizeof(kClear)}, fault_.get());
-  }
-
-  absl::Status GuardCommit() override {
-    if (!libraries_.collectives) return absl::OkStatus();
-    return libraries_.collectives->ShareFlag(fault_.get(), index_, *context_);
-  }
-
-  void Finish(bool read_fault, Callback callback) override {
-    auto fault = std::make_unique<FaultRecord>();
-    absl::Status issued = transfers_.Join();
-    if (read_fault && fault_ != nullptr) {
-      issued.Update(Read(fault_.get(), {.row_bytes = sizeof(FaultRecord)},
-                         reinterpret_cast<std::byte*>(fault.get())));
-    }
-    follower_.Push([this, event = RecordEvent(), issued = std::move(issued),
-                    fault = std::move(fault), callback = std::move(callback),
-                    transfers = transfers_.TakeIssued()]() mutable {
-      absl::Status status = event.ok() ? Await(event->get()) : event.status();
-      status.Update(issued);
-      for (const auto& [staging, region, host, landing] : transfers) {
-        if (status.ok() && host != nullptr) region.Insert(staging.get(), host);
-      }
-      transfers.clear();
-      callback(std::move(status), *fault);
-    });
-  }
-
- private:
-  absl::StatusOr<EventHandle> RecordEvent() const {
-    if (context_->stream() == nullptr) {
-      return absl::UnavailableError(absl::StrCat(name(), " did not start"));
-    }
-    ASSIGN_OR_RETURN(
-        EventHandle event,
-        context_->NewEvent(CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
-    RETURN_IF_ERROR(driver_.cuEventRecord(event.get(), context_->stream()));
-    return event;
-  }
-
-  absl::Status Await(CUevent event) const {
-    RETURN_IF_ERROR(context_->MakeCurrent());
-    Spin(
-        [&] {
-          return driver_.cuEventQuery.raw()(event) != CUDA_ERROR_NOT_READY;
-        },
-        kBriefSpin);
-    return driver_.cuEventSynchronize(event);
-  }
-
-  const int index_;
-  const std::shared_ptr<Context> context_;
-  const Driver& driver_;
-  Transfers transfers_;
-  const std::shared_ptr<Allocator> fault_copies_;
-  const Libraries libraries_;
-  const Switches switches_;
-  Buffer fault_;
-  WorkQueue follower_;
-};
 
 absl::StatusOr<int> CountDevices(const Driver& driver) {
   RETURN_IF_ERROR(driver.cuInit(0));
@@ -253,15 +69,15 @@ absl::StatusOr<int> CountDevices(const Driver& driver) {
 }
 
 // The oldest of the devices, whose code runs on them all, and the least memory.
-struct Survey {
-  Hardware hardware;
+struct GpuSummary {
+  Machine machine;
   int cores;
   int64_t memory_bytes;
   bool mixed;  // Whether they are of several kinds.
 };
 
-absl::StatusOr<Survey> SurveyDevices(const Driver& driver, int first,
-                                     int device_count) {
+absl::StatusOr<GpuSummary> SummarizeGpus(const Driver& driver, int first,
+                                         int device_count) {
   std::vector<std::pair<int, int>> found;
   size_t least_bytes = SIZE_MAX;
   for (int i = 0; i < device_count; ++i) {
@@ -282,23 +98,10 @@ absl::StatusOr<Survey> SurveyDevices(const Driver& driver, int first,
   const auto [capability, cores] = std::ranges::min(found);
   int version = 0;
   RETURN_IF_ERROR(driver.cuDriverGetVersion(&version));
-  return Survey{{version, capability},
-                cores,
-                static_cast<int64_t>(least_bytes),
-                std::ranges::min(found) != std::ranges::max(found)};
-}
-
-proto::Target DescribeTarget(const Survey& survey, int device_count,
-                             bool has_matmuls, bool has_convolutions) {
-  const auto [driver_version, capability] = survey.hardware;
-  proto::Target target =
-      TargetFor(capability, survey.cores, has_matmuls, has_convolutions);
-  // They came with PTX 8.1. A file has none, since it may meet an older driver.
-  target.set_vector_atomics(capability >= 90 && driver_version >= 12010);
-  target.set_device_count(device_count);
-  target.set_memory_bytes(survey.memory_bytes);
-  target.set_mixed(survey.mixed);
-  return target;
+  return GpuSummary{{version, capability},
+                    cores,
+                    static_cast<int64_t>(least_bytes),
+                    std::ranges::min(found) != std::ranges::max(found)};
 }
 
 // The library, or null after a warning that says what is `lost` without it.
@@ -309,101 +112,165 @@ std::unique_ptr<T> ValueOrWarn(absl::StatusOr<std::unique_ptr<T>> library,
   return std::move(library).value_or(nullptr);
 }
 
-}  // namespace
+// Describes a GPU with a `capability` such as 90, except for its memory.
+proto::Hardware HardwareFor(int capability, int cores, bool has_matmuls,
+                            bool has_convolutions) {
+  proto::Hardware hardware;
+  hardware.set_kind(proto::Hardware::CUDA);
+  hardware.set_architecture(absl::StrCat("sm_", capability));
+  hardware.set_core_count(cores);
+  std::vector<DType> dtypes = {proto::F16, proto::BF16, proto::F32, proto::F64};
+  if (capability < 80) std::erase(dtypes, proto::BF16);
+  AddLibrary(hardware, kMatmul, "cuBLASLt",
+             std::span(dtypes).first(has_matmuls ? dtypes.size() : 0));
+  // cuDNN has no gradients for channels-last doubles.
+  AddLibrary(hardware, kConvolution, "cuDNN",
+             std::span(dtypes).first(has_convolutions ? dtypes.size() - 1 : 0));
+  hardware.set_matmul_bias(has_matmuls);
+  hardware.set_tf32(true);
+  hardware.set_fused_attention(capability >= 80);
+  hardware.set_tunes(true);
+  return hardware;
+}
 
-proto::Target TargetFor(int capability, int cores, bool has_matmuls,
-                        bool has_convolutions) {
-  proto::Target target;
-  target.set_kind(proto::Target::CUDA);
-  target.set_architecture(absl::StrCat("sm_", capability));
-  target.set_core_count(cores);
-  for (proto::DType dtype : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
-    if (dtype == proto::BF16 && capability < 80) continue;
-    if (has_matmuls) target.add_matmul_dtypes(dtype);
-    // cuDNN has no gradients for channels-last doubles.
-    if (has_convolutions && dtype != proto::F64) {
-      target.add_convolution_dtypes(dtype);
+class CudaPlatform final : public Platform {
+ public:
+  std::string_view name() const override { return "cuda"; }
+  std::string_view noun() const override { return "GPU"; }
+
+  absl::StatusOr<std::string> Identify(
+      const ClientOptions& options) const override {
+    ASSIGN_OR_RETURN(const auto driver,
+                     cuda::Open<Driver>(options.cuda_library_dir));
+    ASSIGN_OR_RETURN(const int count, CountDevices(*driver));
+    std::string identity;
+    for (int i = 0; i < count; ++i) {
+      CUdevice device = 0;
+      CUuuid uuid = {};
+      RETURN_IF_ERROR(driver->cuDeviceGet(&device, i));
+      RETURN_IF_ERROR(driver->cuDeviceGetUuid(&uuid, device));
+      identity.append(uuid.bytes, sizeof(uuid.bytes));
     }
+    return identity;
   }
-  target.set_matmul_bias(has_matmuls);
-  target.set_fused_attention(capability >= 80);
-  target.set_tunes(true);
-  return target;
-}
 
-absl::StatusOr<int> CountDevices(const std::string& library_dir) {
-  ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));
-  return CountDevices(*driver);
-}
-
-absl::StatusOr<std::string> IdentifyDevices(const std::string& library_dir) {
-  ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));
-  ASSIGN_OR_RETURN(const int count, CountDevices(*driver));
-  std::string identity;
-  for (int i = 0; i < count; ++i) {
-    CUdevice device = 0;
-    CUuuid uuid = {};
-    RETURN_IF_ERROR(driver->cuDeviceGet(&device, i));
-    RETURN_IF_ERROR(driver->cuDeviceGetUuid(&uuid, device));
-    identity.append(uuid.bytes, sizeof(uuid.bytes));
+  absl::Status Claim(const DeviceRequest& request,
+                     ClientOptions& options) const override {
+    ASSIGN_OR_RETURN(const auto driver,
+                     cuda::Open<Driver>(options.cuda_library_dir));
+    ASSIGN_OR_RETURN(const int found, CountDevices(*driver));
+    const int count = request.count.value_or(request.in_mesh ? found : 1);
+    if (!request.counts_for_host() && count % request.sharers != 0) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%d processes on its host cannot share %d GPUs "
+                          "(GPU_NUM_DEVICES) equally",
+                          request.sharers, count));
+    }
+    options.device_count =
+        count /
+        (request.counts_for_host() ? request.hostmates : request.sharers);
+    options.first_gpu = request.sharer_index * options.device_count;
+    if (options.device_count * request.sharers <= found)
+      return absl::OkStatus();
+    return absl::UnavailableError(
+        absl::StrFormat("GPU_NUM_DEVICES=%d, but only %d %s found", count,
+                        found, found == 1 ? "GPU was" : "GPUs were"));
   }
-  return identity;
-}
 
-absl::StatusOr<Platform> OpenPlatform(const ClientOptions& options) {
+  absl::StatusOr<OpenDevices> Open(
+      const ClientOptions& options,
+      std::span<const std::string> names) const override;
+
+  std::optional<proto::Hardware> HardwareNamed(
+      std::string_view name) const override {
+    const Gpu* gpu = std::ranges::find(kGpus, absl::StripPrefix(name, "cuda:"),
+                                       &Gpu::architecture);
+    if (gpu == std::end(kGpus)) return std::nullopt;
+    return HardwareFor(gpu->capability, gpu->cores, /*has_matmuls=*/true,
+                       /*has_convolutions=*/true);
+  }
+
+  std::string ListHardware() const override {
+    return absl::StrJoin(kGpus, ", ", [](std::string* text, const Gpu& gpu) {
+      absl::StrAppend(text, "cuda:", gpu.architecture);
+    });
+  }
+
+  std::string NameOf(const proto::Hardware& hardware) const override {
+    return "cuda:" + hardware.architecture();
+  }
+
+  // The driver compiles PTX for any later architecture.
+  bool Covers(const std::string& present,
+              const std::string& needed) const override {
+    return std::pair(present.size(), present) >=
+           std::pair(needed.size(), needed);
+  }
+};
+
+absl::StatusOr<OpenDevices> CudaPlatform::Open(
+    const ClientOptions& options, std::span<const std::string> names) const {
   const std::string& library_dir = options.cuda_library_dir;
   const int first = options.first_gpu, device_count = options.device_count;
-  ASSIGN_OR_RETURN(const Switches switches, Switches::FromEnvironment());
-  ASSIGN_OR_RETURN(const auto driver, Open<Driver>(library_dir));
+  ASSIGN_OR_RETURN(const Switches switches, ReadSwitches());
+  ASSIGN_OR_RETURN(const auto driver, cuda::Open<Driver>(library_dir));
   ASSIGN_OR_RETURN(const int found, CountDevices(*driver));
   if (found < first + device_count) {
     return absl::UnavailableError(
         absl::StrCat(device_count, " GPUs are needed; there are ", found));
   }
-  ASSIGN_OR_RETURN(const Survey survey,
-                   SurveyDevices(*driver, first, device_count));
+  ASSIGN_OR_RETURN(const GpuSummary summary,
+                   SummarizeGpus(*driver, first, device_count));
+
   std::shared_ptr<Collectives> collectives;
   if (device_count > 1 || options.mesh) {
-    auto nccl = OpenNccl(options, driver);
+    auto nccl = Communicators::Create(options, driver);
     if (!nccl.ok()) {
       return absl::UnavailableError(absl::StrCat(
           "GPU_NUM_DEVICES=", device_count,
           " needs NCCL, which could not start: ", nccl.status().message()));
     }
-    collectives = *std::move(nccl);
+    collectives = std::make_shared<Collectives>(*std::move(nccl), options);
   }
 
-  Platform platform;
-  std::vector<std::shared_ptr<Context>> contexts;
-  std::vector<Libraries> libraries(device_count);
+  OpenDevices open = {.mixed = summary.mixed};
   bool has_matmuls = true, has_convolutions = true;
   for (int i = 0; i < device_count; ++i) {
-    const auto context = std::make_shared<Context>(driver, first + i);
-    Libraries& own = libraries[i];
-    own.tuner = std::make_unique<Tuner>(context, switches.tuning,
+    Libraries own = {.context = std::make_shared<Context>(driver, first + i)};
+    own.tuner = std::make_unique<Tuner>(own.context, switches.tuning,
                                         collectives != nullptr);
     own.matmuls = ValueOrWarn(
-        OpenCublasLt(library_dir, survey.hardware, *context, *own.tuner),
+        OpenCublasLt(library_dir, summary.machine, *own.context, *own.tuner),
         "cuBLASLt cannot be used, so matmuls run on slower kernels");
     own.convolutions = ValueOrWarn(
-        OpenCudnn(library_dir, survey.hardware, *context, *own.tuner),
+        OpenCudnn(library_dir, summary.machine, *own.context, *own.tuner),
         "cuDNN cannot be used, so convolutions run on slower kernels");
-    own.collectives = collectives;
     has_matmuls &= own.matmuls != nullptr;
     has_convolutions &= own.convolutions != nullptr;
-    contexts.push_back(context);
+    open.devices.push_back(
+        NewDevice(names[i], i, std::move(own), collectives, switches,
+                  options.memory_limit.value_or(summary.memory_bytes)));
   }
-  proto::Target& target = platform.target;
-  target = DescribeTarget(survey, device_count, has_matmuls, has_convolutions);
-  if (!switches.bias) target.clear_matmul_bias();
-  if (!switches.attention) target.clear_fused_attention();
-  if (!switches.atomics) target.clear_vector_atomics();
-  for (int i = 0; i < device_count; ++i) {
-    platform.devices.push_back(std::make_unique<CudaDevice>(
-        options.NameOf(i), i, contexts[i], std::move(libraries[i]), switches,
-        options.memory_limit.value_or(target.memory_bytes())));
-  }
-  return platform;
+
+  const auto [driver_version, capability] = summary.machine;
+  proto::Hardware& hardware = open.hardware;
+  hardware =
+      HardwareFor(capability, summary.cores, has_matmuls, has_convolutions);
+  hardware.set_memory_bytes(summary.memory_bytes);
+  // Vector atomics need PTX 8.1. A named target never uses them, because its
+  // file may be run with an older driver.
+  hardware.set_vector_atomics(switches.atomics && capability >= 90 &&
+                              driver_version >= 12010);
+  if (!switches.bias) hardware.clear_matmul_bias();
+  if (!switches.attention) hardware.clear_fused_attention();
+  return open;
+}
+
+}  // namespace
+
+const Platform& GetPlatform() {
+  static const absl::NoDestructor<CudaPlatform> platform;
+  return *platform;
 }
 
 }  // namespace tarry::runtime::cuda

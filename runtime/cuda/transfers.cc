@@ -10,19 +10,19 @@ namespace {
 
 // Bounds the pinned memory that the first upload of a large model takes.
 constexpr int64_t kMaxStagedBytes = 256 << 20;
-// And that which uploads hold while they wait for an execution.
+// Bounds the pinned memory that uploads hold while waiting for an execution.
 constexpr int64_t kMostLentBytes = 1 << 30;
 // A batch is recorded while one is queued and another runs.
-constexpr size_t kBatchesUnderWay = 3;
+constexpr size_t kBatchesInFlight = 3;
 // A smaller upload is over before a second stream would have paid for itself.
 constexpr int64_t kLeastOverlappedBytes = 64 << 10;
-// Uploads that arrive early keep some memory for good: enough for a few large
-// batches, if that is at most one part in so many of the device's.
+// Landing buffers hold early uploads and stay cached. They get enough for a few
+// large batches, but at most 1/kLandingShare of the device's memory.
 constexpr int64_t kMostLandingBytes = 512 << 20;
 constexpr int64_t kLandingShare = 32;
 
-// The deleter of a lent buffer, by which any device knows it for one.
-struct Loan {
+// The deleter of a lent buffer. Its type marks the buffer as pinned.
+struct PinnedUpload {
   Buffer pinned;
   // After `Prefetch`: a copy on the device, once the event has happened.
   Buffer landing;
@@ -49,8 +49,8 @@ absl::Status Transfers::Start() {
   return absl::OkStatus();
 }
 
-// Only the device's thread knows when pinning more cannot deadlock with a
-// collective, so this lends what that has pinned before.
+// Pinning can deadlock with a collective, and only the device's thread knows
+// when it is safe. So this only lends memory that is already pinned.
 Buffer Transfers::LendHostMemory(int64_t bytes) {
   if (!overlaps_ || bytes < kLeastOverlappedBytes ||
       bytes > kMostLentBytes - pinned_->used_bytes()) {
@@ -62,13 +62,13 @@ Buffer Transfers::LendHostMemory(int64_t bytes) {
     return nullptr;
   }
   std::byte* data = pinned.get();
-  return {data, Loan{std::move(pinned)}};
+  return {data, PinnedUpload{std::move(pinned)}};
 }
 
 void Transfers::PinMore(int64_t bytes) {
   std::vector<Buffer> idle;
   while (Buffer block = pinned_->Reuse(bytes)) idle.push_back(std::move(block));
-  if (idle.size() < kBatchesUnderWay &&
+  if (idle.size() < kBatchesInFlight &&
       bytes <= kMostLentBytes - pinned_->used_bytes()) {
     pinned_->Allocate(bytes).IgnoreError();  // It stays in the cache.
   }
@@ -83,44 +83,45 @@ void Transfers::Prefetch(const Buffer& lent, int64_t bytes) {
   has_prefetched_ = true;
   issued_.push_back({.staging = lent, .landing = landing});
   if (event && driver_.cuEventRecord(event.get(), upload_stream_).ok()) {
-    Loan& loan = *std::get_deleter<Loan>(lent);
-    loan.landing = landing;
-    loan.landed = event;
+    PinnedUpload& upload = *std::get_deleter<PinnedUpload>(lent);
+    upload.landing = landing;
+    upload.landed = event;
   }
 }
 
-absl::Status Transfers::Send(const Buffer& host, const Region& region,
+absl::Status Transfers::Send(const Buffer& host, const ShardLayout& layout,
                              std::byte* shard) {
   if (const int64_t bytes = lacked_bytes_.exchange(0)) PinMore(bytes);
-  const Loan* loan = std::get_deleter<Loan>(host);
-  if (loan == nullptr || region.rows != 1 || region.bytes() == 0) {
-    return Write(host.get(), region, shard);
+  const PinnedUpload* upload = std::get_deleter<PinnedUpload>(host);
+  if (upload == nullptr || !layout.is_contiguous() || layout.bytes() == 0) {
+    return Write(host.get(), layout, shard);
   }
-  if (loan->landed) {
+  if (upload->landed) {
     RETURN_IF_ERROR(
-        driver_.cuStreamWaitEvent(context_->stream(), loan->landed.get(), 0));
+        driver_.cuStreamWaitEvent(context_->stream(), upload->landed.get(), 0));
   }
-  return Deliver({.staging = host, .region = region, .landing = loan->landing},
-                 host.get() + region.offset, shard);
+  return Deliver(
+      {.staging = host, .layout = layout, .landing = upload->landing},
+      host.get() + layout.offset, shard);
 }
 
-absl::Status Transfers::Write(const std::byte* host, const Region& region,
+absl::Status Transfers::Write(const std::byte* host, const ShardLayout& layout,
                               std::byte* shard) {
-  if (region.bytes() == 0) return absl::OkStatus();
+  if (layout.bytes() == 0) return absl::OkStatus();
   if (staged_bytes_ > kMaxStagedBytes) {
     RETURN_IF_ERROR(Join());
     RETURN_IF_ERROR(driver_.cuStreamSynchronize(context_->stream()));
-    std::erase_if(issued_, [](const UnderWay& copy) { return !copy.host; });
+    std::erase_if(issued_, [](const InFlight& copy) { return !copy.host; });
     staged_bytes_ = 0;
   }
-  ASSIGN_OR_RETURN(const Buffer staging, pinned_->Allocate(region.bytes()));
-  staged_bytes_ += region.bytes();
-  region.Extract(host, staging.get());
-  return Deliver({staging, region}, staging.get(), shard);
+  ASSIGN_OR_RETURN(const Buffer staging, pinned_->Allocate(layout.bytes()));
+  staged_bytes_ += layout.bytes();
+  layout.Extract(host, staging.get());
+  return Deliver({staging, layout}, staging.get(), shard);
 }
 
-// Earlier work may still be using the upload's own memory. So the slow copy
-// goes to memory that nothing uses, beside that work, and a fast one follows.
+// Earlier work may still be using the destination. So the slow host-to-device
+// copy overlaps it into a spare landing buffer, and a fast device copy follows.
 absl::StatusOr<Buffer> Transfers::Land(const std::byte* pinned, int64_t bytes) {
   if (!overlaps_ || bytes < kLeastOverlappedBytes) return nullptr;
   Buffer landing = landing_->Allocate(bytes).value_or(nullptr);
@@ -130,9 +131,9 @@ absl::StatusOr<Buffer> Transfers::Land(const std::byte* pinned, int64_t bytes) {
   return landing;
 }
 
-absl::Status Transfers::Deliver(UnderWay transfer, const std::byte* pinned,
+absl::Status Transfers::Deliver(InFlight transfer, const std::byte* pinned,
                                 std::byte* shard) {
-  const int64_t bytes = transfer.region.bytes();
+  const int64_t bytes = transfer.layout.bytes();
   Buffer& landing = issued_.emplace_back(std::move(transfer)).landing;
   if (landing == nullptr) {
     ASSIGN_OR_RETURN(landing, Land(pinned, bytes));
@@ -148,15 +149,15 @@ absl::Status Transfers::Deliver(UnderWay transfer, const std::byte* pinned,
                                    context_->stream());
 }
 
-absl::Status Transfers::Read(const std::byte* shard, const Region& region,
+absl::Status Transfers::Read(const std::byte* shard, const ShardLayout& layout,
                              std::byte* host, Allocator* pool) {
-  if (region.bytes() == 0) return absl::OkStatus();
+  if (layout.bytes() == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Buffer staging,
-                   (pool ? *pool : *pinned_).Allocate(region.bytes()));
-  staged_bytes_ += region.bytes();
-  issued_.push_back({staging, region, host});
+                   (pool ? *pool : *pinned_).Allocate(layout.bytes()));
+  staged_bytes_ += layout.bytes();
+  issued_.push_back({staging, layout, host});
   return driver_.cuMemcpyDtoHAsync(staging.get(), DevicePointer(shard),
-                                   region.bytes(), context_->stream());
+                                   layout.bytes(), context_->stream());
 }
 
 absl::Status Transfers::Join() {
@@ -164,7 +165,7 @@ absl::Status Transfers::Join() {
   return context_->Order(upload_stream_, context_->stream());
 }
 
-std::vector<Transfers::UnderWay> Transfers::TakeIssued() {
+std::vector<Transfers::InFlight> Transfers::TakeIssued() {
   staged_bytes_ = 0;
   return std::exchange(issued_, {});
 }

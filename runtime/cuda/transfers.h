@@ -11,24 +11,24 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "runtime/allocator.h"
-#include "runtime/cuda/context.h"
-#include "runtime/region.h"
+#include "runtime/cuda/driver/context.h"
+#include "runtime/device/allocator.h"
+#include "runtime/format/shard_layout.h"
 
 namespace tarry::runtime::cuda {
 
-// The methods that `Device` has too are as it describes them.
+// Methods with the same name as one of `Device` are documented there.
 class Transfers {
  public:
   // A copy that has been issued, and the memory that it needs until it ends.
-  struct UnderWay {
+  struct InFlight {
     Buffer staging;
-    Region region;
+    ShardLayout layout;
     std::byte* host = nullptr;  // Where a read is to be put once it has ended.
-    Buffer landing;  // Where a write arrives first, if it is overlapped.
+    Buffer landing;  // Device buffer that an overlapped write goes to first.
   };
 
-  // With `overlaps`, large uploads travel beside other work.
+  // With `overlaps`, large uploads run on their own stream.
   Transfers(const std::string& name, std::shared_ptr<Context> context,
             int64_t memory_bytes, bool overlaps);
 
@@ -36,25 +36,26 @@ class Transfers {
 
   Buffer LendHostMemory(int64_t bytes);
   void Prefetch(const Buffer& lent, int64_t bytes);
-  absl::Status Send(const Buffer& host, const Region& region, std::byte* shard);
-  absl::Status Write(const std::byte* host, const Region& region,
+  absl::Status Send(const Buffer& host, const ShardLayout& layout,
+                    std::byte* shard);
+  absl::Status Write(const std::byte* host, const ShardLayout& layout,
                      std::byte* shard);
-  // Through the memory of `pool`, if there is one.
-  absl::Status Read(const std::byte* shard, const Region& region,
+  // Stages the copy in memory from `pool`, if one is given.
+  absl::Status Read(const std::byte* shard, const ShardLayout& layout,
                     std::byte* host, Allocator* pool = nullptr);
 
   // Makes the device's stream wait for all that `TakeIssued` would give.
   absl::Status Join();
-  // Those since the last call.
-  std::vector<UnderWay> TakeIssued();
+  // Returns the copies issued since the last call.
+  std::vector<InFlight> TakeIssued();
 
  private:
   // Adds a block to those that can be lent, unless there are enough.
   void PinMore(int64_t bytes);
-  // Null if there is no room, or the upload is not worth it.
+  // Starts a copy to a landing buffer. Null if no room, or if `bytes` is small.
   absl::StatusOr<Buffer> Land(const std::byte* pinned, int64_t bytes);
   // `transfer` holds the memory at `pinned`, and may have landed already.
-  absl::Status Deliver(UnderWay transfer, const std::byte* pinned,
+  absl::Status Deliver(InFlight transfer, const std::byte* pinned,
                        std::byte* shard);
 
   const std::shared_ptr<Context> context_;
@@ -63,9 +64,9 @@ class Transfers {
   const bool overlaps_;
   CUstream upload_stream_ = nullptr;
   bool has_prefetched_ = false;  // Since the last `Join`.
-  std::vector<UnderWay> issued_;
-  int64_t staged_bytes_ = 0;  // Among them.
-  // The largest loan that could not be made since the last `Send`.
+  std::vector<InFlight> issued_;
+  int64_t staged_bytes_ = 0;  // Staging bytes held by `issued_`.
+  // The largest `LendHostMemory` request that failed since the last `Send`.
   std::atomic<int64_t> lacked_bytes_ = 0;
 };
 

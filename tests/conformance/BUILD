@@ -10,11 +10,10 @@ mlir_library(
     ]),
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//codegen:compiler",
+        "//codegen",
         "//ir",
         "//passes",
-        "//passes:graph_builder",
-        "//runtime",
+        "//runtime/client",
         "//support",
     ],
     alwayslink = True,

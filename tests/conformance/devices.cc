@@ -9,6 +9,8 @@
 #include "codegen/direct/builder.h"
 #include "ir/graph.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "runtime/client/options.h"
+#include "runtime/format/executable.h"
 #include "support/status.h"
 
 namespace tarry::conformance {
@@ -17,18 +19,6 @@ namespace {
 std::string DumpDirectory() {
   const char* directory = std::getenv("TARRY_DUMP_DIR");
   return directory != nullptr ? directory : "";
-}
-
-proto::DType DTypeOf(mlir::Type element) {
-  if (element.isF16()) return proto::F16;
-  if (element.isBF16()) return proto::BF16;
-  if (element.isF32()) return proto::F32;
-  if (element.isF64()) return proto::F64;
-  if (element.isUnsignedInteger()) return proto::U8;
-  if (element.isInteger(1)) return proto::BOOL;
-  if (element.isInteger(8)) return proto::I8;
-  if (element.isInteger(16)) return proto::I16;
-  return element.isInteger(32) ? proto::I32 : proto::I64;
 }
 
 void WaitFor(runtime::Event& event) {
@@ -81,8 +71,7 @@ bool BuildDirectly(mlir::func::FuncOp function, direct::Builder& builder) {
   }
   for (auto [i, value] :
        llvm::enumerate(operands_of(function.front().back()))) {
-    auto donor = function.getResultAttrOfType<mlir::IntegerAttr>(i, kDonorAttr);
-    builder.AddResult(value, donor ? donor.getInt() : direct::kNone);
+    builder.AddResult(value, DonorOf(function, i).value_or(kNone));
   }
   return true;
 }
@@ -95,7 +84,7 @@ Devices& Devices::Get() {
 }
 
 Devices::Devices() : compiler_(/*cache_dir=*/"", DumpDirectory()) {
-  auto options = runtime::ClientOptions::FromEnvironment();
+  auto options = runtime::OptionsFromEnvironment();
   QCHECK_OK(options.status());
   options->measures_speeds = false;  // No case may hang on the machine's load.
   auto client = runtime::Client::Create(*options);
@@ -120,25 +109,25 @@ absl::StatusOr<Tensor> Devices::Download(const ArrayPtr& array,
 
 absl::StatusOr<Compilation> Devices::Compile(
     mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode) {
-  const proto::Target& target = client_->target();
-  if (mode.direct && target.device_count() == 1) {
+  proto::Target target = client_->target();
+  target.mutable_options()->set_unfused(!mode.optimize);
+  target.mutable_options()->set_sharding(mode.sharding);
+  if (mode.direct && MeshOf(target).size() == 1) {
     direct::Builder builder = compiler_.StartDirectly(target);
-    if (BuildDirectly(*graph->getOps<mlir::func::FuncOp>().begin(), builder)) {
+    if (BuildDirectly(FunctionOf(*graph), builder)) {
       return compiler_.Compile(std::move(builder), *graph);
     }
   }
-  return compiler_.Compile(
-      std::move(graph),
-      {.target = target, .optimize = mode.optimize, .sharding = mode.sharding});
+  return compiler_.Compile(std::move(graph), target);
 }
 
 absl::StatusOr<runtime::Execution> Devices::Run(
     mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode,
     std::vector<ArrayPtr> arguments, std::vector<uint64_t> scalars) {
-  auto function = *graph->getOps<mlir::func::FuncOp>().begin();
+  auto function = FunctionOf(*graph);
   for (auto [i, array] : llvm::enumerate(arguments)) {
-    if (const std::optional<Placement> placement = array->placement()) {
-      function.setArgAttr(i, kPlacementAttr, ToAttr(context(), *placement));
+    if (const std::optional<Sharding> sharding = array->sharding()) {
+      function.setArgAttr(i, kShardingAttr, ToAttr(context(), *sharding));
     }
   }
   ASSIGN_OR_RETURN(Compilation compilation, Compile(std::move(graph), mode));

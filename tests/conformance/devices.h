@@ -10,14 +10,14 @@
 #include "absl/status/statusor.h"
 #include "codegen/compiler.h"
 #include "mlir/IR/BuiltinOps.h"
-#include "runtime/client.h"
+#include "runtime/client/client.h"
 #include "tests/conformance/tensor.h"
 
 namespace tarry::conformance {
 
 struct Mode {
   bool optimize = true;
-  Policy sharding = Policy::kAlways;
+  proto::Options::Policy sharding = proto::Options::ALWAYS;
   // Leaves out MLIR, where the devices and the graph allow that.
   bool direct = false;
 };
@@ -25,7 +25,7 @@ struct Mode {
 inline constexpr Mode kFused = {};
 inline constexpr Mode kUnfused = {.optimize = false};
 inline constexpr Mode kDirect = {.optimize = false, .direct = true};
-inline constexpr Mode kWhole = {.sharding = Policy::kNever};
+inline constexpr Mode kWhole = {.sharding = proto::Options::NEVER};
 
 using ArrayPtr = std::shared_ptr<runtime::Array>;
 
@@ -39,7 +39,7 @@ class Devices {
   absl::StatusOr<ArrayPtr> Upload(const Tensor& tensor);
   absl::StatusOr<Tensor> Download(const ArrayPtr& array, mlir::Value like);
 
-  // Compiles `graph` for the placements of `arguments`, and waits for its run.
+  // Compiles `graph` for the shardings of `arguments`, and waits for its run.
   absl::StatusOr<runtime::Execution> Run(
       mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode,
       std::vector<ArrayPtr> arguments, std::vector<uint64_t> scalars);

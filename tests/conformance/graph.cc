@@ -256,9 +256,8 @@ AssertionResult Graph::Conforms(Values results, llvm::ArrayRef<Mode> modes) {
     AssertionResult result = ConformsIn(results, mode);
     if (result) continue;
     return result << "with optimize=" << mode.optimize
-                  << ", direct=" << mode.direct
-                  << " and sharding=" << (mode.sharding == Policy::kAlways)
-                  << ", in\n"
+                  << ", direct=" << mode.direct << " and sharding="
+                  << (mode.sharding == proto::Options::ALWAYS) << ", in\n"
                   << mlir::debugString(*ToModule(results));
   }
   return AssertionSuccess();

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
+#include "ir/graph_builder.h"
 #include "llvm/ADT/DenseMap.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "passes/graph_builder.h"
 #include "tests/conformance/devices.h"
 #include "tests/conformance/interpreter.h"
 #include "tests/conformance/tensor.h"

@@ -253,7 +253,11 @@ Tensor Dispatch(mlir::Operation* op, Operands operands) {
       })
       .Case<ConstantOp, IotaOp, MapOp, ReindexOp, SliceOp, UpdateSliceOp,
             ConcatenateOp, GatherOp, ScatterOp, ReduceOp, ScanOp, DotOp,
-            ConvolutionOp>([&](auto op) { return Run(op, operands); });
+            ConvolutionOp>([&](auto op) { return Run(op, operands); })
+      .Default([](mlir::Operation* op) -> Tensor {
+        llvm::reportFatalInternalError("Dispatch has no case for " +
+                                       op->getName().getStringRef());
+      });
 }
 
 }  // namespace

@@ -122,9 +122,9 @@ TEST(MovementTest, ReshapeBetweenTransposes) {
 TEST(MovementTest, SlicesAndUpdates) {
   Graph g;
   const Value x = g.Random({9, 41}), shift = g.Scalar(TypeNamed("i64"), 3);
-  const Region backward = {{{3, 8, -3}, {41, 40, -1}}};
-  const Region strided = {{{4, 1, 2}, {13, 2, 3}}};
-  const Region shifted = {{{9}, {20, 1, 1, shift}}};
+  const Box backward = {{{3, 8, -3}, {41, 40, -1}}};
+  const Box strided = {{{4, 1, 2}, {13, 2, 3}}};
+  const Box shifted = {{{9}, {20, 1, 1, shift}}};
   EXPECT_TRUE(g.Conforms({g.Slice(x, backward), g.Slice(x, shifted),
                           g.UpdateSlice(x, g.Random({4, 13}), strided),
                           g.UpdateSlice(x, g.Random({9, 20}), shifted)}));

@@ -86,11 +86,11 @@ Shape RandomGraph::SomeDims(int64_t rank) {
   return dims;
 }
 
-Region RandomGraph::AnyRegion(Value x, bool backward) {
-  Region region = Region::Whole(ShapeOf(x));
+Box RandomGraph::AnyRegion(Value x, bool backward) {
+  Box box = Box::Whole(ShapeOf(x));
   for (int64_t dim : SomeDims(TypeOf(x).getRank())) {
     const int64_t limit = ShapeOf(x)[dim];
-    Span& span = region.spans[dim];
+    Span& span = box.spans[dim];
     span.stride = Pick({1, 1, 1, 2, 3});
     span.size = OneIn(40) ? 0 : Draw(1, CeilDiv(limit, span.stride));
     span.offset = span.size == 0 ? 0 : Draw(0, limit - 1 - span.last());
@@ -100,7 +100,7 @@ Region RandomGraph::AnyRegion(Value x, bool backward) {
       span.shift = Scalar(TypeNamed("i64"), std::exchange(span.offset, 0));
     }
   }
-  return region;
+  return box;
 }
 
 Value RandomGraph::AnyIndices(Ints shape, int64_t limit) {
@@ -228,12 +228,12 @@ Value RandomGraph::Regroup(Value x) {
 Value RandomGraph::Cut(Value x) { return Slice(x, AnyRegion(x, true)); }
 
 Value RandomGraph::Paste(Value x) {
-  const Region region = AnyRegion(x, false);
-  if (OneIn(3)) return UpdateSlice(Filled(x, 0), Slice(x, region), region);
-  const Value update =
-      OneIn(2) ? Binary(Slice(x, region))
-               : AnyValue(region.ToAttributes().sizes, ElementOf(x));
-  return UpdateSlice(x, update, region);
+  const Box box = AnyRegion(x, false);
+  if (OneIn(3)) return UpdateSlice(Filled(x, 0), Slice(x, box), box);
+  const Value update = OneIn(2)
+                           ? Binary(Slice(x, box))
+                           : AnyValue(box.ToAttributes().sizes, ElementOf(x));
+  return UpdateSlice(x, update, box);
 }
 
 Value RandomGraph::SumOfParts(Value x) {
@@ -241,11 +241,11 @@ Value RandomGraph::SumOfParts(Value x) {
   const int64_t step = CeilDiv(size, 3), overlap = Pick({0, 0, 0, 1});
   Value sum = Filled(x, 0);
   for (int64_t part : AnyOrder(CeilDiv(size, step))) {
-    Region region = Region::Whole(ShapeOf(x));
-    region.spans[dim] = {std::min(step + overlap, size - part * step),
-                         part * step};
-    const Value update = Unary(Slice(x, region));
-    sum = Map(kAdd, {sum, UpdateSlice(Filled(x, 0), update, region)});
+    Box box = Box::Whole(ShapeOf(x));
+    box.spans[dim] = {std::min(step + overlap, size - part * step),
+                      part * step};
+    const Value update = Unary(Slice(x, box));
+    sum = Map(kAdd, {sum, UpdateSlice(Filled(x, 0), update, box)});
   }
   return sum;
 }

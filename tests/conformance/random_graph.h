@@ -32,7 +32,7 @@ class RandomGraph : public Graph {
   int64_t AnyDim(Value x) { return Draw(0, TypeOf(x).getRank() - 1); }
   Shape AnyOrder(int64_t rank);
   Shape SomeDims(int64_t rank);
-  Region AnyRegion(Value x, bool backward);
+  Box AnyRegion(Value x, bool backward);
   Value AnyIndices(Ints shape, int64_t limit);
   Value AnyArgument(Ints shape, mlir::Type element);
   Value AnyValue(Ints shape, mlir::Type element);

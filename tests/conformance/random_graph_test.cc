@@ -12,9 +12,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
-#include "passes/expand.h"
-#include "passes/layout.h"
-#include "passes/simplify.h"
+#include "passes/contractions/expand.h"
+#include "passes/contractions/layout.h"
+#include "passes/simplify/simplify.h"
+#include "runtime/format/executable.h"
 
 namespace tarry::conformance {
 namespace {
@@ -31,7 +32,7 @@ auto Seeds(const char* usual) {
 }
 
 void CheckConforms(uint64_t seed, Data data) {
-  const bool several = Devices::Get().client().target().device_count() > 1;
+  const bool several = MeshOf(Devices::Get().client().target()).size() > 1;
   const Mode modes[] = {kFused, kUnfused, several ? kWhole : kDirect};
   RandomGraph graph(seed, /*large=*/seed % 10 == 9, data);
   const testing::AssertionResult whole = graph.Conforms(graph.results(), modes);
@@ -58,10 +59,11 @@ INSTANTIATE_TEST_SUITE_P(, RandomGraphTest, Seeds("0:40"),
 class GraphPassTest : public testing::TestWithParam<uint64_t> {};
 
 TEST_P(GraphPassTest, KeepsTheResults) {
-  const bool gpu = GetParam() % 2 == 0;
-  ExpandOptions options;
+  PassOptions options;
+  options.device.channels_last_filters = GetParam() % 2 == 0;
   if (GetParam() % 3 != 0) {
-    options.matmul_dtypes = options.convolution_dtypes = {TypeNamed("f32")};
+    options.device.matmul_dtypes =
+        options.device.convolution_dtypes = {proto::F32};
   }
   for (const Data data : {Data::kTame, Data::kExtreme}) {
     RandomGraph graph(GetParam(), /*large=*/false, data);
@@ -69,7 +71,7 @@ TEST_P(GraphPassTest, KeepsTheResults) {
         graph.Survives(graph.results(), [&](mlir::func::FuncOp function) {
           Simplify(function);
           ExpandContractions(function, options);
-          AssignLayouts(function, gpu);
+          AssignLayouts(function, options);
         }));
   }
 }

@@ -10,8 +10,8 @@ core_test(
     ],
     data = ["version1.tarry"],
     deps = [
-        "//frontend:dlpack",
-        "//frontend/run:npy",
-        "//runtime/model",
+        "//frontend/api:dlpack",
+        "//frontend/export/run:npy",
+        "//runtime/client",
     ],
 )

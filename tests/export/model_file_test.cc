@@ -10,9 +10,9 @@
 #include "gmock/gmock.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "gtest/gtest.h"
-#include "runtime/model/file.h"
-#include "runtime/model/manifest.h"
-#include "runtime/model/target.h"
+#include "runtime/client/target.h"
+#include "runtime/format/file.h"
+#include "runtime/format/manifest.h"
 #include "tests/export/mutate.h"
 
 namespace tarry::runtime {
@@ -35,10 +35,12 @@ class ModelFile : public testing::Test {
   }
 
   // The file with another manifest, and checksums that suit it.
-  std::string With(const std::string& manifest) const {
+  std::string With(const std::string& manifest,
+                   uint32_t version = kFormatVersion) const {
     FileHeader header;
     std::memcpy(&header, file_.data(), sizeof(header));
     std::string file = file_.substr(0, header.manifest_offset) + manifest;
+    header.version = version;
     header.manifest_bytes = manifest.size();
     header.manifest_checksum = uint32_t(absl::ComputeCrc32c(manifest));
     header.checksum = uint32_t(absl::ComputeCrc32c(
@@ -74,7 +76,8 @@ TEST_F(ModelFile, AnyDamageIsFound) {
   }
   for (const proto::Weight& weight : model_.weights()) {
     std::string file = file_;
-    ++file[weight.offset() + ((BytesOf(model_, weight) - 1) | 63)];  // Padding.
+    ++file[weight.offset() +
+           ((WeightBytes(model_, weight) - 1) | 63)];  // Padding.
     ASSERT_THAT(ParseModel(file).status().message(), HasSubstr("damaged"));
   }
   std::mt19937_64 random(0);
@@ -111,8 +114,8 @@ TEST_F(ModelFile, PartsMustFitTogether) {
            [](proto::Model& m) {
              auto& program = *m.mutable_executable()->mutable_programs(0);
              for (proto::Step& step : *program.mutable_steps()) {
-               if (!step.has_matmul()) continue;
-               step.mutable_matmul()->mutable_lhs()->set_strides(1, 1L << 62);
+               if (!step.has_call()) continue;
+               step.mutable_operands(0)->set_strides(1, 1L << 62);
              }
            },
            [](proto::Model& m) { m.mutable_executable()->clear_programs(); }}) {
@@ -134,8 +137,29 @@ TEST_F(ModelFile, FuzzedManifestsAreRefusedOrSound) {
     ASSERT_EQ(model->inputs_size() + model->weights_size(),
               model->executable().parameters_size());
     for (const proto::Weight& weight : model->weights()) {
-      ASSERT_LE(weight.offset() + BytesOf(*model, weight), std::ssize(file));
+      ASSERT_LE(weight.offset() + WeightBytes(*model, weight),
+                std::ssize(file));
     }
+  }
+  EXPECT_GT(accepted, 0);
+}
+
+// Format 1 is read by code of its own, which must be as careful.
+TEST_F(ModelFile, FuzzedManifestsOfFormat1AreRefusedOrSound) {
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+  FileHeader header;
+  std::memcpy(&header, file_.data(), sizeof(header));
+  ASSERT_EQ(header.version, 1);
+  const std::string manifest = file_.substr(header.manifest_offset);
+  std::mt19937_64 random(2);
+  int accepted = 0;
+  for (int round = 0; round < FuzzRounds(5000); ++round) {
+    const auto model =
+        ParseModel(With(Mutate(manifest, random), /*version=*/1));
+    if (!model.ok()) continue;
+    ++accepted;
+    ASSERT_EQ(model->inputs_size() + model->weights_size(),
+              model->executable().parameters_size());
   }
   EXPECT_GT(accepted, 0);
 }
@@ -144,7 +168,7 @@ TEST(Target, RunsOnlyOnWhatCoversIt) {
   const auto runs = [](std::string_view wanted, std::string_view present) {
     proto::Executable executable;
     *executable.mutable_target() = *TargetNamed(wanted, 1);
-    return CheckCanRun(executable, *TargetNamed(present, 1)).ok();
+    return CheckCanRun(executable, TargetNamed(present, 1)->hardware()).ok();
   };
   for (const auto& [older, newer] :
        {std::pair("x86-64", "x86-64-v2"), std::pair("x86-64-v3", "x86-64-v4"),

@@ -1,4 +1,4 @@
-#include "frontend/run/npy.h"
+#include "frontend/export/run/npy.h"
 
 #include <cstdio>
 #include <random>
@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "frontend/dlpack.h"
+#include "frontend/api/dlpack.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "support/math.h"

@@ -107,7 +107,7 @@ def test_version_1_still_runs():
     assert len({number for *_, numbers in results for number in numbers.tolist()}) == 12
 
 
-@pytest.mark.parametrize("binary", ["frontend/run/tarry-run", "frontend/libtarry_runtime.so"])
+@pytest.mark.parametrize("binary", ["frontend/export/run/tarry-run", "frontend/libtarry_runtime.so"])
 def test_the_runtime_links_no_compiler(command, binary):
     libraries = " ".join(line.split()[0] for line in command("ldd", BIN / binary).splitlines())
     assert "libdnnl" in libraries and not re.search("python|torch|c10|LLVM|MLIR|grpc", libraries)
@@ -204,7 +204,7 @@ def test_files_that_cannot_be_loaded(path, command):
         b"PK\3\4": "it is not a .tarry file",
         good[:-1]: "it is truncated",
         good[:100] + bytes([good[100] ^ 1]) + good[101:]: "it is damaged",
-        good[:8] + b"\2" + good[9:]: "it needs a newer tarry",
+        good[:8] + b"\3" + good[9:]: "it needs a newer tarry",
     }.items():
         path.write_bytes(content)
         with pytest.raises(RuntimeError, match=message):

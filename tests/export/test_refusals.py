@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tarry
 import torch
-from tarry._export import reach
+from tarry._export import reachable
 from torch import nn, optim
 
 CASES = {}
@@ -241,7 +241,7 @@ def test_a_count_is_found_in_an_installed_package(path, monkeypatch):
             self.steps += 1
             return x if self.steps % 10 else -x
 
-    monkeypatch.setattr(reach, "_LIBRARIES", ("/",))
+    monkeypatch.setattr(reachable, "_LIBRARIES", ("/",))
     trainer = Trainer()
     with pytest.raises(RuntimeError, match=r"test_refusals\.py:\d+: each call changes the number 'steps'"):
         tarry.export(trainer.step, torch.ones(1), path)

@@ -23,7 +23,7 @@ cc_binary(
     tags = ["manual"],
     deps = [
         ":conformance_main",
-        "//frontend:whole",
+        "//frontend/library",
         "//tests/conformance:suite",
         "@conda//:mlir_static",
     ],

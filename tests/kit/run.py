@@ -227,7 +227,7 @@ def kernel_jobs(gpus: int, sizes: tuple[int, ...]) -> list[Job]:
     return [
         Job(
             f"{n} points on {count}",
-            ["kernels.py", "product", f"--points={n}"],
+            ["kernel_methods.py", "product", f"--points={n}"],
             {"GPU_NUM_DEVICES": str(count)},
             is_timed=True,
         )

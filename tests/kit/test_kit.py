@@ -90,7 +90,7 @@ def test_the_default_run_ends_within_nine_minutes_though_every_job_hangs(runner,
 
 
 def test_every_check_of_a_mechanism_is_in_the_kit(runner):
-    checks = {check.__name__ for check in runpy.run_path(str(ROOT / "tests/gpu/mechanisms.py"))["CHECKS"]}
+    checks = {check.__name__ for check in runpy.run_path(str(ROOT / "tests/system/gpu/mechanisms.py"))["CHECKS"]}
     jobs = runner.mechanism_jobs(2, simulated=False) + runner.sanitizer_jobs("compute-sanitizer")
     assert {job.arguments[1] for job in jobs} == checks
 

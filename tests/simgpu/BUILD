@@ -5,7 +5,7 @@ package(default_testonly = True)
 
 HEADER_COPTS = CUDA_COPTS + [
     "-include",
-    "tests/simgpu/opaque_floats.h",
+    "runtime/cuda/driver/opaque_floats.h",
 ]
 
 COPTS = HEADER_COPTS + [
@@ -18,14 +18,14 @@ COPTS = HEADER_COPTS + [
 
 # Each library, and the sources of its entry points.
 STAND_INS = {
-    "libcublasLt.so.13": ["cublaslt.cc"],
+    "libcublasLt.so.13": ["stand_ins/cublaslt.cc"],
     "libcuda.so.1": [
-        "cuda.cc",
-        "cuda_graphs.cc",
-        "nvtx_tool.cc",
+        "stand_ins/cuda.cc",
+        "stand_ins/cuda_graphs.cc",
+        "stand_ins/nvtx_tool.cc",
     ],
-    "libcudnn.so.9": ["cudnn.cc"],
-    "libnccl.so.2": ["nccl.cc"],
+    "libcudnn.so.9": ["stand_ins/cudnn.cc"],
+    "libnccl.so.2": ["stand_ins/nccl.cc"],
 }
 
 # All four here, and in bare/ a machine without cuBLASLt and cuDNN.
@@ -44,7 +44,10 @@ cc_library(
         ["**/*.h"],
         exclude = ["test_gpu.h"],
     ),
-    deps = ["//support"],
+    deps = [
+        "//runtime/cuda/driver:opaque_floats",
+        "//support",
+    ],
 )
 
 # The state that the stand-ins share.

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
 import torch
 
-from tarry import _fallbacks, _native, _ranks, _registration
+from tarry._core import fallbacks, native
+from tarry._core.native import devices
+from tarry._distributed import ranks
+from tarry._distributed.launcher import launch
+from tarry._distributed.mesh import process_count, process_index
+from tarry._distributed.placement import from_local, replicate, shard
 from tarry._export import Model, export, load
-from tarry._launch import launch
-from tarry._mesh import from_local, process_count, process_index
-from tarry._placement import replicate, shard
+from tarry._integrations import amp, optimizer_steps, registration
 from tarry._profile import profile
 
 __all__ = [
@@ -33,9 +37,13 @@ __all__ = [
     "sync",
 ]
 
-_registration.register()
-_ranks.install()
-_ranks.start()
+# A file that `torch.save` wrote with tarry 0.1 may name classes and functions by these modules.
+sys.modules.update({"tarry._amp": amp, "tarry._steps": optimizer_steps})
+sys.modules.update(dict.fromkeys(["tarry._launch", "tarry._mesh", "tarry._placement"], sys.modules[__name__]))
+
+registration.register()
+ranks.install()
+ranks.start()
 
 
 def device() -> torch.device:
@@ -43,31 +51,24 @@ def device() -> torch.device:
     return torch.device("tarry", 0)
 
 
-def devices() -> list[str]:
-    """The physical devices of all processes, such as "cpu:0" or "cuda:3"."""
-    count = ctypes.c_int32()
-    _native.core.tarry_device_count(ctypes.byref(count))
-    return [_native.core.tarry_device_name(index).decode() for index in range(count.value)]
-
-
 def sync(wait: bool = False) -> None:
     """Launches pending work, and with `wait` waits for it. No program needs this to be correct."""
-    _native.core.tarry_sync(int(wait))
+    native.core.tarry_sync(int(wait))
 
 
 def metrics() -> dict[str, Any]:
     """This process's counters. Waits for launched work."""
-    counters = _native.Metrics()
-    _native.core.tarry_get_metrics(ctypes.byref(counters))
-    return {name: getattr(counters, name) for name in _native.COUNTERS} | {"fallbacks": _fallbacks.counts()}
+    counters = native.Metrics()
+    native.core.tarry_get_metrics(ctypes.byref(counters))
+    return {name: getattr(counters, name) for name in native.COUNTERS} | {"fallbacks": dict(fallbacks.by_op)}
 
 
 def reset_metrics() -> None:
     """Sets the counters to zero. Waits for launched work."""
-    _native.core.tarry_reset_metrics()
-    _fallbacks.reset()
+    native.core.tarry_reset_metrics()
+    fallbacks.by_op.clear()
 
 
 def explain() -> str:
     """A report on where graphs were cut and compiled, and on what fell back."""
-    return "\n".join(filter(None, [_native.explain(), _fallbacks.explain()]))
+    return "\n".join(filter(None, [native.explain(), fallbacks.explain()]))

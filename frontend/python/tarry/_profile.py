@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from tarry import _mesh, _native
+from tarry._core import native
+from tarry._distributed import mesh
 
 _HOST = "host"
 
@@ -32,7 +33,7 @@ class Row:
     calls: int
     seconds: float
     bytes: int
-    """Of one call, as are the operations."""
+    """`bytes` and `operations` are those of one call."""
     operations: int
 
 
@@ -52,7 +53,7 @@ class Profile:
 
     path: Path | None
     rows: list[Row] = dataclasses.field(default_factory=list)
-    """The costliest first."""
+    """The rows, costliest first."""
 
     def table(self, limit: int | None = 20) -> str:
         """The totals of the host and of each device, and then the `limit` costliest rows of the devices."""
@@ -110,9 +111,9 @@ def _tabulate(rows: Sequence[Row], limit: int | None, with_devices: bool) -> lis
 
 
 def _own_path(path: Path) -> Path:
-    """Processes that run one script must not write one file."""
+    """Adds the process's index to the path, so that processes which run one script write different files."""
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    index = torch.distributed.get_rank() if distributed else _mesh.process_index()
+    index = torch.distributed.get_rank() if distributed else mesh.process_index()
     return path.with_suffix(f".{index}{path.suffix}") if index else path
 
 
@@ -131,8 +132,8 @@ def profile(path: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
         fields: list[Any] = [os.fsdecode(value) if isinstance(value, bytes) else value for value in values]
         result.rows.append(Row(*fields))
 
-    _native.start_profile()
+    native.start_profile()
     try:
         yield result
     finally:
-        _native.core.tarry_profile_stop(result.path and os.fsencode(result.path), _Visitor(keep), None)
+        native.core.tarry_profile_stop(result.path and os.fsencode(result.path), _Visitor(keep), None)

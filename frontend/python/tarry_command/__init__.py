@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from tarry_command import doctor, files, launch, models, service
+from tarry_command import doctor, flags, launch, models, service
 
 # Each has `add_commands`, which gives every command a `run` that returns the exit status.
-_MODULES = (doctor, files, launch, models, service)
+_MODULES = (doctor, flags, launch, models, service)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterator
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from tarry_command import files, launch
+import tarry_common
+
+from tarry_command import launch
 
 OK, WARNING, FAILED = "ok", "warning", "FAILED"
 MARK = "tarry doctor finds: "
@@ -36,7 +38,7 @@ class Finding(NamedTuple):
 
 class Check(NamedTuple):
     run: Callable[[], Iterator[Finding]]
-    remedy: str  # For an exception, a crash or a hang.
+    remedy: str  # The advice to give after an exception, a crash or a hang.
     needs: str = ""
     least_seconds: float = 0
     sees_cluster: bool = False
@@ -44,21 +46,20 @@ class Check(NamedTuple):
 
 
 def _installation() -> Iterator[Finding]:
-    paths = files.paths()
     host = f"Python {platform.python_version()}, {' '.join(platform.libc_ver())}, {len(os.sched_getaffinity(0))} cores"
     for name in ("libtarry.so", "libtarry_mesh.so"):
-        ctypes.CDLL(paths.library(f"frontend/{name}"))
-    yield Finding(OK, f"tarry {metadata.version('tarry')} in {paths.PACKAGE}; {host}")
-    if (built_for := paths.PACKAGE / "lib/torch_version").exists():
+        ctypes.CDLL(tarry_common.library(f"frontend/{name}"))
+    yield Finding(OK, f"tarry {metadata.version('tarry')} in {tarry_common.PACKAGE}; {host}")
+    if (built_for := tarry_common.PACKAGE / "lib/torch_version").exists():
         yield Finding(
             OK, f"for any PyTorch but {built_for.read_text()}, the first import takes minutes to build a shim"
         )
     try:
-        paths.cache().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=paths.cache()).close()
-        yield Finding(OK, f"the cache is {paths.cache()}")
+        tarry_common.cache().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=tarry_common.cache()).close()
+        yield Finding(OK, f"the cache is {tarry_common.cache()}")
     except OSError as error:
-        text = f"cannot write to the cache {paths.cache()}: {error.strerror}"
+        text = f"cannot write to the cache {tarry_common.cache()}: {error.strerror}"
         yield Finding(WARNING, text, "set TARRY_CACHE_DIR to a directory that you can write to")
 
 
@@ -66,11 +67,11 @@ def _pytorch() -> Iterator[Finding]:
     import torch
 
     yield Finding(OK, f"PyTorch {torch.__version__} in {os.path.dirname(torch.__file__)}")
-    yield Finding(OK, f"its shim is {importlib.import_module('tarry._native')._shim._name}")
+    yield Finding(OK, f"its shim is {importlib.import_module('tarry._core.native')._shim._name}")
 
 
 def _open_cuda(*names: str) -> ctypes.CDLL:
-    """As the runtime does: a library that is loaded already comes first."""
+    """Opens a CUDA library as the runtime does, preferring one that is already loaded."""
     directory = os.environ.get("TARRY_CUDA_LIBRARY_DIR")
     paths = [os.path.abspath(os.path.join(directory, name)) if directory else name for name in names]
     for mode in (os.RTLD_NOLOAD, os.RTLD_LOCAL):
@@ -98,6 +99,7 @@ def _has_driver() -> bool:
 
 def _driver() -> Iterator[Finding]:
     wanted = bool(os.environ.get("GPU_NUM_DEVICES"))
+    verdict = FAILED if wanted else WARNING
     try:
         driver = _open_cuda("libcuda.so.1")
     except OSError as error:
@@ -105,11 +107,10 @@ def _driver() -> Iterator[Finding]:
             remedy = (
                 "install NVIDIA's driver, or start the container with GPUs; check TARRY_CUDA_LIBRARY_DIR if it is set"
             )
-            yield Finding(FAILED if wanted else WARNING, f"no NVIDIA driver: {error}", remedy)
+            yield Finding(verdict, f"no NVIDIA driver: {error}", remedy)
         else:
             yield Finding(OK, "no NVIDIA driver, so tarry uses the CPU")
         return
-    verdict = FAILED if wanted else WARNING
     if (status := driver.cuInit(0)) == _NO_DEVICE:
         yield Finding(
             verdict, "the driver shows no GPU", "check CUDA_VISIBLE_DEVICES, and that your job was given GPUs"
@@ -129,7 +130,7 @@ def _driver() -> Iterator[Finding]:
 
 
 def _libraries() -> Iterator[Finding]:
-    importlib.import_module("torch")  # It loads its own copies, which tarry then finds.
+    importlib.import_module("torch")  # PyTorch loads its own CUDA libraries, which tarry then finds.
     for library, (names, loss) in _CUDA_LIBRARIES.items():
         try:
             opened = _open_cuda(*names)
@@ -146,7 +147,7 @@ def _libraries() -> Iterator[Finding]:
 
 
 def _cluster() -> Iterator[Finding]:
-    mesh = ctypes.CDLL(files.paths().library("frontend/libtarry_mesh.so"))
+    mesh = ctypes.CDLL(tarry_common.library("frontend/libtarry_mesh.so"))
     text = ctypes.create_string_buffer(4096)
     if mesh.tarry_mesh_describe_cluster(text, ctypes.c_size_t(len(text))):
         raise OSError(text.value.decode(errors="replace"))
@@ -176,7 +177,7 @@ def _kernel() -> Iterator[Finding]:
 
 
 def _collective() -> Iterator[Finding]:
-    """Where only one device is asked for, on two of the CPU's."""
+    """Checks a collective, on two CPU devices if only one device is asked for."""
     counts = (os.environ.get(name) or "1" for name in ("GPU_NUM_DEVICES", "CPU_NUM_DEVICES"))
     if os.environ.get("TARRY_NUM_PROCESSES") == "1" and set(counts) == {"1"}:
         os.environ.update(GPU_NUM_DEVICES="", CPU_NUM_DEVICES="2")
@@ -190,7 +191,7 @@ def _mesh() -> Iterator[Finding]:
     os.environ.update(GPU_NUM_DEVICES="", CPU_NUM_DEVICES="1", TARRY_MESH="", TARRY_MESH_TOKEN=os.urandom(16).hex())
     with tempfile.TemporaryDirectory() as scratch:
         # `tarry status` should still find the user's latest job.
-        os.environ.update(TARRY_CACHE_DIR=str(files.paths().cache()), XDG_CACHE_HOME=scratch)
+        os.environ.update(TARRY_CACHE_DIR=str(tarry_common.cache()), XDG_CACHE_HOME=scratch)
         program = f"import sys; from {__name__} import _mesh_member; sys.exit(_mesh_member())"
         if status := launch.launch([sys.executable, "-c", program], 2):
             sys.exit(status)
@@ -205,10 +206,10 @@ def _mesh_member() -> str | None:
 
 
 _DEVICES = "see what the message names; GPU_NUM_DEVICES and CPU_NUM_DEVICES choose the devices"
-# Each comes after the one that it needs.
+# Each check comes after the check that it needs.
 CHECKS = {
     "install": Check(_installation, "reinstall tarry; it needs Linux on x86-64 with glibc 2.28 or later"),
-    # It may have to build the shim.
+    # The import may have to build the shim.
     "pytorch": Check(_pytorch, "install PyTorch 2.11 or later, and a C++20 compiler", "install", least_seconds=1800),
     "driver": Check(_driver, "see whether nvidia-smi works, and reboot after an update of the driver"),
     "libraries": Check(_libraries, "reinstall PyTorch, and check TARRY_CUDA_LIBRARY_DIR if it is set", "pytorch"),

@@ -102,8 +102,8 @@ def _run(name: str, check: Check, join: bool, seconds: float) -> list[Finding]:
 
 
 def _spawn(name: str, variables: dict[str, str], seconds: float) -> tuple[int | None, list[str]]:
-    """The exit status, or None after a timeout, and the output."""
-    # Not a pipe, which a stray descendant could hold open.
+    """Runs a check. Returns its exit status, or None after a timeout, and its output."""
+    # The output goes to a file, since a stray descendant could hold a pipe open.
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(
             [sys.executable, "-c", f"from tarry_command import checks; checks.main({name!r})"],

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import ctypes
 import functools
 import os
 import random
 import re
 import selectors
 import signal
-import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from tarry_common import GRACE_SECONDS, die_with, reserve_port
+
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.1
-# After a process has failed, for the others to hear of it and to save their work.
-GRACE_SECONDS = 120
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
-# As much as any pipe holds, so one read empties it.
+# No pipe holds more, so one read empties it.
 _LONGEST_LINE = 1 << 20
 
 
@@ -45,9 +42,10 @@ def add_commands(commands: Any) -> None:
 
 def launch(command: Sequence[str], count: int) -> int:
     """Runs `count` processes as one mesh, and returns the status of the first that fails, or 0."""
-    with _mesh_address() as address:
+    named = os.environ.get("TARRY_MESH")
+    with contextlib.nullcontext(named) if named else reserve_port("127.0.0.1") as address:
         common = {
-            # The order of a set of strings must be the same in all.
+            # Sets of strings must iterate in the same order in every process.
             "PYTHONHASHSEED": str(random.randrange(1, 2**32)),
             "PYTHONUNBUFFERED": "1",
             **os.environ,
@@ -57,27 +55,8 @@ def launch(command: Sequence[str], count: int) -> int:
         common.pop("TARRY_MESH_JOINED", None)
         with _Job() as job:
             for index in range(count):
-                job.start(command, {**common, "TARRY_PROCESS_INDEX": str(index)})
+                job.start(index, command, {**common, "TARRY_PROCESS_INDEX": str(index)})
             return job.wait()
-
-
-def die_with(parent: int) -> None:
-    """For a child, which is to be killed when its parent ends in whatever way."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
-
-
-@contextlib.contextmanager
-def _mesh_address() -> Iterator[str]:
-    if address := os.environ.get("TARRY_MESH"):
-        yield address
-        return
-    # Bound but not listening, it keeps the port from other programs and not from process 0.
-    with socket.socket() as reservation:
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reservation.getsockname()[1]}"
 
 
 class _Relay:
@@ -88,13 +67,13 @@ class _Relay:
         self._rest = b""
 
     def pump(self) -> bool:
-        """Returns False at the pipe's end."""
+        """Relays one read from the pipe. Returns False at the pipe's end."""
         data = os.read(self._pipe.fileno(), _LONGEST_LINE)
         self.write(data)
         return bool(data)
 
     def write(self, data: bytes) -> None:
-        """No data ends an unfinished line."""
+        """Writes the complete lines of the data. Empty data flushes an unfinished line."""
         text = self._rest + data
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         lines, self._rest = _LINE.findall(text[:end]), text[end:]
@@ -110,7 +89,6 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
 
     def __init__(self) -> None:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
-        self._started = 0
         self._pipes = selectors.DefaultSelector()
         self._handlers = {number: signal.signal(number, self._forward) for number in _FORWARDED}
 
@@ -120,8 +98,7 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        index = self._started
+    def start(self, index: int, command: Sequence[str], variables: Mapping[str, str]) -> None:
         process = subprocess.Popen(
             command,
             env=variables,
@@ -132,7 +109,6 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
             preexec_fn=functools.partial(die_with, os.getpid()),
         )
         self._running[index] = process
-        self._started += 1
         for pipe, target in ((process.stdout, sys.stdout), (process.stderr, sys.stderr)):
             assert pipe is not None
             self._pipes.register(pipe, selectors.EVENT_READ, _Relay(pipe, target.buffer, b"[%d] " % index))
@@ -143,7 +119,7 @@ class _Job(contextlib.AbstractContextManager["_Job"]):
             self._relay(_POLL_SECONDS)
             hopeless = status and (time.monotonic() > deadline or all(map(_is_stopped, self._running.values())))
             for index, process in list(self._running.items()):
-                # It is not reaped yet, so the number of its group is still ours.
+                # The process is not reaped yet, so its group's id cannot have been reused.
                 if not hopeless and not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                     continue
                 code = self._reap(index)

@@ -14,13 +14,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tarry_command.files import paths
+import tarry_common
 
 _MAX_TEXT_BYTES = 256 << 20
-
-
-class ExportOptions(ctypes.Structure):
-    _fields_ = (("target", ctypes.c_char_p), ("device_count", ctypes.c_int32), ("structure", ctypes.c_char_p))
 
 
 def add_commands(commands: Any) -> None:
@@ -36,10 +32,10 @@ def add_commands(commands: Any) -> None:
 
 
 def _call(name: str, *arguments: Any) -> None:
-    """Calls a function of frontend/export_api.h, and exits if it fails."""
-    # Python would only note the signal, and get round to it after the call.
+    """Calls a function of frontend/api/export_api.h, and exits if it fails."""
+    # Python's handler would defer SIGINT until the native call returns.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    core = ctypes.CDLL(paths().library("frontend/libtarry.so"))
+    core = ctypes.CDLL(tarry_common.library("frontend/libtarry.so"))
     function = core[name]
     function.restype, core.tarry_status_message.restype = ctypes.c_void_p, ctypes.c_char_p
     if status := function(*arguments):
@@ -102,7 +98,7 @@ def _compile(options: argparse.Namespace) -> int:
     # Only comments and messages can be other than ASCII.
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace").encode()
-    settings = ExportOptions(options.target.encode(errors="replace"), options.devices)
+    settings = tarry_common.ExportOptions(options.target.encode(errors="replace"), options.devices)
     size = ctypes.c_int64(len(text))
     _call("tarry_export_text", text, size, os.fsencode(source), ctypes.byref(settings), os.fsencode(output))
     return 0

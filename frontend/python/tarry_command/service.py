@@ -1,4 +1,4 @@
-"""`tarry mesh` and `tarry status`, whose work is in mesh/library.cc."""
+"""`tarry mesh` and `tarry status`, whose work is in mesh/client/library.cc."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import Any
 
-from tarry_command.files import paths
+import tarry_common
 
 
 def add_commands(commands: Any) -> None:
@@ -25,9 +25,9 @@ def add_commands(commands: Any) -> None:
 def _call(function: str, address: str | None) -> int:
     if not address:
         sys.exit("tarry: give the mesh's address as HOST:PORT, or set TARRY_MESH")
-    # Python would only note the signal, and get round to it after the call.
+    # Python's handler would defer SIGINT until the native call returns.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return ctypes.CDLL(paths().library("frontend/libtarry_mesh.so"))[function](os.fsencode(address))
+    return ctypes.CDLL(tarry_common.library("frontend/libtarry_mesh.so"))[function](os.fsencode(address))
 
 
 def _serve(options: argparse.Namespace) -> int:
@@ -37,5 +37,5 @@ def _serve(options: argparse.Namespace) -> int:
 def _print_status(options: argparse.Namespace) -> int:
     address = options.address or os.environ.get("TARRY_MESH")
     with contextlib.suppress(OSError):
-        address = address or paths().latest_mesh().read_text()
+        address = address or tarry_common.latest_mesh().read_text()
     return _call("tarry_mesh_print_status", address)

@@ -1,7 +1,7 @@
 """Records a function without running it, and has the recording compiled.
 
-The function is called three times. A rehearsal finds what it touches and the state that its optimizers create. Then all
-is put back, and two calls in a row are recorded: the first becomes the file, and the second must do the same.
+The function is called three times. A dry run finds what it touches and the state that its optimizers create. That run
+is undone, and two calls in a row are recorded: the first becomes the file, and the second must do the same.
 """
 
 from __future__ import annotations
@@ -19,18 +19,18 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils import _pytree
 
-from tarry import _fallbacks
-from tarry._adaptations import on_tarry
-from tarry._export import ambience, host_state, native, optimizers, structure
+from tarry._core import fallbacks
+from tarry._core.patching import on_tarry
+from tarry._export import capture, host_state, optimizers, structure, torch_settings
 from tarry._export.assignments import Assignments
+from tarry._export.device_copies import DeviceCopies, RedirectToDevice
 from tarry._export.naming import name_tensors
-from tarry._export.reach import Reach
-from tarry._export.twins import OnDevice, Twins
+from tarry._export.reachable import ReachableObjects
 from tarry.lowering import schema
 
 
 def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
-    """At least `count` of them."""
+    """The names of the function's positional parameters, padded with generated names to at least `count`."""
     names: list[str] = []
     with contextlib.suppress(ValueError):  # A builtin has no signature.
         parameters = inspect.signature(fn.forward if isinstance(fn, nn.Module) else fn).parameters.values()
@@ -38,9 +38,9 @@ def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
     return names + [f"input.{i}" for i in range(len(names), count)]
 
 
-def _require_plain(tensors: native.Named) -> None:
+def _require_exportable(tensors: capture.NamedTensors) -> None:
     for name, tensor in tensors.items():
-        if not native.is_plain(tensor):
+        if not capture.is_exportable(tensor):
             raise TypeError(f"cannot export '{name}': a file holds no {tensor.layout} tensors of {tensor.dtype}")
 
 
@@ -51,101 +51,102 @@ class _Exporter:
         self._positional = _positional_names(fn, len(args))
         arguments = self._name_arguments(args, kwargs)
         self._argument_trees = {name: structure.describe(v, name, self._examples) for name, v in arguments.items()}
-        _require_plain(self._examples)
-        self._twins = Twins(self._examples.values())
+        _require_exportable(self._examples)
+        self._copies = DeviceCopies(self._examples.values())
         self._roots: list[tuple[str, Any]] = [("", fn)]
-        self._users = self._reach()  # As the user left it.
+        self._objects = self._find_reachable()  # With the state from before the export.
 
     def restore(self) -> None:
-        self._users.restore()
-        self._twins.restore()
+        self._objects.restore()
+        self._copies.restore()
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """In the order of the function's signature."""
+        """The arguments by name, in the order of the function's signature."""
         given = dict(zip(self._positional, args, strict=False)) | dict(kwargs)
         return {name: given[name] for name in self._positional if name in given} | given
 
-    def _reach(self) -> Reach:
-        reach = Reach(self._fn)
+    def _find_reachable(self) -> ReachableObjects:
+        reachable = ReachableObjects(self._fn)
         for root in self._roots:
-            reach.add(*root)
-        return reach
+            reachable.add(*root)
+        return reachable
 
-    def _bring_to_device(self) -> None:
-        """Any other tensor is brought when it is first used, since it may be a data set that never is."""
-        for _, tensor in self._users.tensors:
-            self._twins.keep(tensor)
+    def _move_to_device(self) -> None:
+        """Moves weights, buffers and optimizer state. Other tensors move at first use: one may be a data set."""
+        for _, tensor in self._objects.tensors:
+            self._copies.track(tensor)
             if tensor.requires_grad and tensor.is_leaf:
-                self._twins.move(tensor)
-        for _, module in self._users.modules:
-            for tensor in filter(native.is_plain, [*module.parameters(recurse=False), *module.buffers(recurse=False)]):
-                self._twins.move(tensor)
-        for _, optimizer in self._users.optimizers:
-            optimizers.keep_on_device(optimizer, self._twins)
+                self._copies.move(tensor)
+        for _, module in self._objects.modules:
+            tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+            for tensor in filter(capture.is_exportable, tensors):
+                self._copies.move(tensor)
+        for _, optimizer in self._objects.optimizers:
+            optimizers.keep_on_device(optimizer, self._copies)
 
     @contextlib.contextmanager
-    def _call(self, reach: Reach) -> Iterator[Any]:
-        """Gives what the function returns, while the capture is still under way."""
+    def _call(self, reachable: ReachableObjects) -> Iterator[Any]:
+        """Calls the function and yields its result, while the capture is still under way."""
 
-        def stand_in(example: Tensor) -> Tensor:
+        def placeholder(example: Tensor) -> Tensor:
             return torch.empty_like(example, device="tarry", requires_grad=example.requires_grad)
 
-        args, kwargs = _pytree.tree_map_only(Tensor, stand_in, (tuple(self._args), dict(self._kwargs)))
+        args, kwargs = _pytree.tree_map_only(Tensor, placeholder, (tuple(self._args), dict(self._kwargs)))
         inputs: dict[str, Tensor] = {}
         for name, value in self._name_arguments(args, kwargs).items():
             structure.describe(value, name, inputs)
         for name, tensor in inputs.items():
             if tensor is self._examples[name]:
                 raise TypeError(f"cannot export '{name}': pass it in a tuple, a list or a dictionary")
-        state = {name: t for name, t in name_tensors(reach).items() if on_tarry(t) and native.is_plain(t)}
-        with native.capturing(inputs, state):
-            with ambience.recording(not self._twins.uses_device), OnDevice(self._twins):
+        state = {name: t for name, t in name_tensors(reachable).items() if on_tarry(t) and capture.is_exportable(t)}
+        with capture.capturing(inputs, state):
+            with torch_settings.recording(not self._copies.uses_device), RedirectToDevice(self._copies):
                 result = self._fn(*args, **kwargs)
             yield result
 
     def _discover(self, name: str, found: nn.Module | Optimizer) -> None:
-        """For an object that the function came by in a way that `Reach` does not follow."""
-        known = len(self._users.optimizers)
+        """Adds a module or optimizer that the function got in a way that `ReachableObjects` does not follow."""
+        known = len(self._objects.optimizers)
         self._roots.append((name, found))
-        self._users.add(name, found)
-        self._bring_to_device()
-        for _, optimizer in self._users.optimizers[known:]:
+        self._objects.add(name, found)
+        self._move_to_device()
+        for _, optimizer in self._objects.optimizers[known:]:
             optimizers.watch(optimizer)
 
     def _before_forward(self, module: nn.Module, _: Any) -> None:
         with torch._C.DisableTorchFunction():
-            if module not in self._users and [*module.parameters(), *module.buffers()]:
+            if module not in self._objects and [*module.parameters(), *module.buffers()]:
                 self._discover(type(module).__name__, module)
 
     def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
         with torch._C.DisableTorchFunction():
-            if optimizer not in self._users:
+            if optimizer not in self._objects:
                 self._discover(type(optimizer).__name__, optimizer)
             optimizers.start_momentum(optimizer)
 
     def _rewind(self, assignments: Assignments) -> None:
-        self._users.restore()
-        self._twins.rewind()
-        self._bring_to_device()
-        assignments.separate()
+        self._objects.restore()
+        self._copies.rewind()
+        self._move_to_device()
+        assignments.unalias()
 
-    def rehearse(self) -> None:
-        """Leaves all as the first call would find it, if the state that this creates had been there before."""
-        assignments, known = Assignments(self._users, []), -1
-        self._bring_to_device()
-        # A slot that is given the very tensor it had shows only once the others have been separated.
+    def dry_run(self) -> None:
+        """Runs the function and undoes the run, except that the state which it created keeps its initial value."""
+        assignments, known = Assignments(self._objects, []), -1
+        self._move_to_device()
+        # An entry that is assigned the tensor it already had is detected only after the others have been unaliased.
         while len(assignments) > known:
             known = len(assignments)
-            for _, optimizer in self._users.optimizers:
+            for _, optimizer in self._objects.optimizers:
                 optimizers.watch(optimizer)
             with (
                 nn.modules.module.register_module_forward_pre_hook(self._before_forward),
                 register_optimizer_step_pre_hook(self._before_step),
-                self._call(self._users),
+                self._call(self._objects),
             ):
-                created = [(optimizer, optimizers.created_state(optimizer)) for _, optimizer in self._users.optimizers]
-            with_grads = [leaf for leaf in self._twins.leaves() if leaf.grad is not None]
-            assignments = Assignments(self._users, self._twins.starts())
+                created = [(each, optimizers.created_state(each)) for _, each in self._objects.optimizers]
+            with_grads = [leaf for leaf in self._copies.leaves() if leaf.grad is not None]
+            assignments = Assignments(self._objects, self._copies.initial_data())
             self._rewind(assignments)
 
         for leaf in with_grads:
@@ -155,34 +156,34 @@ class _Exporter:
             for parameter, state in states.items():
                 optimizer.state[parameter].update(_pytree.tree_map_only(Tensor, lambda t: t.to("tarry"), state))
 
-    def write(self, destination: native.Destination, stack: contextlib.ExitStack) -> None:
-        self._twins.settle()
-        reach = self._reach()
-        starts = [(tensor, tensor.data) for _, tensor in reach.tensors]
+    def write(self, destination: capture.Destination, stack: contextlib.ExitStack) -> None:
+        self._copies.begin_recording()
+        reachable = self._find_reachable()
+        initial_data = [(tensor, tensor.data) for _, tensor in reachable.tensors]
 
         def record() -> tuple[Any, structure.Tree]:
             outputs: dict[str, Tensor] = {}
-            with self._call(reach) as result:
+            with self._call(reachable) as result:
                 tree = structure.describe(result, "output", outputs)
-                _require_plain(outputs)
+                _require_exportable(outputs)
                 for tensor in outputs.values():
-                    self._twins.move(tensor)
+                    self._copies.move(tensor)
                 outputs = {name: tensor.detach().clone() for name, tensor in outputs.items()}
-                Assignments(reach, starts).make_in_place()
-                return native.finish(outputs, stack), tree
+                Assignments(reachable, initial_data).make_in_place()
+                return capture.finish(outputs, stack), tree
 
-        fallbacks = _fallbacks.sites()
+        earlier_fallbacks = fallbacks.by_site.copy()
         first, tree = record()
-        slots = reach.slots()
+        entries = reachable.entries()
         second, second_tree = record()
-        host_state.refuse_changes(reach, slots, record)
-        for op, _, line in _fallbacks.sites() - fallbacks:
+        host_state.refuse_changes(reachable, entries, record)
+        for op, _, line in fallbacks.by_site - earlier_fallbacks:
             if torch.Tag.nondeterministic_seeded in schema.find_op(op).tags:
-                raise native.refusal(line, f"{op} needs PyTorch to draw its random numbers")
+                raise capture.export_error(line, f"{op} needs PyTorch to draw its random numbers")
         if repr(tree) != repr(second_tree):
-            raise native.refusal("", "a second call returns other numbers or strings; return them in tensors")
+            raise capture.export_error("", "a second call returns other numbers or strings; return them in tensors")
         destination.write(first, second, json.dumps([self._positional, self._argument_trees, tree]))
-        if any("initial_lr" in group for _, optimizer in reach.optimizers for group in optimizer.param_groups):
+        if any("initial_lr" in group for _, optimizer in reachable.optimizers for group in optimizer.param_groups):
             message = "the optimizer's scheduler is not exported: set the loaded model's state 'optimizer.lr' instead"
             warnings.warn(message, stacklevel=3)
 
@@ -190,7 +191,7 @@ class _Exporter:
 def export(
     fn: Callable[..., Any],
     args: Any,
-    path: native.FilePath,
+    path: capture.FilePath,
     target: str | None = None,
     devices: int = 1,
     *,
@@ -201,9 +202,9 @@ def export(
     `target` is such as "x86-64-v3" or "cuda:sm_90"; by default, this machine. The tensors that `fn` reads become the
     file's weights, and those that it updates carry over from call to call. Here they are left as they were.
     """
-    destination = native.Destination(path, target, devices)
+    destination = capture.Destination(path, target, devices)
     exporter = _Exporter(fn, args if isinstance(args, tuple | list) else (args,), kwargs or {})
     with contextlib.ExitStack() as stack:
         stack.callback(exporter.restore)
-        exporter.rehearse()
+        exporter.dry_run()
         exporter.write(destination, stack)

@@ -1,4 +1,4 @@
-"""A file that has been loaded, through frontend/model_api.h."""
+"""A file that has been loaded, through frontend/api/model_api.h."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils import dlpack
 
-from tarry import _native
+from tarry._core import native
+from tarry._core.dtypes import DTYPES
 from tarry._export import structure
-from tarry._export.native import FilePath, call
-from tarry.lowering.template import DTYPES
+from tarry._export.capture import FilePath
 
 
 class _Port(ctypes.Structure):
@@ -39,18 +39,18 @@ class _Signature(ctypes.Structure):
     _fields_ = (("inputs", _Ports), ("outputs", _Ports), ("state", _Ports), ("structure", ctypes.c_char_p))
 
 
-_DLTensor = ctypes.c_uint64 * 6  # Only ever copied.
-_VERSIONED = b"dltensor_versioned"  # A capsule keeps no copy of its name.
+_DLTensor = ctypes.c_uint64 * 6  # Opaque: it is only copied.
+_VERSIONED = b"dltensor_versioned"  # A capsule does not copy its name, so this must stay alive.
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _make_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
-_native.core.tarry_model_signature.restype = ctypes.POINTER(_Signature)
+native.core.tarry_model_signature.restype = ctypes.POINTER(_Signature)
 
 
-def _lend(tensors: Sequence[Tensor]) -> Any:
+def _to_dlpack(tensors: Sequence[Tensor]) -> Any:
     """An array of DLPack's tensors, which keeps their memory alive."""
     capsules = [torch._C._to_dlpack(tensor.detach().cpu().resolve_neg()) for tensor in tensors]
     array: Any = (_DLTensor * len(capsules))(*(_DLTensor.from_address(_open_capsule(c, b"dltensor")) for c in capsules))
@@ -58,7 +58,7 @@ def _lend(tensors: Sequence[Tensor]) -> Any:
     return array
 
 
-def _adopt(address: int | None) -> Tensor:
+def _from_dlpack(address: int | None) -> Tensor:
     return dlpack.from_dlpack(_make_capsule(address, _VERSIONED, None))
 
 
@@ -76,14 +76,14 @@ def _checked(value: Any, name: str, dtype: torch.dtype, shape: list[int]) -> Ten
 
 
 class Model:
-    """Called like the function that was exported. What that updates in place carries over from call to call."""
+    """Called like the exported function. State that it updates in place carries over from call to call."""
 
     def __init__(self, path: FilePath) -> None:
         self._handle = ctypes.c_void_p()
-        call("model_load", os.fsencode(path), ctypes.byref(self._handle))
+        native.core.tarry_model_load(os.fsencode(path), ctypes.byref(self._handle))
         # At exit, a daemon thread may still be in a call.
-        weakref.finalize(self, _native.core.tarry_model_release, self._handle).atexit = False
-        signature = _native.core.tarry_model_signature(self._handle).contents
+        weakref.finalize(self, native.core.tarry_model_release, self._handle).atexit = False
+        signature = native.core.tarry_model_signature(self._handle).contents
         self._inputs, self._outputs = signature.inputs.types(), list(signature.outputs.types())
         self._state = signature.state.types()
         if signature.structure:
@@ -95,7 +95,7 @@ class Model:
             self._result = results[0][1] if len(results) == 1 else {"tuple": results}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Takes tensors on any device, or NumPy's arrays. The results are on the device of the first."""
+        """Takes tensors on any device, or NumPy's arrays. The results are on the device of the first input."""
         given = dict(zip(self._positional, args, strict=False)) | kwargs
         if len(args) + len(kwargs) != len(given) or given.keys() != self._arguments.keys():
             raise TypeError(
@@ -107,8 +107,8 @@ class Model:
         )
         inputs = [_checked(values[name], name, *type_) for name, type_ in self._inputs.items()]
         addresses = (ctypes.c_void_p * len(self._outputs))()
-        call("model_run", self._handle, _lend(inputs), len(inputs), addresses, len(addresses))
-        outputs = [_adopt(address).to(inputs[0].device if inputs else "cpu") for address in addresses]
+        native.core.tarry_model_run(self._handle, _to_dlpack(inputs), len(inputs), addresses, len(addresses))
+        outputs = [_from_dlpack(address).to(inputs[0].device if inputs else "cpu") for address in addresses]
         return structure.build(self._result, dict(zip(self._outputs, outputs, strict=True)))
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -117,8 +117,8 @@ class Model:
 
     def _read(self, name: str) -> Tensor:
         address = ctypes.c_void_p()
-        call("model_read_state", self._handle, name.encode(), ctypes.byref(address))
-        return _adopt(address.value)
+        native.core.tarry_model_read_state(self._handle, name.encode(), ctypes.byref(address))
+        return _from_dlpack(address.value)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Replaces some or all of what `state_dict` gives. If one name, shape or dtype is wrong, it replaces none."""
@@ -126,11 +126,11 @@ class Model:
             raise KeyError(f"the model has no state named {', '.join(unknown)}")
         tensors = {name: _checked(value, name, *self._state[name]) for name, value in state.items()}
         for name, tensor in tensors.items():
-            call("model_write_state", self._handle, name.encode(), _lend([tensor]))
+            native.core.tarry_model_write_state(self._handle, name.encode(), _to_dlpack([tensor]))
 
     def save(self, path: FilePath) -> None:
         """Writes the model with its present state."""
-        call("model_save", self._handle, os.fsencode(path))
+        native.core.tarry_model_save(self._handle, os.fsencode(path))
 
     def __reduce__(self) -> Any:
         raise TypeError("a loaded model cannot be copied or pickled; save it, and load the file")

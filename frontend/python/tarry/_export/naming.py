@@ -5,16 +5,16 @@ from __future__ import annotations
 from torch import Tensor
 
 from tarry._export import optimizers
-from tarry._export.reach import Reach
-from tarry._export.twins import grad_of
+from tarry._export.device_copies import grad_of
+from tarry._export.reachable import ReachableObjects
 
 
-def name_tensors(reach: Reach) -> dict[str, Tensor]:
-    """A lone model's tensors have the names of its `state_dict`, and any other the path that leads to it."""
-    inner = {id(child) for _, module in reach.modules for child in module.children()}
+def name_tensors(reachable: ReachableObjects) -> dict[str, Tensor]:
+    """Names the tensors of a single model as its `state_dict` does, and any other by the path that leads to it."""
+    inner = {id(child) for _, module in reachable.modules for child in module.children()}
     models = [
         (name, [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
-        for name, module in reach.modules
+        for name, module in reachable.modules
         if id(module) not in inner
     ]
     models = [(name, tensors) for name, tensors in models if tensors]
@@ -23,11 +23,11 @@ def name_tensors(reach: Reach) -> dict[str, Tensor]:
         for model, tensors in models
         for name, tensor in tensors
     ]
-    first_names = {id(tensor): name for name, tensor in [*reach.tensors, *reversed(named)]}
-    for name, optimizer in reach.optimizers:
-        named += optimizers.named_tensors(optimizer, name if reach.optimizers[1:] else "optimizer", first_names)
+    first_names = {id(tensor): name for name, tensor in [*reachable.tensors, *reversed(named)]}
+    for name, optimizer in reachable.optimizers:
+        named += optimizers.named_tensors(optimizer, name if reachable.optimizers[1:] else "optimizer", first_names)
     done = {id(tensor) for _, tensor in named}
-    named += [(name, tensor) for name, tensor in reach.tensors if id(tensor) not in done]
+    named += [(name, tensor) for name, tensor in reachable.tensors if id(tensor) not in done]
     named += [(f"{name}.grad", grad) for name, tensor in named if (grad := grad_of(tensor)) is not None]
 
     unique: dict[str, Tensor] = {}

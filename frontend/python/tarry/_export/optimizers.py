@@ -1,4 +1,4 @@
-"""Makes an optimizer keep all that changes on the device, from its first step on."""
+"""Makes an optimizer keep all of its changing state on the device, from its first step on."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor, optim
 
-from tarry import _native
-from tarry._export.native import refusal
-from tarry._export.twins import Twins
+from tarry._core import native
+from tarry._export.capture import export_error
+from tarry._export.device_copies import DeviceCopies
 
-# Their fused steps take the count and the learning rate as tensors, and lose no digits of the corrections.
+# The fused steps of these take the step count and learning rate as tensors, with precise bias corrections.
 _FUSED = (optim.SGD, optim.Adam, optim.AdamW, optim.Adagrad)
 
 _TAKE_A_STEP = "; take one step before exporting"
 
 
 class _WatchedState(collections.UserDict[str, Any]):
-    """A parameter's state, which notes what each entry is created as."""
+    """A parameter's state, which records the initial value of each new entry and the line that created it."""
 
     def __init__(self, existing: dict[str, Any]) -> None:
         super().__init__()
@@ -28,14 +28,14 @@ class _WatchedState(collections.UserDict[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key not in self.data:
-            self.created[key] = value.detach().clone() if isinstance(value, Tensor) else value, _native.source_line()
+            self.created[key] = value.detach().clone() if isinstance(value, Tensor) else value, native.source_line()
         self.data[key] = value
 
 
-def keep_on_device(optimizer: optim.Optimizer, twins: Twins) -> None:
+def keep_on_device(optimizer: optim.Optimizer, copies: DeviceCopies) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
-            twins.move(parameter)
+            copies.move(parameter)
         if "fused" in group and isinstance(optimizer, _FUSED) and not group.get("differentiable"):
             group.update(fused=True, foreach=False)
         elif "capturable" in group:
@@ -44,15 +44,15 @@ def keep_on_device(optimizer: optim.Optimizer, twins: Twins) -> None:
             continue
         if not isinstance(group["lr"], Tensor):
             group["lr"] = torch.tensor(group["lr"], dtype=torch.float64, device="cpu")
-        twins.move(group["lr"])
+        copies.move(group["lr"])
     for state in optimizer.state.values():
         for value in state.values() if isinstance(state, dict) else ():
             if isinstance(value, Tensor):
-                twins.move(value)
+                copies.move(value)
 
 
 def watch(optimizer: optim.Optimizer) -> None:
-    """Most optimizers create their state in their first step, which a file cannot tell from the others."""
+    """Records the state that the first step creates. A file needs it beforehand, since all its steps are alike."""
     watched = {
         key: _WatchedState(state) if isinstance(state, dict) else state for key, state in optimizer.state.items()
     }
@@ -62,19 +62,19 @@ def watch(optimizer: optim.Optimizer) -> None:
 def start_momentum(optimizer: optim.Optimizer) -> None:
     if any("max_momentum" in group for group in optimizer.param_groups):
         reason = "the scheduler changes the momentum, which a file holds fixed; give it cycle_momentum=False"
-        raise refusal(_native.source_line(), reason)
+        raise export_error(native.source_line(), reason)
     # SGD starts its momentum at the first gradient. Without dampening, a step from zeros does the same.
     for group in optimizer.param_groups if isinstance(optimizer, optim.SGD) else ():
         for parameter in group["params"]:
             if not group["momentum"] or parameter.grad is None or "momentum_buffer" in optimizer.state[parameter]:
                 continue
             if group["dampening"]:
-                raise refusal(_native.source_line(), "SGD does not dampen its first step" + _TAKE_A_STEP)
+                raise export_error(native.source_line(), "SGD does not dampen its first step" + _TAKE_A_STEP)
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def created_state(optimizer: optim.Optimizer) -> dict[Tensor, dict[str, Any]]:
-    """What a watched optimizer has created, as it first was. Reads it back, so the capture must be under way."""
+    """The initial values of the state that a watched optimizer created. The capture must still be under way."""
 
     def read(key: str, value: Any, line: str) -> Any:
         try:
@@ -83,7 +83,7 @@ def created_state(optimizer: optim.Optimizer) -> dict[Tensor, dict[str, Any]]:
             raise
         except RuntimeError as error:
             reason = f"{type(optimizer).__name__} starts its '{key}' from what the first step computes"
-            raise refusal(line, reason + _TAKE_A_STEP) from error
+            raise export_error(line, reason + _TAKE_A_STEP) from error
 
     return {
         parameter: {key: read(key, *first) for key, first in state.created.items()}

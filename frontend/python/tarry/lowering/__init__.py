@@ -5,6 +5,7 @@ from tarry.lowering.context import Unsupported, require
 from tarry.lowering.number import largest, smallest
 from tarry.lowering.primitives import (
     attention,
+    call,
     checked,
     checked_index,
     concatenate,
@@ -31,6 +32,7 @@ __all__ = [
     "aten",
     "attention",
     "broadcast_shapes",
+    "call",
     "checked",
     "checked_index",
     "concatenate",

@@ -1,4 +1,4 @@
-"""The arguments of the traced call, with a variable for each size and number, as frontend/torch/call.cc counts them."""
+"""The traced call's arguments, with a variable for each size or number, as frontend/torch/record/call.cc has them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 
 from tarry.lowering import schema
 from tarry.lowering.context import current
-from tarry.lowering.number import Number, pin
+from tarry.lowering.number import Number, specialize
 from tarry.lowering.slot import Slot, map_leaves
 from tarry.lowering.value import Value, full
 
@@ -19,17 +19,17 @@ from tarry.lowering.value import Value, full
 class Arguments:
     def __init__(self, op: schema.Op) -> None:
         self.variables: list[Number] = []
-        self.tensors: list[tuple[Slot, Value]] = []  # Those on the device, with their values before the call.
-        self.foreign_device: torch.device | None = None  # Of a tensor that should have been on the device.
+        self.tensors: list[tuple[Slot, Value]] = []  # The device tensors, with their initial values.
+        self.foreign_device: torch.device | None = None  # Set if a tensor is on the wrong device.
         self._op = op
         self._is_random = torch.Tag.nondeterministic_seeded in op.tags
 
-    def bind(self, stand_ins: Sequence[Any]) -> list[Any]:
+    def bind(self, placeholders: Sequence[Any]) -> list[Any]:
         """Turns tensors into slots and numbers into expressions."""
         random = self._variable(0, varies=True), self._variable(0, varies=True)
         current.get().random = random if self._is_random else None
-        pairs = zip(schema.formals(self._op), stand_ins, strict=True)
-        return [map_leaves(functools.partial(self._bind, formal), stand_in) for formal, stand_in in pairs]
+        pairs = zip(schema.formals(self._op), placeholders, strict=True)
+        return [map_leaves(functools.partial(self._bind, formal), placeholder) for formal, placeholder in pairs]
 
     def _variable(self, example: float, varies: bool, least: float = -math.inf) -> Any:
         self.variables.append(Number("variable", (len(self.variables),), example, varies, least))
@@ -44,10 +44,10 @@ class Arguments:
         if kind in ("Number", "Float", "Tensor") or (kind == "Int" and self._is_random):
             return self._variable(leaf, varies=True)
         number = self._variable(leaf, varies=False)
-        return number if kind == "SymInt" else schema.decode(formal, pin(number))
+        return number if kind == "SymInt" else schema.decode(formal, specialize(number))
 
     def _bind_device_tensor(self, meta: torch.Tensor) -> Slot:
-        # The template's key tells sizes of 0 and 1 from the rest.
+        # Sizes of 0 and 1 are part of the template's key, so they are constants.
         sizes = [self._variable(size, varies=False, least=2) for size in meta.shape]
         value = Value("input", [], [size if size.example > 1 else size.example for size in sizes], meta.dtype)
         self.tensors.append((Slot(meta, value), value))

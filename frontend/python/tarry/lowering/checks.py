@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from tarry._check_errors import INVALID_VALUE
+from tarry._core.check_errors import INVALID_VALUE
 from tarry.lowering.context import current, require
 from tarry.lowering.number import is_integer
 from tarry.lowering.primitives import checked, where
@@ -27,7 +27,7 @@ def require_fits(number: float, dtype: torch.dtype) -> None:
     least, greatest = scalar_range(dtype)
     if not dtype.is_floating_point:
         require(least <= number <= greatest, "the number overflows")
-    # A guard costs time in every call, so there is none where no number of the kind can overflow.
+    # A guard costs time in every call, so it is left out if no number of this type can overflow.
     elif greatest < (2**63 if is_integer(number) else sys.float_info.max):
         require(not greatest < abs(number) < math.inf, "the number overflows")
 

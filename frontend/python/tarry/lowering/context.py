@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tarry.lowering.number import Number
-    from tarry.lowering.value import Value
+from typing import Any
 
 
 class Unsupported(Exception):
@@ -23,19 +19,21 @@ def require(condition: object, message: str) -> None:
 
 @dataclass
 class Context:
+    """`Number` and `Value` depend on this module, so fields that hold them are typed `Any`."""
+
     # Whether decompositions see sizes and scalars as expressions, or only their values in the traced call.
     symbolic: bool
-    # The numbers on which the trace has branched: the template holds while they keep their values.
-    guards: dict[int, Number] = field(default_factory=dict)
-    # Every number so far, by its expression.
-    numbers: dict[Any, Number] = field(default_factory=dict)
+    # The `Number`s on which the trace has branched: the template holds while they keep their values.
+    guards: dict[int, Any] = field(default_factory=dict)
+    # Every `Number` so far, by its expression.
+    numbers: dict[Any, Any] = field(default_factory=dict)
     # The seed and stream of a random op, and how many times it has drawn from them.
-    random: tuple[Number, Number] | None = None
+    random: tuple[Any, Any] | None = None
     draws: int = 0
-    # The arguments that the running rule has written, with their new values.
-    writes: list[tuple[Value, Value]] = field(default_factory=list)
-    # A 0-d bool for each check on the arguments' elements. It is true, or the execution has failed.
-    checks: list[Value] = field(default_factory=list)
+    # The old and the new `Value` of each argument that the running rule has written.
+    writes: list[tuple[Any, Any]] = field(default_factory=list)
+    # A 0-d bool `Value` for each check on the arguments' elements. It is true, or the execution has failed.
+    checks: list[Any] = field(default_factory=list)
     # The ops whose decompositions are running.
     decomposing: list[Any] = field(default_factory=list)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tarry._core.fallbacks import is_left_to_pytorch
 from tarry.lowering import schema, symbolic
 from tarry.lowering.context import Unsupported, current
 from tarry.lowering.primitives import concatenate
@@ -20,22 +20,6 @@ from tarry.lowering.value import full
 Call = Callable[[schema.Op, list[Any]], list[Any]]
 
 _CPU = torch.device("cpu")
-_LEFT_TO_PYTORCH = re.compile(
-    r"""aten::_?(
-        # Factorisations and solves.
-        linalg_(?!vector_norm|cross|matrix_exp)\w+ | cholesky\w* | triangular_solve | lu_unpack | geqrf | ormqr
-        # FFTs and sorting.
-        | fft_\w+ | sort | topk | kthvalue | (nan)?median | mode | randperm
-        # Shapes that depend on data.
-        | nonzero | masked_select | unique\w* | bincount | repeat_interleave
-    )(\.|$)""",
-    re.VERBOSE,
-)
-
-
-def is_left_to_pytorch(name: str) -> bool:
-    """Whether an op is meant to fall back: such an op is not decomposed, and gives no warning."""
-    return bool(_LEFT_TO_PYTORCH.match(name))
 
 
 def is_decomposed(op: schema.Op) -> bool:
@@ -54,7 +38,7 @@ def find(op: schema.Op) -> Callable[..., Any]:
 
 
 class _Traced(torch.Tensor):
-    """A slot, dressed as a CPU tensor: a meta tensor would lose the data of `torch.tensor(...)`."""
+    """Wraps a slot as a CPU tensor: a meta tensor would lose the data of `torch.tensor(...)`."""
 
     slot: Slot
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -72,9 +56,9 @@ class _Mode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # Or PyTorch would import it, which takes seconds.
+        return False  # Otherwise PyTorch imports Dynamo, which takes seconds.
 
-    def dress(self, leaf: Any) -> Any:
+    def to_torch(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.device):
             return _CPU
         if not isinstance(leaf, Slot):
@@ -89,12 +73,12 @@ class _Mode(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: schema.Op, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        arguments = map_leaves(_undress, schema.join_arguments(func, args, kwargs or {}))
-        results = map_leaves(self.dress, self._call(func, arguments))
+        arguments = map_leaves(_from_torch, schema.join_arguments(func, args, kwargs or {}))
+        results = map_leaves(self.to_torch, self._call(func, arguments))
         return results[0] if len(results) == 1 else tuple(results) or None
 
 
-def _undress(leaf: Any) -> Any:
+def _from_torch(leaf: Any) -> Any:
     if isinstance(leaf, _Traced):
         return leaf.slot
     if isinstance(leaf, complex):
@@ -110,7 +94,7 @@ def _undress(leaf: Any) -> Any:
 
 def run(op: schema.Op, function: Callable[..., Any], arguments: list[Any], call: Call) -> list[Any]:
     mode, decomposing = _Mode(call), current.get().decomposing
-    positional, named = schema.split_arguments(op, map_leaves(mode.dress, arguments))
+    positional, named = schema.split_arguments(op, map_leaves(mode.to_torch, arguments))
     decomposing.append(op)
     try:
         with mode:
@@ -119,4 +103,4 @@ def run(op: schema.Op, function: Callable[..., Any], arguments: list[Any], call:
         decomposing.pop()
     if returned is NotImplemented:
         raise Unsupported(f"the decomposition of {op.name()} does not cover these arguments")
-    return map_leaves(_undress, schema.as_results(op, returned))
+    return map_leaves(_from_torch, schema.as_results(op, returned))

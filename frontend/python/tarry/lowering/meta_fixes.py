@@ -1,4 +1,4 @@
-"""Where PyTorch's meta kernels lay out a result unlike its CPU kernels, on whose strides callers rely."""
+"""Corrects the strides of results where PyTorch's meta kernels differ from its CPU kernels, on which callers rely."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 A `Number` passes for the `int` or `float` that it is in the traced call. Arithmetic builds an expression, which the
 shim evaluates again for each call. A comparison gives a plain `bool` and leaves a guard. Whatever needs the plain
-number (`int`, `float`, `range`, indexing, hashing) pins it: another value then takes another trace.
+number (`int`, `float`, `range`, indexing, hashing) specialises it: another value needs another trace.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lt": operator.lt,
     "le": operator.le,
 }
-# In the order of frontend/torch/numbers.h.
+# In the order of frontend/torch/record/numbers.h.
 OPS = ("variable", "constant", "guard", *_FUNCTIONS)
 
 
@@ -40,7 +40,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Number, Any], Any]:
         if not isinstance(other, Number | int | float):
             return NotImplemented
         result = compute(op, other, self) if reflected else compute(op, self, other)
-        return pin(result) if op in ("eq", "lt", "le") else result
+        return specialize(result) if op in ("eq", "lt", "le") else result
 
     return method
 
@@ -65,10 +65,11 @@ class Number:
     __eq__ = _operator("eq")
 
     def __mod__(self, other: Any) -> Any:
-        return self - self // other * other if is_integer(self) and is_integer(other) else pin(self) % pin(other)
+        integers = is_integer(self) and is_integer(other)
+        return self - self // other * other if integers else specialize(self) % specialize(other)
 
     def __rmod__(self, other: Any) -> Any:
-        return other - other // self * self if is_integer(self) and is_integer(other) else other % pin(self)
+        return other - other // self * self if is_integer(self) and is_integer(other) else other % specialize(self)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -89,16 +90,16 @@ class Number:
         return self != 0
 
     def __index__(self) -> int:
-        return operator.index(pin(self))
+        return operator.index(specialize(self))
 
     def __int__(self) -> int:
-        return int(pin(self))
+        return int(specialize(self))
 
     def __float__(self) -> float:
-        return float(pin(self))
+        return float(specialize(self))
 
     def __hash__(self) -> int:
-        return hash(pin(self))
+        return hash(specialize(self))
 
     def __repr__(self) -> str:
         return repr(self.example)
@@ -109,8 +110,8 @@ def example(number: Any) -> Any:
     return number.example if isinstance(number, Number) else number
 
 
-def pin(number: Any) -> Any:
-    """The value in the traced call, which every call of the template must then share."""
+def specialize(number: Any) -> Any:
+    """The value in the traced call, with a guard that every call of the template has that value."""
     if isinstance(number, Number):
         current.get().guards[id(number)] = number
     return example(number)
@@ -139,7 +140,7 @@ def bits(number: float) -> int:
 
 
 def identity(number: Any) -> Any:
-    """A key that tells expressions apart, and pins none."""
+    """A key that tells expressions apart, and adds no guard."""
     return id(number) if isinstance(number, Number) else (isinstance(number, float), bits(number))
 
 
@@ -148,7 +149,7 @@ def compute(op: str, *operands: Any) -> Any:
         return _FUNCTIONS[op](*operands)
     integers = all(map(is_integer, operands))
     if op == ("pow" if integers else "floordiv"):
-        return (operator.pow if integers else operator.floordiv)(*map(pin, operands))
+        return (operator.pow if integers else operator.floordiv)(*map(specialize, operands))
     if op == "truediv" or not integers:
         operands = tuple(map(to_float, operands))
     elif len(operands) == 2 and (known := _simplify(op, *operands)) is not None:
@@ -161,7 +162,7 @@ def compute(op: str, *operands: Any) -> Any:
 
 
 def _simplify(op: str, a: Any, b: Any) -> Any:
-    """The result on two integers, if it is plain without computing."""
+    """The result of `op` on two integers if an identity or a lower bound decides it, and otherwise None."""
     if a is b:
         return {"eq": True, "le": True, "lt": False, "sub": 0, "min": a, "max": a}.get(op)
     if not isinstance(a, Number):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tarry._check_errors import INVALID_INDEX
+from tarry._core.check_errors import INVALID_INDEX
 from tarry.lowering.context import Unsupported, current, require
 from tarry.lowering.value import Operand, Value, apply, full
 
@@ -51,6 +51,19 @@ def update_slice(x: Value, update: Value, offsets: Sequence[int], strides: Seque
     """`x` with `update` in place of the slice that starts at `offsets`."""
     steps = list(strides or [1] * x.rank)
     return Value("update_slice", [x, update], x.shape, x.dtype, offsets=list(offsets), strides=steps, shifted_dims=[])
+
+
+def call(
+    routine: str,
+    operands: Sequence[Value],
+    results: Sequence[tuple[Sequence[int], torch.dtype]],
+    **parameters: int | Sequence[int],
+) -> list[Value]:
+    """The results of a library routine, for each of which `results` has the shape and the dtype."""
+    shape, dtype = results[0]
+    first = Value("call", operands, shape, dtype, routine=routine, **parameters)
+    first.further_results = [Value("result", [first], *result) for result in results[1:]]
+    return [first, *first.further_results]
 
 
 def checked(x: Value, valid: Value, message: str | Text) -> Value:
@@ -119,7 +132,7 @@ def attention(kind: str, operands: Sequence[Value], causal: bool) -> Value:
 
 
 def random_bits(shape: Sequence[int]) -> Value:
-    """64 random bits for each element, whatever the number of devices. Each call gives others."""
+    """64 random bits for each element, whatever the number of devices. Each call gives new bits."""
     context = current.get()
     if context.random is None:
         raise Unsupported("it draws random numbers, but PyTorch does not tag it as random")

@@ -1,4 +1,4 @@
-"""Which rule serves an op, and how an in-place or `out=` op relates to its functional twin."""
+"""Finds an op's rule, and the functional variant of an in-place or `out=` op."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
+from tarry._core.dtypes import SCALAR_TYPES
 from tarry.lowering.context import Unsupported
 
 aten: Any = torch.ops.aten
@@ -109,24 +110,24 @@ def _signature(op: Op) -> list[str]:
 
 
 @functools.cache
-def functional_twin(op: Op) -> Op | None:
+def functional_variant(op: Op) -> Op | None:
     """The overload that returns what `op` writes to `self` or to its `out` arguments."""
     written = len(out_positions(op)) or int(is_in_place(op))
     packet = getattr(getattr(torch.ops, op.namespace), _functional_name(op._opname), None)
     if not written or packet is None or torch.Tag.inplace_view in op.tags:
         return None
-    for twin in (getattr(packet, overload) for overload in packet.overloads()):
-        if not twin._schema.is_mutable and len(twin._schema.returns) == written and _signature(twin) == _signature(op):
-            return twin
+    for variant in (getattr(packet, overload) for overload in packet.overloads()):
+        declared = variant._schema
+        if not declared.is_mutable and len(declared.returns) == written and _signature(variant) == _signature(op):
+            return variant
     return None
 
 
 def split_arguments(op: Op, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Arguments in schema order, as Python passes them."""
+    """Splits arguments in schema order into positional and keyword arguments."""
     pairs = list(zip(formals(op), arguments, strict=True))
-    return [a for formal, a in pairs if not formal.kwarg_only], {
-        formal.name: a for formal, a in pairs if formal.kwarg_only
-    }
+    named = {formal.name: a for formal, a in pairs if formal.kwarg_only}
+    return [a for formal, a in pairs if not formal.kwarg_only], named
 
 
 def join_arguments(op: Op, positional: Sequence[Any], named: dict[str, Any]) -> list[Any]:
@@ -135,13 +136,13 @@ def join_arguments(op: Op, positional: Sequence[Any], named: dict[str, Any]) -> 
     return [*positional, *(named.get(formal.name, decode(formal, formal.default_value)) for formal in rest)]
 
 
-def twin_arguments(op: Op, twin: Op, arguments: Sequence[Any], out_dtype: torch.dtype | None) -> list[Any]:
-    """The arguments of `op` for its functional twin, whose `dtype` defaults to that of the `out` tensor."""
+def functional_arguments(op: Op, variant: Op, arguments: Sequence[Any], out_dtype: torch.dtype | None) -> list[Any]:
+    """The arguments of `op` for its functional variant, whose `dtype` defaults to that of the `out` tensor."""
     pairs = [(formal.name, a) for formal, a in zip(formals(op), arguments, strict=True) if not formal.is_out]
     options = {name: a for name, a in pairs if name in _TENSOR_OPTIONS}
     options["dtype"] = options.get("dtype") or out_dtype
     others = (a for name, a in pairs if name not in _TENSOR_OPTIONS)
-    return [options.get(formal.name) if formal.name in _TENSOR_OPTIONS else next(others) for formal in formals(twin)]
+    return [options.get(formal.name) if formal.name in _TENSOR_OPTIONS else next(others) for formal in formals(variant)]
 
 
 def as_results(op: Op, returned: Any) -> list[Any]:
@@ -149,15 +150,12 @@ def as_results(op: Op, returned: Any) -> list[Any]:
     return [returned] if len(op._schema.returns) == 1 else list(returned or ())
 
 
-# In the order of c10's enumerations. The dtypes that no template handles are None.
-SCALAR_TYPES = [
-    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32, torch.float64),
-    *(None, None, None, torch.bool, None, None, None, torch.bfloat16),
-]
-_ENUMERATIONS: dict[str, Sequence[Any]] = {
-    "ScalarType": SCALAR_TYPES,
-    "Layout": [torch.strided],
-    "MemoryFormat": [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d],
+_MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+# The members of c10's enumerations that are lowered, by number.
+_ENUMERATIONS: dict[str, dict[int, Any]] = {
+    "ScalarType": {number: dtype for dtype, number in SCALAR_TYPES.items()},
+    "Layout": {0: torch.strided},
+    "MemoryFormat": dict(enumerate(_MEMORY_FORMATS)),
 }
 
 
@@ -174,7 +172,7 @@ def decode(formal: Any, argument: Any) -> Any:
     cases = _ENUMERATIONS.get(element_kind(formal))
     if cases is None or not isinstance(argument, int):
         return argument
-    if argument >= len(cases) or cases[argument] is None:
+    if argument not in cases:
         raise Unsupported(f"its {formal.name} is not lowered")
     return cases[argument]
 
@@ -182,15 +180,14 @@ def decode(formal: Any, argument: Any) -> Any:
 def composites_to_take_over() -> list[str]:
     """The ops that the shim should record whole, though PyTorch could split them into others."""
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
-    structured = set(registered("CompositeExplicitAutogradNonFunctional")) & set(registered("CPU"))
+    names = set(registered("CompositeExplicitAutogradNonFunctional")) & set(registered("CPU"))  # Structured kernels.
     with_rules = {getattr(op, "overloadpacket", op).__name__ for op in _rules | _preconditions}
-    names = set(structured)
     for name in registered("CompositeExplicitAutograd") + registered("CompositeExplicitAutogradNonFunctional"):
         if name.startswith("aten::") and _functional_name(name[len("aten::") :].partition(".")[0]) in with_rules:
             op = find_op(name)
-            twin = functional_twin(op)
+            variant = functional_variant(op)
             # An op with a `device` may be making a tensor for another one.
-            is_known = any(find_rule(x) or find_precondition(x) for x in (op, twin or op))
+            is_known = any(find_rule(x) or find_precondition(x) for x in (op, variant or op))
             if is_known and all(f.name != "device" for f in formals(op)):
                 names |= set() if op.is_view or torch.Tag.inplace_view in op.tags else {name}
     return sorted(names - {f"aten::{name}" for name in _NATIVE})

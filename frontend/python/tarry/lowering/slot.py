@@ -1,4 +1,4 @@
-"""A tensor while it is traced: something that can be viewed and written, holding a `Value`."""
+"""A traced tensor: a mutable cell that holds a `Value`, and can be viewed and written."""
 
 from __future__ import annotations
 
@@ -13,15 +13,8 @@ from tarry.lowering.value import Value
 
 class Slot:
     def __init__(self, meta: torch.Tensor, value: Value) -> None:
-        self.meta = meta  # What PyTorch would make of the traced call: it has the strides.
-        self._value = value
-
-    @property
-    def value(self) -> Value:
-        return self._value
-
-    def assign(self, value: Value) -> None:
-        self._value = value
+        self.meta = meta  # The meta tensor of the traced call, which has the strides.
+        self.value = value
 
 
 class View(Slot):
@@ -34,10 +27,11 @@ class View(Slot):
     def value(self) -> Value:
         return self._select(self._base.value)
 
-    def assign(self, value: Value) -> None:
+    @value.setter
+    def value(self, value: Value) -> None:
         whole = self._base.value
         flat = scatter("replace", whole.reshape([whole.count()]), [self._select(iota(whole.shape))], value)
-        self._base.assign(flat.reshape(whole.shape))
+        self._base.value = flat.reshape(whole.shape)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Dresses a `Number` as a `torch.SymInt` or `torch.SymFloat`, so that PyTorch's decompositions are size-generic too."""
+"""Wraps a `Number` as a `torch.SymInt` or `torch.SymFloat`, so that PyTorch's decompositions are size-generic too."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tarry.lowering.context import current
-from tarry.lowering.number import Number, example, largest, pin, smallest, to_float
+from tarry.lowering.number import Number, example, largest, smallest, specialize, to_float
 from tarry.lowering.slot import Slot, memory_order
 
 
@@ -45,7 +45,7 @@ class _Node:
         return _Node(number)
 
     def guard_int(self, *_: object) -> Any:
-        return pin(self.number)
+        return specialize(self.number)
 
     wrap_float = wrap_bool = wrap_int
     guard_float = guard_bool = int_ = bool_ = expect_true = guard_int
@@ -71,7 +71,7 @@ class _Node:
 
 def wrap(leaf: Any) -> Any:
     if not isinstance(leaf, Number) or not current.get().symbolic:
-        return pin(leaf)
+        return specialize(leaf)
     return (torch.SymFloat if isinstance(leaf.example, float) else torch.SymInt)(_Node(leaf))
 
 
@@ -80,7 +80,7 @@ def unwrap(leaf: Any) -> Any:
 
 
 def sizes_and_strides(slot: Slot) -> tuple[list[Any], list[Any]]:
-    """No value depends on a stride, so those that are no product of sizes may stay as in the traced call."""
+    """Symbolic sizes and strides. A stride that is no product of sizes stays constant: no value depends on it."""
     shape, strides = slot.value.shape, list(slot.meta.stride())
     dense = 1
     for d in memory_order(slot.meta):

@@ -1,12 +1,11 @@
-"""Writes a finished trace in the form that frontend/torch/template.cc reads."""
+"""Writes a finished trace in the form that frontend/torch/record/template.cc reads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
-
+from tarry._core.dtypes import DTYPES, SCALAR_TYPES
 from tarry.lowering import schema
 from tarry.lowering.checks import after_checks
 from tarry.lowering.context import Unsupported, current
@@ -17,11 +16,6 @@ from tarry.lowering.value import Value
 
 Encoding = tuple[list[int], list[str]]
 
-# In the order of frontend/api.h.
-DTYPES = (
-    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-)
 _INTEGER, _INTEGERS, _TEXT, _ELEMENT = range(4)
 
 
@@ -36,7 +30,7 @@ class _Program:
             self.instructions.append((OPS.index("guard"), 0, self.position(guard), bits(guard.example)))
 
     def position(self, number: Any) -> int:
-        """Does not recurse: the sum of a list's sizes is an expression as deep as the list is long."""
+        """The index of the instruction for `number`. Iterative, since a sum over a long list is a deep expression."""
         pending = [number]
         while pending:
             last = pending[-1]
@@ -54,12 +48,8 @@ class _Program:
         first, last = number.operands[0], number.operands[-1]
         if number.op == "variable":
             return OPS.index("variable"), 0, first, 0
-        return (
-            OPS.index(number.op),
-            not is_integer(first),
-            self._positions[identity(first)],
-            self._positions[identity(last)],
-        )
+        positions = self._positions
+        return OPS.index(number.op), not is_integer(first), positions[identity(first)], positions[identity(last)]
 
     def static(self, numbers: Sequence[Any]) -> list[int]:
         """The positions of numbers that become part of the function's definition."""
@@ -88,12 +78,12 @@ def _needed_for(roots: Iterable[Value]) -> list[Value]:
         value = pending.pop()
         if value.serial not in found:
             found[value.serial] = value
-            pending.extend(value.operands)
+            pending.extend([*value.operands, *value.further_results])
     return [found[serial] for serial in sorted(found)]
 
 
 def _flatten(*fields: Any) -> Encoding:
-    """A tuple is its fields one after another, and a list has its length in front."""
+    """Serialises fields: a tuple as its items in order, and a list as its length and then its items."""
     integers: list[int] = []
     texts: list[str] = []
 
@@ -112,12 +102,12 @@ def _flatten(*fields: Any) -> Encoding:
     return integers, texts
 
 
-def encode_refusal(reason: str) -> Encoding:
+def encode_fallback(reason: str) -> Encoding:
     return _flatten(_Program().instructions, reason, [], [], [], [], [], [])
 
 
 def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequence[Any]) -> Encoding:
-    """`tensors` are the call's, with their values before it."""
+    """Encodes a template. `tensors` are the call's device tensors, with their values before the call."""
     positions = {slot: position for position, (slot, _) in enumerate(tensors)}
     # Each output's slot, and which of `tensors` it is written to.
     outputs = [(slot, position) for position, (slot, before) in enumerate(tensors) if slot.value is not before]
@@ -152,7 +142,7 @@ def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequen
 
     def output(slot: Slot, tensor: int, value: Value) -> Any:
         type_ = program.type_of(value)
-        return numbering[value.serial], tensor, schema.SCALAR_TYPES.index(value.dtype), type_, memory_order(slot.meta)
+        return numbering[value.serial], tensor, SCALAR_TYPES[value.dtype], type_, memory_order(slot.meta)
 
     body = (
         [(tensor_of[value.serial], program.type_of(value)) for value in inputs],

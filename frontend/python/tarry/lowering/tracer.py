@@ -8,46 +8,47 @@ from typing import Any
 
 import torch
 
+from tarry._core.fallbacks import is_left_to_pytorch
 from tarry.lowering import decompose, meta_fixes, schema
 from tarry.lowering.arguments import Arguments
 from tarry.lowering.context import Context, Unsupported, current, require
-from tarry.lowering.number import example, pin
+from tarry.lowering.number import example, specialize
 from tarry.lowering.slot import Slot, View, leaves, map_leaves
-from tarry.lowering.template import Encoding, encode, encode_refusal
+from tarry.lowering.template import Encoding, encode, encode_fallback
 from tarry.lowering.value import Value
 
 
-def trace(name: str, stand_ins: Sequence[Any]) -> Encoding:
-    """The template for a call that frontend/torch/call.cc describes, or one that tells the shim to fall back."""
+def trace(name: str, placeholders: Sequence[Any]) -> Encoding:
+    """The template for a call that frontend/torch/record/call.cc describes, or one that tells the shim to fall back."""
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch._C._AutoDispatchBelowADInplaceOrView():
-        return _attempt(schema.find_op(name), stand_ins, symbolic=True)
+        return _attempt(schema.find_op(name), placeholders, symbolic=True)
 
 
-def _attempt(op: schema.Op, stand_ins: Sequence[Any], symbolic: bool) -> Encoding:
+def _attempt(op: schema.Op, placeholders: Sequence[Any], symbolic: bool) -> Encoding:
     arguments, token = Arguments(op), current.set(Context(symbolic))
     try:
-        return _trace(op, arguments, stand_ins)
+        return _trace(op, arguments, placeholders)
     except Unsupported as reason:
-        return encode_refusal(str(reason))
+        return encode_fallback(str(reason))
     except Exception as error:
         if arguments.foreign_device:
             raise
         if symbolic:  # Some decompositions take only plain numbers.
-            return _attempt(op, stand_ins, symbolic=False)
-        # Most likely the call is invalid, and PyTorch's kernel will say so. That proves nothing of other calls.
+            return _attempt(op, placeholders, symbolic=False)
+        # The call is probably invalid, and PyTorch's kernel will raise. Only this exact call is to fall back.
         for variable in arguments.variables[2:]:
-            pin(variable)
-        return encode_refusal(f"tracing failed with {error!r}")
+            specialize(variable)
+        return encode_fallback(f"tracing failed with {error!r}")
     finally:
         current.reset(token)
 
 
-def _trace(op: schema.Op, arguments: Arguments, stand_ins: Sequence[Any]) -> Encoding:
-    if decompose.is_left_to_pytorch(op.name()):
+def _trace(op: schema.Op, arguments: Arguments, placeholders: Sequence[Any]) -> Encoding:
+    if is_left_to_pytorch(op.name()):
         raise Unsupported("ops of its kind are left to PyTorch")
-    bound = arguments.bind(stand_ins)
+    bound = arguments.bind(placeholders)
     if arguments.foreign_device:
-        if not schema.find_rule(schema.functional_twin(op) or op) and not schema.find_rule(op):
+        if not schema.find_rule(schema.functional_variant(op) or op) and not schema.find_rule(op):
             raise Unsupported("it takes a tensor on another device")
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, "
@@ -70,9 +71,9 @@ def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
         check(*map_leaves(_to_value, arguments))
     if rule := schema.find_rule(op):
         return _call_rule(op, rule, arguments)
-    twin = schema.functional_twin(op)
-    if twin and (schema.find_rule(twin) or decompose.is_decomposed(twin)):
-        return _call_twin(op, twin, arguments)
+    functional = schema.functional_variant(op)
+    if functional and (schema.find_rule(functional) or decompose.is_decomposed(functional)):
+        return _call_functional(op, functional, arguments)
     function = decompose.find(op)
     if op.is_view or schema.has_kernel(op, "CompositeImplicitAutograd") or op._schema.is_mutable:
         return decompose.run(op, function, arguments, call)
@@ -115,7 +116,7 @@ def _new_slots(metas: Any, values: Any) -> Any:
 
 def _store(slot: Slot, value: Value) -> None:
     require(slot.value.shape == value.shape, "the result does not have the shape of the tensor written")
-    slot.assign(value.to(slot.meta.dtype))
+    slot.value = value.to(slot.meta.dtype)
 
 
 def _call_rule(op: schema.Op, rule: Callable[..., Any], arguments: list[Any]) -> list[Any]:
@@ -145,7 +146,7 @@ def _contiguous_meta(value: Value | None) -> torch.Tensor | None:
 def _views(meta: Any, base: Slot, select: Callable[[Value], Any]) -> Any:
     if isinstance(meta, torch.Tensor):
         return View(meta, base, select)
-    selected: dict[int, Sequence[Value]] = {}  # Or each of n parts would select all n again.
+    selected: dict[int, Sequence[Value]] = {}  # Cached, or each of n parts would compute all n selections.
 
     def select_part(number: int, x: Value) -> Value:
         if x.serial not in selected:
@@ -155,19 +156,20 @@ def _views(meta: Any, base: Slot, select: Callable[[Value], Any]) -> Any:
     return [View(part, base, functools.partial(select_part, number)) for number, part in enumerate(meta)]
 
 
-def _call_twin(op: schema.Op, twin: schema.Op, arguments: list[Any]) -> list[Any]:
+def _call_functional(op: schema.Op, functional: schema.Op, arguments: list[Any]) -> list[Any]:
     outs = [arguments[position] for position in schema.out_positions(op)]
     if not all(isinstance(out, Slot) for out in outs):
         raise Unsupported("it writes its results to a list")
-    results = call(twin, schema.twin_arguments(op, twin, arguments, outs[0].meta.dtype if len(outs) == 1 else None))
+    out_dtype = outs[0].meta.dtype if len(outs) == 1 else None
+    results = call(functional, schema.functional_arguments(op, functional, arguments, out_dtype))
     for slot, result in zip(outs or arguments[:1], results, strict=True):
         require(torch.can_cast(result.meta.dtype, slot.meta.dtype), "the result cannot be cast to the output's dtype")
-        if outs and slot.meta.dtype != result.meta.dtype and torch.Tag.pointwise not in twin.tags:
+        if outs and slot.meta.dtype != result.meta.dtype and torch.Tag.pointwise not in functional.tags:
             raise Unsupported("its output has another dtype, which only some ops allow")
         if outs and slot.value.shape != result.value.shape:
             require(not isinstance(slot, View), "a view cannot be resized")
             slot.meta = torch.empty_like(result.meta, dtype=slot.meta.dtype)
-            slot.assign(result.value.to(slot.meta.dtype))
+            slot.value = result.value.to(slot.meta.dtype)
         else:
             _store(slot, result.value)
     return (outs or arguments[:1])[: len(op._schema.returns)]

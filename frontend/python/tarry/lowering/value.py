@@ -38,6 +38,9 @@ class Value:
     They never promote, and mean what the primitives mean: `/` on integers truncates.
     """
 
+    # Of a call: its other results, which stay in the graph even if nothing uses them.
+    further_results: Sequence[Value] = ()
+
     def __init__(
         self, primitive: str, operands: Sequence[Value], shape: Sequence[int], dtype: torch.dtype, **attributes: Any
     ) -> None:

@@ -51,7 +51,7 @@ def silu_backward(grad: Value, x: Value) -> Value:
 
 
 def _gelu_gate(x: Value, approximate: str) -> Value:
-    """Twice the normal distribution function, less one."""
+    """2 * Phi(x) - 1, where Phi is the normal distribution function."""
     if approximate == "tanh":
         return (_GELU_SCALE * (x + _GELU_CUBIC * (x * x) * x)).tanh()
     return (x * math.sqrt(0.5)).erf()

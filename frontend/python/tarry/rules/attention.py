@@ -10,7 +10,7 @@ from tarry.lowering import Value, aten, dot, require, rule, where, widen
 from tarry.rules.activation import gelu, relu
 from tarry.rules.normalization import layer_norm, softmax
 
-_PADDING_MASK = 1  # One of [batch, key]. The other kinds of mask broadcast as they are.
+_PADDING_MASK = 1  # A mask of shape [batch, key]. The other kinds of mask broadcast as they are.
 
 
 def _linear(x: Value, weight: Value, bias: Value) -> Value:

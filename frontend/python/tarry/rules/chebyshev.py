@@ -8,7 +8,7 @@ from functools import partial
 from tarry.lowering import Value, apply, aten, rule, where
 from tarry.rules.special import in_float64
 
-# A polynomial of degree n is f((n + shift) a) / f(shift a) at cos a. Each kind's f, shift and mirror image.
+# The polynomial of degree n at cos(a) is f((n + shift) a) / f(shift a). For each kind: f, shift, and the kind for -x.
 _KINDS = {"t": ("cos", 0, "t"), "u": ("sin", 1, "u"), "v": ("cos", 0.5, "w"), "w": ("sin", 0.5, "v")}
 
 

@@ -1,4 +1,4 @@
-"""Ops whose derivative, as PyTorch writes it, has a shape that depends on data. Each is put in terms of other ops."""
+"""Rewrites in other ops those whose derivative, as PyTorch writes it, has a shape that depends on data."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def _instead_of(op: Any) -> Callable[[Callable[..., torch.Tensor | None]], None]:
-    """Has autograd see the ops that a function calls. Where it returns None, PyTorch's own kernel serves."""
+    """Registers a function as the autograd kernel of `op`. Where it returns None, PyTorch's kernel runs."""
 
     def register(function: Callable[..., torch.Tensor | None]) -> None:
         def kernel(*args: Any, **kwargs: Any) -> torch.Tensor:
             result = function(*args, **kwargs)
-            # That kernel is the same for every device.
+            # PyTorch's autograd kernel is the same for every device.
             return op._op_dk(torch.DispatchKey.AutogradCPU, *args, **kwargs) if result is None else result
 
         _library.impl(op, kernel, "AutogradPrivateUse1")

@@ -26,7 +26,7 @@ class _Geometry:
         self.groups = groups
 
     def _margins(self, weight: Value) -> list[int]:
-        """How much larger than the span of the windows' origins the input is."""
+        """For each spatial dimension, the input's size minus the distance between the first and last windows."""
         settings = zip(weight.shape[2:], self.dilations, self.padding, strict=True)
         return [dilation * (size - 1) + 1 - 2 * padding for size, dilation, padding in settings]
 
@@ -54,7 +54,7 @@ class _Geometry:
 
 
 def _fit(output: Value, shape: Sequence[int]) -> Value:
-    """Pads or cuts the end. With a dilation, `output_padding` may make room for windows that have no output."""
+    """Pads or trims `output` to `shape`. With a dilation, `output_padding` may admit windows with no output."""
     require(output.shape[:2] == tuple(shape[:2]), "sizes do not match")
     for d in range(2, output.rank):
         if output.shape[d] > shape[d]:

@@ -16,7 +16,7 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def _replaces(*ops: Any) -> Callable[[Callable[..., Tensor]], None]:
-    """The function takes the op, and then its arguments. Inference mode skips the first of the two keys."""
+    """Registers `function(op, *arguments)` for `ops`, under two dispatch keys: inference mode skips the first."""
 
     def register(function: Callable[..., Tensor]) -> None:
         for op in ops:

@@ -80,7 +80,7 @@ def arange(start: float, end: float, step: float, dtype: torch.dtype | None, *_:
 
 @rule(aten.linspace.default)
 def linspace(start: float, end: float, count: int, dtype: torch.dtype | None, *_: object) -> Value:
-    """Each half counts from its own end, so that both ends are exact."""
+    """Computes each half from its own endpoint, so that both endpoints are exact."""
     dtype = dtype or torch.get_default_dtype()
     require(dtype != torch.bool or count <= 1, "bools cannot be spaced")
     first, last = (_element(bound, dtype).to(torch.float64) for bound in (start, end))

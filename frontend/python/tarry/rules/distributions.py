@@ -32,7 +32,7 @@ _LARGEST_SMALL_COUNT = 48
 
 
 def _open_uniform(x: Value) -> Value:
-    """In (0, 1), for each element of `x`."""
+    """A uniform draw from (0, 1) for each element of `x`."""
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
     return uniform(x.shape, dtype).maximum(torch.finfo(dtype).eps / 4)
 
@@ -91,7 +91,7 @@ def _first_accepted(candidates: Value, accepted: Value) -> Value:
 
 
 def _gamma(concentration: Value) -> Value:
-    """By Marsaglia and Tsang, in float64. An attempt fails less than one time in 20."""
+    """Gamma draws by Marsaglia and Tsang's method, in float64. An attempt fails less than one time in 20."""
     alpha, attempts = concentration.to(torch.float64), [*concentration.shape, 8]
     d = where(alpha < 1, alpha + 1, alpha).unsqueeze(-1) - 1 / 3
     z = normal(attempts, torch.float64)
@@ -123,7 +123,7 @@ def _by_inversion(log_masses: Value) -> Value:
 
 
 def _transformed_draws(a: Value, b: Value, centre: Value) -> tuple[Value, Value]:
-    """Hörmann's candidates, each with a height under its hat. An attempt fails less than one time in 3."""
+    """Candidates and heights for Hörmann's transformed rejection. An attempt fails less than one time in 3."""
     attempts = [*centre.shape[:-1], 20]
     u = uniform(attempts, torch.float64) - 0.5
     room = 0.5 - abs(u)

@@ -89,7 +89,7 @@ def floor_divide(a: Value, b: Value) -> Value:
 
 
 def _lerp(start: Value, end: Value, weight: Value) -> Value:
-    """From the nearer end, so that a weight of 1 gives exactly `end`."""
+    """Interpolates from the nearer end, so that a weight of 1 gives exactly `end`."""
     near = abs(weight) < 0.5
     return where(near, start, end) + where(near, weight, weight - 1) * (end - start)
 

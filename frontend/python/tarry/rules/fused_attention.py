@@ -1,4 +1,4 @@
-"""`scaled_dot_product_attention` as frontend/torch/attention.cc hands it over: [batch, length, heads, depth]."""
+"""`scaled_dot_product_attention` as frontend/torch/ops/attention.cc hands it over: [batch, length, heads, depth]."""
 
 from __future__ import annotations
 

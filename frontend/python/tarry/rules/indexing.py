@@ -83,11 +83,9 @@ def _require_positions(indices: Sequence[Value | None]) -> None:
 
 def _combine(combiner: str, x: Value, index: Sequence[Value | int], update: Value) -> Value:
     require(x.dtype == update.dtype, "dtypes do not match")
-    return (
-        scatter(combiner, x, index, update)
-        if combiner == "replace"
-        else scatter(combiner, widen(x), index, widen(update))
-    )
+    if combiner != "replace":
+        x, update = widen(x), widen(update)
+    return scatter(combiner, x, index, update)
 
 
 @rule(aten.index.Tensor)
@@ -168,7 +166,7 @@ def index_fill(x: Value, dim: int, index: Value, value: Operand) -> Value:
 
 
 def _reduce_into(update: Callable[..., Value], x: Value, dim: int, index: Value, source: Value, *how: Any) -> Value:
-    """`update` is `scatter_each` or `_index_update`."""
+    """`scatter_reduce` or `index_reduce`, for which `update` is `scatter_each` or `_index_update`."""
     reduction, include_self = how
     require(x.dtype == source.dtype and reduction in _COMBINERS, "the dtypes or the reduction are unfit")
     x, source, combiner = widen(x), widen(source), _COMBINERS[reduction]
@@ -197,7 +195,7 @@ def put(x: Value, index: Value, source: Value, accumulate: bool) -> Value:
 
 
 def _ranks(mask: Value) -> Value:
-    """How many elements before each one are true."""
+    """For each element of `mask`, the number of true elements before it."""
     ones = mask.to(torch.int64)
     return ones.reshape([mask.count()]).scan("add", 0).reshape(mask.shape) - ones
 

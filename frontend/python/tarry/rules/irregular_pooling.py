@@ -14,7 +14,7 @@ from tarry.rules.resampling import adaptive_bins
 
 
 def _max_at(x: Value, index: Sequence[Value]) -> tuple[Value, Value]:
-    """`index` has a position for each of the last dimensions of `x`, in the shape [..., window, element]."""
+    """Max-pools at `index`: positions in each of the last dimensions of `x`, of shape [..., window, element]."""
     first, shape = x.rank - len(index), index[0].shape
     flat = index[0]
     for size, position in zip(x.shape[first + 1 :], index[1:], strict=True):
@@ -50,7 +50,7 @@ def fractional_max_pool(x: Value, lengths: Sequence[int], counts: Sequence[int],
 
 
 def _place(combiner: str, x: Value, flat: Value, sizes: Sequence[int]) -> Value:
-    """Puts `x` at the positions `flat` of planes of zeros."""
+    """Scatters `x` into zero-filled planes, at the flattened positions `flat`."""
     require(x.shape == flat.shape, "sizes do not match")
     planes, area = x.shape[: -len(sizes)], math.prod(sizes)
     index: list[Value | int] = [*range(len(planes)), checked_index(flat, area, runtime_error=True)]

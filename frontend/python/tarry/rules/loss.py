@@ -61,7 +61,7 @@ def binary_cross_entropy(x: Value, target: Value, weight: Value | None, reductio
 
 @precondition(aten.binary_cross_entropy_backward)
 def binary_cross_entropy_backward(_: Value, x: Value, target: Value, *_options: object) -> None:
-    """A step must fail even if nothing reads its loss, which is then never computed."""
+    """Checks the inputs again, since the forward op and its check never run if nothing reads the loss."""
     _require_probabilities(x, target)
 
 

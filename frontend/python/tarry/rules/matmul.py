@@ -19,7 +19,7 @@ def _plus(addend: Value, product: Value, beta: float, alpha: float) -> Value:
     if not product.dtype.is_floating_point:
         alpha, beta = math.trunc(alpha), math.trunc(beta)
     addend, product = addend.broadcast_to(product.shape), scaled(product, alpha)
-    # A zero drops even the addend's NaNs.
+    # A factor of zero drops the addend, even its NaNs.
     return product if beta == 0 else product + scaled(widen(addend), beta)
 
 
@@ -33,7 +33,7 @@ def addmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value
 def linear_backward(
     grad: Value, x: Value | None, weight: Value | None, of_bias: bool
 ) -> tuple[Value | None, Value | None, Value | None]:
-    """As frontend/torch/linear.cc asks for it."""
+    """The gradients of `linear`, which frontend/torch/ops/linear.cc calls."""
 
     def rows(y: Value) -> Value:
         return y.reshape([y.count(range(y.rank - 1)), y.shape[-1]])

@@ -16,13 +16,13 @@ from tarry.rules.elementwise import power_of_two_below
 
 # Rounding errors of the sums, in units in the last place. A smaller variance cannot be told from zero.
 _NOISE_ULPS = 8
-# Far from zero, even the square of one unit in the last place overflows. Beyond the first number, deviations are
-# measured in units of the second.
+# (threshold, unit) by dtype. For a mean beyond the threshold, the square of even one ulp may overflow, so
+# deviations are divided by the unit.
 _LARGE_MEANS = {torch.float32: (2.0**40, 2.0**64), torch.float64: (2.0**320, 2.0**512)}
 
 
 class Moments(NamedTuple):
-    """Each has a size of 1 in the reduced dimensions."""
+    """Statistics of a tensor. Each field has a size of 1 in the reduced dimensions."""
 
     mean: Value
     mean_error: Value  # The exact mean minus `mean`, which was rounded.
@@ -44,7 +44,7 @@ def _estimate_mean(x: Value, dims: Sequence[int]) -> Value:
 
 
 def _moments_about(shift: Value, unit: Value, x: Value, dims: Sequence[int]) -> Moments:
-    """`unit` is a power of two, so dividing by it is exact. It keeps the squares in range."""
+    """The moments from deviations about `shift`. Dividing by `unit`, a power of two, keeps the squares in range."""
     count, scale = x.count(dims), 1 / unit
     deviations = apply("fma", x, scale, -shift * scale)
     first, second = deviations.sum(dims, keepdim=True), (deviations * deviations).sum(dims, keepdim=True)
@@ -58,7 +58,7 @@ def _moments_about(shift: Value, unit: Value, x: Value, dims: Sequence[int]) -> 
 
 
 def moments(x: Value, dims: Sequence[int]) -> Moments:
-    """For data of any magnitude, even if their squares would overflow or underflow."""
+    """The moments of data of any magnitude, even if their squares would overflow or underflow."""
     least = torch.finfo(x.dtype).tiny
     unit = power_of_two_below(_estimate_mean(abs(x), dims).maximum(least).minimum(1 / least))
     estimate = _estimate_mean(x, dims)
@@ -69,7 +69,7 @@ def moments(x: Value, dims: Sequence[int]) -> Moments:
 
 
 def moments_for_norm(x: Value, dims: Sequence[int], sample: Value | None = None) -> Moments:
-    """Takes one sum less, and serves wherever the variance itself is in range.
+    """Like `moments` with one reduction fewer, for data whose variance is itself in range.
 
     The mean is estimated from `sample`, a part of `x`, if that is given. The mean of one k-th of the data is within
     sqrt(k) standard deviations of the mean of all, so even the worst sample multiplies the rounding error only by k.

@@ -96,7 +96,7 @@ def layer_norm_backward(
     outer, inner = range(x.rank - len(shape)), range(x.rank - len(shape), x.rank)
     normal = (x - mean) * scale
     weighted = grad if weight is None else grad * widen(weight)
-    # `mean` was rounded, which leaves `normal` off centre by much where a row's spread is small beside its mean.
+    # `mean` was rounded, so `normal` is far from centred where a row's spread is small beside its mean.
     offset, level, moment = (y.mean(inner, keepdim=True) for y in (normal, weighted, weighted * normal))
     slope = moment - offset * level
     drift = normal * slope + (level - offset * slope)
@@ -176,7 +176,7 @@ def group_norm_backward(
 
 
 def _sample(x: Value) -> Value:
-    """The middle rows of every image. All images count alike, so a batch that is split stays so."""
+    """The middle rows of every image. Each image contributes equally, so a sharded batch stays sharded."""
     if x.rank == 2:
         return x
     rows = (x.shape[2] + _SAMPLED_ONE_IN - 1) // _SAMPLED_ONE_IN

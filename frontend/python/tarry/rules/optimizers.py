@@ -15,7 +15,7 @@ def _like(number: Operand, x: Value) -> Any:
 
 
 def _commit(found_inf: Value | None, old: Value, new: Value) -> None:
-    """A gradient scaler skips the step in which it finds an infinity."""
+    """Writes `new` to `old`, unless a gradient scaler has found an infinity."""
     write(old, new if found_inf is None else where(found_inf.reshape(()) == 1, old, new.to(old.dtype)))
 
 
@@ -57,7 +57,7 @@ def sgd(
 
 
 def _count(step: Value, x: Value) -> Any:
-    """A count that is kept on the host is a number, so the host does the arithmetic on it."""
+    """The step count: a plain number if it is kept on the host, so that the host does its arithmetic."""
     return step.attributes["number"] if step.primitive == "scalar" else _like(step, x)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tarry.lowering import Value, aten, full, gather, require, rule, scatter, widen
-from tarry.rules.pooling import Window, masked, window_positions
+from tarry.lowering import Value, aten, full, require, rule, scatter, widen
+from tarry.rules.pooling import Window, masked, unfold, window_positions
 
 
 def _windows(
@@ -28,8 +28,8 @@ def _swap_windows_and_elements(x: Value) -> Value:
 
 @rule(aten.im2col)
 def to_columns(x: Value, *settings: Sequence[int]) -> Value:
-    shape, index, inside = window_positions(x.shape, _windows(x.shape[-2:], *settings))
-    patches = _swap_windows_and_elements(masked(gather(x, index, shape), inside, 0))
+    elements, inside = unfold(x, _windows(x.shape[-2:], *settings))
+    patches = _swap_windows_and_elements(masked(elements, inside, 0))
     return patches.reshape([*x.shape[:-3], patches.count([-5, -4, -3]), patches.count([-2, -1])])
 
 

@@ -80,7 +80,7 @@ def window_positions(
     return shape, [*range(first), *index], inside
 
 
-def _unfold(x: Value, windows: Sequence[Window]) -> tuple[Value, list[Value]]:
+def unfold(x: Value, windows: Sequence[Window]) -> tuple[Value, list[Value]]:
     shape, index, inside = window_positions(x.shape, windows)
     return gather(x, index, shape), inside
 
@@ -107,7 +107,7 @@ def _flat_strides(x: Value, rank: int) -> list[int]:
 
 
 def _position_dtype(x: Value, rank: int) -> torch.dtype:
-    """The narrowest that holds those positions, which are kept until the backward pass."""
+    """The narrowest dtype for max-pooling's positions, which are kept until the backward pass."""
     count = x.count(range(x.rank - rank, x.rank))
     return torch.int16 if count < 2**15 else torch.int32 if count < 2**31 else torch.int64
 
@@ -122,7 +122,7 @@ def peak_and_position(elements: Value, position: Value, inside: Sequence[Value],
 
 def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
     windows = _windows(rank, x, *settings)
-    elements, inside = _unfold(x, windows)
+    elements, inside = unfold(x, windows)
     flat = _flat_strides(x, rank)
     pairs = list(zip(flat[-rank:], windows, strict=True))
     strides = [*flat[:-rank], *(s * w.stride for s, w in pairs), *(s * w.dilation for s, w in pairs)]
@@ -164,7 +164,7 @@ def avg_pool(
     override: int | None,
 ) -> Value:
     windows = _windows(rank, x, lengths, strides, padding, [1], ceil_mode)
-    elements, inside = _unfold(widen(x), windows)
+    elements, inside = unfold(widen(x), windows)
     return masked(elements, inside, 0).sum(range(-rank, 0)) / _divisors(windows, with_padding, override, elements.dtype)
 
 

@@ -18,7 +18,7 @@ _LONGEST_FLOAT32_SCAN = 1024
 
 
 def identity(combiner: str, dtype: torch.dtype) -> float:
-    """The number that combining leaves no trace of."""
+    """The identity element of `combiner` in `dtype`."""
     if combiner in ("add", "mul"):
         return int(combiner == "mul")
     if dtype == torch.bool:
@@ -72,7 +72,7 @@ def _truth(combiner: str, x: Value, dims: Dims = None, keepdim: bool = False) ->
 
 def _running(combiner: str, x: Value, dim: int, dtype: torch.dtype | None) -> Value:
     x = _accumulated(x, dtype)
-    # A scan is serial, so its rounding errors pile up as those of a reduction do not.
+    # A scan is serial, so it accumulates more rounding error than a reduction does.
     is_long = x.dtype == torch.float32 and x.count(dim) > _LONGEST_FLOAT32_SCAN
     return (x.to(torch.float64) if is_long else x).scan(combiner, dim)
 
@@ -85,7 +85,7 @@ def _running_extreme(combiner: str, x: Value, dim: int) -> tuple[Value, Value]:
 
 @rule(aten.logcumsumexp.default)
 def logcumsumexp(x: Value, dim: int) -> Value:
-    """By doubling, since no one shift keeps every prefix in range."""
+    """Scans by recursive doubling, since no single shift keeps every prefix's exponentials in range."""
     require(x.dtype.is_floating_point, "it takes floats")
     x, size, done = widen(x), x.count(dim), 1
     while done < size:

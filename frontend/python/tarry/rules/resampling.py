@@ -35,7 +35,7 @@ class Taps:
 
     index: Value
     weight: Value | None = None
-    present: Value | None = None  # Where outputs have different numbers of taps.
+    present: Value | None = None  # Masks the taps, if outputs have different numbers of them.
 
     def _spread(self, x: Value, dim: int) -> tuple[list[int], list[Value | int]]:
         shape = [*x.shape[:dim], self.index.shape[0], *x.shape[dim + 1 :], self.index.shape[1]]
@@ -119,7 +119,7 @@ def _nearest(offset: float, _: torch.dtype, size: int, count: int, scale: float 
 
 
 def _step(align_corners: bool, size: int, count: int, scale: float | None) -> float:
-    """The distance between outputs, in inputs."""
+    """The distance between neighbouring outputs, measured in input elements."""
     if align_corners:
         return (size - 1) / (count - 1) if count > 1 else 0.0
     return 1 / scale if scale else size / count
@@ -220,10 +220,9 @@ rule(aten._adaptive_avg_pool3d_backward)(partial(adaptive_avg_pool_backward, 3))
 def _padding(reflect: bool, x: Value, amounts: Sequence[int]) -> list[Map]:
     maps: list[Map] = []
     for size, before, after in zip(reversed(x.shape), amounts[::2], amounts[1::2], strict=False):
-        require(
-            size + before + after > 0 and (not reflect or largest(before, after) < size), "the padding is too large"
-        )
-        index = positions([size + before + after, 1], 0, -before)
+        padded = size + before + after
+        require(padded > 0 and (not reflect or largest(before, after) < size), "the padding is too large")
+        index = positions([padded, 1], 0, -before)
         maps.insert(0, Taps(size - 1 - abs(size - 1 - abs(index)) if reflect else index) if before or after else None)
     return maps
 

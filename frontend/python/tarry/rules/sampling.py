@@ -43,7 +43,7 @@ def _fraction(bits: Value, dtype: torch.dtype) -> Value:
 
 
 def uniform(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Value:
-    """In [0, 1), widened from a half type."""
+    """Uniform draws from [0, 1), in float32 for a half type."""
     return _fraction(random_bits(shape), dtype)
 
 

@@ -30,7 +30,7 @@ _TO_RESULT_DTYPE = {
     aten.softshrink: (1,),
     aten.sub: (2,),
 }
-# The same, where a half type computes in float32.
+# For each op, the positions of the numbers that it converts to the compute dtype: float32 for a half type.
 _TO_WIDENED_DTYPE = {
     aten.addbmm: (3, 4),
     aten.addcdiv: (3,),

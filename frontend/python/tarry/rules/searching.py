@@ -29,7 +29,7 @@ _MOST_TO_COMPARE = 1024
 
 
 def search(bounds: Value, x: Value, right: bool) -> Value:
-    """How many of a row of sorted `bounds` lie below each of `x`, or at it too if `right`."""
+    """For each element of `x`, how many of a row of sorted `bounds` are less, or less or equal if `right`."""
     size, step = bounds.shape[-1], 1
     while step * 2 <= size:
         step *= 2

@@ -18,7 +18,7 @@ def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
+    """Evaluates a polynomial whose coefficients start with the constant term."""
     result = full(x.shape, coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = result * x + coefficient
@@ -26,7 +26,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def terms(count: int) -> Value:
-    """0, 1 and so on, along a new last dimension that is then summed."""
+    """The indices of a series' terms, along a new last dimension that the caller sums."""
     return iota([count]).to(torch.float64)
 
 
@@ -47,9 +47,8 @@ def _euler_maclaurin(s: Value, q: Value) -> Value:
         tail = tail + factor * (b / math.factorial(2 * k))
         factor = factor * (s + (2 * k - 1)) * (s + 2 * k) / (far * far)
     weight = apply("pow", far, -s)
-    return apply("pow", q.unsqueeze(-1) + terms(_SHIFT), -s.unsqueeze(-1)).sum(-1) + where(
-        weight == 0, 0, weight * tail
-    )
+    head = apply("pow", q.unsqueeze(-1) + terms(_SHIFT), -s.unsqueeze(-1)).sum(-1)
+    return head + where(weight == 0, 0, weight * tail)
 
 
 def _zeta(s: Value, q: Value) -> Value:

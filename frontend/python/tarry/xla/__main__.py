@@ -16,10 +16,10 @@ def main(arguments: list[str]) -> None:
             sys.exit(f"tarry.xla: there is no script {sys.argv[0]}")
         sys.path[: not getattr(sys.flags, "safe_path", False)] = [os.path.dirname(os.path.realpath(sys.argv[0]))]
 
-    # As a module on the path, `torch_xla` reaches whatever processes the script starts.
-    supply = str(Path(__file__).parent / "path")
-    sys.path.insert(1, supply)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [supply, os.environ.get("PYTHONPATH")]))
+    # With `torch_xla` on PYTHONPATH, the processes that the script starts find it too.
+    directory = str(Path(__file__).parent / "path")
+    sys.path.insert(1, directory)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [directory, os.environ.get("PYTHONPATH")]))
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:

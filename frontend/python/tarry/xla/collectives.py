@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import _broadcast_coalesced
 from torch.utils._pytree import tree_map_only
 
 import tarry
-from tarry import _ranks
+from tarry._distributed import ranks
 
 REDUCTIONS = {
     "sum": dist.ReduceOp.SUM,
@@ -29,18 +29,16 @@ _BUCKET_BYTES = 25 << 20
 def _group(groups: Sequence[Sequence[int]] | None = None) -> dist.ProcessGroup:
     if groups and [list(group) for group in groups] != [list(range(tarry.process_count()))]:
         raise NotImplementedError("`groups` is unsupported: use torch.distributed.new_group")
-    return _ranks.world()
-
-
-def _buckets(tensors: Iterable[Tensor]) -> Iterable[list[Tensor]]:
-    """Each of one dtype."""
-    return torch._utils._take_tensors([tensor.detach() for tensor in tensors], _BUCKET_BYTES)
+    return ranks.world()
 
 
 def _reduce_in_place(tensors: Iterable[Tensor], op: Any, group: dist.ProcessGroup) -> None:
+    """Reduces the tensors in buckets of one dtype each."""
+    if group.size() == 1:
+        return
     options = dist.distributed_c10d.AllreduceCoalescedOptions()
     options.reduceOp = op
-    for bucket in _buckets(tensors) if group.size() > 1 else ():
+    for bucket in torch._utils._take_tensors([tensor.detach() for tensor in tensors], _BUCKET_BYTES):
         group.allreduce_coalesced(bucket, options)
 
 
@@ -79,12 +77,12 @@ def on_host(data: Any) -> Any:
 
 
 def _gather(tag: str, value: Any) -> list[Any]:
-    offers: list[Any] = [None] * tarry.process_count()
-    dist.all_gather_object(offers, (tag, value), _group())
-    for rank, (other, _) in enumerate(offers):
-        if other != offers[0][0]:
-            raise RuntimeError(f"rank 0 is at the rendezvous {offers[0][0]!r}, but rank {rank} is at {other!r}")
-    return [value for _, value in offers]
+    messages: list[Any] = [None] * tarry.process_count()
+    dist.all_gather_object(messages, (tag, value), _group())
+    for rank, (other, _) in enumerate(messages):
+        if other != messages[0][0]:
+            raise RuntimeError(f"rank 0 is at the rendezvous {messages[0][0]!r}, but rank {rank} is at {other!r}")
+    return [value for _, value in messages]
 
 
 def mesh_reduce(tag: str, data: Any, reduce_fn: Callable[[list[Any]], Any]) -> Any:

@@ -31,7 +31,7 @@ def _batches(loader: Any, device: torch.device) -> Iterator[Any]:
 
 
 class MpDeviceLoader:
-    """The options size XLA's queues and threads, and are ignored."""
+    """Puts each batch on the device. The options size XLA's queues and threads, and are ignored."""
 
     def __init__(self, loader: Any, device: torch.device, **options: Any) -> None:
         if options.get("input_sharding") is not None:
@@ -68,7 +68,7 @@ class ParallelLoader:
 
 
 class SampleGenerator:
-    """Gives the batch `data` so many times."""
+    """Yields the batch `data`, `sample_count` times."""
 
     def __init__(self, data: Any, sample_count: int) -> None:
         self._data, self._count = data, sample_count

@@ -14,7 +14,7 @@ from torch._C._distributed_c10d import HashStore
 from torch.distributed.rendezvous import register_rendezvous_handler, rendezvous
 
 import tarry
-from tarry import _launch, _ranks
+from tarry._distributed import launcher, ranks
 from tarry.xla import collectives, loaders, processes, reports, steps
 
 
@@ -66,8 +66,8 @@ class _Module(types.ModuleType):
         raise AttributeError(_unsupported(f"{self.__name__}.{name}"))
 
 
-class _Refuser:
-    """Python asks it only for modules that are not installed."""
+class _UnsupportedFinder:
+    """Rejects the import of any module of `torch_xla` that `install` has not put in `sys.modules`."""
 
     @staticmethod
     def find_spec(name: str, *_: object, **__: object) -> None:
@@ -78,7 +78,7 @@ class _Refuser:
 def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: object) -> Iterator[Any]:
     if tarry.process_count() == 1:
         return iter([(HashStore(), 0, 1)])
-    _ranks.enter()
+    ranks.enter()
     return rendezvous("env://", timeout=timeout)
 
 
@@ -89,9 +89,9 @@ def install() -> None:
         parent, _, child = name.rpartition(".")
         if parent:
             setattr(sys.modules[parent], child, module)
-    sys.meta_path.insert(0, _Refuser)
-    _ranks.register_backend("xla")
+    sys.meta_path.insert(0, _UnsupportedFinder)
+    ranks.register_backend("xla")
     register_rendezvous_handler("xla", _rendezvous)
-    # Such a script takes every process for a rank, whether or not it calls `launch`.
-    if tarry.process_count() > 1 and not _launch.children():
-        _ranks.enter()
+    # A PyTorch/XLA script treats every process as a rank, whether or not it calls `launch`.
+    if tarry.process_count() > 1 and not launcher.child_count():
+        ranks.enter()

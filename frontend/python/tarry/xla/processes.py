@@ -10,7 +10,7 @@ from typing import IO, Any
 import torch
 
 import tarry
-from tarry import _launch
+from tarry._distributed import launcher
 
 
 def launch(
@@ -32,7 +32,7 @@ def spawn(
 ) -> None:
     if not join or daemon:
         raise NotImplementedError("xmp.spawn with join=False or daemon=True is unsupported")
-    count = max(_launch.children(), 1) * tarry.process_count()
+    count = max(launcher.child_count(), 1) * tarry.process_count()
     if nprocs not in (None, 1, count):
         warnings.warn(f"nprocs={nprocs} is ignored: each of the {count} devices gets a process", stacklevel=2)
     launch(fn, args, start_method, debug_single_process=nprocs == 1)

@@ -11,24 +11,24 @@ import tarry
 
 
 class RateTracker:
-    """Samples a second."""
+    """Measures samples per second."""
 
     def __init__(self, smooth_factor: float | None = None) -> None:
-        self._memory = 0.4 if smooth_factor is None else smooth_factor
-        self._began = self._looked = time.perf_counter()
-        self._count = self._count_at_look = 0.0
+        self._smoothing = 0.4 if smooth_factor is None else smooth_factor
+        self._began = self._last_time = time.perf_counter()
+        self._count = self._last_count = 0.0
         self._rate: float | None = None
 
     def add(self, count: float) -> None:
         self._count += count
 
     def rate(self) -> float:
-        """Since the last call, smoothed with the earlier ones."""
+        """The rate since the last call, smoothed with the earlier rates."""
         now = time.perf_counter()
-        if self._count != self._count_at_look:
-            recent = (self._count - self._count_at_look) / (now - self._looked)
-            self._rate = recent if self._rate is None else self._memory * self._rate + (1 - self._memory) * recent
-            self._looked, self._count_at_look = now, self._count
+        if self._count != self._last_count:
+            recent = (self._count - self._last_count) / (now - self._last_time)
+            self._rate = recent if self._rate is None else self._smoothing * self._rate + (1 - self._smoothing) * recent
+            self._last_time, self._last_count = now, self._count
         return self._rate or 0.0
 
     def global_rate(self) -> float:
@@ -67,7 +67,7 @@ def print_training_update(
 
 
 def get_summary_writer(logdir: str | None) -> Any:
-    """It takes the package `tensorboard`."""
+    """Needs the package `tensorboard`."""
     return importlib.import_module("torch.utils.tensorboard").SummaryWriter(logdir) if logdir else None
 
 

@@ -1,4 +1,4 @@
-"""The end of a step, and what is put off until then."""
+"""The end of a step, and the closures that are deferred until then."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _closures: list[Callable[[], object]] = []
 
 def sync(wait: bool = False, reset_scope: bool = True) -> None:
     tarry.sync(wait)
-    # One that a closure adds is for the next step.
+    # A closure that another closure adds runs at the next step.
     due = list(_closures)
     _closures.clear()
     for closure in due:
@@ -24,7 +24,7 @@ def sync(wait: bool = False, reset_scope: bool = True) -> None:
 
 
 def add_step_closure(closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False) -> None:
-    """Even with `run_async` it runs on this thread: on another, its reads would cut the next step at random."""
+    """Defers a closure. It ignores `run_async`, since reads on another thread would cut the next step at random."""
     _closures.append(functools.partial(closure, *args))
 
 

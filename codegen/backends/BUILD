@@ -1,0 +1,11 @@
+load("//third_party:rules.bzl", "folder_library", "mlir_library")
+
+folder_library(
+    library = mlir_library,
+    deps = [
+        "//codegen/kernel/emit",
+        "//codegen/kernel/ir",
+        "//passes/analysis",
+        "//runtime/format",
+    ],
+)

@@ -1,0 +1,341 @@
+#include "codegen/backends/cpu/emitter.h"
+
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "codegen/kernel/emit/emitter.h"
+#include "codegen/kernel/emit/llvm_pipeline.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Support/xxhash.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/X86TargetParser.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "support/exponential.h"
+
+namespace tarry {
+namespace {
+
+namespace arith = ::mlir::arith;
+namespace math = ::mlir::math;
+namespace LLVM = ::mlir::LLVM;
+using ::mlir::Value;
+
+// The emitter has vectorised and hoisted already, so little is left to do.
+constexpr char kPasses[] =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
+    "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+
+constexpr unsigned kTotalsAlignment = 64;
+
+// The arithmetic that support/exponential.h asks for, as MLIR.
+struct EmittedMath {
+  Value Constant(mlir::TypedAttr value) {
+    if (auto vector = llvm::dyn_cast<mlir::VectorType>(type))
+      value =
+          mlir::DenseElementsAttr::get(vector.clone(value.getType()), value);
+    return b.create<arith::ConstantOp>(value);
+  }
+
+  Value Real(double value) { return Constant(b.getFloatAttr(element, value)); }
+  Value Fma(Value x, Value y, Value z) {
+    return b.create<math::FmaOp>(x, y, z);
+  }
+  Value Sub(Value x, Value y) { return b.create<arith::SubFOp>(x, y); }
+  Value Mul(Value x, Value y) { return b.create<arith::MulFOp>(x, y); }
+
+  // Written so that each bound becomes one min or max instruction.
+  Value Clamp(Value x, double limit) {
+    const Value low = Real(-limit), high = Real(limit);
+    x = b.create<arith::SelectOp>(
+        b.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, low, x), low, x);
+    return b.create<arith::SelectOp>(
+        b.create<arith::CmpFOp>(arith::CmpFPredicate::OLT, high, x), high, x);
+  }
+
+  Value ShiftBits(Value x, int count) {
+    const Value shift = Constant(b.getIntegerAttr(
+        b.getIntegerType(element.getIntOrFloatBitWidth()), count));
+    const Value bits = b.create<arith::BitcastOp>(shift.getType(), x);
+    return b.create<arith::BitcastOp>(type,
+                                      b.create<arith::ShLIOp>(bits, shift));
+  }
+
+  mlir::ImplicitLocOpBuilder& b;
+  mlir::Type type;
+  mlir::Type element = mlir::getElementTypeOrSelf(type);
+};
+
+// An inline exp, in which kernel methods and softmax spend most of their time.
+// For an f32 or f64, or a vector of them. Subnormal results are kept.
+Value EmitExp(mlir::ImplicitLocOpBuilder& b, Value x) {
+  EmittedMath ops{b, x.getType()};
+  return Exponential(ops, ops.element.isF32() ? kSingleExp : kDoubleExp, x);
+}
+
+class CpuEmitter : public Emitter {
+ public:
+  CpuEmitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
+             const CpuSchedule& schedule)
+      : Emitter(builder, kernel, schedule.lane, schedule.width,
+                schedule.sum_tiling),
+        schedule_(schedule) {}
+
+  void EmitFunction(const std::string& name) {
+    const mlir::Type word = b_.getI64Type();
+    auto function = b_.create<LLVM::LLVMFuncOp>(
+        name, LLVM::LLVMFunctionType::get(
+                  b_.getType<LLVM::LLVMVoidType>(),
+                  {b_.getType<LLVM::LLVMPointerType>(), word, word}));
+    function.setNoUnwind(true);
+    // Otherwise spilled vectors may straddle cache lines.
+    function.setPassthroughAttr(
+        b_.getArrayAttr(b_.getStrArrayAttr({"alignstack", "64"})));
+    b_.setInsertionPointToStart(function.addEntryBlock(b_));
+
+    const Signature signature(kernel_, /*gated=*/false);
+    Values words;
+    for (int64_t i = 0; i < signature.word_count; ++i) {
+      words.push_back(Make<LLVM::LoadOp>(
+          word, Element(function.getArgument(0), word, Int(i))));
+    }
+    SetWords(words, signature, /*address_space=*/0);
+    if (schedule_.streams) AllocateTotals();
+    HoistAll();
+    For(function.getArgument(1), function.getArgument(2), 1, {},
+        [&](Value task, const Values&) { return EmitTask(task), Values(); });
+    b_.create<LLVM::ReturnOp>(mlir::ValueRange());
+  }
+
+ private:
+  // A streamed sum keeps its subtotals where `store` writes, and the totals of
+  // the task's span on the stack.
+  struct StreamedSum {
+    const Store* store;
+    Value totals;
+  };
+
+  void AllocateTotals() {
+    if (schedule_.sum_tiling.loop == kNoLoop) return;
+    for (const Store& store : kernel_.stores) {
+      const proto::DType type = kernel_.exprs[store.value].type;
+      if (!IsFloatSum(store.combiner, type)) continue;
+      sums_.push_back(
+          {&store, Make<LLVM::AllocaOp>(b_.getType<LLVM::LLVMPointerType>(),
+                                        MemoryType(type), Int(schedule_.span),
+                                        kTotalsAlignment)});
+    }
+  }
+
+  void EmitTask(Value task) {
+    Value span, first_column;
+    for (int loop : llvm::reverse(schedule_.order)) {
+      const Value extent = CeilDivide(Extent(loop), schedule_.StepOf(loop));
+      const Value digit =
+          loop == schedule_.order.front() ? task : TakeDigit(task, extent);
+      if (loop == lane_) {
+        span = digit;
+      } else if (loop == schedule_.column) {
+        first_column = Mul(digit, Int(CpuSchedule::kColumnsInTask));
+      } else {
+        Bind(loop, digit);
+      }
+    }
+    if (!span) return EmitPoint();
+    const Number extent = kernel_.extents[lane_];
+    const bool is_whole = extent.is_fixed() && extent.value <= schedule_.span;
+    const Value begin = is_whole ? Int(0) : Mul(span, Int(schedule_.span));
+    const Value end = Min(Add(begin, Int(schedule_.span)), Extent(lane_));
+    const auto walk = [&](llvm::function_ref<void()> body) {
+      return Vectorize(begin, end, {},
+                       [&](const Values&) { return body(), Values(); });
+    };
+    const auto points = [&](const Values&) {
+      HoistAll();
+      return walk(
+          [&] { first_column ? EmitColumns(first_column) : EmitPoint(); });
+    };
+    if (schedule_.streams) walk([&] { ClearAccumulators(); });
+    if (sums_.empty()) {
+      Sweep(schedule_.streams ? kernel_.inner : 0, {}, {}, points);
+      return;
+    }
+    // Lets `update` change each subtotal and total of the span.
+    const auto visit = [&](llvm::function_ref<void(Value&, Value&)> update) {
+      return walk([&] {
+        const Value column = Make<arith::SubIOp>(CounterOf(lane_), begin);
+        for (const StreamedSum& sum : sums_) UpdateSum(sum, column, update);
+      });
+    };
+    visit([](Value& zero, Value& total) { total = zero; });
+    SweepInTiles(kernel_.inner, {}, {}, points, [&](const Values&) {
+      return visit([&](Value& part, Value& total) { Carry(part, total); });
+    });
+    visit([](Value& result, Value& total) { result = total; });
+  }
+
+  void UpdateSum(const StreamedSum& sum, Value column,
+                 llvm::function_ref<void(Value&, Value&)> update) {
+    Value subtotal = ReadBack(*sum.store);
+    const mlir::Type element = mlir::getElementTypeOrSelf(subtotal);
+    const Value address = Element(sum.totals, element, column);
+    const unsigned alignment = element.getIntOrFloatBitWidth() / 8;
+    Value total = Make<LLVM::LoadOp>(subtotal.getType(), address, alignment);
+    update(subtotal, total);
+    b_.create<LLVM::StoreOp>(total, address, alignment);
+    Write(*sum.store, subtotal);
+  }
+
+  void EmitColumns(Value first) {
+    HoistAll();
+    const Value end = Min(Add(first, Int(CpuSchedule::kColumnsInTask)),
+                          Extent(schedule_.column));
+    For(first, end, 1, {}, [&](Value column, const Values&) {
+      Bind(schedule_.column, column);
+      return EmitPoint(), Values();
+    });
+  }
+
+  void ClearAccumulators() {
+    for (const Store& store : kernel_.stores) {
+      if (store.kind != Store::Kind::kScatter) continue;
+      Write(store, Identity(store.combiner, kernel_.exprs[store.value].type));
+    }
+  }
+
+  // Full vectors, then the remainder. `begin` is a multiple of the width.
+  Values Vectorize(Value begin, Value end, Values carried, LoopBody body) {
+    const int64_t width = schedule_.width;
+    const Number extent = kernel_.extents[lane_];
+    const Value whole = b_.createOrFold<arith::AndIOp>(end, Int(-width));
+    if (!extent.is_fixed() || extent.value >= width) {
+      carried =
+          For(begin, whole, width, carried, [&](Value i, const Values& in) {
+            BindLanes(i, width);
+            return body(in);
+          });
+    }
+    if (extent.is_fixed() && extent.value % width == 0) return carried;
+    if (schedule_.column != kNoLoop) {
+      // The remainder uses narrow vectors, to keep the code small.
+      const int64_t narrow = schedule_.processor->lanes;
+      return For(whole, end, narrow, carried, [&](Value i, const Values& in) {
+        BindLanes(i, narrow, Make<arith::SubIOp>(end, i));
+        return body(in);
+      });
+    }
+    return If(Less(whole, end), carried, [&] {
+      if (!extent.is_fixed()) {
+        BindLanes(whole, width, Make<arith::SubIOp>(end, whole));
+      } else if (carried.empty()) {
+        BindLanes(whole, extent.value % width);
+      } else {
+        BindLanes(whole, width, Int(extent.value % width));
+      }
+      return body(carried);
+    });
+  }
+
+  Values Iterate(int loop, const Values& carried, LoopBody body) override {
+    if (loop != lane_) return Emitter::Iterate(loop, carried, body);
+    const auto [begin, end] = RangeOf(loop);
+    return Vectorize(begin, end, carried, body);
+  }
+
+  Value Transcendental(ScalarFunction function, mlir::ValueRange x) override {
+    using enum ScalarFunction;
+    if (function == kRsqrt) {
+      return Make<arith::DivFOp>(FloatLike(x[0], 1), Make<math::SqrtOp>(x[0]));
+    }
+    if (function == kExp) return EmitExp(b_, x[0]);
+    // MLIR has polynomials for these, which are inlined as vectors.
+    if (mlir::getElementTypeOrSelf(x[0]).isF32()) {
+      if (function == kExpm1) return Make<math::ExpM1Op>(x[0]);
+      if (function == kLog) return Log(x[0]);
+      if (function == kLog1p) return Make<math::Log1pOp>(x[0]);
+      if (function == kTanh) return Make<math::TanhOp>(x[0]);
+      if (function == kErf) return Make<math::ErfOp>(x[0]);
+    }
+    return CallLibrary("", function, x);
+  }
+
+  // MLIR's polynomial flushes subnormals to the least normal, so scale them up.
+  Value Log(Value x) {
+    constexpr int kShift = std::numeric_limits<float>::digits;
+    const Value tiny =
+        Make<arith::CmpFOp>(arith::CmpFPredicate::OLT, x,
+                            FloatLike(x, std::numeric_limits<float>::min()));
+    const auto if_tiny = [&](double yes, double no) {
+      return Make<arith::SelectOp>(tiny, FloatLike(x, yes), FloatLike(x, no));
+    };
+    const Value scaled = Make<arith::MulFOp>(x, if_tiny(1 << kShift, 1));
+    return Make<arith::SubFOp>(Make<math::LogOp>(scaled),
+                               if_tiny(kShift * std::log(2.0), 0));
+  }
+
+  const CpuSchedule& schedule_;
+  llvm::SmallVector<StreamedSum> sums_;
+};
+
+Processor Describe(const std::string& architecture) {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  std::string name = llvm::sys::getHostCPUName().str();
+  llvm::StringMap<bool> present;
+  if (architecture.starts_with("x86-64")) {
+    llvm::SmallVector<llvm::StringRef> parts;
+    llvm::StringRef(architecture).split(parts, '+');
+    name = parts.front();
+    llvm::X86::getFeaturesForCPU(name, parts);
+    for (llvm::StringRef part : llvm::drop_begin(parts)) present[part] = true;
+  } else {
+    present = llvm::sys::getHostCPUFeatures();
+  }
+  std::vector<std::string> list;
+  for (const auto& [feature, enabled] : present) {
+    list.push_back((enabled ? "+" : "-") + feature.str());
+  }
+  llvm::sort(list);
+  const std::string features = absl::StrJoin(list, ",");
+  return {.name = name,
+          .features = features,
+          .id = llvm::xxh3_64bits(features),
+          .lanes = present.lookup("avx512f") ? 16
+                   : present.lookup("avx")   ? 8
+                                             : 4};
+}
+
+}  // namespace
+
+const Processor& Processor::Named(const std::string& architecture) {
+  static std::mutex mutex;
+  static auto& known = *new llvm::StringMap<Processor>;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, added] = known.try_emplace(architecture);
+  if (added) entry->second = Describe(architecture);
+  return entry->second;
+}
+
+absl::StatusOr<std::string> CompileForCpu(const KernelRequest& request,
+                                          const CpuSchedule& schedule) {
+  const Machine machine{.triple = "x86_64-unknown-linux-gnu",
+                        .cpu = schedule.processor->name,
+                        .features = schedule.processor->features,
+                        .passes = kPasses};
+  return GenerateCode(
+      machine, request.dump, [&](mlir::ImplicitLocOpBuilder& b) {
+        CpuEmitter(b, request.kernel, schedule).EmitFunction(request.name);
+      });
+}
+
+}  // namespace tarry

@@ -1,0 +1,152 @@
+// Builds a kernel's body in MLIR. Each backend derives from `Emitter` to choose
+// how loops map to its hardware.
+
+#ifndef TARRY_CODEGEN_KERNEL_EMIT_EMITTER_H_
+#define TARRY_CODEGEN_KERNEL_EMIT_EMITTER_H_
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "codegen/kernel/emit/arithmetic.h"
+#include "codegen/kernel/ir/kernel.h"
+#include "codegen/kernel/ir/summation.h"
+
+namespace tarry {
+
+// A launch's arguments, or words, are the kernel's buffers, the fault record if
+// used, the kernel's integers, and the number of its check if it has one.
+struct Signature {
+  Signature(const Kernel& kernel, bool gated)
+      : uses_fault(gated || kernel.HasCheck()),
+        first_integer(std::ssize(kernel.buffers) + (uses_fault ? 1 : 0)),
+        word_count(first_integer + std::ssize(kernel.integers) +
+                   (kernel.HasCheck() ? 1 : 0)) {}
+
+  bool uses_fault;
+  int64_t first_integer;
+  int64_t word_count;
+};
+
+class Emitter : public Arithmetic {
+ protected:
+  // Takes the values carried into one iteration, and gives those carried out.
+  using LoopBody = llvm::function_ref<Values(const Values&)>;
+
+  // Values that depend on the loop `lane` are vectors of `width` elements.
+  // Float sums are carried after each tile of `sum_tiling`: see summation.h.
+  Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel, int lane,
+          int64_t width, Tiling sum_tiling);
+
+  // Runs `walk`, which makes one pass over `loops`. A backend may run it once
+  // for each tile that it has fetched.
+  virtual Values RunPass(LoopSet loops, const Values& carried, LoopBody walk) {
+    return walk(carried);
+  }
+  // Runs `body` at each point of `loop`, an inner one or a short reduction's.
+  virtual Values Iterate(int loop, const Values& carried, LoopBody body);
+  // Completes a reduction, of which this thread may hold only a part.
+  virtual Value Complete(const Expr& reduction, Value part) { return part; }
+  // Runs the stores that follow the inner loops.
+  virtual void RunEpilogue(llvm::function_ref<void()> stores) { stores(); }
+  virtual void Scatter(const Store& store);
+  // The condition of a load, as a scalar if the backend knows all lanes agree.
+  virtual Value Guard(Value condition) { return condition; }
+  // The alignment in bytes of a contiguous vector at `index`.
+  virtual int64_t Alignment(ExprId index, proto::DType type) const {
+    return BytesOf(type);
+  }
+
+  void SetWords(Values words, const Signature& signature, int address_space);
+  // Emits the whole body at one point of the kept loops, which must be bound.
+  void EmitPoint();
+  // Emits every expression that the stores need and that uses only bound loops.
+  void HoistAll();
+
+  // Values computed or bound within a scope are forgotten at its end.
+  void Scoped(llvm::function_ref<void()> body) final;
+  void Bind(int loop, Value counter);
+  void Unbind(int loop) { scope_.bound &= ~SetOf(loop); }
+  // Binds the lane loop: `width` points from `counter`, of which only the first
+  // `active` count if that is given.
+  void BindLanes(Value counter, int64_t width, Value active = nullptr);
+  void Define(ExprId id, Value value) { scope_.values[id] = value; }
+
+  Value Get(ExprId id);
+  Value Get(const Number& number);
+  Value CounterOf(int loop) const { return scope_.counters[loop]; }
+  Value Extent(int loop) { return Get(kernel_.extents[loop]); }
+  // The part of `loop` that the current chunk or tile covers.
+  std::pair<Value, Value> RangeOf(int loop);
+  Value Element(Value pointer, mlir::Type type, Value index);
+  // The address of one element: the first lane's.
+  Value Address(int buffer, proto::DType type, ExprId index);
+  void Write(const Store& store, Value value);
+  // Loads from the address that `store` writes to.
+  Value ReadBack(const Store& store);
+  Value HasNoFault();
+
+  // Emits the nest of `loops`, hoisting what `targets` need as far as it can.
+  Values Sweep(LoopSet loops, llvm::ArrayRef<ExprId> targets,
+               const Values& carried, LoopBody body);
+  // Like `Sweep`, but also runs `carry` after each tile of the sums.
+  Values SweepInTiles(LoopSet loops, llvm::ArrayRef<ExprId> targets,
+                      const Values& carried, LoopBody body, LoopBody carry);
+  // Runs `body` once for each tile, which `RangeOf` then gives.
+  Values OverTiles(Tiling tiling, const Values& carried, LoopBody body);
+  // A Kahan step: adds `subtotal` to `total`; `subtotal` keeps the error.
+  void Carry(Value& subtotal, Value& total);
+  Values For(Value begin, Value end, int64_t step, const Values& carried,
+             llvm::function_ref<Values(Value, const Values&)> body);
+  // Takes the least significant digit, in base `extent`, off `position`.
+  Value TakeDigit(Value& position, Value extent);
+
+  const Kernel& kernel_;
+  int lane_;  // It may change only between scopes.
+
+ private:
+  struct Scope {
+    Values values;    // By expression.
+    Values counters;  // By loop; that of the first lane.
+    LoopSet bound = 0;
+    int64_t width = 1;
+    Value mask;     // Null if every lane counts.
+    int stage = 0;  // How many passes over the inner loops are done.
+    llvm::SmallVector<std::pair<Value, Value>> tiles;  // By loop, or null.
+  };
+  // Where a load or store goes: one address, or one for each lane.
+  struct Place {
+    Value pointer;
+    mlir::Type type;
+    int64_t alignment;
+  };
+
+  int64_t WidthFor(LoopSet free) const;
+  Value Compute(ExprId id);
+  Value Constant(const Expr& expr);
+  // Splits a kAffine into its lane-uniform terms, and the varying ones or null.
+  std::pair<Value, Value> SplitSum(const Expr& sum);
+  Place Locate(int buffer, proto::DType type, ExprId index, int64_t width);
+  Value AllLanes(int64_t width);
+  Value Read(int buffer, proto::DType type, ExprId index, Value mask,
+             int64_t width);
+  Value Load(const Expr& expr);
+  void Run(const Store& store);
+  void Hoist(llvm::ArrayRef<ExprId> targets);
+  Value Accumulate(const Expr& reduction, Value total);
+  Value Horizontal(const Expr& reduction, Value vector);
+  void EmitPass(LoopSet loops, llvm::ArrayRef<ExprId> reductions,
+                llvm::ArrayRef<Store> stores);
+  void EmitScan(const Store& store);
+
+  const Tiling sum_tiling_;
+  Scope scope_;
+  std::vector<int>
+      stages_;  // By expression: the passes that must come before it.
+  Values buffers_, integers_;
+  Value fault_;
+};
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_KERNEL_EMIT_EMITTER_H_

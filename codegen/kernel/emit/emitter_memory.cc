@@ -1,0 +1,197 @@
+// The emitter's values: arguments, addresses, loads and stores.
+
+#include <utility>
+
+#include "codegen/kernel/emit/emitter.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace tarry {
+
+namespace arith = ::mlir::arith;
+namespace LLVM = ::mlir::LLVM;
+using ::mlir::Value;
+
+void Emitter::SetWords(Values words, const Signature& signature,
+                       int address_space) {
+  const auto pointer =
+      LLVM::LLVMPointerType::get(b_.getContext(), address_space);
+  for (int64_t i = 0; i < signature.first_integer; ++i) {
+    buffers_.push_back(Make<LLVM::IntToPtrOp>(pointer, words[i]));
+  }
+  if (signature.uses_fault) fault_ = buffers_.back();
+  integers_.assign(words.begin() + signature.first_integer, words.end());
+}
+
+Value Emitter::Get(const Number& number) {
+  return number.is_fixed() ? Int(number.value) : integers_[number.slot];
+}
+
+Value Emitter::Compute(ExprId id) {
+  const Expr& expr = kernel_.exprs[id];
+  if (expr.kind == Expr::Kind::kConstant) return Constant(expr);
+  if (expr.kind == Expr::Kind::kLoad) return Load(expr);
+  if (expr.kind == Expr::Kind::kAffine) {
+    const auto [uniform, varying] = SplitSum(expr);
+    return varying ? Add(Splat(uniform, WidthOf(varying)), varying) : uniform;
+  }
+  Values operands;
+  for (ExprId operand : expr.operands) operands.push_back(Get(operand));
+  if (expr.function == ScalarFunction::kDiv && IsFloat(expr.type) &&
+      expr.free != 0 && kernel_.exprs[expr.operands[1]].free == 0) {
+    return DivideByInvariant(expr.type, operands[0], operands[1]);
+  }
+  return Apply(expr.function, expr.type,
+               kernel_.exprs[expr.operands.back()].type, operands);
+}
+
+Value Emitter::Constant(const Expr& expr) {
+  const mlir::Type type = RegisterType(expr.type);
+  Value bits = Get(expr.number);
+  if (type.getIntOrFloatBitWidth() < 64) {
+    bits = b_.createOrFold<arith::TruncIOp>(
+        b_.getIntegerType(type.getIntOrFloatBitWidth()), bits);
+  }
+  return b_.createOrFold<arith::BitcastOp>(type, bits);
+}
+
+std::pair<Value, Value> Emitter::SplitSum(const Expr& sum) {
+  Value uniform = Get(sum.number), varying;
+  for (auto [id, coefficient] : llvm::zip(sum.operands, sum.coefficients)) {
+    const Expr& term = kernel_.exprs[id];
+    const int64_t width = WidthFor(term.free);
+    const bool is_loop = term.kind == Expr::Kind::kLoop;
+    const Value factor = Get(coefficient);
+    if (is_loop || width == 1) {
+      uniform = Add(uniform,
+                    Mul(is_loop ? scope_.counters[term.id] : Get(id), factor));
+    }
+    if (width == 1) continue;
+    const Value lanes = is_loop ? Make<arith::ConstantOp>(b_.getI64VectorAttr(
+                                      llvm::to_vector(llvm::seq(width))))
+                                : Get(id);
+    const Value scaled = Mul(lanes, Splat(factor, width));
+    varying = varying ? Add(varying, scaled) : scaled;
+  }
+  return {uniform, varying};
+}
+
+Value Emitter::Element(Value pointer, mlir::Type type, Value index) {
+  return Make<LLVM::GEPOp>(WithWidth(pointer.getType(), WidthOf(index)), type,
+                           pointer, mlir::ValueRange{index});
+}
+
+Value Emitter::Address(int buffer, proto::DType type, ExprId index) {
+  return Element(buffers_[buffer], MemoryType(type), Lane(Get(index), 0));
+}
+
+Emitter::Place Emitter::Locate(int buffer, proto::DType type, ExprId index,
+                               int64_t width) {
+  const auto [uniform, varying] = SplitSum(kernel_.exprs[index]);
+  Place place{.pointer = Element(buffers_[buffer], MemoryType(type), uniform),
+              .type = WithWidth(MemoryType(type), width),
+              .alignment = BytesOf(type)};
+  if (width == 1) return place;
+  if (kernel_.StrideOf(index, lane_) == Number{1}) {
+    place.alignment = Alignment(index, type);
+  } else {
+    place.pointer = Element(place.pointer, MemoryType(type),
+                            varying ? varying : Splat(Int(0), width));
+  }
+  return place;
+}
+
+Value Emitter::AllLanes(int64_t width) { return Splat(Int(1, 1), width); }
+
+Value Emitter::Read(int buffer, proto::DType type, ExprId index, Value mask,
+                    int64_t width) {
+  const auto [pointer, loaded, alignment] = Locate(buffer, type, index, width);
+  if (!mask && WidthOf(pointer) == 1) {
+    return FromMemory(type, Make<LLVM::LoadOp>(loaded, pointer, alignment));
+  }
+  const Value zeros = Make<arith::ConstantOp>(b_.getZeroAttr(loaded));
+  const auto aligned = b_.getI32IntegerAttr(static_cast<int32_t>(alignment));
+  if (WidthOf(pointer) == 1) {
+    return FromMemory(type, Make<LLVM::MaskedLoadOp>(loaded, pointer, mask,
+                                                     zeros, aligned, nullptr));
+  }
+  return FromMemory(type, Make<LLVM::masked_gather>(
+                              loaded, pointer, mask ? mask : AllLanes(width),
+                              zeros, aligned));
+}
+
+Value Emitter::Load(const Expr& expr) {
+  const int64_t width = WidthFor(expr.free);
+  Value mask = width > 1 ? scope_.mask : nullptr;
+  const auto read = [&] {
+    return Read(expr.id, expr.type, expr.operands[0], mask, width);
+  };
+  if (expr.operands.size() == 1) return read();
+  const Value inside = Guard(Get(expr.operands[1]));
+  if (WidthOf(inside) > 1) {
+    mask = mask ? Make<arith::AndIOp>(mask, inside) : inside;
+    return read();
+  }
+  const Value zero = Make<arith::ConstantOp>(
+      b_.getZeroAttr(WithWidth(RegisterType(expr.type), width)));
+  return If(inside, {zero}, [&] { return Values{read()}; })[0];
+}
+
+void Emitter::Write(const Store& store, Value value) {
+  const proto::DType type = kernel_.exprs[store.value].type;
+  const int64_t width = WidthFor(kernel_.exprs[store.index].free);
+  const Place place = Locate(store.buffer, type, store.index, width);
+  const auto alignment = static_cast<uint32_t>(place.alignment);
+  const Value mask = width > 1 ? scope_.mask : nullptr;
+  value = ToMemory(type, Splat(value, width));
+  if (WidthOf(place.pointer) > 1) {
+    b_.create<LLVM::masked_scatter>(value, place.pointer,
+                                    mask ? mask : AllLanes(width), alignment);
+  } else if (mask) {
+    b_.create<LLVM::MaskedStoreOp>(value, place.pointer, mask, alignment);
+  } else {
+    b_.create<LLVM::StoreOp>(value, place.pointer, alignment);
+  }
+}
+
+Value Emitter::ReadBack(const Store& store) {
+  const int64_t width = WidthFor(kernel_.exprs[store.index].free);
+  return Read(store.buffer, kernel_.exprs[store.value].type, store.index,
+              width > 1 ? scope_.mask : nullptr, width);
+}
+
+void Emitter::Scatter(const Store& store) {
+  const proto::DType type = kernel_.exprs[store.value].type;
+  const Value old = ReadBack(store);
+  Write(store, Combine(store.combiner, type, old, Get(store.value)));
+}
+
+Value Emitter::HasNoFault() {
+  return Make<arith::CmpIOp>(arith::CmpIPredicate::eq,
+                             Make<LLVM::LoadOp>(b_.getI64Type(), fault_),
+                             Int(0));
+}
+
+void Emitter::Run(const Store& store) {
+  if (store.kind == Store::Kind::kScatter &&
+      store.combiner != Combiner::kReplace) {
+    return Scatter(store);
+  }
+  const Value value = Get(store.value);
+  if (store.valid != kNoExpr) {
+    When(Make<arith::XOrIOp>(Get(store.valid), Int(1, 1)), [&] {
+      When(HasNoFault(), [&] {
+        for (auto [i, word] :
+             llvm::enumerate(Values{Int(1), integers_.back(), value})) {
+          b_.create<LLVM::StoreOp>(word, Element(fault_, word.getType(),
+                                                 Int(static_cast<int64_t>(i))));
+        }
+      });
+    });
+  }
+  Write(store, value);
+}
+
+}  // namespace tarry

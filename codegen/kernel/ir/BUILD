@@ -1,0 +1,10 @@
+load("//third_party:rules.bzl", "folder_library", "mlir_library")
+
+folder_library(
+    library = mlir_library,
+    deps = [
+        "//ir",
+        "//runtime/format",
+        "//support",
+    ],
+)

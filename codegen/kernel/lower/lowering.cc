@@ -1,0 +1,197 @@
+#include "codegen/kernel/lower/lowering.h"
+
+#include <utility>
+
+#include "codegen/kernel/ir/transforms.h"
+#include "codegen/kernel/lower/evaluator.h"
+#include "ir/graph_builder.h"
+#include "llvm/ADT/STLExtras.h"
+#include "support/math.h"
+
+namespace tarry {
+namespace {
+
+// A kernel under construction, at a point of its domain.
+struct Site {
+  Expressions& expressions;
+  Evaluator& evaluator;
+  Point point;
+  ExprId kept_position;
+};
+
+using AddStores = llvm::function_ref<void(Site&, std::vector<Store>&)>;
+
+class Lowering {
+ public:
+  explicit Lowering(FusionOp fusion)
+      : fusion_(fusion),
+        first_result_(static_cast<int32_t>(fusion.getNumOperands())) {}
+
+  std::vector<Kernel> Finish() && { return std::move(kernels_); }
+
+  // Every result, element by element.
+  void AddResults(mlir::ValueRange results) {
+    const llvm::ArrayRef<int64_t> domain = fusion_.getDomain();
+    // An empty reduction still has results to write.
+    if (Product(domain) == 0)
+      return AddResults(results, ShapeOf(results[0]), {});
+    AddResults(results, domain, fusion_.getReducedDims());
+  }
+
+  void AddCheck(CheckOp op) {
+    Add(ShapeOf(op), {}, [&](Site& site, std::vector<Store>& stores) {
+      stores.push_back(Write(site, op.getInput(), op, site.point));
+      stores.back().valid = site.evaluator.Evaluate(op.getValid(), site.point);
+    });
+  }
+
+  void AddScan(ScanOp op) {
+    Add(ShapeOf(op), op.getDim(), [&](Site& site, std::vector<Store>& stores) {
+      stores.push_back(Combining(Store::Kind::kScan, op.getCombiner(),
+                                 Write(site, op.getInput(), op, site.point)));
+    });
+  }
+
+  void AddScatter(ScatterOp op) {
+    if (CountOf(op) == 0) return;
+    const mlir::Value update = op.getUpdate();
+    const Shape colliding = DimsOutside(op.getDims(), ShapeOf(update).size());
+    Add(ShapeOf(update), colliding,
+        [&](Site& site, std::vector<Store>& stores) {
+          stores.push_back(Combining(
+              Store::Kind::kScatter, op.getCombiner(),
+              Write(site, update, op, site.evaluator.Indexed(op, site.point))));
+        });
+  }
+
+  void AddUpdate(UpdateSliceOp op) {
+    Add(ShapeOf(op.getUpdate()), {},
+        [&](Site& site, std::vector<Store>& stores) {
+          stores.push_back(Write(site, op.getUpdate(), op,
+                                 site.evaluator.Sliced(op, site.point)));
+        });
+  }
+
+  void AddPieces(ConcatenateOp op) {
+    int64_t start = 0;
+    for (mlir::Value piece : op.getInputs()) {
+      Add(ShapeOf(piece), {}, [&](Site& site, std::vector<Store>& stores) {
+        Point to = site.point;
+        to[op.getDim()] = site.expressions.Affine({{to[op.getDim()]}}, start);
+        stores.push_back(Write(site, piece, op, to));
+      });
+      start += ShapeOf(piece)[op.getDim()];
+    }
+  }
+
+ private:
+  // Puts the site's element of `value` at the point `to` of the only `result`.
+  Store Write(Site& site, mlir::Value value, mlir::Value result,
+              const Point& to) const {
+    return {.buffer = first_result_,
+            .index = site.evaluator.Linearize(to, ShapeOf(result)),
+            .value = site.evaluator.Evaluate(value, site.point)};
+  }
+
+  static Store Combining(Store::Kind kind, Combiner combiner, Store store) {
+    store.kind = kind;
+    store.combiner = combiner;
+    store.inner = true;
+    return store;
+  }
+
+  void AddResults(mlir::ValueRange results, llvm::ArrayRef<int64_t> domain,
+                  llvm::ArrayRef<int64_t> reduced) {
+    const int64_t kept_count = Product(Partition(domain, reduced).first);
+    Add(domain, reduced, [&](Site& site, std::vector<Store>& stores) {
+      for (auto [i, result] : llvm::enumerate(results)) {
+        const bool inner = CountOf(result) != kept_count;
+        const ExprId position =
+            inner ? site.evaluator.Linearize(site.point, domain)
+                  : site.kept_position;
+        const Point point =
+            site.evaluator.Delinearize(position, ShapeOf(result));
+        stores.push_back({.inner = inner,
+                          .buffer = first_result_ + static_cast<int32_t>(i),
+                          .index = position,
+                          .value = site.evaluator.Evaluate(result, point)});
+      }
+    });
+  }
+
+  void Add(llvm::ArrayRef<int64_t> domain, llvm::ArrayRef<int64_t> inner_dims,
+           AddStores add_stores) {
+    if (Product(domain) == 0) return;
+    const auto [kept_shape, inner_shape] = Partition(domain, inner_dims);
+    for (Axes axes;;) {
+      Kernel kernel;
+      Expressions expressions(kernel);
+      axes.Restart(expressions);
+      Evaluator evaluator(expressions, axes);
+      const Axis kept = axes.Kept(kept_shape);
+      const Axis inner =
+          axes.Inner(inner_shape, !fusion_.getReducedDims().empty());
+      const Point kept_point = evaluator.Delinearize(kept.position, kept_shape);
+      Site site{
+          expressions, evaluator,
+          Evaluator::Interleave(
+              kept_point, evaluator.Delinearize(inner.position, inner_shape),
+              inner_dims),
+          kept.position};
+      add_stores(site, kernel.stores);
+      if (axes.Refine()) continue;
+
+      kernel.kept = kept.loops;
+      kernel.inner = inner.loops;
+      for (int32_t i = 0; i < first_result_ + fusion_->getNumResults(); ++i) {
+        kernel.buffers.push_back({.index = i});
+      }
+      Canonicalize(kernel);
+      return kernels_.push_back(std::move(kernel));
+    }
+  }
+
+  FusionOp fusion_;
+  int32_t first_result_;
+  std::vector<Kernel> kernels_;
+};
+
+// The op that defines the only result, or null if the fusion has a reduction.
+mlir::Operation* SoleRoot(FusionOp fusion) {
+  if (fusion.getNumResults() != 1 || !fusion.getReducedDims().empty()) {
+    return nullptr;
+  }
+  return fusion.getBody().front().back().getOperand(0).getDefiningOp();
+}
+
+}  // namespace
+
+std::optional<int> UpdatedOperand(FusionOp fusion) {
+  mlir::Operation* root = SoleRoot(fusion);
+  if (!llvm::isa_and_nonnull<ScatterOp, UpdateSliceOp>(root))
+    return std::nullopt;
+  auto target = llvm::dyn_cast<mlir::BlockArgument>(root->getOperand(0));
+  if (!target || !target.hasOneUse()) return std::nullopt;
+  return target.getArgNumber();
+}
+
+std::vector<Kernel> LowerToKernels(FusionOp fusion) {
+  Lowering lowering(fusion);
+  mlir::Operation* root = SoleRoot(fusion);
+  if (auto check = llvm::dyn_cast_or_null<CheckOp>(root)) {
+    lowering.AddCheck(check);
+  } else if (auto scan = llvm::dyn_cast_or_null<ScanOp>(root)) {
+    lowering.AddScan(scan);
+  } else if (auto scatter = llvm::dyn_cast_or_null<ScatterOp>(root)) {
+    lowering.AddScatter(scatter);
+  } else if (auto pieces = llvm::dyn_cast_or_null<ConcatenateOp>(root)) {
+    lowering.AddPieces(pieces);
+  } else if (UpdatedOperand(fusion)) {
+    lowering.AddUpdate(llvm::cast<UpdateSliceOp>(root));
+  } else {
+    lowering.AddResults(fusion.getBody().front().back().getOperands());
+  }
+  return std::move(lowering).Finish();
+}
+
+}  // namespace tarry

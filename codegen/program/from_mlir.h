@@ -1,0 +1,22 @@
+// Turns one device's fused function into a program.
+
+#ifndef TARRY_CODEGEN_PROGRAM_FROM_MLIR_H_
+#define TARRY_CODEGEN_PROGRAM_FROM_MLIR_H_
+
+#include "absl/status/statusor.h"
+#include "codegen/backends/backend.h"
+#include "codegen/program/dump.h"
+#include "codegen/program/fusion_code.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace tarry {
+
+// Schedules `function`, which has been through `Fuse`, plans its memory and
+// lists its steps. `generic` and `adapt` are as for `FusionCode::Lower`.
+absl::StatusOr<proto::Program> BuildProgram(
+    mlir::func::FuncOp function, const Backend& backend, bool generic,
+    FusionCode::Adapt adapt, AddKernel add_kernel, Dumper& dumper);
+
+}  // namespace tarry
+
+#endif  // TARRY_CODEGEN_PROGRAM_FROM_MLIR_H_

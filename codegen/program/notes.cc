@@ -1,0 +1,135 @@
+#include "codegen/program/notes.h"
+
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "ir/dialect.h"
+#include "ir/graph.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
+#include "support/text.h"
+
+namespace tarry {
+namespace {
+
+constexpr size_t kMostFusionsNamed = 6;
+
+using Names = std::vector<std::string_view>;
+
+constexpr size_t kMostResultsNamed = 2;
+
+using Locations = llvm::SmallSetVector<mlir::NameLoc, 8>;
+
+// Data movement is only worth naming where there is nothing else.
+Locations LocationsOf(mlir::Operation* op) {
+  Locations working, moving;
+  op->walk([&](mlir::Operation* part) {
+    auto location = llvm::dyn_cast<mlir::NameLoc>(part->getLoc());
+    if (!location || llvm::isa<FusionOp, YieldOp, ConstantOp>(part)) return;
+    const bool moves = llvm::isa<MovementLike>(part);
+    (moves ? moving : working).insert(location);
+  });
+  return working.empty() ? moving : working;
+}
+
+Names NamesOf(const Locations& locations) {
+  Names names;
+  for (mlir::NameLoc location : locations) {
+    const std::string_view name = ShortOpName(location.getName().getValue());
+    if (!llvm::is_contained(names, name)) names.push_back(name);
+  }
+  return names;
+}
+
+// The largest results, as in "f32[8, 64], f32[8] and 2 more".
+std::string DescribeResults(mlir::Operation* op) {
+  llvm::SmallVector<mlir::Value> results(op->getResults());
+  llvm::stable_sort(results, [](mlir::Value a, mlir::Value b) {
+    return BytesOf(a) > BytesOf(b);
+  });
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  llvm::interleaveComma(llvm::ArrayRef(results).take_front(kMostResultsNamed),
+                        out, [&](mlir::Value result) {
+                          out << NameOf(DTypeOf(result)) << "["
+                              << absl::StrJoin(ShapeOf(result), ", ") << "]";
+                        });
+  if (results.size() > kMostResultsNamed) {
+    out << " and " << results.size() - kMostResultsNamed << " more";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string Summarize(int64_t primitives, const proto::Program& program,
+                      bool optimized) {
+  int launches = 0, calls = 0;
+  for (const proto::Step& step : program.steps()) {
+    launches += step.has_launch();
+    calls += step.has_call();
+  }
+  const auto donations =
+      llvm::count_if(program.donors(), [](int donor) { return donor >= 0; });
+  return absl::StrCat(
+      "Its ", Counted(primitives, "primitive"), " became ",
+      Counted(launches, optimized ? "fused kernel" : "unfused kernel"), " and ",
+      Counted(calls, "library call"), ", with ",
+      InBytes(static_cast<double>(program.arena_bytes())),
+      " of temporaries. It gives ", Counted(program.donors_size(), "result"),
+      donations > 0 ? absl::StrCat(", ", donations, " in place.") : ".");
+}
+
+std::vector<std::string> DescribeFusions(mlir::func::FuncOp function) {
+  struct Kind {
+    int64_t count = 0;
+    double bytes = 0;
+  };
+  std::map<Names, Kind> kinds;
+  for (FusionOp fusion : function.getOps<FusionOp>()) {
+    Names names = NamesOf(LocationsOf(fusion));
+    if (names.size() < 2) continue;
+    Kind& kind = kinds[std::move(names)];
+    ++kind.count;
+    for (mlir::Value value : llvm::concat<mlir::Value>(fusion->getOperands(),
+                                                       fusion->getResults())) {
+      kind.bytes += static_cast<double>(BytesOf(value));
+    }
+  }
+  std::vector<std::pair<Names, Kind>> ranked(kinds.begin(), kinds.end());
+  llvm::stable_sort(ranked, [](const auto& a, const auto& b) {
+    return a.second.bytes > b.second.bytes;
+  });
+
+  std::vector<std::string> notes;
+  for (const auto& [names, kind] :
+       llvm::ArrayRef(ranked).take_front(kMostFusionsNamed)) {
+    notes.push_back(absl::StrCat("Fused ", absl::StrJoin(names, " + "), ": ",
+                                 Counted(kind.count, "kernel"), " over ",
+                                 InBytes(kind.bytes), "."));
+  }
+  if (ranked.size() > notes.size()) {
+    notes.push_back(absl::StrCat(
+        "Fused ", Counted(std::ssize(ranked) - std::ssize(notes), "more set"),
+        " of operations, over less memory."));
+  }
+  return notes;
+}
+
+void LabelSteps(mlir::Operation* op, int first_step, proto::Program& program) {
+  const Locations locations = LocationsOf(op);
+  proto::Step labels;
+  labels.set_label(absl::StrJoin(NamesOf(locations), " + "));
+  labels.set_result_types(DescribeResults(op));
+  for (mlir::NameLoc location : locations) {
+    if (const auto origin = OriginOf(location)) labels.add_origins(*origin);
+  }
+  for (int i = first_step; i < program.steps_size(); ++i) {
+    program.mutable_steps(i)->MergeFrom(labels);
+  }
+}
+
+}  // namespace tarry

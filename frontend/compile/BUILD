@@ -1,0 +1,17 @@
+load("//third_party:rules.bzl", "folder_library", "mlir_library")
+
+folder_library(
+    library = mlir_library,
+    deps = [
+        "//codegen",
+        "//codegen/direct",
+        "//frontend/diagnostics",
+        "//frontend/record",
+        "//frontend/session",
+        "//ir",
+        "//passes/contractions",
+        "//runtime/client",
+        "//runtime/format",
+        "//support",
+    ],
+)

@@ -1,0 +1,130 @@
+#include "frontend/compile/optimize_policy.h"
+
+namespace tarry::frontend {
+namespace {
+
+// The most graphs in a loop that is recognised without the marks of steps.
+constexpr int64_t kLongestCycle = 8;
+// A graph with a smaller part in its loop is a fragment between read-backs.
+constexpr double kLeastShareOfLoop = 1.0 / 8;
+// A family with more members has changing sizes, which may repeat by chance.
+constexpr int64_t kSmallFamily = 4;
+constexpr int64_t kStreakDespiteChance = 3;
+
+constexpr double kManyBytes = 16e9;
+
+// Rough rates: they only have to tell a hundred runs from ten thousand.
+double SecondsLostUnfused(const Cost& cost) {
+  return 1e-6 * static_cast<double>(cost.ops) + cost.bytes / 20e9;
+}
+
+double SecondsToOptimize(const Cost& cost) {
+  return 0.05 + 1e-3 * static_cast<double>(cost.ops);
+}
+
+}  // namespace
+
+OptimizePolicy::Change OptimizePolicy::NoteRun(History& history,
+                                               const Graph& graph,
+                                               const RunContext& context,
+                                               bool guess_offsets) {
+  if (history.runs == 0) ++families_[graph.op_names_hash].members;
+  CountRun(history, graph, context);
+  Change change;
+  if (DropMovedOffsets(history, graph))
+    change = {true, "a slice that had stayed in place moved"};
+  if (context.must_match_peers) {
+    history.optimized_because = "some process of the mesh has optimised it";
+    change.invalidates |= !history.constant_offsets.empty();
+    history.constant_offsets.clear();
+  }
+  if (BackOff(history, context)) {
+    change.cause = "optimised it ran out of memory";
+  } else if (!history.optimized()) {
+    history.optimized_because = ReasonToOptimize(history, graph, context);
+    // A graph that is optimised on its first run has shown no constant offsets.
+    if (history.runs == 1 && !graph.deterministic &&
+        (!history.optimized() ||
+         (guess_offsets && setting_ == proto::Options::AUTO))) {
+      history.constant_offsets = graph.offsets;
+    }
+  }
+  history.has_run_unfused |= !history.optimized();
+  return change;
+}
+
+bool OptimizePolicy::IsResized(const Graph& graph) {
+  std::optional<Fingerprint>& first =
+      families_[graph.op_names_hash].first_optimized;
+  if (!first) first = graph.computation;
+  return *first != graph.computation;
+}
+
+void OptimizePolicy::CountRun(History& history, const Graph& graph,
+                              const RunContext& context) {
+  const double lost = SecondsLostUnfused(graph.cost);
+  ++runs_;
+  seconds_lost_ += lost;
+  if (history.runs++ > 0) {
+    const int64_t gap = runs_ - history.last_run;
+    const bool repeats = context.step == history.last_step + 1 ||
+                         (gap == history.last_gap && gap <= kLongestCycle);
+    const bool is_fragment =
+        context.site.reason == CutReason::kRead &&
+        lost < kLeastShareOfLoop * (seconds_lost_ - history.lost_by_last_run);
+    history.streak = repeats && !is_fragment ? history.streak + 1 : 0;
+    history.last_gap = gap;
+  }
+  history.last_run = runs_;
+  history.last_step = context.step;
+  history.lost_by_last_run = seconds_lost_;
+}
+
+bool OptimizePolicy::DropMovedOffsets(History& history, const Graph& graph) {
+  const size_t moved =
+      std::erase_if(history.constant_offsets, [&](Graph::Offset offset) {
+        return graph.scalars[offset.scalar] != offset.value;
+      });
+  if (moved == 0 || !history.optimized()) return false;
+  // A wrong guess from two runs is not made again, so it costs one compilation.
+  if (history.runs > 2) history.constant_offsets.clear();
+  return true;
+}
+
+bool OptimizePolicy::BackOff(History& history, const RunContext& context) {
+  if (!context.short_of_memory || context.must_match_peers ||
+      !history.optimized() || !history.has_run_unfused) {
+    return false;
+  }
+  history.optimized_because = "";
+  // The lack of memory may pass, so there are more tries, ever more rarely.
+  history.unfused_until = 2 * history.runs;
+  return true;
+}
+
+std::string_view OptimizePolicy::ReasonToOptimize(const History& history,
+                                                  const Graph& graph,
+                                                  const RunContext& context) {
+  if (setting_ == proto::Options::NEVER) return "";
+  if (setting_ == proto::Options::ALWAYS) return "TARRY_OPTIMIZE says so";
+  // Fusion changes the order of sums, so every run must be like the first.
+  if (graph.deterministic) return "its results must be deterministic";
+  if (context.short_of_memory) return "unfused it ran out of memory";
+  if (history.runs <= history.unfused_until) return "";
+  const Cost& cost = graph.cost;
+  if (cost.largest_bytes >= kLargeValueBytes || cost.bytes >= kManyBytes) {
+    return "unfused it would touch very many bytes";
+  }
+  const bool sizes_change =
+      families_[graph.op_names_hash].members > kSmallFamily;
+  if (history.streak >= (sizes_change ? kStreakDespiteChance : 1)) {
+    return "it repeats";
+  }
+  if (static_cast<double>(history.runs - 1) * SecondsLostUnfused(cost) >
+      SecondsToOptimize(cost)) {
+    return "it has run often enough for that to pay";
+  }
+  return "";
+}
+
+}  // namespace tarry::frontend

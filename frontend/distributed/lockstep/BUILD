@@ -1,0 +1,20 @@
+load("//third_party:rules.bzl", "core_library", "folder_library", "proto_library")
+
+folder_library(
+    library = core_library,
+    deps = [
+        ":messages",
+        "//frontend/diagnostics",
+        "//frontend/execute",
+        "//frontend/record",
+        "//frontend/session",
+        "//mesh/client:member",
+        "//runtime/client",
+        "//support",
+    ],
+)
+
+proto_library(
+    name = "messages",
+    src = "messages.proto",
+)

@@ -1,0 +1,13 @@
+load("//third_party:rules.bzl", "core_library", "folder_library")
+
+folder_library(
+    library = core_library,
+    deps = [
+        "//frontend/api",
+        "//frontend/execute",
+        "//frontend/record",
+        "//runtime/device",
+        "//runtime/distributed",
+        "//support",
+    ],
+)

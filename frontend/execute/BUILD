@@ -1,0 +1,15 @@
+load("//third_party:rules.bzl", "core_library", "folder_library")
+
+folder_library(
+    library = core_library,
+    deps = [
+        "//frontend/api",
+        "//frontend/api:status",
+        "//frontend/compile",
+        "//frontend/diagnostics",
+        "//frontend/record",
+        "//frontend/session",
+        "//runtime/client",
+        "//support",
+    ],
+)

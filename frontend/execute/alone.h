@@ -1,0 +1,47 @@
+// The coordinator of a process that decides by itself what to run.
+
+#ifndef TARRY_FRONTEND_EXECUTE_ALONE_H_
+#define TARRY_FRONTEND_EXECUTE_ALONE_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "frontend/execute/coordinator.h"
+#include "frontend/execute/executor.h"
+
+namespace tarry::frontend {
+
+class AloneCoordinator : public Coordinator {
+ public:
+  // `cache` is one of those in the executor's `DeviceContext`.
+  AloneCoordinator(Executor& executor, ExecutableCache& cache)
+      : executor_(executor),
+        client_(*executor.devices().client),
+        cache_(cache) {}
+
+  Memory memory() const override;
+  bool IsShortOfMemory(int64_t upload_bytes) const override;
+  absl::StatusOr<HostBytes> Fetch(Session& session, Value& value) override;
+  absl::StatusOr<runtime::Execution> Execute(Session& session,
+                                             Job& job) override {
+    return Run(session, job, {});
+  }
+
+ protected:
+  Executor& executor() const { return executor_; }
+  absl::StatusOr<runtime::Execution> Run(Session& session, Job& job,
+                                         runtime::ExecuteOptions options);
+
+ private:
+  // Launches only what `value` depends on, if that saves waiting for much else.
+  absl::Status LaunchDependencies(Session& session, const Value& value);
+
+  Executor& executor_;
+  runtime::Client& client_;
+  ExecutableCache& cache_;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_EXECUTE_ALONE_H_

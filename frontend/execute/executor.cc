@@ -1,0 +1,310 @@
+#include "frontend/execute/executor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <ranges>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "frontend/diagnostics/profile.h"
+#include "frontend/record/kept_expressions.h"
+#include "frontend/record/view.h"
+#include "support/status.h"
+
+namespace tarry::frontend {
+namespace {
+
+// One runs while the next is queued and a third is being recorded.
+constexpr size_t kMaxLaunched = 2;
+// A download of this much more than was asked for costs less than a graph.
+constexpr int64_t kSpareDownloadBytes = int64_t{1} << 20;
+
+bool IsCheapOnHost(const View& view) {
+  const int64_t present = BytesOf(view.storage.content->type);
+  return view.EndByte() <= present &&
+         (present - kSpareDownloadBytes) / 2 <= BytesOf(view.type());
+}
+
+}  // namespace
+
+absl::Status Executor::Start(Session& session) {
+  RETURN_IF_ERROR(session.status());
+  if (!started()) RETURN_IF_ERROR(provider_.AwaitPeers(session));
+  if (started()) return absl::OkStatus();  // Perhaps by another thread.
+  ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
+  ASSIGN_OR_RETURN(auto client, provider_.OpenClient(session));
+  session.NoteDevicesStarted();
+  recorder_.cut_policy.SetMemory(client->target().hardware().memory_bytes());
+  devices_ =
+      std::make_unique<DeviceContext>(std::move(client), settings, journal_);
+  SetCoordinator(provider_.MakeCoordinator(*this));
+  return absl::OkStatus();
+}
+
+void Executor::SetCoordinator(std::unique_ptr<Coordinator> coordinator) {
+  observes_calls_ = coordinator->observes_calls();
+  devices_->previous_coordinator =
+      std::exchange(devices_->coordinator, std::move(coordinator));
+}
+
+void Executor::Shutdown() {
+  observes_calls_ = false;
+  recovery_.Shutdown();
+  devices_.reset();
+}
+
+// --- As a sink. ---
+
+absl::Status Executor::NoteUpload(Session& session, const tarry_view&,
+                                  const ValuePtr& value, const void* data,
+                                  std::optional<int64_t> part_dim) {
+  coordinator().NoteUpload(session, *value, data, part_dim);
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Cut(Session& session, CutReason reason) {
+  Tape& tape = recorder_.tape;
+  if (tape.size() > 0) {
+    Job job = {.context = {.site = {reason, session.SourceLine()}}};
+    RETURN_IF_ERROR(Start(session));
+    ASSIGN_OR_RETURN(const bool approved,
+                     coordinator().ApproveCut(session, job));
+    if (!approved) return Launch(session);
+    const CutSite& site = job.context.site;
+    journal_.NoteCut(site);
+    if (session.profile()) session.profile()->NoteCut(site);
+    recovery_.predictor().Examine(tape);
+    if (reason == CutReason::kStep) tape.EndStep();
+    if (tape.expands()) KeepLargeValues(site);
+    Submit(tape.Cut(), std::move(job));
+  }
+  recorder_.cut_policy.NoteCut(reason);
+  return Launch(session);
+}
+
+void Executor::KeepLargeValues(const CutSite& site) {
+  const Tape& tape = recorder_.tape;
+  const auto [storable, used_bytes] = coordinator().memory();
+  // The memory in use differs from run to run.
+  const int64_t used = tape.deterministic() ? 0 : used_bytes;
+  // Values are stored by choice only until half of the memory is in use.
+  const int64_t room = storable - std::max<int64_t>(used - storable / 2, 0);
+  for (std::string& note : KeepExpressions(tape, storable, room)) {
+    journal_.NoteGraph(site, std::move(note));
+  }
+}
+
+absl::Status Executor::EndStep(Session& session, int64_t update) {
+  Tape& tape = recorder_.tape;
+  if (tape.size() > 0) RETURN_IF_ERROR(Start(session));
+  if (started()) recovery_.NoteUpdate({update, tape.Advance(), ThisThread()});
+  absl::Status status = recorder_.Cut(session, CutReason::kStep);
+  // An interrupted step has been submitted all the same.
+  recovery_.CountStep();
+  if (!status.ok() || !started()) return status;
+  if (recovery_.predictor().step_may_fail()) RETURN_IF_ERROR(Drain(session));
+  RETURN_IF_ERROR(ReportOwnRollback(session));
+  recovery_.predictor().NoteOutcome(/*failed=*/false);
+  int64_t oldest = tape.begin();
+  for (const auto* jobs : {&launched_, &waiting_}) {
+    for (const Job& job : *jobs) oldest = std::min(oldest, job.tape->begin());
+  }
+  recovery_.CommitUpdates(oldest);
+  return recovery_.TakeMissedError();
+}
+
+absl::Status Executor::Read(Session& session, const tarry_view& source,
+                            void* data) {
+  const View view(source);
+  Tape& tape = recorder_.tape;
+  RETURN_IF_ERROR(recovery_.TakeMissedError());
+  // If a large value does not fit, it is still good as an expression.
+  if (tape.expands() && IsKeepable(view.type())) {
+    RETURN_IF_ERROR(recorder_.Cut(session, CutReason::kRead));
+  }
+  while (view.storage.content) {
+    RETURN_IF_ERROR(Start(session));
+    const bool on_host = IsCheapOnHost(view);
+    const Hold value(tape.Rematerialize(on_host ? view.storage.content.get()
+                                                : frontend::Read(tape, view)));
+    value->must_exist = true;
+    ASSIGN_OR_RETURN(const HostBytes bytes,
+                     coordinator().Fetch(session, *value.get()));
+    if (bytes && on_host) {
+      CopyStrided(view, BytesOf(view.dtype), bytes.get(),
+                  static_cast<std::byte*>(data));
+    } else if (bytes) {
+      std::memcpy(data, bytes.get(), BytesOf(value->type));
+    }
+    if (bytes) return absl::OkStatus();
+    RETURN_IF_ERROR(Drain(session));
+    // Recorded for this read alone, it would only fail in the same way again.
+    if (value->fault) return Report(session, value->fault);
+  }
+  std::memset(data, 0, BytesOf(view.type()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<HostBytes> Executor::Download(Session& session,
+                                             const Value& value) {
+  const runtime::Client::Download download =
+      devices_->client->StartDownload(value.array);
+  RETURN_IF_ERROR(session.Wait(download.event));
+  RETURN_IF_ERROR(download.event->status());
+  return download.data;
+}
+
+// --- The queue of jobs. ---
+
+void Executor::Submit(Tape tape, Job job) {
+  job.tape = std::make_shared<Tape>(std::move(tape));
+  job.context.step = recovery_.steps();
+  waiting_.push_back(std::move(job));
+}
+
+absl::Status Executor::Await(Session& session, int64_t launch) {
+  // Each wait lets other threads change the queue, so every turn starts afresh.
+  while (started()) {
+    if (auto busy = coordinator().busy()) {
+      RETURN_IF_ERROR(session.Wait(std::move(busy)));
+      continue;
+    }
+    Retire();
+    if (waiting_.empty()) {
+      if (launched_.empty() || launched_.front().launch > launch) break;
+    } else if (HasRoom() && TryToLaunchNext(session)) {
+      continue;
+    } else if (launched_.empty()) {
+      // Other threads may add jobs meanwhile, but `busy` keeps them from
+      // removing any.
+      RETURN_IF_ERROR(coordinator().Negotiate(session, waiting_.front()));
+      continue;
+    }
+    awaited_ = launched_.front().launch;
+    RETURN_IF_ERROR(session.Wait(launched_.front().event));
+  }
+  return absl::OkStatus();
+}
+
+void Executor::Retire() {
+  for (; !launched_.empty(); launched_.pop_front()) {
+    const auto& event = launched_.front().event;
+    if (!event) continue;
+    if (!event->Wait(absl::ZeroDuration())) return;
+    if (!event->status().ok()) break;
+    coordinator().NoteCommitted(launched_.front());
+  }
+  if (launched_.empty()) return;
+  const std::shared_ptr<runtime::Event> failed = launched_.front().event;
+  const absl::Status failure = failed->status();
+  if (coordinator().DefersFailure(failure) &&
+      awaited_ < launched_.front().launch)
+    return;
+
+  // The runtime has skipped the later jobs, so all are launched again.
+  devices_->client->Recover();
+  if (!runtime::IsOutOfStep(failure)) recovery_.NoteInvalidation();
+  for (; !launched_.empty(); launched_.pop_back()) {
+    Job& job = launched_.back();
+    for (const Graph::Result& result : job.graph.results)
+      result.value->array = nullptr;
+    job.event = nullptr;
+    waiting_.push_front(std::move(job));
+  }
+  if (coordinator().ShouldRetry(waiting_, failure)) return;
+  recovery_.Isolate(waiting_, coordinator(), failure, failed->failed_check());
+}
+
+bool Executor::HasRoom() const {
+  // A tape that was cut to bound memory runs by itself, or two tapes would hold
+  // their memory at once.
+  const auto is_heavy = [](const Job& job) {
+    const CutReason reason = job.context.site.reason;
+    return reason == CutReason::kUploads || reason == CutReason::kRound;
+  };
+  return launched_.empty() ||
+         (launched_.size() < kMaxLaunched && !is_heavy(launched_.back()) &&
+          !is_heavy(waiting_.front()));
+}
+
+bool Executor::TryToLaunchNext(Session& session) {
+  Job& job = waiting_.front();
+  if (!recovery_.Prepare(job, !launched_.empty())) return false;
+  job.graph = GraphOf(job);
+  using enum Coordinator::Readiness;
+  if (const auto readiness = coordinator().Prepare(job); readiness != kReady) {
+    return readiness == kFaultsMarked;
+  }
+  job.launch = ++launches_;
+  absl::StatusOr<runtime::Execution> execution =
+      coordinator().Execute(session, job);
+  if (!execution.ok()) {
+    recovery_.Isolate(waiting_, coordinator(), execution.status());
+    return true;
+  }
+  for (size_t i = 0; i < job.graph.results.size(); ++i) {
+    job.graph.results[i].value->array = std::move(execution->results[i]);
+    job.graph.results[i].value->launch = job.launch;
+  }
+  job.event = std::move(execution->event);
+  launched_.push_back(std::move(job));
+  waiting_.pop_front();
+  if (std::optional<Job> next = coordinator().FollowUp(launched_.back())) {
+    waiting_.push_front(*std::move(next));
+  }
+  return true;
+}
+
+Graph Executor::GraphOf(const Job& job) const {
+  if (!job.subset.empty()) return PartialGraph(*job.tape, job.subset);
+  std::vector<const Tape*> later = {&recorder_.tape};
+  for (const Job& next : waiting_ | std::views::drop(1)) {
+    later.push_back(next.tape.get());
+  }
+  return LiveGraph(*job.tape, later);
+}
+
+bool Executor::HasEnded(int64_t position) const {
+  const auto is_due = [&](const Job& job) {
+    const std::vector<TapeNode>& nodes = job.tape->nodes();
+    return !nodes.empty() && nodes.front().point.position <= position;
+  };
+  return std::ranges::none_of(waiting_, is_due) &&
+         std::ranges::none_of(launched_, [&](const Job& job) {
+           return is_due(job) && job.event &&
+                  !job.event->Wait(absl::ZeroDuration());
+         });
+}
+
+bool Executor::AnyJob(absl::FunctionRef<bool(Job&)> test) {
+  return std::ranges::any_of(launched_, test) ||
+         std::ranges::any_of(waiting_, test);
+}
+
+std::shared_ptr<runtime::Timing> TimingOf(Session& session, const Job& job) {
+  if (!session.profile()) return nullptr;
+  return session.profile()->NoteExecution(*job.tape, job.graph);
+}
+
+// --- Reporting. ---
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it outlives its values.
+absl::Status Executor::Report(Session& session, std::shared_ptr<Fault> fault) {
+  // Whatever else the fault undoes is settled first, so it is raised only once.
+  RETURN_IF_ERROR(recorder_.Cut(session, CutReason::kFailure));
+  RETURN_IF_ERROR(Drain(session));
+  return recovery_.Report(*fault, recorder_.tape);
+}
+
+absl::Status Executor::ReportOwnRollback(Session& session) {
+  std::shared_ptr<Fault> fault = recovery_.OwnRollbackFault();
+  return fault ? Report(session, std::move(fault)) : absl::OkStatus();
+}
+
+absl::Status Executor::CutAndReport(Session& session, CutReason reason) {
+  RETURN_IF_ERROR(recorder_.Cut(session, reason));
+  return ReportOwnRollback(session);
+}
+
+}  // namespace tarry::frontend

@@ -1,0 +1,103 @@
+// The sink that runs recorded work: it cuts the open tape, and launches the
+// jobs in order.
+
+#ifndef TARRY_FRONTEND_EXECUTE_EXECUTOR_H_
+#define TARRY_FRONTEND_EXECUTE_EXECUTOR_H_
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "frontend/diagnostics/journal.h"
+#include "frontend/execute/coordinator.h"
+#include "frontend/execute/device_context.h"
+#include "frontend/execute/recovery.h"
+#include "frontend/execute/sink.h"
+
+namespace tarry::frontend {
+
+// A failed execution is handed to `Recovery`, and its error reaches the program
+// only through `Report`. So a wait for jobs fails only if it is interrupted.
+class Executor final : public Sink {
+ public:
+  Executor(Recorder& recorder, Journal& journal, DeviceProvider& provider)
+      : recorder_(recorder),
+        journal_(journal),
+        provider_(provider),
+        recovery_(journal) {}
+
+  // Opens the devices, unless they are open.
+  absl::Status Start(Session& session);
+  bool started() const { return devices_ != nullptr; }
+  // Closes them. No job may be left.
+  void Shutdown();
+
+  Recorder& recorder() { return recorder_; }
+  Journal& journal() { return journal_; }
+  Recovery& recovery() { return recovery_; }
+  // These three need `started()`.
+  DeviceContext& devices() { return *devices_; }
+  Coordinator& coordinator() { return *devices_->coordinator; }
+  void SetCoordinator(std::unique_ptr<Coordinator> coordinator);
+
+  bool WantsSourceLine(const Function& function) override {
+    return coordinator().WantsSourceLine(function);
+  }
+  absl::Status NoteUpload(Session& session, const tarry_view& target,
+                          const ValuePtr& value, const void* data,
+                          std::optional<int64_t> part_dim) override;
+  absl::Status Cut(Session& session, CutReason reason) override;
+  absl::Status EndStep(Session& session, int64_t update) override;
+  absl::Status Read(Session& session, const tarry_view& view,
+                    void* data) override;
+
+  // Queues `job`, with `tape` as its tape.
+  void Submit(Tape tape, Job job);
+  // Each of these first launches all jobs that have been submitted.
+  absl::Status Launch(Session& session) { return Await(session, 0); }
+  absl::Status Await(Session& session, int64_t launch);
+  absl::Status Drain(Session& session) { return Await(session, INT64_MAX); }
+  // Whether the calls up to `position`, which have been submitted, have run.
+  bool HasEnded(int64_t position) const;
+  // Whether `test` holds for a job that is not yet known to have committed.
+  bool AnyJob(absl::FunctionRef<bool(Job&)> test);
+
+  // The bytes of a value whose execution has committed.
+  absl::StatusOr<HostBytes> Download(Session& session, const Value& value);
+
+  // Finishes all jobs and any rollback, and returns the error for `fault`.
+  absl::Status Report(Session& session, std::shared_ptr<Fault> fault);
+  // Reports a rollback of this thread's writes, if one has begun.
+  absl::Status ReportOwnRollback(Session& session);
+  // Cuts through the current sink, and then does the same.
+  absl::Status CutAndReport(Session& session, CutReason reason);
+
+ private:
+  void KeepLargeValues(const CutSite& site);
+  // Removes the jobs that have committed, and handles the first that failed.
+  void Retire();
+  bool HasRoom() const;
+  // Returns false if launched jobs must end first, or the next must negotiate.
+  bool TryToLaunchNext(Session& session);
+  Graph GraphOf(const Job& job) const;
+
+  Recorder& recorder_;
+  Journal& journal_;
+  DeviceProvider& provider_;
+  std::unique_ptr<DeviceContext> devices_;
+  Recovery recovery_;
+  std::deque<Job> launched_, waiting_;
+  int64_t launches_ = 0;
+  int64_t awaited_ = 0;  // The last launch that had to be waited for.
+};
+
+// For `runtime::ExecuteOptions`. Null unless a profile is being taken.
+std::shared_ptr<runtime::Timing> TimingOf(Session& session, const Job& job);
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_EXECUTE_EXECUTOR_H_

@@ -1,0 +1,17 @@
+load("//third_party:rules.bzl", "folder_library", "mlir_library")
+
+folder_library(
+    library = mlir_library,
+    deps = [
+        "//codegen",
+        "//codegen/program",
+        "//frontend/api:export_api",
+        "//frontend/compile",
+        "//frontend/execute",
+        "//frontend/record",
+        "//ir",
+        "//runtime/client",
+        "//runtime/format",
+        "//support",
+    ],
+)

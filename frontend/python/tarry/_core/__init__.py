@@ -1,0 +1,1 @@
+"""The native libraries, and the helpers that every other subpackage uses."""

@@ -1,0 +1,1 @@
+"""Several devices and processes: the mesh, per-rank mode and placement hints."""

@@ -1,0 +1,1 @@
+"""Registers the device with PyTorch, and adapts PyTorch and other libraries to it."""

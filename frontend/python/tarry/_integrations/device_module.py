@@ -1,0 +1,182 @@
+"""`torch.tarry`: what PyTorch and programs look for in a device's module, under the names of `torch.cuda`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from tarry._core import native
+from tarry._integrations import amp as amp
+from tarry._integrations import tensor_types
+
+globals().update(tensor_types.TYPES)
+
+# --- The device. ---
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def init() -> None:
+    """Does nothing: the hardware starts when it is first needed."""
+
+
+# Without this, PyTorch never counts the device as started, and `torch.accelerator.synchronize()` returns at once.
+_lazy_init = init
+
+
+# Activation checkpointing saves the generator's state only for a device module with this attribute.
+_initialized = True
+
+
+def device_count() -> int:
+    """One logical device spans all physical ones."""
+    return 1
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: Any) -> None:
+    """Does nothing: there is one device."""
+
+
+def device(device: Any) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+device_of = device
+
+
+def get_device_name(device: Any = None) -> str:
+    return f"tarry ({', '.join(native.devices())})"
+
+
+class _Properties(NamedTuple):
+    name: str
+    total_memory: int
+
+
+def get_device_properties(device: Any = None) -> _Properties:
+    return _Properties(get_device_name(), mem_get_info()[1])
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
+# --- Random numbers. ---
+
+default_generator: torch.Generator = torch.ops.tarry.default_generator()
+default_generators = (default_generator,)
+
+manual_seed = manual_seed_all = default_generator.manual_seed
+seed = seed_all = default_generator.seed
+initial_seed = default_generator.initial_seed
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+    default_generator.set_state(new_state)
+
+
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state()]
+
+
+def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    (state,) = new_states
+    set_rng_state(state)
+
+
+def _is_in_bad_fork() -> bool:
+    """Seeding touches no device, so it is safe in any process."""
+    return False
+
+
+# --- Streams. Every stream is the same in-order stream, which satisfies any dependency. ---
+
+
+class Stream(torch.Stream):
+    def __new__(cls, device: Any = None, priority: int = 0) -> Stream:
+        return super().__new__(cls, "tarry", priority=priority)
+
+
+class _EventType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, torch.Event) and instance.device.type == "tarry"
+
+
+class Event(metaclass=_EventType):
+    """Makes a plain `torch.Event`, since `elapsed_time` and `record_event` refuse an instance of a subclass."""
+
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
+        return torch.Event("tarry", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess)
+
+
+def current_stream(device: Any = None) -> Stream:
+    return Stream()
+
+
+default_stream = current_stream
+
+
+def set_stream(stream: torch.Stream) -> None:
+    """Does nothing: there is one stream."""
+
+
+def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+def is_current_stream_capturing() -> bool:
+    return False
+
+
+def synchronize(device: Any = None) -> None:
+    native.core.tarry_sync(1)
+
+
+# --- Memory, on the fullest physical device. ---
+
+
+def memory_allocated(device: Any = None) -> int:
+    return torch.accelerator.memory_allocated()
+
+
+def max_memory_allocated(device: Any = None) -> int:
+    return torch.accelerator.max_memory_allocated()
+
+
+memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+
+
+def memory_stats(device: Any = None) -> dict[str, Any]:
+    return torch.accelerator.memory_stats()
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    torch.accelerator.reset_peak_memory_stats()
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    return torch.accelerator.get_memory_info()
+
+
+empty_cache = torch.accelerator.empty_cache

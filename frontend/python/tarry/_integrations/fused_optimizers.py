@@ -1,0 +1,51 @@
+"""Replaces the foreach steps of Adam and SGD with fused ops, which are cheaper to record."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tarry._core.patching import wrap
+
+_ONE = torch.ones((), device="cpu")
+
+
+def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
+    """Whether the fused op computes the same as the foreach ops."""
+    return (
+        set(map(attrgetter("device"), parameters)) == {torch.device("tarry", 0)}
+        # A subclass, such as DTensor, may implement only the foreach ops.
+        and set(map(type, parameters)) <= {Tensor, torch.nn.Parameter}
+        and all(dtype.is_floating_point for dtype in set(map(attrgetter("dtype"), parameters)))
+        and not any(isinstance(option, Tensor) for option in options.values())
+        and not any(options.get(name) for name in ("capturable", "differentiable", "has_sparse_grad"))
+    )
+
+
+def _adam(foreach: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
+    """The step counts stay on the host, so a checkpoint is the same as on any device."""
+    if not _can_fuse(lists[0], options):
+        return foreach(*lists, **options)
+    steps = lists[-1]
+    torch._foreach_add_(steps, _ONE, alpha=1)
+    fused = torch._fused_adamw_ if options["decoupled_weight_decay"] else torch._fused_adam_
+    names = ("lr", "beta1", "beta2", "weight_decay", "eps", "amsgrad", "maximize")
+    fused(*lists, **{name: options[name] for name in names})
+
+
+def _sgd(foreach: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
+    parameters, _, velocities = lists
+    if not _can_fuse(parameters, options) or any(velocity is None for velocity in velocities):
+        return foreach(*lists, **options)
+    del options["has_sparse_grad"]
+    torch._fused_sgd_(*lists, **options, is_first_step=False)
+
+
+def install() -> None:
+    wrap(importlib.import_module("torch.optim.adam"), "_multi_tensor_adam", _adam)
+    wrap(importlib.import_module("torch.optim.sgd"), "_multi_tensor_sgd", _sgd)

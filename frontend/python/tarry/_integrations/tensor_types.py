@@ -1,0 +1,26 @@
+"""The legacy tensor types, such as `torch.tarry.FloatTensor`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+_NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+
+
+class _TensorType(type):
+    dtype: torch.dtype
+
+    def __call__(cls, *args: Any) -> torch.Tensor:
+        return torch.empty(0, dtype=cls.dtype, device="tarry").new(*args)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.type() == cls.__name__
+
+
+# `Tensor.type` identifies a type by its name.
+TYPES = {
+    name: _TensorType(f"torch.tarry.{name}", (), {"dtype": getattr(torch, name).dtype})
+    for name in (f"{prefix}Tensor" for prefix in _NAMES)
+}

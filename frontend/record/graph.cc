@@ -1,0 +1,176 @@
+#include "frontend/record/graph.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace tarry::frontend {
+namespace {
+
+class GraphBuilder {
+ public:
+  GraphBuilder(const Tape& tape, bool keep_held)
+      : tape_(tape), keep_held_(keep_held) {
+    static int64_t passes = 0;
+    pass_ = ++passes;
+    graph_.deterministic = tape.deterministic();
+    // A run that resumes from a checkpoint starts with unsplit state. Both runs
+    // must shard the next step alike.
+    graph_.replicate_results = tape.deterministic() && tape.ends_step();
+  }
+
+  // Asks that `value` exist after the execution.
+  void Keep(Value& value) { MarksOf(value).kept = true; }
+
+  void AddNodes() {
+    for (const TapeNode& node : std::views::reverse(tape_.nodes())) {
+      if (!IsLive(node)) continue;
+      graph_.nodes.push_back(&node);
+      for (const ValuePtr& input : tape_.InputsOf(node)) {
+        if (input) MarksOf(*input).needed = true;
+      }
+    }
+    std::ranges::reverse(graph_.nodes);
+    for (const TapeNode* node : graph_.nodes) Add(*node);
+  }
+
+  void PairDonors() {
+    for (const auto& [storage, before, after] : tape_.overwrites()) {
+      if (!after || after->type != before->type) continue;
+      Value::Marks& donor = MarksOf(*before);
+      const int32_t result = MarksOf(*after).result;
+      if (!donor.argument || IsKept(*before) || result < 0 ||
+          graph_.results[result].donor >= 0) {
+        continue;
+      }
+      graph_.results[result].donor = donor.number;
+      donor.kept = true;  // So that it is donated only once.
+    }
+  }
+
+  Graph Finish() && {
+    graph_.computation = hasher_.Finish();
+    graph_.key = KeyOf(graph_);
+    return std::move(graph_);
+  }
+
+ private:
+  Value::Marks& MarksOf(Value& value) const {
+    if (value.marks.pass != pass_) value.marks = {.pass = pass_};
+    return value.marks;
+  }
+
+  bool IsKept(Value& value) const {
+    if (value.kept_as) return false;
+    return MarksOf(value).kept || (keep_held_ && value.holders > 0);
+  }
+
+  bool IsLive(const TapeNode& node) const {
+    return std::ranges::any_of(tape_.OutputsOf(node), [&](const ValuePtr& out) {
+      return out && out->pending() &&
+             (IsKept(*out) || MarksOf(*out).needed ||
+              node.function->is_collective);
+    });
+  }
+
+  Graph::Source SourceOf(Value& input) {
+    Value::Marks& marks = MarksOf(input);
+    if (marks.number < 0) {
+      marks.number = static_cast<int32_t>(graph_.arguments.size());
+      marks.argument = true;
+      graph_.arguments.push_back(&input);
+    }
+    return {marks.number, marks.argument};
+  }
+
+  // A function's fingerprint covers the types of its inputs.
+  void Add(const TapeNode& node) {
+    const Function& function = *node.function;
+    graph_.cost += function.cost;
+    graph_.op_names_hash = graph_.op_names_hash * 31 + function.name_hash;
+    hasher_.Add(function.fingerprint);
+    for (const ValuePtr& input : tape_.InputsOf(node)) {
+      const Graph::Source source = input ? SourceOf(*input) : Graph::Source();
+      graph_.sources.push_back(source);
+      hasher_.Add(2 * source.index + (source.argument ? 1 : 0));
+    }
+    for (uint64_t bits : tape_.ScalarsOf(node)) {
+      if (function.takes_offsets) {
+        graph_.offsets.push_back(
+            {static_cast<int32_t>(graph_.scalars.size()), bits});
+      }
+      graph_.scalars.push_back(bits);
+    }
+    for (const ValuePtr& output : tape_.OutputsOf(node)) {
+      const int32_t number = output_count_++;
+      if (!output || !output->pending()) continue;
+      MarksOf(*output).number = number;
+      if (!IsKept(*output)) continue;
+      MarksOf(*output).result = static_cast<int32_t>(graph_.results.size());
+      graph_.results.push_back({.value = output.get(), .output = number});
+    }
+  }
+
+  const Tape& tape_;
+  const bool keep_held_;
+  int64_t pass_;
+  int32_t output_count_ = 0;
+  Hasher hasher_;
+  Graph graph_;
+};
+
+}  // namespace
+
+Fingerprint KeyOf(const Graph& graph) {
+  Hasher key;
+  key.Add(graph.computation, graph.deterministic, graph.replicate_results);
+  for (const Graph::Result& result : graph.results) {
+    key.Add(result.output, result.donor);
+  }
+  return key.Finish();
+}
+
+Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
+  GraphBuilder builder(tape, /*keep_held=*/true);
+  for (const Tape* next : later) {
+    for (const TapeNode& node : next->nodes()) {
+      for (const ValuePtr& input : next->InputsOf(node)) {
+        if (input) builder.Keep(*input);
+      }
+    }
+    for (const InPlaceWrite& write : next->writes()) {
+      builder.Keep(*write.before);
+    }
+  }
+  builder.AddNodes();
+  builder.PairDonors();
+  return std::move(builder).Finish();
+}
+
+Graph PartialGraph(const Tape& tape, std::span<Value* const> wanted) {
+  GraphBuilder builder(tape, /*keep_held=*/false);
+  for (Value* value : wanted) builder.Keep(*value);
+  builder.AddNodes();
+  return std::move(builder).Finish();
+}
+
+ValuePtr CloneGraph(const Graph& graph, const Tape& from, Tape& to) {
+  absl::flat_hash_map<const Value*, ValuePtr> clones;
+  for (const TapeNode* node : graph.nodes) {
+    std::vector<ValuePtr> inputs;
+    for (const ValuePtr& input : from.InputsOf(*node)) {
+      const auto clone = clones.find(input.get());
+      inputs.push_back(clone == clones.end() ? input : clone->second);
+    }
+    const auto originals = from.OutputsOf(*node);
+    const auto outputs = to.AppendCopy(from, *node, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i]) clones[originals[i].get()] = outputs[i];
+    }
+  }
+  return clones.at(graph.results[0].value);
+}
+
+}  // namespace tarry::frontend

@@ -1,0 +1,68 @@
+// The part of a tape that has to run, and the keys of its executable.
+
+#ifndef TARRY_FRONTEND_RECORD_GRAPH_H_
+#define TARRY_FRONTEND_RECORD_GRAPH_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "frontend/record/function.h"
+#include "frontend/record/tape.h"
+#include "frontend/record/types.h"
+
+namespace tarry::frontend {
+
+// Points into the tape that it was made from.
+struct Graph {
+  // An input of a node: an argument, or else the `index`th of all the nodes'
+  // outputs. The index is -1 for an input that goes unused.
+  struct Source {
+    int32_t index = -1;
+    bool argument = false;
+  };
+  struct Result {
+    Value* value = nullptr;
+    int32_t output = 0;  // Among all the nodes' outputs.
+    int32_t donor = -1;  // An argument.
+  };
+
+  struct Offset {
+    int32_t scalar = 0;
+    uint64_t value = 0;
+  };
+
+  std::vector<const TapeNode*> nodes;
+  std::vector<Source> sources;  // The inputs of each node, in order.
+  std::vector<Value*> arguments;
+  std::vector<uint64_t> scalars;
+  std::vector<Offset> offsets;  // The scalars that are offsets of views.
+  std::vector<Result> results;
+  Cost cost;
+  bool deterministic = false;      // As in `proto::Target`.
+  bool replicate_results = false;  // As in `CompileOptions`.
+
+  // Three hashes, from coarse to fine: of the names of the functions; of the
+  // functions and their wiring; and of those with the results and donors.
+  uint64_t op_names_hash = 0;
+  Fingerprint computation;
+  Fingerprint key;
+};
+
+// Hashes its `computation`, its `results` and its two flags.
+Fingerprint KeyOf(const Graph& graph);
+
+// Computes the pending values of `tape` that are held, or that one of the
+// `later` tapes needs.
+Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later);
+
+// Computes only the pending values among `wanted`, and donates nothing.
+Graph PartialGraph(const Tape& tape, std::span<Value* const> wanted);
+
+// Appends a copy of `graph`, which is part of `from` and has one result, to
+// `to`. Returns the copy of that result.
+ValuePtr CloneGraph(const Graph& graph, const Tape& from, Tape& to);
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_RECORD_GRAPH_H_

@@ -1,0 +1,39 @@
+// PyTorch's storages and tensors as tarry's storages and views.
+
+#ifndef TARRY_FRONTEND_TORCH_DEVICE_STORAGE_H_
+#define TARRY_FRONTEND_TORCH_DEVICE_STORAGE_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
+#include <optional>
+
+#include "frontend/api/api.h"
+
+namespace tarry::pytorch {
+
+inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
+
+// One logical device spans the whole mesh.
+inline c10::Device TheDevice() { return {kDeviceType, 0}; }
+
+// Null for the types that only fallbacks handle, such as the complex ones.
+std::optional<tarry_dtype> DtypeOf(c10::ScalarType type);
+
+// Borrows the sizes and strides of `tensor`, which is on the device.
+tarry_view ViewOf(const at::Tensor& tensor, tarry_dtype dtype);
+
+at::Tensor NewTensor(c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                     c10::ScalarType type);
+
+// PyTorch counts the writes of an op that returns what it wrote. One that
+// returns nothing, as those over lists do, leaves that to the kernel.
+inline void CountWrite(const at::Tensor& tensor) {
+  if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+}
+
+void ResizeStorage(const c10::Storage& storage, size_t bytes);
+
+}  // namespace tarry::pytorch
+
+#endif  // TARRY_FRONTEND_TORCH_DEVICE_STORAGE_H_

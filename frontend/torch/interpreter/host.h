@@ -1,0 +1,25 @@
+// What the shim tells the interpreter's hooks.
+
+#ifndef TARRY_FRONTEND_TORCH_INTERPRETER_HOST_H_
+#define TARRY_FRONTEND_TORCH_INTERPRETER_HOST_H_
+
+#include <cstdint>
+#include <string>
+
+namespace tarry::pytorch {
+
+// As in `tarry_host`.
+void SourceLine(char* text, int64_t capacity);
+
+// While it lives, this thread's source line also says that `op` falls back.
+class FallbackScope {
+ public:
+  explicit FallbackScope(std::string op);
+  FallbackScope(const FallbackScope&) = delete;
+  FallbackScope& operator=(const FallbackScope&) = delete;
+  ~FallbackScope();
+};
+
+}  // namespace tarry::pytorch
+
+#endif  // TARRY_FRONTEND_TORCH_INTERPRETER_HOST_H_

@@ -1,0 +1,46 @@
+#include "frontend/torch/interpreter/python.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <utility>
+
+#include "frontend/torch/interpreter/exit.h"
+
+namespace tarry::pytorch {
+namespace {
+
+// The package implements these as operators, so that PyTorch carries their
+// exceptions through the C++ frames in between.
+TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def("raise_status(int status) -> ()");
+  library.def("trace(str op, Any arguments) -> (int[], str[])");
+  library.def("count_fallback(str op, str reason) -> ()");
+}
+
+torch::jit::Stack CallPackage(const char* name, torch::jit::Stack stack) {
+  const PythonCall call;
+  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").redispatchBoxed(
+      c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  return stack;
+}
+
+}  // namespace
+
+void Check(tarry_status* status) {
+  if (status == nullptr) return;
+  CallPackage("tarry::raise_status", {reinterpret_cast<int64_t>(status)});
+}
+
+Encoding Trace(const std::string& op, c10::IValue arguments) {
+  const torch::jit::Stack results =
+      CallPackage("tarry::trace", {op, std::move(arguments)});
+  return {.integers = results[0].toIntVector(),
+          .texts = results[1].to<std::vector<std::string>>()};
+}
+
+void CountFallback(const std::string& op, const std::string& reason) {
+  CallPackage("tarry::count_fallback", {op, reason});
+}
+
+}  // namespace tarry::pytorch

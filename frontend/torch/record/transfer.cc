@@ -1,0 +1,194 @@
+#include "frontend/torch/record/transfer.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/fill_ops.h>
+#include <c10/util/strides.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "frontend/api/api.h"
+#include "frontend/torch/device/storage.h"
+#include "frontend/torch/interpreter/python.h"
+#include "frontend/torch/record/record.h"
+
+namespace tarry::pytorch {
+namespace {
+
+// A tensor's distinct elements in the order that they have in memory, which is
+// the cheapest order in which to move them.
+class Transfer {
+ public:
+  explicit Transfer(const at::Tensor& tensor)
+      : tensor_(tensor),
+        host_sizes_(tensor.sizes()),
+        host_strides_(tensor.dim()) {
+    c10::DimVector order(tensor.dim());
+    std::iota(order.begin(), order.end(), 0);
+    if (!tensor.is_contiguous()) {
+      std::ranges::stable_sort(order, std::greater<>(),
+                               [&](int64_t d) { return tensor.stride(d); });
+    }
+    for (int64_t d : order) {
+      if (tensor.stride(d) == 0 && tensor.size(d) > 1) host_sizes_[d] = 1;
+      sizes_.push_back(host_sizes_[d]);
+      strides_.push_back(tensor.stride(d));
+    }
+    int64_t stride = 1;
+    for (auto d = order.rbegin(); d != order.rend(); ++d) {
+      host_strides_[*d] = stride;
+      stride *= std::max<int64_t>(host_sizes_[*d], 1);
+    }
+    Describe();
+  }
+
+  // Whether the CPU tensor `host` is laid out as the elements travel.
+  bool Suits(const at::Tensor& host) const {
+    return host.is_cpu() && host.dtype() == tensor_.dtype() &&
+           host.sizes() == tensor_.sizes() && host.sizes() == host_sizes_ &&
+           host.strides() == host_strides_ && !host._is_zerotensor() &&
+           host.is_conj() == tensor_.is_conj() &&
+           host.is_neg() == tensor_.is_neg();
+  }
+
+  at::Tensor NewHostTensor() const {
+    at::Tensor host = at::detail::empty_strided_cpu(host_sizes_, host_strides_,
+                                                    tensor_.scalar_type());
+    host._set_conj(tensor_.is_conj());
+    host._set_neg(tensor_.is_neg());
+    return host;
+  }
+
+  void Read(const at::Tensor& host) const {
+    if (host.numel() > 0) Check(tarry_read(&view_, host.mutable_data_ptr()));
+  }
+
+  void Write(const at::Tensor& host) const {
+    if (host.numel() > 0) Check(tarry_write(&view_, host.const_data_ptr()));
+  }
+
+ private:
+  // A complex number travels as two reals, and any other foreign type as bytes.
+  void Describe() {
+    const c10::ScalarType type = c10::toRealValueType(tensor_.scalar_type());
+    const c10::ScalarType part = DtypeOf(type) ? type : c10::kByte;
+    const auto parts =
+        static_cast<int64_t>(tensor_.itemsize() / c10::elementSize(part));
+    if (parts > 1) {
+      for (int64_t& stride : strides_) stride *= parts;
+      sizes_.push_back(parts);
+      strides_.push_back(1);
+    }
+    view_ = ViewOf(tensor_, DtypeOf(type).value_or(TARRY_U8));
+    view_.rank = static_cast<int32_t>(sizes_.size());
+    view_.sizes = sizes_.data();
+    view_.strides = strides_.data();
+    view_.offset *= parts;
+  }
+
+  const at::Tensor& tensor_;
+  c10::DimVector host_sizes_, host_strides_, sizes_, strides_;
+  tarry_view view_ = {};
+};
+
+// The first elements of `tensor` along each dimension.
+at::Tensor LeadingSlice(const at::Tensor& tensor, c10::IntArrayRef sizes) {
+  return tensor.as_strided(sizes, tensor.strides());
+}
+
+at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination,
+                    bool /*non_blocking*/) {
+  if (!destination.is_privateuseone()) {
+    const Transfer transfer(source);
+    if (transfer.Suits(destination)) {
+      transfer.Read(destination);
+    } else {
+      destination.copy_(Download(source));
+    }
+  } else if (source.is_privateuseone()) {
+    RecordOp<at::_ops::copy_>({destination, source, false});
+  } else if (source.sizes() == destination.sizes()) {
+    at::assert_no_internal_overlap(destination);
+    Upload(source, destination);
+  } else {
+    // The device broadcasts for free.
+    RecordOp<at::_ops::copy_>({destination, source.to(TheDevice()), false});
+  }
+  return destination;
+}
+
+c10::Scalar ReadScalar(const at::Tensor& self) { return Download(self).item(); }
+
+bool Equal(const at::Tensor& self, const at::Tensor& other) {
+  return self.sizes() == other.sizes() && self.eq(other).all().item().toBool();
+}
+
+// The one op that lets a tensor on the CPU take a value from the device.
+at::Tensor& Fill(at::Tensor& self, const at::Tensor& value) {
+  if (!self.is_privateuseone()) return self.fill_(Download(value));
+  RecordOp<at::_ops::fill__Tensor>({self, value});
+  return self;
+}
+
+// `part` is a contiguous CPU tensor, and each of `count` processes has its own.
+at::Tensor FromParts(const at::Tensor& part, int64_t dim, int64_t count) {
+  const std::optional<tarry_dtype> dtype = DtypeOf(part.scalar_type());
+  TORCH_CHECK_TYPE(dtype, "tarry cannot split a tensor of ", part.dtype());
+  c10::DimVector sizes(part.sizes());
+  sizes[dim] *= count;
+  at::Tensor whole =
+      NewTensor(sizes, c10::contiguous_strides(sizes), part.scalar_type());
+  const tarry_view view = ViewOf(whole, *dtype);
+  Check(tarry_write_part(&view, static_cast<int32_t>(dim),
+                         part.const_data_ptr()));
+  return whole;
+}
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) { library.def("from_parts", FromParts); }
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("fill_.Tensor", TORCH_FN(Fill));
+  library.impl("_copy_from", TORCH_FN(CopyFrom));
+  library.impl("_local_scalar_dense", TORCH_FN(ReadScalar));
+  library.impl("equal", TORCH_FN(Equal));
+}
+
+}  // namespace
+
+void AssignSparse(const at::Tensor& source, const at::Tensor& destination) {
+  if (source.is_sparse()) {
+    destination.sparse_resize_and_clear_(source.sizes(), source.sparse_dim(),
+                                         source.dense_dim());
+  } else {
+    destination.resize_as_sparse_(source.to(TheDevice()));
+  }
+  destination.copy_(source);
+}
+
+at::Tensor Download(const at::Tensor& tensor) {
+  if (tensor.layout() != c10::kStrided) return tensor.cpu();
+  const Transfer transfer(tensor);
+  const at::Tensor host = transfer.NewHostTensor();
+  transfer.Read(host);
+  return host.sizes() == tensor.sizes() ? host : host.expand(tensor.sizes());
+}
+
+void Download(const at::Tensor& source, const at::Tensor& destination) {
+  const Transfer transfer(source);
+  if (transfer.Suits(destination)) return transfer.Read(destination);
+  const at::Tensor host = transfer.NewHostTensor();
+  transfer.Read(host);
+  LeadingSlice(destination, host.sizes()).copy_(host);
+}
+
+void Upload(const at::Tensor& source, const at::Tensor& destination) {
+  const Transfer transfer(destination);
+  if (transfer.Suits(source)) return transfer.Write(source);
+  const at::Tensor host = transfer.NewHostTensor();
+  transfer.Write(host.copy_(LeadingSlice(source, host.sizes())));
+}
+
+}  // namespace tarry::pytorch

@@ -1,0 +1,54 @@
+#include "ir/graph.h"
+
+#include "ir/dialect.h"
+
+namespace tarry {
+
+mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding) {
+  mlir::NamedAttrList splits;
+  for (auto [name, split] : llvm::zip(kMeshAxisNames, sharding.splits)) {
+    if (split)
+      splits.append(
+          name, mlir::DenseI64ArrayAttr::get(context, {split.dim, split.unit}));
+  }
+  return splits.getDictionary(context);
+}
+
+std::optional<Sharding> ToSharding(mlir::Attribute attribute) {
+  const auto splits = llvm::dyn_cast_or_null<mlir::DictionaryAttr>(attribute);
+  if (!splits) return std::nullopt;
+  Sharding sharding;
+  for (auto [name, split] : llvm::zip(kMeshAxisNames, sharding.splits)) {
+    const auto values =
+        splits.getAs<mlir::DenseI64ArrayAttr>(llvm::StringRef(name));
+    if (values && values.size() == 2) split = {values[0], values[1]};
+  }
+  return sharding;
+}
+
+mlir::ArrayAttr ToAttr(mlir::MLIRContext* context, AxisSet axes) {
+  llvm::SmallVector<llvm::StringRef> names;
+  for (const MeshAxis axis : kMeshAxes) {
+    if (axes[axis]) names.push_back(kMeshAxisNames[axis]);
+  }
+  return axes.all() ? nullptr : mlir::Builder(context).getStrArrayAttr(names);
+}
+
+AxisSet AxesOf(mlir::Operation* collective) {
+  const auto names = collective->getAttrOfType<mlir::ArrayAttr>("axes");
+  AxisSet axes;
+  for (const MeshAxis axis : kMeshAxes) {
+    axes[axis] =
+        !names || llvm::is_contained(names.getAsValueRange<mlir::StringAttr>(),
+                                     llvm::StringRef(kMeshAxisNames[axis]));
+  }
+  return axes;
+}
+
+void RemoveDeadCode(mlir::Block& block) {
+  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (op.use_empty() && llvm::isa<PrimitiveOpInterface>(op)) op.erase();
+  }
+}
+
+}  // namespace tarry

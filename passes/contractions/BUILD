@@ -1,0 +1,13 @@
+load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library")
+
+folder_library(
+    library = mlir_library,
+    deps = [
+        "//ir",
+        "//passes/analysis",
+        "//passes/simplify",
+        "//support",
+    ],
+)
+
+filecheck_test(name = "contractions_test")

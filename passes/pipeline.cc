@@ -1,0 +1,135 @@
+#include "passes/pipeline.h"
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "llvm/Support/MathExtras.h"
+#include "passes/analysis/cost.h"
+#include "passes/contractions/attention.h"
+#include "passes/contractions/expand.h"
+#include "passes/contractions/layout.h"
+#include "passes/contractions/routines.h"
+#include "passes/fusion/fusion.h"
+#include "passes/recompute/blocks.h"
+#include "passes/recompute/report.h"
+#include "passes/recompute/rewrite.h"
+#include "passes/simplify/collisions.h"
+#include "passes/simplify/simplify.h"
+#include "support/status.h"
+#include "support/text.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::func::FuncOp;
+
+// Rejects huge sizes, since later stages multiply them without checks.
+absl::Status CheckSize(mlir::Value value) {
+  constexpr int64_t kMaxBytes = int64_t{1} << 60;
+  int64_t bytes = BytesOf(ElementOf(value));
+  for (int64_t size : ShapeOf(value)) {
+    if (llvm::MulOverflow(bytes, std::max<int64_t>(size, 1), bytes) ||
+        bytes > kMaxBytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("out of memory: a tensor of sizes [",
+                       absl::StrJoin(ShapeOf(value), ", "), "] is too large"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSizes(FuncOp function) {
+  for (mlir::Value value : function.getArguments()) {
+    RETURN_IF_ERROR(CheckSize(value));
+  }
+  for (mlir::Operation& op : function.front()) {
+    for (mlir::Value value : op.getResults()) RETURN_IF_ERROR(CheckSize(value));
+  }
+  return absl::OkStatus();
+}
+
+void CountFlops(FuncOp function, PassContext& context) {
+  for (mlir::Operation& op : function.front()) {
+    if (llvm::AddOverflow(context.dot_flops, FlopsOf(&op), context.dot_flops))
+      context.dot_flops = INT64_MAX;
+  }
+}
+
+void WorkInBlocksAndReport(FuncOp function, PassContext& context) {
+  context.blocks = WorkInBlocks(function, context.storable_bytes);
+  if (context.blocks <= 1) {
+    llvm::append_range(context.notes, DescribeImplicitValues(
+                                          function, context.storable_bytes));
+    return;
+  }
+  context.notes.push_back(absl::StrFormat(
+      "A value that needs a library is not worth storing, or is over %s, so "
+      "each reader makes it anew in up to %d blocks.",
+      InBytes(static_cast<double>(context.storable_bytes)), context.blocks));
+}
+
+}  // namespace
+
+std::span<const Pass> AllPasses() {
+  using enum Pass::Stage;
+  using Options = const PassOptions&;
+  const auto simplify = [](FuncOp function, Options) { Simplify(function); };
+  static const absl::NoDestructor<std::vector<Pass>> passes({
+      {kWholeGraph, "simplify", "Simplify, and remove common and dead code",
+       simplify},
+      {kWholeGraph, "keep-implicit",
+       "Rewrite what would force a large value into memory",
+       [](FuncOp function, Options) { KeepImplicit(function); }},
+      {kEachDevice, "simplify-shard", "Simplify again, after sharding",
+       simplify, [](Options options) { return options.mesh.size() > 1; }},
+      {kEachDevice, "count-flops",
+       "Count the work of the products, before any is expanded", CountFlops},
+      {kEachDevice, "expand-attention",
+       "Spell out the attention that no routine takes", ExpandAttention},
+      {kEachDevice, "expand-contractions",
+       "Spell out the dots and convolutions that no routine should get",
+       ExpandContractions},
+      {kEachDevice, "assign-layouts", "Keep convolutions channels-last",
+       AssignLayouts},
+      {kEachDevice, "work-in-blocks",
+       "Compute values that are too large a block at a time",
+       WorkInBlocksAndReport},
+      {kEachDevice, "resolve-collisions",
+       "Let the last of a scatter's updates stay",
+       [](FuncOp function, Options) { ResolveCollisions(function); },
+       [](Options options) {
+         return options.device.scatters_race &&
+                (options.mesh.size() > 1 || options.deterministic);
+       }},
+      {kEachDevice, "absorb-biases", "Let the library add a bias to a dot",
+       AbsorbBiases,
+       [](Options options) {
+         return options.optimize && options.device.matmul_bias;
+       }},
+      {kEachDevice, "select-routines",
+       "Turn dots, convolutions and attention into calls", SelectRoutines},
+      {kEachDevice, "mark-tunable",
+       "Mark the calls that no other device repeats", MarkTunable,
+       [](Options options) {
+         return options.optimize && options.device.tunes;
+       }},
+      {kEachDevice, "fuse", "Group primitives into kernels", Fuse},
+  });
+  return *passes;
+}
+
+absl::Status RunPasses(
+    Pass::Stage stage, FuncOp function, PassContext& context,
+    absl::FunctionRef<absl::Status(std::string_view)> after) {
+  for (const Pass& pass : AllPasses()) {
+    if (pass.stage != stage || (pass.applies && !pass.applies(context)))
+      continue;
+    RETURN_IF_ERROR(CheckSizes(function));
+    pass.run(function, context);
+    RETURN_IF_ERROR(after(pass.name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tarry

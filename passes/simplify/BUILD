@@ -1,0 +1,8 @@
+load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library")
+
+folder_library(
+    library = mlir_library,
+    deps = ["//ir"],
+)
+
+filecheck_test(name = "simplify_test")

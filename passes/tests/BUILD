@@ -1,6 +1,0 @@
-load("//passes:filecheck.bzl", "filecheck_test")
-
-filecheck_test(
-    name = "passes_test",
-    srcs = glob(["*.mlir"]),
-)

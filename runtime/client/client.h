@@ -1,0 +1,120 @@
+// The runtime's API: this process's devices, and the work queued on them.
+
+#ifndef TARRY_RUNTIME_CLIENT_CLIENT_H_
+#define TARRY_RUNTIME_CLIENT_CLIENT_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "runtime/device/event.h"
+#include "runtime/device/platform.h"
+#include "runtime/device/timing.h"
+#include "runtime/distributed/mesh.h"
+#include "runtime/distributed/network.h"
+#include "runtime/execute/counters.h"
+#include "runtime/format/executable.pb.h"
+#include "support/sharding.h"
+
+namespace tarry::runtime {
+
+struct ArrayType {
+  proto::DType dtype = proto::F32;
+  absl::InlinedVector<int64_t, 6> sizes;
+
+  bool operator==(const ArrayType&) const = default;
+};
+
+// A dense row-major tensor over all devices. Work that is queued keeps alive
+// what it needs, so an array may be dropped at any time.
+class Array {
+ public:
+  virtual ~Array() = default;
+  virtual const ArrayType& type() const = 0;
+  // Empty for an upload until an execution uses it. Queuing that execution sets
+  // the sharding.
+  virtual std::optional<Sharding> sharding() const = 0;
+};
+
+struct LoadedExecutable;
+
+struct Execution {
+  std::vector<std::shared_ptr<Array>> results;
+  std::shared_ptr<Event> event;
+};
+
+struct ExecuteOptions {
+  // In a mesh, makes the execution collective: before the first collective or
+  // the commit, all processes check that their fingerprints match. Without one
+  // the execution is local to this process, and may have no collective.
+  std::optional<uint64_t> fingerprint;
+  // Indices of arguments that keep their values even if they are donated.
+  std::vector<int> preserved;
+  // Used instead of a fingerprint by a rank, which has one device: for each
+  // collective, an event that succeeds once it may run. See execute/gate.h.
+  std::vector<std::shared_ptr<Event>> permits;
+  // If set, it is filled in by the time the execution ends.
+  std::shared_ptr<Timing> timing;
+};
+
+// One thread at a time may call a client; any thread may wait on an event. Its
+// queue runs in order. The processes of a mesh create theirs together.
+class Client {
+ public:
+  static absl::StatusOr<std::unique_ptr<Client>> Create(
+      const ClientOptions& options);
+  virtual ~Client() = default;
+
+  virtual const proto::Target& target() const = 0;
+  // Such as "cpu:0" and "cuda:3".
+  virtual std::vector<std::string> device_names() const = 0;
+
+  // Has copied `data` by the time it returns.
+  virtual absl::StatusOr<std::shared_ptr<Array>> Upload(const ArrayType& type,
+                                                        const void* data) = 0;
+  // In a mesh: an array of `type`, split along `dim`, of which `data` is the
+  // part that falls to this process. All devices must get equal parts.
+  virtual absl::StatusOr<std::shared_ptr<Array>> UploadPart(
+      const ArrayType& type, int64_t dim, const void* data) = 0;
+  // Copies an upload that has no sharding yet.
+  virtual absl::StatusOr<std::shared_ptr<Array>> Duplicate(
+      const Array& upload) = 0;
+
+  struct Download {
+    std::shared_ptr<Event> event;
+    // The whole array, once `event` has succeeded. Later work never changes it.
+    std::shared_ptr<const std::byte> data;
+  };
+  // Runs even after a failure, so that valid arrays stay readable. For an array
+  // split over a mesh, all processes must call this with one `fingerprint`.
+  virtual Download StartDownload(std::shared_ptr<Array> array,
+                                 uint64_t fingerprint = 0) = 0;
+
+  virtual absl::StatusOr<std::shared_ptr<LoadedExecutable>> Load(
+      proto::Executable executable) = 0;
+
+  // Queues an execution, which commits or changes nothing: if it fails, every
+  // argument keeps its value, donors included, and the results are garbage.
+  // Later executions are then skipped, until one is queued after `Recover`.
+  virtual absl::StatusOr<Execution> Execute(
+      std::shared_ptr<LoadedExecutable> executable,
+      std::vector<std::shared_ptr<Array>> arguments,
+      std::vector<uint64_t> scalars, const ExecuteOptions& options = {}) = 0;
+  // Lets executions run again after a failure. In a mesh, also resets the
+  // shardings that failed executions gave to uploads: peers may not have them.
+  virtual void Recover() = 0;
+
+  // Counts successful executions only.
+  virtual Counters counters() const = 0;
+  virtual void ResetCounters() = 0;
+  virtual void ResetPeak() = 0;
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_CLIENT_CLIENT_H_

@@ -1,0 +1,29 @@
+// Reads ClientOptions from the environment.
+
+#ifndef TARRY_RUNTIME_CLIENT_OPTIONS_H_
+#define TARRY_RUNTIME_CLIENT_OPTIONS_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "runtime/device/platform.h"
+
+namespace tarry::runtime {
+
+// Reads GPU_NUM_DEVICES, CPU_NUM_DEVICES, TARRY_MEMORY_LIMIT, TARRY_SPEEDS
+// and TARRY_CUDA_LIBRARY_DIR. An error names the variable at fault.
+absl::StatusOr<ClientOptions> OptionsFromEnvironment();
+
+// The options for a process of a mesh, which takes its share of any hardware
+// that it has in common with others. Waits for all processes. `hostmates` is
+// the number of processes on this host, according to the launcher.
+absl::StatusOr<ClientOptions> OptionsFromEnvironment(std::shared_ptr<Mesh> mesh,
+                                                     int hostmates);
+
+// The options for `device_count` devices of `kind`. Ignores *_NUM_DEVICES.
+absl::StatusOr<ClientOptions> OptionsFor(proto::Hardware::Kind kind,
+                                         int device_count);
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_CLIENT_OPTIONS_H_

@@ -1,0 +1,11 @@
+load("//third_party:rules.bzl", "core_library", "folder_library")
+
+folder_library(
+    library = core_library,
+    deps = [
+        "//runtime/device",
+        "//runtime/distributed",
+        "//runtime/format",
+        "//support",
+    ],
+)

@@ -1,0 +1,18 @@
+// Matmuls on the CPU, by oneDNN.
+
+#ifndef TARRY_RUNTIME_CPU_LIBRARY_MATMUL_H_
+#define TARRY_RUNTIME_CPU_LIBRARY_MATMUL_H_
+
+#include "absl/status/statusor.h"
+#include "runtime/cpu/library/onednn.h"
+#include "runtime/device/contractions.h"
+#include "runtime/device/device.h"
+#include "runtime/format/executable.pb.h"
+
+namespace tarry::runtime::cpu {
+
+absl::StatusOr<Thunk> PlanMatmul(OneDnn& onednn, const Matmul& call);
+
+}  // namespace tarry::runtime::cpu
+
+#endif  // TARRY_RUNTIME_CPU_LIBRARY_MATMUL_H_

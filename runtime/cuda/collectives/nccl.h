@@ -1,0 +1,57 @@
+// Collectives between GPUs.
+//
+// NCCL's own collectives serve all devices together, for equal and contiguous
+// pieces. Anything else is a group of sends and receives on the same
+// communicator, with built-in kernels that pack, unpack and combine the pieces.
+
+#ifndef TARRY_RUNTIME_CUDA_COLLECTIVES_NCCL_H_
+#define TARRY_RUNTIME_CUDA_COLLECTIVES_NCCL_H_
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "runtime/cuda/collectives/communicators.h"
+#include "runtime/cuda/driver/context.h"
+#include "runtime/device/thunk.h"
+
+namespace tarry::runtime::cuda {
+
+// Shared by all the devices of a process; each calls it from its own thread.
+class Collectives {
+ public:
+  Collectives(std::unique_ptr<Communicators> communicators,
+              const ClientOptions& options);
+
+  absl::StatusOr<Thunk> Prepare(const proto::Step& step, int device,
+                                Context& context);
+  // Makes a 64-bit flag non-zero on all devices if it is non-zero on any.
+  absl::Status ShareFlag(std::byte* flag, int device, Context& context);
+
+ private:
+  using Send = std::function<absl::Status(Pointers, CUstream)>;
+
+  // A device's second stream, on which all-reduces overlap with its other work.
+  struct SideStream {
+    CUstream stream = nullptr;
+    // Whether it has work that the main stream has not waited for.
+    bool is_ahead = false;
+  };
+
+  // Null unless one of NCCL's own collectives does `step`.
+  Send Native(const proto::Step& step, int device);
+  absl::StatusOr<Thunk> SendPieces(const proto::Step& step, int device,
+                                   Context& context);
+  // These make a thunk that runs on the main stream, or on the side stream.
+  Thunk OnMainStream(Thunk thunk, int device, const Context& context);
+  absl::StatusOr<Thunk> OnSideStream(Send send, int device, Context& context);
+
+  const std::unique_ptr<Communicators> communicators_;
+  const DeviceMesh mesh_;
+  const int first_device_;  // Mesh index of this process's first device.
+  std::vector<SideStream> sides_;
+};
+
+}  // namespace tarry::runtime::cuda
+
+#endif  // TARRY_RUNTIME_CUDA_COLLECTIVES_NCCL_H_

@@ -1,0 +1,46 @@
+// The few kernels that the runtime brings itself, for what NCCL cannot do and
+// for calls that cuBLASLt or cuDNN refuses. They cannot be generated when they
+// are needed, since a model's file runs without the compiler.
+
+#ifndef TARRY_RUNTIME_CUDA_DRIVER_BUILTINS_H_
+#define TARRY_RUNTIME_CUDA_DRIVER_BUILTINS_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "runtime/cuda/driver/context.h"
+#include "runtime/device/contractions.h"
+#include "runtime/device/device.h"
+#include "runtime/format/executable.pb.h"
+#include "runtime/format/shard_layout.h"
+
+namespace tarry::runtime::cuda {
+
+// None of these thunks needs a workspace.
+
+// Arrays of `count` elements that start `pitch` elements apart.
+struct Stack {
+  proto::DType dtype;
+  int64_t count;
+  int64_t arrays;
+  int64_t pitch;
+};
+
+// Takes (stack, result), and combines the arrays in their order. It keeps NaNs.
+absl::StatusOr<Thunk> BuiltinCombine(Context& context, const Stack& stack,
+                                     proto::Collective::Combiner combiner);
+
+// Both take (from, to). One copies a shard out of its tensor, and the other
+// into it.
+absl::StatusOr<Thunk> BuiltinExtract(Context& context, DType dtype,
+                                     const ShardLayout& layout);
+absl::StatusOr<Thunk> BuiltinInsert(Context& context, DType dtype,
+                                    const ShardLayout& layout);
+
+// These take any call, and give the same bits on every GPU. They are slow.
+absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call);
+absl::StatusOr<Thunk> Builtin(Context& context, const Convolution& call);
+
+}  // namespace tarry::runtime::cuda
+
+#endif  // TARRY_RUNTIME_CUDA_DRIVER_BUILTINS_H_

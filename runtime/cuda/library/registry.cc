@@ -1,0 +1,27 @@
+// The library routines of a GPU.
+
+#include "runtime/cuda/library/libraries.h"
+#include "support/routines.h"
+
+namespace tarry::runtime::cuda {
+
+// A line names a routine, and the function that prepares a call of it. Each
+// function is defined in a file of its own.
+#define TARRY_ROUTINES(X)                          \
+  X(kMatmul, PrepareMatmul)                        \
+  X(kConvolution, PrepareConvolution)              \
+  X(kConvolutionInputGradient, PrepareConvolution) \
+  X(kConvolutionFilterGradient, PrepareConvolution)
+
+#define TARRY_DECLARE(name, function) \
+  absl::StatusOr<Thunk> function(const proto::Step& call, Libraries&);
+TARRY_ROUTINES(TARRY_DECLARE)
+
+std::span<const Routine<Libraries>> Routines() {
+#define TARRY_ENTRY(name, function) {name, function},
+  static constexpr Routine<Libraries> kRegistry[] = {
+      TARRY_ROUTINES(TARRY_ENTRY)};
+  return kRegistry;
+}
+
+}  // namespace tarry::runtime::cuda

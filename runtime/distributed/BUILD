@@ -1,0 +1,10 @@
+load("//third_party:rules.bzl", "core_library", "folder_library")
+
+folder_library(
+    library = core_library,
+    deps = [
+        "//runtime/device",
+        "//runtime/format",
+        "//support",
+    ],
+)

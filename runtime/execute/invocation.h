@@ -1,0 +1,76 @@
+// What a client hands to a worker.
+
+#ifndef TARRY_RUNTIME_EXECUTE_INVOCATION_H_
+#define TARRY_RUNTIME_EXECUTE_INVOCATION_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/device/event.h"
+#include "runtime/execute/counters.h"
+#include "runtime/execute/program.h"
+#include "runtime/execute/replay.h"
+
+namespace tarry::runtime {
+
+// One device's part of an array. Once queued, only its worker touches it.
+struct Shard {
+  ShardLayout layout;
+  // The whole uploaded array, until an execution moves this part to the device.
+  Buffer host;
+  // Until then, counts the upload against the device's limit.
+  std::shared_ptr<void> reservation;
+  // The first device's shard of a whole array, until this one has copied it.
+  std::shared_ptr<const Shard> original;
+  // `host`, `original` and `buffer` are all null for a result never computed.
+  Buffer buffer;
+};
+
+// An executable that is ready to run.
+struct LoadedExecutable {
+  proto::Executable executable;
+  // Whether any device's program has checks.
+  bool has_checks = false;
+  // Whether only the first device runs it, because all devices share the host's
+  // memory and would compute the same values.
+  bool first_device_only = false;
+  // What one execution adds to the counters, but for flops and bytes.
+  Counters counts;
+  // One per device. Each worker prepares its own on first use.
+  std::vector<std::optional<Program>> programs;
+  // One per device. Set only if the device can record its work.
+  std::vector<std::optional<Replay>> replays;
+  // Whether the latest execution was short, and whether a download followed it.
+  // If both, a CPU runs the next execution on the caller's thread.
+  std::atomic<bool> was_brief = false;
+  bool was_read = false;
+
+  // Which of the executable's programs a device runs.
+  int ProgramOf(int device) const {
+    return executable.programs_size() == 1 ? 0 : device;
+  }
+};
+
+struct Invocation {
+  std::shared_ptr<LoadedExecutable> loaded;
+  std::vector<std::shared_ptr<Shard>> arguments;
+  std::vector<std::shared_ptr<Shard>> results;
+  // Which arguments cannot be overwritten, as when one is passed twice.
+  std::vector<bool> preserved;
+  std::vector<uint64_t> scalars;
+  // Counts the calls of `Client::Recover`. After a failure, the later
+  // executions of the same generation are skipped.
+  int64_t generation = 0;
+  std::optional<uint64_t> fingerprint;  // As in `ExecuteOptions`.
+  std::vector<std::shared_ptr<Event>> permits;
+  std::shared_ptr<Timing> timing;
+  // Whether an argument may yet have to be copied from its `original`.
+  bool copies_originals = false;
+};
+
+}  // namespace tarry::runtime
+
+#endif  // TARRY_RUNTIME_EXECUTE_INVOCATION_H_

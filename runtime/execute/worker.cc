@@ -1,0 +1,350 @@
+#include "runtime/execute/worker.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "runtime/distributed/topology.h"
+#include "runtime/execute/gate.h"
+#include "support/status.h"
+
+namespace tarry::runtime {
+namespace {
+
+// Shorter executions may run inline: a thread handoff adds a fifth to this.
+constexpr absl::Duration kBrief = absl::Microseconds(500);
+constexpr int64_t kBriefDownloadBytes = 1 << 20;
+
+absl::Status NoValueError() {
+  return absl::FailedPreconditionError(
+      "the array is a result of an execution that failed");
+}
+
+}  // namespace
+
+Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
+               Quorum& quorum)
+    : device_(std::move(device)),
+      index_(index),
+      device_count_(device_count),
+      quorum_(quorum),
+      thunks_(*device_),
+      queue_("tarry " + device_->name()) {}
+
+bool Worker::CanRunInline() const {
+  return index_ == 0 && quorum_.mesh() == nullptr &&
+         device_->uses_host_memory();
+}
+
+void Worker::Submit(WorkQueue::Job job, bool prefer_inline) {
+  if (prefer_inline && CanRunInline()) return queue_.RunOrPush(std::move(job));
+  queue_.Push(std::move(job));
+}
+
+void Worker::Prefetch(Buffer lent, int64_t bytes) {
+  queue_.Push([this, lent = std::move(lent), bytes] {
+    device_->Prefetch(lent, bytes);
+  });
+}
+
+void Worker::Execute(Invocation invocation,
+                     std::shared_ptr<Completion> completion) {
+  // Run inline if the caller is likely to wait for this short execution anyway.
+  const bool prefer_inline =
+      std::exchange(invocation.loaded->was_read, false) &&
+      invocation.loaded->was_brief &&
+      (device_count_ == 1 || invocation.loaded->first_device_only);
+  last_submitted_ = invocation.loaded;
+  auto job = [this, invocation = std::move(invocation),
+              completion = std::move(completion)]() mutable {
+    const bool in_mesh = quorum_.mesh() != nullptr;
+    const absl::Time start = absl::Now();
+    Outcome issued;
+    device_->Annotate("tarry execution", [&] { issued = Run(invocation); });
+    invocation.loaded->was_brief =
+        issued.status.ok() && absl::Now() - start < kBrief;
+    generation_failed_ |= !issued.status.ok();
+    std::shared_ptr<LoadedExecutable> loaded = std::move(invocation.loaded);
+    std::shared_ptr<Timing> timing = std::move(invocation.timing);
+    // Release the buffers before any waiter sees the execution end.
+    invocation = {};
+    const bool read_fault = loaded->has_checks && !in_mesh;
+    device_->Finish(
+        read_fault,
+        [index = index_, issued = std::move(issued), loaded = std::move(loaded),
+         timing = std::move(timing), completion = std::move(completion)](
+            absl::Status ran, const FaultRecord& fault) {
+          if (timing) timing->devices[index].Stop();
+          if (!ran.ok() && !absl::IsUnavailable(issued.status)) {
+            return completion->Report(index, {std::move(ran)});
+          }
+          const bool blameless =
+              issued.status.ok() || absl::IsAborted(issued.status);
+          completion->Report(index, blameless && fault.failed != 0
+                                        ? OutcomeOfFault(fault, *loaded, index)
+                                        : issued);
+        });
+  };
+  Submit(std::move(job), prefer_inline);
+}
+
+void Worker::Download(std::shared_ptr<Shard> shard, Buffer whole,
+                      std::shared_ptr<Completion> completion) {
+  const std::shared_ptr<LoadedExecutable> last = last_submitted_.lock();
+  if (last != nullptr) last->was_read = true;
+  // `last` shows that the device has started, which only its thread may do.
+  const bool prefer_inline = last != nullptr && shard != nullptr &&
+                             shard->layout.bytes() < kBriefDownloadBytes;
+  auto job = [this, shard = std::move(shard), whole = std::move(whole),
+              completion = std::move(completion)]() mutable {
+    absl::Status issued = Start();
+    if (issued.ok() && shard != nullptr) issued = Read(*shard, whole.get());
+    shard.reset();
+    FinishReading(std::move(issued), std::move(whole), std::move(completion));
+  };
+  Submit(std::move(job), prefer_inline);
+}
+
+void Worker::DownloadFromMesh(std::shared_ptr<Shard> shard,
+                              std::shared_ptr<const MeshDownload> download,
+                              std::shared_ptr<Completion> completion) {
+  queue_.Push([this, shard = std::move(shard), download = std::move(download),
+               completion = std::move(completion)]() mutable {
+    absl::Status issued = RunMeshDownload(*shard, *download);
+    shard.reset();
+    FinishReading(std::move(issued), download->shards, std::move(completion));
+  });
+}
+
+void Worker::FinishReading(absl::Status issued, Buffer target,
+                           std::shared_ptr<Completion> completion) {
+  device_->Finish(
+      /*read_fault=*/false,
+      [index = index_, issued = std::move(issued), target = std::move(target),
+       completion = std::move(completion)](const absl::Status& ran,
+                                           const FaultRecord&) {
+        completion->Report(index, {issued.ok() ? ran : issued});
+      });
+}
+
+absl::Status Worker::Start() {
+  if (!started_.has_value()) started_ = device_->Start();
+  return *started_;
+}
+
+Outcome Worker::Run(const Invocation& invocation) {
+  Frame frame;
+  Buffer scratch;
+  const std::unique_ptr<Gate> gate = GateFor(
+      {*device_, index_, quorum_, invocation, frame, generation_failed_});
+  absl::Status status =
+      gate->Admit([&] { return Bind(invocation, frame, scratch); });
+  if (!status.ok()) return {std::move(status)};
+
+  const Program& program = *invocation.loaded->programs[index_];
+  int reached = 0;
+  for (const int step : program.gated_steps()) {
+    status = program.Run(std::exchange(reached, step), step, frame,
+                         std::move(status));
+    const bool commits = step == program.first_commit_step();
+    Outcome verdict = commits ? gate->BeforeCommit(status)
+                              : gate->BeforeCollective(step, status);
+    if (!verdict.status.ok()) return verdict;
+  }
+
+  status = program.Run(reached, program.step_count(), frame);
+  std::optional<Replay>& replay = invocation.loaded->replays[index_];
+  if (status.ok() && replay) status = replay->CopyStagedResults(frame);
+  return {gate->AfterCommit(std::move(status))};
+}
+
+// All-gathers the shards in slices, since they may not all fit on one device.
+absl::Status Worker::RunMeshDownload(Shard& shard,
+                                     const MeshDownload& download) {
+  const std::vector<ShardLayout>& layouts = download.layouts;
+  const int64_t count = std::ssize(layouts), largest = layouts[0].bytes();
+  Thunk gather;
+  Buffer staging;
+  const int64_t slice = std::clamp<int64_t>(download.budget_bytes / (count + 1),
+                                            1, std::max<int64_t>(largest, 1));
+  const auto prepare = [&]() -> absl::Status {
+    RETURN_IF_ERROR(Start());
+    if (!download.shards) {
+      return absl::ResourceExhaustedError("out of memory on the host");
+    }
+    RETURN_IF_ERROR(MoveToDevice(shard));
+    proto::Step step;
+    step.mutable_collective()->set_kind(proto::Collective::ALL_GATHER);
+    step.mutable_collective()->set_axes(kAllAxes.to_ulong());
+    *step.mutable_collective()->mutable_from() =
+        ToProto({.dim = 0, .unit = slice});
+    *step.add_operands() = DenseOperand(proto::U8, {{slice}});
+    *step.add_results() = DenseOperand(proto::U8, {{count * slice}});
+    ASSIGN_OR_RETURN(gather, device_->PrepareCollective(step));
+    ASSIGN_OR_RETURN(staging,
+                     device_->allocator().Allocate((count + 1) * slice));
+    return absl::OkStatus();
+  };
+  const Ballot ballot = quorum_.Cast(index_, download.fingerprint,
+                                     /*has_checks=*/false, prepare());
+  RETURN_IF_ERROR(quorum_.Count(ballot).status());
+
+  std::byte* const own = staging.get() + count * slice;
+  absl::Status status;
+  for (int64_t done = 0; done < largest; done += slice) {
+    const auto bytes_of = [&](const ShardLayout& layout) {
+      return std::clamp<int64_t>(layout.bytes() - done, 0, slice);
+    };
+    if (const int64_t bytes = bytes_of(shard.layout); bytes > 0) {
+      status.Update(device_->Copy(shard.buffer.get() + done, own, bytes));
+    }
+    status.Update(gather.RunAndJoin({{own, staging.get()}}, nullptr));
+    for (int64_t i = 0, start = 0; index_ == 0 && i < count; ++i) {
+      status.Update(device_->Read(
+          staging.get() + i * slice,
+          {.offset = start + done, .row_bytes = bytes_of(layouts[i])},
+          download.shards.get()));
+      start += layouts[i].bytes();
+    }
+    status.Update(Synchronize(*device_).status());
+  }
+  Mesh& mesh = *quorum_.mesh();
+  return status.ok() ? mesh.status() : FailMesh(mesh, status);
+}
+
+absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
+                          Buffer& scratch) {
+  const bool is_new_generation =
+      std::exchange(generation_, invocation.generation) !=
+      invocation.generation;
+  if (is_new_generation) generation_failed_ = false;
+  RETURN_IF_ERROR(Start());
+  if (is_new_generation) RETURN_IF_ERROR(device_->ClearFault());
+  if (generation_failed_) return SkippedError();
+  if (invocation.timing) {
+    frame.timer = &invocation.timing->devices[index_];
+    frame.timer->Start(device_->NewStopwatch());
+  }
+
+  std::optional<Program>& program = invocation.loaded->programs[index_];
+  std::optional<Replay>& replay = invocation.loaded->replays[index_];
+  if (!program.has_value()) RETURN_IF_ERROR(Prepare(invocation));
+
+  frame.fault = device_->fault_record();
+  const size_t count = invocation.arguments.size();
+  frame.tensors.reserve(count + invocation.results.size());
+  for (const std::shared_ptr<Shard>& argument : invocation.arguments) {
+    frame.tensors.push_back(argument->buffer.get());
+  }
+  std::vector<Buffer> reserved;
+  if (replay) reserved = replay->Reserve(frame.tensors);
+  for (size_t i = 0; i < count; ++i) {
+    if (frame.tensors[i] != nullptr) continue;
+    Shard& argument = *invocation.arguments[i];
+    RETURN_IF_ERROR(
+        MoveToDevice(argument, replay ? std::move(reserved[i]) : nullptr));
+    frame.tensors[i] = argument.buffer.get();
+  }
+  RETURN_IF_ERROR(BindResults(invocation, frame,
+                              std::span(reserved).subspan(replay ? count : 0)));
+  const bool is_timed = program->IsTuning() || frame.timer != nullptr;
+  ASSIGN_OR_RETURN(
+      scratch,
+      replay ? replay->Bind(frame, /*step_by_step=*/is_timed)
+             : device_->allocator().Allocate(program->scratch_bytes(),
+                                             Allocator::Lifetime::kBrief));
+  frame.scratch = scratch.get();
+
+  const auto scalars = std::as_bytes(std::span(invocation.scalars));
+  RETURN_IF_ERROR(device_->Write(scalars.data(),
+                                 {.row_bytes = std::ssize(scalars)},
+                                 frame.scratch + program->scalars_offset()));
+  if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kBind);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Prepare(const Invocation& invocation) {
+  LoadedExecutable& loaded = *invocation.loaded;
+  const int own = loaded.ProgramOf(index_);
+  std::optional<Program>& program = loaded.programs[index_];
+  ASSIGN_OR_RETURN(program, Program::Prepare(loaded.executable, own, thunks_));
+  // One launch gains nothing from being replayed.
+  if (!device_->can_record() || program->step_count() < 2) {
+    return absl::OkStatus();
+  }
+  std::vector<int64_t> bytes;
+  for (const auto* shards : {&invocation.arguments, &invocation.results}) {
+    for (const auto& shard : *shards) bytes.push_back(shard->layout.bytes());
+  }
+  loaded.replays[index_].emplace(
+      *device_, *program, std::move(bytes),
+      loaded.executable.programs(own).donors(),
+      /*alone=*/device_count_ == 1 && quorum_.mesh() == nullptr);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
+                                 std::span<Buffer> reserved) {
+  const LoadedExecutable& loaded = *invocation.loaded;
+  const auto& donors =
+      loaded.executable.programs(loaded.ProgramOf(index_)).donors();
+  Allocator& allocator = device_->allocator();
+  for (int i = 0; i < donors.size(); ++i) {
+    Shard& result = *invocation.results[i];
+    const int donor = donors[i];
+    if (!reserved.empty() && reserved[i] != nullptr) {
+      result.buffer = std::move(reserved[i]);
+    } else if (donor < 0) {
+      ASSIGN_OR_RETURN(result.buffer,
+                       allocator.Allocate(result.layout.bytes()));
+    } else if (invocation.preserved[donor]) {
+      const int64_t bytes = invocation.arguments[donor]->layout.bytes();
+      ASSIGN_OR_RETURN(result.buffer, allocator.Allocate(bytes));
+      RETURN_IF_ERROR(
+          device_->Copy(frame.tensors[donor], result.buffer.get(), bytes));
+      frame.tensors[donor] = result.buffer.get();
+    } else {
+      result.buffer = invocation.arguments[donor]->buffer;
+    }
+    frame.tensors.push_back(result.buffer.get());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
+  if (shard.buffer != nullptr) return absl::OkStatus();
+  const Buffer& source = shard.original ? shard.original->buffer : shard.host;
+  if (source == nullptr) return NoValueError();
+  Allocator& allocator = device_->allocator();
+  const int64_t bytes = shard.layout.bytes();
+  shard.reservation.reset();
+  const bool whole = shard.layout.pitch == 0;
+  // Use the host copy in place. Other devices copy it before it is overwritten.
+  if (whole && (device_count_ == 1 || CanRunInline()) &&
+      device_->uses_host_memory()) {
+    ASSIGN_OR_RETURN(shard.buffer, allocator.Adopt(shard.host, bytes));
+  } else {
+    Buffer buffer = std::move(reserved);
+    if (buffer == nullptr) {
+      ASSIGN_OR_RETURN(buffer, allocator.Allocate(bytes));
+    }
+    RETURN_IF_ERROR(device_->Send(source, shard.layout, buffer.get()));
+    shard.buffer = std::move(buffer);
+  }
+  shard.host.reset();
+  shard.original.reset();
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Read(const Shard& shard, std::byte* whole) {
+  const ShardLayout& layout = shard.layout;
+  if (shard.buffer != nullptr) {
+    return device_->Read(shard.buffer.get(), layout, whole);
+  }
+  if (shard.host == nullptr) return NoValueError();
+  CopyShard(shard.host.get(), layout, whole, layout);
+  return absl::OkStatus();
+}
+
+}  // namespace tarry::runtime

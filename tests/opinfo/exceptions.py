@@ -1,0 +1,120 @@
+"""Every entry that is not both lowered and right, with the reason. The sweep fails on anything else."""
+
+from typing import NamedTuple
+
+
+class Group(NamedTuple):
+    reason: str
+    names: str
+    text: str = ""  # What the error or the difference must say.
+    only: str = ""  # Limits the entry: "ops|out int8" means either of those suites, in that dtype.
+
+
+def find(groups, entry):
+    for group in groups:
+        if entry.name in group.names.split() and all(set(entry) & set(one.split("|")) for one in group.only.split()):
+            return group
+    return None
+
+
+_INTEGERS = "int64|int32|int16|int8|uint8"
+
+FACTORISATIONS = Group(
+    "Factorisations and solves are left to PyTorch.",
+    """cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond linalg.det
+    linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
+    linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
+    linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_rank linalg.matrix_rank.hermitian linalg.pinv
+    linalg.pinv.hermitian linalg.pinv.singular linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
+    linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve logdet lu lu_solve
+    lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve""",
+)
+
+# Right, but some sample runs a kernel of PyTorch's.
+FALLBACKS = [
+    FACTORISATIONS,
+    Group(
+        "Spectral and nuclear norms, and negative powers, take a factorisation.",
+        "linalg.matrix_norm linalg.matrix_power linalg.norm linalg.norm.subgradients_at_zero norm.nuc",
+    ),
+    Group(
+        "FFTs are left to PyTorch.",
+        """fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn fft.ihfft fft.ihfft2
+        fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn stft""",
+    ),
+    Group(
+        "Sorting is left to PyTorch. Drawing several without replacement is a sort too.",
+        "argsort kthvalue masked.median median mode msort multinomial nanmedian nanquantile quantile sort topk",
+    ),
+    Group(
+        "The result's shape depends on data. For indexing, that is so only with a mask.",
+        """__getitem__ argwhere bincount combinations index_put masked_select nonzero repeat_interleave unique
+        unique_consecutive""",
+    ),
+    Group("The result is sparse.", "to_sparse"),
+    Group("CSR tensors are left to PyTorch.", "sparse.mm.reduce sparse.sampled_addmm"),
+    Group("The result is complex.", "cdouble cfloat chalf complex polar"),
+    Group(
+        "It takes a loop whose length depends on data, and a graph has no loops.",
+        """gcd igamma igammac lcm matrix_exp nn.CTCLoss nn.functional.ctc_loss special.hermite_polynomial_h
+        special.hermite_polynomial_he special.laguerre_polynomial_l special.legendre_polynomial_p""",
+    ),
+    Group(
+        "It is rare, and has no rule.",
+        "hash_tensor histogram histogramdd special.airy_ai special.bessel_y0 special.bessel_y1",
+    ),
+    Group(
+        "PyTorch interpolates bytes in a fixed-point arithmetic of its own.",
+        """_upsample_bilinear2d_aa nn.functional.interpolate.bicubic nn.functional.interpolate.bilinear
+        nn.functional.upsample_bilinear""",
+        only="uint8",
+    ),
+    Group("Counting integers between float bounds has no rule.", "arange", only=_INTEGERS),
+    Group("Its `out=` form writes running statistics too, and has no rule.", "_native_batch_norm_legit", only="out"),
+]
+
+# Some sample raises.
+ERRORS = [
+    Group("PyTorch's `out=` form refuses every device that it does not know.", "mode", "only supports CPU", "out"),
+]
+
+# Some sample is unlike the CPU's.
+DIFFERENCES = [
+    Group(
+        "As on CUDA, the statistics that are saved for a half type are float32.",
+        "_batch_norm_with_update _native_batch_norm_legit native_batch_norm native_layer_norm",
+        "is (torch.float32",
+        "float16|bfloat16",
+    ),
+    Group(
+        "The CPU is right to only six or seven digits in float64, and loses the phase at arguments near 2^31.",
+        "special.bessel_j0 special.bessel_j1",
+        "not close",
+        "float64|int32",
+    ),
+    Group(
+        "Where every term of the sum is zero, the device gives zero and the CPU NaN.",
+        "polygamma.polygamma_n_1 polygamma.polygamma_n_2 polygamma.polygamma_n_3 polygamma.polygamma_n_4 special.zeta",
+        "difference: nan",
+        "extremes",
+    ),
+    Group(
+        "The CPU gives NaN where the value overflows, and a number for NaN.",
+        " ".join(f"special.{shifted}chebyshev_polynomial_{kind}" for shifted in ("", "shifted_") for kind in "tuvw"),
+        "difference: nan",
+        "extremes",
+    ),
+    Group(
+        "Infinity as an integer is undefined. As on CUDA, a GPU saturates.",
+        "byte char int long short",
+        "not equal",
+        "extremes gpu|gpu-always",
+    ),
+    Group(
+        "Whether the CPU keeps channels last in three dimensions depends on sizes and threads. The device always does.",
+        """nn.Conv3d nn.ConvTranspose3d nn.LazyConv3d nn.LazyConvTranspose3d nn.functional.conv3d
+        nn.functional.conv_transpose3d""",
+        "has the strides",
+        "channels-last",
+    ),
+]

@@ -1,0 +1,153 @@
+"""Attention, which goes tile by tile."""
+
+import agreement
+import pytest
+import tarry
+import torch
+import torch.nn.functional as F
+from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+pytestmark = pytest.mark.usefixtures("no_fallbacks")
+
+
+def assert_agrees(program, **tolerances):
+    """Compares the unfused first run, and then the optimised run of a graph that repeats."""
+
+    def repeated(device):
+        results = []
+        for _ in range(3):
+            outputs = program(device)
+            torch.optim.SGD([torch.zeros(1, device=device)]).step()
+            results.append(outputs)
+        return results
+
+    agreement.assert_agrees(repeated, **tolerances)
+
+
+def leaves(device, *shapes, dtype=torch.float32):
+    return [torch.randn(shape).to(device, dtype).requires_grad_() for shape in shapes]
+
+
+def attend(*tensors, **options):
+    """The CPU's own fused kernel has neither second nor forward derivatives."""
+    if tensors[0].device.type == "tarry":
+        return F.scaled_dot_product_attention(*tensors, **options)
+    with sdpa_kernel(SDPBackend.MATH):
+        return F.scaled_dot_product_attention(*tensors, **options)
+
+
+def with_gradients(output, inputs):
+    return output, torch.autograd.grad(output, inputs, torch.randn(output.shape).to(output))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(131, 131, 8), (33, 1100, 5), (700, 601, 1), (2, 1, 4)])
+def test_tiles_of_any_size(queries, keys, depth, causal):
+    def program(device):
+        inputs = leaves(device, (2, 2, queries, depth), *[(2, 2, keys, depth)] * 2)
+        return with_gradients(attend(*inputs, is_causal=causal), inputs)
+
+    assert_agrees(program)
+
+
+def test_slices_of_one_projection_with_shared_heads():
+    def program(device):
+        [packed] = leaves(device, (2, 150, 8, 16))
+        query, key, value = packed.transpose(1, 2).split([4, 2, 2], 1)
+        return with_gradients(attend(query, key, value, enable_gqa=True, scale=0.5), [packed])
+
+    assert_agrees(program)
+
+
+def test_a_query_that_is_broadcast():
+    def program(device):
+        query, key = leaves(device, (1, 2, 1, 8), (1, 2, 140, 8))
+        output = attend(query.expand(3, 2, 130, 8), *[key.expand(3, -1, -1, -1)] * 2)
+        return output, torch.autograd.grad(output.mean(2).sum(), [query, key])
+
+    assert_agrees(program)
+
+
+@pytest.mark.parametrize("shape", [(40, 600), (2, 1, 1, 600), (2, 3, 40, 1)])
+@pytest.mark.parametrize("boolean", [False, True])
+def test_masks_that_hide_whole_tiles_and_whole_rows(shape, boolean):
+    def program(device):
+        seen = torch.rand(shape) < 0.7
+        seen[0, ..., :520] = False
+        seen[1, ..., :] &= len(shape) == 4
+        mask = seen if boolean else torch.randn(shape).masked_fill(~seen, -torch.inf)
+        inputs = leaves(device, (2, 3, 40, 8), *[(2, 3, 600, 8)] * 2)
+        return with_gradients(attend(*inputs, attn_mask=mask.to(device)), inputs)
+
+    assert_agrees(program)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("depth", [4, 16])
+def test_finite_masks_of_any_size(dtype, depth):
+    """Each size hides or lifts a whole row, some of a row, and all but the last tile of one."""
+    limits = torch.finfo(dtype)
+    sizes = [size for size in (-1e4, -3e5, -1e7, -2e8, -1e9, 1e4, 1e7, 1e30) if abs(size) < limits.max]
+    sizes = torch.tensor([*sizes, limits.min, limits.max])[:, None]
+
+    def program(device):
+        hidden = torch.ones(530, dtype=torch.bool), torch.rand(530) < 0.5, torch.arange(530) < 520
+        mask = torch.cat([sizes * rows for rows in hidden])
+        # The scores are exact, so they round alike on both sides when the mask is added.
+        shapes = [(1, 2, len(mask), depth), *[(1, 2, 530, depth)] * 2]
+        inputs = [(torch.randint(-8, 9, shape) / 4).to(device, dtype).requires_grad_() for shape in shapes]
+        return with_gradients(attend(*inputs, attn_mask=mask.to(device, dtype), scale=0.25), inputs)
+
+    assert_agrees(program, **({} if dtype == torch.float32 else {"rtol": 2 * limits.eps, "atol": 2 * limits.eps}))
+
+
+def test_scores_that_keep_growing_and_a_nan():
+    def program(device):
+        query, key, value = torch.rand(1, 1, 20, 2), torch.arange(2400.0).view(1, 1, -1, 2) / 8, torch.randn(1200, 2)
+        query[0, 0, 3] = torch.nan
+        output = attend(*(x.to(device) for x in (query, key, value[None, None])))
+        return output.isnan(), output.nan_to_num()
+
+    assert_agrees(program, atol=1e-4)
+
+
+def test_bfloat16_is_computed_in_float32():
+    def program(device):
+        inputs = leaves(device, *[(1, 2, 160, 16)] * 3, dtype=torch.bfloat16)
+        return with_gradients(attend(*inputs, is_causal=True), inputs)
+
+    assert_agrees(program, rtol=2e-2, atol=2e-2)
+
+
+def test_second_derivatives():
+    def program(device):
+        inputs = leaves(device, (1, 4, 130, 4), *[(1, 2, 130, 4)] * 2)
+        output = attend(*inputs, is_causal=True, enable_gqa=True)
+        slopes = torch.autograd.grad(output.square().sum(), inputs, create_graph=True)
+        return slopes, torch.autograd.grad(sum(slope.square().mean() for slope in slopes), inputs)
+
+    assert_agrees(program)
+
+
+def test_forward_derivatives_and_transforms():
+    def program(device):
+        x, tangent = (torch.randn(2, 1, 1, 130, 4).to(device) for _ in range(2))
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x[0], tangent[0])
+            pushed = forward_ad.unpack_dual(attend(dual, x[1], x[1])).tangent
+        return pushed, torch.vmap(torch.func.grad(lambda y: attend(y, y, y).sum()))(x)
+
+    assert_agrees(program)
+
+
+def test_the_scores_are_never_stored():
+    length = 2048
+    inputs = leaves("tarry", *[(1, 1, length, 16)] * 3)
+    tarry.sync(wait=True)
+    tarry.reset_metrics()
+    before = tarry.metrics()["peak_bytes"]
+    _, gradients = with_gradients(attend(*inputs, is_causal=True), inputs)
+    assert gradients[0].isfinite().all()
+    # Each thread has two tiles, and there are 16 tasks at most.
+    assert tarry.metrics()["peak_bytes"] - before < 4 * length * length * 2 // 3
