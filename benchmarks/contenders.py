@@ -44,11 +44,11 @@ class Case:
 @dataclasses.dataclass
 class Start:
     results: tuple[float, float]
-    """Of the first step, and of the last of the warm-up, which follows updates and runs the code that is timed."""
+    """The results of the first step and of the last warm-up step, which runs the timed code on updated weights."""
     first_seconds: float
     warm_seconds: float
     cold: bool
-    """Whether all that it compiled was new."""
+    """Whether the contender compiled everything anew, with no hit in a cache."""
 
     def agrees_with(self, other: Start, case: Case) -> bool:
         tolerances = (2e-2, 5e-2) if case.autocast else (2e-3, 2e-2) if case.gpu else (1e-4, 2e-3)

@@ -46,19 +46,14 @@ def main() -> int:
             rounds = [[process.call("seconds_per_step") for process in (one, two)] for _ in range(ROUNDS)]
             choice = two.submit(latest_choice).result()
         alone, together = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
-        print(
-            f"{name}: one device {alone:.2f} ms, two {together:.2f} ms; {alone / together:.2f} times as fast",
-            flush=True,
-        )
+        ratio = alone / together
+        print(f"{name}: one device {alone:.2f} ms, two {together:.2f} ms; {ratio:.2f} times as fast", flush=True)
         if args.explain:
             print(f"  {choice}")
-        missed |= alone / together < float(wanted or 0)
+        missed |= ratio < float(wanted or 0)
         if page.is_writable() and not args.no_write:
             cells = {"One device, ms": page.number(alone), "Two, ms": page.number(together)}
-            cells |= {
-                "Ratio": f"{alone / together:.2f}",
-                "Split": "no" if choice.startswith(("Declines", "Nothing")) else "yes",
-            }
+            cells |= {"Ratio": f"{ratio:.2f}", "Split": "no" if choice.startswith(("Declines", "Nothing")) else "yes"}
             page.update("devices", page.machine(), {"Workload": f"`{name}`"}, cells)
     return int(missed)
 

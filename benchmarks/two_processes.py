@@ -105,25 +105,21 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(RIVALS), metavar="WORKLOAD")
     parser.add_argument("--no-write", action="store_true", help="leave docs/performance.md as it is")
     args = parser.parse_intermixed_args()
-    names = args.names
     os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     with contextlib.ExitStack() as stack:
-        contenders = {"tarry", *(RIVALS.get(name, "ddp") for name in names)}
+        contenders = {"tarry", *(RIVALS.get(name, "ddp") for name in args.names)}
         teams = {contender: stack.enter_context(Team(contender)) for contender in contenders}
-        for name in names:
+        for name in args.names:
             pair = [teams["tarry"], teams[RIVALS.get(name, "ddp")]]
             steps = [team.warm_up(name) for team in pair]
             rounds = [[team.time(count) for team, count in zip(pair, steps, strict=True)] for _ in range(ROUNDS)]
             ours, theirs = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
-            print(
-                f"{name}: tarry {ours:.1f} ms, {pair[1].contender} {theirs:.1f} ms; {theirs / ours:.2f} times as fast"
-            )
+            ratio = f"{theirs / ours:.2f}"
+            print(f"{name}: tarry {ours:.1f} ms, {pair[1].contender} {theirs:.1f} ms; {ratio} times as fast")
             if page.is_writable() and not args.no_write:
                 rival = "DDP over Gloo" if pair[1].contender == "ddp" else "One tarry process"
                 cells = {"tarry, ms": page.number(ours), "Against": rival, "Its time, ms": page.number(theirs)}
-                page.update(
-                    "processes", page.machine(), {"Workload": f"`{name}`"}, cells | {"Ratio": f"{theirs / ours:.2f}"}
-                )
+                page.update("processes", page.machine(), {"Workload": f"`{name}`"}, cells | {"Ratio": ratio})
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <functional>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -44,7 +43,6 @@ struct KernelTable {
 
   absl::flat_hash_map<std::string, int> indices;
   std::vector<KernelSource> sources;
-  std::function<void(Kernel&)> adapt;  // As in `FusionCode::Lower`.
 };
 
 // Runs the passes of `stage`, and adds what they report to `context`.
@@ -68,9 +66,9 @@ struct DeviceCompiler {
     if (options.optimize) llvm::append_range(notes, DescribeFusions(function));
     // Blocks of one value differ only in offsets, so they share kernels.
     const bool generic = !options.optimize || context.blocks > 1;
-    ASSIGN_OR_RETURN(proto::Program program,
-                     BuildProgram(function, backend, generic, kernels.adapt,
-                                  kernels, dumper));
+    ASSIGN_OR_RETURN(
+        proto::Program program,
+        BuildProgram(function, backend, generic, adapt, kernels, dumper));
     program.set_dot_flops(context.dot_flops);
     return program;
   }
@@ -96,6 +94,7 @@ struct DeviceCompiler {
 
   const Backend& backend;
   const PassOptions& options;
+  FusionCode::Adapt adapt;
   KernelTable kernels;
   std::vector<std::string> notes;  // From the last device compiled.
 };
@@ -195,11 +194,11 @@ absl::StatusOr<Compilation> Compiler::Compile(
     *executable.add_results() = TensorOf(type, sharding);
   }
 
-  // Devices with equal graphs share the program of the first of them.
-  DeviceCompiler devices{*backend, context};
-  devices.kernels.adapt = [&](Kernel& kernel) {
+  const auto adapt = [&](Kernel& kernel) {
     state_->sizes.Adapt(kernel, target.options().resized());
   };
+  DeviceCompiler devices{*backend, context, adapt};
+  // Devices with equal graphs share the program of the first of them.
   for (auto [device, graph] : llvm::enumerate(sharded.graph_of_device)) {
     const int first =
         static_cast<int>(PositionOf(graph, sharded.graph_of_device));

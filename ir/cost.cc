@@ -1,8 +1,8 @@
 // The methods of `CostOpInterface`.
 
-#include "ir/attention.h"
 #include "ir/dialect.h"
 #include "ir/scalar_function.h"
+#include "support/routines.h"
 
 namespace tarry {
 namespace {

@@ -14,8 +14,11 @@ mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding) {
   return splits.getDictionary(context);
 }
 
-std::optional<Sharding> ToSharding(mlir::Attribute attribute) {
-  const auto splits = llvm::dyn_cast_or_null<mlir::DictionaryAttr>(attribute);
+std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument) {
+  auto function =
+      llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+  const auto splits = function.getArgAttrOfType<mlir::DictionaryAttr>(
+      argument.getArgNumber(), kShardingAttr);
   if (!splits) return std::nullopt;
   Sharding sharding;
   for (auto [name, split] : llvm::zip(kMeshAxisNames, sharding.splits)) {

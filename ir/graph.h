@@ -28,7 +28,9 @@ inline constexpr llvm::StringLiteral kShardingAttr = "tarry.sharding";
 inline constexpr llvm::StringLiteral kInOrderAttr = "tarry.in_order";
 
 mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding);
-std::optional<Sharding> ToSharding(mlir::Attribute attribute);
+
+// The sharding of `argument` on entry; nothing if it is still on the host.
+std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument);
 
 // The `axes` of a collective. Null stands for all.
 mlir::ArrayAttr ToAttr(mlir::MLIRContext* context, AxisSet axes);

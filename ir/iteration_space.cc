@@ -1,6 +1,7 @@
 // How each primitive's indices run through its operands and its result.
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "ir/attention.h"
@@ -11,16 +12,18 @@ namespace {
 
 constexpr int64_t kOpaque = IterationSpace::kOpaque;
 
+// A dimension of a tensor, which is an operand's number or `kResult`.
+struct Axis {
+  int64_t tensor, dim;
+};
+constexpr int64_t kResult = -1;
+
 // Starts with every dimension opaque, and threads indices through them.
 class SpaceBuilder {
  public:
-  // A dimension of an operand, or of the result.
-  struct Axis {
-    int64_t tensor, dim;
-  };
-  static constexpr int64_t kResult = -1;
-
-  explicit SpaceBuilder(mlir::Operation* op) : op_(op) {
+  explicit SpaceBuilder(mlir::Operation* op,
+                        std::optional<Combiner> combiner = std::nullopt)
+      : op_(op), space_{.combiner = combiner} {
     for (mlir::Value operand : op->getOperands()) {
       space_.operands.emplace_back(ShapeOf(operand).size(), kOpaque);
     }
@@ -30,6 +33,7 @@ class SpaceBuilder {
   int64_t rank() const { return std::ssize(space_.results[0]); }
   int64_t operand_count() const { return op_->getNumOperands(); }
 
+  // Adds an index that runs through all of `axes`.
   void Thread(llvm::ArrayRef<Axis> axes) {
     for (auto [tensor, dim] : axes) {
       (tensor == kResult ? space_.results[0] : space_.operands[tensor])[dim] =
@@ -70,15 +74,12 @@ class SpaceBuilder {
     }
   }
 
-  void SetCombiner(Combiner combiner) { space_.combiner = combiner; }
   IterationSpace Finish() { return std::move(space_); }
 
  private:
   mlir::Operation* op_;
   IterationSpace space_;
 };
-
-constexpr int64_t kResult = SpaceBuilder::kResult;
 
 // For an op whose tensors all have the same dimensions, except for `opaque`.
 IterationSpace Aligned(mlir::Operation* op, int64_t opaque = kOpaque) {
@@ -128,8 +129,7 @@ IterationSpace UpdateSliceOp::getIterationSpace() {
 }
 
 IterationSpace ScatterOp::getIterationSpace() {
-  SpaceBuilder b(*this);
-  b.SetCombiner(getCombiner());
+  SpaceBuilder b(*this, getCombiner());
   b.ThreadMapped(1, TypeOf(getUpdate()).getRank(), 2, {0, kResult}, getDims());
   return b.Finish();
 }
@@ -155,8 +155,7 @@ IterationSpace ReshapeOp::getIterationSpace() {
 }
 
 IterationSpace ReduceOp::getIterationSpace() {
-  SpaceBuilder b(*this);
-  b.SetCombiner(getCombiner());
+  SpaceBuilder b(*this, getCombiner());
   for (int64_t dim = 0, kept = 0; dim < TypeOf(getInput()).getRank(); ++dim) {
     if (llvm::is_contained(getDims(), dim)) {
       b.Thread({{0, dim}});
@@ -168,8 +167,7 @@ IterationSpace ReduceOp::getIterationSpace() {
 }
 
 IterationSpace DotOp::getIterationSpace() {
-  SpaceBuilder b(*this);
-  b.SetCombiner(Combiner::kAdd);
+  SpaceBuilder b(*this, Combiner::kAdd);
   const int64_t row = b.rank() - 2, column = b.rank() - 1;
   b.ThreadAligned(2, [&](int64_t dim) { return dim < row; });
   b.Thread({{kResult, row}, {0, row}});
@@ -179,8 +177,7 @@ IterationSpace DotOp::getIterationSpace() {
 }
 
 IterationSpace ConvolutionOp::getIterationSpace() {
-  SpaceBuilder b(*this);
-  b.SetCombiner(Combiner::kAdd);
+  SpaceBuilder b(*this, Combiner::kAdd);
   const ConvolutionKind kind = getKind();
   const int64_t input = kind == ConvolutionKind::kInput ? kResult : 0;
   const int64_t filter = kind == ConvolutionKind::kFilter ? kResult : 1;
@@ -198,8 +195,8 @@ IterationSpace ConvolutionOp::getIterationSpace() {
 IterationSpace AttentionOp::getIterationSpace() {
   SpaceBuilder b(*this);
   const bool by_rows = getKind() == AttentionKind::kLogsumexp;
-  llvm::SmallVector<SpaceBuilder::Axis> batch = {{kResult, 0}};
-  llvm::SmallVector<SpaceBuilder::Axis> heads = {{kResult, by_rows ? 1 : 2}};
+  llvm::SmallVector<Axis> batch = {{kResult, 0}};
+  llvm::SmallVector<Axis> heads = {{kResult, by_rows ? 1 : 2}};
   const int64_t first_by_rows =
       IsGradient(getKind()) ? kAttentionLogsumexp : kAttentionScale;
   for (int64_t i = 0; i < b.operand_count(); ++i) {

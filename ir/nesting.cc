@@ -13,6 +13,9 @@
 namespace tarry {
 namespace {
 
+// The deepest nesting of brackets. An alias adds the depth of its definition,
+// and each operator of an affine expression adds one. Graphs need under 10.
+constexpr int kMaxNesting = 100;
 // A chain of aliases that each use the previous one twice grows exponentially.
 constexpr int64_t kMaxAliasTokens = 1'000'000;
 

@@ -12,10 +12,6 @@
 
 namespace tarry {
 
-// The deepest nesting of brackets. An alias adds the depth of its definition,
-// and each operator of an affine expression adds one. Graphs need under 10.
-inline constexpr int kMaxNesting = 100;
-
 // Checks tokens only, and leaves syntax errors to the parser. An error starts
 // with `name`, a line and a column. Bytecode cannot be checked and is rejected.
 absl::Status CheckNesting(std::string_view text, std::string_view name);

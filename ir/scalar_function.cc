@@ -1,5 +1,6 @@
 #include "ir/scalar_function.h"
 
+#include "ir/graph_builder.h"
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/APSInt.h"
 
@@ -53,18 +54,12 @@ ScalarFunction FunctionOf(Combiner combiner) {
 }
 
 mlir::TypedAttr IdentityOf(Combiner combiner, mlir::Type element) {
-  const bool is_float = llvm::isa<mlir::FloatType>(element);
-  if (combiner == Combiner::kAdd || combiner == Combiner::kMul) {
-    const int value = combiner == Combiner::kMul ? 1 : 0;
-    if (is_float) return mlir::FloatAttr::get(element, value);
-    return mlir::IntegerAttr::get(element, value);
-  }
+  if (combiner == Combiner::kAdd) return NumberAttr(element, 0);
+  if (combiner == Combiner::kMul) return NumberAttr(element, 1);
   const bool lowest = combiner == Combiner::kMax;
-  if (is_float) {
-    const auto& semantics =
-        llvm::cast<mlir::FloatType>(element).getFloatSemantics();
-    return mlir::FloatAttr::get(element,
-                                llvm::APFloat::getInf(semantics, lowest));
+  if (auto real = llvm::dyn_cast<mlir::FloatType>(element)) {
+    return mlir::FloatAttr::get(
+        element, llvm::APFloat::getInf(real.getFloatSemantics(), lowest));
   }
   const unsigned width = element.getIntOrFloatBitWidth();
   const bool is_unsigned = element.isUnsignedInteger() || width == 1;

@@ -75,12 +75,15 @@ llvm::SmallVector<ReshapeGroup, 4> GroupsOf(ReshapeOp op) {
   return groups;
 }
 
-bool KeepsOrder(ReindexOp op) {
+bool KeepsOrder(mlir::Operation* op) {
+  auto reindex = llvm::dyn_cast_or_null<ReindexOp>(op);
+  if (!reindex) return llvm::isa_and_nonnull<ReshapeOp>(op);
+  const mlir::Value input = reindex.getInput();
   int64_t last = -1;
-  for (auto [dim, size] : llvm::zip(op.getDims(), ShapeOf(op.getInput()))) {
+  for (auto [dim, size] : llvm::zip(reindex.getDims(), ShapeOf(input))) {
     if (size != 1 && dim <= std::exchange(last, dim)) return false;
   }
-  return CountOf(op) == CountOf(op.getInput());
+  return CountOf(reindex) == CountOf(input);
 }
 
 std::optional<Shape> ReshapedStrides(Ints from, Ints strides, Ints to) {

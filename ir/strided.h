@@ -19,8 +19,9 @@ struct ReshapeGroup {
 // An empty reshape has none.
 llvm::SmallVector<ReshapeGroup, 4> GroupsOf(ReshapeOp op);
 
-// Whether `op` only adds and drops dimensions of size 1.
-bool KeepsOrder(ReindexOp op);
+// Whether `op` is a reshape, or a reindex that only adds and drops dimensions
+// of size 1, and so leaves every element where it is. `op` may be null.
+bool KeepsOrder(mlir::Operation* op);
 
 // The strides after reshaping a view `from` one shape `to` another, if any fit.
 std::optional<Shape> ReshapedStrides(llvm::ArrayRef<int64_t> from,

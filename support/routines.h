@@ -28,14 +28,15 @@ inline constexpr std::string_view kConvolutionFilterGradient =
 
 // `tarry.attention`, with the operands below. Each head of a query, key or
 // value is a row-major matrix. Parameters: the flags `causal` and `allow_tf32`.
-inline constexpr std::string_view kAttention =
-    "attention";  // -> output, logsumexp
-inline constexpr std::string_view kAttentionGradients =
-    "attention.gradients";  // -> of query, key, value
+// The results are the output and the logsumexp.
+inline constexpr std::string_view kAttention = "attention";
+// The results are the gradients of the query, the key and the value.
+inline constexpr std::string_view kAttentionGradients = "attention.gradients";
+// The same in two calls: the query's gradient, and the key's and the value's.
 inline constexpr std::string_view kAttentionQueryGradient =
     "attention.query_gradient";
 inline constexpr std::string_view kAttentionKeyGradients =
-    "attention.key_gradients";  // -> of key, value
+    "attention.key_gradients";
 
 // A bias [batch, heads, queries, keys], if any, follows these operands.
 enum AttentionOperand : uint8_t {

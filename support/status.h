@@ -1,4 +1,4 @@
-// Early returns for absl::Status and absl::StatusOr.
+// Builds errors, and returns early from absl::Status and absl::StatusOr.
 
 #ifndef TARRY_SUPPORT_STATUS_H_
 #define TARRY_SUPPORT_STATUS_H_
@@ -7,6 +7,24 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace tarry {
+
+// An error whose message is the concatenation of `parts`.
+template <typename... Parts>
+absl::Status InvalidArgument(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+// Puts `parts` before the message of an error. An OK status stays as it is.
+template <typename... Parts>
+absl::Status WithPrefix(const absl::Status& status, const Parts&... parts) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(parts..., status.message())};
+}
+
+}  // namespace tarry
 
 #define RETURN_IF_ERROR(expression)                                         \
   do {                                                                      \

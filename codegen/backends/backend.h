@@ -23,8 +23,8 @@ struct ScheduledKernel {
   Kernel kernel;
   // The schedule as text, which is part of the kernel's cache key.
   std::string schedule;
-  // The cache key also includes the greatest common divisor of this and each
-  // number in an index.
+  // The widest vector access, in elements. Its alignment depends on the numbers
+  // in indices, so the cache key includes the gcd of each with this one.
   int64_t alignment = 1;
   // As in `proto::Launch`.
   int64_t tasks;
@@ -36,8 +36,8 @@ struct ScheduledKernel {
 struct ScheduleOptions {
   const proto::Target& target;
   bool generic;  // Sizes and constants become arguments of the kernel.
-  BufferRef&
-      scratch;  // The first free byte. Taking scratch memory moves it on.
+  // The first free byte of scratch memory. A backend advances it to take some.
+  BufferRef& scratch;
 };
 
 class Backend {

@@ -64,7 +64,8 @@ class Builder {
   Value AddScalar(proto::DType type);
   // Returns nothing for a primitive that only the MLIR pipeline can compile.
   std::optional<Value> Add(const Primitive& op, llvm::ArrayRef<Value> operands);
-  // Best called as soon as `value` exists. `donor` is a parameter, or kNone.
+  // May add a copy, so it is best called as soon as `value` exists. `donor` is
+  // a parameter, or kNone.
   void AddResult(Value value, Value donor);
 
   const proto::Target& target() const { return nests_.backend().target(); }

@@ -22,7 +22,7 @@ class KernelBuilder {
     for (int loop = 0; loop < std::ssize(nest_.extents); ++loop) {
       kernel_.extents.push_back({nest_.extents[loop]});
       (loop < nest_.kept ? kernel_.kept : kernel_.inner) |= SetOf(loop);
-      Add({.kind = Expr::Kind::kLoop, .id = loop});
+      kernel_.Append({.kind = Expr::Kind::kLoop, .id = loop});
     }
     for (int32_t i = 0; i <= result_; ++i) {
       kernel_.buffers.push_back({.index = i});
@@ -41,15 +41,16 @@ class KernelBuilder {
       case kMap:
         store.value = Function(type, /*widen=*/false);
         break;
-      case kReduce:
-        store.value =
-            Convert(Add({.kind = Expr::Kind::kReduce,
-                         .type = Widened(type),
-                         .operands = {Function(Widened(type), /*widen=*/true)},
-                         .combiner = nest_.combiner,
-                         .reduced = kernel_.inner}),
-                    type);
+      case kReduce: {
+        const ExprId term = Function(Widened(type), /*widen=*/true);
+        const ExprId total = kernel_.Append({.kind = Expr::Kind::kReduce,
+                                             .type = Widened(type),
+                                             .operands = {term},
+                                             .combiner = nest_.combiner,
+                                             .reduced = kernel_.inner});
+        store.value = Convert(total, type);
         break;
+      }
       case kScan:
       case kScatter:
         store.kind =
@@ -84,10 +85,10 @@ class KernelBuilder {
     }
     const ExprId position = Position(index);
     if (walk.source == Source::kPosition) return position;
-    return Add({.kind = Expr::Kind::kLoad,
-                .type = walk.type,
-                .id = index,
-                .operands = {position}});
+    return kernel_.Append({.kind = Expr::Kind::kLoad,
+                           .type = walk.type,
+                           .id = index,
+                           .operands = {position}});
   }
 
   ExprId Position(int32_t index) {
@@ -106,7 +107,7 @@ class KernelBuilder {
         add(Clamped(Element(next++), jump), jump.stride);
       }
     }
-    return Add(std::move(sum));
+    return kernel_.Append(std::move(sum));
   }
 
   ExprId Clamped(ExprId index, const Nest::Jump& jump) {
@@ -122,7 +123,8 @@ class KernelBuilder {
   }
 
   ExprId Constant(proto::DType type, int64_t bits) {
-    return Add({.kind = Expr::Kind::kConstant, .type = type, .number = {bits}});
+    return kernel_.Append(
+        {.kind = Expr::Kind::kConstant, .type = type, .number = {bits}});
   }
 
   ExprId Convert(ExprId value, proto::DType type) {
@@ -132,15 +134,10 @@ class KernelBuilder {
 
   ExprId Apply(ScalarFunction function, proto::DType type,
                llvm::ArrayRef<ExprId> operands) {
-    return Add({.kind = Expr::Kind::kApply,
-                .type = type,
-                .operands = {operands.begin(), operands.end()},
-                .function = function});
-  }
-
-  ExprId Add(Expr expr) {
-    kernel_.exprs.push_back(std::move(expr));
-    return static_cast<ExprId>(kernel_.exprs.size() - 1);
+    return kernel_.Append({.kind = Expr::Kind::kApply,
+                           .type = type,
+                           .operands = {operands.begin(), operands.end()},
+                           .function = function});
   }
 
   const Nest& nest_;

@@ -10,7 +10,6 @@
 #include "absl/container/inlined_vector.h"
 #include "codegen/program/fusion_code.h"
 #include "ir/dialect.h"
-#include "runtime/format/executable.pb.h"
 #include "support/lru_cache.h"
 
 namespace tarry::direct {

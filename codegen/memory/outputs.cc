@@ -9,7 +9,7 @@
 namespace tarry {
 namespace {
 
-// Both keep the time linear in the size of the graph.
+// These limits keep the planning time linear in the size of the graph.
 constexpr int kMostPeaks = 8;
 constexpr ptrdiff_t kMostOutputsTried = 128;
 

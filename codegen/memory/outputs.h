@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "codegen/memory/arena.h"
+#include "passes/analysis/liveness.h"
 
 namespace tarry {
 

@@ -45,8 +45,8 @@ class MemoryPlan::Planner {
  private:
   struct Uses {
     bool needed = false;
-    bool donated =
-        false;  // It gives its memory to an output, or takes a donor's.
+    // The buffer gives its memory to an output, or takes a donor's.
+    bool donated = false;
     bool writers_may_commit = true;
     int first_writer = kNone;
     int first_result = kNone;  // Its number among that task's results.

@@ -1,6 +1,5 @@
 // mlir-opt for the tarry dialect: runs passes on a graph and prints the result.
 
-#include <memory>
 #include <string>
 
 #include "codegen/opt/passes.h"

@@ -58,8 +58,7 @@ std::optional<ScheduledKernel> AsMember(ScheduledKernel scheduled) {
       kernel.extents[0].value > kLongestMemberLoop) {
     return std::nullopt;
   }
-  kernel.extents[0].slot = 0;
-  kernel.integers = {kernel.extents[0].value};
+  kernel.MakeArgument(kernel.extents[0]);
   return scheduled;
 }
 

@@ -24,8 +24,8 @@ proto::Target OneDevice(proto::Target target) {
   target.mutable_topology()->set_hosts(1);
   target.mutable_topology()->set_devices_per_host(1);
   target.mutable_topology()->clear_host_index();
-  target.mutable_hardware()
-      ->clear_tunes();  // All processes must read the same bits.
+  // Autotuning could give each process different bits.
+  target.mutable_hardware()->clear_tunes();
   return target;
 }
 
@@ -57,8 +57,8 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   Cause cause;
   if (entry.history.runs == 0)
     cause = recompile_causes_.Explain(graph, context.site);
-  // A GPU can vectorise only at known offsets, so there a guess is worth its
-  // risk.
+  // A GPU can vectorise only at known offsets. So there the first run assumes
+  // that its offsets are constants, at the risk of compiling again.
   const bool guess_offsets =
       client.target().hardware().kind() == proto::Hardware::CUDA;
   const OptimizePolicy::Change change =

@@ -5,9 +5,11 @@ namespace {
 
 // The most graphs in a loop that is recognised without the marks of steps.
 constexpr int64_t kLongestCycle = 8;
-// A graph with a smaller part in its loop is a fragment between read-backs.
+// A graph that ends in a read, and has less than this share of its loop's work,
+// is only a fragment of that loop. Its repeats do not count.
 constexpr double kLeastShareOfLoop = 1.0 / 8;
-// A family with more members has changing sizes, which may repeat by chance.
+// If more graphs than this have the same ops, their sizes keep changing and may
+// repeat by chance. Such a graph needs a longer streak to be optimised.
 constexpr int64_t kSmallFamily = 4;
 constexpr int64_t kStreakDespiteChance = 3;
 
@@ -20,6 +22,31 @@ double SecondsLostUnfused(const Cost& cost) {
 
 double SecondsToOptimize(const Cost& cost) {
   return 0.05 + 1e-3 * static_cast<double>(cost.ops);
+}
+
+// Returns whether optimised code had a moved offset as a constant.
+bool DropMovedOffsets(OptimizePolicy::History& history, const Graph& graph) {
+  const size_t moved =
+      std::erase_if(history.constant_offsets, [&](Graph::Offset offset) {
+        return graph.scalars[offset.scalar] != offset.value;
+      });
+  if (moved == 0 || !history.optimized()) return false;
+  // An offset has moved after staying in place for two runs, so the others may
+  // too. Dropping them all limits the cost to one more compilation.
+  if (history.runs > 2) history.constant_offsets.clear();
+  return true;
+}
+
+// Returns whether a graph that ran out of memory is to run unfused again.
+bool BackOff(OptimizePolicy::History& history, const RunContext& context) {
+  if (!context.short_of_memory || context.must_match_peers ||
+      !history.optimized() || !history.has_run_unfused) {
+    return false;
+  }
+  history.optimized_because = "";
+  // The lack of memory may pass, so there are more tries, ever more rarely.
+  history.unfused_until = 2 * history.runs;
+  return true;
 }
 
 }  // namespace
@@ -78,28 +105,6 @@ void OptimizePolicy::CountRun(History& history, const Graph& graph,
   history.last_run = runs_;
   history.last_step = context.step;
   history.lost_by_last_run = seconds_lost_;
-}
-
-bool OptimizePolicy::DropMovedOffsets(History& history, const Graph& graph) {
-  const size_t moved =
-      std::erase_if(history.constant_offsets, [&](Graph::Offset offset) {
-        return graph.scalars[offset.scalar] != offset.value;
-      });
-  if (moved == 0 || !history.optimized()) return false;
-  // A wrong guess from two runs is not made again, so it costs one compilation.
-  if (history.runs > 2) history.constant_offsets.clear();
-  return true;
-}
-
-bool OptimizePolicy::BackOff(History& history, const RunContext& context) {
-  if (!context.short_of_memory || context.must_match_peers ||
-      !history.optimized() || !history.has_run_unfused) {
-    return false;
-  }
-  history.optimized_because = "";
-  // The lack of memory may pass, so there are more tries, ever more rarely.
-  history.unfused_until = 2 * history.runs;
-  return true;
 }
 
 std::string_view OptimizePolicy::ReasonToOptimize(const History& history,

@@ -69,10 +69,6 @@ class OptimizePolicy {
 
   void CountRun(History& history, const Graph& graph,
                 const RunContext& context);
-  // Returns whether optimised code had a moved offset as a constant.
-  static bool DropMovedOffsets(History& history, const Graph& graph);
-  // Returns whether a graph that ran out of memory is to run unfused again.
-  static bool BackOff(History& history, const RunContext& context);
   std::string_view ReasonToOptimize(const History& history, const Graph& graph,
                                     const RunContext& context);
 

@@ -31,7 +31,8 @@ mlir::Attribute EnumCase(llvm::StringRef text, mlir::Builder& b) {
   return value ? b.getI32IntegerAttr(static_cast<int32_t>(*value)) : nullptr;
 }
 
-// An attribute's name implies its type, but for the two that have a `kind`.
+// Converts a text attribute to the enum that its name implies, or to a string.
+// The enum of `kind` depends on the op: attention or convolution.
 mlir::Attribute TextAttr(mlir::OperationName op, llvm::StringRef name,
                          llvm::StringRef text, mlir::Builder& b) {
   if (name == "function") return EnumCase<ScalarFunction>(text, b);

@@ -65,12 +65,8 @@ void AppendGraph(std::string_view which, const CompilationRecord& record,
 }  // namespace
 
 Journal::SiteRecord& Journal::RecordOf(const CutSite& site) {
-  const bool room = sites_.size() < kMaxSites || sites_.contains(site);
-  const auto [entry, is_new] =
-      room ? sites_.try_emplace(site)
-           : sites_.try_emplace({site.reason, "Other lines"});
-  if (is_new) entry->second.order = std::ssize(sites_);
-  return entry->second;
+  if (sites_.size() < kMaxSites || sites_.contains(site)) return sites_[site];
+  return sites_[{site.reason, "Other lines"}];
 }
 
 void Journal::NoteCut(const CutSite& site) { ++RecordOf(site).cuts; }
@@ -146,23 +142,19 @@ void Journal::Describe(const CutSite& site, const SiteRecord& at,
 std::string Journal::Report() const {
   if (sites_.empty()) return "No graph has been cut yet.\n";
   SiteRecord all;
-  std::vector<const std::pair<const CutSite, SiteRecord>*> entries;
-  for (const auto& entry : sites_) {
-    entries.push_back(&entry);
-    all.cuts += entry.second.cuts;
-    all.compilations += entry.second.compilations;
-    all.kernels_compiled += entry.second.kernels_compiled;
-    all.seconds += entry.second.seconds;
+  for (const auto& [site, at] : sites_) {
+    all.cuts += at.cuts;
+    all.compilations += at.compilations;
+    all.kernels_compiled += at.kernels_compiled;
+    all.seconds += at.seconds;
   }
-  std::ranges::sort(entries, {},
-                    [](const auto* entry) { return entry->second.order; });
   std::string text =
       absl::StrCat("Recorded work was cut into ", Counted(all.cuts, "graph"),
                    ". ", Counted(all.compilations, "compilation"), " took ",
                    Spent(all.seconds, all.kernels_compiled), ".\n");
-  for (const auto* entry : entries) {
+  for (const auto& [site, at] : sites_) {
     text += "\n";
-    Describe(entry->first, entry->second, text);
+    Describe(site, at, text);
   }
   return text;
 }

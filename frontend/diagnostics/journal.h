@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "llvm/ADT/MapVector.h"
+
 namespace tarry::frontend {
 
 enum class CutReason : uint8_t {
@@ -62,7 +64,6 @@ class Journal {
   };
 
   struct SiteRecord {
-    int64_t order = 0;  // Sites are reported in order of first cut.
     int64_t cuts = 0;
     int64_t compilations = 0;
     int64_t kernels_compiled = 0;
@@ -76,7 +77,8 @@ class Journal {
   static void Describe(const CutSite& site, const SiteRecord& at,
                        std::string& text);
 
-  std::map<CutSite, SiteRecord> sites_;
+  // In the order of their first cuts.
+  llvm::MapVector<CutSite, SiteRecord, std::map<CutSite, size_t>> sites_;
 };
 
 }  // namespace tarry::frontend

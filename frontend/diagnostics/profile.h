@@ -20,8 +20,7 @@
 
 namespace tarry::frontend {
 
-// Profiling never changes a graph. Times are by
-// `runtime::NowNanoseconds`.
+// Profiling never changes a graph. Times come from `runtime::NowNanoseconds`.
 class Profile {
  public:
   struct Row {

@@ -33,8 +33,8 @@ class RecompileCauses {
   static Cause OfOperations(const GraphSummary& before,
                             const GraphSummary& now);
 
-  std::deque<GraphSummary>
-      summaries_;  // The latest first, one for each `op_names_hash`.
+  // The latest first, one for each `op_names_hash`.
+  std::deque<GraphSummary> summaries_;
 };
 
 }  // namespace tarry::frontend

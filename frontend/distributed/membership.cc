@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
 #include <optional>
 #include <utility>
 
@@ -16,6 +15,7 @@
 #include "runtime/device/threads.h"
 #include "runtime/distributed/topology.h"
 #include "support/build_id.h"
+#include "support/environment.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -93,9 +93,9 @@ absl::StatusOr<runtime::ClientOptions> AgreeOnOptions(
   RETURN_IF_ERROR(session.Wait(mesh->joined()));
   RETURN_IF_ERROR(mesh->joined()->status());
   for (const char* name : {"TARRY_SHARDING", "TARRY_OPTIMIZE"}) {
-    const char* value = std::getenv(name);
+    const std::string value = Variable(name);
     RETURN_IF_ERROR(
-        runtime::RequireSame(*mesh, name, value && *value ? value : "auto"));
+        runtime::RequireSame(*mesh, name, value.empty() ? "auto" : value));
   }
   return runtime::OptionsFromEnvironment(mesh, hostmates);
 }
@@ -290,7 +290,7 @@ void Membership::RunLockstepWatchdog(Executor& executor) {
     if (!session.status().ok() || !mesh()->status().ok() || rank_) return;
     session.DoWithoutHost("");
     if (!executor.started()) {
-      // A process that has waited long in `AwaitPeers` has the others open
+      // A process that has waited long in `AwaitPeers` asks the others to open
       // their devices. A rank does not, since the others must become ranks
       // first.
       if (!all_starting_) idle_since = absl::Now();

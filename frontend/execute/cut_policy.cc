@@ -16,8 +16,8 @@ Fingerprint KeyOf(const Type& type) { return Hasher().Add(type).Finish(); }
 
 }  // namespace
 
-// The uploads of one tape wait while those of the tape before it are in use,
-// and the work on them needs room too.
+// A tape's uploads may take a quarter of the memory. Those of the tape before
+// it are still in use, and the work on them needs room too.
 void CutPolicy::SetMemory(int64_t bytes) {
   most_uploaded_bytes_ = std::min(most_uploaded_bytes_, bytes / 4 + 1);
 }

@@ -52,7 +52,6 @@ class Engine {
   absl::StatusOr<tarry_metrics> Metrics(Session& session);
   absl::Status ResetMetrics(Session& session);
   absl::Status ResetPeak(Session& session);
-  std::string Explain() const { return journal_.Report(); }
   absl::StatusOr<std::vector<Profile::Row>> StopProfile(
       Session& session, const std::string& path);
 

@@ -119,7 +119,8 @@ absl::Status Executor::Read(Session& session, const tarry_view& source,
   const View view(source);
   Tape& tape = recorder_.tape;
   RETURN_IF_ERROR(recovery_.TakeMissedError());
-  // If a large value does not fit, it is still good as an expression.
+  // Cutting first keeps a large value as an expression, which stays valid even
+  // if there is no memory to read it.
   if (tape.expands() && IsKeepable(view.type())) {
     RETURN_IF_ERROR(recorder_.Cut(session, CutReason::kRead));
   }
@@ -139,7 +140,7 @@ absl::Status Executor::Read(Session& session, const tarry_view& source,
     }
     if (bytes) return absl::OkStatus();
     RETURN_IF_ERROR(Drain(session));
-    // Recorded for this read alone, it would only fail in the same way again.
+    // A value that was recorded for this read alone would only fail again.
     if (value->fault) return Report(session, value->fault);
   }
   std::memset(data, 0, BytesOf(view.type()));

@@ -124,7 +124,7 @@ std::vector<Rollback::Start> Rollback::StartsIn(const Tape& tape,
 }
 
 bool Rollback::Revoke(Tape& tape, OpenUpdates updates) {
-  // What one round undoes may spoil the writes of another thread.
+  // Undoing one thread's writes may invalidate those of another, so repeat.
   for (bool revoked = false;; revoked = true) {
     for (Start& start : StartsIn(tape, updates)) Extend(std::move(start));
     if (!RevokeWrites(tape)) return revoked;
@@ -168,8 +168,8 @@ bool Rollback::RevokeWrites(Tape& tape) {
   }
   if (discarded.empty()) return false;
 
-  // Whatever was computed from a discarded value fails too. Another storage
-  // that shares the value has a right to it.
+  // Whatever was computed from a discarded value fails too. A value that
+  // another storage still holds is not marked.
   for (const TapeNode& node : tape.nodes()) {
     const Start* start = StartOf(node.point.thread);
     if (!start || node.point.position < start->point.position) continue;

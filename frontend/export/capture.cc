@@ -188,7 +188,8 @@ absl::StatusOr<ValuePtr> Capture::NoteReadBack(const tarry_view& source,
   return value;
 }
 
-// A value of its own, which a graph can give as a result.
+// Records a copy of `value`, so that a graph has a result that is not also an
+// argument or another result.
 ValuePtr Capture::Identity(ValuePtr value) {
   const auto function = std::make_shared<Function>(
       Definition{.name = "result",
@@ -278,9 +279,11 @@ void Capture::Undo(const std::shared_ptr<Fault>& fault) {
   }
   for (std::vector<Intercepted>* list : {&uploads_, &intercepted_, &inputs_}) {
     for (auto& [storage, original, placeholder] : std::views::reverse(*list)) {
-      // Its array is the original's, which later work may overwrite.
-      if (placeholder) placeholder->array = nullptr;
-      if (placeholder) placeholder->fault = fault;
+      if (placeholder) {
+        // Its array is the original's, which later work may overwrite.
+        placeholder->array = nullptr;
+        placeholder->fault = fault;
+      }
       if (storage->self) storage->content = std::move(original);
     }
   }

@@ -29,12 +29,12 @@ struct NamedView {
 struct CapturedArgument {
   ValuePtr value;
   int32_t input = -1;
-  // For all but an input: an equal value with an array.
+  // Unless the argument is an input: an equal value whose array holds the data.
   Hold data;
   // For a tensor that was there before the call.
   std::shared_ptr<Storage> storage;
   std::vector<NamedView> names;
-  // Source lines, or empty.
+  // The source lines that uploaded the value and that read it back, or empty.
   std::string uploaded_at, read_back_at;
 };
 
@@ -78,7 +78,8 @@ class Capture {
   absl::StatusOr<CapturedGraph> Finish(
       std::span<const tarry_named_view> outputs);
 
-  // Gives storages their earlier values, and marks the others with `fault`.
+  // Gives storages their earlier values, and marks the values that the capture
+  // made with `fault`.
   void Undo(const std::shared_ptr<Fault>& fault);
 
  private:

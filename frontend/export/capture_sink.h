@@ -17,8 +17,8 @@
 
 namespace tarry::frontend {
 
-// It outlives each capture, since one may end while another thread is in a
-// method.
+// The sink outlives each capture, since a capture may end while another thread
+// is inside one of its methods.
 class CaptureSink final : public Sink {
  public:
   explicit CaptureSink(Engine& engine)

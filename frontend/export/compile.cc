@@ -68,8 +68,9 @@ mlir::Value Apply(ScalarFunction function, mlir::Value x, int64_t y,
                          mlir::ValueRange{x, Constant(x.getType(), y, b)});
 }
 
-// Turns the scalars into constants. If any move, the function gains a count of
-// runs as its last argument and result.
+// Turns the scalars into constants. `moves` says how much each scalar grows
+// with each run. If any grows, the function gains a count of runs as its last
+// argument and result.
 void FixScalars(FuncOp function, std::span<const uint64_t> scalars,
                 std::span<const int64_t> moves) {
   mlir::Block& body = function.front();
@@ -127,7 +128,8 @@ void AddVariable(proto::Model& model, const NamedView& view) {
   variable.set_offset(view.offset);
 }
 
-// State that has no name could not be read out, so it gets one.
+// Adds a weight, and a variable for each of its names. State without a name
+// gets one, so that it can be read out.
 void AddWeight(proto::Model& model, int parameter, std::optional<int> next,
                const Type& type, std::span<const NamedView> names) {
   proto::Weight& weight = *model.add_weights();
@@ -175,7 +177,8 @@ void DescribeArguments(const CapturedGraph& captured, proto::Model& model) {
   }
 }
 
-// A check's origin means nothing once the tape is gone.
+// Adds each check's op to its message, since a check's origin is an index into
+// a graph that the file does not hold.
 void LocateChecks(const CapturedGraph& captured,
                   proto::Executable& executable) {
   for (proto::Program& program : *executable.mutable_programs()) {

@@ -28,9 +28,7 @@ std::string Section(std::string_view title, const Lines& lines) {
 std::string Sized(int64_t bytes) { return InBytes(static_cast<double>(bytes)); }
 
 std::string Describe(const std::string& name, const auto& tensor) {
-  const Type type = {tensor.dtype(),
-                     {tensor.sizes().begin(), tensor.sizes().end()}};
-  return absl::StrCat(name, ": ", ToString(type));
+  return absl::StrCat(name, ": ", ToString(Type::Of(tensor)));
 }
 
 std::string Where(std::string_view space, int index,

@@ -17,7 +17,8 @@ absl::Status Differs(std::string_view line, std::string_view how) {
                                     "updated in place, or make it an input"));
 }
 
-// Views have no line of their own, and take that of the call that needs them.
+// The source line of node `index`. A view has none, so this looks at the later
+// nodes first, and then at the earlier ones.
 std::string_view LineFrom(const CapturedGraph& captured, size_t index) {
   const auto& nodes = captured.graph.nodes;
   for (size_t i = 0; i < nodes.size(); ++i) {

@@ -20,8 +20,9 @@ using Fetcher =
     absl::FunctionRef<absl::StatusOr<std::shared_ptr<const std::byte>>(
         const Value&)>;
 
-// For each scalar of the graph, how far it moves with each call. Only streams
-// of random numbers may; any other difference is refused with its source line.
+// Returns how much each scalar of the graph grows with each call. Only a scalar
+// that chooses a stream of random numbers may grow. Any other difference is
+// refused with its source line.
 absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
                                                   const CapturedGraph& second,
                                                   Fetcher fetch);

@@ -135,7 +135,7 @@ tarry_status* tarry_function_create(const tarry_definition* definition,
   if (!absl::IsInvalidArgument(created.status()))
     return Export(created.status());
   return Export(absl::InvalidArgumentError(absl::StrCat(
-      "invalid function '", definition->name != nullptr ? definition->name : "",
+      "invalid function '", absl::NullSafeStringView(definition->name),
       "': ", created.status().message())));
 }
 
@@ -317,7 +317,7 @@ tarry_status* tarry_reset_peak_bytes() {
 int64_t tarry_explain(char* text, int64_t capacity) {
   const Session session;
   return std::snprintf(text, std::max<int64_t>(capacity, 0), "%s",
-                       ThisProcess().engine.Explain().c_str());
+                       ThisProcess().executor.journal().Report().c_str());
 }
 
 tarry_status* tarry_profile_start(void (*source_line)(char*, int64_t)) {

@@ -9,6 +9,6 @@ _VARIABLES = ("GPU_NUM_DEVICES", "CPU_NUM_DEVICES", "TARRY_MESH", "TARRY_NUM_PRO
 
 
 def load() -> None:
-    """Only if the environment asks for it: a registered device becomes every program's `torch.accelerator`."""
+    """Imports tarry only if the environment asks for it, since that makes it the program's `torch.accelerator`."""
     if any(os.environ.get(name) for name in _VARIABLES):
         importlib.import_module("tarry")

@@ -73,7 +73,8 @@ absl::StatusOr<PrimitiveOp> CopyOp(const tarry_step& source,
   return op;
 }
 
-// Such as the transpose of a weight, which is read where it lies.
+// Whether `op` is a view that needs no memory of its own, such as the transpose
+// of a weight.
 bool OnlyRearranges(const PrimitiveOp& op, const Definition& definition) {
   return op.kinds().view &&
          BytesOf(op.type) <= BytesOf(definition.TypeOf(op.operands[0]));

@@ -317,7 +317,7 @@ class ExpressionPlanner {
   const int64_t storable_bytes_;
   int64_t room_;
   absl::flat_hash_map<const Value*, Expression::Part> parts_;
-  std::vector<ValuePtr> derived_;  // The live ones.
+  std::vector<ValuePtr> derived_;  // The live values among `parts_`.
   absl::flat_hash_map<ValuePtr, Expression::Part> selections_;
   StoredValues stored_;
   std::vector<std::string> notes_;

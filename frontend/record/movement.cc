@@ -139,7 +139,8 @@ int32_t Resize(int32_t value, int64_t count, Builder& b) {
   return b.Slicing("update_slice", {count}, {zeros, value}, {1});
 }
 
-// For integers of `wide` in rows of their `narrow` parts: where each part lies.
+// Each row holds the `narrow` parts of one `wide` integer. Returns the bit
+// offset of each part.
 int32_t PartShifts(const Sizes& rows, DType wide, DType narrow, Builder& b) {
   return b.Convert(b.Iota(rows, Sizes{0, 8 * BytesOf(narrow)}), wide);
 }

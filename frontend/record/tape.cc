@@ -12,7 +12,8 @@ namespace {
 // How many of the latest calls are searched for a value's dependencies.
 constexpr size_t kRecentCalls = 32;
 
-// Such a call is part of a model, and is best compiled with the rest of it.
+// A large call, a collective or a library routine is probably part of a model,
+// and is best compiled with the rest of that model.
 bool IsHeavy(const Function& function) {
   return function.is_large || function.is_collective ||
          std::ranges::any_of(function.ops, [](const PrimitiveOp& op) {
@@ -83,6 +84,7 @@ std::span<const ValuePtr> Tape::AppendCopy(const Tape& from,
       AddNode(node.function, inputs, std::string(from.SourceLineOf(node)));
   nodes_.back().point = node.point;
   deterministic_ = deterministic_ || from.deterministic_;
+  // By index, since `from` may be this tape, whose scalars then move.
   for (size_t i = 0; i < node.function->scalars.size(); ++i) {
     scalars_.push_back(from.ScalarsOf(node)[i]);
   }
@@ -207,10 +209,7 @@ std::optional<Tape> Tape::SmallSubgraphFor(const Value& value) const {
     slice.nodes_.emplace_back(
         node->function, static_cast<int32_t>(slice.values_.size()),
         static_cast<int32_t>(slice.scalars_.size()),
-        node->source_line < 0
-            ? -1
-            : static_cast<int32_t>(slice.source_lines_.size()),
-        node->point);
+        static_cast<int32_t>(slice.source_lines_.size()), node->point);
     slice.source_lines_.emplace_back(SourceLineOf(*node));
     std::ranges::copy(InputsOf(*node), std::back_inserter(slice.values_));
     std::ranges::copy(OutputsOf(*node), std::back_inserter(slice.values_));
@@ -223,7 +222,7 @@ Tape Tape::Cut() {
   for (Overwrite& overwrite : overwrites_) {
     overwrite.after = overwrite.storage->content.get();
   }
-  // They would keep their sources from being donated.
+  // These hold expressions, whose sources could otherwise not be donated.
   rematerialized_.clear();
   replayed_.clear();
   selections_.clear();
@@ -256,9 +255,8 @@ std::string_view Tape::SourceLineOf(const TapeNode& node) const {
 }
 
 std::string Tape::Describe(const TapeNode& node) const {
-  if (node.source_line < 0) return node.function->name;
-  return absl::StrCat(node.function->name, " at ",
-                      source_lines_[node.source_line]);
+  const std::string_view line = SourceLineOf(node);
+  return absl::StrCat(node.function->name, line.empty() ? "" : " at ", line);
 }
 
 }  // namespace tarry::frontend

@@ -64,7 +64,8 @@ bool TryToShare(Tape& tape, const View& from, const View& to) {
       !CoversStorage(from) || !CoversStorage(to)) {
     return false;
   }
-  // While a reshape costs nothing, the copy takes the shape that it will keep.
+  // A pending value can still be reshaped for free, so it is not shared if the
+  // copy has another shape.
   const Hold& content = from.storage.content;
   if (content->pending() && content->type.dtype == to.dtype &&
       to.IsContiguous() && !Matches(to, content->type)) {

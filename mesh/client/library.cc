@@ -55,8 +55,7 @@ absl::Status OutcomeOf(const wire::Roster& roster) {
 absl::Status Serve(const char* address) {
   ASSIGN_OR_RETURN(const Route route, RouteTo(address));
   if (!route.listener) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(address, " is not an address of this host"));
+    return InvalidArgument(address, " is not an address of this host");
   }
   ASSIGN_OR_RETURN(const Identity identity, FindIdentity());
   ASSIGN_OR_RETURN(const auto server, Server::Start(*route.listener, identity));

@@ -50,8 +50,8 @@ absl::StatusOr<int> SlurmHostmates() {
     }
     if ((node -= std::max(nodes, 0)) < 0) return tasks;
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "SLURM_STEP_TASKS_PER_NODE=", list, " says nothing of this node"));
+  return InvalidArgument("SLURM_STEP_TASKS_PER_NODE=", list,
+                         " says nothing of this node");
 }
 
 // The first node of the Slurm job that a launcher runs in, if it runs in one.
@@ -73,7 +73,8 @@ absl::StatusOr<std::string> OpenMpiHost() {
 }
 
 struct Launcher {
-  // Variable names. The launcher started this process if all three are set.
+  // Names of variables. The launcher started this process if all three are set;
+  // `sign` tells apart launchers that share the other two.
   const char* count;
   const char* index;
   const char* sign;
@@ -84,8 +85,9 @@ struct Launcher {
   absl::StatusOr<std::string> (*host)();
 };
 
-// The innermost first: torchrun and mpirun may themselves run under Slurm. A
-// batch script has no step, and so is no member.
+// torchrun and mpirun may themselves run under Slurm, so they are tried first.
+// A Slurm batch script runs outside any step, and so does not count as
+// launched.
 std::optional<Launcher> FindLauncher() {
   const Launcher launchers[] = {
       {"WORLD_SIZE",
@@ -151,10 +153,10 @@ absl::StatusOr<Endpoint> FindService(const std::optional<Launcher>& launcher,
     ASSIGN_OR_RETURN(service.host, launcher->host());
   }
   if (!service.host.empty()) return service;
-  return absl::InvalidArgumentError(absl::StrCat(
+  return InvalidArgument(
       "this is one of ", cluster.count,
       " processes, but nothing says where they meet: set TARRY_MESH to "
-      "host:port, with the host of process 0"));
+      "host:port, with the host of process 0");
 }
 
 absl::StatusOr<absl::Duration> FindTimeout() {
@@ -164,9 +166,9 @@ absl::StatusOr<absl::Duration> FindTimeout() {
       absl::SimpleAtod(text, &seconds) && seconds > 0 && seconds < 1e9) {
     return absl::Seconds(seconds);
   }
-  return absl::InvalidArgumentError(absl::StrCat(
+  return InvalidArgument(
       "TARRY_MESH_TIMEOUT must be a positive number of seconds, but it is \"",
-      text, "\""));
+      text, "\"");
 }
 
 // The mark names the job, so a descendant can still join a different one.
@@ -187,9 +189,9 @@ absl::StatusOr<Endpoint> Endpoint::Parse(std::string_view text) {
                     0 < port && port < 65536) {
     return Endpoint{std::string(host), port};
   }
-  return absl::InvalidArgumentError(absl::StrCat(
+  return InvalidArgument(
       "the mesh's address (TARRY_MESH) must be host:port, but it is \"", text,
-      "\""));
+      "\"");
 }
 
 std::string Endpoint::ToString() const {
@@ -217,8 +219,7 @@ absl::StatusOr<std::string> FirstSlurmNode(std::string_view list) {
     node += rest.substr(stop + 1, digits - stop - 1);
     rest.remove_prefix(close + 1);
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("cannot read Slurm's node list \"", list, "\""));
+  return InvalidArgument("cannot read Slurm's node list \"", list, "\"");
 }
 
 absl::StatusOr<std::optional<Cluster>> FindCluster() {

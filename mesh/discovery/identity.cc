@@ -31,7 +31,7 @@ using Owned = std::unique_ptr<T, decltype([](T* object) { kFree(object); })>;
 using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Certificate = Owned<X509, X509_free>;
 
-// These three return null or nothing if OpenSSL fails.
+// This function and the next two return null, or "", if OpenSSL fails.
 Key DeriveKey(std::string_view token) {
   std::array<unsigned char, 32> seed;
   if (EVP_PBE_scrypt(token.data(), token.size(), kName, sizeof(kName), kCost,

@@ -16,7 +16,7 @@ namespace tarry::mesh {
 
 // Calls `tick` on a thread of its own, with the time since the last call. Time
 // in which this process did not run is left out, so that a job which was
-// suspended as a whole goes on.
+// suspended as a whole does not time out when it resumes.
 class Ticker {
  public:
   Ticker(absl::Duration period, std::function<void(absl::Duration)> tick)

@@ -33,8 +33,8 @@ struct Receiver {
   std::function<void(absl::Status)> on_end;
 };
 
-// Calls `service`, whose host is numeric, as soon as that answers. Destroying
-// the link ends the call.
+// Starts a call to `service`, whose host must be numeric, and redials until it
+// answers. Destroying the link ends the call.
 std::unique_ptr<Link<wire::Request>> Attend(const Endpoint& service,
                                             const Identity& identity,
                                             Receiver receiver);

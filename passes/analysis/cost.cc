@@ -5,7 +5,8 @@
 namespace tarry {
 namespace {
 
-// Flop rates count a multiply-add as two, and only dots come near the peak.
+// The flops that a device's peak rate would do in the time of one instruction.
+// The rate counts a multiply-add as two, and only dots come near it.
 constexpr double kFlopsPerInstruction = 4;
 // Elements at computed positions take scalar code.
 constexpr double kIndexingSlowdown = 4;

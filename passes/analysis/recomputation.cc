@@ -21,18 +21,18 @@ using ::mlir::Value;
 // Bound a kernel's compile time and its number of arguments.
 constexpr size_t kMostOps = 512;
 constexpr size_t kMostSources = 128;
-// A concatenation evaluates every piece at every point.
-constexpr size_t kMostPieces = 4;
 
 double Ratio(Value a, Value b) {
   return static_cast<double>(CountOf(a)) / static_cast<double>(CountOf(b));
 }
 
 bool IsRepeatable(Operation* op) {
-  if (llvm::isa<ConcatenateOp>(op)) return op->getNumOperands() <= kMostPieces;
+  if (llvm::isa<ConcatenateOp>(op))
+    return op->getNumOperands() <= kMostInlinedPieces;
   return llvm::isa<Recomputable>(op);
 }
 
+// Whether a reader's kernel can compute the result of `op` as it goes.
 bool FitsInKernel(Operation* op, double sweeps) {
   if (llvm::isa<DotOp, ScatterOp>(op)) return false;
   return TermsOf(op) <= kLongestUnrolledLoop || sweeps < kSparseCoverage ||

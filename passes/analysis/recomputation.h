@@ -81,6 +81,9 @@ double CoverageOf(mlir::OpOperand& operand);
 // A reader with less coverage than this computes just the elements it needs.
 inline constexpr double kSparseCoverage = 1.0 / 8;
 
+// An inlined concatenation evaluates every piece at every point.
+inline constexpr size_t kMostInlinedPieces = 4;
+
 bool IsComparison(mlir::Operation* op);
 
 // Whether a comparison has `value` on both sides, as in `k == max(k)`, with no

@@ -5,11 +5,8 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace tarry {
-namespace {
 
 using ::mlir::Value;
-
-}  // namespace
 
 void WidenOperands(mlir::Operation* op) {
   GraphBuilder b(op->getContext());

@@ -30,14 +30,13 @@ using Ints = llvm::ArrayRef<int64_t>;
 // A tensor's dimensions, from the outermost in memory to the innermost.
 using Order = Shape;
 
-Order RowMajor(Value value) { return FirstDims(TypeOf(value).getRank()); }
-
 template <typename Values>
 auto Permuted(const Values& values, Ints order) {
   return llvm::map_to_vector<6>(order, [&](int64_t d) { return values[d]; });
 }
 
-// Adds each missing dimension after its predecessor, but never innermost.
+// Adds each dimension of `value` that `order` lacks, right after the dimension
+// that is numbered one lower. The innermost dimension of `order` stays last.
 Order Completed(Order order, Value value) {
   const bool has_innermost = !order.empty();
   for (int64_t dim = 0; dim < TypeOf(value).getRank(); ++dim) {
@@ -59,7 +58,7 @@ ReindexOp TransposeOf(Value value) {
 
 Order StoredOrder(Value value) {
   ReindexOp transpose = TransposeOf(value);
-  if (!transpose) return RowMajor(value);
+  if (!transpose) return FirstDims(TypeOf(value).getRank());
   const Ints shape = ShapeOf(value);
   Order order;
   const int64_t* unit = shape.begin();
@@ -142,6 +141,8 @@ class LayoutAssigner {
   // A flexible value reads little or no memory, so it is cheap in any layout.
   bool IsFlexible(Value value) { return Depth(value) < kMaxDepth; }
 
+  // How many maps lie between `value` and constants, iotas or broadcasts. At
+  // least `kMaxDepth` if `value` is made from anything else.
   int Depth(Value value, int budget = kMaxDepth) {
     Operation* op = value.getDefiningOp();
     if (llvm::isa_and_nonnull<ConstantOp, IotaOp>(op)) return 0;
@@ -207,16 +208,13 @@ class LayoutAssigner {
 
   // Rebuilds in `order` an op whose tensors share their dimensions; else null.
   Value Aligned(Operation* op, Ints order) {
-    const Shape shape = Permuted(ShapeOf(op->getResult(0)), order);
-    const mlir::Type element = ElementOf(op->getResult(0));
     const auto box_of = [&](auto op) {
       return Box{Permuted(Box::Of(op).spans, order)};
     };
     return llvm::TypeSwitch<Operation*, Value>(op)
-        .Case<MapOp, CheckOp>([&](auto op) {
-          return b_->Create<decltype(op)>(shape, element,
-                                          AllInOrder(op->getOperands(), order),
-                                          op->getAttrs());
+        .Case<MapOp, CheckOp>([&](Operation* op) {
+          return b_->Copy(op, AllInOrder(op->getOperands(), order),
+                          Permuted(ShapeOf(op->getResult(0)), order));
         })
         .Case([&](SliceOp op) {
           return b_->Slice(InOrder(op.getInput(), order), box_of(op));

@@ -178,8 +178,7 @@ void SelectRoutines(mlir::func::FuncOp function, const PassOptions& options) {
 void MarkTunable(mlir::func::FuncOp function, const PassOptions& options) {
   llvm::DenseSet<Value> own;
   for (mlir::BlockArgument argument : function.getArguments()) {
-    const auto sharding =
-        ToSharding(function.getArgAttr(argument.getArgNumber(), kShardingAttr));
+    const std::optional<Sharding> sharding = ArrivalOf(argument);
     // The argument is unique to a device only if every mesh axis splits it.
     const auto is_split = [&](MeshAxis axis) {
       return sharding->splits[axis] || options.mesh.sizes[axis] == 1;

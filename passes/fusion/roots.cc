@@ -16,16 +16,9 @@ namespace {
 
 // A reduction this short, such as a 3x3 window, is inlined like a map.
 constexpr int64_t kLongestInlinedReduction = 9;
-// An inlined concatenation evaluates every piece at every point.
-constexpr size_t kMostInlinedPieces = 4;
 // Bound a kernel's compile time and its number of arguments.
 constexpr int64_t kMostInlinedOps = 96;
 constexpr size_t kMostLoads = 24;
-// Whether `op` leaves every element where it is.
-bool KeepsMemory(mlir::Operation* op) {
-  auto reindex = llvm::dyn_cast<ReindexOp>(op);
-  return reindex ? KeepsOrder(reindex) : llvm::isa<ReshapeOp>(op);
-}
 
 // Whether `op` is better done by writing into its first operand's memory.
 bool ShouldUpdateInPlace(mlir::Operation* op) {
@@ -171,7 +164,7 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
 void Roots::RequireStored(mlir::Value value) {
   mlir::Operation* op = value.getDefiningOp();
   if (op == nullptr || RoleOf(op) != Role::kInlined) return;
-  if (KeepsMemory(op)) {
+  if (KeepsOrder(op)) {
     roles_[op] = Role::kView;
     RequireStored(op->getOperand(0));
   } else {

@@ -9,7 +9,7 @@
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
-#include "passes/fusion/fusion.h"
+#include "passes/analysis/options.h"
 
 namespace tarry {
 

@@ -61,10 +61,10 @@ class BlockRewriter {
         }
       }
     }
-    if (!readers.empty()) FindComparedValues();
+    if (readers.empty()) return 0;
+    FindComparedValues();
     // In reverse, so that each formula is copied before it is rewritten.
     for (Operation* reader : llvm::reverse(readers)) Replace(reader);
-    if (readers.empty()) return 0;
     for (const auto& [sum, copies] : copies_) {
       if (!RoundAlike(sum, copies)) Unify(sum, copies);
     }
@@ -239,8 +239,8 @@ class BlockRewriter {
 
   Division Divide(Value value) const {
     const llvm::ArrayRef<int64_t> shape = ShapeOf(value);
-    // Depends only on the value if memory allows, so all graphs divide it
-    // alike.
+    // Unless memory is short, the block size depends only on the value's size,
+    // so that all graphs divide the value alike.
     int64_t block_bytes =
         std::max(kLeastBlockBytes, BytesOf(value) / kWantedBlocks);
     while (block_bytes > std::max(storable_bytes_, kLeastBlockBytes))

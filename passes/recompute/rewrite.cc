@@ -17,7 +17,8 @@ using ::mlir::Operation;
 using ::mlir::Value;
 using Decision = ImplicitValues::Decision;
 
-// A chain of maps rounds alike in every kernel that repeats it.
+// Turns a dot with a short k into a chain of maps, which rounds alike in every
+// kernel that recomputes it.
 Value ExpandShortDot(DotOp op, GraphBuilder& b) {
   const bool is_wide = ElementOf(op).isF32() || ElementOf(op).isF64();
   if (!is_wide || ShapeOf(op.getLhs()).back() > kLongestFusedDot)

@@ -25,16 +25,17 @@ llvm::SmallVector<Value> IndicesOf(ScatterOp op, GraphBuilder& b) {
   return indices;
 }
 
+// The position that `index` addresses in a dimension of `size`.
+Value Clamped(Value index, int64_t size, GraphBuilder& b) {
+  const Value positive = b.Map(kMax, {index, IndexLike(index, 0, b)});
+  return b.Map(kMin, {positive, IndexLike(index, size - 1, b)});
+}
+
 }  // namespace
 
 Value IndexLike(Value like, int64_t number, GraphBuilder& b) {
   return b.Constant(mlir::IntegerAttr::get(ElementOf(like), number),
                     ShapeOf(like));
-}
-
-Value Clamped(Value index, int64_t size, GraphBuilder& b) {
-  const Value positive = b.Map(kMax, {index, IndexLike(index, 0, b)});
-  return b.Map(kMin, {positive, IndexLike(index, size - 1, b)});
 }
 
 Value WriteDiagonal(ScatterOp op, GraphBuilder& b) {

@@ -36,9 +36,6 @@ mlir::Value ScatterIntoBlock(ScatterOp op, mlir::Value block, const Box& box,
 // The i64 `number`, in the shape of `like`.
 mlir::Value IndexLike(mlir::Value like, int64_t number, GraphBuilder& b);
 
-// The position that `index` addresses in a dimension of `size`.
-mlir::Value Clamped(mlir::Value index, int64_t size, GraphBuilder& b);
-
 }  // namespace tarry
 
 #endif  // TARRY_PASSES_RECOMPUTE_SCATTERS_H_

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/graph.h"
 #include "ir/strided.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
@@ -100,7 +101,7 @@ class AxisFinder {
       for (int64_t& axis : node.axes) axis = Find(axis);
       if (auto place = llvm::dyn_cast<PlaceOp>(node.op)) MarkHint(place);
     }
-    llvm::for_each(body.getArguments(), [&](auto a) { MarkArrival(a); });
+    for (auto argument : body.getArguments()) MarkArrival(argument);
     for (mlir::OpOperand& result : body.getTerminator()->getOpOperands()) {
       MarkState(result);
     }
@@ -136,7 +137,9 @@ class AxisFinder {
     if (std::gcd(x, y) >= std::min({x, y, graph_.mesh.size()})) Merge(a, b);
   }
 
-  // Zeros and random numbers do not count, since they initialise weights.
+  // Whether `value` is a stored map that is far larger than its sources. One
+  // made only from scalars, such as random numbers, does not count: it usually
+  // initialises a weight, which should not be split.
   bool IsStoredExpansion(mlir::Value value) const {
     return implicit_.DecisionFor(value) == ImplicitValues::Decision::kNeeded &&
            llvm::isa<MapOp>(value.getDefiningOp()) &&

@@ -10,7 +10,7 @@
 namespace tarry::sharding {
 namespace {
 
-// No device holds more than the first.
+// Uneven splits favour the first device, so its time is that of the whole plan.
 constexpr int64_t kBusiest = 0;
 
 class Estimator {

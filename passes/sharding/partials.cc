@@ -12,7 +12,8 @@ namespace {
 
 using Uses = llvm::MutableArrayRef<mlir::OpOperand>;
 
-// Any other factor may be infinite, which turns a device's zero term into NaN.
+// Whether `value` is a finite constant other than zero. Any other factor may be
+// infinite, which would turn a device's zero term into NaN.
 bool IsOrdinaryFactor(mlir::Value value) {
   auto number = llvm::dyn_cast_or_null<mlir::FloatAttr>(ConstantOf(value));
   return number && number.getValue().isFiniteNonZero();
@@ -54,7 +55,8 @@ Uses LinearOperands(mlir::Operation* op, Combiner combiner) {
       .Default(Uses());
 }
 
-// An op that could yield a partial value with no more to send than before.
+// An op that could work on partial operands and yield a partial result. The
+// result has no more elements than those operands, and if `saves`, fewer.
 struct Carrier {
   mlir::Operation* op;
   Combiner combiner;

@@ -210,7 +210,7 @@ class Partitioner {
     });
   }
 
-  // Gives the first result.
+  // Copies `op` with new operands and result types, and gives its first result.
   Value Clone(mlir::Operation* op, mlir::ValueRange operands,
               mlir::TypeRange types) {
     mlir::Operation* clone = builder_.insert(
@@ -221,7 +221,8 @@ class Partitioner {
     return clone->getResult(0);
   }
 
-  // Gives -0, which changes no sum, for the positions on other devices.
+  // Gathers from this device's part of a split input. An index that points into
+  // another device's part gives -0, which leaves the devices' sum unchanged.
   Value LookUp(GatherOp op, llvm::MutableArrayRef<Value> operands) {
     using enum ScalarFunction;
     const Sharding sharding =

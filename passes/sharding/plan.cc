@@ -1,5 +1,6 @@
 #include "passes/sharding/plan.h"
 
+#include <optional>
 #include <utility>
 
 #include "ir/graph.h"
@@ -94,13 +95,6 @@ mlir::BlockArgument DonorArgumentOf(mlir::func::FuncOp function,
                                     unsigned result) {
   const std::optional<int> donor = DonorOf(function, result);
   return donor ? function.getArgument(*donor) : nullptr;
-}
-
-std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument) {
-  auto function =
-      llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-  return ToSharding(
-      function.getArgAttr(argument.getArgNumber(), kShardingAttr));
 }
 
 }  // namespace tarry::sharding

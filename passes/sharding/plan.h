@@ -4,7 +4,6 @@
 #define TARRY_PASSES_SHARDING_PLAN_H_
 
 #include <cstdint>
-#include <optional>
 
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
@@ -58,9 +57,6 @@ int64_t PartialBytes(mlir::Value value);
 // The argument whose memory a result of `function` may take, or null.
 mlir::BlockArgument DonorArgumentOf(mlir::func::FuncOp function,
                                     unsigned result);
-
-// The sharding of `argument` on entry; nothing if it is still on the host.
-std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument);
 
 }  // namespace tarry::sharding
 

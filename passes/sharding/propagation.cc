@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/graph.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 
@@ -44,8 +45,8 @@ class Propagator {
 
     const llvm::MutableArrayRef<mlir::OpOperand> results =
         body.getTerminator()->getOpOperands();
-    for (mlir::OpOperand& result : results) FollowDonor(result);
     for (mlir::OpOperand& result : results) {
+      FollowDonor(result);
       if (options.replicate_results && !hinted_.contains(result.get())) {
         plan_.wanted.insert({&result, {}});
       }

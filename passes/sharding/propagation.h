@@ -6,9 +6,9 @@
 #include <cstdint>
 
 #include "llvm/ADT/ArrayRef.h"
+#include "passes/analysis/options.h"
 #include "passes/sharding/axes.h"
 #include "passes/sharding/plan.h"
-#include "passes/sharding/sharding.h"
 
 namespace tarry::sharding {
 

@@ -167,11 +167,12 @@ ShardingResult Spread(mlir::func::FuncOp function, const PassOptions& options) {
   for (mlir::OpOperand& use : plan.body().getTerminator()->getOpOperands()) {
     result.results.push_back(plan.wanted.lookup(&use).sharding);
   }
-  const Range own = {options.host_index * options.mesh.sizes[kDeviceAxis],
-                     options.mesh.sizes[kDeviceAxis]};
-  for (int64_t device : llvm::seq(own.begin, own.begin + own.size)) {
+  const int64_t per_host = options.mesh.sizes[kDeviceAxis];
+  for (int64_t local : llvm::seq(per_host)) {
+    const int64_t device = options.host_index * per_host + local;
     mlir::OwningOpRef graph = Partition(plan, proposal.actions, device);
-    // Devices with equal shares are neighbours.
+    // Devices with equal shares are neighbours, so only the last graph can be
+    // the same as this one.
     if (result.graphs.empty() ||
         !mlir::OperationEquivalence::isEquivalentTo(
             *graph, *result.graphs.back(),

@@ -49,8 +49,8 @@ Value SimplifyConversion(MapOp op, GraphBuilder& b) {
   return b.Convert(source, ElementOf(op));
 }
 
-// Only the powers that take a single rounding. A square root would not do for a
-// power of 0.5: it differs at -0 and at minus infinity.
+// Rewrites only the powers that need at most one rounding. A power of 0.5 is
+// not a square root: they differ at -0 and at minus infinity.
 Value SimplifyPower(Value x, Value exponent, GraphBuilder& b) {
   if (IsFilledWith(exponent, 0)) return b.Filled(x, 1);
   if (IsFilledWith(exponent, 1)) return x;

@@ -18,17 +18,6 @@ bool IsBroadcastAlong(Value value, int64_t dim) {
          (reindex && !llvm::is_contained(reindex.getDims(), dim));
 }
 
-// The dimensions of the update along which its elements may collide.
-Shape CollidingDims(ScatterOp op) {
-  Shape dims;
-  for (auto [dim, size] : llvm::enumerate(ShapeOf(op.getUpdate()))) {
-    if (size > 1 && !llvm::is_contained(op.getDims(), dim)) {
-      dims.push_back(static_cast<int64_t>(dim));
-    }
-  }
-  return dims;
-}
-
 // For each element of the update, the last one that goes to the same place.
 // Elements are numbered by `strides`.
 Value LastWriters(ScatterOp op, llvm::ArrayRef<int64_t> strides,
@@ -58,7 +47,9 @@ Value LastWriters(ScatterOp op, llvm::ArrayRef<int64_t> strides,
 void Resolve(ScatterOp op, GraphBuilder& b) {
   const Value update = op.getUpdate();
   const llvm::ArrayRef<int64_t> shape = ShapeOf(update);
-  const Shape colliding = CollidingDims(op);
+  // The dimensions of the update along which its elements may collide.
+  Shape colliding = DimsOutside(op.getDims(), shape.size());
+  llvm::erase_if(colliding, [&](int64_t dim) { return shape[dim] <= 1; });
   const auto is_constant = [&](int64_t dim) {
     return IsBroadcastAlong(update, dim);
   };

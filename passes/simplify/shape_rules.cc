@@ -88,7 +88,8 @@ Value ReshapeBeforeBroadcast(ReshapeOp op, GraphBuilder& b) {
                      ShapeOf(op), b);
 }
 
-// If `index` is just an iota from 0 to `size` along one dimension, that one.
+// The dimension along which `index` counts 0, 1, ..., `size` - 1, if `index` is
+// an iota that is constant along all other dimensions.
 std::optional<int64_t> CountingDim(Value index, int64_t size) {
   auto iota = index.getDefiningOp<IotaOp>();
   if (!iota || iota.getStart() != 0) return std::nullopt;
@@ -184,9 +185,6 @@ Value Simplified(ReindexOp op, GraphBuilder& b) {
   }
   if (Ints(dims) != op.getDims()) op.setDims(dims);
 
-  if (auto constant = ConstantOf(input)) {
-    return b.Constant(constant, ShapeOf(op));
-  }
   if (auto iota = input.getDefiningOp<IotaOp>()) {
     Shape strides(ShapeOf(op).size(), 0);
     for (auto [dim, stride] : llvm::zip(dims, iota.getStrides())) {
@@ -210,15 +208,8 @@ Value Simplified(ReindexOp op, GraphBuilder& b) {
 Value Simplified(ReshapeOp op, GraphBuilder& b) {
   const Value input = op.getInput();
   if (input.getType() == op.getType()) return input;
-  if (auto constant = ConstantOf(input)) {
-    return b.Constant(constant, ShapeOf(op));
-  }
-  if (auto inner = input.getDefiningOp<ReshapeOp>()) {
-    return b.Reshape(inner.getInput(), ShapeOf(op));
-  }
-  if (auto inner = input.getDefiningOp<ReindexOp>();
-      inner && KeepsOrder(inner)) {
-    return b.Reshape(inner.getInput(), ShapeOf(op));
+  if (mlir::Operation* inner = input.getDefiningOp(); KeepsOrder(inner)) {
+    return b.Reshape(inner->getOperand(0), ShapeOf(op));
   }
 
   Shape dims(ShapeOf(input).size(), -1);

@@ -25,8 +25,8 @@ bool TouchesEmpty(Operation* op) {
          llvm::any_of(op->getOperands(), IsEmpty);
 }
 
-// Primitives are equal if they compute the same value. Of two checks that
-// differ only in what they report, the first is the one to fail.
+// Primitives are equal if they compute the same value. Checks that differ only
+// in what they report are equal too, since the first would be the one to fail.
 struct SameValue : llvm::DenseMapInfo<Operation*> {
   // NOLINTBEGIN(readability-identifier-naming)
   static unsigned getHashValue(const Operation* key) {
@@ -78,6 +78,11 @@ Value WithoutEmpties(Operation* op, GraphBuilder& b) {
 
 Value ApplyRules(Operation* op, GraphBuilder& b) {
   if (TouchesEmpty(op)) return WithoutEmpties(op, b);
+  if (llvm::isa<ViewLike, SliceOp>(op)) {
+    if (const mlir::TypedAttr constant = ConstantOf(op->getOperand(0))) {
+      return b.Constant(constant, ShapeOf(op->getResult(0)));
+    }
+  }
   return llvm::TypeSwitch<Operation*, Value>(op)
       .Case<MapOp, ReindexOp, ReshapeOp, IotaOp, SliceOp, UpdateSliceOp,
             ConcatenateOp, GatherOp, ScatterOp, ReduceOp, ScanOp, CheckOp>(

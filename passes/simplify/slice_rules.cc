@@ -122,9 +122,6 @@ Value Simplified(SliceOp op, GraphBuilder& b) {
   const Box box = Canonical(Box::Of(op), input);
   if (box == Box::Whole(ShapeOf(input))) return input;
   if (box != Box::Of(op)) return b.Slice(input, box);
-  if (auto constant = ConstantOf(input)) {
-    return b.Constant(constant, ShapeOf(op));
-  }
   if (auto iota = input.getDefiningOp<IotaOp>()) {
     return SliceIota(iota, box, b);
   }

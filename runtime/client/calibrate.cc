@@ -22,15 +22,15 @@
 namespace tarry::runtime {
 namespace {
 
-// Each step is timed by its device, and the fastest of all counts: however busy
-// the machine is, some short step gets through undisturbed.
+// Each step is timed by its device, and only the fastest time is used: however
+// busy the machine is, some short step runs undisturbed.
 constexpr int kTrials = 2;
 // More trials for the latency between processes, which is noisy because an
 // exchange passes through several threads of each.
 constexpr int kTrialsTogether = 8;
 constexpr int kRepeats = 6;
 constexpr absl::Duration kLongEnough = absl::Microseconds(200);
-// An exchange must also take this many times its latency.
+// A collective's rate is measured once it takes this many times its latency.
 constexpr int kLatenciesToHide = 8;
 // A trial that takes this long is not repeated at a larger size.
 constexpr absl::Duration kLongestTrial = absl::Milliseconds(50);

@@ -33,7 +33,7 @@ namespace {
 
 // Enough for a few large batches, but not for a model that was uploaded once.
 constexpr int64_t kHostCacheBytes = 512 << 20;
-// One thread copies a batch more slowly than the bus carries it.
+// Uploads are copied by several threads, since one is slower than the bus.
 constexpr int kMostCopiers = 8;
 constexpr int64_t kUploadChunkBytes = 1 << 20;
 // Device memory budget for downloading an array that is split over a mesh.
@@ -74,7 +74,8 @@ class ShardedArray final : public Array {
     reservations_.clear();
   }
   // Gives a shard to each device that a first_device_only execution has left
-  // without one. Returns whether `execution` may be the one to fill them.
+  // without one. Returns whether `execution` may have to copy the first
+  // device's shard into them.
   bool Replicate(int count, const std::shared_ptr<Event>& execution) {
     while (std::ssize(shards_) < count) {
       shards_.push_back(std::make_shared<Shard>(
@@ -113,10 +114,6 @@ class ShardedArray final : public Array {
 
 ShardedArray& Sharded(const std::shared_ptr<Array>& array) {
   return static_cast<ShardedArray&>(*array);
-}
-
-ArrayType TypeOf(const proto::Tensor& tensor) {
-  return {tensor.dtype(), {tensor.sizes().begin(), tensor.sizes().end()}};
 }
 
 std::string Describe(const ArrayType& type, const Sharding& sharding) {
@@ -169,7 +166,8 @@ class ExecutionLog {
  public:
   explicit ExecutionLog(int device_count) : dot_flops_(device_count) {}
 
-  // The host runs ahead of a GPU, so a skipped execution is only detected here.
+  // The host runs ahead of a GPU, so it may have issued executions that follow
+  // a failed one. They are marked as skipped here.
   void RecordOutcome(const LoadedExecutable& loaded, int64_t generation,
                      Outcome& outcome) {
     absl::MutexLock lock(mutex_);
@@ -183,8 +181,7 @@ class ExecutionLog {
     counters_.library_calls += loaded.counts.library_calls;
     counters_.collectives += loaded.counts.collectives;
     for (int device = 0; device < std::ssize(dot_flops_); ++device) {
-      dot_flops_[device] +=
-          loaded.executable.programs(loaded.ProgramOf(device)).dot_flops();
+      dot_flops_[device] += loaded.ProgramOf(device).dot_flops();
     }
     counters_.dot_flops = std::ranges::max(dot_flops_);
   }
@@ -365,7 +362,7 @@ class LocalClient final : public Client {
     Execution execution{.event = completion};
     execution.results.reserve(loaded->executable.results_size());
     for (const proto::Tensor& tensor : loaded->executable.results()) {
-      auto result = std::make_shared<ShardedArray>(TypeOf(tensor));
+      auto result = std::make_shared<ShardedArray>(ArrayType::Of(tensor));
       Place(*result, ShardingOf(tensor), loaded->first_device_only);
       execution.results.push_back(std::move(result));
     }
@@ -575,7 +572,7 @@ class LocalClient final : public Client {
         return absl::InvalidArgumentError(
             absl::StrFormat("argument %d is %s, but the executable takes %s", i,
                             Describe(argument.type(), found),
-                            Describe(TypeOf(parameter), wanted)));
+                            Describe(ArrayType::Of(parameter), wanted)));
       }
       if (argument.sharding()) continue;
       Place(argument, wanted, loaded.first_device_only);

@@ -27,6 +27,11 @@ struct ArrayType {
   proto::DType dtype = proto::F32;
   absl::InlinedVector<int64_t, 6> sizes;
 
+  // `tensor` is a message with a dtype and sizes, such as a `proto::Tensor`.
+  static ArrayType Of(const auto& tensor) {
+    return {tensor.dtype(), {tensor.sizes().begin(), tensor.sizes().end()}};
+  }
+
   bool operator==(const ArrayType&) const = default;
 };
 

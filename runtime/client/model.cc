@@ -77,9 +77,7 @@ absl::Status Model::Start(const std::byte* file) {
 absl::StatusOr<std::shared_ptr<Array>> Model::Upload(int parameter,
                                                      const std::byte* data) {
   const proto::Tensor& tensor = manifest_.executable().parameters(parameter);
-  const ArrayType type = {tensor.dtype(),
-                          {tensor.sizes().begin(), tensor.sizes().end()}};
-  return client_->Upload(type, data);
+  return client_->Upload(ArrayType::Of(tensor), data);
 }
 
 absl::StatusOr<Bytes> Model::Download(std::shared_ptr<Array> array) {

@@ -16,7 +16,7 @@
 
 namespace tarry::runtime {
 
-// Tensors come and go dense and row-major, in the manifest's types. One thread
+// Tensors are passed dense and row-major, in the manifest's types. One thread
 // at a time may use a model.
 class Model {
  public:

@@ -15,7 +15,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cpu {
@@ -30,15 +29,10 @@ struct Stub {
   uint64_t address = 0;
 };
 
-template <typename... Parts>
-absl::Status Malformed(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 absl::StatusOr<std::string_view> Slice(std::string_view bytes, uint64_t offset,
                                        uint64_t size) {
   if (offset > bytes.size() || size > bytes.size() - offset) {
-    return Malformed("it is truncated");
+    return InvalidArgument("it is truncated");
   }
   return bytes.substr(offset, size);
 }
@@ -79,7 +73,7 @@ class Linker {
         return std::shared_ptr<void>(image_, function);
       }
     }
-    return Malformed("it defines no such function");
+    return InvalidArgument("it defines no such function");
   }
 
  private:
@@ -90,7 +84,7 @@ class Linker {
     if (!object_.starts_with(ELFMAG) || header.e_type != ET_REL ||
         header.e_ident[EI_CLASS] != ELFCLASS64 ||
         header.e_machine != EM_X86_64) {
-      return Malformed("it is not a relocatable x86-64 ELF object");
+      return InvalidArgument("it is not a relocatable x86-64 ELF object");
     }
     ASSIGN_OR_RETURN(
         sections_, ReadTable<Elf64_Shdr>(object_, header.e_shoff,
@@ -98,7 +92,7 @@ class Linker {
     const auto table =
         std::ranges::find(sections_, SHT_SYMTAB, &Elf64_Shdr::sh_type);
     if (table == sections_.end() || table->sh_link >= sections_.size()) {
-      return Malformed("it has no symbols");
+      return InvalidArgument("it has no symbols");
     }
     ASSIGN_OR_RETURN(symbols_, ReadTable<Elf64_Sym>(object_, table->sh_offset,
                                                     table->sh_size));
@@ -114,7 +108,7 @@ class Linker {
       const Elf64_Shdr& section = sections_[i];
       if ((section.sh_flags & SHF_ALLOC) == 0 || section.sh_size == 0) continue;
       if (section.sh_type == SHT_NOBITS || section.sh_addralign > kPageBytes) {
-        return Malformed("it has variables, or is aligned beyond a page");
+        return InvalidArgument("it has variables, or is aligned beyond a page");
       }
       RETURN_IF_ERROR(Contents(section).status());
       const uint64_t alignment = std::max<uint64_t>(section.sh_addralign, 1);
@@ -157,7 +151,7 @@ class Linker {
       value += relocation.r_addend;
       if (type != R_X86_64_64) value -= reinterpret_cast<uint64_t>(place);
       if (width == 4 && !std::in_range<int32_t>(static_cast<int64_t>(value))) {
-        return Malformed("a relocation is out of reach");
+        return InvalidArgument("a relocation is out of reach");
       }
       std::memcpy(place, &value, width);
     }
@@ -166,7 +160,7 @@ class Linker {
 
   // The address that a relocation of `type` against symbol `index` refers to.
   absl::StatusOr<uint64_t> Target(uint32_t type, uint64_t index) {
-    if (index >= symbols_.size()) return Malformed("a symbol is missing");
+    if (index >= symbols_.size()) return InvalidArgument("a symbol is missing");
     ASSIGN_OR_RETURN(void* address, AddressOf(symbols_[index]));
     Stub* stub = new (image_.get() + index * sizeof(Stub))
         Stub{.address = reinterpret_cast<uint64_t>(address)};
@@ -184,28 +178,27 @@ class Linker {
       case R_X86_64_REX_GOTPCRELX:
         return reinterpret_cast<uint64_t>(&stub->address);
       default:
-        return Malformed("relocation type ", type, " is not supported");
+        return InvalidArgument("relocation type ", type, " is not supported");
     }
   }
 
   absl::StatusOr<void*> AddressOf(const Elf64_Sym& symbol) const {
     if (symbol.st_shndx == SHN_UNDEF) {
       if (void* found = FindInSystem(std::string(NameOf(symbol)))) return found;
-      return Malformed("it needs the unknown symbol ", NameOf(symbol));
+      return InvalidArgument("it needs the unknown symbol ", NameOf(symbol));
     }
     char* start = SectionStart(symbol.st_shndx);
     if (start == nullptr ||
         symbol.st_value > sections_[symbol.st_shndx].sh_size) {
-      return Malformed("a symbol lies outside its code and constants");
+      return InvalidArgument("a symbol lies outside its code and constants");
     }
     return start + symbol.st_value;
   }
 
   // Null for a section that is not mapped.
   char* SectionStart(size_t index) const {
-    if (index >= offsets_.size()) return nullptr;
-    const std::optional<uint64_t> offset = offsets_[index];
-    return offset.has_value() ? image_.get() + *offset : nullptr;
+    if (index >= offsets_.size() || !offsets_[index]) return nullptr;
+    return image_.get() + *offsets_[index];
   }
 
   absl::StatusOr<std::string_view> Contents(const Elf64_Shdr& section) const {
@@ -233,9 +226,7 @@ absl::StatusOr<std::shared_ptr<void>> LoadFunction(std::string_view object,
                                                    std::string_view name) {
   auto function = Linker(object).Link(name);
   if (function.ok()) return function;
-  return absl::Status(function.status().code(),
-                      absl::StrCat("cannot load kernel ", name, ": ",
-                                   function.status().message()));
+  return WithPrefix(function.status(), "cannot load kernel ", name, ": ");
 }
 
 }  // namespace tarry::runtime::cpu

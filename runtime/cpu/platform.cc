@@ -11,7 +11,6 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_cat.h"
 #include "runtime/cpu/collectives/collectives.h"
 #include "runtime/cpu/library/onednn.h"
 #include "runtime/cpu/library/registry.h"
@@ -205,7 +204,8 @@ absl::StatusOr<OpenDevices> CpuPlatform::Open(
   const int64_t limit_bytes =
       std::min(memory.available_bytes + memory.own_bytes, memory.total_bytes) /
       on_these_cores;
-  AddOneDnn(open.hardware, FastDTypes());
+  AddOneDnn(open.hardware, HasIsa(dnnl_cpu_isa_avx512_core),
+            HasIsa(dnnl_cpu_isa_avx512_core_fp16));
   const auto collectives = std::make_shared<Collectives>(
       device_count, options.mesh, options.network);
   // Pin the devices: they wake each other, so Linux would put them on one core.

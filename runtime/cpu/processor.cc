@@ -24,6 +24,7 @@ constexpr std::string_view kExtensions[] = {"avx512bf16", "avx512fp16"};
 
 // The core count of a named target. At run time the real count caps it.
 constexpr int kMostThreads = 256;
+
 struct InstructionSet {
   static std::optional<InstructionSet> Named(std::string_view name) {
     std::vector<std::string_view> parts = absl::StrSplit(name, '+');
@@ -42,11 +43,6 @@ struct InstructionSet {
 
   bool Has(std::string_view extension) const {
     return absl::c_contains(extensions, extension);
-  }
-  bool Covers(const InstructionSet& other) const {
-    return level >= other.level &&
-           absl::c_all_of(other.extensions,
-                          [&](std::string_view name) { return Has(name); });
   }
 
   int level;
@@ -89,10 +85,7 @@ std::optional<proto::Hardware> ProcessorNamed(std::string_view name) {
   proto::Hardware hardware;
   hardware.set_architecture(name);
   hardware.set_core_count(kMostThreads);
-  std::vector<DType> dtypes = {proto::F32};
-  if (set->level == kAvx512Level) dtypes.push_back(proto::BF16);
-  if (set->Has("avx512fp16")) dtypes.push_back(proto::F16);
-  AddOneDnn(hardware, dtypes);
+  AddOneDnn(hardware, set->level == kAvx512Level, set->Has("avx512fp16"));
   return hardware;
 }
 
@@ -104,10 +97,15 @@ std::string ListProcessors() {
 bool ArchitectureCovers(const std::string& present, const std::string& needed) {
   const auto own = InstructionSet::Named(present),
              wanted = InstructionSet::Named(needed);
-  return own && wanted && own->Covers(*wanted);
+  return own && wanted && own->level >= wanted->level &&
+         absl::c_all_of(wanted->extensions,
+                        [&](std::string_view name) { return own->Has(name); });
 }
 
-void AddOneDnn(proto::Hardware& hardware, std::span<const DType> dtypes) {
+void AddOneDnn(proto::Hardware& hardware, bool bf16, bool f16) {
+  std::vector<DType> dtypes = {proto::F32};
+  if (bf16) dtypes.push_back(proto::BF16);
+  if (f16) dtypes.push_back(proto::F16);
   AddLibrary(hardware, kMatmul, "oneDNN's matmul", dtypes);
   AddLibrary(hardware, kConvolution, "oneDNN's convolution", dtypes);
 }

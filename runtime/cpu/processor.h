@@ -25,8 +25,9 @@ std::optional<proto::Hardware> ProcessorNamed(std::string_view name);
 std::string ListProcessors();
 bool ArchitectureCovers(const std::string& present, const std::string& needed);
 
-// Says that oneDNN has fast code for `dtypes`.
-void AddOneDnn(proto::Hardware& hardware, std::span<const DType> dtypes);
+// Lists oneDNN as the library for f32, and for each half type for which the
+// processor has optimised code in the forward and the backward pass.
+void AddOneDnn(proto::Hardware& hardware, bool bf16, bool f16);
 
 }  // namespace tarry::runtime::cpu
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/transfers.h"
 #include "runtime/device/threads.h"
@@ -106,7 +107,10 @@ class CudaDevice final : public Device {
                                  launch.shared_bytes()};
       return Thunk{[this, function, shape, integers = launch.integers()](
                        Pointers pointers, std::byte*) {
-        return context_->Launch(function, shape, pointers, integers);
+        absl::InlinedVector<const void*, 32> words;
+        for (std::byte* const& pointer : pointers) words.push_back(&pointer);
+        for (const int64_t& integer : integers) words.push_back(&integer);
+        return context_->Launch(function, shape, words);
       }};
     };
     if (launch.fewest_threads() <= 0 || launch.threads() <= 0 ||

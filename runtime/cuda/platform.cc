@@ -19,7 +19,8 @@
 namespace tarry::runtime::cuda {
 namespace {
 
-// Each has a typical GPU's multiprocessor count, which sizes split reductions.
+// The named targets. `cores` is the multiprocessor count of a typical GPU,
+// which decides how reductions are split.
 constexpr struct Gpu {
   std::string_view architecture;
   int capability;
@@ -68,7 +69,8 @@ absl::StatusOr<int> CountDevices(const Driver& driver) {
   return count;
 }
 
-// The oldest of the devices, whose code runs on them all, and the least memory.
+// Describes a set of GPUs by the oldest, since its code runs on them all, and
+// by the smallest memory.
 struct GpuSummary {
   Machine machine;
   int cores;
@@ -179,7 +181,62 @@ class CudaPlatform final : public Platform {
 
   absl::StatusOr<OpenDevices> Open(
       const ClientOptions& options,
-      std::span<const std::string> names) const override;
+      std::span<const std::string> names) const override {
+    const std::string& library_dir = options.cuda_library_dir;
+    const int first = options.first_gpu, device_count = options.device_count;
+    ASSIGN_OR_RETURN(const Switches switches, ReadSwitches());
+    ASSIGN_OR_RETURN(const auto driver, cuda::Open<Driver>(library_dir));
+    ASSIGN_OR_RETURN(const int found, CountDevices(*driver));
+    if (found < first + device_count) {
+      return absl::UnavailableError(
+          absl::StrCat(device_count, " GPUs are needed; there are ", found));
+    }
+    ASSIGN_OR_RETURN(const GpuSummary summary,
+                     SummarizeGpus(*driver, first, device_count));
+
+    std::shared_ptr<Collectives> collectives;
+    if (device_count > 1 || options.mesh) {
+      auto nccl = Communicators::Create(options, driver);
+      if (!nccl.ok()) {
+        return absl::UnavailableError(absl::StrCat(
+            "GPU_NUM_DEVICES=", device_count,
+            " needs NCCL, which could not start: ", nccl.status().message()));
+      }
+      collectives = std::make_shared<Collectives>(*std::move(nccl), options);
+    }
+
+    OpenDevices open = {.mixed = summary.mixed};
+    bool has_matmuls = true, has_convolutions = true;
+    for (int i = 0; i < device_count; ++i) {
+      Libraries own = {.context = std::make_shared<Context>(driver, first + i)};
+      own.tuner = std::make_unique<Tuner>(own.context, switches.tuning,
+                                          collectives != nullptr);
+      own.matmuls = ValueOrWarn(
+          OpenCublasLt(library_dir, summary.machine, *own.context, *own.tuner),
+          "cuBLASLt cannot be used, so matmuls run on slower kernels");
+      own.convolutions = ValueOrWarn(
+          OpenCudnn(library_dir, summary.machine, *own.context, *own.tuner),
+          "cuDNN cannot be used, so convolutions run on slower kernels");
+      has_matmuls &= own.matmuls != nullptr;
+      has_convolutions &= own.convolutions != nullptr;
+      open.devices.push_back(
+          NewDevice(names[i], i, std::move(own), collectives, switches,
+                    options.memory_limit.value_or(summary.memory_bytes)));
+    }
+
+    const auto [driver_version, capability] = summary.machine;
+    proto::Hardware& hardware = open.hardware;
+    hardware =
+        HardwareFor(capability, summary.cores, has_matmuls, has_convolutions);
+    hardware.set_memory_bytes(summary.memory_bytes);
+    // Vector atomics need PTX 8.1. A named target never uses them, because its
+    // file may be run with an older driver.
+    hardware.set_vector_atomics(switches.atomics && capability >= 90 &&
+                                driver_version >= 12010);
+    if (!switches.bias) hardware.clear_matmul_bias();
+    if (!switches.attention) hardware.clear_fused_attention();
+    return open;
+  }
 
   std::optional<proto::Hardware> HardwareNamed(
       std::string_view name) const override {
@@ -207,64 +264,6 @@ class CudaPlatform final : public Platform {
            std::pair(needed.size(), needed);
   }
 };
-
-absl::StatusOr<OpenDevices> CudaPlatform::Open(
-    const ClientOptions& options, std::span<const std::string> names) const {
-  const std::string& library_dir = options.cuda_library_dir;
-  const int first = options.first_gpu, device_count = options.device_count;
-  ASSIGN_OR_RETURN(const Switches switches, ReadSwitches());
-  ASSIGN_OR_RETURN(const auto driver, cuda::Open<Driver>(library_dir));
-  ASSIGN_OR_RETURN(const int found, CountDevices(*driver));
-  if (found < first + device_count) {
-    return absl::UnavailableError(
-        absl::StrCat(device_count, " GPUs are needed; there are ", found));
-  }
-  ASSIGN_OR_RETURN(const GpuSummary summary,
-                   SummarizeGpus(*driver, first, device_count));
-
-  std::shared_ptr<Collectives> collectives;
-  if (device_count > 1 || options.mesh) {
-    auto nccl = Communicators::Create(options, driver);
-    if (!nccl.ok()) {
-      return absl::UnavailableError(absl::StrCat(
-          "GPU_NUM_DEVICES=", device_count,
-          " needs NCCL, which could not start: ", nccl.status().message()));
-    }
-    collectives = std::make_shared<Collectives>(*std::move(nccl), options);
-  }
-
-  OpenDevices open = {.mixed = summary.mixed};
-  bool has_matmuls = true, has_convolutions = true;
-  for (int i = 0; i < device_count; ++i) {
-    Libraries own = {.context = std::make_shared<Context>(driver, first + i)};
-    own.tuner = std::make_unique<Tuner>(own.context, switches.tuning,
-                                        collectives != nullptr);
-    own.matmuls = ValueOrWarn(
-        OpenCublasLt(library_dir, summary.machine, *own.context, *own.tuner),
-        "cuBLASLt cannot be used, so matmuls run on slower kernels");
-    own.convolutions = ValueOrWarn(
-        OpenCudnn(library_dir, summary.machine, *own.context, *own.tuner),
-        "cuDNN cannot be used, so convolutions run on slower kernels");
-    has_matmuls &= own.matmuls != nullptr;
-    has_convolutions &= own.convolutions != nullptr;
-    open.devices.push_back(
-        NewDevice(names[i], i, std::move(own), collectives, switches,
-                  options.memory_limit.value_or(summary.memory_bytes)));
-  }
-
-  const auto [driver_version, capability] = summary.machine;
-  proto::Hardware& hardware = open.hardware;
-  hardware =
-      HardwareFor(capability, summary.cores, has_matmuls, has_convolutions);
-  hardware.set_memory_bytes(summary.memory_bytes);
-  // Vector atomics need PTX 8.1. A named target never uses them, because its
-  // file may be run with an older driver.
-  hardware.set_vector_atomics(switches.atomics && capability >= 90 &&
-                              driver_version >= 12010);
-  if (!switches.bias) hardware.clear_matmul_bias();
-  if (!switches.attention) hardware.clear_fused_attention();
-  return open;
-}
 
 }  // namespace
 

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxStagedBytes = 256 << 20;
 // Bounds the pinned memory that uploads hold while waiting for an execution.
 constexpr int64_t kMostLentBytes = 1 << 30;
-// A batch is recorded while one is queued and another runs.
+// One batch is being recorded, while a second is queued and a third runs.
 constexpr size_t kBatchesInFlight = 3;
 // A smaller upload is over before a second stream would have paid for itself.
 constexpr int64_t kLeastOverlappedBytes = 64 << 10;
@@ -74,7 +74,7 @@ void Transfers::PinMore(int64_t bytes) {
   }
 }
 
-// After an error `Send` tries again, and can report it.
+// Errors are ignored here: `Send` then repeats the copy, and reports them.
 void Transfers::Prefetch(const Buffer& lent, int64_t bytes) {
   const EventHandle event =
       context_->NewEvent(CU_EVENT_DISABLE_TIMING).value_or(nullptr);

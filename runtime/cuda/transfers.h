@@ -40,21 +40,22 @@ class Transfers {
                     std::byte* shard);
   absl::Status Write(const std::byte* host, const ShardLayout& layout,
                      std::byte* shard);
-  // Stages the copy in memory from `pool`, if one is given.
+  // Stages the copy in memory from `pool`, unless that is null.
   absl::Status Read(const std::byte* shard, const ShardLayout& layout,
-                    std::byte* host, Allocator* pool = nullptr);
+                    std::byte* host, Allocator* pool);
 
-  // Makes the device's stream wait for all that `TakeIssued` would give.
+  // Makes the device's stream wait for the prefetches on the upload stream.
   absl::Status Join();
   // Returns the copies issued since the last call.
   std::vector<InFlight> TakeIssued();
 
  private:
-  // Adds a block to those that can be lent, unless there are enough.
+  // Pins another block for `LendHostMemory`, unless enough of them are idle.
   void PinMore(int64_t bytes);
   // Starts a copy to a landing buffer. Null if no room, or if `bytes` is small.
   absl::StatusOr<Buffer> Land(const std::byte* pinned, int64_t bytes);
-  // `transfer` holds the memory at `pinned`, and may have landed already.
+  // Copies `pinned`, which `transfer` keeps alive, to `shard`. If `transfer`
+  // has a landing buffer, the data is already there.
   absl::Status Deliver(InFlight transfer, const std::byte* pinned,
                        std::byte* shard);
 

@@ -35,8 +35,8 @@ struct ClientOptions {
 struct DeviceRequest {
   std::optional<int> count;  // From GPU_NUM_DEVICES or its like.
   bool in_mesh = false;
-  int hostmates =
-      1;  // The processes on this host, as the launcher counts them.
+  // The processes on this host, as the launcher counts them.
+  int hostmates = 1;
   // The number of processes that see the same hardware, and this one's index.
   int sharers = 1;
   int sharer_index = 0;

@@ -12,9 +12,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/format/executable.h"
+#include "support/status.h"
 
 namespace tarry::runtime {
 
@@ -64,9 +64,9 @@ absl::StatusOr<Thunk> PrepareFromRegistry(
                            const Routine<Resources>& routine) {
     out->append(routine.name);
   };
-  return absl::InvalidArgumentError(absl::StrCat(
-      "this kind of device has no routine '", call.call().routine(), "', only ",
-      absl::StrJoin(registry, ", ", add_name)));
+  return InvalidArgument("this kind of device has no routine '",
+                         call.call().routine(), "', only ",
+                         absl::StrJoin(registry, ", ", add_name));
 }
 
 // The error of a routine whose operands or parameters are not as it needs them.
@@ -75,10 +75,10 @@ inline absl::Status MalformedCall(const proto::Step& call,
   const auto add_type = [](std::string* out, const proto::Operand& operand) {
     out->append(DescribeType(operand));
   };
-  return absl::InvalidArgumentError(absl::StrCat(
+  return InvalidArgument(
       "the routine '", call.call().routine(), "' needs ", need,
       ", but is called as (", absl::StrJoin(call.operands(), ", ", add_type),
-      ") -> (", absl::StrJoin(call.results(), ", ", add_type), ")"));
+      ") -> (", absl::StrJoin(call.results(), ", ", add_type), ")");
 }
 
 inline constexpr int64_t kGreatestAlignment = 16;

@@ -45,8 +45,8 @@ struct Lap {
   int64_t end = 0;  // In nanoseconds since the first lap began.
 };
 
-// The laps of one execution on one device. A stopwatch that fails leaves none,
-// and does the execution no harm.
+// The laps of one execution on one device. If the stopwatch fails, there are no
+// laps, but the execution still succeeds.
 class LapTimer {
  public:
   void Start(std::unique_ptr<Stopwatch> stopwatch);

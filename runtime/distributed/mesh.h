@@ -13,8 +13,8 @@
 
 namespace tarry::runtime {
 
-// Offers on this channel are made in advance, so one that is open does not show
-// that its process is waiting.
+// Offers on this channel are made in advance. So, unlike on other channels, an
+// unanswered offer does not mean that its process is blocked.
 inline constexpr std::string_view kAdvanceChannel = "collectives";
 
 // The channel on which processes vote on executions. Any other kind of offer on

@@ -13,8 +13,8 @@
 namespace tarry::runtime {
 
 // The embedding program supplies this. All processes start the same collectives
-// in the same order, and several may be under way. One that has not ended well
-// may go on using its memory for ever.
+// in the same order, and several may be under way. A collective that fails or
+// never ends may keep using its buffers, so they must not be freed.
 class Network {
  public:
   virtual ~Network() = default;

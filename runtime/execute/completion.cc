@@ -25,7 +25,7 @@ void Completion::Report(int device, Outcome outcome) {
   reports_[device] = std::move(outcome);
   if (--missing_ > 0) return;
   outcome_ = WorstOf(reports_);
-  if (epilogue_) std::exchange(epilogue_, nullptr)(outcome_);
+  std::exchange(epilogue_, nullptr)(outcome_);
   ended_ = true;
   changed_.Notify();
 }

@@ -35,7 +35,7 @@ class Completion final : public Event {
   // May change the outcome, before any waiter sees it.
   using Epilogue = absl::AnyInvocable<void(Outcome&)>;
 
-  explicit Completion(int device_count, Epilogue epilogue = nullptr)
+  Completion(int device_count, Epilogue epilogue)
       : reports_(device_count),
         missing_(device_count),
         epilogue_(std::move(epilogue)) {}

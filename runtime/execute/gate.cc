@@ -111,8 +111,8 @@ class MeshGate final : public Gate, GateContext {
   }
 
   std::optional<Ballot> ballot_;  // Until the votes are counted.
-  bool has_checks_ =
-      invocation.loaded->has_checks;  // After the vote: on any process.
+  // Whether this process has checks; after the vote, whether any process has.
+  bool has_checks_ = invocation.loaded->has_checks;
 };
 
 // A rank, whose program has called the collectives itself. Ranks run the same
@@ -205,8 +205,7 @@ std::unique_ptr<Gate> GateFor(const GateContext& context) {
 
 Outcome OutcomeOfFault(const FaultRecord& fault, const LoadedExecutable& loaded,
                        int device) {
-  const proto::Program& program =
-      loaded.executable.programs(loaded.ProgramOf(device));
+  const proto::Program& program = loaded.ProgramOf(device);
   if (fault.check < 0 || fault.check >= program.checks_size()) {
     return {SkippedError()};
   }

@@ -23,7 +23,8 @@ struct Shard {
   Buffer host;
   // Until then, counts the upload against the device's limit.
   std::shared_ptr<void> reservation;
-  // The first device's shard of a whole array, until this one has copied it.
+  // For a replicated array: the first device's shard, until this one has copied
+  // it.
   std::shared_ptr<const Shard> original;
   // `host`, `original` and `buffer` are all null for a result never computed.
   Buffer buffer;
@@ -37,7 +38,7 @@ struct LoadedExecutable {
   // Whether only the first device runs it, because all devices share the host's
   // memory and would compute the same values.
   bool first_device_only = false;
-  // What one execution adds to the counters, but for flops and bytes.
+  // What one execution adds to the counters, apart from flops and bytes.
   Counters counts;
   // One per device. Each worker prepares its own on first use.
   std::vector<std::optional<Program>> programs;
@@ -49,8 +50,8 @@ struct LoadedExecutable {
   bool was_read = false;
 
   // Which of the executable's programs a device runs.
-  int ProgramOf(int device) const {
-    return executable.programs_size() == 1 ? 0 : device;
+  const proto::Program& ProgramOf(int device) const {
+    return executable.programs(executable.programs_size() == 1 ? 0 : device);
   }
 };
 

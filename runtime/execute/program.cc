@@ -1,7 +1,6 @@
 #include "runtime/execute/program.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <utility>
 
 #include "support/math.h"
@@ -10,8 +9,9 @@
 namespace tarry::runtime {
 namespace {
 
-// What cuBLASLt asks of its workspace.
+// cuBLASLt needs this alignment for its workspace.
 constexpr int64_t kWorkspaceAlignment = 256;
+
 // A cache key: the call with each address reduced to its alignment. With
 // `deterministic`, `tunable` is cleared, so that the bits never vary.
 proto::Step WithoutAddresses(const proto::Step& source, bool deterministic) {
@@ -77,8 +77,8 @@ absl::StatusOr<Thunk> ThunkCache::Prepare(const proto::Executable& executable,
 }
 
 absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
-                                         int device, ThunkCache& thunks) {
-  const proto::Program& source = executable.programs(device);
+                                         const proto::Program& source,
+                                         ThunkCache& thunks) {
   Program program;
   program.first_commit_step_ = source.first_commit_step();
   program.scalars_offset_ = RoundUp(source.arena_bytes(), 64);

@@ -49,8 +49,10 @@ struct Frame {
 
 class Program {
  public:
+  // `source` is one of the programs of `executable`.
   static absl::StatusOr<Program> Prepare(const proto::Executable& executable,
-                                         int device, ThunkCache& thunks);
+                                         const proto::Program& source,
+                                         ThunkCache& thunks);
 
   int64_t scalars_offset() const { return scalars_offset_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }

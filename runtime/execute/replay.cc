@@ -54,7 +54,8 @@ void Replay::BringToFront(const std::deque<CapturedGraph>::iterator& graph) {
 
 std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
   std::vector<Buffer> reserved(bytes_.size());
-  // Gives the number of tensors that cannot be at these addresses.
+  // Reserves what it can of `addresses`, and returns how many tensors must lie
+  // elsewhere.
   const auto reserve = [&](const std::vector<std::byte*>& addresses) {
     std::ranges::fill(reserved, nullptr);
     int64_t moved = 0;

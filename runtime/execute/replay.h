@@ -22,8 +22,8 @@
 
 namespace tarry::runtime {
 
-// Each execution calls the public methods in their order here. Tensors are
-// numbered as in `Frame`.
+// Each execution calls `Reserve`, `Bind` and `CopyStagedResults`, in that
+// order. Tensors are numbered as in `Frame`.
 class Replay {
  public:
   // `bytes` gives each tensor's size, and `donors` are as in `proto::Program`.
@@ -31,9 +31,10 @@ class Replay {
   Replay(Device& device, const Program& program, std::vector<int64_t> bytes,
          std::span<const int32_t> donors, bool alone);
 
-  // `arguments` has null for those that are not on the device yet. For them and
-  // for the results, takes the blocks that they had before: null where that is
-  // not possible, or not needed.
+  // Reclaims the blocks that a recording used for the results, and for the
+  // arguments that are not on the device yet, which are null in `arguments`.
+  // Returns a buffer for each tensor: null if it needs none, or its block is
+  // unavailable.
   std::vector<Buffer> Reserve(std::span<std::byte* const> arguments);
   // Call once `frame` has its tensors. Allocates and returns scratch memory,
   // and attaches matching recordings, capturing them first if that is due.

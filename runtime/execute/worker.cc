@@ -12,7 +12,8 @@
 namespace tarry::runtime {
 namespace {
 
-// Shorter executions may run inline: a thread handoff adds a fifth to this.
+// A shorter execution may run on the caller's thread. Handing it to another
+// thread would cost about a fifth of this time.
 constexpr absl::Duration kBrief = absl::Microseconds(500);
 constexpr int64_t kBriefDownloadBytes = 1 << 20;
 
@@ -93,7 +94,8 @@ void Worker::Download(std::shared_ptr<Shard> shard, Buffer whole,
                       std::shared_ptr<Completion> completion) {
   const std::shared_ptr<LoadedExecutable> last = last_submitted_.lock();
   if (last != nullptr) last->was_read = true;
-  // `last` shows that the device has started, which only its thread may do.
+  // Only the device's own thread may start it, so a download runs inline only
+  // after an execution has been submitted.
   const bool prefer_inline = last != nullptr && shard != nullptr &&
                              shard->layout.bytes() < kBriefDownloadBytes;
   auto job = [this, shard = std::move(shard), whole = std::move(whole),
@@ -266,7 +268,7 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
 
 absl::Status Worker::Prepare(const Invocation& invocation) {
   LoadedExecutable& loaded = *invocation.loaded;
-  const int own = loaded.ProgramOf(index_);
+  const proto::Program& own = loaded.ProgramOf(index_);
   std::optional<Program>& program = loaded.programs[index_];
   ASSIGN_OR_RETURN(program, Program::Prepare(loaded.executable, own, thunks_));
   // One launch gains nothing from being replayed.
@@ -278,17 +280,14 @@ absl::Status Worker::Prepare(const Invocation& invocation) {
     for (const auto& shard : *shards) bytes.push_back(shard->layout.bytes());
   }
   loaded.replays[index_].emplace(
-      *device_, *program, std::move(bytes),
-      loaded.executable.programs(own).donors(),
+      *device_, *program, std::move(bytes), own.donors(),
       /*alone=*/device_count_ == 1 && quorum_.mesh() == nullptr);
   return absl::OkStatus();
 }
 
 absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
                                  std::span<Buffer> reserved) {
-  const LoadedExecutable& loaded = *invocation.loaded;
-  const auto& donors =
-      loaded.executable.programs(loaded.ProgramOf(index_)).donors();
+  const auto& donors = invocation.loaded->ProgramOf(index_).donors();
   Allocator& allocator = device_->allocator();
   for (int i = 0; i < donors.size(); ++i) {
     Shard& result = *invocation.results[i];

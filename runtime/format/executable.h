@@ -16,7 +16,8 @@
 
 namespace tarry {
 
-// The FAULT space. On a device that only heard of a fault, `check` is -1.
+// The contents of the FAULT space. If the check failed on another device,
+// `failed` is set but `check` is -1.
 struct FaultRecord {
   int64_t failed = 0;
   int64_t check = -1;

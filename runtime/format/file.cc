@@ -28,20 +28,8 @@ namespace {
 constexpr int64_t kAlignment = 64;
 static_assert(sizeof(FileHeader) == kAlignment);
 
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 absl::Status SystemError() {
-  return Invalid(std::generic_category().message(errno));
-}
-
-absl::Status About(std::string_view action, const std::string& path,
-                   const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(),
-          absl::StrCat("cannot ", action, " '", path, "': ", status.message())};
+  return InvalidArgument(std::generic_category().message(errno));
 }
 
 std::string_view View(const void* data, size_t size) {
@@ -57,34 +45,36 @@ uint32_t Checksum(const FileHeader& header) {
   return Checksum(View(&header, offsetof(FileHeader, checksum)));
 }
 
-// `start` has the header's bytes, or all of a file that is shorter.
+// `start` begins with the header, unless the file is too short to hold one.
 absl::StatusOr<FileHeader> ParseHeader(std::string_view start,
                                        size_t file_bytes) {
   FileHeader header;
   const std::string_view magic = View(header.magic, sizeof(header.magic));
-  if (start.empty()) return Invalid("it is empty");
+  if (start.empty()) return InvalidArgument("it is empty");
   if (!magic.starts_with(start.substr(0, magic.size()))) {
-    return Invalid("it is not a .tarry file, or its start is damaged");
+    return InvalidArgument("it is not a .tarry file, or its start is damaged");
   }
-  if (start.size() < sizeof(header)) return Invalid("it is truncated");
+  if (start.size() < sizeof(header)) return InvalidArgument("it is truncated");
   std::memcpy(&header, start.data(), sizeof(header));
   if (header.version > kFormatVersion) {
-    return Invalid(
+    return InvalidArgument(
         "it needs a newer tarry, or is damaged: its format is version ",
         header.version, ", and this tarry reads up to version ",
         kFormatVersion);
   }
   if (header.checksum != Checksum(header) || header.version == 0 ||
       std::ranges::count(header.zeros, 0) != sizeof(header.zeros)) {
-    return Invalid("it is damaged: its header does not match its checksum");
+    return InvalidArgument(
+        "it is damaged: its header does not match its checksum");
   }
   const uint64_t size = header.manifest_offset + header.manifest_bytes;
   if (size > file_bytes || size < header.manifest_offset) {
-    return Invalid("it is truncated: it has ", file_bytes, " of its ", size,
-                   " bytes");
+    return InvalidArgument("it is truncated: it has ", file_bytes, " of its ",
+                           size, " bytes");
   }
   if (size < file_bytes) {
-    return Invalid("it is damaged: it has ", file_bytes, " bytes, not ", size);
+    return InvalidArgument("it is damaged: it has ", file_bytes, " bytes, not ",
+                           size);
   }
   return header;
 }
@@ -92,7 +82,7 @@ absl::StatusOr<FileHeader> ParseHeader(std::string_view start,
 // Weights must be contiguous, so that a checksum covers every byte of the file.
 absl::Status CheckWeights(const proto::Model& model, std::string_view front) {
   const auto misplaced = [] {
-    return Invalid(
+    return InvalidArgument(
         "its manifest is malformed: the weights do not fit the file");
   };
   int64_t offset = sizeof(FileHeader);
@@ -103,8 +93,8 @@ absl::Status CheckWeights(const proto::Model& model, std::string_view front) {
     }
     const int64_t padded = RoundUp(bytes, kAlignment);
     if (Checksum(front.substr(offset, padded)) != weight.checksum()) {
-      return Invalid("it is damaged: the weight at byte ", offset,
-                     " does not match its checksum");
+      return InvalidArgument("it is damaged: the weight at byte ", offset,
+                             " does not match its checksum");
     }
     offset += padded;
   }
@@ -118,7 +108,8 @@ absl::StatusOr<MappedModel> Map(const std::string& path) {
   const absl::Cleanup closer = [&] { close(descriptor); };
   struct stat about = {};
   if (fstat(descriptor, &about) != 0) return SystemError();
-  if (!S_ISREG(about.st_mode)) return Invalid("it is not a regular file");
+  if (!S_ISREG(about.st_mode))
+    return InvalidArgument("it is not a regular file");
   const size_t size = about.st_size;
   // Check the header first: mapping reads the whole file, which may be huge.
   char header[sizeof(FileHeader)];
@@ -180,11 +171,11 @@ absl::Status Replace(const std::string& path,
   std::error_code error;
   const std::filesystem::path target =
       std::filesystem::weakly_canonical(path, error);
-  if (error) return Invalid(error.message());
+  if (error) return InvalidArgument(error.message());
   struct stat old = {};
   const bool exists = stat(target.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
-    return Invalid("it is not a regular file");
+    return InvalidArgument("it is not a regular file");
   }
   const std::filesystem::path draft =
       target.parent_path() /
@@ -210,7 +201,8 @@ absl::StatusOr<proto::Model> ParseModel(std::string_view file) {
   ASSIGN_OR_RETURN(const FileHeader header, ParseHeader(file, file.size()));
   const std::string_view manifest = file.substr(header.manifest_offset);
   if (Checksum(manifest) != header.manifest_checksum) {
-    return Invalid("it is damaged: its manifest does not match its checksum");
+    return InvalidArgument(
+        "it is damaged: its manifest does not match its checksum");
   }
   ASSIGN_OR_RETURN(proto::Model model, ParseManifest(manifest, header.version));
   RETURN_IF_ERROR(CheckWeights(model, file.substr(0, header.manifest_offset)));
@@ -219,7 +211,7 @@ absl::StatusOr<proto::Model> ParseModel(std::string_view file) {
 
 absl::StatusOr<MappedModel> ReadModel(const std::string& path) {
   absl::StatusOr<MappedModel> model = Map(path);
-  RETURN_IF_ERROR(About("read", path, model.status()));
+  RETURN_IF_ERROR(WithPrefix(model.status(), "cannot read '", path, "': "));
   return model;
 }
 
@@ -227,9 +219,10 @@ absl::Status WriteModel(
     proto::Model manifest,
     absl::FunctionRef<absl::StatusOr<Bytes>(int weight)> bytes_of,
     const std::string& path) {
-  return About("write", path, Replace(path, [&](int descriptor) {
-                 return WriteParts(descriptor, manifest, bytes_of);
-               }));
+  const absl::Status written = Replace(path, [&](int descriptor) {
+    return WriteParts(descriptor, manifest, bytes_of);
+  });
+  return WithPrefix(written, "cannot write '", path, "': ");
 }
 
 }  // namespace tarry::runtime

@@ -24,15 +24,13 @@ constexpr int kMaxRank = 64;
 
 absl::Status Require(bool holds, std::string_view otherwise) {
   if (holds) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("its manifest is malformed: ", otherwise));
+  return InvalidArgument("its manifest is malformed: ", otherwise);
 }
 
 absl::Status Unknown(std::string_view part, int number,
                      std::string_view owner) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("it needs a newer tarry: this one does not know ", part, " ",
-                   number, " of ", owner));
+  return InvalidArgument("it needs a newer tarry: this one does not know ",
+                         part, " ", number, " of ", owner);
 }
 
 // Rejects unknown fields and enum values: they may change what a step computes.

@@ -4,22 +4,22 @@
 #include <cstring>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "support/math.h"
+#include "support/status.h"
 
 namespace tarry::runtime {
 
 absl::StatusOr<int64_t> DenseBytes(proto::DType dtype,
                                    std::span<const int64_t> sizes) {
   if (!proto::DType_IsValid(dtype)) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown dtype ", dtype));
+    return InvalidArgument("unknown dtype ", dtype);
   }
   int64_t bytes = absl::c_contains(sizes, 0) ? 0 : BytesOf(dtype);
   for (int64_t size : sizes) {
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "no tensor can have the sizes [", absl::StrJoin(sizes, ", "), "]"));
+      return InvalidArgument("no tensor can have the sizes [",
+                             absl::StrJoin(sizes, ", "), "]");
     }
   }
   return bytes;

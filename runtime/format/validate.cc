@@ -16,8 +16,7 @@ namespace {
 template <typename... Parts>
 absl::Status Require(bool holds, const Parts&... parts) {
   if (holds) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("malformed executable: ", parts...));
+  return InvalidArgument("malformed executable: ", parts...);
 }
 
 bool InRange(int64_t index, int64_t size) { return 0 <= index && index < size; }
@@ -274,16 +273,17 @@ std::string DescribeTarget(const proto::Target& target, int64_t device_count) {
 
 absl::Status Validate(const proto::Executable& executable,
                       const proto::Target& target) {
-  // Only in a mesh is there a use for running one program on several devices.
+  // In a job of several processes, an executable that was compiled for one
+  // device is also valid: each device runs its one program.
   const bool single =
       target.topology().hosts() > 1 && MeshOf(executable.target()).size() == 1;
   if (executable.target().hardware().kind() != target.hardware().kind() ||
       executable.programs_size() != (single ? 1 : LocalDevices(target).size)) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return InvalidArgument(
         "the executable is for ",
         DescribeTarget(executable.target(), executable.programs_size()),
         ", but this process has ",
-        DescribeTarget(target, MeshOf(target).size())));
+        DescribeTarget(target, MeshOf(target).size()));
   }
   for (const auto* tensors :
        {&executable.parameters(), &executable.results()}) {

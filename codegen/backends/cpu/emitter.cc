@@ -274,7 +274,7 @@ class CpuEmitter : public Emitter {
         Make<arith::CmpFOp>(arith::CmpFPredicate::OLT, x,
                             FloatLike(x, std::numeric_limits<float>::min()));
     const auto if_tiny = [&](double yes, double no) {
-      return Make<arith::SelectOp>(tiny, FloatLike(x, yes), FloatLike(x, no));
+      return Select(tiny, FloatLike(x, yes), FloatLike(x, no));
     };
     const Value scaled = Make<arith::MulFOp>(x, if_tiny(1 << kShift, 1));
     return Make<arith::SubFOp>(Make<math::LogOp>(scaled),

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "codegen/backends/backend.h"
+#include "codegen/kernel/emit/request.h"
 #include "codegen/kernel/ir/summation.h"
 
 namespace tarry {

@@ -8,13 +8,11 @@
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace tarry {
 namespace {
 
 namespace arith = ::mlir::arith;
-namespace scf = ::mlir::scf;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -62,10 +60,6 @@ class AttentionEmitter : public TileBuilder {
     return {kAttentionQuery, kAttentionGradient};
   }
 
-  Value Narrow(Value x) { return Make<arith::TruncIOp>(b_.getI32Type(), x); }
-  Value Select(Value c, Value a, Value b) {
-    return Make<arith::SelectOp>(c, a, b);
-  }
   Value Is(Value x, double value) {
     return Make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, x, Float(value));
   }
@@ -169,21 +163,18 @@ class AttentionEmitter : public TileBuilder {
         for (Value& value : *list) value = *next++;
       }
     };
-    auto loop = b_.create<scf::ForOp>(
-        begin, end, I32(kernel_.columns), pack(),
-        [&](mlir::OpBuilder&, mlir::Location, Value column,
-            mlir::ValueRange carried) {
-          unpack(carried);
-          // Also a barrier: all threads have finished with the other pair.
-          AwaitFetches();
-          const Value next = Add(column, I32(kernel_.columns));
-          const Tiles tiles = tiles_at(buffer[0]);
-          buffer[0] = Make<arith::SubIOp>(I32(2 * tile_bytes), buffer[0]);
-          When(Less(next, end), [&] { fetch(next, buffer[0]); });
-          step(column, tiles);
-          b_.create<scf::YieldOp>(pack());
-        });
-    unpack(loop.getResults());
+    const auto iteration = [&](Value column, const Values& carried) {
+      unpack(carried);
+      // Also a barrier: all threads have finished with the other pair.
+      AwaitFetches();
+      const Value next = Add(column, I32(kernel_.columns));
+      const Tiles tiles = tiles_at(buffer[0]);
+      buffer[0] = Make<arith::SubIOp>(I32(2 * tile_bytes), buffer[0]);
+      When(Less(next, end), [&] { fetch(next, buffer[0]); });
+      step(column, tiles);
+      return pack();
+    };
+    unpack(For(begin, end, kernel_.columns, pack(), iteration));
     AwaitFetches();
   }
 

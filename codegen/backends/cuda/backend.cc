@@ -31,7 +31,8 @@ namespace {
 constexpr int64_t kBlock = CudaSchedule::kBlock;
 constexpr int64_t kWarp = CudaSchedule::kWarp;
 constexpr int64_t kBlocksPerCore = 4;
-// For a long reduction: whole waves, if registers allow up to four at once.
+// For a long reduction. Whether registers let one, two, three or four blocks
+// run on a core at once, twelve make whole waves.
 constexpr int64_t kMostBlocksPerCore = 12;
 // A reduction of fewer elements takes about as long as a second launch.
 constexpr int64_t kLongReduction = 1 << 20;

@@ -63,12 +63,12 @@ class CudaEmitter : public Emitter {
   }
 
  private:
-  Value Widen(Value x) { return Make<arith::ExtUIOp>(b_.getI64Type(), x); }
   Value Div(Value x, int64_t by) { return Make<arith::DivUIOp>(x, Int(by)); }
   Value Rem(Value x, int64_t by) { return Make<arith::RemUIOp>(x, Int(by)); }
   void Barrier() { b_.create<NVVM::Barrier0Op>(); }
 
-  // Bisects for the horizontal fusion member that `block` runs: its arguments.
+  // Gives the arguments of the member of a horizontal fusion that `block` runs.
+  // It is found by bisection on the last integer of each, its first block.
   Values FindMember(Value block, mlir::ValueRange buffers,
                     mlir::ValueRange integers, int64_t members) {
     if (members == 1) {
@@ -77,20 +77,16 @@ class CudaEmitter : public Emitter {
     const int64_t low = members / 2;
     const int64_t low_buffers = std::ssize(buffers) / members * low;
     const int64_t each = std::ssize(integers) / members;
-    return b_
-        .create<scf::IfOp>(
-            Less(block, integers[each * (low + 1) - 1]),
-            [&](mlir::OpBuilder&, mlir::Location) {
-              b_.create<scf::YieldOp>(
-                  FindMember(block, buffers.take_front(low_buffers),
-                             integers.take_front(each * low), low));
-            },
-            [&](mlir::OpBuilder&, mlir::Location) {
-              b_.create<scf::YieldOp>(
-                  FindMember(block, buffers.drop_front(low_buffers),
-                             integers.drop_front(each * low), members - low));
-            })
-        .getResults();
+    return IfElse(
+        Less(block, integers[each * (low + 1) - 1]),
+        [&] {
+          return FindMember(block, buffers.take_front(low_buffers),
+                            integers.take_front(each * low), low);
+        },
+        [&] {
+          return FindMember(block, buffers.drop_front(low_buffers),
+                            integers.drop_front(each * low), members - low);
+        });
   }
 
   Value StepsOf(int loop) {
@@ -99,9 +95,7 @@ class CudaEmitter : public Emitter {
 
   // Binds the loops to the first point that team number `position` covers.
   void BindTeam(Value position) {
-    const auto narrow = [&](Value x) {
-      return schedule_.wide ? x : Make<arith::TruncIOp>(b_.getI32Type(), x);
-    };
+    const auto narrow = [&](Value x) { return schedule_.wide ? x : Narrow(x); };
     position = narrow(position);
     for (int loop : llvm::reverse(schedule_.order)) {
       Value digit = loop == schedule_.order.front()
@@ -127,7 +121,7 @@ class CudaEmitter : public Emitter {
       return When(active_, [&] { BindTeam(team), EmitRepeats(); });
     }
     // Idle teams must reach the barriers too, so they run empty loops.
-    BindTeam(Make<arith::SelectOp>(active_, team, Int(0)));
+    BindTeam(Select(active_, team, Int(0)));
     EmitPoint();
   }
 
@@ -218,8 +212,7 @@ class CudaEmitter : public Emitter {
     const int64_t width = loop == lane_ ? schedule_.width : 1;
     const auto [begin, end] = RangeOf(loop);
     return For(Add(begin, Mul(member_, Int(width))),
-               Make<arith::SelectOp>(active_, end, Int(0)),
-               schedule_.PointsPerTurn(), carried,
+               Select(active_, end, Int(0)), schedule_.PointsPerTurn(), carried,
                [&](Value counter, const Values& current) {
                  Bind(loop, counter);
                  return body(current);
@@ -316,7 +309,7 @@ class CudaEmitter : public Emitter {
         Min(Int(other.size), Make<arith::SubIOp>(Extent(other.loop), top));
     const auto visit = [&](Value position) {
       // Within a tile, 32 bits are enough, and divide faster.
-      Value line = Make<arith::TruncIOp>(b_.getI32Type(), position);
+      Value line = Narrow(position);
       if (side.width > 1) {
         const auto lanes = llvm::seq(static_cast<int32_t>(side.width));
         line = Add(Splat(line, side.width),
@@ -357,7 +350,8 @@ class CudaEmitter : public Emitter {
     const Value address = Address(store.buffer, type, store.index);
     const Value update = Get(store.value);
     if (schedule_.vector_atomics) {
-      Assemble(b_, "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {},
+      Assemble(b_, "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};",
+               /*result=*/nullptr,
                {address, Lane(update, 0), Lane(update, 1), Lane(update, 2),
                 Lane(update, 3)});
       return;
@@ -399,7 +393,7 @@ class CudaEmitter : public Emitter {
     return PerLane(x, [&](mlir::ValueRange lane) {
       const Value pair =
           Assemble(b_, "cvt.rn.bf16x2.f32 $0, $1, $2;", b_.getI32Type(),
-                   {lane[0], FloatLike(lane[0], 0)}, /*is_pure=*/true)[0];
+                   {lane[0], FloatLike(lane[0], 0)});
       return Make<arith::BitcastOp>(b_.getF32Type(), pair);
     });
   }

@@ -8,8 +8,8 @@
 #include <optional>
 #include <string>
 
-#include "codegen/backends/backend.h"
 #include "codegen/backends/cuda/transpose.h"
+#include "codegen/kernel/emit/request.h"
 #include "codegen/kernel/ir/summation.h"
 
 namespace tarry {

@@ -56,36 +56,23 @@ LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
   return function;
 }
 
-llvm::SmallVector<mlir::Value> Assemble(mlir::ImplicitLocOpBuilder& b,
-                                        const std::string& text,
-                                        mlir::TypeRange results,
-                                        mlir::ValueRange operands,
-                                        bool is_pure) {
+mlir::Value Assemble(mlir::ImplicitLocOpBuilder& b, const std::string& text,
+                     mlir::Type result, mlir::ValueRange operands) {
+  llvm::SmallVector<mlir::Type> results;
   std::vector<std::string> constraints;
-  for (const mlir::Type type : results) {
-    constraints.push_back(absl::StrCat("=", ConstraintOf(type)));
+  if (result) {
+    results.push_back(result);
+    constraints.push_back(absl::StrCat("=", ConstraintOf(result)));
   }
   for (const mlir::Value operand : operands) {
     constraints.emplace_back(ConstraintOf(operand.getType()));
   }
-  if (!is_pure) constraints.emplace_back("~{memory}");
-  llvm::SmallVector<mlir::Type> types(results);
-  if (types.size() > 1) {
-    types = {LLVM::LLVMStructType::getLiteral(b.getContext(), types)};
-  }
+  if (!result) constraints.emplace_back("~{memory}");
   LLVM::InlineAsmOp::Properties properties;
   properties.asm_string = b.getStringAttr(text);
   properties.constraints = b.getStringAttr(absl::StrJoin(constraints, ","));
-  if (!is_pure) properties.has_side_effects = b.getUnitAttr();
-  auto op = b.create<LLVM::InlineAsmOp>(types, operands, properties);
-  if (results.size() < 2)
-    return llvm::SmallVector<mlir::Value>(op->getResults());
-  llvm::SmallVector<mlir::Value> values;
-  for (int64_t i = 0; i < std::ssize(results); ++i) {
-    values.push_back(b.create<LLVM::ExtractValueOp>(
-        op.getRes(), llvm::ArrayRef<int64_t>{i}));
-  }
-  return values;
+  if (!result) properties.has_side_effects = b.getUnitAttr();
+  return b.create<LLVM::InlineAsmOp>(results, operands, properties).getRes();
 }
 
 void KeepRolled(mlir::Operation* loop) {

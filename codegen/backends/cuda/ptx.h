@@ -18,12 +18,11 @@ mlir::LLVM::LLVMFuncOp StartKernel(mlir::ImplicitLocOpBuilder& b,
                                    const std::string& name, int64_t words,
                                    int32_t most_threads);
 
-// Emits inline PTX, in which `$0` and so on are the results, then the operands.
-llvm::SmallVector<mlir::Value> Assemble(mlir::ImplicitLocOpBuilder& b,
-                                        const std::string& text,
-                                        mlir::TypeRange results,
-                                        mlir::ValueRange operands,
-                                        bool is_pure = false);
+// Emits inline PTX, in which `$0` and so on are the result, then the operands.
+// An instruction with a `result` type is pure. One without may write memory,
+// and gives null.
+mlir::Value Assemble(mlir::ImplicitLocOpBuilder& b, const std::string& text,
+                     mlir::Type result, mlir::ValueRange operands);
 
 // Stops LLVM and the driver from unrolling the scf.for `loop`.
 void KeepRolled(mlir::Operation* loop);

@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "codegen/backends/cuda/ptx.h"
-#include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -57,10 +56,7 @@ Value TileBuilder::Global(Value address) {
 
 TileBuilder::Values TileBuilder::Unpack(Value aggregate) {
   Values members;
-  for (int64_t i = 0;
-       i < std::ssize(
-               llvm::cast<LLVM::LLVMStructType>(aggregate.getType()).getBody());
-       ++i) {
+  for (int64_t i = 0; i < 4; ++i) {
     members.push_back(Make<LLVM::ExtractValueOp>(aggregate, llvm::ArrayRef(i)));
   }
   return members;
@@ -174,7 +170,7 @@ TileBuilder::Fragment TileBuilder::ToFragment(const Values& words) {
 Value TileBuilder::Pack(Value first, Value second) {
   return Assemble(
       b_, absl::StrCat("cvt.rn.", NameOf(format_.dtype), "x2.f32 $0, $1, $2;"),
-      b_.getI32Type(), {second, first}, /*is_pure=*/true)[0];
+      b_.getI32Type(), {second, first});
 }
 
 void TileBuilder::MultiplyAdd(const Fragment& a, const Fragment& b, Sums& sums,
@@ -325,7 +321,7 @@ Value TileBuilder::Transcendental(ScalarFunction function, mlir::ValueRange x) {
   const char* text = function == ScalarFunction::kExp
                          ? "ex2.approx.ftz.f32 $0, $1;"
                          : "lg2.approx.f32 $0, $1;";
-  return Assemble(b_, text, b_.getF32Type(), x, /*is_pure=*/true)[0];
+  return Assemble(b_, text, b_.getF32Type(), x);
 }
 
 Value TileBuilder::LoadElement(Value address, proto::DType dtype) {
@@ -337,10 +333,6 @@ void TileBuilder::Barrier() { b_.create<NVVM::Barrier0Op>(); }
 
 Value TileBuilder::Float(double value) {
   return Make<arith::ConstantOp>(b_.getF32FloatAttr(static_cast<float>(value)));
-}
-
-Value TileBuilder::Widen(Value x) {
-  return Make<arith::ExtUIOp>(b_.getI64Type(), x);
 }
 
 }  // namespace tarry

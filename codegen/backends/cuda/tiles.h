@@ -4,13 +4,10 @@
 #define TARRY_CODEGEN_BACKENDS_CUDA_TILES_H_
 
 #include <cstdint>
-#include <string>
 
 #include "codegen/kernel/emit/arithmetic.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
-#include "llvm/ADT/SmallVector.h"
 #include "mlir/IR/Builders.h"
-#include "runtime/format/executable.pb.h"
 
 namespace tarry {
 
@@ -92,7 +89,6 @@ class TileBuilder : public Arithmetic {
 
   Value I32(int64_t value) { return Int(value, 32); }
   Value Float(double value);
-  Value Widen(Value x);
 
   const TileFormat format_;
   Value thread_;
@@ -111,6 +107,7 @@ class TileBuilder : public Arithmetic {
   Values LoadQuarters(Value tile, int64_t row, int64_t byte, bool transposed);
   // A shared-memory address. `constant` is kept apart to become an immediate.
   Value Shared(Value offset, int64_t constant = 0);
+  // The members of a struct of four.
   Values Unpack(Value aggregate);
   Fragment ToFragment(const Values& words);
   Value Pack(Value first, Value second);

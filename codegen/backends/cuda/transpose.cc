@@ -40,7 +40,8 @@ llvm::SmallVector<ExprId> ExprsBehind(const Kernel& kernel,
   return exprs;
 }
 
-// A short side is covered whole, and the other makes up the tile's area.
+// The tile covers a short loop whole. Its other side then grows, so that it
+// still has about `area` points.
 void ChooseSizes(const Kernel& kernel, int64_t area, Side& a, Side& b) {
   const auto extent = [&](const Side& side) {
     return kernel.extents[side.loop].value;

@@ -79,9 +79,8 @@ Value Arithmetic::RoundToBf16(Value x) {
   const Value sum =
       Make<arith::AddIOp>(Make<arith::AddIOp>(bits, n(0x7fff)), odd);
   return Make<arith::BitcastOp>(
-      x.getType(),
-      Make<arith::SelectOp>(Make<arith::CmpFOp>(F::UNO, x, x), n(0x7fc00000),
-                            Make<arith::AndIOp>(sum, n(-0x10000))));
+      x.getType(), Select(Make<arith::CmpFOp>(F::UNO, x, x), n(0x7fc00000),
+                          Make<arith::AndIOp>(sum, n(-0x10000))));
 }
 
 Value Arithmetic::Resize(Value x, int bits, bool is_signed) {
@@ -124,7 +123,7 @@ Value Arithmetic::Apply(ScalarFunction function, proto::DType type,
   for (Value& operand : x) operand = Splat(operand, width);
 
   if (function == kConvert) return Convert(type, from, x[0]);
-  if (function == kSelect) return Make<arith::SelectOp>(x[0], x[1], x[2]);
+  if (function == kSelect) return Select(x[0], x[1], x[2]);
   if (function == kBitcast) {
     return FromMemory(type,
                       Make<arith::BitcastOp>(WithWidth(MemoryType(type), width),
@@ -138,10 +137,9 @@ Value Arithmetic::Apply(ScalarFunction function, proto::DType type,
 Value Arithmetic::OnFloats(ScalarFunction function, const Values& x) {
   // Cheaper than IEEE minimum and maximum, which also order the two zeros.
   const auto first_if = [&](F predicate) {
-    return Make<arith::SelectOp>(
-        Make<arith::OrIOp>(Make<arith::CmpFOp>(predicate, x[0], x[1]),
-                           Make<arith::CmpFOp>(F::UNO, x[0], x[0])),
-        x[0], x[1]);
+    return Select(Make<arith::OrIOp>(Make<arith::CmpFOp>(predicate, x[0], x[1]),
+                                     Make<arith::CmpFOp>(F::UNO, x[0], x[0])),
+                  x[0], x[1]);
   };
   // clang-format off
   switch (function) {
@@ -187,8 +185,8 @@ Value Arithmetic::OnIntegers(ScalarFunction function, bool is_signed,
     case kAnd: return Make<arith::AndIOp>(x[0], x[1]);
     case kOr:  return Make<arith::OrIOp>(x[0], x[1]);
     case kXor: return Make<arith::XOrIOp>(x[0], x[1]);
-    case kMin: return Make<arith::SelectOp>(compare(I::slt, I::ult), x[0], x[1]);
-    case kMax: return Make<arith::SelectOp>(compare(I::slt, I::ult), x[1], x[0]);
+    case kMin: return Select(compare(I::slt, I::ult), x[0], x[1]);
+    case kMax: return Select(compare(I::slt, I::ult), x[1], x[0]);
     case kEq:  return compare(I::eq, I::eq);
     case kNe:  return compare(I::ne, I::ne);
     case kLt:  return compare(I::slt, I::ult);
@@ -210,21 +208,21 @@ Value Arithmetic::Divide(bool remainder, bool is_signed, Value a, Value b) {
     special = Make<arith::OrIOp>(special,
                                  Make<arith::CmpIOp>(I::eq, b, IntLike(b, -1)));
   }
-  const Value safe = Make<arith::SelectOp>(special, IntLike(b, 1), b);
+  const Value safe = Select(special, IntLike(b, 1), b);
   if (remainder) {
     return is_signed ? Make<arith::RemSIOp>(a, safe)
                      : Make<arith::RemUIOp>(a, safe);
   }
-  return Make<arith::SelectOp>(special, Make<arith::MulIOp>(a, b),
-                               is_signed ? Make<arith::DivSIOp>(a, safe)
-                                         : Make<arith::DivUIOp>(a, safe));
+  return Select(special, Make<arith::MulIOp>(a, b),
+                is_signed ? Make<arith::DivSIOp>(a, safe)
+                          : Make<arith::DivUIOp>(a, safe));
 }
 
 Value Arithmetic::Shift(bool left, bool is_signed, Value a, Value b) {
   const Value most = IntLike(a, BitsOf(a) - 1);
   const Value amount = Make<arith::MinUIOp>(b, most);
   if (!left && is_signed) return Make<arith::ShRSIOp>(a, amount);
-  return Make<arith::SelectOp>(
+  return Select(
       Make<arith::CmpIOp>(I::ule, b, most),
       left ? Make<arith::ShLIOp>(a, amount) : Make<arith::ShRUIOp>(a, amount),
       IntLike(a, 0));
@@ -232,23 +230,21 @@ Value Arithmetic::Shift(bool left, bool is_signed, Value a, Value b) {
 
 Value Arithmetic::Power(bool is_signed, Value base, Value exponent) {
   const Value zero = IntLike(base, 0), one = IntLike(base, 1);
-  auto squarings = b_.create<mlir::scf::ForOp>(
-      Int(0), Int(BitsOf(base)), Int(1), mlir::ValueRange{one, base, exponent},
-      [&](mlir::OpBuilder&, mlir::Location, Value, mlir::ValueRange state) {
-        const Value product = state[0], square = state[1], bits = state[2];
-        const Value factor =
-            Make<arith::SelectOp>(Resize(bits, 1, false), square, one);
-        b_.create<mlir::scf::YieldOp>(
-            mlir::ValueRange{Make<arith::MulIOp>(product, factor),
-                             Make<arith::MulIOp>(square, square),
-                             Shift(false, false, bits, one)});
-      });
-  if (!is_signed) return squarings.getResult(0);
+  const auto step = [&](Value, const Values& state) {
+    const Value product = state[0], square = state[1], bits = state[2];
+    const Value factor = Select(Resize(bits, 1, false), square, one);
+    return Values{Make<arith::MulIOp>(product, factor),
+                  Make<arith::MulIOp>(square, square),
+                  Shift(false, false, bits, one)};
+  };
+  const Value power =
+      For(Int(0), Int(BitsOf(base)), 1, {one, base, exponent}, step)[0];
+  if (!is_signed) return power;
   // Only 1 and -1 have integer reciprocals.
   const Value vanishes = Make<arith::AndIOp>(
       Make<arith::CmpIOp>(I::slt, exponent, zero),
       Make<arith::CmpIOp>(I::ne, OnIntegers(kAbs, true, {base}), one));
-  return Make<arith::SelectOp>(vanishes, zero, squarings.getResult(0));
+  return Select(vanishes, zero, power);
 }
 
 // Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
@@ -288,16 +284,10 @@ Value Arithmetic::DivideByInvariant(proto::DType type, Value x, Value divisor) {
   const int64_t mask = (int64_t{1} << (element.getFPMantissaWidth() - 1)) - 1;
   const Value fraction = Make<arith::AndIOp>(bits, IntLike(bits, mask));
   const Value reciprocal = Make<arith::DivFOp>(FloatLike(divisor, 1), divisor);
-  const auto branch = [&](ScalarFunction function, Value y) {
-    return [=, this](mlir::OpBuilder&, mlir::Location) {
-      b_.create<mlir::scf::YieldOp>(Apply(function, type, type, {x, y}));
-    };
-  };
-  return b_
-      .create<mlir::scf::IfOp>(
-          Make<arith::CmpIOp>(I::eq, fraction, IntLike(bits, 0)),
-          branch(kMul, reciprocal), branch(kDiv, divisor))
-      .getResult(0);
+  return IfElse(
+      Make<arith::CmpIOp>(I::eq, fraction, IntLike(bits, 0)),
+      [&] { return Values{Apply(kMul, type, type, {x, reciprocal})}; },
+      [&] { return Values{Apply(kDiv, type, type, {x, divisor})}; })[0];
 }
 
 Value Arithmetic::Combine(Combiner combiner, proto::DType type, Value a,
@@ -328,22 +318,38 @@ Value Arithmetic::FloatLike(Value like, double value) {
                WidthOf(like));
 }
 
+Arithmetic::Values Arithmetic::IfElse(Value condition, Branch yes, Branch no) {
+  const auto region = [this](Branch branch) {
+    return [this, branch](mlir::OpBuilder&, mlir::Location) {
+      Scoped([&] { b_.create<scf::YieldOp>(branch()); });
+    };
+  };
+  return b_.create<scf::IfOp>(condition, region(yes), region(no)).getResults();
+}
+
 Arithmetic::Values Arithmetic::If(Value condition, const Values& otherwise,
-                                  llvm::function_ref<Values()> body) {
-  return b_
-      .create<scf::IfOp>(
-          condition,
-          [&](mlir::OpBuilder&, mlir::Location) {
-            Scoped([&] { b_.create<scf::YieldOp>(body()); });
-          },
-          [&](mlir::OpBuilder&, mlir::Location) {
-            b_.create<scf::YieldOp>(otherwise);
-          })
-      .getResults();
+                                  Branch body) {
+  return IfElse(condition, body, [&] { return otherwise; });
 }
 
 void Arithmetic::When(Value condition, llvm::function_ref<void()> body) {
   If(condition, {}, [&] { return body(), Values(); });
+}
+
+Arithmetic::Values Arithmetic::For(
+    Value begin, Value end, int64_t step, const Values& carried,
+    llvm::function_ref<Values(Value, const Values&)> body) {
+  return b_
+      .create<scf::ForOp>(
+          begin, end, IntLike(begin, step), carried,
+          [&](mlir::OpBuilder&, mlir::Location, Value i, mlir::ValueRange in) {
+            Scoped([&] { b_.create<scf::YieldOp>(body(i, Values(in))); });
+          })
+      .getResults();
+}
+
+Value Arithmetic::Select(Value condition, Value yes, Value no) {
+  return Make<arith::SelectOp>(condition, yes, no);
 }
 
 Value Arithmetic::Add(Value a, Value b) {

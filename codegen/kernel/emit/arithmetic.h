@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "codegen/kernel/ir/kernel.h"
+#include "ir/dialect.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
 
@@ -27,6 +27,7 @@ class Arithmetic {
  protected:
   using Value = mlir::Value;
   using Values = llvm::SmallVector<Value>;
+  using Branch = llvm::function_ref<Values()>;
 
   // A float function that is no single instruction, on f32 or f64.
   virtual Value Transcendental(ScalarFunction function, mlir::ValueRange x) = 0;
@@ -51,16 +52,23 @@ class Arithmetic {
   Value IntLike(Value like, int64_t value);
   Value FloatLike(Value like, double value);
 
+  Values IfElse(Value condition, Branch yes, Branch no);
   // Gives the values of `body`, or `otherwise` where `condition` is false.
-  Values If(Value condition, const Values& otherwise,
-            llvm::function_ref<Values()> body);
+  Values If(Value condition, const Values& otherwise, Branch body);
   void When(Value condition, llvm::function_ref<void()> body);
+  // `body` takes the counter and the carried values, and gives the next ones.
+  Values For(Value begin, Value end, int64_t step, const Values& carried,
+             llvm::function_ref<Values(Value, const Values&)> body);
 
+  Value Select(Value condition, Value yes, Value no);
   Value Add(Value a, Value b);
   Value Mul(Value a, Value b);
   Value Min(Value a, Value b);
   Value Less(Value a, Value b);
   Value CeilDivide(Value a, int64_t b);
+  // Between scalars of i32 and i64, without sign extension.
+  Value Widen(Value x) { return Resize(x, 64, /*is_signed=*/false); }
+  Value Narrow(Value x) { return Resize(x, 32, /*is_signed=*/false); }
   // Emits the body of a branch or a loop.
   virtual void Scoped(llvm::function_ref<void()> body) { body(); }
 

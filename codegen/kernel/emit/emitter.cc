@@ -11,13 +11,11 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace tarry {
 namespace {
 
 namespace arith = ::mlir::arith;
-namespace scf = ::mlir::scf;
 using ::mlir::Value;
 using Kind = Expr::Kind;
 
@@ -163,7 +161,7 @@ void Emitter::Carry(Value& subtotal, Value& total) {
   const Value is_finite = Make<arith::CmpFOp>(
       arith::CmpFPredicate::OLT, Make<mlir::math::AbsFOp>(lost),
       FloatLike(lost, std::numeric_limits<double>::infinity()));
-  subtotal = Make<arith::SelectOp>(is_finite, lost, FloatLike(lost, 0));
+  subtotal = Select(is_finite, lost, FloatLike(lost, 0));
   total = sum;
 }
 
@@ -177,7 +175,7 @@ Value Emitter::Accumulate(const Expr& reduction, Value total) {
           : Combine(reduction.combiner, type, total,
                     Get(reduction.operands[0]));
   if (!scope_.mask || (reduction.reduced & SetOf(lane_)) == 0) return next;
-  return Make<arith::SelectOp>(scope_.mask, next, total);
+  return Select(scope_.mask, next, total);
 }
 
 // The width is a power of two.
@@ -280,10 +278,9 @@ void Emitter::BindLanes(Value counter, int64_t width, Value active) {
   scope_.width = width;
   scope_.mask = nullptr;
   if (!active) return;
-  const mlir::Type i32 = b_.getI32Type();
   const auto lanes = llvm::to_vector(llvm::seq(static_cast<int32_t>(width)));
   scope_.mask = Less(Make<arith::ConstantOp>(b_.getI32VectorAttr(lanes)),
-                     Splat(Make<arith::TruncIOp>(i32, active), width));
+                     Splat(Narrow(active), width));
 }
 
 std::pair<Value, Value> Emitter::RangeOf(int loop) {
@@ -293,18 +290,6 @@ std::pair<Value, Value> Emitter::RangeOf(int loop) {
   const Value size = Get(kernel_.split->chunk_size);
   const Value begin = Mul(scope_.counters[kernel_.split->chunk_loop], size);
   return {begin, Min(Add(begin, size), Extent(loop))};
-}
-
-Emitter::Values Emitter::For(
-    Value begin, Value end, int64_t step, const Values& carried,
-    llvm::function_ref<Values(Value, const Values&)> body) {
-  return b_
-      .create<scf::ForOp>(
-          begin, end, Int(step), carried,
-          [&](mlir::OpBuilder&, mlir::Location, Value i, mlir::ValueRange in) {
-            Scoped([&] { b_.create<scf::YieldOp>(body(i, Values(in))); });
-          })
-      .getResults();
 }
 
 Value Emitter::TakeDigit(Value& position, Value extent) {

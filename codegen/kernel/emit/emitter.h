@@ -96,8 +96,6 @@ class Emitter : public Arithmetic {
   Values OverTiles(Tiling tiling, const Values& carried, LoopBody body);
   // A Kahan step: adds `subtotal` to `total`; `subtotal` keeps the error.
   void Carry(Value& subtotal, Value& total);
-  Values For(Value begin, Value end, int64_t step, const Values& carried,
-             llvm::function_ref<Values(Value, const Values&)> body);
   // Takes the least significant digit, in base `extent`, off `position`.
   Value TakeDigit(Value& position, Value extent);
 
@@ -141,8 +139,8 @@ class Emitter : public Arithmetic {
 
   const Tiling sum_tiling_;
   Scope scope_;
-  std::vector<int>
-      stages_;  // By expression: the passes that must come before it.
+  // By expression: the passes that must come before it.
+  std::vector<int> stages_;
   Values buffers_, integers_;
   Value fault_;
 };

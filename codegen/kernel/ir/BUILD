@@ -4,7 +4,6 @@ folder_library(
     library = mlir_library,
     deps = [
         "//ir",
-        "//runtime/format",
         "//support",
     ],
 )

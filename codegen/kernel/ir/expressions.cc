@@ -12,11 +12,6 @@ namespace tarry {
 using Kind = Expr::Kind;
 using enum ScalarFunction;
 
-bool Expressions::Interval::is_small() const {
-  constexpr int64_t kLimit = int64_t{1} << 48;
-  return -kLimit < low && high < kLimit;
-}
-
 ExprId Expressions::Intern(Expr expr, Interval range) {
   for (ExprId operand : expr.operands) expr.free |= kernel_.exprs[operand].free;
   expr.free &= ~expr.reduced;
@@ -231,7 +226,9 @@ std::pair<ExprId, ExprId> Expressions::DivMod(ExprId index, int64_t divisor) {
   }
   // Move whole multiples of the divisor out, so that the rest is not negative.
   ExprId rest = Affine(others, sum.number.value);
-  if (!ranges_[rest].is_small()) {
+  // Only within this limit do sums and products with sizes stay exact.
+  constexpr int64_t kLimit = int64_t{1} << 48;
+  if (ranges_[rest].low <= -kLimit || ranges_[rest].high >= kLimit) {
     multiples.clear();
     rest = index;
   } else {
@@ -257,10 +254,6 @@ ExprId Expressions::Clamp(ExprId index, int64_t size) {
 ExprId Expressions::Within(ExprId index, int64_t size) {
   const ExprId above = Apply(kLe, proto::BOOL, {Integer(0), index});
   return And(above, Apply(kLt, proto::BOOL, {index, Integer(size)}));
-}
-
-ExprId Expressions::And(ExprId a, ExprId b) {
-  return Apply(kAnd, proto::BOOL, {a, b});
 }
 
 }  // namespace tarry

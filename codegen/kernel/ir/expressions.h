@@ -45,7 +45,9 @@ class Expressions {
   ExprId Clamp(ExprId index, int64_t size);
   // Whether `index` lies in [0, size).
   ExprId Within(ExprId index, int64_t size);
-  ExprId And(ExprId a, ExprId b);
+  ExprId And(ExprId a, ExprId b) {
+    return Apply(ScalarFunction::kAnd, proto::BOOL, {a, b});
+  }
   ExprId True() { return Constant(proto::BOOL, 1); }
 
   const Expr& expr(ExprId id) const { return kernel_.exprs[id]; }
@@ -55,9 +57,6 @@ class Expressions {
   struct Interval {
     int64_t low = std::numeric_limits<int64_t>::min();
     int64_t high = std::numeric_limits<int64_t>::max();
-
-    // Small enough that sums and products with sizes stay exact.
-    bool is_small() const;
   };
   using Terms = llvm::SmallVector<Term>;
 

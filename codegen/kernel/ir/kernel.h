@@ -13,7 +13,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "ir/dialect.h"
-#include "runtime/format/executable.pb.h"
 
 namespace tarry {
 
@@ -46,7 +45,7 @@ struct Expr {
     kLoop,      // The counter of loop `id`. Only a kAffine refers to one.
     kAffine,    // `number` plus each operand times its coefficient, as i64.
     kConstant,  // The bits `number`; those of an f32 for a half type.
-    kLoad,      // Buffer `id` at operand 0; unless an operand 1 is false.
+    kLoad,      // Buffer `id` at operand 0; zero if an operand 1 is false.
     kApply,     // `function` of the operands.
     kReduce,    // Operand 0 folded by `combiner` over the loops `reduced`.
   };
@@ -113,6 +112,16 @@ struct Kernel {
   std::vector<Store> stores;
   std::vector<BufferRef> buffers;
   std::vector<int64_t> integers;  // By slot.
+
+  ExprId Append(Expr expr) {
+    exprs.push_back(std::move(expr));
+    return static_cast<ExprId>(exprs.size() - 1);
+  }
+  // Passes `number` as the launch's next integer.
+  void MakeArgument(Number& number) {
+    number.slot = static_cast<int32_t>(integers.size());
+    integers.push_back(number.value);
+  }
 
   int64_t Volume(LoopSet loops) const;
   int LongestOf(LoopSet loops) const;

@@ -18,7 +18,7 @@ constexpr double kHorizontalCost = 10;
 // Costs for each lane.
 constexpr double kGatherCost = 1;
 constexpr double kScatterCost = 2.5;
-// The vectors in a row that repay its horizontal reduction.
+// A row of this many vectors is long enough to repay its horizontal reduction.
 constexpr int64_t kLongRow = 8;
 
 double Estimate(const Kernel& kernel, int lane, const LaneModel& model) {

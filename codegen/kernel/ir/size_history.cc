@@ -20,10 +20,9 @@ Kernel Specialized(Kernel generic,
   const auto update = [&](Number& number) {
     if (number.is_fixed() || pattern[number.slot]) {
       number = {number.value};
-      return;
+    } else {
+      generic.MakeArgument(number);
     }
-    number.slot = static_cast<int32_t>(generic.integers.size());
-    generic.integers.push_back(number.value);
   };
   llvm::for_each(generic.extents, update);
   if (generic.split) update(generic.split->chunk_size);

@@ -43,8 +43,7 @@ class Pruner {
       // Reductions happen at each kept point, whether or not they differ.
       if (kernel_.IsInnerReduction(expr)) expr.free |= kernel_.kept;
       if (expr.kind == Kind::kLoad) KeepBuffer(expr.id);
-      new_ids_[id] = static_cast<ExprId>(kernel_.exprs.size());
-      kernel_.exprs.push_back(std::move(expr));
+      new_ids_[id] = kernel_.Append(std::move(expr));
     }
     id = new_ids_[id];
   }
@@ -61,16 +60,6 @@ class Pruner {
   std::vector<BufferRef> buffers_;
   std::vector<ExprId> new_ids_;
 };
-
-// The position of `loop` among the terms of `sum`; their count if absent.
-size_t FindTerm(const Kernel& kernel, const Expr& sum, int loop) {
-  return llvm::find_if(sum.operands,
-                       [&](ExprId term) {
-                         return kernel.exprs[term].kind == Kind::kLoop &&
-                                kernel.exprs[term].id == loop;
-                       }) -
-         sum.operands.begin();
-}
 
 bool CanJoin(const Kernel& kernel, int outer, int inner) {
   const LoopSet both = SetOf(outer) | SetOf(inner);
@@ -93,12 +82,16 @@ void RemoveLoop(Kernel& kernel, int loop) {
     const LoopSet before = SetOf(loop) - 1;
     loops = (loops & before) | ((loops >> 1) & ~before);
   };
+  const auto is_counter = [&](ExprId id) {
+    return kernel.exprs[id].kind == Kind::kLoop && kernel.exprs[id].id == loop;
+  };
   for (Expr& expr : kernel.exprs) {
     remove(expr.reduced);
-    const size_t term = FindTerm(kernel, expr, loop);
-    if (term == expr.operands.size()) continue;
-    expr.operands.erase(expr.operands.begin() + term);
-    expr.coefficients.erase(expr.coefficients.begin() + term);
+    const auto term = llvm::find_if(expr.operands, is_counter);
+    if (term == expr.operands.end()) continue;
+    const int64_t position = term - expr.operands.begin();
+    expr.operands.erase(term);
+    expr.coefficients.erase(expr.coefficients.begin() + position);
   }
   for (Expr& expr : kernel.exprs) {
     if (expr.kind == Kind::kLoop && expr.id >= loop) --expr.id;
@@ -113,22 +106,17 @@ void JoinLoops(Kernel& kernel, int outer, int inner) {
   RemoveLoop(kernel, outer);
 }
 
-ExprId Append(Kernel& kernel, Expr expr) {
-  kernel.exprs.push_back(std::move(expr));
-  return static_cast<ExprId>(kernel.exprs.size() - 1);
-}
-
 // The row-major position in `loops`.
 ExprId AppendPosition(Kernel& kernel, llvm::ArrayRef<int> loops) {
   Expr sum{.kind = Kind::kAffine};
   int64_t stride = 1;
   for (int loop : llvm::reverse(loops)) {
     sum.operands.insert(sum.operands.begin(),
-                        Append(kernel, {.kind = Kind::kLoop, .id = loop}));
+                        kernel.Append({.kind = Kind::kLoop, .id = loop}));
     sum.coefficients.insert(sum.coefficients.begin(), {stride});
     stride *= kernel.extents[loop].value;
   }
-  return Append(kernel, std::move(sum));
+  return kernel.Append(std::move(sum));
 }
 
 // Prepares to collapse `outer` and `inner`: indices that need the two counters
@@ -137,11 +125,11 @@ void DivideCounter(Kernel& kernel, int outer, int inner) {
   const auto count = static_cast<ExprId>(kernel.exprs.size());
   const ExprId counter = AppendPosition(kernel, inner);
   const ExprId extent =
-      Append(kernel, {.kind = Kind::kAffine, .number = kernel.extents[inner]});
+      kernel.Append({.kind = Kind::kAffine, .number = kernel.extents[inner]});
   const auto digit = [&](ScalarFunction function) {
-    return Append(kernel, {.kind = Kind::kApply,
-                           .operands = {counter, extent},
-                           .function = function});
+    return kernel.Append({.kind = Kind::kApply,
+                          .operands = {counter, extent},
+                          .function = function});
   };
   const ExprId high = digit(ScalarFunction::kDiv);
   const ExprId low = digit(ScalarFunction::kRem);
@@ -173,14 +161,9 @@ bool CanSplitReductions(const Kernel& kernel) {
          });
 }
 
-void MakeArgument(Kernel& kernel, Number& number) {
-  number.slot = static_cast<int32_t>(kernel.integers.size());
-  kernel.integers.push_back(number.value);
-}
-
 void GeneralizeLoops(Kernel& kernel) {
-  for (Number& extent : kernel.extents) MakeArgument(kernel, extent);
-  if (kernel.split) MakeArgument(kernel, kernel.split->chunk_size);
+  for (Number& extent : kernel.extents) kernel.MakeArgument(extent);
+  if (kernel.split) kernel.MakeArgument(kernel.split->chunk_size);
 }
 
 }  // namespace
@@ -218,7 +201,7 @@ void GeneralizeSizes(Kernel& kernel) {
   const auto generalize = [&](Number& number) {
     if (std::abs(number.value) <= kLongestUnrolledLoop) return;
     auto [entry, is_new] = known.try_emplace(number.value, number);
-    if (is_new) MakeArgument(kernel, entry->second);
+    if (is_new) kernel.MakeArgument(entry->second);
     number = entry->second;
   };
   for (Expr& expr : kernel.exprs) {
@@ -229,14 +212,13 @@ void GeneralizeSizes(Kernel& kernel) {
 }
 
 void Generalize(Kernel& kernel) {
-  const auto generalize = [&](Number& number) { MakeArgument(kernel, number); };
   GeneralizeLoops(kernel);
   for (Expr& expr : kernel.exprs) {
     if (expr.kind == Kind::kConstant || expr.number.value != 0) {
-      generalize(expr.number);
+      kernel.MakeArgument(expr.number);
     }
     for (Number& coefficient : expr.coefficients) {
-      if (coefficient.value != 1) generalize(coefficient);
+      if (coefficient.value != 1) kernel.MakeArgument(coefficient);
     }
   }
 }
@@ -278,10 +260,10 @@ Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch) {
     scratch.offset += RoundUp(
         BytesOf(type) * kernel.Volume(kernel.kept | SetOf(chunk_loop)), 64);
     kernel.stores.push_back({.buffer = buffer, .index = position, .value = id});
-    const ExprId part = Append(rest, {.kind = Kind::kLoad,
-                                      .type = type,
-                                      .id = buffer,
-                                      .operands = {position}});
+    const ExprId part = rest.Append({.kind = Kind::kLoad,
+                                     .type = type,
+                                     .id = buffer,
+                                     .operands = {position}});
     rest.exprs[id].operands = {part};
     rest.exprs[id].reduced = SetOf(chunk_loop);
   }

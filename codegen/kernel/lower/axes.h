@@ -24,7 +24,7 @@ struct Axis {
 // no more divisions can be removed.
 class Axes {
  public:
-  // Forgets the loops, and keeps the cuts.
+  // Starts a new build of the kernel, which keeps only the cuts made so far.
   void Restart(Expressions& expressions);
 
   // The axes of the kept loops and of the inner loops. Call these first. A

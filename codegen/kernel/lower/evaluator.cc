@@ -1,13 +1,12 @@
 #include "codegen/kernel/lower/evaluator.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "ir/graph.h"
 #include "ir/scalar_function.h"
-#include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "support/math.h"
 
 namespace tarry {
 namespace {
@@ -57,36 +56,33 @@ Point Evaluator::Interleave(const Point& kept, const Point& inner,
   return point;
 }
 
-template <typename Op>
-ExprId Evaluator::Start(Op op, int64_t dim) {
-  const int64_t offset = op.getOffsets()[dim];
-  const auto* shifted = llvm::find(op.getShiftedDims(), dim);
-  if (shifted == op.getShiftedDims().end()) return e_.Integer(offset);
-  const mlir::Value shift =
-      op.getShifts()[shifted - op.getShiftedDims().begin()];
-  const mlir::Value part =
-      std::is_same_v<Op, SliceOp> ? op->getResult(0) : op->getOperand(1);
+ExprId Evaluator::Start(const Span& span, int64_t size) {
+  if (!span.shift) return e_.Integer(span.offset);
   // The clamp changes nothing, but tells the loads that they are in bounds.
-  const int64_t reach = (ShapeOf(part)[dim] - 1) * op.getStrides()[dim];
+  const int64_t reach = (span.size - 1) * span.stride;
   const int64_t lowest = std::max<int64_t>(-reach, 0);
-  const ExprId slack = e_.Affine({{Evaluate(shift, {})}}, offset - lowest);
-  return e_.Affine(
-      {{e_.Clamp(slack, ShapeOf(op.getInput())[dim] - std::abs(reach))}},
-      lowest);
+  const ExprId slack =
+      e_.Affine({{Evaluate(span.shift, {})}}, span.offset - lowest);
+  return e_.Affine({{e_.Clamp(slack, size - std::abs(reach))}}, lowest);
 }
 
-template ExprId Evaluator::Start(SliceOp, int64_t);
-template ExprId Evaluator::Start(UpdateSliceOp, int64_t);
+Point Evaluator::Sliced(const Box& box, llvm::ArrayRef<int64_t> shape,
+                        const Point& at) {
+  Point point;
+  for (auto [span, size, index] : llvm::zip(box.spans, shape, at)) {
+    point.push_back(e_.Affine({{Start(span, size)}, {index, span.stride}}));
+  }
+  return point;
+}
 
 ExprId Evaluator::Evaluate(mlir::Value value, const Point& at) {
   const std::pair key(value.getAsOpaquePointer(), at);
   if (auto found = known_.find(key); found != known_.end())
     return found->second;
   auto argument = llvm::dyn_cast<mlir::BlockArgument>(value);
-  const ExprId expr = CountOf(value) == 0
-                          ? e_.Constant(DTypeOf(ElementOf(value)), 0)
-                      : argument ? Load(argument, at)
-                                 : Compute(value.getDefiningOp(), at);
+  const ExprId expr = CountOf(value) == 0 ? e_.Constant(DTypeOf(value), 0)
+                      : argument          ? Load(argument, at)
+                                          : Compute(value.getDefiningOp(), at);
   return known_[key] = expr;
 }
 
@@ -95,8 +91,7 @@ ExprId Evaluator::Load(mlir::BlockArgument argument, const Point& at) {
   for (auto [index, size] : llvm::zip(at, ShapeOf(argument))) {
     inside = e_.And(inside, e_.Within(index, size));
   }
-  return e_.Load(DTypeOf(ElementOf(argument)),
-                 static_cast<int>(argument.getArgNumber()),
+  return e_.Load(DTypeOf(argument), static_cast<int>(argument.getArgNumber()),
                  Linearize(at, ShapeOf(argument)), inside);
 }
 
@@ -107,7 +102,7 @@ ExprId Evaluator::Compute(mlir::Operation* op, const Point& at) {
         return Weighted(e_, at, op.getStrides(), op.getStart());
       })
       .Case([&](MapOp op) {
-        return e_.Apply(op.getFunction(), DTypeOf(ElementOf(op)),
+        return e_.Apply(op.getFunction(), DTypeOf(op),
                         llvm::map_to_vector(op.getInputs(), [&](auto input) {
                           return Evaluate(input, at);
                         }));
@@ -123,7 +118,10 @@ ExprId Evaluator::Compute(mlir::Operation* op, const Point& at) {
         return Evaluate(op.getInput(), Delinearize(Linearize(at, ShapeOf(op)),
                                                    ShapeOf(op.getInput())));
       })
-      .Case([&](SliceOp op) { return Evaluate(op.getInput(), Sliced(op, at)); })
+      .Case([&](SliceOp op) {
+        const mlir::Value input = op.getInput();
+        return Evaluate(input, Sliced(Box::Of(op), ShapeOf(input), at));
+      })
       .Case(
           [&](GatherOp op) { return Evaluate(op.getInput(), Indexed(op, at)); })
       .Case([&](UpdateSliceOp op) { return Update(op, at); })
@@ -140,15 +138,16 @@ ExprId Evaluator::Update(UpdateSliceOp op, const Point& at) {
   if (CountOf(op.getUpdate()) == 0) return old;
   ExprId inside = e_.True();
   Point point;
-  for (auto [dim, size] : llvm::enumerate(ShapeOf(op.getUpdate()))) {
-    const int64_t stride = size == 1 ? 1 : op.getStrides()[dim];
-    const ExprId distance = e_.Affine({{at[dim]}, {Start(op, dim), -1}});
+  const Box box = Box::Of(op);
+  for (auto [span, size, position] : llvm::zip(box.spans, ShapeOf(op), at)) {
+    const int64_t stride = span.size == 1 ? 1 : span.stride;
+    const ExprId distance = e_.Affine({{position}, {Start(span, size), -1}});
     const auto [index, between] = e_.DivMod(distance, stride);
-    inside = e_.And(e_.And(inside, e_.Within(distance, size * stride)),
+    inside = e_.And(e_.And(inside, e_.Within(distance, span.size * stride)),
                     e_.Within(between, 1));
-    point.push_back(size == 1 ? e_.Integer(0) : index);
+    point.push_back(span.size == 1 ? e_.Integer(0) : index);
   }
-  return e_.Apply(ScalarFunction::kSelect, DTypeOf(ElementOf(op)),
+  return e_.Apply(ScalarFunction::kSelect, DTypeOf(op),
                   {inside, Evaluate(op.getUpdate(), point), old});
 }
 
@@ -165,10 +164,9 @@ ExprId Evaluator::Concatenate(ConcatenateOp op, const Point& at) {
     Point point = at;
     point[dim] = size == 1 ? e_.Integer(0) : e_.Affine({{at[dim]}}, -end);
     const ExprId element = Evaluate(piece, point);
-    result = result == kNoExpr
-                 ? element
-                 : e_.Apply(ScalarFunction::kSelect, DTypeOf(ElementOf(op)),
-                            {before_end, element, result});
+    result = result == kNoExpr ? element
+                               : e_.Apply(ScalarFunction::kSelect, DTypeOf(op),
+                                          {before_end, element, result});
   }
   return result;
 }

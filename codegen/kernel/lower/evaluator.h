@@ -10,6 +10,7 @@
 #include "absl/container/inlined_vector.h"
 #include "codegen/kernel/ir/expressions.h"
 #include "codegen/kernel/lower/axes.h"
+#include "ir/box.h"
 
 namespace tarry {
 
@@ -33,16 +34,9 @@ class Evaluator {
   static Point Interleave(const Point& kept, const Point& inner,
                           llvm::ArrayRef<int64_t> reduced);
 
-  // The point of the input that a slice, or an update, covers with `at`.
-  template <typename Op>
-  Point Sliced(Op op, const Point& at) {
-    Point point;
-    for (auto [dim, index] : llvm::enumerate(at)) {
-      point.push_back(
-          e_.Affine({{Start(op, dim)}, {index, op.getStrides()[dim]}}));
-    }
-    return point;
-  }
+  // Converts the point `at` of `box` to a point of the tensor of `shape` that
+  // the box is part of.
+  Point Sliced(const Box& box, llvm::ArrayRef<int64_t> shape, const Point& at);
 
   // The point of the input that a gather or scatter addresses with `at`.
   template <typename Op>
@@ -57,8 +51,8 @@ class Evaluator {
   }
 
  private:
-  template <typename Op>
-  ExprId Start(Op op, int64_t dim);
+  // The first position of `span`, in a dimension of `size`.
+  ExprId Start(const Span& span, int64_t size);
 
   ExprId Compute(mlir::Operation* op, const Point& at);
   ExprId Load(mlir::BlockArgument argument, const Point& at);

@@ -17,9 +17,8 @@ struct Site {
   Evaluator& evaluator;
   Point point;
   ExprId kept_position;
+  std::vector<Store>& stores;
 };
-
-using AddStores = llvm::function_ref<void(Site&, std::vector<Store>&)>;
 
 class Lowering {
  public:
@@ -39,16 +38,16 @@ class Lowering {
   }
 
   void AddCheck(CheckOp op) {
-    Add(ShapeOf(op), {}, [&](Site& site, std::vector<Store>& stores) {
-      stores.push_back(Write(site, op.getInput(), op, site.point));
-      stores.back().valid = site.evaluator.Evaluate(op.getValid(), site.point);
+    Add(ShapeOf(op), {}, [&](Site& site) {
+      Store& store = Write(site, op.getInput(), op, site.point);
+      store.valid = site.evaluator.Evaluate(op.getValid(), site.point);
     });
   }
 
   void AddScan(ScanOp op) {
-    Add(ShapeOf(op), op.getDim(), [&](Site& site, std::vector<Store>& stores) {
-      stores.push_back(Combining(Store::Kind::kScan, op.getCombiner(),
-                                 Write(site, op.getInput(), op, site.point)));
+    Add(ShapeOf(op), op.getDim(), [&](Site& site) {
+      MakeCombining(Write(site, op.getInput(), op, site.point),
+                    Store::Kind::kScan, op.getCombiner());
     });
   }
 
@@ -56,54 +55,53 @@ class Lowering {
     if (CountOf(op) == 0) return;
     const mlir::Value update = op.getUpdate();
     const Shape colliding = DimsOutside(op.getDims(), ShapeOf(update).size());
-    Add(ShapeOf(update), colliding,
-        [&](Site& site, std::vector<Store>& stores) {
-          stores.push_back(Combining(
-              Store::Kind::kScatter, op.getCombiner(),
-              Write(site, update, op, site.evaluator.Indexed(op, site.point))));
-        });
+    Add(ShapeOf(update), colliding, [&](Site& site) {
+      const Point to = site.evaluator.Indexed(op, site.point);
+      MakeCombining(Write(site, update, op, to), Store::Kind::kScatter,
+                    op.getCombiner());
+    });
   }
 
   void AddUpdate(UpdateSliceOp op) {
-    Add(ShapeOf(op.getUpdate()), {},
-        [&](Site& site, std::vector<Store>& stores) {
-          stores.push_back(Write(site, op.getUpdate(), op,
-                                 site.evaluator.Sliced(op, site.point)));
-        });
+    Add(ShapeOf(op.getUpdate()), {}, [&](Site& site) {
+      Write(site, op.getUpdate(), op,
+            site.evaluator.Sliced(Box::Of(op), ShapeOf(op), site.point));
+    });
   }
 
   void AddPieces(ConcatenateOp op) {
     int64_t start = 0;
     for (mlir::Value piece : op.getInputs()) {
-      Add(ShapeOf(piece), {}, [&](Site& site, std::vector<Store>& stores) {
+      Add(ShapeOf(piece), {}, [&](Site& site) {
         Point to = site.point;
         to[op.getDim()] = site.expressions.Affine({{to[op.getDim()]}}, start);
-        stores.push_back(Write(site, piece, op, to));
+        Write(site, piece, op, to);
       });
       start += ShapeOf(piece)[op.getDim()];
     }
   }
 
  private:
-  // Puts the site's element of `value` at the point `to` of the only `result`.
-  Store Write(Site& site, mlir::Value value, mlir::Value result,
-              const Point& to) const {
-    return {.buffer = first_result_,
-            .index = site.evaluator.Linearize(to, ShapeOf(result)),
-            .value = site.evaluator.Evaluate(value, site.point)};
+  // Stores the site's element of `value` at the point `to` of the only
+  // `result`.
+  Store& Write(Site& site, mlir::Value value, mlir::Value result,
+               const Point& to) const {
+    return site.stores.emplace_back(
+        Store{.buffer = first_result_,
+              .index = site.evaluator.Linearize(to, ShapeOf(result)),
+              .value = site.evaluator.Evaluate(value, site.point)});
   }
 
-  static Store Combining(Store::Kind kind, Combiner combiner, Store store) {
+  static void MakeCombining(Store& store, Store::Kind kind, Combiner combiner) {
     store.kind = kind;
     store.combiner = combiner;
     store.inner = true;
-    return store;
   }
 
   void AddResults(mlir::ValueRange results, llvm::ArrayRef<int64_t> domain,
                   llvm::ArrayRef<int64_t> reduced) {
     const int64_t kept_count = Product(Partition(domain, reduced).first);
-    Add(domain, reduced, [&](Site& site, std::vector<Store>& stores) {
+    Add(domain, reduced, [&](Site& site) {
       for (auto [i, result] : llvm::enumerate(results)) {
         const bool inner = CountOf(result) != kept_count;
         const ExprId position =
@@ -111,16 +109,17 @@ class Lowering {
                   : site.kept_position;
         const Point point =
             site.evaluator.Delinearize(position, ShapeOf(result));
-        stores.push_back({.inner = inner,
-                          .buffer = first_result_ + static_cast<int32_t>(i),
-                          .index = position,
-                          .value = site.evaluator.Evaluate(result, point)});
+        site.stores.push_back(
+            {.inner = inner,
+             .buffer = first_result_ + static_cast<int32_t>(i),
+             .index = position,
+             .value = site.evaluator.Evaluate(result, point)});
       }
     });
   }
 
   void Add(llvm::ArrayRef<int64_t> domain, llvm::ArrayRef<int64_t> inner_dims,
-           AddStores add_stores) {
+           llvm::function_ref<void(Site&)> add_stores) {
     if (Product(domain) == 0) return;
     const auto [kept_shape, inner_shape] = Partition(domain, inner_dims);
     for (Axes axes;;) {
@@ -132,13 +131,11 @@ class Lowering {
       const Axis inner =
           axes.Inner(inner_shape, !fusion_.getReducedDims().empty());
       const Point kept_point = evaluator.Delinearize(kept.position, kept_shape);
-      Site site{
-          expressions, evaluator,
-          Evaluator::Interleave(
-              kept_point, evaluator.Delinearize(inner.position, inner_shape),
-              inner_dims),
-          kept.position};
-      add_stores(site, kernel.stores);
+      const Point point = Evaluator::Interleave(
+          kept_point, evaluator.Delinearize(inner.position, inner_shape),
+          inner_dims);
+      Site site{expressions, evaluator, point, kept.position, kernel.stores};
+      add_stores(site);
       if (axes.Refine()) continue;
 
       kernel.kept = kept.loops;

@@ -107,16 +107,6 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> WholeArray(
 
 }  // namespace
 
-void LockstepCoordinator::NoteUpload(Session& session, Value& value,
-                                     const void* data,
-                                     std::optional<int64_t> part_dim) {
-  const std::string line = session.SourceLine();
-  protocol_.NoteUpload(value,
-                       part_dim ? protocol_.HashNextParts(value.type, *part_dim)
-                                : HashData(value.type, data),
-                       line);
-}
-
 absl::StatusOr<bool> LockstepCoordinator::ApproveCut(Session& session,
                                                      Job& job) {
   const Tape& tape = executor_.recorder().tape;

@@ -35,7 +35,9 @@ class LockstepCoordinator final : public Coordinator {
     return protocol_.IsNewSequence(function);
   }
   void NoteUpload(Session& session, Value& value, const void* data,
-                  std::optional<int64_t> part_dim) override;
+                  std::optional<int64_t> part_dim) override {
+    protocol_.NoteUpload(value, data, part_dim, session.SourceLine());
+  }
 
   Memory memory() const override {
     return {.storable_bytes = devices_.cache.StorableBytesOn(client_.target())};

@@ -93,7 +93,7 @@ class Protocol::Negotiation {
     }
     NoteDecision(point_, decision, protocol_.history_);
     protocol_.others_absent_ =
-        points_->has_absence() && decision != Decision::kWait;
+        points_->CountOf(SyncPoint::ABSENT) > 0 && decision != Decision::kWait;
     return decision;
   }
 
@@ -221,9 +221,14 @@ bool Protocol::IsNewSequence(const Function& function) {
   return !std::exchange(sequences_[recent_calls_], true);
 }
 
-void Protocol::NoteUpload(Value& value, ValueHash hash,
+void Protocol::NoteUpload(Value& value, const void* data,
+                          std::optional<int64_t> part_dim,
                           const std::string& source_line) {
   ++activity_;
+  // Each process has different data in its part, so parts are only counted.
+  const ValueHash hash =
+      part_dim ? Hasher().Add(value.type, *part_dim, parts_++).Finish().first
+               : HashData(value.type, data);
   value.mesh.hash = hash;
   if (!source_line.empty() && source_lines_.size() < kCacheCapacity) {
     value.mesh.uploaded_at = &*source_lines_.insert(source_line).first;

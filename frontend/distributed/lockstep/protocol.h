@@ -65,10 +65,9 @@ class Protocol {
   // Whether the last few calls are a new sequence. Processes usually diverge at
   // a new sequence, so its source line is worth keeping.
   bool IsNewSequence(const Function& function);
-  void NoteUpload(Value& value, ValueHash hash, const std::string& source_line);
-  ValueHash HashNextParts(const Type& type, int64_t dim) {
-    return HashParts(type, dim, parts_++);
-  }
+  void NoteUpload(Value& value, const void* data,
+                  std::optional<int64_t> part_dim,
+                  const std::string& source_line);
 
   // --- Cutting, for a reason that need not hold in all processes. ---
 

@@ -120,10 +120,8 @@ bool SyncPoints::identical() const {
   });
 }
 
-bool SyncPoints::has_absence() const {
-  return absl::c_any_of(points_, [](const SyncPoint& point) {
-    return point.kind() == SyncPoint::ABSENT;
-  });
+int64_t SyncPoints::CountOf(SyncPoint::Kind kind) const {
+  return std::ranges::count(points_, kind, &SyncPoint::kind);
 }
 
 Decision SyncPoints::PrecedentFor(const SyncPoint& point) const {
@@ -188,12 +186,9 @@ Decision SyncPoints::DecisionFor(int process) const {
       })) {
     return PrecedentFor(own);
   }
-  if (has_absence()) {
+  if (CountOf(SyncPoint::ABSENT) > 0) {
     if (CanGoAhead(own)) return Decision::kAhead;
-    const bool lacks_tensor =
-        absl::c_any_of(points_, [](const SyncPoint& point) {
-          return point.kind() == SyncPoint::GATHER;
-        });
+    const bool lacks_tensor = CountOf(SyncPoint::GATHER) > 0;
     return lacks_tensor && absl::c_none_of(points_, CanGoAhead)
                ? Decision::kMismatch
                : Decision::kWait;
@@ -211,11 +206,9 @@ Decision SyncPoints::DecisionFor(int process) const {
     }
   }
   if (last == nullptr) return Decision::kMismatch;
-  const bool automatic = last->kind() == SyncPoint::AUTOMATIC;
-  const bool lags = automatic && IsMostlyShared(*last);
-  if (automatic && !lags && absl::c_all_of(points_, [](const SyncPoint& point) {
-        return point.kind() == SyncPoint::AUTOMATIC;
-      })) {
+  const bool lags =
+      last->kind() == SyncPoint::AUTOMATIC && IsMostlyShared(*last);
+  if (!lags && CountOf(SyncPoint::AUTOMATIC) == std::ssize(points_)) {
     return Decision::kMismatch;
   }
   if (!MayBeLocal(own) || own.kind() != last->kind() ||

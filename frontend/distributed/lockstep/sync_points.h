@@ -41,7 +41,8 @@ class SyncPoints {
   const SyncPoint& of(int process) const {
     return points_[points_.size() == 1 ? 0 : process];
   }
-  bool has_absence() const;
+  // How many of the points are of `kind`.
+  int64_t CountOf(SyncPoint::Kind kind) const;
   // Whether all have the very same values, and would make one graph of them.
   bool identical() const;
 
@@ -53,6 +54,7 @@ class SyncPoints {
 
   // How many values with this hash every tape has.
   int Shared(ValueHash hash) const;
+  // Whether every tape reads a value with this hash that it does not compute.
   bool AllTake(ValueHash argument) const;
 
  private:
@@ -62,8 +64,8 @@ class SyncPoints {
   Decision PrecedentFor(const SyncPoint& point) const;
   // Whether `point` may concern only its own process.
   bool MayBeLocal(const SyncPoint& point) const;
-  // The number of its values, less those that only its process has and has
-  // read.
+  // The number of values at `point`, not counting those that were read locally
+  // and that some process lacks.
   int64_t ProgressOf(const SyncPoint& point) const;
   bool IsMostlyShared(const SyncPoint& point) const;
 

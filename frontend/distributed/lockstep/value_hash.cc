@@ -14,10 +14,6 @@ ValueHash HashData(const Type& type, const void* data) {
   return Hasher().Add(type, llvm::xxh3_64bits(bytes)).Finish().first;
 }
 
-ValueHash HashParts(const Type& type, int64_t dim, int64_t number) {
-  return Hasher().Add(type, dim, number).Finish().first;
-}
-
 void HashValues(const Tape& tape) {
   for (const TapeNode& node : tape.nodes()) {
     Hasher hasher;

@@ -20,8 +20,6 @@ using ValueHash = uint64_t;
 using ValueSet = absl::flat_hash_set<const Value*>;
 
 ValueHash HashData(const Type& type, const void* data);
-// For the `number`th upload of which each process gives a different part.
-ValueHash HashParts(const Type& type, int64_t dim, int64_t number);
 
 // Hashes the outputs of `tape`. Its other values must have their hashes.
 void HashValues(const Tape& tape);

@@ -104,8 +104,8 @@ std::string List(Tensors tensors, std::string_view noun) {
                       absl::StrJoin(tensors, ", ", add_name));
 }
 
-// The file for each of `tensors`, or "". Unless `noun` is empty, one that is
-// given without a name goes to the first tensor that has none.
+// Returns the file for each of `tensors`, or "". Unless `noun` is empty, a file
+// that is given without a name goes to the first tensor that has no file.
 absl::StatusOr<std::vector<std::string>> Match(
     std::span<const std::string> given, Tensors tensors,
     std::string_view noun) {

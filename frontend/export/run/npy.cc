@@ -26,7 +26,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMaxRank = 64;  // NumPy's own.
 constexpr int64_t kHeaderAlignment = 64;
-// All that version 1 has room for. Only records need more.
+// The most that version 1 can hold. Only record dtypes need a longer header.
 constexpr uint32_t kMaxHeaderBytes = 65535;
 
 constexpr struct Kind {
@@ -72,7 +72,8 @@ class HeaderParser {
     return absl::ConsumePrefix(&rest_, token);
   }
 
-  // With commas between them, and perhaps after the last.
+  // Parses items up to `end`, with commas between them and perhaps after the
+  // last.
   bool TakeItems(std::string_view end, bool (HeaderParser::*take_item)()) {
     while (!Take(end)) {
       if (!(this->*take_item)()) return false;
@@ -134,7 +135,8 @@ absl::StatusOr<std::string> Take(std::FILE* file, int64_t count) {
   } catch (const std::exception&) {
     return Invalid("there is no memory for its ", count, " bytes");
   }
-  // In pieces, so that a short file touches little of that memory.
+  // Reads in pieces, so that a short file touches little of the reserved
+  // memory.
   while (std::ssize(bytes) < count && std::feof(file) == 0) {
     const size_t done = bytes.size();
     bytes.resize(std::min<int64_t>(count, done + kPieceBytes));

@@ -88,11 +88,9 @@ def _tabulate(rows: Sequence[Row], limit: int | None, with_devices: bool) -> lis
 
     def cells(row: Row) -> tuple[str, ...]:
         def amount(each: int) -> tuple[str, str]:
-            return (
-                (f"{each / 1e6:.2f}", f"{each * row.calls / row.seconds / 1e9:.1f}")
-                if each and row.seconds
-                else ("", "")
-            )
+            if not each or not row.seconds:
+                return "", ""
+            return f"{each / 1e6:.2f}", f"{each * row.calls / row.seconds / 1e9:.1f}"
 
         what = [row.device * with_devices, _shorten(row.name, " + ", 5), row.shapes, row.kernel[:9]]
         source = _shorten(re.sub(r"[^\s;]*/", "", row.source), "; ", 2)

@@ -51,9 +51,8 @@ def _installation() -> Iterator[Finding]:
         ctypes.CDLL(tarry_common.library(f"frontend/{name}"))
     yield Finding(OK, f"tarry {metadata.version('tarry')} in {tarry_common.PACKAGE}; {host}")
     if (built_for := tarry_common.PACKAGE / "lib/torch_version").exists():
-        yield Finding(
-            OK, f"for any PyTorch but {built_for.read_text()}, the first import takes minutes to build a shim"
-        )
+        release = built_for.read_text()
+        yield Finding(OK, f"for any PyTorch but {release}, the first import takes minutes to build a shim")
     try:
         tarry_common.cache().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=tarry_common.cache()).close()

@@ -102,8 +102,8 @@ bool PinsWithCuda() {
   return has_cuda;
 }
 
-// Without CUDA. Uploads copy their source at once, so "pinned" memory is
-// ordinary memory that is remembered as such.
+// Used where there is no CUDA. An upload copies its source at once, so "pinned"
+// memory is ordinary memory. The blocks are tracked only for `is_pinned`.
 class PinnedAllocator final : public c10::Allocator {
  public:
   static PinnedAllocator& Get() {
@@ -142,7 +142,7 @@ class PinnedAllocator final : public c10::Allocator {
   }
 
   std::mutex mutex_;
-  // From where each block begins to where it ends, the highest first.
+  // Maps each block's start to its end, in descending order of address.
   std::map<const void*, const void*, std::greater<>> blocks_;
 };
 

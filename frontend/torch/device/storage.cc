@@ -98,12 +98,8 @@ class Allocator final : public c10::DeviceAllocator {
 Allocator allocator;
 const c10::AllocatorRegisterer<kDeviceType> kRegistration(&allocator);
 
-// A rank's script names its device by the rank's index on its host.
+// Set in per-rank mode, where a script may ask for "tarry:<local rank>".
 std::atomic<bool> any_index = false;
-
-TORCH_LIBRARY_FRAGMENT(tarry, library) {
-  library.def("allow_any_index", [] { any_index = true; });
-}
 
 void CheckOptions(std::optional<c10::Device> device,
                   std::optional<bool> pinned) {
@@ -177,6 +173,7 @@ bool CanShallowCopy(const at::Tensor& self, const at::Tensor& from) {
 }
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def("allow_any_index", [] { any_index = true; });
   // For the package's own calls of the C API.
   library.def("storage_handle", [](const at::Tensor& tensor) {
     return reinterpret_cast<int64_t>(StorageOf(tensor.storage()));

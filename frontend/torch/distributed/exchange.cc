@@ -14,8 +14,6 @@
 namespace tarry::pytorch {
 namespace {
 
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-
 constexpr std::chrono::milliseconds kPollInterval(50);
 constexpr int64_t kMaxCallNameBytes = 128;
 
@@ -194,9 +192,9 @@ void Exchange::RequireSameCall(const std::string& call) const {
 WorkPtr Exchange::Send(const at::Tensor& tensor, int to, int tag) const {
   std::vector<at::Tensor> bytes = {BytesOf(OnHost(tensor))};
   const std::string name = c10::str("send to rank ", to);
-  return c10::make_intrusive<Message>(name, gloo_, WithMeshErrors(name, [&] {
-                                        return gloo_->send(bytes, to, tag);
-                                      }));
+  WorkPtr work =
+      WithMeshErrors(name, [&] { return gloo_->send(bytes, to, tag); });
+  return c10::make_intrusive<Message>(name, gloo_, std::move(work));
 }
 
 WorkPtr Exchange::Receive(const at::Tensor& tensor, int from, int tag) const {

@@ -14,6 +14,8 @@
 
 namespace tarry::pytorch {
 
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
 // The reduce-scatter that combines as the all-reduce `kind` does.
 constexpr tarry_collective Scattered(tarry_collective kind) {
   return static_cast<tarry_collective>(kind - TARRY_SUM + TARRY_SCATTERED_SUM);
@@ -31,11 +33,9 @@ class Exchange {
   at::Tensor Run(const std::string& name, tarry_collective kind,
                  const at::Tensor& input) const;
 
-  c10::intrusive_ptr<c10d::Work> Send(const at::Tensor& tensor, int to,
-                                      int tag) const;
+  WorkPtr Send(const at::Tensor& tensor, int to, int tag) const;
   // `from` is -1 for any rank.
-  c10::intrusive_ptr<c10d::Work> Receive(const at::Tensor& tensor, int from,
-                                         int tag) const;
+  WorkPtr Receive(const at::Tensor& tensor, int from, int tag) const;
 
  private:
   at::Tensor RunOnHost(const std::string& name, tarry_collective kind,

@@ -6,6 +6,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -22,7 +23,6 @@ namespace tarry::pytorch {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using c10d::ReduceOp;
 
 // Runs the ops of a collective with autograd and autocast disabled.
@@ -57,7 +57,7 @@ void RequireFit(const at::Tensor& tensor, int64_t count, const at::Tensor& like,
                     ", but has ", tensor.numel(), " of ", tensor.dtype());
 }
 
-// A flat tensor's bits in a dtype that the device has.
+// Views a flat tensor's bits as a dtype that the device has.
 at::Tensor AsDeviceDtype(const at::Tensor& flat) {
   if (DtypeOf(flat.scalar_type())) return flat;
   return flat.resolve_conj().contiguous().view(c10::kByte);
@@ -223,9 +223,8 @@ class Backend final : public c10d::Backend {
   WorkPtr _reduce_scatter_base(
       at::Tensor& output, at::Tensor& input,
       const c10d::ReduceScatterOptions& options) override {
-    const int64_t count = output.numel();
     return Complete({output}, [&] {
-      RequireFit(input, size_ * count, output, "the input");
+      RequireFit(input, size_ * output.numel(), output, "the input");
       Store(output, Reduce("reduce_scatter", options.reduceOp, Rows(input),
                            /*scatters=*/true));
     });
@@ -317,8 +316,8 @@ class Backend final : public c10d::Backend {
     return tensor.reshape({size_, tensor.numel() / size_});
   }
 
-  // If it `scatters`, `input` has a row for each rank, which gets only that
-  // row.
+  // An all-reduce or, with `scatters`, a reduce-scatter. In that case `input`
+  // has a row for each rank, and each rank gets only the total of its own row.
   at::Tensor Reduce(const std::string& verb, const ReduceOp& op,
                     const at::Tensor& input, bool scatters = false) const {
     if (input.is_complex()) {
@@ -340,7 +339,6 @@ class Backend final : public c10d::Backend {
       const Tensors terms = with(op_name, TARRY_GATHER, input).unbind();
       return std::accumulate(terms.begin() + 1, terms.end(), terms[0], combine);
     };
-    using Term = const at::Tensor&;
     switch (op.op_) {
       case ReduceOp::SUM:
         return with("SUM", TARRY_SUM, input);
@@ -356,11 +354,11 @@ class Backend final : public c10d::Backend {
       case ReduceOp::MAX:
         return with("MAX", TARRY_MAXIMUM, input);
       case ReduceOp::BAND:
-        return bitwise("BAND", [](Term a, Term b) { return a.bitwise_and(b); });
+        return bitwise("BAND", std::bit_and<>());
       case ReduceOp::BOR:
-        return bitwise("BOR", [](Term a, Term b) { return a.bitwise_or(b); });
+        return bitwise("BOR", std::bit_or<>());
       case ReduceOp::BXOR:
-        return bitwise("BXOR", [](Term a, Term b) { return a.bitwise_xor(b); });
+        return bitwise("BXOR", std::bit_xor<>());
       default:
         return with("PREMUL_SUM", TARRY_SUM, Premultiplied(op, input));
     }
@@ -389,8 +387,8 @@ class Backend final : public c10d::Backend {
         .view(rows.scalar_type());
   }
 
-  // The root's `tensor` or, if it `scatters`, this rank's part of that, flat.
-  // The others add zeros to its bits.
+  // Returns the root's `tensor` flattened, or with `scatters` this rank's part.
+  // It is sent as a sum of integers, to which the other ranks contribute zeros.
   at::Tensor SendFromRoot(const char* verb, int64_t root,
                           const at::Tensor& tensor, bool scatters) const {
     const std::string name =

@@ -48,7 +48,9 @@ void SleepIfExiting() {
       [] { return Clock::now() < wake_time.load() || !Py_IsInitialized(); });
 }
 
-// Unwinding ends here if it meets a destructor that takes the lock.
+// When Python unwinds a daemon thread, a destructor that takes the
+// interpreter's lock ends in `std::terminate`. Such a thread sleeps here
+// instead of aborting.
 [[noreturn]] void OnTerminate() {
   if (!is_exiting_thread && !Py_IsInitialized()) SleepForever();
   earlier_handler();

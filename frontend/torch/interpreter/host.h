@@ -1,4 +1,4 @@
-// What the shim tells the interpreter's hooks.
+// The user's current line of Python, for error messages and reports.
 
 #ifndef TARRY_FRONTEND_TORCH_INTERPRETER_HOST_H_
 #define TARRY_FRONTEND_TORCH_INTERPRETER_HOST_H_
@@ -8,7 +8,7 @@
 
 namespace tarry::pytorch {
 
-// As in `tarry_host`.
+// Writes this thread's source line to `text`. It is a callback of `tarry_host`.
 void SourceLine(char* text, int64_t capacity);
 
 // While it lives, this thread's source line also says that `op` falls back.

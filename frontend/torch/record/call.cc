@@ -26,8 +26,6 @@ bool IsWrappedNumber(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->is_wrapped_number();
 }
 
-c10::IValue ToMetaList(c10::ArrayRef<c10::IValue> values);
-
 c10::IValue ToMeta(const c10::IValue& value) {
   if (value.isList()) return ToMetaList(value.toListRef());
   if (value.isGenerator()) return {};
@@ -40,12 +38,6 @@ c10::IValue ToMeta(const c10::IValue& value) {
       tensor.sizes(), tensor.strides(), tensor.scalar_type()));
 }
 
-c10::IValue ToMetaList(c10::ArrayRef<c10::IValue> values) {
-  c10::impl::GenericList list(c10::AnyType::get());
-  for (const c10::IValue& value : values) list.push_back(ToMeta(value));
-  return list;
-}
-
 bool AllowsTf32(at::Float32Op op) {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, op) ==
          at::Float32Precision::TF32;
@@ -53,16 +45,21 @@ bool AllowsTf32(at::Float32Op op) {
 
 }  // namespace
 
+c10::IValue ToMetaList(c10::ArrayRef<c10::IValue> values) {
+  c10::impl::GenericList list(c10::AnyType::get());
+  for (const c10::IValue& value : values) list.push_back(ToMeta(value));
+  return list;
+}
+
 Call::Call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments)
-    : arguments_(arguments), variables_(2) {
+    : variables_(2) {
   AddToKey(reinterpret_cast<uintptr_t>(&op.schema()));
   AddToKey(c10::get_default_dtype_as_scalartype());
   AddToKey(AllowsTf32(at::Float32Op::MATMUL));
   AddToKey(AllowsTf32(at::Float32Op::CONV));
   for (const c10::IValue& argument : arguments) Add(argument);
   if (op.hasTag(at::Tag::nondeterministic_seeded)) {
-    // A custom op's CPU kernel can draw from the CPU generator that it is
-    // given.
+    // A custom op that is given a CPU generator falls back and draws from it.
     if (generator_ && generator_->device().is_cpu() && !IsAten(op)) {
       traceable_ = false;
       return;
@@ -72,8 +69,6 @@ Call::Call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments)
     variables_[1].integer = static_cast<int64_t>(random_->index);
   }
 }
-
-c10::IValue Call::MetaArguments() const { return ToMetaList(arguments_); }
 
 void Call::Add(const c10::IValue& value) {
   if (value.isTensor()) {

@@ -25,6 +25,9 @@ inline bool IsAten(const c10::OperatorHandle& op) {
   return op.operator_name().name.starts_with("aten::");
 }
 
+// The arguments for the tracer: meta tensors in place of the device's.
+c10::IValue ToMetaList(c10::ArrayRef<c10::IValue> values);
+
 class Call {
  public:
   // Borrows `arguments`. Advances the generator of a random op.
@@ -46,9 +49,6 @@ class Call {
   // False if some argument is of a kind that no template can take.
   bool traceable() const { return traceable_; }
 
-  // The arguments for the tracer: meta tensors in place of the device's.
-  c10::IValue MetaArguments() const;
-
  private:
   void Add(const c10::IValue& value);
   void AddDeviceTensor(const at::Tensor& tensor);
@@ -60,7 +60,6 @@ class Call {
     key_.append(bytes, bytes + sizeof(T));
   }
 
-  c10::ArrayRef<c10::IValue> arguments_;
   c10::SmallVector<char, 256> key_;
   c10::SmallVector<tarry_scalar, 32> variables_;
   c10::SmallVector<const at::Tensor*, 8> tensors_;

@@ -54,26 +54,24 @@ at::Tensor ViewOfArgument(const at::Tensor& like, const at::Tensor& base) {
 }  // namespace
 
 at::Tensor HostMirror::ToHost(const at::Tensor& tensor) {
-  Pair& pair = by_device_tensor_[tensor.unsafeGetTensorImpl()];
-  if (pair.host.defined()) return pair.host;
-  pair.device = tensor;
+  at::Tensor& host = by_device_tensor_[tensor.unsafeGetTensorImpl()];
+  if (host.defined()) return host;
   if (IsStrided(tensor)) {
     c10::Storage& storage = host_storages_[StorageId(tensor)];
     // The pages that no argument touches cost no memory.
     if (!storage) storage = NewStorage(tensor.storage().nbytes(), c10::kCPU);
-    pair.host = ViewLike(tensor, storage);
-    owners_.try_emplace(StorageId(pair.host), tensor);
-    Download(tensor, pair.host);
+    host = ViewLike(tensor, storage);
+    owners_.try_emplace(StorageId(host), tensor);
+    Download(tensor, host);
   } else {
-    pair.host = Download(tensor);
+    host = Download(tensor);
   }
-  by_host_tensor_.emplace(pair.host.unsafeGetTensorImpl(), tensor);
-  return pair.host;
+  by_host_tensor_.emplace(host.unsafeGetTensorImpl(), tensor);
+  return host;
 }
 
 void HostMirror::WriteBack(const at::Tensor& tensor) {
-  const at::Tensor& host =
-      by_device_tensor_.at(tensor.unsafeGetTensorImpl()).host;
+  const at::Tensor& host = by_device_tensor_.at(tensor.unsafeGetTensorImpl());
   if (!IsStrided(tensor)) return AssignSparse(host, tensor);
 
   // The kernel may have resized the tensor, or given it another storage.

@@ -26,15 +26,11 @@ class HostMirror {
   std::vector<at::Tensor> ToDevice(const std::vector<at::Tensor>& results);
 
  private:
-  struct Pair {
-    at::Tensor device;
-    at::Tensor host;
-  };
-
   // The first argument whose copy had the storage of `host`, if any.
   const at::Tensor* OwnerOf(const at::Tensor& host) const;
 
-  std::unordered_map<const c10::TensorImpl*, Pair> by_device_tensor_;
+  // Each of these two maps keeps the keys of the other alive.
+  std::unordered_map<const c10::TensorImpl*, at::Tensor> by_device_tensor_;
   std::unordered_map<const c10::TensorImpl*, at::Tensor> by_host_tensor_;
   std::unordered_map<const c10::StorageImpl*, c10::Storage> host_storages_;
   std::unordered_map<const c10::StorageImpl*, at::Tensor> owners_;

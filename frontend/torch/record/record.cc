@@ -139,7 +139,8 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   std::shared_ptr<Template> found = cache.Find(call, numbers);
   if (!found) {
     const std::string name = NameOf(op);
-    found = std::make_shared<Template>(name, Trace(name, call.MetaArguments()));
+    found =
+        std::make_shared<Template>(name, Trace(name, ToMetaList(arguments)));
     if (!found->Accepts(call, numbers)) {
       return FallBack(op, *stack, call.random(), "a number is out of range");
     }

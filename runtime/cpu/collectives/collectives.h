@@ -11,12 +11,13 @@
 #include "absl/functional/function_ref.h"
 #include "runtime/cpu/collectives/remote.h"
 #include "runtime/device/allocator.h"
-#include "runtime/device/device.h"
 #include "runtime/device/thread_pool.h"
 #include "runtime/device/threads.h"
+#include "runtime/device/thunk.h"
 #include "runtime/distributed/mesh.h"
 #include "runtime/distributed/network.h"
 #include "runtime/format/executable.pb.h"
+#include "runtime/format/shard_layout.h"
 
 namespace tarry::runtime::cpu {
 
@@ -68,8 +69,8 @@ class Collectives {
   const DeviceMesh device_mesh_;
   const int first_device_;  // Mesh index of this process's first device.
   std::vector<Pointers> pointers_;
-  std::vector<std::span<const ShardLayout>>
-      sent_;  // What each sends to each member.
+  // For each device, the piece that it sends to each member of its group.
+  std::vector<std::span<const ShardLayout>> sent_;
   std::vector<int64_t> slot_bytes_;
   std::shared_ptr<Transfer> transfer_;
   Rendezvous rendezvous_;

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "runtime/device/device.h"
+#include "runtime/device/thunk.h"
 #include "runtime/format/executable.pb.h"
 
 namespace tarry::runtime::cpu {

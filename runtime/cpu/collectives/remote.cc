@@ -1,5 +1,7 @@
 #include "runtime/cpu/collectives/remote.h"
 
+#include <utility>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/debugging/leak_check.h"
 #include "absl/time/time.h"
@@ -21,6 +23,7 @@ Transfer::Transfer(Mesh& mesh, absl::StatusOr<Buffer> staging,
 }
 
 Transfer::~Transfer() {
+  // The network may still use the memory of an unfinished transfer, so leak it.
   if (event_) absl::IgnoreLeak(new (std::nothrow) std::pair(event_, staging_));
 }
 

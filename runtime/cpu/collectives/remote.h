@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <utility>
 
 #include "absl/base/call_once.h"
 #include "absl/functional/function_ref.h"

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "runtime/cpu/library/thin_convolution.h"
 #include "runtime/cpu/library/unfolded_convolution.h"
@@ -9,12 +10,6 @@
 
 namespace tarry::runtime::cpu {
 namespace {
-
-struct Layouts {
-  Layout input;
-  Layout filter;
-  Layout output;
-};
 
 absl::StatusOr<Layout> ChannelsLast(proto::DType dtype,
                                     const proto::Operand& operand) {
@@ -34,37 +29,38 @@ proto::Operand GroupedFilter(const Convolution& call) {
   return filter;
 }
 
-// `forward` guides the gradients' choice of layout, and is null for the output.
-absl::StatusOr<PrimitiveDescriptor> Describe(
-    const OneDnn& onednn, const Convolution& call, Convolution::Kind kind,
-    const Layouts& layouts, const_dnnl_primitive_desc_t forward) {
+absl::StatusOr<PrimitiveDescriptor> Describe(const OneDnn& onednn,
+                                             const Convolution& call,
+                                             const_dnnl_memory_desc_t input,
+                                             const_dnnl_memory_desc_t filter,
+                                             const_dnnl_memory_desc_t output) {
   dnnl_dims_t strides = {}, gaps = {}, padding = {};
   for (int d = 0; d < call.spatial_rank(); ++d) {
     strides[d] = call.strides[d];
     gaps[d] = call.dilations[d] - 1;
     padding[d] = call.padding[d];
   }
-  auto* input = layouts.input.get();
-  auto* filter = layouts.filter.get();
-  auto* output = layouts.output.get();
-  return onednn.Describe(
-      "plan a convolution", [&](auto* out, auto engine, auto attributes) {
-        switch (kind) {
-          case Convolution::kInput:
-            return dnnl_convolution_backward_data_primitive_desc_create(
-                out, engine, dnnl_convolution_direct, input, filter, output,
-                strides, gaps, padding, padding, forward, attributes);
-          case Convolution::kFilter:
-            return dnnl_convolution_backward_weights_primitive_desc_create(
-                out, engine, dnnl_convolution_direct, input, filter, nullptr,
-                output, strides, gaps, padding, padding, forward, attributes);
-          default:
-            return dnnl_convolution_forward_primitive_desc_create(
-                out, engine, dnnl_forward_training, dnnl_convolution_direct,
-                input, filter, nullptr, output, strides, gaps, padding, padding,
-                attributes);
-        }
-      });
+  constexpr std::string_view kWhat = "plan a convolution";
+  ASSIGN_OR_RETURN(
+      PrimitiveDescriptor forward,
+      onednn.Describe(kWhat, [&](auto* out, auto engine, auto attributes) {
+        return dnnl_convolution_forward_primitive_desc_create(
+            out, engine, dnnl_forward_training, dnnl_convolution_direct, input,
+            filter, nullptr, output, strides, gaps, padding, padding,
+            attributes);
+      }));
+  if (call.kind == Convolution::kOutput) return forward;
+  // The forward convolution guides a gradient's choice of layout.
+  return onednn.Describe(kWhat, [&](auto* out, auto engine, auto attributes) {
+    if (call.kind == Convolution::kInput) {
+      return dnnl_convolution_backward_data_primitive_desc_create(
+          out, engine, dnnl_convolution_direct, input, filter, output, strides,
+          gaps, padding, padding, forward.get(), attributes);
+    }
+    return dnnl_convolution_backward_weights_primitive_desc_create(
+        out, engine, dnnl_convolution_direct, input, filter, nullptr, output,
+        strides, gaps, padding, padding, forward.get(), attributes);
+  });
 }
 
 absl::StatusOr<Thunk> PlanConvolution(OneDnn& onednn, const Convolution& call) {
@@ -73,32 +69,26 @@ absl::StatusOr<Thunk> PlanConvolution(OneDnn& onednn, const Convolution& call) {
     return PrepareThin(onednn.pool(), call);
   }
   const proto::DType dtype = call.dtype();
-  const proto::Operand filter = GroupedFilter(call);
-  Layouts given;
-  ASSIGN_OR_RETURN(given.input, ChannelsLast(dtype, call.input));
-  ASSIGN_OR_RETURN(given.output, ChannelsLast(dtype, call.output));
-  ASSIGN_OR_RETURN(given.filter,
-                   StridedLayout(dtype, filter.sizes(), filter.strides()));
-  Layouts asked = given;
-  ASSIGN_OR_RETURN(asked.filter,
-                   TaggedLayout(dtype, filter.sizes(), dnnl_format_tag_any));
-
+  const proto::Operand grouped = GroupedFilter(call);
+  ASSIGN_OR_RETURN(const Layout input, ChannelsLast(dtype, call.input));
+  ASSIGN_OR_RETURN(const Layout output, ChannelsLast(dtype, call.output));
+  ASSIGN_OR_RETURN(const Layout filter,
+                   StridedLayout(dtype, grouped.sizes(), grouped.strides()));
+  // oneDNN chooses the filter's layout, and `Instantiate` reorders it to match.
+  ASSIGN_OR_RETURN(const Layout any_filter,
+                   TaggedLayout(dtype, grouped.sizes(), dnnl_format_tag_any));
   ASSIGN_OR_RETURN(
-      PrimitiveDescriptor descriptor,
-      Describe(onednn, call, Convolution::kOutput, asked, nullptr));
-  if (call.kind != Convolution::kOutput) {
-    ASSIGN_OR_RETURN(
-        descriptor, Describe(onednn, call, call.kind, asked, descriptor.get()));
-  }
+      const PrimitiveDescriptor descriptor,
+      Describe(onednn, call, input.get(), any_filter.get(), output.get()));
 
   const bool for_input = call.kind == Convolution::kInput;
   const bool for_filter = call.kind == Convolution::kFilter;
   const bool for_output = call.kind == Convolution::kOutput;
   const std::array<OneDnn::Argument, 3> arguments = {{
-      {for_input ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, given.input, for_input},
-      {for_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, given.filter,
+      {for_input ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, input, for_input},
+      {for_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, filter,
        for_filter},
-      {for_output ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, given.output, for_output},
+      {for_output ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, output, for_output},
   }};
   return onednn.Instantiate(descriptor, arguments);
 }

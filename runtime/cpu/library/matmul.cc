@@ -7,7 +7,6 @@
 #include "runtime/cpu/library/packed_matmul.h"
 #include "runtime/cpu/library/sgemm.h"
 #include "runtime/device/contractions.h"
-#include "runtime/format/shard_layout.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cpu {

@@ -1,6 +1,7 @@
 #include "runtime/cpu/library/onednn.h"
 
 #include <utility>
+#include <vector>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
@@ -22,16 +23,9 @@ absl::StatusOr<std::shared_ptr<T>> Own(dnnl_status_t (*destroy)(T*),
 }
 
 dnnl_data_type_t DataType(proto::DType dtype) {
-  switch (dtype) {
-    case proto::F16:
-      return dnnl_f16;
-    case proto::BF16:
-      return dnnl_bf16;
-    case proto::F32:
-      return dnnl_f32;
-    default:
-      return dnnl_data_type_undef;
-  }
+  if (dtype == proto::F16) return dnnl_f16;
+  if (dtype == proto::BF16) return dnnl_bf16;
+  return dtype == proto::F32 ? dnnl_f32 : dnnl_data_type_undef;
 }
 
 // Primitives that run one after another, over the caller's memory and a
@@ -128,13 +122,6 @@ dnnl::threadpool_interop::threadpool_iface& OneThread() {
 
 bool HasIsa(dnnl_cpu_isa_t isa) {
   return (dnnl_get_effective_cpu_isa() & isa) == isa;
-}
-
-std::vector<proto::DType> FastDTypes() {
-  std::vector<proto::DType> dtypes = {proto::F32};
-  if (HasIsa(dnnl_cpu_isa_avx512_core)) dtypes.push_back(proto::BF16);
-  if (HasIsa(dnnl_cpu_isa_avx512_core_fp16)) dtypes.push_back(proto::F16);
-  return dtypes;
 }
 
 absl::Status ToStatus(dnnl_status_t status, std::string_view what) {

@@ -8,15 +8,14 @@
 #include <memory>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "oneapi/dnnl/dnnl.h"
 #include "oneapi/dnnl/dnnl_threadpool_iface.hpp"
-#include "runtime/device/device.h"
 #include "runtime/device/thread_pool.h"
+#include "runtime/device/thunk.h"
 #include "runtime/format/executable.pb.h"
 
 namespace tarry::runtime::cpu {
@@ -26,8 +25,6 @@ using PrimitiveDescriptor = std::shared_ptr<dnnl_primitive_desc>;
 
 // Whether the processor has `isa`, and ONEDNN_MAX_CPU_ISA allows it.
 bool HasIsa(dnnl_cpu_isa_t isa);
-// The types for which this processor has optimised code in every direction.
-std::vector<proto::DType> FastDTypes();
 
 absl::Status ToStatus(dnnl_status_t status, std::string_view what);
 

@@ -4,8 +4,8 @@
 #define TARRY_RUNTIME_CPU_LIBRARY_PACKED_MATMUL_H_
 
 #include "runtime/device/contractions.h"
-#include "runtime/device/device.h"
 #include "runtime/device/thread_pool.h"
+#include "runtime/device/thunk.h"
 
 namespace tarry::runtime::cpu {
 

@@ -5,15 +5,10 @@
 #include "support/math.h"
 
 namespace tarry::runtime::cpu {
-namespace {
 
-int64_t PixelsFrom(const proto::Operand& operand, int dim) {
-  return Product(std::span<const int64_t>(operand.sizes()).subspan(dim + 2));
+int64_t Pixels(const proto::Operand& operand, int first) {
+  return Product(std::span<const int64_t>(operand.sizes()).subspan(first + 2));
 }
-
-}  // namespace
-
-int64_t Pixels(const proto::Operand& operand) { return PixelsFrom(operand, 0); }
 
 Patches::Patches(const Convolution& call, std::span<const int64_t> strides) {
   const int64_t channels = call.input.sizes(1);
@@ -23,8 +18,8 @@ Patches::Patches(const Convolution& call, std::span<const int64_t> strides) {
   stride_ = channels == 1 ? 1 : strides[1];
   runs_ = {{0, 0, channels}};
   for (int d = 0; d < call.spatial_rank(); ++d) {
-    const int64_t input_stride = PixelsFrom(call.input, d + 1) * channels;
-    const int64_t row_stride = PixelsFrom(call.output, d + 1) * strides[0];
+    const int64_t input_stride = Pixels(call.input, d + 1) * channels;
+    const int64_t row_stride = Pixels(call.output, d + 1) * strides[0];
     for (const Run& outer : std::exchange(runs_, {})) {
       for (int64_t y = 0; y < call.output.sizes(d + 2); ++y) {
         for (int64_t w = 0; w < call.filter.sizes(d + 2); ++w) {

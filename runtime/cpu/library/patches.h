@@ -14,8 +14,8 @@
 
 namespace tarry::runtime::cpu {
 
-// The product of an operand's spatial sizes.
-int64_t Pixels(const proto::Operand& operand);
+// The product of an operand's spatial sizes, from spatial dimension `first` on.
+int64_t Pixels(const proto::Operand& operand, int first = 0);
 
 class Patches {
  public:

@@ -8,7 +8,7 @@
 #include "runtime/cpu/library/floats.h"
 #include "runtime/cpu/library/onednn.h"
 #include "runtime/device/contractions.h"
-#include "runtime/device/device.h"
+#include "runtime/device/thunk.h"
 
 namespace tarry::runtime::cpu {
 

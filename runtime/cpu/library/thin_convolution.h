@@ -4,9 +4,8 @@
 #define TARRY_RUNTIME_CPU_LIBRARY_THIN_CONVOLUTION_H_
 
 #include "runtime/device/contractions.h"
-#include "runtime/device/device.h"
 #include "runtime/device/thread_pool.h"
-#include "runtime/format/executable.pb.h"
+#include "runtime/device/thunk.h"
 
 namespace tarry::runtime::cpu {
 

@@ -38,7 +38,8 @@ Matmul MatmulFor(const Convolution& call, const Patches& patches) {
 bool ShouldUnfold(const Convolution& call) {
   const proto::Operand& filter = call.filter;
   const int64_t pixels = Pixels(call.output);
-  // Folding would round each of its partial sums.
+  // The input's gradient is a sum over patches, and in a half type each of its
+  // terms would be rounded.
   if (call.kind == Convolution::kInput && call.dtype() != proto::F32) {
     return false;
   }

@@ -6,8 +6,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/cpu/library/onednn.h"
 #include "runtime/device/contractions.h"
-#include "runtime/device/device.h"
-#include "runtime/format/executable.pb.h"
+#include "runtime/device/thunk.h"
 
 namespace tarry::runtime::cpu {
 

@@ -63,8 +63,6 @@ struct Exchange {
     int64_t sent_bytes, received_bytes;
   };
 
-  Exchange(DType dtype, int workspace) : dtype(dtype), workspace(workspace) {}
-
   // `operand` and `result` are positions among the thunk's pointers.
   absl::Status Add(const Pieces& pieces, int operand, int result,
                    proto::Collective::Combiner combiner, Context& context) {
@@ -77,14 +75,16 @@ struct Exchange {
           static_cast<int>(pieces.members[i]), Place{operand, sent.offset},
           Place{result, received.offset}, sent.bytes(), received.bytes());
       if (!sent.is_contiguous() && sent.bytes() > 0) {
-        ASSIGN_OR_RETURN(Thunk pack, BuiltinExtract(context, dtype, sent));
+        ASSIGN_OR_RETURN(Thunk pack,
+                         BuiltinSpread(context, dtype, sent, /*gathers=*/true));
         before.push_back(
             {std::move(pack), {operand}, message.sent = Reserve(sent.bytes())});
       }
       if (pieces.combines) {
         message.received = {workspace, terms.offset + i * pitch};
       } else if (!received.is_contiguous() && received.bytes() > 0) {
-        ASSIGN_OR_RETURN(Thunk unpack, BuiltinInsert(context, dtype, received));
+        ASSIGN_OR_RETURN(Thunk unpack, BuiltinSpread(context, dtype, received,
+                                                     /*gathers=*/false));
         after.push_back({std::move(unpack),
                          message.received = Reserve(received.bytes()),
                          {result}});
@@ -114,7 +114,7 @@ struct Exchange {
   }
 
   DType dtype;
-  int workspace;
+  int workspace;  // The `Place::base` of the workspace.
   int64_t workspace_bytes = 0;
   std::vector<Kernel> before, after;
   std::vector<Message> messages;
@@ -141,7 +141,18 @@ absl::StatusOr<Thunk> Collectives::Prepare(const proto::Step& step, int device,
   if (!send) {
     ASSIGN_OR_RETURN(thunk, SendPieces(step, device, context));
   }
-  return OnMainStream(std::move(thunk), device, context);
+  // A communicator runs its collectives in order, whatever their streams, so
+  // the main stream first waits for those on the side stream.
+  thunk.run = [run = std::move(thunk.run), &side = sides_[device], &context](
+                  Pointers pointers, std::byte* workspace) {
+    absl::Status status;
+    if (std::exchange(side.is_ahead, false)) {
+      status = context.Order(side.stream, context.stream());
+    }
+    status.Update(run(pointers, workspace));
+    return status;
+  };
+  return thunk;
 }
 
 absl::Status Collectives::ShareFlag(std::byte* flag, int device,
@@ -196,7 +207,8 @@ Collectives::Send Collectives::Native(const proto::Step& step, int device) {
 
 absl::StatusOr<Thunk> Collectives::SendPieces(const proto::Step& step,
                                               int device, Context& context) {
-  Exchange exchange(step.operands(0).dtype(), 2 * step.operands_size());
+  Exchange exchange = {.dtype = step.operands(0).dtype(),
+                       .workspace = 2 * step.operands_size()};
   for (int i = 0; i < step.operands_size(); ++i) {
     RETURN_IF_ERROR(exchange.Add(Pieces(step, mesh_, first_device_ + device, i),
                                  i, step.operands_size() + i,
@@ -222,21 +234,6 @@ absl::StatusOr<Thunk> Collectives::SendPieces(const proto::Step& step,
     return Exchange::Run(exchange.after, bases);
   };
   return Thunk{run, exchange.workspace_bytes};
-}
-
-// A communicator runs its collectives in order, whatever their streams.
-Thunk Collectives::OnMainStream(Thunk thunk, int device,
-                                const Context& context) {
-  thunk.run = [run = std::move(thunk.run), &side = sides_[device], &context](
-                  Pointers pointers, std::byte* workspace) {
-    absl::Status status;
-    if (std::exchange(side.is_ahead, false)) {
-      status = context.Order(side.stream, context.stream());
-    }
-    status.Update(run(pointers, workspace));
-    return status;
-  };
-  return thunk;
 }
 
 absl::StatusOr<Thunk> Collectives::OnSideStream(Send send, int device,

@@ -38,12 +38,11 @@ class Collectives {
     bool is_ahead = false;
   };
 
-  // Null unless one of NCCL's own collectives does `step`.
+  // Null unless one of NCCL's own collectives can do `step`.
   Send Native(const proto::Step& step, int device);
   absl::StatusOr<Thunk> SendPieces(const proto::Step& step, int device,
                                    Context& context);
-  // These make a thunk that runs on the main stream, or on the side stream.
-  Thunk OnMainStream(Thunk thunk, int device, const Context& context);
+  // Makes a thunk that starts `send` on the side stream, and joins it later.
   absl::StatusOr<Thunk> OnSideStream(Send send, int device, Context& context);
 
   const std::unique_ptr<Communicators> communicators_;

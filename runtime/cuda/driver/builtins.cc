@@ -48,23 +48,6 @@ absl::StatusOr<Thunk> Prepare(Context& context, const std::string& name,
   }};
 }
 
-// `layout` has one plane.
-absl::StatusOr<Thunk> Spread(Context& context, DType dtype,
-                             const ShardLayout& layout, bool gathers) {
-  const int64_t bytes = BytesOf(dtype);
-  const builtin::SpreadArguments arguments = {.gathers = gathers,
-                                              .element_bytes = bytes,
-                                              .count = layout.bytes() / bytes,
-                                              .row = layout.row_bytes / bytes,
-                                              .pitch = layout.pitch / bytes};
-  return Prepare(context, "tarry_spread", arguments.count, arguments,
-                 [offset = layout.offset](builtin::SpreadArguments& bound,
-                                          Pointers pointers) {
-                   bound.dense = pointers[bound.gathers];
-                   bound.strided = pointers[1 - bound.gathers] + offset;
-                 });
-}
-
 builtin::Sums SumsOf(proto::DType dtype, int64_t count, int64_t terms) {
   return {static_cast<builtin::DType>(dtype), count, terms,
           terms < kLeastSharedTerms ? 1 : kWarp};
@@ -106,14 +89,20 @@ absl::StatusOr<Thunk> BuiltinCombine(Context& context, const Stack& stack,
                  });
 }
 
-absl::StatusOr<Thunk> BuiltinExtract(Context& context, DType dtype,
-                                     const ShardLayout& layout) {
-  return Spread(context, dtype, layout, /*gathers=*/true);
-}
-
-absl::StatusOr<Thunk> BuiltinInsert(Context& context, DType dtype,
-                                    const ShardLayout& layout) {
-  return Spread(context, dtype, layout, /*gathers=*/false);
+absl::StatusOr<Thunk> BuiltinSpread(Context& context, DType dtype,
+                                    const ShardLayout& layout, bool gathers) {
+  const int64_t bytes = BytesOf(dtype);
+  const builtin::SpreadArguments arguments = {.gathers = gathers,
+                                              .element_bytes = bytes,
+                                              .count = layout.bytes() / bytes,
+                                              .row = layout.row_bytes / bytes,
+                                              .pitch = layout.pitch / bytes};
+  return Prepare(context, "tarry_spread", arguments.count, arguments,
+                 [offset = layout.offset](builtin::SpreadArguments& bound,
+                                          Pointers pointers) {
+                   bound.dense = pointers[bound.gathers];
+                   bound.strided = pointers[1 - bound.gathers] + offset;
+                 });
 }
 
 absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call) {

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/cuda/driver/context.h"
 #include "runtime/device/contractions.h"
-#include "runtime/device/device.h"
+#include "runtime/device/thunk.h"
 #include "runtime/format/executable.pb.h"
 #include "runtime/format/shard_layout.h"
 
@@ -30,12 +30,10 @@ struct Stack {
 absl::StatusOr<Thunk> BuiltinCombine(Context& context, const Stack& stack,
                                      proto::Collective::Combiner combiner);
 
-// Both take (from, to). One copies a shard out of its tensor, and the other
-// into it.
-absl::StatusOr<Thunk> BuiltinExtract(Context& context, DType dtype,
-                                     const ShardLayout& layout);
-absl::StatusOr<Thunk> BuiltinInsert(Context& context, DType dtype,
-                                    const ShardLayout& layout);
+// Takes (from, to). Copies a shard out of its tensor if `gathers`, and
+// otherwise into it. `layout` has one plane.
+absl::StatusOr<Thunk> BuiltinSpread(Context& context, DType dtype,
+                                    const ShardLayout& layout, bool gathers);
 
 // These take any call, and give the same bits on every GPU. They are slow.
 absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call);

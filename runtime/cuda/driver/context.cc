@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "support/status.h"
 
@@ -183,15 +182,6 @@ absl::Status Context::Launch(CUfunction kernel, LaunchShape shape,
   return driver_->cuLaunchKernel(
       kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream_,
       const_cast<void**>(parameters.data()), nullptr);
-}
-
-absl::Status Context::Launch(CUfunction kernel, LaunchShape shape,
-                             std::span<std::byte* const> pointers,
-                             std::span<const int64_t> integers) const {
-  absl::InlinedVector<const void*, 32> words;
-  for (std::byte* const& pointer : pointers) words.push_back(&pointer);
-  for (const int64_t& integer : integers) words.push_back(&integer);
-  return Launch(kernel, shape, words);
 }
 
 absl::StatusOr<Device::Recording> Context::Capture(

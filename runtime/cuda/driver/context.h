@@ -117,10 +117,6 @@ class Context : public std::enable_shared_from_this<Context> {
   // `parameters` holds the address of each kernel argument.
   absl::Status Launch(CUfunction kernel, LaunchShape shape,
                       std::span<const void*> parameters) const;
-  // For a generated kernel, whose parameters are all words.
-  absl::Status Launch(CUfunction kernel, LaunchShape shape,
-                      std::span<std::byte* const> pointers,
-                      std::span<const int64_t> integers) const;
 
   // As `Device::Record`: a CUDA graph.
   absl::StatusOr<Device::Recording> Capture(
@@ -139,8 +135,9 @@ class Context : public std::enable_shared_from_this<Context> {
   CUevent order_ = nullptr;
   std::vector<CUmodule> modules_;
   absl::flat_hash_map<std::string, CUfunction> kernels_;
-  // Destroying a graph frees memory, which must wait for a time when this
-  // device has no collective under way that another has yet to issue.
+  // Destroying a graph frees memory, which can deadlock while this device is in
+  // a collective that another device has yet to issue. So dropped graphs wait
+  // here for the next capture, or for the destructor.
   absl::Mutex mutex_;
   std::vector<CUgraphExec> dropped_graphs_;
 };

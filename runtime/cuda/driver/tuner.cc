@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/format/shard_layout.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cuda {

@@ -14,7 +14,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/driver/tuning_cache.h"
-#include "runtime/device/device.h"
+#include "runtime/device/thunk.h"
 #include "support/lru_cache.h"
 
 namespace tarry::runtime::cuda {

@@ -13,7 +13,7 @@
 #include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/driver/tuner.h"
 #include "runtime/device/contractions.h"
-#include "runtime/device/device.h"
+#include "runtime/device/thunk.h"
 #include "runtime/format/executable.pb.h"
 
 namespace tarry::runtime::cuda {
@@ -42,12 +42,14 @@ std::string TuningKey(const auto& version, const Tuner::LibraryCall& call,
   return key;
 }
 
-// One device's use of cuBLASLt or cuDNN. It makes its handle when first asked.
+// Turns calls into thunks of cuBLASLt or cuDNN, for one device. It creates the
+// library's handle in the first `Prepare`.
 template <typename Call>
 class Planner {
  public:
   virtual ~Planner() = default;
-  // Both this and the thunk may give a `Refusal`.
+  // Either this or the thunk returns a `Refusal` if the library does not
+  // support the call.
   virtual absl::StatusOr<Thunk> Prepare(const Call& call) = 0;
 };
 

@@ -50,7 +50,7 @@ def _batch_scheduling() -> Iterator[None]:
 
 @_batch_scheduling()
 def new_group(store: Store, rank: int, size: int, address: str | None, timeout: timedelta) -> dist.ProcessGroup:
-    """Listens at `address`, unless GLOO_SOCKET_IFNAME names interfaces. Without either, where PyTorch would."""
+    """A Gloo group that listens on the interfaces in GLOO_SOCKET_IFNAME, else at `address`, else at Gloo's default."""
     gloo: Any = dist.ProcessGroupGloo
     interfaces = filter(None, os.environ.get("GLOO_SOCKET_IFNAME", "").split(","))
     options = gloo._Options()

@@ -31,7 +31,7 @@ def _in_format_of(*positions: int) -> Layout:
 
 
 def _elementwise(*positions: int) -> Layout:
-    """In the order of these arguments' dimensions, the earlier argument deciding first."""
+    """The strides that an elementwise op on these arguments gives. An earlier argument takes precedence."""
 
     def layout(arguments: Sequence[Any], result: Tensor) -> Tensor:
         tensors = [arguments[p] for p in positions if isinstance(arguments[p], Tensor)]
@@ -47,7 +47,7 @@ def _convolution(image: int, weight: int) -> Layout:
     def layout(arguments: Sequence[Any], result: Tensor) -> Tensor:
         if result.dim() == 3:  # The CPU makes the input contiguous, and convolves in two dimensions.
             return _in_format_of(0)([arguments[weight].unsqueeze(2)], result.unsqueeze(2)).squeeze(2)
-        if result.dim() == 5 and result.dtype == torch.float64:  # Only oneDNN keeps channels last in three.
+        if result.dim() == 5 and result.dtype == torch.float64:  # Channels-last 3D needs oneDNN, which has no float64.
             return _contiguous(arguments, result)
         return _in_format_of(image, weight)(arguments, result)
 

@@ -38,7 +38,7 @@ class Value:
     They never promote, and mean what the primitives mean: `/` on integers truncates.
     """
 
-    # Of a call: its other results, which stay in the graph even if nothing uses them.
+    # For the first result of a "call": the other results, which stay in the graph even if nothing uses them.
     further_results: Sequence[Value] = ()
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Rewrites in other ops those whose derivative, as PyTorch writes it, has a shape that depends on data."""
+"""Ops for which PyTorch's derivative has a data-dependent shape. They are rewritten in other ops that avoid it."""
 
 from __future__ import annotations
 

@@ -59,9 +59,9 @@ def _fit(output: Value, shape: Sequence[int]) -> Value:
     for d in range(2, output.rank):
         if output.shape[d] > shape[d]:
             output = output.slice(d, 0, shape[d])
-    return (
-        output if output.shape == tuple(shape) else update_slice(full(shape, 0, output.dtype), output, [0] * len(shape))
-    )
+    if output.shape == tuple(shape):
+        return output
+    return update_slice(full(shape, 0, output.dtype), output, [0] * len(shape))
 
 
 @rule(aten.convolution)

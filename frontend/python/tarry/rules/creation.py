@@ -95,7 +95,7 @@ def linspace(start: float, end: float, count: int, dtype: torch.dtype | None, *_
 def logspace(start: float, end: float, count: int, base: float, dtype: torch.dtype | None, *_: object) -> Value:
     if count == 1:
         require_fits(base**start, dtype or torch.get_default_dtype())
-    # Only a single exponent is not first cast to the result's dtype.
+    # The exponents are first cast to the result's dtype, unless there is only one.
     return apply("pow", base, linspace(start, end, count, torch.float64 if count == 1 else dtype))
 
 

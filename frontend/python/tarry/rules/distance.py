@@ -46,7 +46,7 @@ def pdist(x: Value, order: float) -> Value:
     rows, width = x.shape
     shape = [rows * (rows - 1) // 2, width]
     pair = positions([shape[0], 1], 0)
-    # The 1 keeps the result away from the integers, where rounding would matter.
+    # Inverts `_pairs_before`. Subtracting 1 keeps the result away from the integers, where rounding would matter.
     first = (rows - 0.5 - ((rows - 0.5) * (rows - 0.5) - 1 - 2 * pair.to(torch.float64)).sqrt()).to(torch.int64)
     second = pair - _pairs_before(first, rows) + first + 1
     differences = gather(widen(x), [first, 1], shape) - gather(widen(x), [second, 1], shape)

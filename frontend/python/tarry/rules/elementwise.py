@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -32,7 +31,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def scaled(x: Value, factor: float) -> Value:
-    """`x * factor`. Only the default, the integer 1, is dropped: a rate that passes through 1.0 keeps its graph."""
+    """`x * factor`. Only the integer 1 is skipped, so that a learning rate which reaches 1.0 causes no new graph."""
     if is_integer(factor) and factor == 1:
         return x
     require(x.dtype.is_floating_point or is_integer(factor), "integers cannot be scaled by a float")
@@ -57,9 +56,7 @@ def power_of_two_below(x: Value) -> Value:
 
 
 def _signbit(x: Value) -> Value:
-    if not x.dtype.is_floating_point:
-        return x < 0
-    return _bits(x) < 0
+    return (_bits(x) if x.dtype.is_floating_point else x) < 0
 
 
 def _copysign(a: Value, b: Value) -> Value:
@@ -264,7 +261,7 @@ def clamp(x: Value, low: Operand | None, high: Operand | None) -> Value:
 
 
 @rule(aten.where.self, prims.where)
-def select(condition: Value, a: Any, b: Any) -> Value:
+def select(condition: Value, a: Operand, b: Operand) -> Value:
     return where(condition.to(torch.bool), *promote(a, b, widened=False))
 
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from tarry.lowering import Value, attention, full, require, rule, widen
-
-_ops: Any = torch.ops.tarry
 
 
 def _operands(query: Value, key: Value, value: Value, scale: float | None) -> list[Value]:
@@ -27,7 +23,7 @@ def _biases(bias: Value | None, query: Value, key: Value) -> list[Value]:
     return [] if bias is None else [bias.to(query.dtype).broadcast_to([batch, heads, length, key.shape[1]])]
 
 
-@rule(_ops.attention, meta=False)
+@rule(torch.ops.tarry.attention, meta=False)
 def forward(
     query: Value, key: Value, value: Value, bias: Value | None, causal: bool, scale: float | None
 ) -> tuple[Value, Value]:
@@ -35,7 +31,7 @@ def forward(
     return attention("output", operands, causal), attention("logsumexp", operands, causal)
 
 
-@rule(_ops.attention_backward, meta=False)
+@rule(torch.ops.tarry.attention_backward, meta=False)
 def backward(
     gradient: Value,
     output: Value,

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 
 from tarry.lowering import Value, aten, dot, require, rule, widen
 from tarry.rules.elementwise import scaled
-
-_ops: Any = torch.ops.tarry
 
 rule(aten.mm.default, aten.bmm.default)(dot)
 
@@ -29,7 +26,7 @@ def addmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value
     return _plus(addend, dot(a, b, wide=True), beta, alpha)
 
 
-@rule(_ops.linear_backward, meta=False)
+@rule(torch.ops.tarry.linear_backward, meta=False)
 def linear_backward(
     grad: Value, x: Value | None, weight: Value | None, of_bias: bool
 ) -> tuple[Value | None, Value | None, Value | None]:
