@@ -227,30 +227,20 @@ TEST_F(EngineTest, AnInterruptedWaitCanBeResumed) {
       .begin_blocking = []() -> void* { return ++blocked, nullptr; },
       .end_blocking = [](void*) { --blocked; },
       .interrupted = [] { return blocked; }};
-  constexpr int64_t kFactor = 3;
-  uint64_t expected = 0;
-  Tensor first;
+  tarry_set_host(&host);
+  const Tensor x = Empty({1 << 20}), first = Strided(x, {1}, {1}, 0);
+  int64_t total = 0;
   Outcome outcome(nullptr);
-  // Doubles the work until a wait lasts long enough to be polled. Each round
-  // multiplies by uploaded data, so the compiler cannot fold the rounds away.
-  for (int64_t size = 1 << 18; outcome.code == 0 && size <= 1 << 25;
-       size *= 2) {
-    tarry_set_host(nullptr);
-    const Tensor x = Empty({size}), factor = Upload(Longs(size, kFactor));
-    expected = 0;
-    for (int round = 0; round < 128; ++round) {
-      MapInto("mul", x, factor, x);
-      AddScalarInto(x, {.integer = 1}, x);
-      expected = expected * kFactor + 1;
-    }
-    first = Strided(x, {1}, {1}, 0);
-    tarry_set_host(&host);
+  // Doubles the work until a wait lasts long enough to be polled.
+  for (int64_t rounds = 16; outcome.code == 0 && rounds < 4096; rounds *= 2) {
+    for (int64_t i = 0; i < rounds; ++i) AddScalarInto(x, {.integer = 1}, x);
+    total += rounds;
     outcome = TryDownload(first);
   }
   EXPECT_EQ(outcome.code, TARRY_INTERRUPTED);
   EXPECT_EQ(blocked, 0);
   tarry_set_host(nullptr);
-  EXPECT_THAT(Download(first), ElementsAre(static_cast<int64_t>(expected)));
+  EXPECT_THAT(Download(first), ElementsAre(total));
 }
 
 TEST_F(EngineTest, AForkedChildGetsAnErrorAndCanExit) {

@@ -10,7 +10,7 @@
 namespace tarry::frontend {
 namespace {
 
-constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
+constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
 
 constinit struct {
   std::mutex mutex;
