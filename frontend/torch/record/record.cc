@@ -107,10 +107,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 
 // The backend's fallback does not see an op that has a composite kernel.
 void TakeOver(const std::vector<std::string>& ops) {
-  static auto& library =
-      *new torch::Library(torch::Library::IMPL, "aten",
-                          c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  static auto& libraries = *new std::vector<torch::Library>;
   for (const std::string& op : ops) {
+    torch::Library& library = libraries.emplace_back(
+        torch::Library::IMPL, op.substr(0, op.find("::")),
+        c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
     library.impl(op.c_str(),
                  torch::CppFunction::makeFromBoxedFunction<&Record>());
   }

@@ -41,9 +41,20 @@ def rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:
             _rules[op] = function
             if not meta:
                 _without_meta.add(op)
+            _take_over_custom_op(op)
         return function
 
     return register
+
+
+def _take_over_custom_op(op: Any) -> None:
+    """Sends a custom op to its rule even if it has a kernel for all devices, which PyTorch would otherwise run."""
+    packet = getattr(op, "overloadpacket", op)
+    if packet._qualified_op_name.startswith(("aten::", "prims::")):
+        return
+    overloads = [getattr(op, name) for name in op.overloads()] if op is packet else [op]
+    if names := [x.name() for x in overloads if has_kernel(x, "CompositeExplicitAutograd")]:
+        torch.ops.tarry.take_over(names)
 
 
 def precondition(*ops: Any) -> Callable[[Rule], Rule]:

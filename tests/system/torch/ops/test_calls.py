@@ -5,7 +5,7 @@ import torch
 from tarry.lowering import call, full, rule
 
 
-@torch.library.custom_op("tarry_tests::attend", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("tarry_tests::attend", mutates_args=())
 def attend(x: torch.Tensor, position: int) -> torch.Tensor:
     """One result of causal self-attention over [batch, length, heads, depth]: the output, or the logsumexp."""
     heads = x.transpose(1, 2)
