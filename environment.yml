@@ -19,6 +19,7 @@ dependencies:
   - libgrpc=1.78.1
   - gtest=1.18.0
   - onednn=3.13.4=threadpool*
+  - openblas=0.3.34=pthreads*
   - compiler-rt=21.1.8
   - dlpack=1.3
   - patchelf
@@ -31,6 +32,7 @@ dependencies:
       - nvidia-cuda-nvcc==13.0.88
       - nvidia-cuda-crt==13.0.88
       - nvidia-nvvm==13.0.88
+      - nvidia-cudnn-frontend==1.18.0
       - expecttest==0.3.0
       - gpytorch==1.15.2
       - matplotlib==3.11.2
@@ -44,3 +46,5 @@ dependencies:
       - transformers==5.27.1
 # Its metadata asks for torch-sparse and torch-scatter, which take an hour to compile.
 # pip --no-deps: torch_geometric_temporal==0.56.2
+# Its FFT is compiled into the runtime, and only its source package has the headers.
+# pip source: ducc0==0.42.0

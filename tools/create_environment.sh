@@ -32,5 +32,10 @@ else
   create_with_rattler
 fi
 sed -n 's/^# pip --no-deps: //p' "$file" | xargs -r "$prefix/bin/python" -m pip install --quiet --no-deps
+for package in $(sed -n 's/^# pip source: //p' "$file"); do
+  sources=$prefix/src/${package%==*}
+  "$prefix/bin/python" -m pip download --quiet --no-deps --no-binary "${package%==*}" --dest "$sources" "$package"
+  tar -xf "$sources"/*.tar.gz --strip-components=1 -C "$sources"
+done
 CONDA_PREFIX=$prefix "$prefix/bin/python" "$(dirname "$0")/notices.py"
 mv "$prefix.yml" "$prefix/environment.yml"

@@ -51,6 +51,9 @@ struct DeviceModel {
   std::vector<DType> matmul_dtypes, convolution_dtypes;
   AttentionModel attention;
   bool matmul_bias = false;
+  bool matmul_epilogues = false;
+  // Rows that start at a multiple of this are accessed faster.
+  int64_t row_alignment_bytes = 1;
   bool channels_last_filters = false;
   // Whether the runtime may autotune: choose a routine's algorithm by timing.
   bool tunes = false;

@@ -7,20 +7,10 @@
 #include <string>
 
 #include "runtime/cuda/collectives/nccl.h"
+#include "runtime/cuda/driver/switches.h"
 #include "runtime/cuda/library/libraries.h"
 
 namespace tarry::runtime::cuda {
-
-// The fast paths on a GPU, each of which can be turned off to isolate a fault.
-struct Switches {
-  bool graphs = true;
-  bool uploads = true;  // On a stream of their own.
-  bool overlap = true;  // Of all-reduces with other work.
-  bool tuning = true;
-  bool bias = true;
-  bool attention = true;
-  bool atomics = true;  // On vectors.
-};
 
 // `index` is within this process. `collectives` is null for a lone device.
 std::unique_ptr<Device> NewDevice(const std::string& name, int index,

@@ -32,35 +32,6 @@ constexpr struct Gpu {
     {"sm_110", 110, 20}, {"sm_120", 120, 170}, {"sm_121", 121, 48},
 };
 
-constexpr std::pair<std::string_view, bool Switches::*> kSwitches[] = {
-    {"graphs", &Switches::graphs},   {"uploads", &Switches::uploads},
-    {"overlap", &Switches::overlap}, {"tuning", &Switches::tuning},
-    {"bias", &Switches::bias},       {"attention", &Switches::attention},
-    {"atomics", &Switches::atomics}};
-
-// Turns off the switches that TARRY_CUDA_DISABLE lists, between commas.
-absl::StatusOr<Switches> ReadSwitches() {
-  Switches switches;
-  const std::string list = Variable("TARRY_CUDA_DISABLE");
-  for (const std::string_view word :
-       absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty())) {
-    bool is_known = false;
-    std::string names;
-    for (const auto& [name, on] : kSwitches) {
-      absl::StrAppend(&names, name, ", ");
-      if (word != name && word != "all") continue;
-      is_known = true;
-      switches.*on = false;
-    }
-    if (!is_known) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("TARRY_CUDA_DISABLE may list ", names,
-                       "or all, but has '", word, "'"));
-    }
-  }
-  return switches;
-}
-
 absl::StatusOr<int> CountDevices(const Driver& driver) {
   RETURN_IF_ERROR(driver.cuInit(0));
   int count = 0;
@@ -131,6 +102,8 @@ proto::Hardware HardwareFor(int capability, int cores, bool has_matmuls,
   hardware.set_matmul_bias(has_matmuls);
   hardware.set_tf32(true);
   hardware.set_fused_attention(capability >= 80);
+  hardware.set_matmul_epilogues(has_matmuls);
+  hardware.set_padding(true);
   hardware.set_tunes(true);
   return hardware;
 }
@@ -208,7 +181,10 @@ class CudaPlatform final : public Platform {
     OpenDevices open = {.mixed = summary.mixed};
     bool has_matmuls = true, has_convolutions = true;
     for (int i = 0; i < device_count; ++i) {
-      Libraries own = {.context = std::make_shared<Context>(driver, first + i)};
+      Libraries own = {.context = std::make_shared<Context>(driver, first + i),
+                       .directory = library_dir,
+                       .machine = summary.machine,
+                       .switches = switches};
       own.tuner = std::make_unique<Tuner>(own.context, switches.tuning,
                                           collectives != nullptr);
       own.matmuls = ValueOrWarn(
@@ -234,6 +210,10 @@ class CudaPlatform final : public Platform {
     hardware.set_vector_atomics(switches.atomics && capability >= 90 &&
                                 driver_version >= 12010);
     if (!switches.bias) hardware.clear_matmul_bias();
+    if (!switches.epilogues) hardware.clear_matmul_epilogues();
+    if (!switches.padding) hardware.clear_padding();
+    hardware.set_library_attention(switches.cudnn_attention &&
+                                   has_convolutions && capability >= 80);
     if (!switches.attention) hardware.clear_fused_attention();
     return open;
   }

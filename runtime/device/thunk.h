@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_join.h"
 #include "runtime/format/executable.h"
+#include "support/routines.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -48,7 +49,7 @@ struct Thunk {
 // `prepare` checks all else that it relies on.
 template <typename Resources>
 struct Routine {
-  std::string_view name;
+  std::string_view family;  // "linalg" stands for "linalg.qr" too.
   absl::StatusOr<Thunk> (*prepare)(const proto::Step& call,
                                    Resources& resources);
 };
@@ -57,12 +58,13 @@ template <typename Resources>
 absl::StatusOr<Thunk> PrepareFromRegistry(
     std::span<const Routine<Resources>> registry, const proto::Step& call,
     Resources& resources) {
-  for (const auto& [name, prepare] : registry) {
-    if (name == call.call().routine()) return prepare(call, resources);
+  for (const auto& [family, prepare] : registry) {
+    if (family == FamilyOf(call.call().routine()))
+      return prepare(call, resources);
   }
   const auto add_name = [](std::string* out,
                            const Routine<Resources>& routine) {
-    out->append(routine.name);
+    out->append(routine.family);
   };
   return InvalidArgument("this kind of device has no routine '",
                          call.call().routine(), "', only ",

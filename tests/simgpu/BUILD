@@ -18,17 +18,20 @@ COPTS = HEADER_COPTS + [
 
 # Each library, and the sources of its entry points.
 STAND_INS = {
+    "libcublas.so.13": ["stand_ins/cublas.cc"],
     "libcublasLt.so.13": ["stand_ins/cublaslt.cc"],
     "libcuda.so.1": [
         "stand_ins/cuda.cc",
         "stand_ins/cuda_graphs.cc",
         "stand_ins/nvtx_tool.cc",
     ],
-    "libcudnn.so.9": ["stand_ins/cudnn.cc"],
+    "libcudnn.so.9": glob(["stand_ins/cudnn*.cc"]),
+    "libcufft.so.12": ["stand_ins/cufft.cc"],
+    "libcusolver.so.12": glob(["stand_ins/cusolver*.cc"]),
     "libnccl.so.2": ["stand_ins/nccl.cc"],
 }
 
-# All four here, and in bare/ a machine without cuBLASLt and cuDNN.
+# All of them here, and in bare/ a machine with only the driver and NCCL.
 filegroup(
     name = "libraries",
     srcs = STAND_INS.keys() + [
@@ -87,6 +90,7 @@ cc_binary(
         deps = [
             "exports.lds",
             ":headers",
+            "@conda//:openblas",
         ],
     )
     for library, sources in STAND_INS.items()

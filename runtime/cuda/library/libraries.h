@@ -1,4 +1,4 @@
-// One GPU's cuBLASLt and cuDNN, without their headers, and the registry of its
+// One GPU's libraries, without their headers, and the registry of its
 // routines.
 
 #ifndef TARRY_RUNTIME_CUDA_LIBRARY_LIBRARIES_H_
@@ -6,11 +6,14 @@
 
 #include <memory>
 #include <string>
+#include <typeindex>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver/context.h"
+#include "runtime/cuda/driver/switches.h"
 #include "runtime/cuda/driver/tuner.h"
 #include "runtime/device/contractions.h"
 #include "runtime/device/thunk.h"
@@ -71,9 +74,24 @@ absl::StatusOr<std::unique_ptr<Planner<Convolution>>> OpenCudnn(
 // What a routine can use. A planner is null if its library is missing.
 struct Libraries {
   std::shared_ptr<Context> context;
+  std::string directory;  // Where libraries are opened from, unless empty.
+  Machine machine;
+  Switches switches;
   std::unique_ptr<Tuner> tuner;
   std::unique_ptr<Planner<Matmul>> matmuls;
   std::unique_ptr<Planner<Convolution>> convolutions;
+  absl::flat_hash_map<std::type_index, std::shared_ptr<void>> opened;
+
+  // This device's one `T`, such as the handles of a library that few programs
+  // need. The first call makes it with `T::Open(*this)`.
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<T>> Get() {
+    if (const auto found = opened.find(typeid(T)); found != opened.end())
+      return std::static_pointer_cast<T>(found->second);
+    ASSIGN_OR_RETURN(std::shared_ptr<T> made, T::Open(*this));
+    opened.emplace(typeid(T), made);
+    return made;
+  }
 };
 
 inline absl::Status MissingError(std::string_view library) {

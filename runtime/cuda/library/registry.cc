@@ -5,13 +5,15 @@
 
 namespace tarry::runtime::cuda {
 
-// A line names a routine, and the function that prepares a call of it. Each
-// function is defined in a file of its own.
-#define TARRY_ROUTINES(X)                          \
-  X(kMatmul, PrepareMatmul)                        \
-  X(kConvolution, PrepareConvolution)              \
-  X(kConvolutionInputGradient, PrepareConvolution) \
-  X(kConvolutionFilterGradient, PrepareConvolution)
+// A line names a family of routines, and the function that prepares a call of
+// one. Each function is defined in a file of its own.
+#define TARRY_ROUTINES(X)             \
+  X(kMatmul, PrepareMatmul)           \
+  X(kConvolution, PrepareConvolution) \
+  X(kAttention, PrepareAttention)     \
+  X("sort", PrepareSort)              \
+  X("linalg", PrepareLinalg)          \
+  X("fft", PrepareFft)
 
 #define TARRY_DECLARE(name, function) \
   absl::StatusOr<Thunk> function(const proto::Step& call, Libraries&);

@@ -8,30 +8,16 @@ Under the simulator's journal each check also marks its phases there, for the te
 import copy
 import ctypes
 import functools
-import json
 import os
 import sys
 import threading
 
+import checks
 import tarry
 import torch
 import torch.nn.functional as F
+from checks.support import assert_near, mark
 from torch import nn
-
-
-def mark(name):
-    tarry.sync(wait=True)
-    if journal := os.environ.get("SIM_GPU_JOURNAL"):
-        with open(journal, "a") as file:
-            print(json.dumps({"what": "mark", "name": name}), file=file)
-
-
-def assert_near(actual, expected, tolerance, what=""):
-    """Within `tolerance` of the largest element."""
-    scale = expected.abs().max().item()
-    torch.testing.assert_close(
-        actual.cpu().double(), expected.double(), rtol=0, atol=tolerance * scale, msg=lambda text: f"{what}: {text}"
-    )
 
 
 def check_attention(
@@ -361,6 +347,8 @@ CHECKS = (
     beside_cuda,
     contiguous_kernels,
     launch_shapes,
+    *checks.listed("CHECKS"),
+    *checks.listed("CHECKS_OF_REAL_GPUS"),
 )
 
 if __name__ == "__main__":
@@ -368,6 +356,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:]:
         torch.manual_seed(0)
         mark(name)
+        tarry.reset_metrics()
         {check.__name__: check for check in CHECKS}[name]()
         assert not tarry.metrics()["fallbacks"]
         print(f"{name}: ok")

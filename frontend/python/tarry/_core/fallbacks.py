@@ -11,29 +11,13 @@ from tarry._core import native
 by_site: Counter[tuple[str, str, str]] = Counter()  # Counts by op, reason and source line, over the whole process.
 by_op: Counter[str] = Counter()  # Since the last reset.
 _warned: set[str] = set()
-_LEFT_TO_PYTORCH = re.compile(
-    r"""aten::_?(
-        # Factorisations and solves.
-        linalg_(?!vector_norm|cross|matrix_exp)\w+ | cholesky\w* | triangular_solve | lu_unpack | geqrf | ormqr
-        # FFTs and sorting.
-        | fft_\w+ | sort | topk | kthvalue | (nan)?median | mode | randperm
-        # Shapes that depend on data.
-        | nonzero | masked_select | unique\w* | bincount | repeat_interleave
-    )(\.|$)""",
-    re.VERBOSE,
-)
-
-
-def is_left_to_pytorch(name: str) -> bool:
-    """Whether an op is meant to fall back: such an op is not decomposed, and gives no warning."""
-    return bool(_LEFT_TO_PYTORCH.match(name))
 
 
 def count(op: str, reason: str) -> None:
     site = native.source_line()
     by_site[op, reason, site] += 1
     by_op[op] += 1
-    if op not in _warned and not is_left_to_pytorch(op):
+    if op not in _warned:
         _warned.add(op)
         place = re.match(r"(.*?):(\d+)", site)
         message = f"tarry runs {op} on PyTorch's CPU kernel, which is slow: {reason}"

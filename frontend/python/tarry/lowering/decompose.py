@@ -10,7 +10,6 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tarry._core.fallbacks import is_left_to_pytorch
 from tarry.lowering import schema, symbolic
 from tarry.lowering.context import Unsupported, current
 from tarry.lowering.primitives import concatenate
@@ -27,7 +26,7 @@ def is_decomposed(op: schema.Op) -> bool:
 
 
 def find(op: schema.Op) -> Callable[..., Any]:
-    if op not in current.get().decomposing and not is_left_to_pytorch(op.name()):
+    if op not in current.get().decomposing:
         if schema.has_kernel(op, "CompositeImplicitAutograd"):
             return op.decompose
         if op in decomposition_table:

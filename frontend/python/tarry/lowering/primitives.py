@@ -57,9 +57,17 @@ def call(
     routine: str,
     operands: Sequence[Value],
     results: Sequence[tuple[Sequence[int], torch.dtype]],
+    *,
+    batch_dims: int = 0,
     **parameters: int | Sequence[int],
 ) -> list[Value]:
-    """The results of a library routine, for each of which `results` has the shape and the dtype."""
+    """The results of a library routine, for each of which `results` has the shape and the dtype.
+
+    The call may be split along the first `batch_dims` dimensions, which all operands and results share.
+    """
+    if batch_dims:
+        ranks = [x.rank for x in operands] + [len(shape) for shape, _ in results]
+        parameters["indices"] = [d if d < batch_dims else -1 for rank in ranks for d in range(rank)]
     shape, dtype = results[0]
     first = Value("call", operands, shape, dtype, routine=routine, **parameters)
     first.further_results = [Value("result", [first], *result) for result in results[1:]]

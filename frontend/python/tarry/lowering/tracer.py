@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from tarry._core.fallbacks import is_left_to_pytorch
 from tarry.lowering import decompose, meta_fixes, schema
 from tarry.lowering.arguments import Arguments
 from tarry.lowering.context import Context, Unsupported, current, require
@@ -44,8 +43,6 @@ def _attempt(op: schema.Op, placeholders: Sequence[Any], symbolic: bool) -> Enco
 
 
 def _trace(op: schema.Op, arguments: Arguments, placeholders: Sequence[Any]) -> Encoding:
-    if is_left_to_pytorch(op.name()):
-        raise Unsupported("ops of its kind are left to PyTorch")
     bound = arguments.bind(placeholders)
     if arguments.foreign_device:
         if not schema.find_rule(schema.functional_variant(op) or op) and not schema.find_rule(op):
