@@ -24,8 +24,27 @@ inline unsigned BiasPosition(AttentionKind kind) {
   return AttentionBiasPosition(IsGradient(kind));
 }
 
+// A bias is one operand and dropout is two, so their count tells them apart.
+inline bool HasBias(AttentionKind kind, size_t operands) {
+  return (operands - BiasPosition(kind)) % 2 == 1;
+}
+
+inline bool HasDropout(AttentionKind kind, size_t operands) {
+  return operands >= BiasPosition(kind) + 2;
+}
+
 inline bool HasBias(AttentionOp op) {
-  return op.getNumOperands() > BiasPosition(op.getKind());
+  return HasBias(op.getKind(), op.getNumOperands());
+}
+
+inline bool HasDropout(AttentionOp op) {
+  return HasDropout(op.getKind(), op.getNumOperands());
+}
+
+// Whether an operand is [batch, length, heads, depth].
+inline bool IsSequence(AttentionKind kind, size_t position) {
+  return position < kAttentionScale ||
+         (IsGradient(kind) && position == kAttentionGradient);
 }
 
 }  // namespace tarry

@@ -200,7 +200,7 @@ IterationSpace AttentionOp::getIterationSpace() {
   const int64_t first_by_rows =
       IsGradient(getKind()) ? kAttentionLogsumexp : kAttentionScale;
   for (int64_t i = 0; i < b.operand_count(); ++i) {
-    if (i == kAttentionScale) continue;
+    if (TypeOf(getOperand(i)).getRank() == 0) continue;
     batch.push_back({i, 0});
     heads.push_back({i, i >= first_by_rows ? 1 : 2});
   }

@@ -38,7 +38,7 @@ def ScalarFunction : Tarry_Enum<"ScalarFunction", "a function of scalars", [
   "erfc", "lgamma",
   "add", "sub", "mul", "div", "rem", "pow", "atan2", "min", "max", "and", "or",
   "xor", "shl", "shr", "eq", "ne", "lt", "le",
-  "select", "fma", "philox"
+  "select", "fma", "philox", "philox16"
 ]>;
 
 // On i1, `add` and `max` mean any, `mul` and `min` mean all. `min` and `max`
@@ -149,6 +149,8 @@ def MapOp : Primitive<"map", [Recomputable], OwnInstructions, "$function"> {
     arithmetic for signed types, and a shift outside the width shifts every bit
     out. `select` takes the condition first. `philox(seed, stream, index)` gives
     64 bits of Philox4x32-10 keyed by `seed` at the counter (`index`, `stream`).
+    `philox16` uses all 128 bits, as eight numbers below 2^16, lowest first: it
+    gives number `index % 8` of those at the counter (`index / 8`, `stream`).
   }];
   let arguments = (ins ScalarFunction:$function, Variadic<Tensor>:$inputs);
 }
@@ -284,7 +286,8 @@ def AttentionOp
     support/routines.h lists the operands. `kind` names the result: the output,
     each row's logsumexp, or the gradient of the query, key or value. If
     `causal`, query `i` sees the keys up to `i`. A row whose scores are all
-    minus infinity has an output of 0 and an infinite logsumexp.
+    minus infinity has an output of 0 and an infinite logsumexp. Dropout acts
+    on the weights that the softmax gives, and so leaves the logsumexp alone.
   }];
   let arguments = (ins AttentionKind:$kind, Variadic<Tensor>:$inputs,
                        UnitAttr:$causal, UnitAttr:$allow_tf32);

@@ -32,6 +32,8 @@ ScalarSignature SignatureOf(ScalarFunction function) {
     case kSelect:                                     return {3, kSelection, 1};
     case kFma:                                        return {3, kFloat, 1};
     case kPhilox:                                     return {3, kInteger, 100};
+    // A vector's lanes share one call.
+    case kPhilox16:                                   return {3, kInteger, 12};
   }
   // clang-format on
   llvm_unreachable("unknown scalar function");

@@ -26,6 +26,11 @@ struct ScalarSignature {
 
 ScalarSignature SignatureOf(ScalarFunction function);
 
+inline bool IsPhilox(ScalarFunction function) {
+  return function == ScalarFunction::kPhilox ||
+         function == ScalarFunction::kPhilox16;
+}
+
 // The binary function of a combiner other than `replace`.
 ScalarFunction FunctionOf(Combiner combiner);
 

@@ -161,8 +161,8 @@ bool HasTypes(MapOp op, ScalarSignature::Types types) {
       return AllHave(inputs, result) && llvm::isa<mlir::FloatType>(result);
     case kInteger:
       return AllHave(inputs, result) &&
-             (op.getFunction() == ScalarFunction::kPhilox ? result.isInteger(64)
-                                                          : result.isInteger());
+             (IsPhilox(op.getFunction()) ? result.isInteger(64)
+                                         : result.isInteger());
     case kComparison:
       return AllHave(inputs, ElementOf(inputs[0])) && result.isInteger(1);
     case kConversion:
@@ -321,7 +321,7 @@ LogicalResult ConvolutionOp::verify() {
 LogicalResult AttentionOp::verify() {
   const unsigned required = BiasPosition(getKind());
   REQUIRE(this,
-          Within({getNumOperands()}, required, required + 2) &&
+          Within({getNumOperands()}, required, required + 4) &&
               RankOf(getOperand(kAttentionQuery)) == 4 &&
               RankOf(getOperand(kAttentionKey)) == 4,
           "needs the operands of its kind");
@@ -342,7 +342,13 @@ LogicalResult AttentionOp::verify() {
   llvm::SmallVector<mlir::Type> expected = {
       query, key, key, mlir::RankedTensorType::get({}, f32), query, logs, rows};
   expected.truncate(required);
-  expected.resize(getNumOperands(), query.clone({batch, heads, queries, keys}));
+  if (HasBias(*this))
+    expected.push_back(query.clone({batch, heads, queries, keys}));
+  if (HasDropout(*this)) {
+    const mlir::Type i64 = mlir::IntegerType::get(getContext(), 64);
+    expected.append({query.clone({batch, heads}, i64),
+                     mlir::RankedTensorType::get({}, f32)});
+  }
   const mlir::Type results[] = {query, logs, query, key, key};
   REQUIRE(this,
           llvm::equal(getOperandTypes(), expected) &&

@@ -9,11 +9,12 @@
 
 namespace tarry {
 
-// (lhs, rhs, optional bias) -> result: [m, k] times [k, n], or two batches of
+// (lhs, rhs, optional addend) -> result: [m, k] times [k, n], or two batches of
 // such matrices. Each matrix has a stride of 1 in one dimension, and in the
 // other a stride of at least that dimension's size. An operand's batch stride
 // may be 0. The result is row-major, and may be f32 for operands of a half
-// type. A dense bias [n] is added to each row before the row is rounded.
+// type. Without a batch there may be an addend, which is added before rounding:
+// a dense bias [n], or a matrix with the result's type and strides.
 // Parameter: the flag `allow_tf32`.
 inline constexpr std::string_view kMatmul = "matmul";
 
@@ -27,10 +28,16 @@ inline constexpr std::string_view kConvolutionFilterGradient =
     "convolution.filter_gradient";
 
 // `tarry.attention`, with the operands below. Each head of a query, key or
-// value is a row-major matrix. Parameters: the flags `causal` and `allow_tf32`.
+// value is a row-major matrix. In a call, the key and the value may have fewer
+// heads than the query: each then serves a group of neighbouring query heads.
+// Parameters: the flags `causal`, `dropout` and `allow_tf32`.
 // The results are the output and the logsumexp.
 inline constexpr std::string_view kAttention = "attention";
-// The results are the gradients of the query, the key and the value.
+// The same for each part of `part_keys` keys, a parameter, with neither
+// `causal` nor `dropout`. The first dimension of the results is [parts, batch].
+inline constexpr std::string_view kAttentionInParts = "attention.in_parts";
+// The results are the gradients of the query, the key and the value. All three
+// have the query's number of heads, so groups are not summed.
 inline constexpr std::string_view kAttentionGradients = "attention.gradients";
 // The same in two calls: the query's gradient, and the key's and the value's.
 inline constexpr std::string_view kAttentionQueryGradient =
@@ -38,7 +45,18 @@ inline constexpr std::string_view kAttentionQueryGradient =
 inline constexpr std::string_view kAttentionKeyGradients =
     "attention.key_gradients";
 
-// A bias [batch, heads, queries, keys], if any, follows these operands.
+// These operands may be followed, in this order, by:
+// - A bias [batch, heads, queries, keys], whose strides may be 0.
+// - After a bias in a call to a generated kernel: its `BiasSummary`.
+// - With dropout: i64 seeds [batch, heads], and the rate, 0-d in f32, below 1.
+//   The weight of query q and key k is dropped if its draw is below
+//   rate * 2^16, and the others are divided by 1 - rate. The draw is
+//
+//     philox16(seed, q / 16 * 8 + q % 8,
+//              k / 16 * 32 + k % 8 * 4 + q / 8 % 2 * 2 + k / 8 % 2)
+//
+//   so that one call of Philox serves the eight weights that a GPU's thread
+//   holds of each 16 by 16.
 enum AttentionOperand : uint8_t {
   kAttentionQuery,  // [batch, queries, heads, depth], as is the output.
   kAttentionKey,    // [batch, keys, heads, depth]
@@ -57,6 +75,18 @@ enum AttentionOperand : uint8_t {
 constexpr int AttentionBiasPosition(bool gradients) {
   return (gradients ? kAttentionDelta : kAttentionScale) + 1;
 }
+
+// A u8 [batch, heads, queries / kTile, keys / kTile], rounded up, with these
+// bits for each tile of a bias. A kernel skips a tile that is not visible, and
+// reads the bias only where it is nonzero.
+struct BiasSummary {
+  static constexpr int64_t kTile = 64;
+  static constexpr int kVisible = 1;  // Some element is not minus infinity.
+  static constexpr int kNonzero = 2;  // Some element is not zero.
+};
+
+// The number of values that a draw of `philox16` takes.
+inline constexpr int kDropoutDraws = 1 << 16;
 
 // The name up to its first dot. The routines of a family share a library.
 constexpr std::string_view FamilyOf(std::string_view routine) {

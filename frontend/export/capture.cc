@@ -14,7 +14,7 @@ namespace {
 Storage& StorageOf(const tarry_view& view) { return View(view).storage; }
 
 bool IsPhilox(const PrimitiveOp& op) {
-  return op.TextOf("function") == "philox";
+  return op.TextOf("function").starts_with("philox");
 }
 
 bool DrawsRandomNumbers(const Graph& graph) {

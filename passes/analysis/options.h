@@ -31,11 +31,16 @@ struct AttentionModel {
   std::vector<DType> dtypes = {proto::F32};
   int64_t most_depth = INT64_MAX;
   int64_t most_length = INT64_MAX;
-  int64_t depth_step_bytes = 1;  // A row is a multiple of this.
+  int64_t depth_step_bytes = 1;  // A row is padded to a multiple of this.
   int64_t alignment_bytes = 1;   // Of each row.
   bool rows_may_overlap = false;
   // Whether the query's gradient has a routine apart from the other two.
   bool splits_gradients = false;
+  // Whether a bias comes with a summary of its tiles.
+  bool summarizes_bias = false;
+  // A few queries attend to their keys in parts, until there are this many
+  // pairs of a head and a part.
+  int64_t tasks_to_fill = 0;
 };
 
 struct DeviceModel {
@@ -44,6 +49,9 @@ struct DeviceModel {
   double bytes_per_instruction = 0.25;
   // The number of independent rows that keeps the whole device busy.
   int64_t rows_to_fill = 8;
+  // The longest row that a kernel keeps in registers while it passes over it
+  // several times. Such a kernel can also sum its columns.
+  int64_t longest_resident_row = 0;
   // Whether the updates of a scatter reach an element in no fixed order.
   bool scatters_race = false;
 

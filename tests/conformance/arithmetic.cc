@@ -25,7 +25,7 @@ Number SingleEpsilon(Type element) {
                           std::numeric_limits<float>::epsilon());
 }
 
-uint64_t Philox(uint64_t seed, uint64_t stream, uint64_t index) {
+std::array<uint32_t, 4> Philox(uint64_t seed, uint64_t stream, uint64_t index) {
   const auto low = [](uint64_t word) { return static_cast<uint32_t>(word); };
   const auto high = [&](uint64_t word) { return low(word >> 32); };
   std::array<uint32_t, 4> c = {low(index), high(index), low(stream),
@@ -38,7 +38,17 @@ uint64_t Philox(uint64_t seed, uint64_t stream, uint64_t index) {
     key0 += 0x9E3779B9;
     key1 += 0xBB67AE85;
   }
-  return uint64_t{c[1]} << 32 | c[0];
+  return c;
+}
+
+uint64_t Philox64(uint64_t seed, uint64_t stream, uint64_t index) {
+  const std::array<uint32_t, 4> words = Philox(seed, stream, index);
+  return uint64_t{words[1]} << 32 | words[0];
+}
+
+uint64_t Philox16(uint64_t seed, uint64_t stream, uint64_t index) {
+  const uint32_t word = Philox(seed, stream, index / 8)[index % 8 / 2];
+  return index % 2 == 0 ? word & 0xffff : word >> 16;
 }
 
 uint64_t Power(int64_t base, int64_t exponent) {
@@ -71,7 +81,8 @@ uint64_t OnIntegers(ScalarFunction function, int64_t a, int64_t b, int64_t c,
     case kXor:    return x ^ y;
     case kShl:    return y < width ? x << y : 0;
     case kShr:    return a >> (y < width ? y : 63);
-    case kPhilox: return Philox(x, y, c);
+    case kPhilox: return Philox64(x, y, c);
+    case kPhilox16: return Philox16(x, y, c);
     default:      llvm_unreachable("not a function of integers");
   }
 }

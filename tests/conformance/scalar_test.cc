@@ -65,7 +65,7 @@ bool Takes(ScalarFunction function, Type type) {
     case kFloat:
       return !type.isInteger();
     case kInteger:
-      return function == kPhilox ? type.isInteger(64) : type.isInteger();
+      return IsPhilox(function) ? type.isInteger(64) : type.isInteger();
     case kConversion:
       return false;
     default:
@@ -131,12 +131,18 @@ TEST_P(ScalarTest, ScalarsAndConstants) {
 INSTANTIATE_TEST_SUITE_P(, ScalarTest, testing::ValuesIn(kAllTypes),
                          [](const auto& test) { return test.param; });
 
-// The first two words of the all-zero vector that Random123 publishes.
+// The all-zero vector that Random123 publishes.
 TEST(ReferenceTest, KnowsPhilox) {
   const Type i64 = TypeNamed("i64");
   const Element zero;
   EXPECT_EQ(ToBits(Apply(kPhilox, {zero, zero, zero}, i64, i64).value, i64),
             0xe169c58d6627e8d5);
+  const uint64_t draws[] = {0xe8d5, 0x6627, 0xc58d, 0xe169,
+                            0xac4c, 0xbc57, 0xdbd8, 0x9b00};
+  for (int i = 0; i < 8; ++i) {
+    const Element index = {static_cast<Number>(i)};
+    EXPECT_EQ(Apply(kPhilox16, {zero, zero, index}, i64, i64).value, draws[i]);
+  }
 }
 
 TEST(ReferenceTest, AdmitsOnlyRounding) {

@@ -1,7 +1,6 @@
 #include "codegen/kernel/emit/arithmetic.h"
 
 #include <algorithm>
-#include <array>
 
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
@@ -194,7 +193,8 @@ Value Arithmetic::OnIntegers(ScalarFunction function, bool is_signed,
     case kPow: return Power(is_signed, x[0], x[1]);
     case kDiv: case kRem: return Divide(function == kRem, is_signed, x[0], x[1]);
     case kShl: case kShr: return Shift(function == kShl, is_signed, x[0], x[1]);
-    case kPhilox: return Philox(x[0], x[1], x[2]);
+    case kPhilox: return Philox64(x[0], x[1], x[2]);
+    case kPhilox16: return Philox16(x[0], x[1], x[2]);
     default: llvm_unreachable("the verifier allows only floats here");
   }
   // clang-format on
@@ -245,33 +245,6 @@ Value Arithmetic::Power(bool is_signed, Value base, Value exponent) {
       Make<arith::CmpIOp>(I::slt, exponent, zero),
       Make<arith::CmpIOp>(I::ne, OnIntegers(kAbs, true, {base}), one));
   return Select(vanishes, zero, power);
-}
-
-// Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
-Value Arithmetic::Philox(Value seed, Value stream, Value index) {
-  const auto low = [&](Value x) { return Resize(x, 32, false); };
-  const auto high = [&](Value x) {
-    return low(Make<arith::ShRUIOp>(x, IntLike(x, 32)));
-  };
-  const auto times = [&](Value x, int64_t factor) {
-    x = Resize(x, 64, false);
-    return Make<arith::MulIOp>(x, IntLike(x, factor));
-  };
-  const auto mix = [&](Value a, Value b, Value c) {
-    return Make<arith::XOrIOp>(Make<arith::XOrIOp>(a, b), c);
-  };
-  std::array<Value, 4> c = {low(index), high(index), low(stream), high(stream)};
-  std::array<Value, 2> key = {low(seed), high(seed)};
-  for (int round = 0; round < 10; ++round) {
-    const Value p = times(c[0], 0xD2511F53), q = times(c[2], 0xCD9E8D57);
-    c = {mix(high(q), c[1], key[0]), low(q), mix(high(p), c[3], key[1]),
-         low(p)};
-    key = {Make<arith::AddIOp>(key[0], IntLike(key[0], 0x9E3779B9)),
-           Make<arith::AddIOp>(key[1], IntLike(key[1], 0xBB67AE85))};
-  }
-  const Value upper =
-      Make<arith::ShLIOp>(Resize(c[1], 64, false), IntLike(index, 32));
-  return Make<arith::OrIOp>(upper, Resize(c[0], 64, false));
 }
 
 // Multiplying by a reciprocal is much quicker than dividing. It is also exact
@@ -366,6 +339,11 @@ Value Arithmetic::Min(Value a, Value b) {
 
 Value Arithmetic::Less(Value a, Value b) {
   return Make<arith::CmpIOp>(arith::CmpIPredicate::slt, a, b);
+}
+
+Value Arithmetic::HasBits(Value x, int64_t mask) {
+  return Make<arith::CmpIOp>(I::ne, Make<arith::AndIOp>(x, IntLike(x, mask)),
+                             IntLike(x, 0));
 }
 
 Value Arithmetic::CeilDivide(Value a, int64_t b) {

@@ -3,6 +3,7 @@
 #ifndef TARRY_CODEGEN_KERNEL_EMIT_ARITHMETIC_H_
 #define TARRY_CODEGEN_KERNEL_EMIT_ARITHMETIC_H_
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -44,6 +45,11 @@ class Arithmetic {
               Values x);
   // For a float `divisor` that is the same throughout the kernel.
   Value DivideByInvariant(proto::DType type, Value x, Value divisor);
+  // `philox16` of the `width` indices from `first` on, which share their calls.
+  // The operands are scalars.
+  Value ConsecutiveDraws(Value seed, Value stream, Value first, int64_t width);
+  // The four words of Philox4x32-10 at the counter (`index`, `stream`).
+  std::array<Value, 4> Philox(Value seed, Value stream, Value index);
   Value Combine(Combiner combiner, proto::DType type, Value a, Value b);
   Value Identity(Combiner combiner, proto::DType type);
 
@@ -65,8 +71,10 @@ class Arithmetic {
   Value Mul(Value a, Value b);
   Value Min(Value a, Value b);
   Value Less(Value a, Value b);
+  // Whether `x` has any of the bits of `mask`.
+  Value HasBits(Value x, int64_t mask);
   Value CeilDivide(Value a, int64_t b);
-  // Between scalars of i32 and i64, without sign extension.
+  // Between i32 and i64, without sign extension.
   Value Widen(Value x) { return Resize(x, 64, /*is_signed=*/false); }
   Value Narrow(Value x) { return Resize(x, 32, /*is_signed=*/false); }
   // Emits the body of a branch or a loop.
@@ -99,7 +107,8 @@ class Arithmetic {
   Value Divide(bool remainder, bool is_signed, Value a, Value b);
   Value Shift(bool left, bool is_signed, Value a, Value b);
   Value Power(bool is_signed, Value base, Value exponent);
-  Value Philox(Value seed, Value stream, Value index);
+  Value Philox64(Value seed, Value stream, Value index);
+  Value Philox16(Value seed, Value stream, Value index);
 
   mlir::ModuleOp module_;
 };
