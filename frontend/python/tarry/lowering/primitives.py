@@ -134,19 +134,22 @@ def attention(kind: str, operands: Sequence[Value], causal: bool) -> Value:
     like = operands[1 if kind in ("key", "value") else 0]
     batch, length, heads, _ = like.shape
     shape, dtype = like.shape, like.dtype
-    if kind == "logsumexp":  # With a bias, which is the fifth operand, it has two terms.
-        shape, dtype = (batch, heads, length, *([2] if operands[4:] else [])), torch.float32
+    if kind == "logsumexp":  # With a bias, which makes the number of operands odd, it has two terms.
+        shape, dtype = (batch, heads, length, *([2] if len(operands) % 2 else [])), torch.float32
     return Value("attention", operands, shape, dtype, kind=kind, causal=causal, allow_tf32=_matmuls_allow_tf32())
 
 
-def random_bits(shape: Sequence[int]) -> Value:
-    """64 random bits for each element, whatever the number of devices. Each call gives new bits."""
+def random_bits(shape: Sequence[int], few: bool = False) -> Value:
+    """64 random bits for each element, whatever the number of devices. Each call gives new bits.
+
+    With `few` there are 16, and eight neighbouring elements share the work of drawing them.
+    """
     context = current.get()
     if context.random is None:
         raise Unsupported("it draws random numbers, but PyTorch does not tag it as random")
     seed, stream = (full(shape, number, torch.int64) for number in context.random)
     context.draws += 1
-    return apply("philox", seed, stream, iota(shape, start=(context.draws - 1) << 48))
+    return apply("philox16" if few else "philox", seed, stream, iota(shape, start=(context.draws - 1) << 48))
 
 
 def write(argument: Value, value: Value) -> None:
