@@ -26,6 +26,8 @@ inline constexpr llvm::StringLiteral kDonorAttr = "tarry.donor";
 inline constexpr llvm::StringLiteral kShardingAttr = "tarry.sharding";
 // On a sum: every kernel must add up its terms one by one, in order.
 inline constexpr llvm::StringLiteral kInOrderAttr = "tarry.in_order";
+// On a result of a fusion that reduces rows: it is a sum of the columns.
+inline constexpr llvm::StringLiteral kColumnSumAttr = "tarry.column_sum";
 
 mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding);
 

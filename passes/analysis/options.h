@@ -41,6 +41,8 @@ struct AttentionModel {
   // A few queries attend to their keys in parts, until there are this many
   // pairs of a head and a part.
   int64_t tasks_to_fill = 0;
+  // Whether tuning may give a call to a library instead.
+  bool has_library = false;
 };
 
 struct DeviceModel {
