@@ -70,7 +70,8 @@ struct MatmulArguments {
   StridedMatrices rhs;
   StridedMatrices result;
   DType result_dtype;
-  const void* bias;  // May be null.
+  const void* bias;     // May be null.
+  Int bias_row_stride;  // 0 for a vector.
   Int rows;
   Int columns;
 };

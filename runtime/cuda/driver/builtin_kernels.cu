@@ -216,7 +216,8 @@ KERNEL tarry_matmul(const MatmulArguments a) {
   Sum(a.sums, term, [&](Int batch, double sum) {
     const Int column = PopCoordinate(batch, a.columns);
     const Int row = PopCoordinate(batch, a.rows);
-    if (a.bias != nullptr) sum += Load(dtype, a.bias, column);
+    if (a.bias != nullptr)
+      sum += Load(a.result_dtype, a.bias, row * a.bias_row_stride + column);
     Store(a.result_dtype, a.result.data, Offset(a.result, batch, row, column),
           sum);
   });

@@ -113,6 +113,8 @@ absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call) {
       .rhs = StridesOf(call.rhs),
       .result = StridesOf(call.result),
       .result_dtype = static_cast<builtin::DType>(call.result.dtype()),
+      .bias_row_stride =
+          call.bias && call.bias->sizes_size() == 2 ? call.bias->strides(0) : 0,
       .rows = call.result.sizes(1),
       .columns = call.result.sizes(2)};
   return Prepare(context, "tarry_matmul",
