@@ -101,6 +101,21 @@ struct ConvolutionArguments {
   Spatial spatial[kSpatialRank];
 };
 
+struct AddressesArguments {
+  char* first;
+  char** addresses;
+  Int count;
+  Int pitch_bytes;
+};
+
+struct PermutationArguments {
+  const int* pivots;
+  int* order;
+  Int batch;
+  Int swaps;
+  Int rows;
+};
+
 }  // namespace tarry::runtime::cuda::builtin
 
 #endif  // TARRY_RUNTIME_CUDA_DRIVER_BUILTIN_ARGUMENTS_H_

@@ -234,4 +234,23 @@ KERNEL tarry_convolution(const ConvolutionArguments a) {
       });
 }
 
+KERNEL tarry_addresses(const AddressesArguments a) {
+  const Int i = ThreadIndex();
+  if (i < a.count) a.addresses[i] = a.first + i * a.pitch_bytes;
+}
+
+KERNEL tarry_permutation(const PermutationArguments a) {
+  const Int matrix = ThreadIndex();
+  if (matrix >= a.batch) return;
+  int* const order = a.order + matrix * a.rows;
+  for (int row = 0; row < a.rows; ++row) order[row] = row;
+  for (int row = 0; row < a.swaps; ++row) {
+    const Int other = Int{a.pivots[matrix * a.swaps + row]} - 1;
+    if (other < 0 || other >= a.rows) continue;
+    const int displaced = order[row];
+    order[row] = order[other];
+    order[other] = displaced;
+  }
+}
+
 }  // namespace tarry::runtime::cuda::builtin

@@ -105,6 +105,28 @@ absl::StatusOr<Thunk> BuiltinSpread(Context& context, DType dtype,
                  });
 }
 
+absl::StatusOr<Thunk> BuiltinAddresses(Context& context, int64_t count,
+                                       int64_t pitch_bytes) {
+  const builtin::AddressesArguments arguments = {.count = count,
+                                                 .pitch_bytes = pitch_bytes};
+  return Prepare(context, "tarry_addresses", count, arguments,
+                 [](builtin::AddressesArguments& bound, Pointers pointers) {
+                   bound.first = reinterpret_cast<char*>(pointers[0]);
+                   bound.addresses = reinterpret_cast<char**>(pointers[1]);
+                 });
+}
+
+absl::StatusOr<Thunk> BuiltinPermutation(Context& context, int64_t batch,
+                                         int64_t swaps, int64_t rows) {
+  const builtin::PermutationArguments arguments = {
+      .batch = batch, .swaps = swaps, .rows = rows};
+  return Prepare(context, "tarry_permutation", batch, arguments,
+                 [](builtin::PermutationArguments& bound, Pointers pointers) {
+                   bound.pivots = reinterpret_cast<const int*>(pointers[0]);
+                   bound.order = reinterpret_cast<int*>(pointers[1]);
+                 });
+}
+
 absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call) {
   const builtin::MatmulArguments arguments = {
       .sums =

@@ -35,6 +35,15 @@ absl::StatusOr<Thunk> BuiltinCombine(Context& context, const Stack& stack,
 absl::StatusOr<Thunk> BuiltinSpread(Context& context, DType dtype,
                                     const ShardLayout& layout, bool gathers);
 
+// Takes (first, addresses), and lists the addresses of `count` arrays that
+// start `pitch_bytes` apart, as a library's batched calls need them.
+absl::StatusOr<Thunk> BuiltinAddresses(Context& context, int64_t count,
+                                       int64_t pitch_bytes);
+
+// Takes (pivots, order). It is the routine "linalg.permutation".
+absl::StatusOr<Thunk> BuiltinPermutation(Context& context, int64_t batch,
+                                         int64_t swaps, int64_t rows);
+
 // These take any call, and give the same bits on every GPU. They are slow.
 absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call);
 absl::StatusOr<Thunk> Builtin(Context& context, const Convolution& call);
