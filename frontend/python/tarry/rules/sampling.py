@@ -101,7 +101,7 @@ def fill_bernoulli(x: Value, probability: Operand, _: None) -> Value:
     return uniform(x.shape) < probability
 
 
-def _integer_range(dtype: torch.dtype) -> tuple[int, int]:
+def integer_range(dtype: torch.dtype) -> tuple[int, int]:
     """The least and the greatest of the consecutive integers that `dtype` holds."""
     if dtype.is_floating_point:
         return -(2 ** _precision(dtype)), 2 ** _precision(dtype)
@@ -110,7 +110,7 @@ def _integer_range(dtype: torch.dtype) -> tuple[int, int]:
 
 @rule(getattr(aten.random_, "from"))
 def fill_integers(x: Value, low: int, end: int | None, _: None) -> Value:
-    least, greatest = _integer_range(x.dtype)
+    least, greatest = integer_range(x.dtype)
     high = greatest if end is None else end - 1
     require(least <= low <= high <= greatest, "the range does not suit the dtype")
     bits = random_bits(x.shape)
@@ -125,12 +125,20 @@ rule(aten.random_.to)(lambda x, end, _: fill_integers(x, 0, end, None))
 rule(aten.random_.default)(lambda x, _: fill_integers(x, 0, None, None))
 
 
+def is_kept(draws: Value, probability: float) -> Value:
+    """Whether dropout keeps the elements that have these draws of 16 bits."""
+    return draws.to(torch.int32) >= apply("ceil", full([], probability, torch.float32) * 2**16).to(torch.int32)
+
+
 @rule(aten.native_dropout)
 def dropout(x: Value, probability: float, training: bool | None) -> tuple[Value, Value]:
     if training is False:
         return x, full(x.shape, True, torch.bool)
     require(0 <= probability <= 1 and x.dtype.is_floating_point, "the probability is out of range")
-    kept = uniform(x.shape) >= probability
+    # Sixteen bits are too coarse for the chance to be kept when that is tiny.
+    kept = (
+        is_kept(random_bits(x.shape, few=True), probability) if probability <= 0.99 else uniform(x.shape) >= probability
+    )
     return dropout_backward(x, kept, 0.0 if probability == 1 else 1 / (1 - probability)), kept
 
 
