@@ -28,7 +28,8 @@ struct PinnedUpload {
   Buffer landing;
   EventHandle landed;
 
-  void operator()(std::byte*) const {}
+  // A deleter lasts as long as any weak pointer to its buffer does.
+  void operator()(std::byte*) { *this = {}; }
 };
 
 }  // namespace
@@ -61,8 +62,26 @@ Buffer Transfers::LendHostMemory(int64_t bytes) {
     lacked_bytes_ = std::max(lacked_bytes_.load(), bytes);
     return nullptr;
   }
+  return MarkPinned(std::move(pinned));
+}
+
+Buffer Transfers::MarkPinned(Buffer pinned) {
   std::byte* data = pinned.get();
   return {data, PinnedUpload{std::move(pinned)}};
+}
+
+Buffer Transfers::KeepUntilUnused(Buffer buffer) {
+  std::byte* data = buffer.get();
+  return {data,
+          [dropped = dropped_, buffer = std::move(buffer)](std::byte*) mutable {
+            absl::MutexLock lock(dropped->mutex);
+            dropped->buffers.push_back(std::move(buffer));
+          }};
+}
+
+void Transfers::EmptyCaches() {
+  pinned_->EmptyCache();
+  landing_->EmptyCache();
 }
 
 void Transfers::PinMore(int64_t bytes) {
@@ -167,6 +186,10 @@ absl::Status Transfers::Join() {
 
 std::vector<Transfers::InFlight> Transfers::TakeIssued() {
   staged_bytes_ = 0;
+  absl::MutexLock lock(dropped_->mutex);
+  for (Buffer& buffer : std::exchange(dropped_->buffers, {})) {
+    issued_.push_back({.staging = std::move(buffer)});
+  }
   return std::exchange(issued_, {});
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "runtime/cuda/driver/context.h"
 #include "runtime/device/allocator.h"
 #include "runtime/format/shard_layout.h"
@@ -44,12 +45,25 @@ class Transfers {
   absl::Status Read(const std::byte* shard, const ShardLayout& layout,
                     std::byte* host, Allocator* pool);
 
+  // Lets `Prefetch` and `Send` read page-locked memory where it lies.
+  static Buffer MarkPinned(Buffer pinned);
+  // Once the result is dropped, `buffer` joins the copies that have been
+  // issued, and so lasts until the work that used it has ended.
+  Buffer KeepUntilUnused(Buffer buffer);
+  void EmptyCaches();
+
   // Makes the device's stream wait for the prefetches on the upload stream.
   absl::Status Join();
   // Returns the copies issued since the last call.
   std::vector<InFlight> TakeIssued();
 
  private:
+  // Buffers of `KeepUntilUnused`, which any thread may have dropped.
+  struct Dropped {
+    absl::Mutex mutex;
+    std::vector<Buffer> buffers;
+  };
+
   // Pins another block for `LendHostMemory`, unless enough of them are idle.
   void PinMore(int64_t bytes);
   // Starts a copy to a landing buffer. Null if no room, or if `bytes` is small.
@@ -66,6 +80,7 @@ class Transfers {
   CUstream upload_stream_ = nullptr;
   bool has_prefetched_ = false;  // Since the last `Join`.
   std::vector<InFlight> issued_;
+  const std::shared_ptr<Dropped> dropped_ = std::make_shared<Dropped>();
   int64_t staged_bytes_ = 0;  // Staging bytes held by `issued_`.
   // The largest `LendHostMemory` request that failed since the last `Send`.
   std::atomic<int64_t> lacked_bytes_ = 0;

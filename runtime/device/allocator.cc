@@ -113,6 +113,11 @@ absl::StatusOr<std::shared_ptr<void>> Allocator::Reserve(int64_t bytes,
   });
 }
 
+void Allocator::EmptyCache() {
+  absl::MutexLock lock(mutex_);
+  Trim(0);
+}
+
 void Allocator::SetLimit(int64_t bytes) {
   absl::MutexLock lock(mutex_);
   limit_ = bytes;

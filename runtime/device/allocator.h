@@ -32,8 +32,8 @@ class MemorySource {
 std::unique_ptr<MemorySource> HostMemory();
 
 // By default, dropping a buffer only caches it: the source is called from
-// `Allocate` and from the destructor alone. The limit and the peak count the
-// bytes asked for, so neither depends on the state of the cache.
+// `Allocate`, `EmptyCache` and the destructor alone. The limit and the peak
+// count the bytes asked for, so neither depends on the state of the cache.
 class Allocator : public std::enable_shared_from_this<Allocator> {
  public:
   enum class Lifetime : uint8_t {
@@ -61,6 +61,9 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   // must also fit in `capacity`.
   absl::StatusOr<std::shared_ptr<void>> Reserve(int64_t bytes,
                                                 int64_t capacity);
+
+  // Gives the cached blocks back to the source.
+  void EmptyCache();
 
   void SetLimit(int64_t bytes);
   // Lets a dropped buffer be freed at once, on whatever thread drops it.

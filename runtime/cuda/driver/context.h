@@ -48,6 +48,8 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuMemcpyHtoDAsync);
   TARRY_ENTRY_POINT(cuMemcpyDtoHAsync);
   TARRY_ENTRY_POINT(cuMemcpyDtoDAsync);
+  TARRY_ENTRY_POINT(cuMemcpyAsync);
+  TARRY_ENTRY_POINT(cuMemcpy2DAsync);
   TARRY_ENTRY_POINT(cuMemsetD8Async);
   TARRY_ENTRY_POINT(cuStreamCreateWithPriority);
   TARRY_ENTRY_POINT(cuStreamDestroy);
@@ -101,6 +103,7 @@ class Context : public std::enable_shared_from_this<Context> {
   absl::Status MakeCurrent() const;
 
   const Driver& driver() const { return *driver_; }
+  int ordinal() const { return ordinal_; }
   CUstream stream() const { return stream_; }
   // The kind of GPU and the driver's version.
   const std::string& model() const { return model_; }

@@ -120,6 +120,7 @@ CUresult CheckRange(uint64_t address, size_t bytes, Where where) {
 struct End {
   uint64_t address;
   std::byte* pageable = nullptr;
+  bool may_be_remote = false;  // On another device than the current one.
 
   absl::StatusOr<std::byte*> Locate(size_t bytes) const {
     if (pageable) return pageable;
@@ -134,11 +135,29 @@ End HostEnd(const void* pointer) {
   return {address, static_cast<std::byte*>(const_cast<void*>(pointer))};
 }
 
+End UnifiedEnd(uint64_t address) {
+  return {.address = address, .may_be_remote = true};
+}
+
+// The legacy default stream has to be named: a null handle is still a mistake.
+CUstream ResolveLegacy(CUstream handle) {
+  if (handle != CU_STREAM_LEGACY || !CurrentDevice()) return handle;
+  static std::mutex mutex;
+  static std::array<CUstream, devices.size()> legacy = {};
+  std::lock_guard lock(mutex);
+  CUstream& stream = legacy[CurrentDevice()->ordinal];
+  if (!stream) {
+    stream = Streams().Add(std::make_shared<Stream>(*CurrentDevice()));
+  }
+  return stream;
+}
+
 CUresult Copy(End to, End from, size_t bytes, CUstream handle,
               std::string_view what, Where where = Where::current()) {
   RETURN_IF_FAILED(CheckStream(handle, where));
   if (!bytes) return CUDA_SUCCESS;
   for (const End& end : {to, from}) {
+    if (end.may_be_remote && FindRegion(end.address, bytes).ok()) continue;
     if (!end.pageable) RETURN_IF_FAILED(CheckRange(end.address, bytes, where));
   }
   if (to.address != from.address && to.address < from.address + bytes &&
@@ -378,6 +397,14 @@ CUresult cuMemFreeHost(void* pointer) {
                  Where::current());
 }
 
+CUresult cuMemHostGetFlags(unsigned* flags, void* pointer) {
+  RETURN_IF_FAILED(CheckContext());
+  const auto region = FindRegion(reinterpret_cast<uint64_t>(pointer), 1);
+  if (!region.ok() || region->owner != kHost) return CUDA_ERROR_INVALID_VALUE;
+  *flags = CU_MEMHOSTALLOC_PORTABLE;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes,
                            CUstream stream) {
   return Copy({to}, HostEnd(from), bytes, stream, "upload");
@@ -391,6 +418,36 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes,
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
   return Copy({to}, {from}, bytes, stream, "copy");
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                       CUstream stream) {
+  return Copy(UnifiedEnd(to), UnifiedEnd(from), bytes, stream, "copy");
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  if (copy->srcMemoryType != CU_MEMORYTYPE_UNIFIED ||
+      copy->dstMemoryType != CU_MEMORYTYPE_UNIFIED || copy->srcXInBytes ||
+      copy->srcY || copy->dstXInBytes || copy->dstY) {
+    return Reject(CUDA_ERROR_NOT_SUPPORTED, "that copy is not simulated");
+  }
+  if (std::min(copy->srcPitch, copy->dstPitch) < copy->WidthInBytes) {
+    return Reject(CUDA_ERROR_INVALID_VALUE, "a pitch is less than the width");
+  }
+  // The manual lets a copy within a device refuse any pitch that
+  // cuMemAllocPitch did not give.
+  const auto owner = [](CUdeviceptr address) {
+    return FindRegion(address, 1).value_or(Region()).owner;
+  };
+  if (owner(copy->srcDevice) == owner(copy->dstDevice)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  for (size_t row = 0; row < copy->Height; ++row) {
+    RETURN_IF_FAILED(cuMemcpyAsync(copy->dstDevice + row * copy->dstPitch,
+                                   copy->srcDevice + row * copy->srcPitch,
+                                   copy->WidthInBytes, stream));
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
@@ -421,7 +478,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-  const auto stream = Streams().Find(handle);
+  const auto stream = Streams().Find(ResolveLegacy(handle));
   if (!stream) return Reject(CUDA_ERROR_INVALID_HANDLE, "unknown stream");
   RETURN_IF_FAILED(CheckNotCaptured(*stream));
   return Wait(stream->End());
@@ -448,6 +505,7 @@ CUresult cuEventCreate(CUevent* handle, unsigned flags) {
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
+  stream_handle = ResolveLegacy(stream_handle);
   RETURN_IF_FAILED(CheckStream(stream_handle));
   const auto stream = Streams().Find(stream_handle);
   RETURN_IF_FAILED(CheckNotCaptured(*stream));
@@ -566,6 +624,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
                         unsigned grid_z, unsigned block_x, unsigned block_y,
                         unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
+  stream = ResolveLegacy(stream);
   RETURN_IF_FAILED(CheckStream(stream));
   if (IsSpoiled(*Streams().Find(stream))) {
     return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
