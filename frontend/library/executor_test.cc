@@ -240,6 +240,23 @@ class FussyClient : public runtime::Client {
                           std::move(scalars));
   }
   void Recover() override { real_->Recover(); }
+  runtime::Device& first_device() const override {
+    return real_->first_device();
+  }
+  runtime::Allocator& host_allocator() const override {
+    return real_->host_allocator();
+  }
+  absl::StatusOr<std::shared_ptr<runtime::Array>> UploadInPlace(
+      const Type&, runtime::Buffer) override {
+    return nullptr;
+  }
+  std::shared_ptr<runtime::Array> Wrap(const Type&, runtime::Buffer) override {
+    return nullptr;
+  }
+  std::shared_ptr<runtime::Event> Visit(const std::shared_ptr<runtime::Array>&,
+                                        const Visitor&) override {
+    return nullptr;
+  }
   runtime::Counters counters() const override { return {}; }
   void ResetCounters() override {}
   void ResetPeak() override {}

@@ -53,9 +53,7 @@ class ShardedArray final : public Array {
 
   const ArrayType& type() const override { return type_; }
   std::optional<Sharding> sharding() const override { return sharding_; }
-
-  // The uploaded data. Null once the sharding is confirmed.
-  const Buffer& upload() const { return upload_; }
+  const Buffer& upload() const override { return upload_; }
   const std::shared_ptr<Shard>& shard(int device) const {
     return shards_[device];
   }
@@ -282,8 +280,7 @@ class LocalClient final : public Client {
     if (upload.sharding()) {
       return absl::FailedPreconditionError("the array is on the devices");
     }
-    return Upload(upload.type(),
-                  static_cast<const ShardedArray&>(upload).upload().get());
+    return Upload(upload.type(), upload.upload().get());
   }
 
   Download StartDownload(std::shared_ptr<Array> array,
@@ -399,6 +396,47 @@ class LocalClient final : public Client {
     for (const PendingShardings& pending : std::exchange(pending_, {})) {
       pending.Apply(&ShardedArray::RevokeSharding);
     }
+  }
+
+  Device& first_device() const override { return workers_[0]->device(); }
+  Allocator& host_allocator() const override { return *host_; }
+
+  absl::StatusOr<std::shared_ptr<Array>> UploadInPlace(const ArrayType& type,
+                                                       Buffer host) override {
+    ASSIGN_OR_RETURN(Reservations reservations, ReserveFor(type));
+    if (!first_device().uses_host_memory() && device_mesh().size() == 1) {
+      workers_[0]->Prefetch(host, *DenseBytes(type.dtype, type.sizes));
+    }
+    return std::make_shared<ShardedArray>(type, std::move(host),
+                                          std::move(reservations));
+  }
+
+  std::shared_ptr<Array> Wrap(const ArrayType& type, Buffer buffer) override {
+    auto array = std::make_shared<ShardedArray>(type);
+    Place(*array, Sharding(), /*first_device_only=*/true);
+    array->shard(0)->buffer = std::move(buffer);
+    return array;
+  }
+
+  std::shared_ptr<Event> Visit(const std::shared_ptr<Array>& array,
+                               const Visitor& visitor) override {
+    if (array && !array->sharding()) {
+      Place(Sharded(array), Sharding(), /*first_device_only=*/true);
+      Sharded(array).ConfirmSharding();
+    }
+    const bool whole = array && array->sharding()->replicated();
+    const int involved = Involved(whole && shares_memory());
+    auto completion = std::make_shared<Completion>(involved, [](Outcome&) {});
+    for (int i = 0; i < involved; ++i) {
+      const std::shared_ptr<Shard> shard =
+          array && (i == 0 || !whole) ? Sharded(array).shard(i) : nullptr;
+      Device& device = workers_[i]->device();
+      workers_[i]->Visit(
+          shard, [=, &device] { return visitor(device, shard.get()); },
+          completion);
+    }
+    NoteQueued(completion, involved);
+    return completion;
   }
 
   Counters counters() const override {

@@ -4,6 +4,7 @@
 #define TARRY_RUNTIME_CLIENT_CLIENT_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,9 +45,12 @@ class Array {
   // Empty for an upload until an execution uses it. Queuing that execution sets
   // the sharding.
   virtual std::optional<Sharding> sharding() const = 0;
+  // The uploaded data. Null once the sharding is confirmed.
+  virtual const Buffer& upload() const = 0;
 };
 
 struct LoadedExecutable;
+struct Shard;
 
 struct Execution {
   std::vector<std::shared_ptr<Array>> results;
@@ -113,6 +117,25 @@ class Client {
   // Lets executions run again after a failure. In a mesh, also resets the
   // shardings that failed executions gave to uploads: peers may not have them.
   virtual void Recover() = 0;
+
+  // --- What lending.h is built on. ---
+
+  virtual Device& first_device() const = 0;
+  // Holds uploads and downloads.
+  virtual Allocator& host_allocator() const = 0;
+  // As `Upload`, but `host` is not copied. A GPU needs it marked as pinned. A
+  // CPU takes it over, and may overwrite it.
+  virtual absl::StatusOr<std::shared_ptr<Array>> UploadInPlace(
+      const ArrayType& type, Buffer host) = 0;
+  // An array that lies in `buffer`, on the first device. Other devices copy it
+  // when an execution needs it. Not for a mesh whose processes run in lockstep.
+  virtual std::shared_ptr<Array> Wrap(const ArrayType& type, Buffer buffer) = 0;
+  // Queues a call on each device's thread, with the device's shard of `array`.
+  // A replicated array, or an upload, has a shard for the first device alone.
+  // `array` may be null. Runs even after a failure.
+  using Visitor = std::function<absl::Status(Device&, const Shard*)>;
+  virtual std::shared_ptr<Event> Visit(const std::shared_ptr<Array>& array,
+                                       const Visitor& visitor) = 0;
 
   // Counts successful executions only.
   virtual Counters counters() const = 0;

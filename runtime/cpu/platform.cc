@@ -18,6 +18,7 @@
 #include "runtime/cpu/processor.h"
 #include "runtime/device/cores.h"
 #include "runtime/device/host_memory.h"
+#include "runtime/device/interop.h"
 #include "runtime/device/thread_pool.h"
 #include "runtime/distributed/topology.h"
 #include "support/sharding.h"
@@ -49,6 +50,7 @@ class CpuDevice final : public Device {
     return onednn_.Start();
   }
   bool uses_host_memory() const override { return true; }
+  Interop& interop() override { return interop_; }
 
   absl::Status Write(const std::byte* host, const ShardLayout& layout,
                      std::byte* shard) override {
@@ -131,6 +133,7 @@ class CpuDevice final : public Device {
   const std::shared_ptr<Collectives> collectives_;
   absl::flat_hash_map<std::string, std::shared_ptr<void>> kernels_;
   FaultRecord fault_;
+  Interop interop_;
 };
 
 class CpuPlatform final : public Platform {

@@ -8,6 +8,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/cuda/interop.h"
 #include "runtime/cuda/transfers.h"
 #include "runtime/device/threads.h"
 #include "support/environment.h"
@@ -33,6 +34,7 @@ class CudaDevice final : public Device {
         context_(libraries.context),
         driver_(context_->driver()),
         transfers_(name, context_, memory_bytes, switches.uploads),
+        interop_(NewInterop(context_, transfers_, switches)),
         fault_copies_(std::make_shared<Allocator>("the host's pinned memory",
                                                   PinnedMemory(context_))),
         libraries_(std::move(libraries)),
@@ -58,6 +60,7 @@ class CudaDevice final : public Device {
   }
 
   bool uses_host_memory() const override { return false; }
+  Interop& interop() override { return *interop_; }
 
   Buffer LendHostMemory(int64_t bytes) override {
     return transfers_.LendHostMemory(bytes);
@@ -222,6 +225,7 @@ class CudaDevice final : public Device {
   const std::shared_ptr<Context> context_;
   const Driver& driver_;
   Transfers transfers_;
+  const std::unique_ptr<Interop> interop_;
   const std::shared_ptr<Allocator> fault_copies_;
   Libraries libraries_;
   const std::shared_ptr<Collectives> collectives_;  // Null for a lone device.

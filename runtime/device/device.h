@@ -22,10 +22,12 @@
 
 namespace tarry::runtime {
 
+class Interop;
+
 // Work on a device runs in order, but may outlast the call that issued it. A
 // buffer may be dropped as soon as its work has been issued. Only `name`,
-// `allocator` and `LendHostMemory` may be called from other than the device's
-// own thread.
+// `allocator`, `interop` and `LendHostMemory` may be called from other than the
+// device's own thread.
 class Device {
  public:
   using Callback = absl::AnyInvocable<void(absl::Status, const FaultRecord&)>;
@@ -41,6 +43,7 @@ class Device {
   // Called before any work is issued, on the device's thread.
   virtual absl::Status Start() = 0;
   virtual bool uses_host_memory() const = 0;
+  virtual Interop& interop() = 0;
 
   // Host memory for an upload, which devices can read directly; or null.
   virtual Buffer LendHostMemory(int64_t /*bytes*/) { return nullptr; }

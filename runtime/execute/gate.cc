@@ -21,7 +21,9 @@ class ProcessGate final : public Gate, GateContext {
   absl::Status Admit(absl::FunctionRef<absl::Status()> bind) override {
     if (!invocation.copies_originals) return Agree(bind());
     // The others may read the first device's arguments once it has bound them.
-    RETURN_IF_ERROR(Agree(index == 0 ? bind() : absl::OkStatus()));
+    absl::Status bound = index == 0 ? bind() : absl::OkStatus();
+    if (index == 0) bound.Update(Synchronize(device).status());
+    RETURN_IF_ERROR(Agree(std::move(bound)));
     return Agree(index == 0 ? absl::OkStatus() : bind());
   }
 

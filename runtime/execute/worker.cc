@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "runtime/device/interop.h"
 #include "runtime/distributed/topology.h"
 #include "runtime/execute/gate.h"
 #include "support/status.h"
@@ -119,6 +120,21 @@ void Worker::DownloadFromMesh(std::shared_ptr<Shard> shard,
   });
 }
 
+void Worker::Visit(std::shared_ptr<Shard> shard,
+                   std::function<absl::Status()> visit,
+                   std::shared_ptr<Completion> completion) {
+  auto job = [this, shard = std::move(shard), visit = std::move(visit),
+              completion = std::move(completion)]() mutable {
+    absl::Status issued = Start();
+    if (issued.ok() && shard != nullptr) issued = MoveToDevice(*shard);
+    if (issued.ok()) issued = visit();
+    shard.reset();
+    visit = nullptr;
+    FinishReading(std::move(issued), nullptr, std::move(completion));
+  };
+  Submit(std::move(job), /*prefer_inline=*/!last_submitted_.expired());
+}
+
 void Worker::FinishReading(absl::Status issued, Buffer target,
                            std::shared_ptr<Completion> completion) {
   device_->Finish(
@@ -132,7 +148,8 @@ void Worker::FinishReading(absl::Status issued, Buffer target,
 
 absl::Status Worker::Start() {
   if (!started_.has_value()) started_ = device_->Start();
-  return *started_;
+  RETURN_IF_ERROR(*started_);
+  return device_->interop().AwaitBorrowers();
 }
 
 Outcome Worker::Run(const Invocation& invocation) {
@@ -328,7 +345,10 @@ absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
     if (buffer == nullptr) {
       ASSIGN_OR_RETURN(buffer, allocator.Allocate(bytes));
     }
-    RETURN_IF_ERROR(device_->Send(source, shard.layout, buffer.get()));
+    RETURN_IF_ERROR(shard.original
+                        ? device_->interop().Insert(source.get(), shard.layout,
+                                                    buffer.get())
+                        : device_->Send(source, shard.layout, buffer.get()));
     shard.buffer = std::move(buffer);
   }
   shard.host.reset();

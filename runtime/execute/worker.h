@@ -4,6 +4,7 @@
 #define TARRY_RUNTIME_EXECUTE_WORKER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -50,11 +51,15 @@ class Worker {
   void DownloadFromMesh(std::shared_ptr<Shard> shard,
                         std::shared_ptr<const MeshDownload> download,
                         std::shared_ptr<Completion> completion);
+  // Moves `shard` to the device, unless it is null, and calls `visit`.
+  void Visit(std::shared_ptr<Shard> shard, std::function<absl::Status()> visit,
+             std::shared_ptr<Completion> completion);
 
  private:
   // Whether this worker's jobs may run on the caller's thread.
   bool CanRunInline() const;
   void Submit(WorkQueue::Job job, bool prefer_inline);
+  // Begins each job.
   absl::Status Start();
   // The commit protocol: see gate.h.
   Outcome Run(const Invocation& invocation);
