@@ -55,7 +55,11 @@ struct Shard;
 struct Execution {
   std::vector<std::shared_ptr<Array>> results;
   std::shared_ptr<Event> event;
+  bool had_head_start = false;  // See early_launch.h.
 };
+
+class EarlyLaunch;
+struct Stages;
 
 struct ExecuteOptions {
   // In a mesh, makes the execution collective: before the first collective or
@@ -69,6 +73,8 @@ struct ExecuteOptions {
   std::vector<std::shared_ptr<Event>> permits;
   // If set, it is filled in by the time the execution ends.
   std::shared_ptr<Timing> timing;
+  // May be set if the client has an `EarlyLaunch`.
+  std::shared_ptr<const Stages> stages;
 };
 
 // One thread at a time may call a client; any thread may wait on an event. Its
@@ -82,6 +88,8 @@ class Client {
   virtual const proto::Target& target() const = 0;
   // Such as "cpu:0" and "cuda:3".
   virtual std::vector<std::string> device_names() const = 0;
+  // Null unless executions may start before all their arguments are known.
+  virtual EarlyLaunch* early_launch() { return nullptr; }
 
   // Has copied `data` by the time it returns.
   virtual absl::StatusOr<std::shared_ptr<Array>> Upload(const ArrayType& type,

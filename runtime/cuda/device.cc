@@ -155,6 +155,7 @@ class CudaDevice final : public Device {
     nvtxRangePop();
   }
 
+  bool launches_early() const override { return switches_.early_launch; }
   bool can_record() const override { return switches_.graphs; }
 
   absl::StatusOr<Recording> Record(

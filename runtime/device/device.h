@@ -67,6 +67,11 @@ class Device {
                                               const proto::Kernel& kernel) = 0;
   // Looks the routine up in the platform's registry.
   virtual absl::StatusOr<Thunk> PrepareCall(const proto::Step& call) = 0;
+  // For a call whose work `generated` does too: whichever is faster.
+  virtual absl::StatusOr<Thunk> PrepareCallOr(const proto::Step& /*call*/,
+                                              Thunk generated) {
+    return generated;
+  }
   virtual absl::StatusOr<Thunk> PrepareCollective(
       const proto::Step& collective) = 0;
 
@@ -76,6 +81,9 @@ class Device {
   virtual void Annotate(const char* /*name*/, absl::FunctionRef<void()> body) {
     body();
   }
+
+  // Whether it pays to start an execution while the host is still recording it.
+  virtual bool launches_early() const { return false; }
 
   // Replays captured work in one launch, at the very same addresses. It may be
   // dropped on any thread.

@@ -27,6 +27,14 @@ COUNTERS = (
     "peak_bytes",
     "dot_flops",
 )
+LAUNCH_COUNTERS = (
+    "recorded_ops",
+    "ops_before_launch",
+    "nanoseconds_before_launch",
+    "early_launches",
+    "wrong_guesses",
+    "early_reads",
+)
 # The prefixes of paths that are not the user's code, each with whether `source_line` shows a line in it.
 LIBRARY_PREFIXES = [(f"{path}/", False) for path in (tarry_common.PACKAGE, Path(torch.__file__).parent)]
 LIBRARY_PREFIXES += [(f"{Path(path)}/", True) for path in (*site.getsitepackages(), site.getusersitepackages())]
@@ -34,7 +42,7 @@ LIBRARY_PREFIXES += [(f"{Path(os.__file__).parent}/", False), ("<frozen ", False
 
 
 class Metrics(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes")]
+    _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes", *LAUNCH_COUNTERS)]
 
 
 # Loaded first and with local symbols, so that its oneDNN and protobuf never bind to PyTorch's.
