@@ -14,3 +14,6 @@ core_test(
     srcs = glob(["*_test.cc"]),
     deps = [":device"],
 )
+
+# The built-in CUDA kernels include it.
+exports_files(["sort_key.h"])
