@@ -115,12 +115,16 @@ _LAYOUTS: dict[str, Layout] = {
     for name in names.split()
 }
 _BATCH_NORMS = (aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
+# For each of these ops, a result that is column-major if it holds matrices.
+_COLUMN_MAJOR = {aten._linalg_svd.default: 2, aten.geqrf.default: 0, aten.linalg_lstsq.default: 0}
 
 
 def correct(op: Op, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
     """`results` as the CPU's kernel would lay them out. All tensors are meta tensors."""
     if op in _BATCH_NORMS and not arguments[5]:  # In evaluation, the CPU saves no statistics.
         results = [results[0], *(saved.new_empty(0) for saved in results[1:])]
+    if (at := _COLUMN_MAJOR.get(op)) is not None and results[at].dim() == arguments[0].dim():
+        results = [*results[:at], _contiguous(arguments, results[at].mT).mT, *results[at + 1 :]]
     layout = _LAYOUTS.get(op.__name__) or _LAYOUTS.get(op.overloadpacket.__name__)
     if layout is None or op.namespace != "aten":
         return results

@@ -201,4 +201,4 @@ def composites_to_take_over() -> list[str]:
             is_known = any(find_rule(x) or find_precondition(x) for x in (op, variant or op))
             if is_known and all(f.name != "device" for f in formals(op)):
                 names |= set() if op.is_view or torch.Tag.inplace_view in op.tags else {name}
-    return sorted(names - {f"aten::{name}" for name in _NATIVE})
+    return sorted(names - {f"aten::{name}" for name in _NATIVE} - set(registered("PrivateUse1")))
