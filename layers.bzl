@@ -31,6 +31,7 @@ _DEVICES = [
     "runtime/format",
     "runtime/device",
     "runtime/distributed",
+    "runtime/linalg",
 ]
 
 _CPU = [

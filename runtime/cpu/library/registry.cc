@@ -11,6 +11,7 @@ namespace tarry::runtime::cpu {
   X(kConvolution, PrepareConvolution) \
   X(kAttention, PrepareAttention)     \
   X("sort", PrepareSort)              \
+  X("scan", PrepareScan)              \
   X("linalg", PrepareLinalg)          \
   X("fft", PrepareFft)
 

@@ -12,6 +12,7 @@ namespace tarry::runtime::cuda {
   X(kConvolution, PrepareConvolution) \
   X(kAttention, PrepareAttention)     \
   X("sort", PrepareSort)              \
+  X("scan", PrepareScan)              \
   X("linalg", PrepareLinalg)          \
   X("fft", PrepareFft)
 
