@@ -56,12 +56,12 @@ FALLBACKS = [
     Group("The result is complex.", "cdouble cfloat chalf complex polar"),
     Group(
         "It takes a loop whose length depends on data, and a graph has no loops.",
-        """gcd igamma igammac lcm matrix_exp nn.CTCLoss nn.functional.ctc_loss special.hermite_polynomial_h
+        """gcd lcm matrix_exp nn.CTCLoss nn.functional.ctc_loss special.hermite_polynomial_h
         special.hermite_polynomial_he special.laguerre_polynomial_l special.legendre_polynomial_p""",
     ),
     Group(
         "It is rare, and has no rule.",
-        "hash_tensor histogram histogramdd special.airy_ai special.bessel_y0 special.bessel_y1",
+        "hash_tensor",
     ),
     Group(
         "PyTorch interpolates bytes in a fixed-point arithmetic of its own.",
@@ -88,7 +88,7 @@ DIFFERENCES = [
     ),
     Group(
         "The CPU is right to only six or seven digits in float64, and loses the phase at arguments near 2^31.",
-        "special.bessel_j0 special.bessel_j1",
+        "special.airy_ai special.bessel_j0 special.bessel_j1 special.bessel_y0 special.bessel_y1",
         "not close",
         "float64|int32",
     ),

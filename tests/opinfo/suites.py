@@ -22,6 +22,8 @@ common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*ar
 _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_"
 # For results that are not fully defined: the part that is.
 _MEANINGS = dict.fromkeys(_UNINITIALISED.split(), torch.zeros_like)
+# Their vectors have no fixed sign. Each of PyTorch's samples has a function of the results that does not depend on it.
+_UP_TO_SIGN = ("linalg.eig", "linalg.eigh", "linalg.svd", "svd")
 _KINDS_SPOILED = 6  # How many of an entry's samples, of different signatures, are mutated.
 # PyTorch's own kernels run these, and some crash on a call that has been changed.
 _FRAGILE = exceptions.FACTORISATIONS.names.split()
@@ -33,7 +35,10 @@ def _call(info, function, given, move):
         args = given.args
     if info.name in ("arange", "linspace", "logspace"):  # Some of their samples name no device.
         kwargs["device"] = move("cpu")
-    return _MEANINGS.get(info.name, lambda results: results)(function(x, *args, **kwargs))
+    results = function(x, *args, **kwargs)
+    if info.name in _UP_TO_SIGN:
+        return given.output_process_fn_grad(results), [torch.zeros_like(result) for result in results]
+    return _MEANINGS.get(info.name, lambda results: results)(results)
 
 
 def _given(info, dtype, requires_grad=False):
@@ -46,7 +51,8 @@ def _given_with_gradients(info, dtype):
 
 
 def _sample(info, given):
-    return Sample(functools.partial(_call, info, info.op, given), given.output_process_fn_grad)
+    call = functools.partial(_call, info, info.op, given)
+    return Sample(call) if info.name in _UP_TO_SIGN else Sample(call, given.output_process_fn_grad)
 
 
 def _ops(info, dtype):
