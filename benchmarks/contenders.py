@@ -16,8 +16,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import models
+import sets
 import torch
 import workloads
+from models import Size
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 WARM_STEPS = 5
@@ -34,11 +37,11 @@ class Case:
 
     @property
     def mode(self) -> str:
-        work = "inference" if self.inference or self.workload == "kernel_product" else "training"
+        work = "inference" if self.inference or self.workload in sets.ONLY_INFERENCE else "training"
         return f"{work}, bfloat16" if self.autocast else work
 
     def build(self, device: str) -> workloads.Workload:
-        return workloads.build(self.workload, device, large=self.gpu, inference=self.inference)
+        return sets.build(self.workload, device, Size.LARGE if self.gpu else Size.SMALL, self.inference)
 
 
 @dataclasses.dataclass
@@ -52,6 +55,8 @@ class Start:
 
     def agrees_with(self, other: Start, case: Case) -> bool:
         tolerances = (2e-2, 5e-2) if case.autocast else (2e-3, 2e-2) if case.gpu else (1e-4, 2e-3)
+        if case.workload in models.WORKLOADS and case.mode.startswith("training"):
+            tolerances = (0.25, 0.25)  # Each draws its own dropout. parity.py compares these closely, without it.
         pairs = zip(self.results, other.results, tolerances, strict=True)
         return all(math.isclose(ours, theirs, rel_tol=tolerance) for ours, theirs, tolerance in pairs)
 
@@ -79,6 +84,8 @@ def tune_for_cuda(work: workloads.Workload) -> workloads.Workload:
         layout = torch.channels_last if convolves and tensor.dim() == 4 else torch.contiguous_format
         return tensor.contiguous(memory_format=layout).pin_memory()
 
+    if work.make_stream:
+        return work
     return dataclasses.replace(work, batches=[tuple(map(prepare, batch)) for batch in work.batches])
 
 
@@ -116,7 +123,9 @@ class PyTorch(Contender):
         self.work = work = tune_for_cuda(case.build("cuda")) if case.gpu else case.build("cpu")
         if work.make_optimizer:
             work.optimizer = work.make_optimizer(fused=True)
-        if compile_mode:
+        if compile_mode and work.compile_peer:
+            work.compile_peer(compile_mode)
+        elif compile_mode:
             work.objective = torch.compile(work.objective, mode=compile_mode)
         if case.autocast:
             work.objective = torch.autocast(work.device, torch.bfloat16)(work.objective)
@@ -205,6 +214,8 @@ def pytorch_peers(case: Case) -> list[str]:
 
 def other_peers(case: Case) -> list[str]:
     """The peers other than PyTorch that are installed, and can run `case`."""
+    if case.workload not in workloads.WORKLOADS:
+        return []
     able = {"JAX": "jax"} | ({"KeOps": "pykeops"} if case.workload == "kernel_product" else {})
     return [name for name, module in able.items() if not case.autocast and importlib.util.find_spec(module)]
 

@@ -42,12 +42,13 @@ def _start(contender: str, index: int, count: int, port: int) -> None:
 
 def _build(name: str, contender: str, index: int) -> None:
     global _work
+    import sets
     import torch
     import workloads
 
     workloads.keep_pages()
     if contender != "ddp":
-        _work = workloads.build(name, "tarry")
+        _work = sets.build(name, "tarry")
         return
     training = workloads._training
 
@@ -57,7 +58,7 @@ def _build(name: str, contender: str, index: int) -> None:
         return training(wrapped, loss, halves, *rest, **options, fused=True)
 
     with patch.object(workloads, "_training", halved):
-        _work = workloads.build(name, "cpu")
+        _work = sets.build(name, "cpu")
 
 
 def _time(steps: int) -> float:

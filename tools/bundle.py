@@ -24,6 +24,7 @@ SOURCES = {
     "tests/kit/run.py": ".",
     "tests/kit/conformance.py": ".",
     "tests/system/gpu/mechanisms.py": ".",
+    "tests/system/gpu/checks/*.py": "checks",
     "tests/system/gpu/steps.py": ".",
     "benchmarks/*.py": ".",
     "docs/gpu.md": ".",

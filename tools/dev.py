@@ -72,6 +72,9 @@ def main() -> int:
             return bazel(command, *arguments).returncode
         case ["bazel"]:
             return bazel("help").returncode
+        case ["bench", *arguments] if "--counts" in arguments:
+            arguments.remove("--counts")
+            run([sys.executable, str(ROOT / "benchmarks/counts.py"), *arguments], sim_gpus=1)
         case [name, *arguments] if name in SCRIPTS:
             own = argparse.ArgumentParser(f"./dev {name}", add_help=False, allow_abbrev=False)
             add_sim_gpus(own)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -24,6 +25,9 @@ DISTRIBUTIONS = {
     "nvidia-nvtx": "its headers, within libtarry.so and the runtime; Apache-2.0 WITH LLVM-exception",
     "torch": "inline functions, within libtarry_torch.so; BSD-3-Clause",
 }
+
+# ducc as a whole is under the GPL. The files of its FFT are also under the BSD licence that each of them starts with.
+DUCC = PREFIX / "src/ducc0/src/ducc0/fft/fft.h"
 
 KEPT = PREFIX / "share/tarry-licenses"
 
@@ -82,6 +86,9 @@ def write(libraries: Iterable[Path], directory: Path) -> None:
     for path, file in texts.items():
         (directory / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, directory / path)
+    (directory / "ducc0").mkdir(exist_ok=True)
+    (directory / "ducc0/LICENSE").write_text("".join(re.findall(r"/\*(.*?)\*/", DUCC.read_text(), re.DOTALL)[:3]))
+    lines.append("ducc0: its FFT, within libtarry.so and the runtime; BSD-3-Clause\n")
     (directory / "NOTICE").write_text((ROOT / "NOTICE").read_text() + "\n" + "".join(lines))
 
 

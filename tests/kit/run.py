@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ctypes
+import importlib.util
 import os
 import platform
 import re
@@ -26,14 +27,28 @@ from pathlib import Path
 KIT = Path(__file__).resolve().parent
 LIB = KIT / "tarry/lib"
 WORKLOADS = ("mlp", "cnn", "resnet18", "gpt", "graph_gru", "kernel_product")
+# The models of libraries, and what each needs.
+MODELS = {
+    "bert_finetune": "transformers",
+    "gpt2_finetune": "transformers",
+    "embed_sentences": "transformers",
+    "generate": "transformers",
+    "resnet50_serve": "torchvision",
+    "efficientnet_train": "torchvision",
+    "gat_train": "torch_geometric",
+    "sampled_graphs": "torch_geometric",
+    "gp_fit": "gpytorch",
+}
+NEEDS = {"resnet18": "torchvision", **MODELS}
+FULL_PRECISION = ("kernel_product", "gp_fit")
 SIMULATED_WORKLOADS = ("mlp", "cnn")
 POINTS = (100_000, 1_000_000)
 SIMULATED_POINTS = (2100,)
 # torch.compile alone takes minutes on a workload, so each can be timed on its own.
-SPEED_STAGES = tuple(f"speed-{name}" for name in WORKLOADS)
-CHECKING_STAGES = ("conformance", "parity", "mnist", "mechanisms", "sharded", "sanitizer")
+SPEED_STAGES = tuple(f"speed-{name}" for name in (*WORKLOADS, *MODELS))
+CHECKING_STAGES = ("conformance", "parity", "mnist", "mechanisms", "hardware", "models", "sharded", "sanitizer")
 STAGES = (*CHECKING_STAGES, *SPEED_STAGES, "speed-float32", "kernels", "switches")
-DEFAULT_STAGES = ("mnist", "conformance", "parity", "mechanisms", "speed-gpt", "speed-resnet18")
+DEFAULT_STAGES = ("mnist", "conformance", "parity", "mechanisms", "hardware", "speed-gpt", "speed-resnet18")
 GROUPS = {"speed": SPEED_STAGES, "all": STAGES}
 MECHANISMS = (
     "attention",
@@ -50,6 +65,8 @@ MECHANISMS = (
     "launch_shapes",
 )
 MECHANISMS_OF_REAL_GPUS = ("attention_in_full", "beside_cuda")
+# The modules of checks/. They cover what no simulator can: NVIDIA's libraries, PyTorch's CUDA kernels and Triton.
+TOPICS = ()
 # compute-sanitizer's tools, and the checks whose kernels each one watches.
 SANITIZED = {
     "memcheck": ("attention", "replay", "libraries", "odd_vocabulary"),
@@ -60,9 +77,16 @@ SWITCHES = {
     "graphs": "mlp",
     "uploads": "resnet18",
     "tuning": "resnet18",
+    "pinning": "resnet18",
+    "cudnn_graphs": "resnet18",
     "bias": "gpt",
     "attention": "gpt",
+    "cudnn_attention": "gpt",
+    "epilogues": "gpt",
+    "early_launch": "gpt",
+    "padding": "gpt2_finetune",
     "atomics": "graph_gru",
+    "solvers": "gp_fit",
 }
 # What tarry says when it does without a fast path, which no number would show.
 COMPLAINT = "cannot replay a graph"
@@ -245,6 +269,15 @@ def mechanism_jobs(gpus: int, simulated: bool) -> list[Job]:
     ]
 
 
+def hardware_jobs() -> list[Job]:
+    return [Job(f"{topic} on 1", ["mechanisms.py", f"checks.{topic}"], {"GPU_NUM_DEVICES": "1"}) for topic in TOPICS]
+
+
+def model_jobs(models: list[str], simulated: bool) -> list[Job]:
+    flags = ["--tiny"] if simulated else []
+    return [Job(f"parity {name} on 1", ["parity.py", *flags, name], {"GPU_NUM_DEVICES": "1"}) for name in models]
+
+
 def mnist_job(gpus: int) -> Job:
     variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_SHARDING": "always", "TQDM_DISABLE": "1"}
     return Job(f"mnist on {gpus}", ["examples/train_mnist.py"], variables, expected=LEAST_ACCURACY)
@@ -277,7 +310,7 @@ def switch_jobs(workloads: list[str]) -> list[Job]:
     return [
         Job(
             f"{name} {f'without {switch}' if switch else 'as it is'}",
-            ["steps.py", name, "--large", "--autocast", "--time"],
+            ["steps.py", name, "--large", "--time", *([] if name in FULL_PRECISION else ["--autocast"])],
             {"GPU_NUM_DEVICES": "1", "TARRY_CUDA_DISABLE": f"{os.environ.get('TARRY_CUDA_DISABLE', '')},{switch}"},
             is_timed=True,
         )
@@ -289,16 +322,22 @@ def switch_jobs(workloads: list[str]) -> list[Job]:
 
 def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[Job] | str:
     """A stage's jobs, or the reason why it has none."""
+    models = [name for name in workloads if name in MODELS]
+    references = [name for name in workloads if name not in MODELS]
     if stage == "conformance":
         return conformance_jobs(1)
     if stage == "mechanisms":
         return mechanism_jobs(gpus, simulated)
+    if stage == "hardware":
+        return hardware_jobs()
     if stage == "parity":
-        return parity_jobs(1, workloads)
+        return parity_jobs(1, references)
+    if stage == "models":
+        return model_jobs(models, simulated) or "its workloads are left out"
     if stage == "mnist":
         return [mnist_job(gpus)]
     if stage == "sharded":
-        return conformance_jobs(gpus) + parity_jobs(gpus, workloads) if gpus > 1 else "there is only one GPU"
+        return conformance_jobs(gpus) + parity_jobs(gpus, references) if gpus > 1 else "there is only one GPU"
     if stage == "kernels":
         return kernel_jobs(gpus, SIMULATED_POINTS if simulated else POINTS)
     if simulated:
@@ -307,13 +346,13 @@ def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[J
         program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
         return sanitizer_jobs(program) if program else "compute-sanitizer is not installed"
     if stage == "speed-float32":
-        return [speed_job(name, autocast=False) for name in workloads]
+        return [speed_job(name, autocast=False) for name in references]
     if stage == "switches":
         return switch_jobs(workloads) or "its workloads are left out"
     name = stage.removeprefix("speed-")
     if name not in workloads:
         return "its workload is left out"
-    return [speed_job(name, autocast=name != "kernel_product")]
+    return [speed_job(name, autocast=name not in FULL_PRECISION)]
 
 
 def check_host(args: argparse.Namespace, report: Report) -> None:
@@ -321,7 +360,9 @@ def check_host(args: argparse.Namespace, report: Report) -> None:
     report.say(f"tarry {(KIT / 'revision').read_text()} on {platform.platform()}, Python {platform.python_version()}")
     versions = {str(package.name).lower(): package.version for package in metadata.distributions()}
     for name, version in sorted(versions.items()):
-        if name.startswith(("torch", "triton", "nvidia-cublas", "nvidia-cudnn", "nvidia-nccl")):
+        if name.startswith(
+            ("torch", "triton", "nvidia-cublas", "nvidia-cudnn", "nvidia-cufft", "nvidia-cusolver", "nvidia-nccl")
+        ):
             report.say(f"{name} {version}")
     if "torch" not in versions:
         report.failures.append(f"{sys.executable} has no PyTorch")
@@ -338,10 +379,11 @@ def check_host(args: argparse.Namespace, report: Report) -> None:
     if versions["torch"].partition("+")[0] != built_for:
         report.say(f"The shim was built for PyTorch {built_for}")
         report.run(Job("rebuilding the shim", ["-c", "import tarry"]), args.seconds)
-    workloads = list(args.workloads or (SIMULATED_WORKLOADS if args.sim_gpus else WORKLOADS))
-    if "resnet18" in workloads and "torchvision" not in versions:
-        report.say("resnet18: skipped, since torchvision is not installed")
-        workloads.remove("resnet18")
+    workloads = list(args.workloads or (SIMULATED_WORKLOADS if args.sim_gpus else (*WORKLOADS, *MODELS)))
+    for name, package in NEEDS.items():
+        if name in workloads and not importlib.util.find_spec(package):
+            report.say(f"{name}: skipped, since {package} is not installed")
+            workloads.remove(name)
 
     jobs = []
     for stage in args.stages:
@@ -358,7 +400,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     stages = f"any of {', '.join([*STAGES, *GROUPS])} (default: {' '.join(DEFAULT_STAGES)})"
     parser.add_argument("stages", nargs="*", metavar="STAGE", default=DEFAULT_STAGES, help=stages)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="default: all, or mlp and cnn if simulated")
+    parser.add_argument(
+        "--workloads",
+        nargs="+",
+        choices=[*WORKLOADS, *MODELS],
+        metavar="NAME",
+        help="default: all, or mlp and cnn if simulated",
+    )
     parser.add_argument("--out", type=Path, default="report", metavar="DIR", help="default: %(default)s")
     parser.add_argument(
         "--seconds", type=float, help=f"for the whole run (default: {SECONDS}, or {SIMULATED_SECONDS} if simulated)"

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import runpy
 import subprocess
 import sys
 import tarfile
@@ -89,14 +88,23 @@ def test_the_default_run_ends_within_nine_minutes_though_every_job_hangs(runner,
     assert limits["speed gpt in bfloat16"] > 150 and limits["speed resnet18 in bfloat16"] > 60
 
 
-def test_every_check_of_a_mechanism_is_in_the_kit(runner):
-    checks = {check.__name__ for check in runpy.run_path(str(ROOT / "tests/system/gpu/mechanisms.py"))["CHECKS"]}
-    jobs = runner.mechanism_jobs(2, simulated=False) + runner.sanitizer_jobs("compute-sanitizer")
-    assert {job.arguments[1] for job in jobs} == checks
+def test_every_check_of_a_mechanism_is_in_the_kit(runner, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/system/gpu")
+    monkeypatch.delenv("SIM_GPU_COUNT", raising=False)
+    mechanisms = importlib.import_module("mechanisms")
+    jobs = runner.mechanism_jobs(2, simulated=False) + runner.hardware_jobs() + runner.sanitizer_jobs("sanitizer")
+    assert {check for job in jobs for check in mechanisms.named(job.arguments[1])} == set(mechanisms.CHECKS)
 
 
-def test_every_workload_is_in_the_kit(runner):
-    assert tuple(runpy.run_path(str(ROOT / "benchmarks/workloads.py"))["WORKLOADS"]) == runner.WORKLOADS
+def test_every_workload_is_in_the_kit(runner, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    sets = importlib.import_module("sets")
+    assert [*runner.WORKLOADS, *runner.MODELS] == sets.NAMES and runner.FULL_PRECISION == sets.FULL_PRECISION
+
+
+def test_the_kit_names_only_switches_that_exist(runner, run_python):
+    program = "import tarry; print(tarry.devices())"
+    assert "cuda:0" in run_python("-c", program, gpus=1, TARRY_CUDA_DISABLE=",".join(runner.SWITCHES))
 
 
 @pytest.mark.slow

@@ -92,3 +92,17 @@ def test_parity(run_python, arguments, devices):
     verdicts = run_python("benchmarks/parity.py", *arguments, **devices).strip().split("; ")
     assert verdicts[:2] == ["mlp: ok", "cnn: ok"]
     assert all(verdict.endswith(": ok") for verdict in verdicts)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "devices"),
+    [
+        pytest.param(["--tiny", "gpt2_finetune", "gat_train", "gp_fit"], {"gpus": 2}, id="three tiny on 2 gpus"),
+        *(pytest.param(["--tiny"], {"gpus": n}, id=f"tiny on {n} gpus", marks=pytest.mark.slow) for n in (1, 2)),
+        *(pytest.param([], {"cpus": n}, id=f"small on {n} cpus", marks=pytest.mark.slow) for n in (1, 3)),
+    ],
+)
+def test_parity_of_library_models(run_python, arguments, devices):
+    output = run_python("benchmarks/parity.py", "--set", "models", *arguments, **devices)
+    verdicts = output.strip().splitlines()[-1].split("; ")
+    assert len(verdicts) >= 3 and all(verdict.endswith(": ok") for verdict in verdicts)

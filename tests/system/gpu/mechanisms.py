@@ -1,6 +1,7 @@
 """Checks the GPU's fast paths against PyTorch's CPU kernels, on real GPUs or simulated ones.
 
     mechanisms.py CHECK...
+    mechanisms.py checks.TOPIC...    (all the checks of that module which this GPU can run)
 
 Under the simulator's journal each check also marks its phases there, for the tests beside this file.
 """
@@ -8,6 +9,7 @@ Under the simulator's journal each check also marks its phases there, for the te
 import copy
 import ctypes
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -351,12 +353,23 @@ CHECKS = (
     *checks.listed("CHECKS_OF_REAL_GPUS"),
 )
 
+
+def named(name):
+    if not name.startswith("checks."):
+        return [{check.__name__: check for check in CHECKS}[name]]
+    topic = importlib.import_module(name)
+    return [
+        *getattr(topic, "CHECKS", ()),
+        *(() if "SIM_GPU_COUNT" in os.environ else getattr(topic, "CHECKS_OF_REAL_GPUS", ())),
+    ]
+
+
 if __name__ == "__main__":
     os.environ.setdefault("TARRY_OPTIMIZE", "always")
-    for name in sys.argv[1:]:
+    for check in [check for name in sys.argv[1:] for check in named(name)]:
         torch.manual_seed(0)
-        mark(name)
+        mark(check.__name__)
         tarry.reset_metrics()
-        {check.__name__: check for check in CHECKS}[name]()
+        check()
         assert not tarry.metrics()["fallbacks"]
-        print(f"{name}: ok")
+        print(f"{check.__name__}: ok")

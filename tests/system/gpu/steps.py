@@ -9,16 +9,16 @@ from pathlib import Path
 
 import tarry
 import torch
-from mechanisms import mark
+from checks.support import mark
 
 sys.path.append(str(Path(__file__).parent.parent.parent.parent / "benchmarks"))
-import workloads
+import sets
 
 WARM_STEPS, TIMED_STEPS = 14, 20
 
 
 def main():
-    work = workloads.build(sys.argv[1], "tarry", large="--large" in sys.argv)
+    work = sets.build(sys.argv[1], "tarry", sets.Size.LARGE if "--large" in sys.argv else sets.Size.SMALL)
     work.objective = torch.autocast("tarry", torch.bfloat16, enabled="--autocast" in sys.argv)(work.objective)
     is_timed = "--time" in sys.argv
     losses = []
