@@ -16,19 +16,22 @@ folder_library(
     ],
 )
 
-# The PTX as a raw string literal. sm_50 is the oldest GPU that CUDA 12 drives.
+# The PTX of each file as a raw string literal. sm_50 is the oldest GPU that CUDA 12 drives.
+# Everything is inlined, so that each kernel can be loaded alone.
 genrule(
     name = "builtin_kernels",
-    srcs = [
+    srcs = glob(["*.cu"]) + [
         "builtin_arguments.h",
-        "builtin_kernels.cu",
+        "builtin_device.h",
+        "//runtime/device:sort_key.h",
     ],
     outs = ["builtin_kernels.inc"],
     cmd = " ".join([
-        "(echo -n 'R\"ptx(' &&",
+        "for file in %s; do" % " ".join(["$(location %s)" % file for file in glob(["*.cu"])]),
+        "echo -n 'R\"ptx(';",
         PREFIX + "/bin/clang --no-default-config -x c++ -std=c++20 -O2 -Wall -Werror -ffp-contract=off -fno-jump-tables -I.",
-        "--target=nvptx64 -march=sm_50 --cuda-feature=+ptx80 -S -o - $(location builtin_kernels.cu)",
-        "&& echo ')ptx\"') > $@",
+        "-mllvm -inline-threshold=100000 --target=nvptx64 -march=sm_50 --cuda-feature=+ptx80 -S -o - $$file;",
+        "echo ')ptx\",'; done > $@",
     ]),
 )
 

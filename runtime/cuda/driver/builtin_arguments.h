@@ -1,13 +1,17 @@
-// What the host passes to the kernels of builtin_kernels.cu. This header is
-// compiled for both, so it includes nothing.
+// What the host passes to the built-in kernels. This header is compiled for
+// both, so it includes no standard header.
 
 #ifndef TARRY_RUNTIME_CUDA_DRIVER_BUILTIN_ARGUMENTS_H_
 #define TARRY_RUNTIME_CUDA_DRIVER_BUILTIN_ARGUMENTS_H_
+
+#include "runtime/device/sort_key.h"
 
 namespace tarry::runtime::cuda::builtin {
 
 // The same type as int64_t.
 using Int = long;
+
+inline constexpr int kWarp = 32;
 
 // These are numbered as in the runtime.
 enum class DType : Int {
@@ -114,6 +118,48 @@ struct PermutationArguments {
   Int batch;
   Int swaps;
   Int rows;
+};
+
+// The entries that one block of a sort holds in shared memory.
+inline constexpr int kSortTileBytes = 32 << 10;
+inline constexpr int kDistributeSharedBytes = kSortTileBytes + (10 << 10);
+
+// `from` is [rows, length], and `to` has `kept` for each row or segment.
+struct SortArguments {
+  const void* from;
+  void* to;
+  // Of a radix sort: [rows, kRadix, tiles + 1] counts of 32 bits.
+  void* totals;
+  Int element_bytes;  // Of `from`, or 0 if it holds entries.
+  SortOrder order;
+  Int rows;
+  Int length;
+  Int kept;
+  Int tiles;             // That a row spans.
+  int writes_positions;  // Instead of entries.
+  int pass;
+  // Logarithms to base 2, rounded up. A segment is what a tile has of one row.
+  int log_tile;
+  int log_segment;
+  int log_kept;
+};
+
+// The elements that one warp of a scan takes.
+inline constexpr Int kScanChunk = 1024;
+inline constexpr Int kScanTotalBytes = 16;  // At most.
+
+// `from` is [rows, length], and `totals` is [rows, chunks].
+struct ScanArguments {
+  const void* from;
+  void* to;
+  void* totals;
+  DType dtype;
+  Combiner combiner;
+  Int of_totals;  // `from` and `to` hold the totals of another launch.
+  Int rows;
+  Int length;
+  Int kept;
+  Int chunks;
 };
 
 }  // namespace tarry::runtime::cuda::builtin

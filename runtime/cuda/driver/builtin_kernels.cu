@@ -1,24 +1,10 @@
 // The device code behind builtins.h. The build compiles it to PTX for the
 // oldest GPU that CUDA 12 drives.
 
-#include "runtime/cuda/driver/builtin_arguments.h"
-
-#define KERNEL extern "C" __attribute__((nvptx_kernel, flatten)) void
+#include "runtime/cuda/driver/builtin_device.h"
 
 namespace tarry::runtime::cuda::builtin {
 namespace {
-
-Int ThreadIndex() {
-  return Int{__nvvm_read_ptx_sreg_ctaid_x()} * __nvvm_read_ptx_sreg_ntid_x() +
-         __nvvm_read_ptx_sreg_tid_x();
-}
-
-// Removes the innermost coordinate from a flat index, and returns it.
-Int PopCoordinate(Int& index, Int size) {
-  const Int coordinate = index % size;
-  index /= size;
-  return coordinate;
-}
 
 // For the float types, all of whose values a double holds exactly.
 double Load(DType dtype, const void* data, Int index) {
@@ -84,16 +70,6 @@ void CombineIntegers(const CombineArguments& a, Int i) {
     if (a.combiner == Combiner::kMax && term > total) total = term;
   }
   static_cast<T*>(a.to)[i] = total;
-}
-
-double FromLaneAbove(double value, int distance) {
-  constexpr unsigned kWholeWarp = ~0U;
-  const auto bits = __builtin_bit_cast(unsigned long, value);
-  const auto shuffle = [&](unsigned word) -> unsigned long {
-    return static_cast<unsigned>(
-        __nvvm_shfl_sync_down_i32(kWholeWarp, word, distance, 31));
-  };
-  return __builtin_bit_cast(double, shuffle(bits >> 32) << 32 | shuffle(bits));
 }
 
 // Calls `finish(result, sum of term(result, k))`. The order of the additions

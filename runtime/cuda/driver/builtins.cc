@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver/builtin_arguments.h"
 #include "runtime/device/contractions.h"
 #include "support/math.h"
@@ -11,12 +13,12 @@
 namespace tarry::runtime::cuda {
 namespace {
 
-constexpr char kPtx[] =
+// The PTX of each .cu file.
+constexpr const char* kModules[] = {
 #include "runtime/cuda/driver/builtin_kernels.inc"
-    ;
+};
 
 constexpr int kThreads = 256;
-constexpr int64_t kWarp = 32;
 // A sum with fewer terms is computed by one thread instead of a warp.
 constexpr int64_t kLeastSharedTerms = 256;
 
@@ -38,7 +40,7 @@ template <typename Arguments, typename Bind>
 absl::StatusOr<Thunk> Prepare(Context& context, const std::string& name,
                               int64_t threads, const Arguments& arguments,
                               Bind bind) {
-  ASSIGN_OR_RETURN(CUfunction kernel, context.LoadKernel(name, kPtx));
+  ASSIGN_OR_RETURN(CUfunction kernel, LoadBuiltin(context, name));
   const LaunchShape shape = {CeilDiv(threads, kThreads), kThreads};
   return Thunk{[=, &context](Pointers pointers, std::byte*) {
     Arguments bound = arguments;
@@ -50,7 +52,7 @@ absl::StatusOr<Thunk> Prepare(Context& context, const std::string& name,
 
 builtin::Sums SumsOf(proto::DType dtype, int64_t count, int64_t terms) {
   return {static_cast<builtin::DType>(dtype), count, terms,
-          terms < kLeastSharedTerms ? 1 : kWarp};
+          terms < kLeastSharedTerms ? 1 : builtin::kWarp};
 }
 
 builtin::StridedMatrices StridesOf(const proto::Operand& operand) {
@@ -73,6 +75,22 @@ builtin::Sums SumsOf(const Convolution& call) {
 }
 
 }  // namespace
+
+// Compiling a module takes the driver long, so it gets only the one kernel.
+absl::StatusOr<CUfunction> LoadBuiltin(Context& context,
+                                       const std::string& name) {
+  static constexpr std::string_view kEntry = ".visible .entry ";
+  const std::string head = absl::StrCat(kEntry, name, "(");
+  for (const std::string_view ptx : kModules) {
+    const size_t begin = ptx.find(head);
+    if (begin == std::string_view::npos) continue;
+    const std::string module =
+        absl::StrCat(ptx.substr(0, ptx.find(kEntry)),
+                     ptx.substr(begin, ptx.find(kEntry, begin + 1) - begin));
+    return context.LoadKernel(name, module.c_str());
+  }
+  return absl::InternalError(absl::StrCat("no built-in kernel ", name));
+}
 
 absl::StatusOr<Thunk> BuiltinCombine(Context& context, const Stack& stack,
                                      proto::Collective::Combiner combiner) {

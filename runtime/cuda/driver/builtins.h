@@ -6,6 +6,7 @@
 #define TARRY_RUNTIME_CUDA_DRIVER_BUILTINS_H_
 
 #include <cstdint>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "runtime/cuda/driver/context.h"
@@ -15,6 +16,10 @@
 #include "runtime/format/shard_layout.h"
 
 namespace tarry::runtime::cuda {
+
+// A kernel of this folder's .cu files.
+absl::StatusOr<CUfunction> LoadBuiltin(Context& context,
+                                       const std::string& name);
 
 // None of these thunks needs a workspace.
 
