@@ -60,6 +60,7 @@ _FRONTEND = [
     "frontend/session",
     "frontend/compile",
     "frontend/execute",
+    "frontend/interop",
     "frontend/distributed/lockstep",
     "frontend/distributed/ranks",
     "frontend/distributed",
