@@ -42,16 +42,15 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
                                                       bool causal) {
   const Shape &query = operands[kAttentionQuery]->sizes,
               &key = operands[kAttentionKey]->sizes;
+  const AttentionKind kind =
+      gradients ? AttentionKind::kQuery : AttentionKind::kOutput;
   llvm::SmallVector<Tensor, 8> inputs;
   for (auto [position, operand] : llvm::enumerate(operands)) {
-    Tensor x = operand->type == proto::F32
-                   ? *operand
-                   : Elementwise({}, proto::F32, operand);
-    const bool is_sequence = position < kAttentionScale ||
-                             (gradients && position == kAttentionGradient);
+    Tensor x =
+        IsHalf(operand->type) ? Elementwise({}, proto::F32, operand) : *operand;
     if (x.source != Source::kMemory ||
         llvm::any_of(x.strides, [](int64_t stride) { return stride < 0; }) ||
-        (is_sequence && !HasRows(x.sizes, x.strides))) {
+        (IsSequence(kind, position) && !HasRows(x.sizes, x.strides))) {
       x = Copy(x);
     }
     inputs.push_back(std::move(x));
@@ -59,7 +58,7 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
 
   llvm::SmallVector<Shape, 3> shapes = {query, key, key};
   if (!gradients) {
-    const bool biased = operands.size() > BiasPosition(AttentionKind::kOutput);
+    const bool biased = HasBias(kind, operands.size());
     shapes = {query, Shape(LogsumexpShape(query, biased))};
   }
   llvm::SmallVector<Tensor, 3> results;
@@ -69,6 +68,7 @@ llvm::SmallVector<Builder::Tensor, 3> Builder::Attend(Tensors operands,
   proto::Step& step = Call(gradients ? kAttentionGradients : kAttention, inputs,
                            results, (gradients ? 8 : 4) * pairs);
   SetFlag(step, "causal", causal);
+  SetFlag(step, "dropout", HasDropout(kind, operands.size()));
   // The gradients compute the scores again, and causal scores are a triangle.
   step.set_operations((causal ? 1 : 2) * (gradients ? 5 : 2) * pairs);
   return results;

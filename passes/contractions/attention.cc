@@ -1,15 +1,15 @@
 #include "passes/contractions/attention.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 
 #include "ir/attention.h"
 #include "ir/dialect.h"
 #include "ir/graph_builder.h"
-#include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
-#include "passes/contractions/routines.h"
 #include "passes/simplify/simplify.h"
+#include "support/math.h"
 
 namespace tarry {
 namespace {
@@ -19,12 +19,22 @@ using enum ScalarFunction;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-bool FitsRoutine(AttentionOp op, const AttentionModel& model) {
+mlir::Type RoutineElement(AttentionOp op, const AttentionModel& model) {
   const Value query = op.getOperand(kAttentionQuery);
-  const int64_t depth = ShapeOf(query)[3];
-  return !model.dtypes.empty() && depth <= model.most_depth &&
-         depth * BytesOf(ElementOf(query)) % model.depth_step_bytes == 0 &&
-         std::max(ShapeOf(query)[1],
+  return llvm::is_contained(model.dtypes, DTypeOf(query))
+             ? ElementOf(query)
+             : Widened(ElementOf(query));
+}
+
+int64_t RoutineDepth(AttentionOp op, const AttentionModel& model) {
+  return RoundUp(
+      ShapeOf(op.getOperand(kAttentionQuery))[3],
+      CeilDiv(model.depth_step_bytes, BytesOf(RoutineElement(op, model))));
+}
+
+bool FitsRoutine(AttentionOp op, const AttentionModel& model) {
+  return !model.dtypes.empty() && RoutineDepth(op, model) <= model.most_depth &&
+         std::max(ShapeOf(op.getOperand(kAttentionQuery))[1],
                   ShapeOf(op.getOperand(kAttentionKey))[1]) <=
              model.most_length;
 }
@@ -40,10 +50,11 @@ class AttentionFormula {
     if (!IsGradient(op_.getKind())) return Forward(scores);
     const Value weights = RecomputedWeights(scores);
     if (op_.getKind() == AttentionKind::kValue) {
-      return WeightedSum(b_.TransposeMatrices(weights), kAttentionGradient);
+      return WeightedSum(b_.TransposeMatrices(Dropped(weights)),
+                         kAttentionGradient);
     }
     const Value excess =
-        b_.Map(kSub, {Products(kAttentionGradient, kAttentionValue),
+        b_.Map(kSub, {Dropped(Products(kAttentionGradient, kAttentionValue)),
                       AlongRows(op_.getOperand(kAttentionDelta), scores)});
     const Value score_gradients = Scaled(b_.Map(kMul, {weights, excess}));
     return op_.getKind() == AttentionKind::kQuery
@@ -88,13 +99,43 @@ class AttentionFormula {
     Value scores = Scaled(Products(kAttentionQuery, kAttentionKey));
     const llvm::ArrayRef<int64_t> shape = ShapeOf(scores);
     if (HasBias(op_)) {
-      const Value bias = b_.Convert(op_.getInputs().back(), f32_);
+      const Value bias =
+          b_.Convert(op_.getOperand(BiasPosition(op_.getKind())), f32_);
       scores = b_.Map(kAdd, {scores, b_.Reshape(bias, shape)});
     }
     if (!op_.getCausal()) return scores;
     const Value seen =
         b_.Map(kLe, {b_.Positions(shape, 2), b_.Positions(shape, 1)});
     return b_.Map(kSelect, {seen, scores, b_.Filled(scores, -kInfinity)});
+  }
+
+  // Applies the dropout that support/routines.h defines.
+  Value Dropped(Value x) {
+    if (!HasDropout(op_)) return x;
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(x);
+    const Value query = b_.Positions(shape, 1), key = b_.Positions(shape, 2);
+    const auto with = [&](ScalarFunction function, Value value, double number) {
+      return b_.Map(function, {value, b_.Filled(value, number)});
+    };
+    // The bits of `position` under `mask`, moved by `shift` places to the left.
+    const auto bits = [&](Value position, int mask, int shift) {
+      return with(shift < 0 ? kShr : kShl, with(kAnd, position, mask),
+                  std::abs(shift));
+    };
+    const auto both = [&](Value a, Value b) { return b_.Map(kOr, {a, b}); };
+    const Value stream = both(bits(query, ~15, -1), bits(query, 7, 0));
+    const Value column =
+        both(both(bits(key, ~15, 1), bits(key, 7, 2)), bits(key, 8, -3));
+    const Value index = both(column, bits(query, 8, -2));
+    const Value seeds =
+        b_.Reindex(b_.Reshape(op_.getInputs().drop_back().back(), shape[0]),
+                   {int64_t{0}}, shape);
+    const Value draws =
+        b_.Convert(b_.Map(kPhilox16, {seeds, stream, index}), f32_);
+    const Value rate = b_.Reindex(op_.getInputs().back(), {}, shape);
+    const Value kept = b_.Map(kLe, {with(kMul, rate, kDropoutDraws), draws});
+    const Value share = b_.Map(kSub, {b_.Filled(x, 1), rate});
+    return b_.Map(kDiv, {b_.Map(kMul, {x, b_.Convert(kept, f32_)}), share});
   }
 
   Value Forward(Value scores) {
@@ -111,7 +152,8 @@ class AttentionFormula {
                        b_.Map(kLog, {unless_masked(sum, 1)}));
     }
     return WeightedSum(
-        b_.Map(kDiv, {weights, AlongRows(unless_masked(sum, 1), scores)}),
+        Dropped(
+            b_.Map(kDiv, {weights, AlongRows(unless_masked(sum, 1), scores)})),
         kAttentionValue);
   }
 
@@ -150,79 +192,29 @@ class AttentionFormula {
   const mlir::Type f32_;
 };
 
-Value InF32(AttentionOp op, GraphBuilder& b) {
-  const mlir::Type f32 = ElementOf(op.getOperand(kAttentionScale));
-  const auto inputs = llvm::map_to_vector(
-      op.getInputs(), [&](Value input) { return b.Convert(input, f32); });
-  return b.Convert(
-      b.Create<AttentionOp>(ShapeOf(op), f32, inputs, op->getAttrs()),
-      ElementOf(op));
-}
-
-// The kind of the first result of the routine that gives `kind`.
-AttentionKind FirstKindOf(AttentionKind kind, const AttentionModel& model) {
-  if (!IsGradient(kind)) return AttentionKind::kOutput;
-  if (!model.splits_gradients) return AttentionKind::kQuery;
-  return kind == AttentionKind::kValue ? AttentionKind::kKey : kind;
-}
-
-StridedView ViewOf(mlir::OpOperand& operand, const AttentionModel& model) {
-  const Value value = operand.get();
-  const bool is_tiled =
-      operand.getOperandNumber() < kAttentionScale ||
-      (operand.getOperandNumber() == kAttentionGradient &&
-       IsGradient(llvm::cast<AttentionOp>(operand.getOwner()).getKind()));
-  const auto is_aligned = [&](int64_t elements) {
-    return elements * BytesOf(ElementOf(value)) % model.alignment_bytes == 0;
+// The same op in a type and at a depth that the routines accept. The zeros that
+// pad a head change no product.
+Value Adapted(AttentionOp op, const AttentionModel& model, GraphBuilder& b) {
+  const mlir::Type element = RoutineElement(op, model);
+  const int64_t depth = RoutineDepth(op, model);
+  const auto padded = [&](Value x) {
+    Shape shape(ShapeOf(x));
+    shape.back() = depth;
+    return shape;
   };
-  return SlicedView(value, [&](StridedView& view) {
-    for (auto [stride, size] : llvm::zip(view.strides, ShapeOf(value))) {
-      if (size == 1) stride = 0;
-    }
-    if (!is_tiled) return true;
-    if (view.strides.back() != 1) return false;
-    return is_aligned(view.offset) &&
-           llvm::all_of(llvm::drop_end(view.strides), is_aligned) &&
-           (model.rows_may_overlap || view.sizes[1] == 1 ||
-            view.strides[1] >= view.sizes[3]);
-  });
-}
-
-CallOp CreateCall(AttentionOp op, const AttentionModel& model) {
-  const mlir::RankedTensorType query = TypeOf(op.getOperand(kAttentionQuery));
-  const mlir::RankedTensorType key = TypeOf(op.getOperand(kAttentionKey));
-  const mlir::Type logsumexp =
-      query.clone(LogsumexpShape(query.getShape(), HasBias(op)),
-                  mlir::Float32Type::get(op.getContext()));
-  struct Choice {
-    std::string_view routine;
-    llvm::SmallVector<mlir::Type> results;
-    int64_t products;
-  } choice = {kAttention, {query, logsumexp}, 2};
-  if (FirstKindOf(op.getKind(), model) == AttentionKind::kKey) {
-    choice = {kAttentionKeyGradients, {key, key}, 4};
-  } else if (IsGradient(op.getKind())) {
-    choice = model.splits_gradients
-                 ? Choice{kAttentionQueryGradient, {query}, 3}
-                 : Choice{kAttentionGradients, {query, key, key}, 5};
+  llvm::SmallVector<Value> inputs(op.getInputs());
+  for (auto [position, input] : llvm::enumerate(inputs)) {
+    if (IsHalf(ElementOf(input))) input = b.Convert(input, element);
+    if (!IsSequence(op.getKind(), position)) continue;
+    const Value zeros = b.Constant(NumberAttr(element, 0), padded(input));
+    input = b.UpdateSlice(zeros, input, Box::Whole(ShapeOf(input)));
   }
-  const auto operands = llvm::map_to_vector(
-      op->getOpOperands(),
-      [&](mlir::OpOperand& operand) { return ViewOf(operand, model); });
-  CallOp call = CallInPlaceOf(
-      op, choice.routine, operands, choice.results,
-      {{"causal", {op.getCausal()}}, {"allow_tf32", {op.getAllowTf32()}}});
-  // Causal attention computes only a triangle of the scores.
-  call.setWork((op.getCausal() ? 1 : 2) * choice.products *
-               query.getNumElements() * key.getDimSize(1));
-  return call;
-}
-
-bool ShareCall(AttentionOp a, AttentionOp b, const AttentionModel& model) {
-  return FirstKindOf(a.getKind(), model) == FirstKindOf(b.getKind(), model) &&
-         a.getCausal() == b.getCausal() &&
-         a.getAllowTf32() == b.getAllowTf32() &&
-         llvm::equal(a.getInputs(), b.getInputs());
+  if (op.getKind() == AttentionKind::kLogsumexp) {
+    return b.Copy(op, inputs, ShapeOf(op));
+  }
+  const Value result =
+      b.Create<AttentionOp>(padded(op), element, inputs, op->getAttrs());
+  return b.Convert(b.Slice(result, Box::Whole(ShapeOf(op))), ElementOf(op));
 }
 
 }  // namespace
@@ -230,33 +222,19 @@ bool ShareCall(AttentionOp a, AttentionOp b, const AttentionModel& model) {
 void ExpandAttention(mlir::func::FuncOp function, const PassOptions& options) {
   const AttentionModel& model = options.device.attention;
   const auto lacks_routine = [&](AttentionOp op) {
+    const Value query = op.getOperand(kAttentionQuery);
     return !FitsRoutine(op, model) ||
-           !llvm::is_contained(model.dtypes,
-                               DTypeOf(op.getOperand(kAttentionQuery)));
+           RoutineElement(op, model) != ElementOf(query) ||
+           RoutineDepth(op, model) != ShapeOf(query)[3];
   };
   if (llvm::none_of(function.getOps<AttentionOp>(), lacks_routine)) return;
   Simplify(function, [&](mlir::Operation* op, GraphBuilder& b) -> Value {
     auto attention = llvm::dyn_cast<AttentionOp>(op);
     if (!attention || !lacks_routine(attention)) return nullptr;
     return FitsRoutine(attention, model)
-               ? InF32(attention, b)
+               ? Adapted(attention, model, b)
                : AttentionFormula(attention, b).Expand();
   });
-}
-
-void CallAttention(mlir::func::FuncOp function, const AttentionModel& model) {
-  const auto ops = llvm::to_vector(function.getOps<AttentionOp>());
-  // All ops that share a call are replaced before any of their users is.
-  for (AttentionOp op : ops) {
-    if (op->use_empty()) continue;
-    CallOp call = CreateCall(op, model);
-    const int first = static_cast<int>(FirstKindOf(op.getKind(), model));
-    for (AttentionOp sibling : ops) {
-      if (!ShareCall(op, sibling, model)) continue;
-      sibling.replaceAllUsesWith(
-          call.getResult(static_cast<int>(sibling.getKind()) - first));
-    }
-  }
 }
 
 }  // namespace tarry

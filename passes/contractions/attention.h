@@ -14,7 +14,8 @@
 
 namespace tarry {
 
-// Expands, or widens to f32, each `attention` that no routine accepts as it is.
+// Pads, widens to f32 or expands each `attention` that no routine accepts as it
+// is.
 void ExpandAttention(mlir::func::FuncOp function, const PassOptions& options);
 
 // Turns the remaining attention ops into calls. `SelectRoutines` calls this.

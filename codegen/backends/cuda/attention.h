@@ -12,7 +12,8 @@ namespace tarry {
 // The types, sizes and strides that the attention kernels accept.
 AttentionModel AttentionKernelModel();
 
-// Lengths and strides are arguments of the kernel, so new ones compile nothing.
+// Lengths and strides are arguments of the kernel, so new ones compile nothing,
+// except that lengths up to 16, and up to 64, have kernels with smaller blocks.
 proto::Launch LaunchAttention(const proto::Step& call, AddKernel add_kernel);
 
 }  // namespace tarry

@@ -75,13 +75,14 @@ TileBuilder::Sums TileBuilder::Zeros(int64_t rows, int64_t columns) {
   return {rows, columns, Values(rows * columns / kWarp, Float(0))};
 }
 
+Value TileBuilder::Exchange(Value x, int step) {
+  return Make<NVVM::ShflOp>(x.getType(), I32(-1), x, I32(step), I32(kWarp - 1),
+                            NVVM::ShflKind::bfly, mlir::UnitAttr());
+}
+
 Value TileBuilder::AcrossRow(Value x,
                              llvm::function_ref<Value(Value, Value)> combine) {
-  for (const int step : {1, 2}) {
-    x = combine(x, Make<NVVM::ShflOp>(x.getType(), I32(-1), x, I32(step),
-                                      I32(kWarp - 1), NVVM::ShflKind::bfly,
-                                      mlir::UnitAttr()));
-  }
+  for (const int step : {1, 2}) x = combine(x, Exchange(x, step));
   return x;
 }
 
@@ -272,7 +273,7 @@ void TileBuilder::AddProduct(Sums weights, Value tile, Sums& sums) {
   if (is_half || format_.allow_tf32) {
     for (int64_t k = 0; k < weights.columns; k += step) {
       const std::vector<Fragment> strips = strips_at(k);
-      for (int64_t column = 0; column < format_.depth; column += 8) {
+      for (int64_t column = 0; column < sums.columns; column += 8) {
         add(strips, k, column, sums, column);
       }
     }
@@ -285,7 +286,7 @@ void TileBuilder::AddProduct(Sums weights, Value tile, Sums& sums) {
   for (int64_t k = 0; k < weights.columns; k += step) {
     strips.push_back(strips_at(k));
   }
-  for (int64_t column = 0; column < format_.depth; column += 8) {
+  for (int64_t column = 0; column < sums.columns; column += 8) {
     Sums part = Zeros(weights.rows, 8);
     for (int64_t k = 0; k < weights.columns; k += step) {
       add(strips[k / step], k, column, part, 0);

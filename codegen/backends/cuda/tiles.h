@@ -60,6 +60,8 @@ class TileBuilder : public Arithmetic {
   Value RowOf(int64_t held);
   Value ColumnOf(int64_t held);
   Sums Zeros(int64_t rows, int64_t columns);
+  // The `x` of the thread whose lane is this one's XOR `step`.
+  Value Exchange(Value x, int step);
   // Combines the values of the four threads that hold parts of the same rows.
   Value AcrossRow(Value x, llvm::function_ref<Value(Value, Value)> combine);
 
@@ -76,7 +78,7 @@ class TileBuilder : public Arithmetic {
   // the result is bitwise the transpose of `Products(rhs, lhs)`.
   Sums Products(Value lhs, int64_t rows, Value rhs, int64_t columns,
                 bool swapped = false);
-  // Adds `weights` times the tile to `sums`.
+  // Adds to `sums` the `weights` times as many of the tile's columns.
   void AddProduct(Sums weights, Value tile, Sums& sums);
   // Rounds a warp's matrix to the tile's type, and stores it in the tile.
   void StoreTile(Sums sums, Value tile);

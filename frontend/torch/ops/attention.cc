@@ -24,6 +24,9 @@ namespace {
 using at::Tensor;
 using c10::SymInt;
 
+// A draw of 16 bits is too coarse for a smaller chance to be kept.
+constexpr double kMostDropout = 0.99;
+
 // `torch.nn.attention.sdpa_kernel` can disable fused kernels.
 bool AllowsFusedKernels() {
   const at::Context& context = at::globalContext();
@@ -46,8 +49,7 @@ bool IsPlain(const Tensor& x) {
          !x.is_nested() && !x._fw_grad(/*level=*/0).defined();
 }
 
-// An invalid call is decomposed, so that it gets PyTorch's error. So is a call
-// with a single query, whose scores are no larger than its keys.
+// An invalid call is decomposed, so that it gets PyTorch's error.
 int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                       const Tensor& value, const std::optional<Tensor>& mask,
                       double dropout, bool causal, std::optional<double>,
@@ -57,16 +59,27 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
     return IsPlain(x) && x.dim() == 4 && x.numel() > 0;
   };
   const bool fuses =
-      dropout == 0 && is_plain(query) && is_plain(key) && is_plain(value) &&
+      dropout <= kMostDropout && is_plain(query) && is_plain(key) &&
+      is_plain(value) &&
       (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) &&
       key.sizes() == value.sizes() && query.size(0) == key.size(0) &&
       query.size(3) == key.size(3) &&
       (groups_heads ? query.size(1) % key.size(1) == 0
                     : query.size(1) == key.size(1)) &&
       (!mask || (!causal && IsPlain(*mask) && IsMaskFor(*mask, query, key))) &&
-      query.size(2) > 1 && AllowsFusedKernels();
+      AllowsFusedKernels();
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable
                                     : at::SDPBackend::math);
+}
+
+// 0 where `mask` is true, and else minus infinity. Unlike PyTorch's conversion,
+// it expands nothing, and takes no scalars, so layers that share a mask share
+// the result.
+Tensor ToBias(Tensor mask, at::ScalarType dtype) {
+  for (int64_t d = 0; d < mask.dim(); ++d) {
+    if (mask.stride(d) == 0 && mask.size(d) > 1) mask = mask.narrow(d, 0, 1);
+  }
+  return mask.to(dtype).log();
 }
 
 // Swaps heads and length: the rules take [batch, length, heads, depth].
@@ -82,10 +95,17 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, SymInt, SymInt, Tensor, Tensor,
 Forward(const Tensor& query, const Tensor& key, const Tensor& value,
         const std::optional<Tensor>& bias, double dropout, bool causal, bool,
         std::optional<double> scale) {
-  TORCH_CHECK(dropout == 0, "tarry's fused attention has no dropout");
-  const torch::jit::Stack results =
-      CallRule("tarry::attention", {SwapHeads(query), SwapHeads(key),
-                                    SwapHeads(value), bias, causal, scale});
+  TORCH_CHECK(dropout >= 0 && dropout <= kMostDropout,
+              "tarry's fused attention takes a dropout from 0 to ",
+              kMostDropout, ", but got ", dropout);
+  std::optional<Tensor> seeds;
+  if (dropout > 0) {
+    seeds =
+        CallRule("tarry::attention_seeds", {SwapHeads(query)})[0].toTensor();
+  }
+  const torch::jit::Stack results = CallRule(
+      "tarry::attention", {SwapHeads(query), SwapHeads(key), SwapHeads(value),
+                           bias, seeds, dropout, causal, scale});
   // As with PyTorch's kernels, the heads lie in the query's order.
   const Tensor output = SwapHeads(results[0].toTensor());
   return {query.stride(1) > query.stride(2) ? output.contiguous() : output,
@@ -94,7 +114,7 @@ Forward(const Tensor& query, const Tensor& key, const Tensor& value,
           {},
           query.size(2),
           key.size(2),
-          {},
+          seeds.value_or(Tensor()),
           {},
           {}};
 }
@@ -102,7 +122,8 @@ Forward(const Tensor& query, const Tensor& key, const Tensor& value,
 // In plain ops, for a gradient that will itself be differentiated.
 std::tuple<Tensor, Tensor, Tensor, Tensor> DecomposedBackward(
     const Tensor& gradient, const Tensor& query, const Tensor& key,
-    const Tensor& value, const std::optional<Tensor>& bias, bool causal,
+    const Tensor& value, const std::optional<Tensor>& bias,
+    const std::optional<Tensor>& seeds, double dropout, bool causal,
     std::optional<double> scale) {
   const int64_t shared = key.size(1), group = query.size(1) / shared;
   const auto spread = [&](const Tensor& x) {
@@ -111,10 +132,16 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> DecomposedBackward(
   const auto collect = [&](const Tensor& x) {
     return x.unflatten(1, {shared, group}).sum(2);
   };
+  const auto drop = [&](const Tensor& x) {
+    if (!seeds) return x;
+    const torch::jit::Stack kept = CallRule(
+        "tarry::attention_kept", {*seeds, query.size(2), key.size(2), dropout});
+    return x.mul(kept[0].toTensor()).div(1 - dropout);
+  };
   const Tensor keys = spread(key), values = spread(value);
   const Tensor weights = std::get<1>(at::_scaled_dot_product_attention_math(
       query, keys, values, bias, 0, causal, std::nullopt, scale));
-  const Tensor of_weights = gradient.matmul(values.mT());
+  const Tensor of_weights = drop(gradient.matmul(values.mT()));
   const Tensor of_scores =
       weights
           .mul(
@@ -122,7 +149,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> DecomposedBackward(
           .mul(scale.value_or(std::pow(query.size(3), -0.5)));
   return {of_scores.matmul(keys),
           collect(of_scores.mT().matmul(query)),
-          collect(weights.mT().matmul(gradient)),
+          collect(drop(weights).mT().matmul(gradient)),
           {}};
 }
 
@@ -131,18 +158,20 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(
     const Tensor& gradient, const Tensor& query, const Tensor& key,
     const Tensor& value, const Tensor& bias, std::array<bool, 4> wanted,
     const Tensor& output, const Tensor& logsumexp, const Tensor&, const Tensor&,
-    SymInt, SymInt, double, bool causal, const Tensor&, const Tensor&,
-    std::optional<double> scale) {
+    SymInt, SymInt, double dropout, bool causal, const Tensor& philox_seed,
+    const Tensor&, std::optional<double> scale) {
   TORCH_CHECK(!wanted[3], "tarry's fused attention has no gradient for a mask");
   if (!gradient.defined()) return {};
   const auto mask = bias.defined() ? std::optional(bias) : std::nullopt;
+  const auto seeds = dropout > 0 ? std::optional(philox_seed) : std::nullopt;
   if (c10::GradMode::is_enabled() || !IsPlain(gradient)) {
-    return DecomposedBackward(gradient, query, key, value, mask, causal, scale);
+    return DecomposedBackward(gradient, query, key, value, mask, seeds, dropout,
+                              causal, scale);
   }
   const torch::jit::Stack results = CallRule(
       "tarry::attention_backward",
       {SwapHeads(gradient), SwapHeads(output), logsumexp, SwapHeads(query),
-       SwapHeads(key), SwapHeads(value), mask, causal, scale});
+       SwapHeads(key), SwapHeads(value), mask, seeds, dropout, causal, scale});
   return {SwapHeads(results[0].toTensor()),
           SwapHeads(results[1].toTensor()),
           SwapHeads(results[2].toTensor()),
@@ -159,8 +188,15 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
   TORCH_CHECK(dropout >= 0,
               "dropout probability has to be between 0 and 1, but got ",
               dropout);
+  std::optional<Tensor> bias = mask;
+  if (mask && mask->defined() && mask->scalar_type() == at::kBool &&
+      ChooseBackend(query, key, value, mask, dropout, causal, scale,
+                    groups_heads) ==
+          static_cast<int64_t>(at::SDPBackend::overrideable)) {
+    bias = ToBias(*mask, query.scalar_type());
+  }
   Tensor output = at::native::scaled_dot_product_attention(
-      query, key, value, mask, dropout, causal, scale, groups_heads);
+      query, key, value, bias, dropout, causal, scale, groups_heads);
   if (at::isTensorSubclassLike(output) || output.is_nested()) return output;
   // With the math backend off, asking for the CPU's choice could raise.
   const bool is_flash =
@@ -185,11 +221,17 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def(
       "attention(Tensor query, Tensor key, Tensor value, Tensor? bias, "
-      "bool causal, float? scale) -> (Tensor, Tensor)");
+      "Tensor? seeds, float dropout, bool causal, float? scale) -> (Tensor, "
+      "Tensor)");
   library.def(
       "attention_backward(Tensor gradient, Tensor output, Tensor logsumexp, "
-      "Tensor query, Tensor key, Tensor value, Tensor? bias, bool causal, "
-      "float? scale) -> (Tensor, Tensor, Tensor)");
+      "Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor? seeds, "
+      "float dropout, bool causal, float? scale) -> (Tensor, Tensor, Tensor)");
+  library.def("attention_seeds(Tensor query) -> Tensor",
+              {at::Tag::nondeterministic_seeded});
+  library.def(
+      "attention_kept(Tensor seeds, SymInt queries, SymInt keys, "
+      "float dropout) -> Tensor");
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "runtime/cpu/library/onednn.h"
 #include "runtime/cpu/library/sgemm.h"
@@ -25,7 +26,8 @@ struct Attention {
     const bool gradients = call.call().routine() == kAttentionGradients;
     Attention attention = {.inputs = call.operands_size(),
                            .gradients = gradients,
-                           .causal = HasFlag(call, "causal")};
+                           .causal = HasFlag(call, "causal"),
+                           .dropout = HasFlag(call, "dropout")};
     for (const auto* list : {&call.operands(), &call.results()}) {
       for (proto::Operand operand : *list) {
         const int rank = std::max(operand.sizes_size(), 4);
@@ -42,15 +44,20 @@ struct Attention {
     using Sizes = std::array<int64_t, 4>;
     const auto& q = operands[kAttentionQuery].sizes();
     const int64_t keys = operands[kAttentionKey].sizes(1);
-    const bool has_bias = inputs > AttentionBiasPosition(gradients);
+    const int64_t shared = operands[kAttentionKey].sizes(2);
+    if (shared < 1 || q[2] % shared != 0) return false;
     const Sizes query = {q[0], q[1], q[2], q[3]},
-                key = {q[0], keys, q[2], q[3]};
+                key = {q[0], keys, shared, q[3]},
+                of_key = {q[0], keys, q[2], q[3]};
     const Sizes rows = {q[0], q[2], q[1], 1};
     std::vector<Sizes> expected = {query, key, key, {1, 1, 1, 1}};
     if (gradients) expected.insert(expected.end(), {query, rows, rows});
-    if (has_bias) expected.push_back({q[0], q[2], q[1], keys});
-    expected.insert(expected.end(), {query, gradients ? key : rows});
-    if (gradients) expected.push_back(key);
+    if (has_bias()) expected.push_back({q[0], q[2], q[1], keys});
+    if (dropout)
+      expected.insert(expected.end(),
+                      {Sizes{q[0], q[2], 1, 1}, Sizes{1, 1, 1, 1}});
+    expected.insert(expected.end(), {query, gradients ? of_key : rows});
+    if (gradients) expected.push_back(of_key);
     if (expected.size() != operands.size() ||
         inputs + (gradients ? 3 : 2) != std::ssize(operands))
       return false;
@@ -59,20 +66,32 @@ struct Attention {
     if (operands[logsumexp].sizes(3) == 2) expected[logsumexp][3] = 2;
     return std::ranges::equal(
         operands, expected,
-        [](const proto::Operand& operand, const Sizes& sizes) {
-          return operand.dtype() == proto::F32 &&
+        [&](const proto::Operand& operand, const Sizes& sizes) {
+          const bool is_seeds = dropout && &operand == &operands[seeds()];
+          return operand.dtype() == (is_seeds ? proto::I64 : proto::F32) &&
                  std::ranges::equal(operand.sizes(), sizes);
         });
   }
 
+  int bias() const { return AttentionBiasPosition(gradients); }
+  int seeds() const { return inputs - 2; }
+  int rate() const { return inputs - 1; }
+  bool has_bias() const { return (dropout ? seeds() : inputs) > bias(); }
+
   std::vector<proto::Operand> operands;
   int inputs;
-  bool gradients, causal;
+  bool gradients, causal, dropout;
 };
 
 void Scale(const Floats& matrix, int64_t row, float factor) {
   float* x = matrix.data + row * matrix.row_stride;
   for (int64_t i = 0; i < matrix.columns; ++i) x[i] *= factor;
+}
+
+void Clear(const Floats& matrix) {
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    std::fill_n(matrix.Rows(i, i + 1).data, matrix.columns, 0);
+  }
 }
 
 // One head of one sequence.
@@ -93,25 +112,30 @@ class Head {
     const Floats output = Sequence(call_.inputs).Rows(begin, end);
     std::array<float, kMostQueries> most, sums = {};
     most.fill(-kInfinity);
-    for (int64_t first = 0; first < KeysBefore(end); first += kMostKeys) {
-      ASSIGN_OR_RETURN(const Floats weights, Scores(begin, end, first, tile));
+    bool has_terms = false;
+    for (int64_t start = 0; start < KeysBefore(end); start += kMostKeys) {
+      const auto [first, last] = VisibleKeys(begin, end, start);
+      if (first == last) continue;
+      ASSIGN_OR_RETURN(const Floats weights,
+                       Scores(begin, end, first, last, tile));
       const int64_t count = RoundUp(weights.columns, kRowLanes);
-      for (int64_t i = 0; i < weights.rows; ++i) {
+      ForEachRow(weights, begin, first, [&](int64_t i, const float* factors) {
         float* row = weights.Rows(i, i + 1).data;
         const float before = most[i];
         most[i] = std::max(before, passes_.maximum(row, count));
-        if (first > 0 && before != most[i]) {
+        if (has_terms && before != most[i]) {
           const float rescale = std::exp(before - most[i]);
           sums[i] *= rescale;
           Scale(output, i, rescale);
         }
         sums[i] += passes_.exponentiate(row, count,
                                         most[i] == -kInfinity ? 0 : most[i]);
-      }
-      RETURN_IF_ERROR(Sgemm(weights,
-                            value_.Rows(first, first + weights.columns), output,
-                            1, first > 0 ? 1 : 0));
+        if (factors != nullptr) passes_.weigh(row, count, 0, factors);
+      });
+      RETURN_IF_ERROR(Sgemm(weights, value_.Rows(first, last), output, 1,
+                            std::exchange(has_terms, true) ? 1 : 0));
     }
+    if (!has_terms) Clear(output);
     for (int64_t i = 0; i < output.rows; ++i) {
       if (sums[i] != 0) Scale(output, i, 1 / sums[i]);
       WriteLogsumexp(begin + i, sums[i] == 0 ? kInfinity : most[i],
@@ -124,33 +148,35 @@ class Head {
     const int results = call_.inputs;
     const Floats of_query = Sequence(results), of_key = Sequence(results + 1),
                  of_value = Sequence(results + 2);
-    for (const Floats& sum : {of_key, of_value}) {
-      for (int64_t i = 0; i < sum.rows; ++i) {
-        std::fill_n(sum.Rows(i, i + 1).data, sum.columns, 0);
-      }
-    }
+    Clear(of_key);
+    Clear(of_value);
     for (int64_t begin = 0; begin < query_.rows; begin += tile.rows) {
       const int64_t end = std::min(begin + tile.rows, query_.rows);
       const Floats gradient = Sequence(kAttentionGradient).Rows(begin, end);
-      for (int64_t first = 0; first < KeysBefore(end); first += kMostKeys) {
-        ASSIGN_OR_RETURN(const Floats weights, Scores(begin, end, first, tile));
-        const int64_t last = first + weights.columns;
+      bool has_terms = false;
+      for (int64_t start = 0; start < KeysBefore(end); start += kMostKeys) {
+        const auto [first, last] = VisibleKeys(begin, end, start);
+        if (first == last) continue;
+        ASSIGN_OR_RETURN(const Floats weights,
+                         Scores(begin, end, first, last, tile));
         const int64_t count = RoundUp(weights.columns, kRowLanes);
         const Floats score_gradients =
             other.Rows(0, weights.rows).Columns(0, weights.columns);
         RETURN_IF_ERROR(Sgemm(gradient, value_.Rows(first, last).Transposed(),
                               score_gradients));
-        for (int64_t i = 0; i < weights.rows; ++i) {
+        ForEachRow(weights, begin, first, [&](int64_t i, const float* factors) {
           float* row = weights.Rows(i, i + 1).data;
+          float* of_row = score_gradients.Rows(i, i + 1).data;
           passes_.exponentiate(row, count,
                                *RowOf(kAttentionLogsumexp, begin + i));
           if (const float* logarithm =
                   SecondTerm(kAttentionLogsumexp, begin + i)) {
             Scale(weights, i, std::exp(-*logarithm));
           }
-          passes_.weigh(score_gradients.Rows(i, i + 1).data, count,
-                        *RowOf(kAttentionDelta, begin + i), row);
-        }
+          if (factors != nullptr) passes_.weigh(of_row, count, 0, factors);
+          passes_.weigh(of_row, count, *RowOf(kAttentionDelta, begin + i), row);
+          if (factors != nullptr) passes_.weigh(row, count, 0, factors);
+        });
         RETURN_IF_ERROR(Sgemm(weights.Transposed(), gradient,
                               of_value.Rows(first, last), 1, 1));
         RETURN_IF_ERROR(Sgemm(score_gradients.Transposed(),
@@ -158,8 +184,9 @@ class Head {
                               scale_, 1));
         RETURN_IF_ERROR(Sgemm(score_gradients, key_.Rows(first, last),
                               of_query.Rows(begin, end), scale_,
-                              first > 0 ? 1 : 0));
+                              std::exchange(has_terms, true) ? 1 : 0));
       }
+      if (!has_terms) Clear(of_query.Rows(begin, end));
     }
     return absl::OkStatus();
   }
@@ -169,8 +196,11 @@ class Head {
   Floats Sequence(int position) const {
     const proto::Operand& operand = call_.operands[position];
     const int64_t length = operand.sizes(1), depth = operand.sizes(3);
+    const int64_t group =
+        call_.operands[kAttentionQuery].sizes(2) / operand.sizes(2);
     return {reinterpret_cast<float*>(pointers_[position]) +
-                batch_ * operand.strides(0) + head_ * operand.strides(2),
+                batch_ * operand.strides(0) +
+                head_ / group * operand.strides(2),
             length, depth, length == 1 ? depth : operand.strides(1)};
   }
 
@@ -200,22 +230,68 @@ class Head {
     return call_.causal ? std::min(end, key_.rows) : key_.rows;
   }
 
-  // Fills a part of `tile` for the keys from `first` on. The padding of each
-  // row, like a key that its query does not see, is minus infinity.
+  // The keys of the tile that starts at `start`, without those at either end
+  // that no query from `begin` to `end` sees. The first is a multiple of 16.
+  std::pair<int64_t, int64_t> VisibleKeys(int64_t begin, int64_t end,
+                                          int64_t start) const {
+    const int64_t stop = std::min(start + kMostKeys, KeysBefore(end));
+    if (!call_.has_bias()) return {start, stop};
+    const auto& strides = call_.operands[call_.bias()].strides();
+    const int64_t stride = strides[3];
+    int64_t first = stop, last = start;
+    // Later queries tend to see more keys, which shortens the other searches.
+    for (int64_t i = strides[2] == 0 ? begin : end - 1; i >= begin; --i) {
+      const float* terms = RowOf(call_.bias(), i);
+      int64_t low = start, high = stop;
+      while (low < first && terms[low * stride] == -kInfinity) ++low;
+      first = low;
+      if (first == stop) continue;
+      while (high > last && terms[(high - 1) * stride] == -kInfinity) --high;
+      last = high;
+    }
+    if (first == stop) return {stop, stop};
+    return {first / kRowLanes * kRowLanes, last};
+  }
+
+  // Calls `visit` with the number of each row of `tile`, and with its factors
+  // of dropout or null. The tile starts at query `begin` and key `first`.
+  void ForEachRow(const Floats& tile, int64_t begin, int64_t first,
+                  const auto& visit) const {
+    if (!call_.dropout) {
+      for (int64_t i = 0; i < tile.rows; ++i) visit(i, nullptr);
+      return;
+    }
+    const auto& strides = call_.operands[call_.seeds()].strides();
+    const Dropout dropout = {
+        reinterpret_cast<const uint64_t*>(
+            pointers_[call_.seeds()])[batch_ * strides[0] + head_ * strides[1]],
+        *reinterpret_cast<const float*>(pointers_[call_.rate()])};
+    std::array<float, kMostKeys> upper, lower;
+    for (int64_t i = 0; i < tile.rows; ++i) {
+      if (i % 16 >= 8) continue;
+      passes_.draw(dropout, begin + i, first,
+                   RoundUp(tile.columns, 2 * kRowLanes), upper.data(),
+                   lower.data());
+      visit(i, upper.data());
+      if (i + 8 < tile.rows) visit(i + 8, lower.data());
+    }
+  }
+
+  // Fills a part of `tile` for the keys from `first` to `last`. The padding of
+  // each row, like a key that its query does not see, is minus infinity.
   absl::StatusOr<Floats> Scores(int64_t begin, int64_t end, int64_t first,
-                                const Floats& tile) const {
-    const int64_t last = std::min(first + kMostKeys, KeysBefore(end));
+                                int64_t last, const Floats& tile) const {
     const Floats scores = tile.Rows(0, end - begin).Columns(0, last - first);
     RETURN_IF_ERROR(Sgemm(query_.Rows(begin, end),
                           key_.Rows(first, last).Transposed(), scores, scale_));
-    const int bias = AttentionBiasPosition(call_.gradients);
+    const int bias = call_.bias();
     for (int64_t i = 0; i < scores.rows; ++i) {
       float* row = scores.Rows(i, i + 1).data;
       const int64_t seen = std::clamp<int64_t>(
           KeysBefore(begin + i + 1) - first, 0, scores.columns);
       std::fill(row + seen, row + RoundUp(scores.columns, kRowLanes),
                 -kInfinity);
-      if (bias == call_.inputs) continue;
+      if (!call_.has_bias()) continue;
       const int64_t stride = call_.operands[bias].strides(3);
       const float* terms = RowOf(bias, begin + i) + first * stride;
       for (int64_t j = 0; j < seen; ++j) row[j] += terms[j * stride];

@@ -1,8 +1,10 @@
 #include "runtime/cpu/library/softmax.h"
 
+#include <cmath>
 #include <limits>
 
 #include "support/exponential.h"
+#include "support/routines.h"
 
 namespace tarry::runtime::cpu {
 namespace {
@@ -77,6 +79,55 @@ struct LaneMath {
   }
 }
 
+// Each lane has a word of one call of Philox, below 32 bits that do not matter.
+using Calls [[gnu::vector_size(4 * kRowLanes)]] = uint64_t;
+using Draws [[gnu::vector_size(4 * kRowLanes)]] = int32_t;
+constexpr uint64_t kWord = 0xffffffff;
+
+// A call has two words for a row. Four calls serve 16 keys: the first eight
+// with the low halves of those words, and the rest with the high halves.
+[[gnu::always_inline]] inline void WriteFactors(const Calls& first,
+                                                const Calls& second,
+                                                int32_t threshold, float factor,
+                                                float* row) {
+  const auto words = __builtin_bit_cast(Draws, (first & kWord) | second << 32);
+  const Draws low = words & 0xffff, high = words >> 16 & 0xffff;
+  const Draws halves[] = {
+      __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 16, 17, 18, 19,
+                              20, 21, 22, 23),
+      __builtin_shufflevector(low, high, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25,
+                              26, 27, 28, 29, 30, 31)};
+  for (const Draws& draws : halves) {
+    *reinterpret_cast<Lanes*>(row) =
+        draws < threshold ? Lanes{} : Lanes{} + factor;
+    row += kRowLanes;
+  }
+}
+
+[[gnu::always_inline]] inline void Draw(Dropout dropout, int64_t query,
+                                        int64_t first, int64_t count,
+                                        float* upper, float* lower) {
+  const auto threshold =
+      static_cast<int32_t>(std::ceil(dropout.rate * kDropoutDraws));
+  const float factor = 1 / (1 - dropout.rate);
+  const uint64_t stream = query / 16 * 8 + query % 8;
+  for (int64_t i = 0; i < count; i += 2 * kRowLanes) {
+    const Calls index =
+        Calls{0, 1, 2, 3, 4, 5, 6, 7} + static_cast<uint64_t>(first + i) / 4;
+    Calls a = index, b = index >> 32, c = Calls{} + stream, d = c >> 32;
+#pragma unroll
+    for (uint64_t round = 0; round < 10; ++round) {
+      const Calls p = (a & kWord) * 0xD2511F53, q = (c & kWord) * 0xCD9E8D57;
+      a = q >> 32 ^ b ^ (dropout.seed + round * 0x9E3779B9);
+      c = p >> 32 ^ d ^ ((dropout.seed >> 32) + round * 0xBB67AE85);
+      b = q;
+      d = p;
+    }
+    WriteFactors(a, c, threshold, factor, upper + i);
+    WriteFactors(b, d, threshold, factor, lower + i);
+  }
+}
+
 template <auto kPass, typename... Arguments>
 [[gnu::target("avx512f")]] auto WithAvx512(Arguments... arguments) {
   return kPass(arguments...);
@@ -104,6 +155,7 @@ const RowPasses& RowPasses::Get() {
     Choose<Maximum>(chosen.maximum);
     Choose<Exponentiate>(chosen.exponentiate);
     Choose<Weigh>(chosen.weigh);
+    Choose<Draw>(chosen.draw);
     return chosen;
   }();
   return passes;

@@ -40,10 +40,11 @@ def attention_kernels(entries):
 
 def test_attention_is_three_kernels_on_tensor_cores(one_gpu):
     names = [entry["kernel"] for entry in attention_kernels(one_gpu["attention"])]
-    variants = "bf16_64_causal", "bf16_64_causal", "f32_16_biased", "f32_16_biased"
-    assert sorted(names) == sorted(f"attention_{kind}_{v}" for kind in ("output", "query", "key") for v in variants)
+    variants = "bf16_64_causal", "bf16_64_causal", "f32_16_biased", "f32_16_biased", "f32_8_causal", "f32_8_biased"
+    expected = [f"attention_{kind}_{v}" for kind in ("output", "query", "key") for v in variants]
+    assert sorted(name.rpartition("_")[0] for name in names) == sorted(expected)  # A name ends in its tile's size.
     modules = [entry["ptx"] for entry in of(one_gpu["attention"], "load") if "attention_" in entry["ptx"]]
-    assert len(modules) == 6 and all("mma.sync" in ptx for ptx in modules)
+    assert len(modules) == len(set(names)) and all("mma.sync" in ptx for ptx in modules)
 
 
 def test_attention_is_split(two_gpus, one_gpu):
