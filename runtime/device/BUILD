@@ -5,6 +5,7 @@ folder_library(
     deps = [
         "//runtime/format",
         "//support",
+        "//third_party/ducc",
     ],
 )
 
