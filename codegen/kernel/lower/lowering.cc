@@ -70,6 +70,7 @@ class Lowering {
   }
 
   void AddPieces(ConcatenateOp op) {
+    if (Interleaves(op)) return AddPairs(op);
     int64_t start = 0;
     for (mlir::Value piece : op.getInputs()) {
       Add(ShapeOf(piece), {}, [&](Site& site) {
@@ -82,6 +83,27 @@ class Lowering {
   }
 
  private:
+  // Whether the elements of two pieces alternate, as the parts of complex
+  // numbers do.
+  static bool Interleaves(ConcatenateOp op) {
+    return op.getDim() == std::ssize(ShapeOf(op)) - 1 &&
+           op.getInputs().size() == 2 &&
+           llvm::all_of(op.getInputs(), [](mlir::Value piece) {
+             return ShapeOf(piece).back() == 1;
+           });
+  }
+
+  // One kernel writes both pieces, so each cache line is visited once.
+  void AddPairs(ConcatenateOp op) {
+    Add(ShapeOf(op.getInputs().front()), {}, [&](Site& site) {
+      for (auto [i, piece] : llvm::enumerate(op.getInputs())) {
+        Point to = site.point;
+        to.back() = site.expressions.Integer(static_cast<int64_t>(i));
+        Write(site, piece, op, to);
+      }
+    });
+  }
+
   // Stores the site's element of `value` at the point `to` of the only
   // `result`.
   Store& Write(Site& site, mlir::Value value, mlir::Value result,
