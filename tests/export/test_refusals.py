@@ -263,7 +263,7 @@ def test_a_tensor_that_escapes_has_no_value(path):
         ((torch.ones(1),), {"target": "x86-64-v2+avx512bf16"}, "no target"),
         ((torch.ones(1),), {"devices": 0}, "devices must be a positive number"),
         ((torch.ones(1),), {"devices": 1000}, "from 1 to 256"),
-        ((torch.ones(1, dtype=torch.cfloat),), {}, "cannot export 'x'.*complex64"),
+        ((torch.ones(1, dtype=torch.uint16),), {}, "cannot export 'x'.*uint16"),
         ((object(),), {}, "cannot export 'x', which is a object"),
     ],
 )

@@ -34,8 +34,11 @@ c10::IValue ToMeta(const c10::IValue& value) {
   if (!tensor.defined()) return {};
   if (IsWrappedNumber(tensor)) return Unwrap(tensor);
   if (!tensor.is_privateuseone()) return tensor.tensor_data();
-  return at::Tensor(at::detail::empty_strided_meta(
+  const at::Tensor meta(at::detail::empty_strided_meta(
       tensor.sizes(), tensor.strides(), tensor.scalar_type()));
+  meta._set_conj(tensor.is_conj());
+  meta._set_neg(tensor.is_neg());
+  return meta;
 }
 
 bool AllowsTf32(at::Float32Op op) {
@@ -75,7 +78,7 @@ void Call::Add(const c10::IValue& value) {
     const at::Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return AddToKey('n');
     if (IsWrappedNumber(tensor)) return Add(Unwrap(tensor));
-    traceable_ &= DtypeOf(tensor.scalar_type()) && !tensor.is_neg() &&
+    traceable_ &= DtypeOf(c10::toRealValueType(tensor.scalar_type())) &&
                   tensor.layout() == c10::kStrided;
     if (!traceable_) return;
     if (tensor.is_privateuseone()) return AddDeviceTensor(tensor);
@@ -86,6 +89,9 @@ void Call::Add(const c10::IValue& value) {
   } else if (value.isDouble()) {
     AddToKey('r');
     variables_.push_back({.real = value.toDouble()});
+  } else if (value.isComplexDouble()) {
+    AddToKey('c');
+    AddComplex(value.toComplexDouble());
   } else if (value.isBool()) {
     AddToKey(value.toBool() ? '1' : '0');
   } else if (value.isNone()) {
@@ -108,11 +114,16 @@ void Call::Add(const c10::IValue& value) {
   }
 }
 
+void Call::AddComplex(c10::complex<double> number) {
+  variables_.append({{.real = number.real()}, {.real = number.imag()}});
+}
+
 // The key holds all that PyTorch looks at when it lays out a result.
 void Call::AddDeviceTensor(const at::Tensor& tensor) {
   const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   AddToKey(tensor.is_non_overlapping_and_dense() ? 'T' : 't');
   AddToKey(tensor.scalar_type());
+  AddToKey(static_cast<char>(2 * tensor.is_conj() + tensor.is_neg()));
   AddToKey(static_cast<char>(sizes.size()));
   for (size_t d = 0; d < sizes.size(); ++d) {
     const int64_t below = std::ranges::count_if(
@@ -130,6 +141,7 @@ void Call::AddHostTensor(const at::Tensor& tensor) {
   AddToKey('h');
   AddToKey(tensor.scalar_type());
   const c10::Scalar number = tensor.item();
+  if (number.isComplex()) return AddComplex(number.toComplexDouble());
   variables_.push_back(number.isFloatingPoint()
                            ? tarry_scalar{.real = number.toDouble()}
                            : tarry_scalar{.integer = number.toLong()});

@@ -51,6 +51,7 @@ class Call {
 
  private:
   void Add(const c10::IValue& value);
+  void AddComplex(c10::complex<double> number);
   void AddDeviceTensor(const at::Tensor& tensor);
   void AddHostTensor(const at::Tensor& tensor);
 

@@ -121,6 +121,16 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&Record>());
 }
 
+// A copy honours the flags of both its tensors. PyTorch would first resolve
+// them into temporaries, and what is written to a temporary is lost.
+TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+TORCH_LIBRARY_IMPL(aten, Negative, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
 TORCH_LIBRARY_FRAGMENT(tarry, library) { library.def("take_over", TakeOver); }
 
 }  // namespace

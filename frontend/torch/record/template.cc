@@ -7,6 +7,7 @@
 #include <atomic>
 #include <bit>
 #include <deque>
+#include <forward_list>
 #include <utility>
 
 #include "frontend/torch/device/storage.h"
@@ -35,6 +36,29 @@ std::string Format(std::string text, c10::IntArrayRef values) {
 int32_t Count(const auto& container) {
   return static_cast<int32_t>(container.size());
 }
+
+// Makes the views of one call. That of a complex tensor has one more dimension,
+// which holds the real and the imaginary part.
+class RealViews {
+ public:
+  tarry_view Of(const at::Tensor& tensor, tarry_dtype dtype) {
+    tarry_view view = ViewOf(tensor, dtype);
+    if (!tensor.is_complex()) return view;
+    c10::DimVector& sizes = lists_.emplace_front(tensor.sizes());
+    c10::DimVector& strides = lists_.emplace_front(tensor.strides());
+    for (int64_t& stride : strides) stride *= 2;
+    sizes.push_back(2);
+    strides.push_back(1);
+    view.rank = Count(sizes);
+    view.sizes = sizes.data();
+    view.strides = strides.data();
+    view.offset *= 2;
+    return view;
+  }
+
+ private:
+  std::forward_list<c10::DimVector> lists_;  // What the views point to.
+};
 
 // PyTorch has no hook for `torch.use_deterministic_algorithms`.
 void ForwardDeterministicMode() {
@@ -109,14 +133,15 @@ void Template::Record(const c10::FunctionSchema& schema, const Call& call,
   const Function function = FunctionFor(numbers);
 
   c10::SmallVector<at::Tensor, 4> destinations;
+  RealViews views;
   c10::SmallVector<tarry_view, 8> inputs, outputs;
   c10::SmallVector<tarry_scalar, 8> scalars;
   for (const Output& output : outputs_) {
     destinations.push_back(Destination(output, call, numbers));
-    outputs.push_back(ViewOf(destinations.back(), output.type.dtype));
+    outputs.push_back(views.Of(destinations.back(), output.type.dtype));
   }
   for (const auto& [tensor, type] : inputs_) {
-    inputs.push_back(ViewOf(*call.tensors()[tensor], type.dtype));
+    inputs.push_back(views.Of(*call.tensors()[tensor], type.dtype));
   }
   for (const Scalar& scalar : scalars_) {
     scalars.push_back(numbers[scalar.number]);

@@ -75,7 +75,7 @@ class Template {
     int32_t value;
     int64_t tensor;  // Index into the call's tensors, or -1 if it is new.
     c10::ScalarType scalar_type;
-    Type type;
+    Type type;  // For a complex tensor: its sizes, and the dtype of its parts.
     std::vector<int64_t> order;  // Dimensions, from the innermost in memory.
   };
 

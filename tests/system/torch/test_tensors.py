@@ -275,10 +275,3 @@ def test_any_other_fallback_warns_once():
         torch.ops.tarry_test.double_(torch.ops.tarry_test.double_(x[:, 1]))
     assert [warning.filename for warning in caught] == [__file__]
     assert x.tolist() == [[1, 4], [1, 4]]
-
-
-@pytest.mark.filterwarnings("ignore:tarry runs")
-def test_complex_tensors_fall_back():
-    x = torch.randn(4, dtype=torch.complex64)
-    y = x.to("tarry")
-    assert_same((y.conj() * torch.fft.fft(y)).imag.cpu(), (x.conj() * torch.fft.fft(x)).imag)

@@ -14,7 +14,7 @@ from tarry_common import ExportOptions
 from torch import Tensor
 
 from tarry._core import native
-from tarry._core.dtypes import DTYPES
+from tarry._core.dtypes import DTYPES, SCALAR_TYPES
 
 NamedTensors = Mapping[str, Tensor]
 FilePath = str | os.PathLike[str]
@@ -38,7 +38,13 @@ def export_error(line: str, reason: str) -> RuntimeError:
 
 def is_exportable(tensor: Tensor) -> bool:
     """Whether a file can hold the tensor."""
-    return tensor.dtype in DTYPES and tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_neg())
+    is_plain = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_neg() or tensor.is_conj())
+    return is_plain and tensor.dtype in SCALAR_TYPES
+
+
+def as_stored(tensor: Tensor) -> Tensor:
+    """A file holds a complex tensor as a real one, with a last dimension of 2."""
+    return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _views(tensors: NamedTensors) -> tuple[Any, int]:
@@ -47,7 +53,7 @@ def _views(tensors: NamedTensors) -> tuple[Any, int]:
         storage, dtype = torch.ops.tarry.storage_handle(tensor), DTYPES.index(tensor.dtype)
         return _NamedView(name.encode(), storage, dtype, tensor.dim(), sizes, strides, tensor.storage_offset())
 
-    return (_NamedView * len(tensors))(*(view(*item) for item in tensors.items())), len(tensors)
+    return (_NamedView * len(tensors))(*(view(name, as_stored(x)) for name, x in tensors.items())), len(tensors)
 
 
 @contextlib.contextmanager

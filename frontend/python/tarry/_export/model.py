@@ -16,7 +16,7 @@ from torch.utils import dlpack
 from tarry._core import native
 from tarry._core.dtypes import DTYPES
 from tarry._export import structure
-from tarry._export.capture import FilePath
+from tarry._export.capture import FilePath, as_stored
 
 
 class _Port(ctypes.Structure):
@@ -67,6 +67,7 @@ def _checked(value: Any, name: str, dtype: torch.dtype, shape: list[int]) -> Ten
         value = torch.as_tensor(value.astype(value.dtype.newbyteorder("=")))
     if not isinstance(value, Tensor):
         raise TypeError(f"'{name}' must be a tensor, not {type(value).__name__}")
+    value = as_stored(value)
     if value.dtype != dtype or list(value.shape) != shape:
         raise ValueError(
             f"'{name}' must have the shape {shape} and the dtype {dtype}, "

@@ -36,7 +36,8 @@ def keep_on_device(optimizer: optim.Optimizer, copies: DeviceCopies) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             copies.move(parameter)
-        if "fused" in group and isinstance(optimizer, _FUSED) and not group.get("differentiable"):
+        can_fuse = isinstance(optimizer, _FUSED) and not any(map(Tensor.is_complex, group["params"]))
+        if can_fuse and "fused" in group and not group.get("differentiable"):
             group.update(fused=True, foreach=False)
         elif "capturable" in group:
             group["capturable"] = True

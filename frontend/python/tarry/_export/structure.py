@@ -7,10 +7,11 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 # One of {"tensor": name}, {"constant": value}, and {"tuple" or "list" or "dict": [[key, tree], ...]}.
-# The last kind has "fields" too if its keys are also attributes.
+# The first kind has "complex" too if it is so, and the last has "fields" too if its keys are also attributes.
 Tree = dict[str, Any]
 
 _CONSTANTS = (type(None), bool, int, float, str)
@@ -44,7 +45,7 @@ def describe(value: Any, name: str, tensors: dict[str, Tensor]) -> Tree:
         while name in tensors:
             name += "_"
         tensors[name] = value
-        return {"tensor": name}
+        return {"tensor": name, "complex": True} if value.is_complex() else {"tensor": name}
     if isinstance(value, _CONSTANTS):
         return {"constant": value}
     parts = _split(value)
@@ -59,9 +60,12 @@ def describe(value: Any, name: str, tensors: dict[str, Tensor]) -> Tree:
 
 
 def build(tree: Tree, tensors: Mapping[str, Tensor]) -> Any:
-    (kind, content), *has_fields = tree.items()
-    if kind in ("tensor", "constant"):
-        return tensors[content] if kind == "tensor" else content
+    kind, content = next(iter(tree.items()))
+    if kind == "constant":
+        return content
+    if kind == "tensor":
+        return torch.view_as_complex(tensors[content]) if "complex" in tree else tensors[content]
+    has_fields = "fields" in tree
     items = {key: build(child, tensors) for key, child in content}
     if kind == "dict":
         return Record(items) if has_fields else items

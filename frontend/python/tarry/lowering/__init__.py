@@ -1,6 +1,7 @@
 """Expands a call of an ATen op to the primitives of ir/ops.td. This is all that a rule needs: see docs/pytorch.md."""
 
 from tarry.lowering.checks import require_all, require_fits
+from tarry.lowering.complex_numbers import conjugate, from_pairs, from_parts, pairs_of, parts_of
 from tarry.lowering.context import Unsupported, require
 from tarry.lowering.number import largest, smallest
 from tarry.lowering.primitives import (
@@ -19,8 +20,8 @@ from tarry.lowering.primitives import (
     where,
     write,
 )
-from tarry.lowering.promotion import promote, result_type, widen
-from tarry.lowering.schema import aten, precondition, prims, rule
+from tarry.lowering.promotion import is_integral, promote, result_type, widen
+from tarry.lowering.schema import aten, complex_rule, precondition, prims, rule
 from tarry.lowering.value import Operand, Shape, Value, apply, broadcast_shapes, full
 
 __all__ = [
@@ -35,12 +36,19 @@ __all__ = [
     "call",
     "checked",
     "checked_index",
+    "complex_rule",
     "concatenate",
+    "conjugate",
     "dot",
+    "from_pairs",
+    "from_parts",
     "full",
     "gather",
     "iota",
+    "is_integral",
     "largest",
+    "pairs_of",
+    "parts_of",
     "positions",
     "precondition",
     "prims",

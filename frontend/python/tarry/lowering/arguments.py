@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from tarry.lowering import schema
+from tarry.lowering.complex_numbers import from_pairs
 from tarry.lowering.context import current
-from tarry.lowering.number import Number, specialize
-from tarry.lowering.slot import Slot, map_leaves
+from tarry.lowering.number import ComplexNumber, Number, specialize
+from tarry.lowering.slot import Slot, map_leaves, without_sign_flags
 from tarry.lowering.value import Value, full
 
 
@@ -35,27 +36,36 @@ class Arguments:
         self.variables.append(Number("variable", (len(self.variables),), example, varies, least))
         return self.variables[-1]
 
+    def _scalar(self, example: complex) -> Any:
+        if isinstance(example, int | float):
+            return self._variable(example, varies=True)
+        return ComplexNumber(self._scalar(example.real), self._scalar(example.imag))
+
     def _bind(self, formal: Any, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             return self._bind_device_tensor(leaf) if leaf.is_meta else self._bind_other_tensor(formal, leaf)
-        if isinstance(leaf, bool) or not isinstance(leaf, int | float):
+        if isinstance(leaf, bool) or not isinstance(leaf, int | float | complex):
             return leaf
         kind = schema.element_kind(formal)
-        if kind in ("Number", "Float", "Tensor") or (kind == "Int" and self._is_random):
-            return self._variable(leaf, varies=True)
+        if isinstance(leaf, complex) or kind in ("Number", "Float", "Tensor") or (kind == "Int" and self._is_random):
+            return self._scalar(leaf)
         number = self._variable(leaf, varies=False)
         return number if kind == "SymInt" else schema.decode(formal, specialize(number))
 
     def _bind_device_tensor(self, meta: torch.Tensor) -> Slot:
         # Sizes of 0 and 1 are part of the template's key, so they are constants.
         sizes = [self._variable(size, varies=False, least=2) for size in meta.shape]
-        value = Value("input", [], [size if size.example > 1 else size.example for size in sizes], meta.dtype)
-        self.tensors.append((Slot(meta, value), value))
-        return self.tensors[-1][0]
+        shape = [size if size.example > 1 else size.example for size in sizes] + [2] * meta.is_complex()
+        content = Value("input", [], shape, meta.dtype.to_real(), tensor=len(self.tensors))
+        slot = Slot(without_sign_flags(meta), from_pairs(content) if meta.is_complex() else content)
+        slot.is_conj, slot.is_neg = meta.is_conj(), meta.is_neg()
+        slot.value = slot.with_sign_flags(slot.value)
+        self.tensors.append((slot, slot.value))
+        return slot
 
     def _bind_other_tensor(self, formal: Any, tensor: torch.Tensor) -> Slot | None:
         if not tensor.is_cpu or tensor.dim() or formal.is_write:
             self.foreign_device = tensor.device
             return None
-        number = self._variable(tensor.item() + 0, varies=True)
-        return Slot(tensor.to("meta"), full((), number, tensor.dtype))
+        number = self._scalar(int(tensor) if tensor.dtype == torch.bool else tensor.item())
+        return Slot(without_sign_flags(tensor.to("meta")), full((), number, tensor.dtype))

@@ -9,7 +9,7 @@ import torch
 
 from tarry._core.check_errors import INVALID_VALUE
 from tarry.lowering.context import current, require
-from tarry.lowering.number import is_integer
+from tarry.lowering.number import is_integer, number_parts
 from tarry.lowering.primitives import checked, where
 from tarry.lowering.value import Value, full
 
@@ -23,6 +23,10 @@ def scalar_range(dtype: torch.dtype) -> tuple[float, float]:
 def require_fits(number: float, dtype: torch.dtype) -> None:
     """Rejects a number that overflows `dtype`. A float type also takes infinities and NaN."""
     if dtype == torch.bool:
+        return
+    if dtype.is_complex:
+        for part in number_parts(number):
+            require_fits(part, dtype.to_real())
         return
     least, greatest = scalar_range(dtype)
     if not dtype.is_floating_point:

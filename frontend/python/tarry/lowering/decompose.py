@@ -25,7 +25,17 @@ def is_decomposed(op: schema.Op) -> bool:
     return op in decomposition_table or schema.has_kernel(op, "CompositeImplicitAutograd")
 
 
-def find(op: schema.Op) -> Callable[..., Any]:
+def _suits_complex(op: schema.Op) -> bool:
+    """A composite kernel is PyTorch's own definition of an op, but a decomposition may be meant for real numbers."""
+    if op.is_view or schema.decomposes_complex(op):
+        return True
+    is_composite = op not in decomposition_table or schema.has_kernel(op, "CompositeImplicitAutograd")
+    return is_composite and not schema.find_rule(op)
+
+
+def find(op: schema.Op, is_complex: bool) -> Callable[..., Any]:
+    if is_complex and not _suits_complex(op):
+        raise Unsupported(f"{op.name()} has no lowering for complex numbers")
     if op not in current.get().decomposing:
         if schema.has_kernel(op, "CompositeImplicitAutograd"):
             return op.decompose
@@ -80,8 +90,6 @@ class _Mode(TorchDispatchMode):
 def _from_torch(leaf: Any) -> Any:
     if isinstance(leaf, _Traced):
         return leaf.slot
-    if isinstance(leaf, complex):
-        raise Unsupported("it computes with complex numbers")
     if not isinstance(leaf, torch.Tensor):
         return symbolic.unwrap(leaf)
     # A small table, which the decomposition made with `torch.tensor`.

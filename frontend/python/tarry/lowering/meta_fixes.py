@@ -80,6 +80,19 @@ def _roll(arguments: Sequence[Any], result: Tensor) -> Tensor:
     return x
 
 
+def _transformed(x: Tensor, dims: Sequence[int], like: Tensor, keeps_last: bool = False) -> Tensor:
+    """The CPU's FFT puts `dims` innermost. It keeps the order that those have in `x`, and that of the others."""
+    dims = [d % x.dim() for d in dims]
+    order = sorted(range(x.dim()), key=lambda d: (keeps_last and d == dims[-1], d in dims, -x.stride(d)))
+    return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
+
+
+def _fft_to_real(arguments: Sequence[Any], result: Tensor) -> Tensor:
+    """The CPU first transforms all dimensions but the last."""
+    x, dims = arguments[:2]
+    return _transformed(_transformed(x, dims[:-1], x), dims[-1:], result)
+
+
 _PADS = [f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (2, 3)]
 _LAYOUTS: dict[str, Layout] = {
     name: layout
@@ -101,10 +114,13 @@ _LAYOUTS: dict[str, Layout] = {
             _in_format_of(1),
         ),
         (
-            """copysign div floor_divide hardswish_backward hardtanh_backward heaviside logaddexp logical_and logical_or
-            logical_xor logit_backward native_dropout_backward special_xlog1py xlogy""",
+            """complex copysign div floor_divide hardswish_backward hardtanh_backward heaviside logaddexp logical_and
+            logical_or logical_xor logit_backward native_dropout_backward polar special_xlog1py xlogy""",
             _elementwise(0, 1),
         ),
+        ("_fft_c2c", lambda arguments, result: _transformed(arguments[0], arguments[1], result)),
+        ("_fft_c2r", _fft_to_real),
+        ("_fft_r2c", lambda arguments, result: _transformed(arguments[0], arguments[1], result, keeps_last=True)),
         ("binary_cross_entropy", _elementwise(0)),
         ("binary_cross_entropy_backward", _elementwise(1)),
         ("convolution", _convolution(0, 1)),

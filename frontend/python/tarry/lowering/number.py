@@ -105,20 +105,49 @@ class Number:
         return repr(self.example)
 
 
+class ComplexNumber:
+    """A complex scalar, whose parts are `Number`s. It has no arithmetic: that is done on a `Value` that holds it."""
+
+    def __init__(self, real: Number, imag: Number) -> None:
+        self.real, self.imag = real, imag
+
+    def __eq__(self, other: Any) -> Any:
+        return self.real == other.real and self.imag == other.imag
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __hash__(self) -> int:
+        return hash(specialize(self))
+
+
 def example(number: Any) -> Any:
     """The value in the traced call, with no guard."""
+    if isinstance(number, ComplexNumber):
+        return complex(number.real.example, number.imag.example)
     return number.example if isinstance(number, Number) else number
 
 
 def specialize(number: Any) -> Any:
     """The value in the traced call, with a guard that every call of the template has that value."""
+    if isinstance(number, ComplexNumber):
+        return complex(specialize(number.real), specialize(number.imag))
     if isinstance(number, Number):
         current.get().guards[id(number)] = number
     return example(number)
 
 
 def is_integer(number: Any) -> bool:
-    return not isinstance(example(number), float)
+    return not isinstance(example(number), float | complex)
+
+
+def is_complex(number: Any) -> bool:
+    return isinstance(number, ComplexNumber | complex)
+
+
+def number_parts(number: Any) -> tuple[Any, Any]:
+    """The real and the imaginary part."""
+    return (number.real, number.imag) if is_complex(number) else (number, 0)
 
 
 def to_float(number: Any) -> Any:

@@ -18,6 +18,9 @@ Op: TypeAlias = "torch._ops.OpOverload[..., Any]"
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _rules: dict[Any, Callable[..., Any]] = {}
+_complex_rules: dict[Any, Callable[..., Any]] = {}
+_shared_with_complex: set[Any] = set()
+_decomposed_for_complex: set[Any] = set()
 _preconditions: dict[Any, Callable[..., None]] = {}
 _without_meta: set[Any] = set()
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format")
@@ -32,13 +35,33 @@ def rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:
     It returns a `Value` for each result (for an in-place op, the new `self`), which is converted to the dtype and given
     the strides that PyTorch's meta kernel chooses. In-place, `out=` and foreach variants follow from a functional rule.
     Where that kernel is missing or unlike the CPU's, `meta=False` keeps the values' own dtypes, in contiguous results.
-    """
 
+    The rule may return complex values, but is given none unless `share_rules_with_complex` names its op.
+    """
+    return _registrar(_rules, ops, meta)
+
+
+def complex_rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:
+    """Like `rule`, for the calls in which a tensor, a number or a dtype is complex."""
+    return _registrar(_complex_rules, ops, meta)
+
+
+def share_rules_with_complex(*ops: Any) -> None:
+    """Declares that the ordinary rules of `ops` are right for complex numbers too, as those of views are."""
+    _shared_with_complex.update(ops)
+
+
+def decompose_complex(*ops: Any) -> None:
+    """Declares that PyTorch's decompositions of `ops` are right for complex numbers, and are to be used for them."""
+    _decomposed_for_complex.update(ops)
+
+
+def _registrar(table: dict[Any, Callable[..., Any]], ops: Sequence[Any], meta: bool) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         for op in ops:
-            if op in _rules:
+            if op in table:
                 raise ValueError(f"{op} has two rules")
-            _rules[op] = function
+            table[op] = function
             if not meta:
                 _without_meta.add(op)
             _take_over_custom_op(op)
@@ -79,6 +102,15 @@ def find_op(name: str) -> Op:
 
 def find_rule(op: Op) -> Callable[..., Any] | None:
     return _find(_rules, op)
+
+
+def find_complex_rule(op: Op) -> Callable[..., Any] | None:
+    is_shared = op.is_view or not _shared_with_complex.isdisjoint((op, op.overloadpacket))
+    return _find(_complex_rules, op) or (find_rule(op) if is_shared else None)
+
+
+def decomposes_complex(op: Op) -> bool:
+    return not _decomposed_for_complex.isdisjoint((op, op.overloadpacket))
 
 
 def find_precondition(op: Op) -> Callable[..., None] | None:

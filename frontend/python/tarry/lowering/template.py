@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tarry._core.dtypes import DTYPES, SCALAR_TYPES
-from tarry.lowering import schema
+from tarry.lowering import complex_numbers, schema
 from tarry.lowering.checks import after_checks
 from tarry.lowering.context import Unsupported, current
 from tarry.lowering.number import OPS, Number, bits, identity, is_integer
 from tarry.lowering.primitives import Text
 from tarry.lowering.slot import Slot, leaves, memory_order
-from tarry.lowering.value import Value
+from tarry.lowering.value import Value, needed_for
 
 Encoding = tuple[list[int], list[str]]
 
@@ -57,9 +57,10 @@ class _Program:
         return [self.position(number) for number in numbers]
 
     def type_of(self, value: Value) -> tuple[int, list[int]]:
-        if value.dtype not in DTYPES:
+        """For a complex value, the dtype is that of its parts."""
+        if value.dtype not in SCALAR_TYPES:
             raise Unsupported(f"{value.dtype} is not lowered")
-        return DTYPES.index(value.dtype), self.static(value.shape)
+        return DTYPES.index(value.dtype.to_real()), self.static(value.shape)
 
     def attribute(self, name: str, content: Any) -> tuple[str, int, str, list[int]]:
         if isinstance(content, str):
@@ -69,17 +70,6 @@ class _Program:
         if isinstance(content, list | tuple):
             return name, _INTEGERS, "", self.static(content)
         return name, _ELEMENT if name == "value" else _INTEGER, "", self.static([content])
-
-
-def _needed_for(roots: Iterable[Value]) -> list[Value]:
-    found: dict[int, Value] = {}
-    pending = list(roots)
-    while pending:
-        value = pending.pop()
-        if value.serial not in found:
-            found[value.serial] = value
-            pending.extend([*value.operands, *value.further_results])
-    return [found[serial] for serial in sorted(found)]
 
 
 def _flatten(*fields: Any) -> Encoding:
@@ -125,27 +115,27 @@ def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequen
 
     returns = zip(op._schema.returns, results, strict=True)
     returned = [[output_for(slot, formal.is_write) for slot in leaves(result)] for formal, result in returns]
-    values = [after_checks(slot.value) for slot, _ in outputs]
+    contents = [slot.value if tensor < 0 else slot.with_sign_flags(slot.value) for slot, tensor in outputs]
+    values = complex_numbers.expand([after_checks(content) for content in contents])
     if current.get().checks and not values:
         raise Unsupported("it has no result to carry its checks")
 
-    program, needed = _Program(), _needed_for(values)
+    program, needed = _Program(), needed_for(values)
     inputs = [value for value in needed if value.primitive == "input"]
     scalars = [value for value in needed if value.primitive == "scalar"]
     steps = [value for value in needed if value.primitive not in ("input", "scalar")]
     numbering = {value.serial: number for number, value in enumerate([*inputs, *scalars, *steps])}
-    tensor_of = {before.serial: position for position, (_, before) in enumerate(tensors)}
 
     def step(value: Value) -> Any:
         attributes = [program.attribute(*item) for item in value.attributes.items()]
         return value.primitive, program.type_of(value), [numbering[x.serial] for x in value.operands], attributes
 
     def output(slot: Slot, tensor: int, value: Value) -> Any:
-        type_ = program.type_of(value)
-        return numbering[value.serial], tensor, SCALAR_TYPES[value.dtype], type_, memory_order(slot.meta)
+        type_ = program.type_of(slot.value)
+        return numbering[value.serial], tensor, SCALAR_TYPES[slot.value.dtype], type_, memory_order(slot.meta)
 
     body = (
-        [(tensor_of[value.serial], program.type_of(value)) for value in inputs],
+        [(value.attributes["tensor"], program.type_of(value)) for value in inputs],
         [(DTYPES.index(value.dtype), program.position(value.attributes["number"])) for value in scalars],
         [step(value) for value in steps],
         [output(slot, tensor, value) for (slot, tensor), value in zip(outputs, values, strict=True)],

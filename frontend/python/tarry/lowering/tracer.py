@@ -11,7 +11,7 @@ import torch
 from tarry.lowering import decompose, meta_fixes, schema
 from tarry.lowering.arguments import Arguments
 from tarry.lowering.context import Context, Unsupported, current, require
-from tarry.lowering.number import example, specialize
+from tarry.lowering.number import example, is_complex, specialize
 from tarry.lowering.slot import Slot, View, leaves, map_leaves
 from tarry.lowering.template import Encoding, encode, encode_fallback
 from tarry.lowering.value import Value
@@ -66,12 +66,14 @@ def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
     """Runs `op` on arguments in schema order. Each result is a `Slot`, a list of them, or None."""
     if not current.get().decomposing and (check := schema.find_precondition(op)):
         check(*map_leaves(_to_value, arguments))
-    if rule := schema.find_rule(op):
+    has_complex = any(map(_is_complex, leaves(arguments)))
+    find_rule = schema.find_complex_rule if has_complex else schema.find_rule
+    if rule := find_rule(op):
         return _call_rule(op, rule, arguments)
     functional = schema.functional_variant(op)
-    if functional and (schema.find_rule(functional) or decompose.is_decomposed(functional)):
+    if functional and (find_rule(functional) or decompose.is_decomposed(functional)):
         return _call_functional(op, functional, arguments)
-    function = decompose.find(op)
+    function = decompose.find(op, has_complex)
     if op.is_view or schema.has_kernel(op, "CompositeImplicitAutograd") or op._schema.is_mutable:
         return decompose.run(op, function, arguments, call)
     try:
@@ -81,6 +83,11 @@ def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
     results = decompose.run(op, function, arguments, call)
     metas = metas or meta_fixes.correct(op, map_leaves(_to_meta, arguments), map_leaves(_to_meta, results))
     return _new_slots(metas, map_leaves(_to_value, results))
+
+
+def _is_complex(leaf: Any) -> bool:
+    dtype = leaf.meta.dtype if isinstance(leaf, Slot) else leaf
+    return dtype.is_complex if isinstance(dtype, torch.dtype) else is_complex(leaf)
 
 
 def _to_value(leaf: Any) -> Any:

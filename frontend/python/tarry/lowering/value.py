@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 
 from tarry.lowering.context import require
-from tarry.lowering.number import Number, is_integer, to_float
+from tarry.lowering.number import Number, is_complex, is_integer, number_parts, to_float
 
 Shape: TypeAlias = "tuple[int, ...]"
 Operand: TypeAlias = "Value | float"
@@ -166,6 +166,9 @@ class Value:
 
 def full(shape: Sequence[int], number: Any, dtype: torch.dtype) -> Value:
     """`number` everywhere. One that depends on the call's scalars is a run-time input, and any other a constant."""
+    if dtype.is_complex:
+        return Value("complex", [full(shape, part, dtype.to_real()) for part in number_parts(number)], shape, dtype)
+    require(not is_complex(number), "a real tensor cannot hold a complex number")
     if dtype.is_floating_point:
         number, carrier = to_float(number), torch.promote_types(dtype, torch.float32)
     elif is_integer(number):
@@ -196,4 +199,18 @@ def apply(function: str, *operands: Operand) -> Value:
     inputs = [x.broadcast_to(shape) if isinstance(x, Value) else full(shape, x, dtype) for x in operands]
     if dtype == torch.bool:
         function = _ON_BOOLS.get(function, function)
+    elif function == "abs":
+        dtype = dtype.to_real()
     return Value("map", inputs, shape, torch.bool if function in _COMPARISONS else dtype, function=function)
+
+
+def needed_for(roots: Iterable[Value]) -> list[Value]:
+    """`roots` and all that they are computed from, each after its operands."""
+    found: dict[int, Value] = {}
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if value.serial not in found:
+            found[value.serial] = value
+            pending.extend([*value.operands, *value.further_results])
+    return [found[serial] for serial in sorted(found)]

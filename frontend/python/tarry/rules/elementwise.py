@@ -15,6 +15,7 @@ from tarry.lowering import (
     apply,
     aten,
     full,
+    is_integral,
     prims,
     promote,
     require,
@@ -34,7 +35,7 @@ def scaled(x: Value, factor: float) -> Value:
     """`x * factor`. Only the integer 1 is skipped, so that a learning rate which reaches 1.0 causes no new graph."""
     if is_integer(factor) and factor == 1:
         return x
-    require(x.dtype.is_floating_point or is_integer(factor), "integers cannot be scaled by a float")
+    require(not is_integral(x.dtype) or is_integer(factor), "integers cannot be scaled by a float")
     return x * factor
 
 
@@ -59,12 +60,12 @@ def _signbit(x: Value) -> Value:
     return (_bits(x) if x.dtype.is_floating_point else x) < 0
 
 
-def _copysign(a: Value, b: Value) -> Value:
+def copysign(a: Value, b: Value) -> Value:
     return where(_signbit(b), -abs(a), abs(a))
 
 
 def _rounded(function: str, x: Value) -> Value:
-    return apply(function, x) if x.dtype.is_floating_point else x
+    return x if is_integral(x.dtype) else apply(function, x)
 
 
 def _signs_differ(remainder: Value, divisor: Value) -> Value:
@@ -82,7 +83,7 @@ def floor_divide(a: Value, b: Value) -> Value:
     if not a.dtype.is_floating_point:
         return quotient
     # The quotient is whole but for rounding, and keeps the sign of a zero.
-    return where(b == 0, a / b, _copysign(apply("round", quotient), a / b))
+    return where(b == 0, a / b, copysign(apply("round", quotient), a / b))
 
 
 def _lerp(start: Value, end: Value, weight: Value) -> Value:
@@ -91,7 +92,7 @@ def _lerp(start: Value, end: Value, weight: Value) -> Value:
     return where(near, start, end) + where(near, weight, weight - 1) * (end - start)
 
 
-def _hypot(a: Value, b: Value) -> Value:
+def hypot(a: Value, b: Value) -> Value:
     large, small = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
     ratio = where(large == 0, 0, small / large)
     return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, large * (1 + ratio * ratio).sqrt())
@@ -109,9 +110,9 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **_named("sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan atan2"),
     **_named("sinh cosh tanh asinh acosh atanh erf erfc lgamma"),
     "angle": lambda x: where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi),
-    "hypot": _hypot,
+    "hypot": hypot,
     "logaddexp": log_add_exp,
-    "copysign": _copysign,
+    "copysign": copysign,
     "exp2": lambda x: apply("pow", 2, x),
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
@@ -159,7 +160,7 @@ _ON_TRUTHS: dict[str, Callable[..., Value]] = {
 
 def _dividend_and_divisor(a: Operand, b: Operand, floating: bool = False) -> list[Value]:
     x, y = promote(a, b, floating=floating)
-    if not x.dtype.is_floating_point and 0 not in x.shape:
+    if is_integral(x.dtype) and 0 not in x.shape:
         if isinstance(b, Value):
             require_all(y != 0, "ZeroDivisionError")
         else:  # The number is first wrapped to the tensor's dtype.
@@ -241,7 +242,7 @@ _POWERS: dict[float, Callable[[Value], Value]] = {
 def power(base: Operand, exponent: Operand) -> Value:
     x, y = promote(base, exponent)
     if not isinstance(exponent, Value):
-        require(x.dtype.is_floating_point or exponent >= 0, "integers cannot be raised to negative powers")
+        require(not is_integral(x.dtype) or exponent >= 0, "integers cannot be raised to negative powers")
         for special, function in _POWERS.items():
             if exponent == special:
                 return function(x)
