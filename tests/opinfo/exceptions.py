@@ -12,7 +12,8 @@ class Group(NamedTuple):
 
 def find(groups, entry):
     for group in groups:
-        if entry.name in group.names.split() and all(set(entry) & set(one.split("|")) for one in group.only.split()):
+        is_named = group.names == "*" or entry.name in group.names.split()
+        if is_named and all(set(entry) & set(one.split("|")) for one in group.only.split()):
             return group
     return None
 
@@ -69,6 +70,7 @@ FALLBACKS = [
         nn.functional.upsample_bilinear""",
         only="uint8",
     ),
+    Group("Only the common ops take complex numbers. test_complex.py lists those that must.", "*", only="complex64"),
     Group("Counting integers between float bounds has no rule.", "arange", only=_INTEGERS),
     Group("Its `out=` form writes running statistics too, and has no rule.", "_native_batch_norm_legit", only="out"),
 ]

@@ -20,7 +20,7 @@ MODES = {
     "gpu": {**_SIMULATED_GPU, "CPU_NUM_DEVICES": None},
     "gpu-always": {**_SIMULATED_GPU, "CPU_NUM_DEVICES": None, "TARRY_OPTIMIZE": "always"},
 }
-DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64")
 
 
 @dataclass(frozen=True)

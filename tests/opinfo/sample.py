@@ -39,7 +39,7 @@ class Sample:
             generator = torch.Generator().manual_seed(0)
             # Every float type holds these weights exactly.
             weights = [(torch.randint(-32, 33, y.shape, generator=generator) / 16).to(y.dtype) for y in outputs]
-            weights = [w.to(device) for w in weights]
+            weights = [(w * complex(1, 0.5) if w.is_complex() else w).to(device) for w in weights]
             gradients = torch.autograd.grad(outputs, leaves, weights, allow_unused=True, materialize_grads=True)
             found |= {f"gradient {i}": gradient for i, gradient in enumerate(gradients)}
         return {name: x.detach().cpu() if isinstance(x, torch.Tensor) else x for name, x in found.items()}
@@ -61,6 +61,7 @@ def _move(device, precise, inputs, leaf):
     if not isinstance(leaf, torch.Tensor):
         return leaf
     x, dtype = leaf.detach(), torch.float64 if precise and leaf.is_floating_point() else leaf.dtype
+    dtype = torch.complex128 if precise and leaf.is_complex() else dtype
     if x.layout != torch.strided or (x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes):
         x = x.to(device, dtype, copy=True)
     else:  # The whole storage moves, so that gaps, overlaps and offsets stay as they are.

@@ -46,7 +46,7 @@ def _given(info, dtype, requires_grad=False):
 
 
 def _given_with_gradients(info, dtype):
-    differentiate = info.supports_autograd and dtype.is_floating_point
+    differentiate = info.supports_autograd and (dtype.is_floating_point or dtype.is_complex)
     return _given(info, dtype, differentiate and dtype in info.supported_backward_dtypes("cpu"))
 
 
