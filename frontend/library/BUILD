@@ -6,6 +6,7 @@ mlir_library(
     srcs = [
         "api.cc",
         "export_api.cc",
+        "memory_api.cc",
         "process.h",
     ],
     visibility = [
@@ -18,6 +19,7 @@ mlir_library(
         "//frontend/distributed",
         "//frontend/execute",
         "//frontend/export",
+        "//frontend/interop",
     ],
     alwayslink = True,
 )

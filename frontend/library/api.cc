@@ -53,6 +53,13 @@ tarry_status* WithMesh(Body body) {
   });
 }
 
+absl::Status Read(Process& process, Session& session, const tarry_view& view,
+                  void* data) {
+  RETURN_IF_ERROR(process.engine.Download(session, view, data));
+  RETURN_IF_ERROR(process.NoteUse(session, {&view, 1}));
+  return process.importer.NoteRead(session, frontend::View(view).storage);
+}
+
 absl::StatusOr<frontend::FunctionPtr> CreateFunction(
     const tarry_definition& source) {
   ASSIGN_OR_RETURN(auto definition, frontend::CopyDefinition(source));
@@ -79,22 +86,32 @@ void tarry_storage_release(tarry_storage* handle) {
   // Without the devices' threads, their memory cannot be given back.
   if (handle == nullptr || !session.status().ok()) return;
   const auto storage = std::move(reinterpret_cast<Storage*>(handle)->self);
+  ThisProcess().lender.Forget(*storage);
   storage->content = {};
   storage->restored = {};
 }
 
-tarry_status* tarry_storage_resize(tarry_storage* storage, int64_t bytes) {
+tarry_status* tarry_storage_resize(tarry_storage* handle, int64_t bytes) {
   return WithProcess([&](Process& process, Session&) {
-    return process.engine.Resize(*reinterpret_cast<Storage*>(storage), bytes);
+    Storage& storage = *reinterpret_cast<Storage*>(handle);
+    const int64_t before = storage.bytes;
+    const absl::Status status = process.engine.Resize(storage, bytes);
+    if (storage.bytes != before) process.lender.Forget(storage);
+    return status;
   });
 }
 
 tarry_status* tarry_write(const tarry_view* view, const void* data) {
-  return CallEngine<&Engine::Upload>(*view, data, std::nullopt);
+  return WithProcess([&](Process& process, Session& session) {
+    RETURN_IF_ERROR(process.engine.Upload(session, *view, data, std::nullopt));
+    return process.NoteUse(session, {view, 1});
+  });
 }
 
 tarry_status* tarry_read(const tarry_view* view, void* data) {
-  return CallEngine<&Engine::Download>(*view, data);
+  return WithProcess([&](Process& process, Session& session) {
+    return Read(process, session, *view, data);
+  });
 }
 
 tarry_status* tarry_write_dlpack(const tarry_view* view,
@@ -111,8 +128,7 @@ tarry_status* tarry_read_dlpack(const tarry_view* view,
     RETURN_IF_ERROR(CheckView(*view, frontend::Access::kRead));
     ASSIGN_OR_RETURN(auto copy, frontend::dlpack::Allocate(
                                     {view->dtype, view->rank, view->sizes}));
-    RETURN_IF_ERROR(
-        process.engine.Download(session, *view, copy->dl_tensor.data));
+    RETURN_IF_ERROR(Read(process, session, *view, copy->dl_tensor.data));
     *tensor = copy.release();
     return absl::OkStatus();
   });
@@ -144,8 +160,14 @@ void tarry_function_release(tarry_function* function) { delete function; }
 tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
                            const tarry_scalar* scalars,
                            const tarry_view* outputs) {
-  return CallEngine<&Engine::Record>(function->function, inputs, scalars,
-                                     outputs);
+  return WithProcess([&](Process& process, Session& session) {
+    const frontend::FunctionPtr& called = function->function;
+    RETURN_IF_ERROR(
+        process.engine.Record(session, called, inputs, scalars, outputs));
+    if (!process.lender.has_homes()) return absl::OkStatus();
+    RETURN_IF_ERROR(process.NoteUse(session, {inputs, called->inputs.size()}));
+    return process.NoteUse(session, {outputs, called->outputs.size()});
+  });
 }
 
 tarry_status* tarry_mesh_join(const char* version, tarry_place* place) {
@@ -221,9 +243,12 @@ tarry_status* tarry_record_collective(const char* name, tarry_collective kind,
                                       const tarry_view* output) {
   return WithProcess([&](Process& process, Session& session) {
     auto* rank = process.membership.rank();
-    return rank ? rank->RecordCollective(session, name, kind, *input, *output)
-                : absl::FailedPreconditionError(
-                      "collectives need per-rank mode");
+    if (rank == nullptr) {
+      return absl::FailedPreconditionError("collectives need per-rank mode");
+    }
+    RETURN_IF_ERROR(
+        rank->RecordCollective(session, name, kind, *input, *output));
+    return process.NoteUse(session, {{*input, *output}});
   });
 }
 
@@ -235,7 +260,13 @@ tarry_status* tarry_launch_collectives() {
 }
 
 tarry_status* tarry_sync(int wait) {
-  return CallEngine<&Engine::Sync>(wait != 0);
+  return WithProcess([&](Process& process, Session& session) {
+    RETURN_IF_ERROR(process.engine.Sync(session, wait != 0));
+    if (wait == 0) return absl::OkStatus();
+    RETURN_IF_ERROR(process.importer.NoteWait(session));
+    return process.Refusal() == nullptr ? process.lender.RefreshAll(session)
+                                        : absl::OkStatus();
+  });
 }
 
 tarry_status* tarry_mark_step() {
@@ -261,7 +292,8 @@ int64_t tarry_position() {
 tarry_status* tarry_query(int64_t position, int32_t* ended) {
   return WithProcess([&](Process& process, Session& session) -> absl::Status {
     ASSIGN_OR_RETURN(*ended, process.engine.Query(session, position));
-    return absl::OkStatus();
+    return *ended != 0 ? process.importer.NoteWait(session, position)
+                       : absl::OkStatus();
   });
 }
 

@@ -3,6 +3,8 @@
 #ifndef TARRY_FRONTEND_LIBRARY_PROCESS_H_
 #define TARRY_FRONTEND_LIBRARY_PROCESS_H_
 
+#include <span>
+
 #include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
 #include "frontend/api/api.h"
@@ -10,15 +12,36 @@
 #include "frontend/distributed/membership.h"
 #include "frontend/execute/engine.h"
 #include "frontend/export/capture_sink.h"
+#include "frontend/interop/importer.h"
+#include "frontend/interop/lender.h"
 #include "frontend/session/session.h"
 
 namespace tarry::frontend {
 
 struct Process {
+  // Why the devices' memory cannot be shared with other code now, or null.
+  const char* Refusal() {
+    if (executor.recorder().sink != &executor) {
+      return "an export records work instead of running it";
+    }
+    return membership.mesh() != nullptr && membership.rank() == nullptr
+               ? "it may be split over the processes of a mesh"
+               : nullptr;
+  }
+
+  // Must follow each call that has read or written `views`.
+  absl::Status NoteUse(Session& session, std::span<const tarry_view> views) {
+    return lender.has_homes() && Refusal() == nullptr
+               ? lender.NoteUse(session, views)
+               : absl::OkStatus();
+  }
+
   Membership membership;
   Engine engine{membership};
   Executor& executor = engine.executor();
   CaptureSink capture{engine};
+  Lender lender{executor};
+  Importer importer{executor};
 };
 
 // It is never destroyed, so that late calls find it.

@@ -7,5 +7,8 @@ shim_library(
         "//frontend/torch/ops:__pkg__",
         "//frontend/torch/record:__pkg__",
     ],
-    deps = ["//frontend/torch/interpreter"],
+    deps = [
+        "//frontend/api:memory_api",
+        "//frontend/torch/interpreter",
+    ],
 )

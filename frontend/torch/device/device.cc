@@ -1,20 +1,16 @@
-// What PyTorch requires of an accelerator: a guard, hooks and pinned memory.
+// What PyTorch requires of an accelerator: a guard, and hooks.
 
-#include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/core/impl/alloc_cpu.h>
-#include <pthread.h>
 
 #include <chrono>
 #include <cstdint>
-#include <map>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "frontend/api/api.h"
 #include "frontend/torch/device/generator.h"
+#include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/python.h"
 
@@ -94,58 +90,6 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
   }
 };
 
-// PyTorch asks its one accelerator for pinned memory, also on behalf of tensors
-// that are bound for "cuda". Only CUDA's own allocator will do for those: it
-// locks the pages, and holds a block back until the copies from it have ended.
-bool PinsWithCuda() {
-  static const bool has_cuda = at::hasCUDA();
-  return has_cuda;
-}
-
-// Used where there is no CUDA. An upload copies its source at once, so "pinned"
-// memory is ordinary memory. The blocks are tracked only for `is_pinned`.
-class PinnedAllocator final : public c10::Allocator {
- public:
-  static PinnedAllocator& Get() {
-    static auto& allocator = *new PinnedAllocator;
-    return allocator;
-  }
-
-  c10::DataPtr allocate(size_t bytes) override {
-    void* data = c10::alloc_cpu(bytes);
-    const std::scoped_lock lock(mutex_);
-    if (data) blocks_[data] = static_cast<char*>(data) + bytes;
-    return {data, data, Free, c10::Device(c10::kCPU)};
-  }
-
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
-  }
-
-  bool Holds(const void* data) {
-    const std::scoped_lock lock(mutex_);
-    const auto block = blocks_.lower_bound(data);
-    return block != blocks_.end() && data < block->second;
-  }
-
- private:
-  // A DataLoader forks its workers while another one's thread pins batches.
-  PinnedAllocator() {
-    const auto unlock = [] { Get().mutex_.unlock(); };
-    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
-  }
-
-  static void Free(void* data) {
-    const std::scoped_lock lock(Get().mutex_);
-    Get().blocks_.erase(data);
-    c10::free_cpu(data);
-  }
-
-  std::mutex mutex_;
-  // Maps each block's start to its end, in descending order of address.
-  std::map<const void*, const void*, std::greater<>> blocks_;
-};
-
 class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   bool isBuilt() const override { return true; }
@@ -162,13 +106,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return NewGenerator();
   }
 
-  bool isPinnedPtr(const void* data) const override {
-    if (!PinsWithCuda()) return PinnedAllocator::Get().Holds(data);
-    return at::globalContext().isPinnedPtr(data, c10::kCUDA);
-  }
+  bool isPinnedPtr(const void* data) const override { return IsPinned(data); }
   c10::Allocator* getPinnedMemoryAllocator() const override {
-    if (!PinsWithCuda()) return &PinnedAllocator::Get();
-    return at::globalContext().getPinnedMemoryAllocator(c10::kCUDA);
+    return PinnedAllocator();
   }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage,

@@ -18,6 +18,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "frontend/torch/device/loan.h"
+#include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/interpreter/python.h"
 
 namespace tarry::pytorch {
@@ -25,8 +27,9 @@ namespace {
 
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
-// Programs compare data pointers to find shared and overlapping tensors, so
-// each storage gets a range of its own, where no memory can be mapped.
+// PyTorch compares data pointers to find shared and overlapping tensors, so
+// each storage gets a range of its own, where no memory can be mapped. Python
+// never sees these: see _integrations/addresses.py.
 void* NewAddress(size_t bytes) {
   constexpr uint64_t kSpace = uint64_t{1} << 62, kAlignment = 512;
   static std::atomic<uint64_t> used = 0;
@@ -66,8 +69,14 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  // The runtime empties its cache by itself when memory runs short.
-  void emptyCache(c10::MempoolId_t) override {}
+  void emptyCache(c10::MempoolId_t) override {
+    Check(tarry_empty_cache());
+    ReleaseSentBatches();
+    // The results of PyTorch's CUDA kernels lay in memory of its own.
+    if (!HasCuda()) return;
+    c10::DeviceAllocator* cuda = c10::getDeviceAllocator(c10::kCUDA);
+    if (cuda->initialized()) cuda->emptyCache();
+  }
   void recordStream(const c10::DataPtr&, c10::Stream) override {}
   void resetAccumulatedStats(c10::DeviceIndex) override {}
   void resetPeakStats(c10::DeviceIndex) override {
@@ -232,6 +241,22 @@ at::Tensor NewTensor(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                      c10::ScalarType type) {
   return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys,
                                            type);
+}
+
+at::Tensor ViewLike(const at::Tensor& like, c10::Storage storage) {
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(
+      like.scalar_type(), c10::kStrided, storage.device()));
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), keys, like.dtype());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(
+      like.sizes(), like.strides(), like.storage_offset());
+  CopySignFlags(like, view);
+  return view;
+}
+
+void CopySignFlags(const at::Tensor& from, const at::Tensor& to) {
+  to._set_conj(from.is_conj());
+  to._set_neg(from.is_neg());
 }
 
 void ResizeStorage(const c10::Storage& storage, size_t bytes) {

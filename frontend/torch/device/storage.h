@@ -26,6 +26,10 @@ tarry_view ViewOf(const at::Tensor& tensor, tarry_dtype dtype);
 at::Tensor NewTensor(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                      c10::ScalarType type);
 
+// A tensor that lies in `storage`, on any device, as `like` does in its own.
+at::Tensor ViewLike(const at::Tensor& like, c10::Storage storage);
+void CopySignFlags(const at::Tensor& from, const at::Tensor& to);
+
 // PyTorch counts the writes of an op that returns what it wrote. One that
 // returns nothing, as those over lists do, leaves that to the kernel.
 inline void CountWrite(const at::Tensor& tensor) {

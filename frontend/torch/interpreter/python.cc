@@ -15,7 +15,8 @@ namespace {
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def("raise_status(int status) -> ()");
   library.def("trace(str op, Any arguments) -> (int[], str[])");
-  library.def("count_fallback(str op, str reason) -> ()");
+  library.def("count_fallback(str op, str reason, str route) -> ()");
+  library.def("is_in_optimizer_step() -> bool");
 }
 
 torch::jit::Stack CallPackage(const char* name, torch::jit::Stack stack) {
@@ -39,8 +40,13 @@ Encoding Trace(const std::string& op, c10::IValue arguments) {
           .texts = results[1].to<std::vector<std::string>>()};
 }
 
-void CountFallback(const std::string& op, const std::string& reason) {
-  CallPackage("tarry::count_fallback", {op, reason});
+void CountFallback(const std::string& op, const std::string& reason,
+                   const std::string& route) {
+  CallPackage("tarry::count_fallback", {op, reason, route});
+}
+
+bool IsInOptimizerStep() {
+  return CallPackage("tarry::is_in_optimizer_step", {})[0].toBool();
 }
 
 }  // namespace tarry::pytorch

@@ -26,7 +26,12 @@ struct Encoding {
 // Traces a call of `op`. Meta tensors stand in for those on the device.
 Encoding Trace(const std::string& op, c10::IValue arguments);
 
-void CountFallback(const std::string& op, const std::string& reason);
+// `route` is a key of `_ROUTES` in _core/fallbacks.py.
+void CountFallback(const std::string& op, const std::string& reason,
+                   const std::string& route);
+
+// Whether this thread is inside the `step` of an optimizer.
+bool IsInOptimizerStep();
 
 }  // namespace tarry::pytorch
 

@@ -1,6 +1,8 @@
 #include "frontend/torch/record/fallback.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
@@ -9,11 +11,12 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/torch/device/loan.h"
 #include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/host.h"
 #include "frontend/torch/interpreter/python.h"
 #include "frontend/torch/record/call.h"
-#include "frontend/torch/record/host_mirror.h"
+#include "frontend/torch/record/mirror.h"
 
 namespace tarry::pytorch {
 namespace {
@@ -65,12 +68,18 @@ bool IsDeviceGenerator(const c10::OperatorHandle& op,
              *c10::OptionalType::create(c10::GeneratorType::get());
 }
 
-at::Generator HostGenerator(RandomStream stream) {
-  return at::detail::createCPUGenerator(
-      c10::twang_mix64(c10::twang_mix64(stream.seed) + stream.index));
+at::Generator SeededGenerator(RandomStream stream, c10::Device device) {
+  const uint64_t seed =
+      c10::twang_mix64(c10::twang_mix64(stream.seed) + stream.index);
+  if (device.is_cpu()) return at::detail::createCPUGenerator(seed);
+  at::Generator generator = at::globalContext()
+                                .getAcceleratorHooksInterface(device.type())
+                                .getNewGenerator(device.index());
+  generator.set_current_seed(seed);
+  return generator;
 }
 
-void MoveToDevice(torch::jit::Stack& results, HostMirror& mirror) {
+void MoveToDevice(torch::jit::Stack& results, Mirror& mirror) {
   std::vector<at::Tensor> tensors;
   for (const c10::IValue& result : results) {
     MapLeaves(result, [&](const c10::IValue& leaf) {
@@ -87,6 +96,117 @@ void MoveToDevice(torch::jit::Stack& results, HostMirror& mirror) {
   }
 }
 
+// A call that PyTorch's kernel for one device or another may compute.
+class NativeCall {
+ public:
+  NativeCall(const c10::OperatorHandle& op, torch::jit::Stack arguments,
+             std::optional<RandomStream> random)
+      : op_(op), arguments_(std::move(arguments)) {
+    if (random) streams_.push_back(*random);
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      MapLeaves(arguments_[i], [&](const c10::IValue& leaf) {
+        if (IsTensor(leaf)) NoteTensor(formal(i), leaf.toTensor());
+        return leaf;
+      });
+    }
+  }
+
+  bool writes() const { return !written_.empty(); }
+
+  // Only a CUDA kernel that launches by other means than PyTorch's can do
+  // without PyTorch's own GPU, and is then the op's last resort.
+  bool PrefersCuda() const {
+    return op_.hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA) &&
+           sparse_keys_.empty() && (HasCuda() || !HasCpuKernel());
+  }
+  bool HasCpuKernel() const {
+    return op_.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+  }
+
+  // Returns the results.
+  torch::jit::Stack RunOn(c10::Device device) {
+    c10::OptionalDeviceGuard guard;
+    if (device.is_cuda() && HasCuda()) {
+      at::globalContext().lazyInitDevice(c10::kCUDA);
+      guard.reset_device(device);
+    }
+    Mirror mirror(device, written_);
+    torch::jit::Stack stack = ArgumentsOn(device, mirror);
+    op_.redispatchBoxed(
+        sparse_keys_ |
+            c10::DispatchKeySet(device.is_cuda() ? c10::DispatchKey::CUDA
+                                                 : c10::DispatchKey::CPU),
+        &stack);
+    if (stack.empty() || !IsAten(op_)) {
+      for (const at::Tensor& tensor : written_) CountWrite(tensor);
+    }
+    mirror.WriteBack();
+    MoveToDevice(stack, mirror);
+    std::move(mirror).Finish();
+    return stack;
+  }
+
+ private:
+  const c10::Argument& formal(size_t index) const {
+    return op_.schema().arguments()[index];
+  }
+
+  void NoteTensor(const c10::Argument& formal, const at::Tensor& tensor) {
+    sparse_keys_ = sparse_keys_ | (tensor.key_set() & kSparseKeys);
+    if (tensor.is_privateuseone() && MayBeWritten(op_, formal)) {
+      written_.push_back(tensor);
+    }
+  }
+
+  torch::jit::Stack ArgumentsOn(c10::Device device, Mirror& mirror) {
+    const FallbackScope scope(NameOf(op_));
+    torch::jit::Stack stack;
+    size_t draws = 0;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const auto convert = [&](const c10::IValue& leaf) -> c10::IValue {
+        if (leaf.isDevice()) return device;
+        if (IsDeviceGenerator(op_, formal(i), leaf)) {
+          if (draws == streams_.size()) {
+            streams_.push_back(NextStream(leaf.toOptional<at::Generator>()));
+          }
+          return SeededGenerator(streams_[draws++], device);
+        }
+        if (!IsTensor(leaf) || !leaf.toTensor().is_privateuseone()) return leaf;
+        const at::Tensor image = mirror.ImageOf(leaf.toTensor());
+        // Some kernels compute what the backward pass needs only if this is
+        // set.
+        if (IsAten(op_) && c10::GradMode::is_enabled() &&
+            leaf.toTensor().requires_grad()) {
+          image.set_requires_grad(true);
+        }
+        return image;
+      };
+      stack.push_back(MapLeaves(arguments_[i], convert));
+    }
+    return stack;
+  }
+
+  const c10::OperatorHandle& op_;
+  const torch::jit::Stack arguments_;
+  // Those taken so far, so that a second attempt takes no more.
+  std::vector<RandomStream> streams_;
+  c10::DispatchKeySet sparse_keys_;
+  std::vector<at::Tensor> written_;
+};
+
+// Returns nothing if the CPU's kernel should be tried instead. That one takes
+// more dtypes, is deterministic, and has the errors that tarry promises.
+std::optional<torch::jit::Stack> TryCuda(NativeCall& call, c10::Device gpu) {
+  try {
+    return call.RunOn(gpu);
+  } catch (const c10::NotImplementedError&) {
+    if (!call.HasCpuKernel()) throw;
+  } catch (const c10::Error&) {
+    if (!call.HasCpuKernel() || call.writes()) throw;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
@@ -94,44 +214,21 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   const c10::impl::ExcludeDispatchKeyGuard excluded(
       IsAten(op) ? c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset
                  : c10::autocast_dispatch_keyset);
-  const auto& formals = op.schema().arguments();
-  torch::jit::Stack host = torch::jit::pop(stack, formals.size());
-
-  c10::DispatchKeySet keys(c10::DispatchKey::CPU);
-  HostMirror mirror;
-  std::vector<at::Tensor> written;
-  for (size_t i = 0; i < formals.size(); ++i) {
-    host[i] = MapLeaves(host[i], [&](const c10::IValue& leaf) -> c10::IValue {
-      if (leaf.isDevice()) return c10::Device(c10::kCPU);
-      if (IsDeviceGenerator(op, formals[i], leaf)) {
-        return HostGenerator(
-            random ? *std::exchange(random, std::nullopt)
-                   : NextStream(leaf.toOptional<at::Generator>()));
-      }
-      if (!IsTensor(leaf)) return leaf;
-      const at::Tensor& tensor = leaf.toTensor();
-      keys = keys | (tensor.key_set() & kSparseKeys);
-      if (!tensor.is_privateuseone()) return leaf;
-      if (MayBeWritten(op, formals[i])) written.push_back(tensor);
-      const FallbackScope scope(NameOf(op));
-      const at::Tensor copy = mirror.ToHost(tensor);
-      // Some kernels compute what the backward pass needs only if this is set.
-      if (IsAten(op) && c10::GradMode::is_enabled() && tensor.requires_grad()) {
-        copy.set_requires_grad(true);
-      }
-      return copy;
-    });
+  NativeCall call(op, torch::jit::pop(stack, op.schema().arguments().size()),
+                  random);
+  const auto [device, refusal] = Lending::Get();
+  // A CUDA kernel may refuse to run in deterministic mode.
+  const bool needs_host =
+      refusal != nullptr || (at::globalContext().deterministicAlgorithms() &&
+                             call.writes() && call.HasCpuKernel());
+  std::optional<torch::jit::Stack> results;
+  if (device.is_cuda() && !needs_host && call.PrefersCuda()) {
+    results = TryCuda(call, device);
   }
-
-  op.redispatchBoxed(keys, &host);
-
-  for (const at::Tensor& tensor : written) {
-    if (host.empty() || !IsAten(op)) CountWrite(tensor);
-    mirror.WriteBack(tensor);
-  }
-  MoveToDevice(host, mirror);
-  stack.insert(stack.end(), host.begin(), host.end());
-  CountFallback(NameOf(op), reason);
+  const char* route = results ? "cuda" : device.is_cuda() ? "host" : "cpu";
+  if (!results) results = call.RunOn(c10::kCPU);
+  stack.insert(stack.end(), results->begin(), results->end());
+  CountFallback(NameOf(op), reason, route);
 }
 
 }  // namespace tarry::pytorch

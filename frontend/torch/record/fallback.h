@@ -1,4 +1,5 @@
-// Running an operator on PyTorch's CPU kernel, through the host.
+// Running an operator on PyTorch's own kernel: for the hardware that tarry
+// runs on and in tarry's memory, or else for the CPU and through the host.
 
 #ifndef TARRY_FRONTEND_TORCH_RECORD_FALLBACK_H_
 #define TARRY_FRONTEND_TORCH_RECORD_FALLBACK_H_

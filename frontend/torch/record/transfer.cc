@@ -3,14 +3,19 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/copy_ops.h>
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/fill_ops.h>
 #include <c10/util/strides.h>
 #include <torch/library.h>
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
+#include <string>
+#include <tuple>
 
 #include "frontend/api/api.h"
+#include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/python.h"
 #include "frontend/torch/record/record.h"
@@ -45,9 +50,11 @@ class Transfer {
     Describe();
   }
 
-  // Whether the CPU tensor `host` is laid out as the elements travel.
-  bool Suits(const at::Tensor& host) const {
-    return host.is_cpu() && host.dtype() == tensor_.dtype() &&
+  const tarry_view& view() const { return view_; }
+
+  // Whether `host` is on `device`, and laid out as the elements travel.
+  bool Suits(const at::Tensor& host, c10::Device device = c10::kCPU) const {
+    return host.device() == device && host.dtype() == tensor_.dtype() &&
            host.sizes() == tensor_.sizes() && host.sizes() == host_sizes_ &&
            host.strides() == host_strides_ && !host._is_zerotensor() &&
            host.is_conj() == tensor_.is_conj() &&
@@ -57,9 +64,15 @@ class Transfer {
   at::Tensor NewHostTensor() const {
     at::Tensor host = at::detail::empty_strided_cpu(host_sizes_, host_strides_,
                                                     tensor_.scalar_type());
-    host._set_conj(tensor_.is_conj());
-    host._set_neg(tensor_.is_neg());
+    CopySignFlags(tensor_, host);
     return host;
+  }
+
+  at::Tensor NewGpuTensor(c10::Device gpu) const {
+    at::Tensor staged = at::empty_strided(host_sizes_, host_strides_,
+                                          tensor_.options().device(gpu));
+    CopySignFlags(tensor_, staged);
+    return staged;
   }
 
   void Read(const at::Tensor& host) const {
@@ -99,19 +112,43 @@ at::Tensor LeadingSlice(const at::Tensor& tensor, c10::IntArrayRef sizes) {
   return tensor.as_strided(sizes, tensor.strides());
 }
 
+// tarry's GPU, if it can exchange memory with the tensor `other` directly.
+std::optional<c10::Device> GpuBeside(const at::Tensor& other) {
+  if (!other.is_cuda() || other.numel() == 0) return std::nullopt;
+  const auto [device, refusal] = Lending::Get();
+  return device.is_cuda() && refusal == nullptr ? std::optional(device)
+                                                : std::nullopt;
+}
+
+// Returns false if the copy has to go through the host.
+bool CopyToCuda(const at::Tensor& source, const at::Tensor& destination) {
+  const std::unique_ptr<Loan> loan =
+      GpuBeside(destination) ? Borrow(source, TARRY_READ) : nullptr;
+  if (!loan) return false;
+  destination.copy_(ViewLike(source, loan->storage()));
+  loan->End();
+  return true;
+}
+
 at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination,
-                    bool /*non_blocking*/) {
+                    bool non_blocking) {
   if (!destination.is_privateuseone()) {
     const Transfer transfer(source);
     if (transfer.Suits(destination)) {
       transfer.Read(destination);
-    } else {
+    } else if (!CopyToCuda(source, destination)) {
       destination.copy_(Download(source));
     }
   } else if (source.is_privateuseone()) {
     RecordOp<at::_ops::copy_>({destination, source, false});
   } else if (source.sizes() == destination.sizes()) {
     at::assert_no_internal_overlap(destination);
+    if (non_blocking) {
+      const Transfer transfer(destination);
+      if (transfer.Suits(source) && WritePinned(transfer.view(), source)) {
+        return destination;
+      }
+    }
     Upload(source, destination);
   } else {
     // The device broadcasts for free.
@@ -147,7 +184,24 @@ at::Tensor FromParts(const at::Tensor& part, int64_t dim, int64_t count) {
   return whole;
 }
 
-TORCH_LIBRARY_FRAGMENT(tarry, library) { library.def("from_parts", FromParts); }
+// A CPU or CUDA tensor in the memory of `tensor`. See `TARRY_SHARE`.
+at::Tensor Share(const at::Tensor& tensor) {
+  const std::unique_ptr<Loan> loan = Borrow(tensor, TARRY_SHARE);
+  TORCH_CHECK(loan, "this tensor on 'tarry' has no memory to share");
+  return ViewLike(tensor, loan->storage());
+}
+
+// The device of what `Share` returns, and why it would fail, if it would.
+std::tuple<c10::Device, std::string> DescribeLending() {
+  const auto [device, refusal] = Lending::Get();
+  return {device, refusal != nullptr ? refusal : ""};
+}
+
+TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def("from_parts", FromParts);
+  library.def("share", Share);
+  library.def("lending", DescribeLending);
+}
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("fill_.Tensor", TORCH_FN(Fill));
@@ -187,8 +241,34 @@ void Download(const at::Tensor& source, const at::Tensor& destination) {
 void Upload(const at::Tensor& source, const at::Tensor& destination) {
   const Transfer transfer(destination);
   if (transfer.Suits(source)) return transfer.Write(source);
+  if (const std::optional<c10::Device> gpu = GpuBeside(source)) {
+    const at::Tensor staged = transfer.NewGpuTensor(*gpu);
+    staged.copy_(LeadingSlice(source, staged.sizes()));
+    if (Adopt(transfer.view(), staged.storage())) return;
+  }
   const at::Tensor host = transfer.NewHostTensor();
   transfer.Write(host.copy_(LeadingSlice(source, host.sizes())));
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it drops the source.
+void HandOver(at::Tensor source, const at::Tensor& destination) {
+  const Transfer transfer(destination);
+  const c10::Storage& storage = source.storage();
+  // A storage that cannot be resized belongs to another library, such as NumPy.
+  const bool is_free =
+      storage.use_count() == 1 && storage.resizable() &&
+      c10::impl::cow::has_simple_data_ptr(*storage.unsafeGetStorageImpl());
+  // The rest of a much larger storage would stay allocated.
+  const bool is_whole =
+      source.storage_offset() == 0 && storage.nbytes() <= 2 * source.nbytes();
+  if (!is_free || !is_whole || !transfer.Suits(source, Lending::Get().device) ||
+      !Adopt(transfer.view(), storage)) {
+    Upload(source, destination);
+  }
+}
+
+std::unique_ptr<Loan> Borrow(const at::Tensor& tensor, tarry_access access) {
+  return Loan::Take(Transfer(tensor).view(), tensor.storage().nbytes(), access);
 }
 
 }  // namespace tarry::pytorch

@@ -1,9 +1,14 @@
-// Moving tensors of any dtype and layout between the host and the device.
+// Moving tensors of any dtype and layout between the device and the CPU or
+// CUDA.
 
 #ifndef TARRY_FRONTEND_TORCH_RECORD_TRANSFER_H_
 #define TARRY_FRONTEND_TORCH_RECORD_TRANSFER_H_
 
 #include <ATen/core/Tensor.h>
+
+#include <memory>
+
+#include "frontend/torch/device/loan.h"
 
 namespace tarry::pytorch {
 
@@ -11,15 +16,21 @@ namespace tarry::pytorch {
 // same broadcast dimensions.
 at::Tensor Download(const at::Tensor& tensor);
 
-// Writes `source` to the CPU tensor `destination`, which has the same sizes and
-// strides.
+// Writes `source` to `destination`, which has the same sizes and strides.
 void Download(const at::Tensor& source, const at::Tensor& destination);
 
 // Gives the sparse tensor `destination` the sizes and entries of `source`.
 void AssignSparse(const at::Tensor& source, const at::Tensor& destination);
 
-// Writes the CPU tensor `source`, which has the same sizes, to `destination`.
+// Writes `source`, which has the same sizes, to `destination`.
 void Upload(const at::Tensor& source, const at::Tensor& destination);
+
+// The same, but takes the memory of `source` if its storage has no other user.
+// Nobody else may have the tensor `source` itself.
+void HandOver(at::Tensor source, const at::Tensor& destination);
+
+// Borrows the storage of `tensor`. Null if tarry refuses.
+std::unique_ptr<Loan> Borrow(const at::Tensor& tensor, tarry_access access);
 
 }  // namespace tarry::pytorch
 

@@ -96,8 +96,9 @@ CUresult Release(uint64_t address, bool is_pinned, Where where) {
   }
   RETURN_IF_FAILED(CheckSafeCall(where));
   if (!address) return CUDA_SUCCESS;
-  Note(CurrentDevice()->ordinal, "free");
   const absl::StatusOr<Region> region = FindRegion(address, 1);
+  Note(CurrentDevice()->ordinal, "free",
+       {{"bytes", static_cast<int64_t>(region.value_or(Region()).size)}});
   if (!region.ok() || region->begin != address ||
       (region->owner == kHost) != is_pinned) {
     return Reject(CUDA_ERROR_INVALID_VALUE, "not such an allocation", where);
@@ -183,7 +184,9 @@ CUresult Copy(End to, End from, size_t bytes, CUstream handle,
     return absl::OkStatus();
   };
   Issue(*stream, copy, what,
-        {{"bytes", static_cast<int64_t>(bytes)}, {"stream", stream->id()}});
+        {{"bytes", static_cast<int64_t>(bytes)},
+         {"from", static_cast<int64_t>(from.address)},
+         {"stream", stream->id()}});
   return to.pageable ? Wait(stream->End()) : CUDA_SUCCESS;
 }
 

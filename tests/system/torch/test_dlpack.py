@@ -15,10 +15,32 @@ def test_another_library_gets_a_copy_if_it_asks_for_one(matrix):
     assert numpy.from_dlpack(matrix * 2, device="cpu").tolist() == [[0, 6], [2, 8], [4, 10]]
 
 
-def test_no_address_is_handed_out(matrix):
-    for share in (numpy.from_dlpack, torch.to_dlpack, lambda x: numpy.from_dlpack(x, device="cpu", copy=False)):
-        with pytest.raises(BufferError, match=r"tensor\.cpu\(\)"):
-            share(matrix)
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize(
+    "share",
+    [
+        numpy.from_dlpack,
+        lambda x: numpy.from_dlpack(x, device="cpu", copy=False),
+        lambda x: torch.from_dlpack(torch.to_dlpack(x)).numpy(),
+        lambda x: torch.from_dlpack(x, device="cpu", copy=False).numpy(),
+    ],
+)
+def test_both_sides_see_the_writes_of_the_other(matrix, share):
+    copy, doubled = matrix.clone(), matrix * 2
+    array = share(matrix)
+    array[0, 1] = 30
+    later_copy, tripled = matrix.clone(), matrix * 3
+    array[0, 1] = 40
+    matrix += 1
+    assert array.tolist() == matrix.tolist() == [[1, 41], [2, 5], [3, 6]]
+    assert [x[0, 1].item() for x in (copy, doubled, later_copy, tripled)] == [3, 6, 30, 90]
+
+
+def test_what_cannot_be_shared_is_refused(matrix):
+    with pytest.raises(ValueError, match="without copying"):
+        torch.from_dlpack(numpy.ones(2), device="tarry", copy=False)
+    with pytest.raises(BufferError, match="cannot be shared"):
+        matrix.__dlpack__(dl_device=(10, 0))
     with pytest.raises(BufferError, match="detach"):
         torch.from_dlpack(matrix.requires_grad_())
 

@@ -8,25 +8,38 @@ from collections import Counter
 
 from tarry._core import native
 
-by_site: Counter[tuple[str, str, str]] = Counter()  # Counts by op, reason and source line, over the whole process.
+# Where an op may run, and what that costs.
+_ROUTES = {
+    "cpu": ("PyTorch's CPU kernel", "is slow"),
+    "cuda": ("PyTorch's CUDA kernel", "waits for the work before it"),
+    "host": ("PyTorch's CPU kernel, through the host", "is slow"),
+}
+
+# Counts by op, route and reason, and source line, over the whole process.
+by_site: Counter[tuple[str, tuple[str, str], str]] = Counter()
 by_op: Counter[str] = Counter()  # Since the last reset.
 _warned: set[str] = set()
 
 
-def count(op: str, reason: str) -> None:
+def count(op: str, reason: str, route: str) -> None:
     site = native.source_line()
-    by_site[op, reason, site] += 1
+    by_site[op, (route, reason), site] += 1
     by_op[op] += 1
     if op not in _warned:
         _warned.add(op)
         place = re.match(r"(.*?):(\d+)", site)
-        message = f"tarry runs {op} on PyTorch's CPU kernel, which is slow: {reason}"
+        kernel, cost = _ROUTES[route]
+        message = f"tarry runs {op} on {kernel}, which {cost}: {reason}"
         warnings.warn_explicit(message, UserWarning, place[1] if place else "", int(place[2]) if place else 0)
 
 
 def explain() -> str:
-    lines = [
-        f"  {op} at {site or 'an unknown line'}\n    {'Once' if times == 1 else f'{times} times'}, because {reason}."
-        for (op, reason, site), times in by_site.most_common()
-    ]
-    return "\n".join(["Fell back to PyTorch's CPU kernels:", *lines] if lines else ["Nothing fell back."])
+    lines = []
+    for route, (kernel, _) in _ROUTES.items():
+        entries = [
+            f"  {op} at {site or 'an unknown line'}\n    {'Once' if times == 1 else f'{times} times'}, because {why}."
+            for (op, (taken, why), site), times in by_site.most_common()
+            if taken == route
+        ]
+        lines += [f"Fell back to {kernel.replace('kernel', 'kernels')}:", *entries] if entries else []
+    return "\n".join(lines) or "Nothing fell back."

@@ -136,6 +136,10 @@ def _stepping_optimizer(frame: FrameType | None) -> Optimizer | None:
     return optimizer
 
 
+def is_in_step() -> bool:
+    return _stepping_optimizer(sys._getframe()) is not None
+
+
 def _begin_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if outer := _stepping_optimizer(sys._getframe(1).f_back):
         if outer is not optimizer and (update := _history_of(outer).running):

@@ -14,6 +14,7 @@ from torch.utils import backend_registration
 from tarry._core import fallbacks, native
 from tarry._core.patching import hide_from_dynamo
 from tarry._integrations import (
+    addresses,
     amp,
     data_parallel,
     device_module,
@@ -47,6 +48,7 @@ def register() -> None:
     _implement("raise_status", native.raise_status)
     _implement("trace", tracer.trace)
     _implement("count_fallback", fallbacks.count)
+    _implement("is_in_optimizer_step", optimizer_steps.is_in_step)
     importlib.import_module("tarry.rules")
     torch.ops.tarry.take_over(schema.composites_to_take_over())
 
@@ -54,6 +56,7 @@ def register() -> None:
     torch.autograd.set_multithreading_enabled(False)
     torch_patches.install()
     data_parallel.install()
+    addresses.install()
     dlpack.install()
     libraries.install()
     fused_optimizers.install()
