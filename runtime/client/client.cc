@@ -1,6 +1,7 @@
 #include "runtime/client/client.h"
 
 #include <algorithm>
+#include <climits>
 #include <deque>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "runtime/client/calibrate.h"
+#include "runtime/client/early_launch.h"
 #include "runtime/client/platforms.h"
 #include "runtime/device/allocator.h"
 #include "runtime/device/cores.h"
@@ -91,6 +93,9 @@ class ShardedArray final : public Array {
     shards_.clear();
   }
 
+  const std::optional<Client::Download>& preview() const { return preview_; }
+  void SetPreview(Client::Download preview) { preview_ = std::move(preview); }
+
   // Sources the shards from `part`, which holds only this process's portion.
   void SetLocalPart(const ArrayType& part_type, const Buffer& part) {
     const int count = static_cast<int>(shards_.size());
@@ -108,6 +113,7 @@ class ShardedArray final : public Array {
   std::optional<Sharding> sharding_;
   absl::InlinedVector<std::shared_ptr<Shard>, 1> shards_;
   std::shared_ptr<Event> replicating_;
+  std::optional<Client::Download> preview_;
 };
 
 ShardedArray& Sharded(const std::shared_ptr<Array>& array) {
@@ -202,7 +208,7 @@ class ExecutionLog {
   std::vector<int64_t> dot_flops_;
 };
 
-class LocalClient final : public Client {
+class LocalClient final : public Client, EarlyLaunch {
  public:
   LocalClient(proto::Target target,
               std::vector<std::unique_ptr<Device>> devices,
@@ -219,6 +225,7 @@ class LocalClient final : public Client {
   }
 
   ~LocalClient() override {
+    Abandon();
     // No device may shut down while another still has work to share with it.
     if (last_event_ != nullptr) last_event_->Wait(absl::InfiniteDuration());
   }
@@ -244,6 +251,12 @@ class LocalClient final : public Client {
 
   std::vector<std::string> device_names() const override {
     return DeviceNames(options_);
+  }
+
+  // With several devices, a head start would decide how uploads are split.
+  EarlyLaunch* early_launch() override {
+    const bool is_alone = mesh() == nullptr && device_count() == 1;
+    return is_alone && workers_[0]->device().launches_early() ? this : nullptr;
   }
 
   absl::StatusOr<std::shared_ptr<Array>> Upload(const ArrayType& type,
@@ -341,6 +354,16 @@ class LocalClient final : public Client {
     }
     PendingShardings pending;
     RETURN_IF_ERROR(PlaceArguments(*loaded, arguments, scalars, pending));
+    std::vector<bool> preserved = FindRepeats(arguments);
+    for (const int argument : options.preserved) preserved[argument] = true;
+    std::optional<Begun> begun;
+    if (begun_ && begun_->inputs.loaded == loaded) {
+      const bool may_resume =
+          !options.timing && !absl::c_linear_search(preserved, true);
+      if (may_resume)
+        begun = Resume({loaded, options.stages, arguments, scalars});
+      Abandon();
+    }
 
     const int involved = Involved(loaded->first_device_only);
     auto completion = std::make_shared<Completion>(
@@ -356,32 +379,32 @@ class LocalClient final : public Client {
     ConfirmShardings();
     pending.event = completion;
     if (!pending.uploads.empty()) pending_.push_back(std::move(pending));
-    Execution execution{.event = completion};
-    execution.results.reserve(loaded->executable.results_size());
-    for (const proto::Tensor& tensor : loaded->executable.results()) {
-      auto result = std::make_shared<ShardedArray>(ArrayType::Of(tensor));
-      Place(*result, ShardingOf(tensor), loaded->first_device_only);
-      execution.results.push_back(std::move(result));
-    }
+    if (!begun) begun = {.results = NewResults(*loaded)};
+    Execution execution{.results = std::move(begun->results),
+                        .event = completion,
+                        .had_head_start = begun->step > 0};
 
     if (const std::shared_ptr<Timing>& timing = options.timing) {
       timing->executable = {loaded, &loaded->executable};
       timing->devices.resize(device_count());
     }
-    std::vector<bool> preserved = FindRepeats(arguments);
-    for (const int argument : options.preserved) preserved[argument] = true;
     for (int i = 0; i < runners; ++i) {
-      workers_[i]->Execute({.loaded = loaded,
-                            .arguments = ShardsOf(arguments, i),
-                            .results = ShardsOf(execution.results, i),
-                            .preserved = preserved,
-                            .scalars = scalars,
-                            .generation = generation_,
-                            .fingerprint = options.fingerprint,
-                            .permits = options.permits,
-                            .timing = options.timing,
-                            .copies_originals = copies_originals},
-                           completion);
+      workers_[i]->Execute(
+          {.loaded = loaded,
+           .arguments = ShardsOf(arguments, i),
+           .results = ShardsOf(execution.results, i),
+           .preserved = preserved,
+           .scalars = scalars,
+           .generation = generation_,
+           .fingerprint = options.fingerprint,
+           .permits = options.permits,
+           .timing = options.timing,
+           .copies_originals = copies_originals,
+           .stages = options.stages,
+           .previews = RequestPreviews(options.stages.get(), execution.results,
+                                       begun->step, INT_MAX),
+           .has_head_start = execution.had_head_start},
+          completion);
     }
     for (int i = runners; i < involved; ++i) {
       workers_[i]->Download(nullptr, nullptr, completion);
@@ -391,6 +414,7 @@ class LocalClient final : public Client {
   }
 
   void Recover() override {
+    Abandon();
     ++generation_;
     ConfirmShardings();
     for (const PendingShardings& pending : std::exchange(pending_, {})) {
@@ -480,6 +504,91 @@ class LocalClient final : public Client {
       }
     }
   };
+
+  // The head start, as far as it has been queued.
+  struct Begun {
+    ExecutionInputs inputs;
+    std::vector<std::shared_ptr<Array>> results;
+    int step = 0;
+  };
+
+  absl::StatusOr<Arrays> Advance(ExecutionInputs inputs, int step) override {
+    RETURN_IF_ERROR(inputs.CheckPauseAt(step));
+    if (inputs.loaded->lacked_room)
+      return absl::ResourceExhaustedError("there is no room for a head start");
+    PendingShardings pending;
+    RETURN_IF_ERROR(PlaceArguments(*inputs.loaded, inputs.arguments,
+                                   inputs.scalars, pending, /*all=*/false));
+    std::optional<Begun> begun = Resume(inputs);
+    Abandon();
+    if (!begun) begun = {.results = NewResults(*inputs.loaded)};
+    if (step > begun->step) {
+      workers_[0]->Advance(
+          {.loaded = inputs.loaded,
+           .arguments = ShardsOf(inputs.arguments, 0),
+           .results = ShardsOf(begun->results, 0),
+           .preserved = std::vector<bool>(inputs.arguments.size()),
+           .scalars = inputs.scalars,
+           .generation = generation_,
+           .stages = inputs.stages,
+           .previews = RequestPreviews(inputs.stages.get(), begun->results,
+                                       begun->step, step),
+           .has_head_start = begun->step > 0},
+          step);
+      begun->inputs = std::move(inputs);
+      begun->step = step;
+    }
+    return begun_.emplace(*std::move(begun)).results;
+  }
+
+  std::shared_ptr<Event> Abandon() override {
+    if (!std::exchange(begun_, std::nullopt)) return nullptr;
+    auto completion = std::make_shared<Completion>(1, [](Outcome&) {});
+    workers_[0]->AbandonHeadStart(completion);
+    NoteQueued(completion, 1);
+    return completion;
+  }
+
+  std::optional<Download> PreviewOf(const Array& result) const override {
+    return static_cast<const ShardedArray&>(result).preview();
+  }
+
+  // Takes the head start, if it agrees with `inputs`.
+  std::optional<Begun> Resume(const ExecutionInputs& inputs) {
+    if (!begun_ || !begun_->inputs.AgreesWith(inputs, begun_->step)) return {};
+    return std::exchange(begun_, std::nullopt);
+  }
+
+  // For the previews after step `begin`, up to step `end`.
+  std::vector<PreviewRequest> RequestPreviews(const Stages* stages,
+                                              Arrays results, int begin,
+                                              int end) {
+    std::vector<PreviewRequest> requests;
+    if (stages == nullptr) return requests;
+    for (const Stages::Preview& preview : stages->previews) {
+      if (preview.step <= begin || preview.step > end) continue;
+      ShardedArray& result = Sharded(results[preview.result]);
+      const absl::StatusOr<Buffer> host =
+          host_->Allocate(result.shard(0)->layout.bytes());
+      if (!host.ok()) continue;
+      const auto completion = std::make_shared<Completion>(1, [](Outcome&) {});
+      result.SetPreview({.event = completion, .data = *host});
+      requests.push_back({preview, *host, completion});
+    }
+    return requests;
+  }
+
+  std::vector<std::shared_ptr<Array>> NewResults(
+      const LoadedExecutable& loaded) const {
+    std::vector<std::shared_ptr<Array>> results;
+    results.reserve(loaded.executable.results_size());
+    for (const proto::Tensor& tensor : loaded.executable.results()) {
+      auto result = std::make_shared<ShardedArray>(ArrayType::Of(tensor));
+      Place(*result, ShardingOf(tensor), loaded.first_device_only);
+      results.push_back(std::move(result));
+    }
+    return results;
+  }
 
   int device_count() const { return options_.device_count; }
   DeviceMesh device_mesh() const { return MeshOf(target_); }
@@ -591,16 +700,17 @@ class LocalClient final : public Client {
 
   absl::Status PlaceArguments(const LoadedExecutable& loaded, Arrays arguments,
                               std::span<const uint64_t> scalars,
-                              PendingShardings& pending) const {
+                              PendingShardings& pending,
+                              bool all = true) const {
     const proto::Executable& executable = loaded.executable;
-    if (std::ssize(arguments) != executable.parameters_size() ||
+    if ((all && std::ssize(arguments) != executable.parameters_size()) ||
         std::ssize(scalars) != executable.scalar_count()) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "the executable takes %d arrays and %d scalars, not %d and %d",
           executable.parameters_size(), executable.scalar_count(),
           arguments.size(), scalars.size()));
     }
-    for (int i = 0; i < executable.parameters_size(); ++i) {
+    for (int i = 0; i < std::ssize(arguments); ++i) {
       const proto::Tensor& parameter = executable.parameters(i);
       ShardedArray& argument = Sharded(arguments[i]);
       const Sharding wanted = ShardingOf(parameter);
@@ -655,6 +765,7 @@ class LocalClient final : public Client {
   std::shared_ptr<Event> last_of_all_;  // The last that involved every device.
   ExecutionLog log_;
   std::deque<PendingShardings> pending_;
+  std::optional<Begun> begun_;
   Quorum quorum_;
   std::vector<std::unique_ptr<Worker>> workers_;
 };

@@ -10,9 +10,11 @@
 #include <vector>
 
 #include "runtime/device/event.h"
+#include "runtime/execute/completion.h"
 #include "runtime/execute/counters.h"
 #include "runtime/execute/program.h"
 #include "runtime/execute/replay.h"
+#include "runtime/execute/stages.h"
 
 namespace tarry::runtime {
 
@@ -48,11 +50,20 @@ struct LoadedExecutable {
   // If both, a CPU runs the next execution on the caller's thread.
   std::atomic<bool> was_brief = false;
   bool was_read = false;
+  // Whether a head start has run out of memory. No other is tried then.
+  std::atomic<bool> lacked_room = false;
+  std::optional<StepUses> uses;  // See `UsesOf`.
 
   // Which of the executable's programs a device runs.
   const proto::Program& ProgramOf(int device) const {
     return executable.programs(executable.programs_size() == 1 ? 0 : device);
   }
+};
+
+// A `Stages::Preview` that has been queued.
+struct PreviewRequest : Stages::Preview {
+  Buffer host;
+  std::shared_ptr<Completion> completion;  // Null once it has been issued.
 };
 
 struct Invocation {
@@ -70,6 +81,9 @@ struct Invocation {
   std::shared_ptr<Timing> timing;
   // Whether an argument may yet have to be copied from its `original`.
   bool copies_originals = false;
+  std::shared_ptr<const Stages> stages;  // May be null.
+  std::vector<PreviewRequest> previews;
+  bool has_head_start = false;  // Whether it goes on with the one before it.
 };
 
 }  // namespace tarry::runtime

@@ -138,27 +138,28 @@ bool Program::IsTuning() const {
          }) > 0;
 }
 
-absl::StatusOr<std::vector<Device::Recording>> Program::Record(
-    Device& device, const Frame& frame, bool alone) const {
-  std::vector<Device::Recording> recordings(steps_.size());
+absl::Status Program::Record(Device& device, const Frame& frame, bool alone,
+                             std::span<const int> breaks, int begin, int end,
+                             std::span<Device::Recording> recordings) const {
   const auto ends_before = [&](int step) {
-    return step == step_count() || !steps_[step].thunk.capturable ||
+    return step == end || !steps_[step].thunk.capturable ||
            !steps_[step - 1].joins.empty() ||
-           (step == first_commit_step_ && !alone);
+           (step == first_commit_step_ && !alone) ||
+           std::ranges::binary_search(breaks, step);
   };
-  for (int begin = 0, end = 1; begin < step_count(); begin = end++) {
+  for (int next = begin + 1; begin < end; begin = next++) {
     if (!steps_[begin].thunk.capturable) continue;
-    while (!ends_before(end)) ++end;
+    while (!ends_before(next)) ++next;
     const auto issue = [&] {
       for (const PreparedStep& step :
-           std::span(steps_).first(end).subspan(begin)) {
+           std::span(steps_).first(next).subspan(begin)) {
         RETURN_IF_ERROR(Call(step, step.thunk.run, frame));
       }
       return absl::OkStatus();
     };
     ASSIGN_OR_RETURN(recordings[begin], device.Record(issue));
   }
-  return recordings;
+  return absl::OkStatus();
 }
 
 absl::Status Program::Call(const PreparedStep& step,

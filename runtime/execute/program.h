@@ -61,12 +61,13 @@ class Program {
 
   // Whether any step is still being autotuned.
   bool IsTuning() const;
-  // Captures each stretch of capturable steps, and gives its recording at the
-  // index of its first step. A stretch also ends where a collective is joined
-  // and, unless the device is `alone`, at the commit.
-  absl::StatusOr<std::vector<Device::Recording>> Record(Device& device,
-                                                        const Frame& frame,
-                                                        bool alone) const;
+  // Captures each stretch of capturable steps in [begin, end), and puts its
+  // recording at the index of its first step. A stretch also ends at each of
+  // `breaks`, where a collective is joined and, unless the device is `alone`,
+  // at the commit.
+  absl::Status Record(Device& device, const Frame& frame, bool alone,
+                      std::span<const int> breaks, int begin, int end,
+                      std::span<Device::Recording> recordings) const;
 
   // The steps before which an execution asks its gate: each collective, and
   // then the first commit step.

@@ -40,7 +40,8 @@ Replay::Replay(Device& device, const Program& program,
       parameter_count_(bytes_.size() - donors.size()),
       donors_(donors.begin(), donors.end()),
       program_(program),
-      alone_(alone) {}
+      alone_(alone),
+      was_upload_(parameter_count_) {}
 
 bool Replay::CapturedGraph::Fits(std::span<std::byte* const> addresses) const {
   return std::equal(
@@ -61,9 +62,10 @@ std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
     int64_t moved = 0;
     for (size_t i = 0; i < addresses.size(); ++i) {
       if (addresses[i] == nullptr) continue;
-      if (i < parameter_count_ && arguments[i] != nullptr) {
+      if (i < arguments.size() && arguments[i] != nullptr) {
         moved += arguments[i] != addresses[i];
-      } else if (i < parameter_count_ || donors_[i - parameter_count_] < 0) {
+      } else if (i < parameter_count_ ? i < arguments.size() || was_upload_[i]
+                                      : donors_[i - parameter_count_] < 0) {
         reserved[i] = device_.allocator().Reclaim(addresses[i], bytes_[i]);
         moved += reserved[i] == nullptr;
       }
@@ -79,26 +81,48 @@ std::vector<Buffer> Replay::Reserve(std::span<std::byte* const> arguments) {
   }
   if (!graphs_.empty()) BringToFront(best);
   if (least > 0) reserve(graphs_.empty() ? current_ : graphs_[0].tensors);
+  for (size_t i = arguments.size(); i < parameter_count_; ++i) {
+    if (!was_upload_[i] || reserved[i] != nullptr) continue;
+    reserved[i] = device_.allocator().Allocate(bytes_[i]).value_or(nullptr);
+  }
   return reserved;
 }
 
-absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
-  previous_ = std::exchange(current_, frame.tensors);
+absl::StatusOr<Buffer> Replay::Bind(Frame& frame,
+                                    std::span<const Buffer> reserved,
+                                    bool step_by_step, const Stages* stages) {
+  std::vector<std::byte*> placed = frame.tensors;
+  for (size_t i = 0; i < placed.size(); ++i) {
+    if (placed[i] == nullptr) placed[i] = reserved[i].get();
+  }
+  previous_ = std::exchange(current_, placed);
+  known_.assign(current_.size(), nullptr);
+  offsets_.clear();
+  missed_.clear();
+  replays_ = false;
+  const auto expect = [&](std::span<std::byte* const> addresses) {
+    for (size_t i = 0; i < addresses.size(); ++i) {
+      if (placed[i] == nullptr && addresses[i] != nullptr)
+        current_[i] = addresses[i];
+    }
+  };
+  expect(previous_);
   if (step_by_step || previous_.empty() || is_refused_) {
     return AllocateScratch(program_.scratch_bytes(), frame);
   }
 
   const auto found = std::ranges::find_if(
-      graphs_,
-      [&](const CapturedGraph& graph) { return graph.Fits(current_); });
+      graphs_, [&](const CapturedGraph& graph) { return graph.Fits(placed); });
   const bool fits = found != graphs_.end();
   if (fits) BringToFront(found);
+  if (!graphs_.empty()) expect(graphs_[0].tensors);
   const bool is_due =
       (misses_ + 1) >> std::max<int64_t>(unamortized_ - kFreeRecordings, 0) > 0;
   std::optional<CapturedGraph> plan;
-  if (!fits && is_due) plan = PlanGraph();
+  if (!fits && is_due)
+    plan = PlanGraph(graphs_.empty() ? previous_ : graphs_[0].tensors);
   const CapturedGraph* graph = fits ? &graphs_[0] : plan ? &*plan : nullptr;
-  if (fits) last_scratch_ = graph->scratch;
+  if (fits && graph->scratch != nullptr) last_scratch_ = graph->scratch;
   absl::StatusOr<Buffer> scratch = AllocateScratch(
       graph ? graph->scratch_bytes : program_.scratch_bytes(), frame);
   if (!scratch.ok() && graph != nullptr) {
@@ -108,39 +132,81 @@ absl::StatusOr<Buffer> Replay::Bind(Frame& frame, bool step_by_step) {
 
   // The driver may have put another allocation at the address of a freed one.
   if (const int64_t frees = device_.allocator().frees();
-      std::exchange(frees_, frees) != frees) {
+      std::exchange(frees_, frees) != frees ||
+      (stages != nullptr && stages->breaks != breaks_)) {
     for (CapturedGraph& stale : graphs_) stale.scratch = nullptr;
+    if (stages != nullptr) breaks_ = stages->breaks;
   }
   if (fits && graph->scratch == frame.scratch) {
     if (++hits_ % kHitsPerRecording == 0 && unamortized_ > 0) --unamortized_;
-  } else if (!is_due) {
+  } else if (is_due) {
+    Add(*graph, frame.scratch);
+    misses_ = 0;
+    ++unamortized_;
+  } else {
     ++misses_;
     return scratch;
-  } else if (!Record(*graph, frame)) {
-    return scratch;
   }
-
-  const CapturedGraph& chosen = graphs_[0];
-  Redirect(chosen, frame);
-  for (size_t i = 0; i < parameter_count_; ++i) {
-    if (chosen.tensors[i] != nullptr) continue;
-    RETURN_IF_ERROR(device_.Copy(current_[i], frame.tensors[i], bytes_[i]));
-  }
-  frame.recordings = &chosen.recordings;
+  offsets_ = graphs_[0].offsets;
+  replays_ = true;
   return scratch;
 }
 
-absl::Status Replay::CopyStagedResults(const Frame& frame) {
+absl::Status Replay::BeginStage(Frame& frame, int begin, int end) {
+  for (size_t i = 0; i < known_.size(); ++i) {
+    if (known_[i] != nullptr || frame.tensors[i] == nullptr) continue;
+    known_[i] = current_[i] = frame.tensors[i];
+    if (offsets_.empty() || offsets_[i] < 0) continue;
+    frame.tensors[i] = frame.scratch + offsets_[i];
+    if (i >= parameter_count_) continue;
+    RETURN_IF_ERROR(device_.Copy(current_[i], frame.tensors[i], bytes_[i]));
+  }
+  if (replays_ && !graphs_[0].Fits(known_)) replays_ = SwitchGraph(begin);
+  if (replays_ && graphs_[0].recorded_steps < end)
+    replays_ = Record(frame, end);
+  frame.recordings = replays_ ? &graphs_[0].recordings : nullptr;
+  return absl::OkStatus();
+}
+
+bool Replay::SwitchGraph(int begin) {
+  const auto other =
+      std::ranges::find_if(graphs_, [&](const CapturedGraph& graph) {
+        return graph.scratch == graphs_[0].scratch &&
+               graph.offsets == offsets_ && graph.recorded_steps >= begin &&
+               graph.Fits(known_);
+      });
+  if (other != graphs_.end()) {
+    BringToFront(other);
+    return true;
+  }
+  if (graphs_[0].recorded_steps > begin) {
+    missed_ = graphs_[0].tensors;
+    if (unamortized_ >= kFreeRecordings) return false;
+    // A copy keeps the stages that have run, and records the others again.
+    graphs_.push_front(CapturedGraph(graphs_[0]));
+    graphs_[0].recorded_steps = begin;
+    if (graphs_.size() > kMostGraphs) graphs_.pop_back();
+  }
+  CapturedGraph& chosen = graphs_[0];
+  for (size_t i = 0; i < known_.size(); ++i) {
+    if (known_[i] != nullptr && chosen.tensors[i] != nullptr)
+      chosen.tensors[i] = known_[i];
+  }
+  return true;
+}
+
+absl::Status Replay::Finish(const Frame& frame) {
   for (size_t i = parameter_count_; i < current_.size(); ++i) {
     if (frame.tensors[i] == current_[i]) continue;
     RETURN_IF_ERROR(device_.Copy(frame.tensors[i], current_[i], bytes_[i]));
   }
+  // Only now is it known which tensors have moved.
+  if (!missed_.empty()) Add(PlanGraph(missed_), /*scratch=*/nullptr);
   return absl::OkStatus();
 }
 
-Replay::CapturedGraph Replay::PlanGraph() const {
-  const std::vector<std::byte*>& known =
-      graphs_.empty() ? previous_ : graphs_[0].tensors;
+Replay::CapturedGraph Replay::PlanGraph(
+    const std::vector<std::byte*>& known) const {
   CapturedGraph staging{.tensors = current_}, fresh{.tensors = current_};
   int64_t guesses = graphs_.empty() ? kFreeStaged / 2 : 0;
   for (size_t i = 0; i < known.size(); ++i) {
@@ -163,7 +229,7 @@ Replay::CapturedGraph Replay::PlanGraph() const {
 }
 
 void Replay::PlaceStaged(CapturedGraph& graph) const {
-  graph.offsets.resize(graph.tensors.size());
+  graph.offsets.assign(graph.tensors.size(), -1);
   int64_t& end = graph.scratch_bytes = program_.scratch_bytes();
   for (size_t i = 0; i < graph.tensors.size(); ++i) {
     if (graph.tensors[i] != nullptr) continue;
@@ -185,37 +251,34 @@ absl::StatusOr<Buffer> Replay::AllocateScratch(int64_t bytes, Frame& frame) {
   return scratch;
 }
 
-void Replay::Redirect(const CapturedGraph& graph, Frame& frame) const {
-  for (size_t i = 0; i < graph.tensors.size(); ++i) {
-    if (graph.tensors[i] != nullptr) continue;
-    frame.tensors[i] = frame.scratch + graph.offsets[i];
-  }
-}
-
-bool Replay::Record(CapturedGraph graph, Frame frame) {
-  Redirect(graph, frame);
-  auto recordings = program_.Record(device_, frame, alone_);
-  misses_ = 0;
-  ++unamortized_;
-  // Nothing has run, so after an error the execution can still go step by step.
-  if (!recordings.ok()) {
-    is_refused_ = !absl::IsUnavailable(recordings.status());
-    if (is_refused_) graphs_.clear();
-    if (is_refused_ || ++interruptions_ == kQuietInterruptions) {
-      WarnOnce("a GPU cannot replay a graph, and is slower",
-               recordings.status().message());
-    }
-    return false;
-  }
-  interruptions_ = 0;
-  graph.scratch = frame.scratch;
-  graph.recordings = *std::move(recordings);
+void Replay::Add(CapturedGraph graph, std::byte* scratch) {
+  graph.scratch = scratch;
+  graph.recordings.assign(program_.step_count(), nullptr);
+  graph.recorded_steps = 0;
   std::erase_if(graphs_, [&](const CapturedGraph& old) {
     return graph.Fits(old.tensors);
   });
   graphs_.push_front(std::move(graph));
   if (graphs_.size() > kMostGraphs) graphs_.pop_back();
-  return true;
+}
+
+bool Replay::Record(const Frame& frame, int end) {
+  CapturedGraph& graph = graphs_[0];
+  const absl::Status recorded = program_.Record(
+      device_, frame, alone_, breaks_, std::exchange(graph.recorded_steps, end),
+      end, graph.recordings);
+  if (recorded.ok()) {
+    interruptions_ = 0;
+    return true;
+  }
+  // A capture runs nothing, so the execution can still go on step by step.
+  graphs_.pop_front();
+  is_refused_ = !absl::IsUnavailable(recorded);
+  if (is_refused_) graphs_.clear();
+  if (is_refused_ || ++interruptions_ == kQuietInterruptions) {
+    WarnOnce("a GPU cannot replay a graph, and is slower", recorded.message());
+  }
+  return false;
 }
 
 }  // namespace tarry::runtime

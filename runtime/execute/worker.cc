@@ -23,6 +23,13 @@ absl::Status NoValueError() {
       "the array is a result of an execution that failed");
 }
 
+// Ends the previews that an execution has not reached.
+void SkipPreviews(const Invocation& invocation) {
+  for (const PreviewRequest& preview : invocation.previews) {
+    if (preview.completion) preview.completion->Report(0, {SkippedError()});
+  }
+}
+
 }  // namespace
 
 Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
@@ -32,6 +39,7 @@ Worker::Worker(std::unique_ptr<Device> device, int index, int device_count,
       device_count_(device_count),
       quorum_(quorum),
       thunks_(*device_),
+      head_start_(*device_),
       queue_("tarry " + device_->name()) {}
 
 bool Worker::CanRunInline() const {
@@ -64,20 +72,24 @@ void Worker::Execute(Invocation invocation,
     const absl::Time start = absl::Now();
     Outcome issued;
     device_->Annotate("tarry execution", [&] { issued = Run(invocation); });
+    SkipPreviews(invocation);
     invocation.loaded->was_brief =
         issued.status.ok() && absl::Now() - start < kBrief;
     generation_failed_ |= !issued.status.ok();
     std::shared_ptr<LoadedExecutable> loaded = std::move(invocation.loaded);
     std::shared_ptr<Timing> timing = std::move(invocation.timing);
+    const int64_t generation = invocation.generation;
     // Release the buffers before any waiter sees the execution end.
     invocation = {};
     const bool read_fault = loaded->has_checks && !in_mesh;
     device_->Finish(
         read_fault,
-        [index = index_, issued = std::move(issued), loaded = std::move(loaded),
+        [index = index_, faulted = head_start_.faulted_generation(), generation,
+         issued = std::move(issued), loaded = std::move(loaded),
          timing = std::move(timing), completion = std::move(completion)](
             absl::Status ran, const FaultRecord& fault) {
           if (timing) timing->devices[index].Stop();
+          if (fault.failed != 0) *faulted = generation;
           if (!ran.ok() && !absl::IsUnavailable(issued.status)) {
             return completion->Report(index, {std::move(ran)});
           }
@@ -89,6 +101,25 @@ void Worker::Execute(Invocation invocation,
         });
   };
   Submit(std::move(job), prefer_inline);
+}
+
+void Worker::Advance(Invocation stage, int end) {
+  queue_.Push([this, stage = std::move(stage), end]() mutable {
+    device_->Annotate("tarry head start", [&] {
+      // After an error, the execution starts afresh if it is ever queued.
+      const absl::Status status = RunStage(stage, end);
+      if (!status.ok()) head_start_.Abandon();
+      if (absl::IsResourceExhausted(status)) stage.loaded->lacked_room = true;
+    });
+    SkipPreviews(stage);
+  });
+}
+
+void Worker::AbandonHeadStart(std::shared_ptr<Completion> completion) {
+  queue_.Push([this, completion = std::move(completion)]() mutable {
+    head_start_.Abandon();
+    FinishReading(absl::OkStatus(), nullptr, std::move(completion));
+  });
 }
 
 void Worker::Download(std::shared_ptr<Shard> shard, Buffer whole,
@@ -152,30 +183,80 @@ absl::Status Worker::Start() {
   return device_->interop().AwaitBorrowers();
 }
 
-Outcome Worker::Run(const Invocation& invocation) {
-  Frame frame;
-  Buffer scratch;
-  const std::unique_ptr<Gate> gate = GateFor(
-      {*device_, index_, quorum_, invocation, frame, generation_failed_});
-  absl::Status status =
-      gate->Admit([&] { return Bind(invocation, frame, scratch); });
+Outcome Worker::Run(Invocation& invocation) {
+  Progress progress;
+  if (invocation.has_head_start) progress = head_start_.Resume();
+  head_start_.StepAside();
+  const std::unique_ptr<Gate> gate =
+      GateFor({*device_, index_, quorum_, invocation, progress.frame,
+               generation_failed_});
+  const int step_count = invocation.loaded->ProgramOf(index_).steps_size();
+  absl::Status status = gate->Admit([&] {
+    absl::Status bound = Bind(invocation, progress, step_count);
+    if (!absl::IsResourceExhausted(bound) || !head_start_.is_open())
+      return bound;
+    head_start_.Abandon();
+    progress = {};
+    for (const auto& result : invocation.results) result->buffer = nullptr;
+    return Bind(invocation, progress, step_count);
+  });
   if (!status.ok()) return {std::move(status)};
 
   const Program& program = *invocation.loaded->programs[index_];
-  int reached = 0;
   for (const int step : program.gated_steps()) {
-    status = program.Run(std::exchange(reached, step), step, frame,
-                         std::move(status));
+    status = Issue(invocation, progress, step, std::move(status));
     const bool commits = step == program.first_commit_step();
     Outcome verdict = commits ? gate->BeforeCommit(status)
                               : gate->BeforeCollective(step, status);
     if (!verdict.status.ok()) return verdict;
   }
 
-  status = program.Run(reached, program.step_count(), frame);
+  status = Issue(invocation, progress, step_count);
   std::optional<Replay>& replay = invocation.loaded->replays[index_];
-  if (status.ok() && replay) status = replay->CopyStagedResults(frame);
+  if (status.ok() && replay) status = replay->Finish(progress.frame);
   return {gate->AfterCommit(std::move(status))};
+}
+
+absl::Status Worker::RunStage(Invocation& stage, int end) {
+  // A program is prepared by an execution that has all its arguments.
+  if (stage.has_head_start != head_start_.is_open() ||
+      !stage.loaded->programs[index_]) {
+    return SkippedError();
+  }
+  Progress progress = head_start_.Resume();
+  absl::Status status = Bind(stage, progress, end);
+  if (status.ok()) status = Issue(stage, progress, end);
+  head_start_.Pause(stage, std::move(progress));
+  return status;
+}
+
+absl::Status Worker::Issue(Invocation& invocation, Progress& progress, int end,
+                           absl::Status status) {
+  const Program& program = *invocation.loaded->programs[index_];
+  const auto run_until = [&](int step) {
+    status = program.Run(std::exchange(progress.step, step), step,
+                         progress.frame, std::move(status));
+  };
+  for (PreviewRequest& preview : invocation.previews) {
+    if (!preview.completion || preview.step > end) continue;
+    run_until(preview.step);
+    if (!status.ok()) break;
+    const size_t tensor =
+        invocation.loaded->executable.parameters_size() + preview.result;
+    absl::Status issued = device_->Read(
+        progress.frame.tensors[tensor],
+        invocation.results[preview.result]->layout, preview.host.get());
+    device_->Finish(invocation.loaded->has_checks,
+                    [issued = std::move(issued), host = preview.host,
+                     completion = std::move(preview.completion)](
+                        absl::Status ran, const FaultRecord& fault) {
+                      ran.Update(issued);
+                      if (fault.failed != 0) ran.Update(SkippedError());
+                      completion->Report(0, {std::move(ran)});
+                    });
+  }
+  run_until(end);
+  return status;
 }
 
 // All-gathers the shards in slices, since they may not all fit on one device.
@@ -232,8 +313,9 @@ absl::Status Worker::RunMeshDownload(Shard& shard,
   return status.ok() ? mesh.status() : FailMesh(mesh, status);
 }
 
-absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
-                          Buffer& scratch) {
+absl::Status Worker::Bind(const Invocation& invocation, Progress& progress,
+                          int end) {
+  Frame& frame = progress.frame;
   const bool is_new_generation =
       std::exchange(generation_, invocation.generation) !=
       invocation.generation;
@@ -250,36 +332,55 @@ absl::Status Worker::Bind(const Invocation& invocation, Frame& frame,
   std::optional<Replay>& replay = invocation.loaded->replays[index_];
   if (!program.has_value()) RETURN_IF_ERROR(Prepare(invocation));
 
-  frame.fault = device_->fault_record();
-  const size_t count = invocation.arguments.size();
-  frame.tensors.reserve(count + invocation.results.size());
-  for (const std::shared_ptr<Shard>& argument : invocation.arguments) {
-    frame.tensors.push_back(argument->buffer.get());
-  }
-  std::vector<Buffer> reserved;
-  if (replay) reserved = replay->Reserve(frame.tensors);
-  for (size_t i = 0; i < count; ++i) {
-    if (frame.tensors[i] != nullptr) continue;
-    Shard& argument = *invocation.arguments[i];
-    RETURN_IF_ERROR(
-        MoveToDevice(argument, replay ? std::move(reserved[i]) : nullptr));
-    frame.tensors[i] = argument.buffer.get();
-  }
-  RETURN_IF_ERROR(BindResults(invocation, frame,
-                              std::span(reserved).subspan(replay ? count : 0)));
-  const bool is_timed = program->IsTuning() || frame.timer != nullptr;
-  ASSIGN_OR_RETURN(
-      scratch,
-      replay ? replay->Bind(frame, /*step_by_step=*/is_timed)
-             : device_->allocator().Allocate(program->scratch_bytes(),
-                                             Allocator::Lifetime::kBrief));
-  frame.scratch = scratch.get();
+  RETURN_IF_ERROR(BindMemory(invocation, progress));
+  if (replay) RETURN_IF_ERROR(replay->BeginStage(frame, progress.step, end));
 
   const auto scalars = std::as_bytes(std::span(invocation.scalars));
   RETURN_IF_ERROR(device_->Write(scalars.data(),
                                  {.row_bytes = std::ssize(scalars)},
                                  frame.scratch + program->scalars_offset()));
   if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kBind);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::BindMemory(const Invocation& invocation,
+                                Progress& progress) {
+  const Program& program = *invocation.loaded->programs[index_];
+  std::optional<Replay>& replay = invocation.loaded->replays[index_];
+  Frame& frame = progress.frame;
+  const size_t count = invocation.loaded->executable.parameters_size();
+  const size_t known = invocation.arguments.size();
+  const size_t first = std::exchange(progress.arguments, known);
+  const bool is_late = progress.scratch != nullptr;
+  frame.fault = device_->fault_record();
+  frame.tensors.resize(count + invocation.results.size());
+  for (size_t i = first; i < known; ++i) {
+    frame.tensors[i] = invocation.arguments[i]->buffer.get();
+  }
+  std::vector<Buffer>& reserved = progress.reserved;
+  if (replay && !is_late)
+    reserved = replay->Reserve(std::span(frame.tensors).first(known));
+  reserved.resize(frame.tensors.size());
+  for (size_t i = first; i < known; ++i) {
+    Buffer block = std::move(reserved[i]);
+    if (replay) replay->NoteArgument(i, frame.tensors[i] == nullptr);
+    if (frame.tensors[i] != nullptr) continue;
+    Shard& argument = *invocation.arguments[i];
+    RETURN_IF_ERROR(MoveToDevice(argument, std::move(block)));
+    frame.tensors[i] = argument.buffer.get();
+  }
+  RETURN_IF_ERROR(
+      BindResults(invocation, frame, std::span(reserved).subspan(count)));
+  if (is_late) return absl::OkStatus();
+
+  const bool is_timed = program.IsTuning() || frame.timer != nullptr;
+  ASSIGN_OR_RETURN(
+      progress.scratch,
+      replay ? replay->Bind(frame, reserved, /*step_by_step=*/is_timed,
+                            invocation.stages.get())
+             : device_->allocator().Allocate(program.scratch_bytes(),
+                                             Allocator::Lifetime::kBrief));
+  frame.scratch = progress.scratch.get();
   return absl::OkStatus();
 }
 
@@ -306,10 +407,14 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
                                  std::span<Buffer> reserved) {
   const auto& donors = invocation.loaded->ProgramOf(index_).donors();
   Allocator& allocator = device_->allocator();
+  const std::span<std::byte*> addresses =
+      std::span(frame.tensors).last(donors.size());
   for (int i = 0; i < donors.size(); ++i) {
     Shard& result = *invocation.results[i];
     const int donor = donors[i];
-    if (!reserved.empty() && reserved[i] != nullptr) {
+    if (addresses[i] != nullptr || donor >= std::ssize(invocation.arguments))
+      continue;
+    if (reserved[i] != nullptr) {
       result.buffer = std::move(reserved[i]);
     } else if (donor < 0) {
       ASSIGN_OR_RETURN(result.buffer,
@@ -323,7 +428,7 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
     } else {
       result.buffer = invocation.arguments[donor]->buffer;
     }
-    frame.tensors.push_back(result.buffer.get());
+    addresses[i] = result.buffer.get();
   }
   return absl::OkStatus();
 }

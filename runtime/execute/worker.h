@@ -15,6 +15,7 @@
 #include "runtime/device/device.h"
 #include "runtime/device/threads.h"
 #include "runtime/execute/completion.h"
+#include "runtime/execute/head_start.h"
 #include "runtime/execute/invocation.h"
 #include "runtime/execute/program.h"
 #include "runtime/execute/quorum.h"
@@ -45,6 +46,9 @@ class Worker {
   // Every device's worker must be given every execution that is not
   // first_device_only.
   void Execute(Invocation invocation, std::shared_ptr<Completion> completion);
+  // Runs the steps of `stage` before `end`, as a head start.
+  void Advance(Invocation stage, int end);
+  void AbandonHeadStart(std::shared_ptr<Completion> completion);
   // Copies the shard into its part of `whole`. A null shard only keeps order.
   void Download(std::shared_ptr<Shard> shard, Buffer whole,
                 std::shared_ptr<Completion> completion);
@@ -62,14 +66,19 @@ class Worker {
   // Begins each job.
   absl::Status Start();
   // The commit protocol: see gate.h.
-  Outcome Run(const Invocation& invocation);
+  Outcome Run(Invocation& invocation);
+  absl::Status RunStage(Invocation& stage, int end);
+  // Issues the steps before `end`, as `Program::Run` does, and their previews.
+  absl::Status Issue(Invocation& invocation, Progress& progress, int end,
+                     absl::Status status = {});
   absl::Status RunMeshDownload(Shard& shard, const MeshDownload& download);
   // Reports to `completion` when the issued reads end. Keeps `target` alive.
   void FinishReading(absl::Status issued, Buffer target,
                      std::shared_ptr<Completion> completion);
-  // Does all that can run out of memory. `scratch` owns `frame.scratch`.
-  absl::Status Bind(const Invocation& invocation, Frame& frame,
-                    Buffer& scratch);
+  // Does all that the steps before `end` need and that can run out of memory.
+  absl::Status Bind(const Invocation& invocation, Progress& progress, int end);
+  // Gives memory to the tensors that have none yet, and to the scratch block.
+  absl::Status BindMemory(const Invocation& invocation, Progress& progress);
   absl::Status Prepare(const Invocation& invocation);
   // These use the `reserved` memory, where there is any.
   absl::Status BindResults(const Invocation& invocation, Frame& frame,
@@ -82,6 +91,7 @@ class Worker {
   const int device_count_;
   Quorum& quorum_;
   ThunkCache thunks_;
+  HeadStart head_start_;
   std::optional<absl::Status> started_;
   int64_t generation_ = -1;
   bool generation_failed_ = false;
