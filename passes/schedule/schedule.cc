@@ -20,6 +20,7 @@
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"
+#include "passes/analysis/read_point.h"
 
 namespace tarry {
 namespace {
@@ -53,6 +54,7 @@ struct Vertex {
   // The bytes of temporaries that the op allocates, less those that it frees.
   double growth = 0;
   bool precedes_commit = false;
+  bool precedes_read = false;  // See read_point.h.
   // The op reads a large all-reduce: running it late overlaps more work.
   bool awaits_all_reduce = false;
   bool placed = false;
@@ -103,6 +105,7 @@ class Scheduler {
             !may_share(llvm::cast<mlir::OpResult>(value), donor)) {
           continue;
         }
+        vertices_[writer].precedes_read = false;
         if (last_barrier_ != kNone) AddEdge(last_barrier_, writer, result);
         for (int reader : storages_[donor].readers) {
           if (reader != writer) AddEdge(reader, writer, result);
@@ -123,7 +126,7 @@ class Scheduler {
       } else if (ready_.empty()) {
         BreakCycle(first);
       } else {
-        const int next = std::get<2>(ready_.top());
+        const int next = std::get<3>(ready_.top());
         ready_.pop();
         if (!vertices_[next].placed) Place(next);
       }
@@ -152,7 +155,7 @@ class Scheduler {
 
   void AddVertex(Operation* op) {
     const int index = static_cast<int>(vertices_.size());
-    vertices_.push_back({.op = op});
+    vertices_.push_back({.op = op, .precedes_read = PrecedesRead(op)});
     vertex_of_[op] = index;
     for (Value operand : op->getOperands()) {
       const Value value = StorageOf(operand);
@@ -189,8 +192,10 @@ class Scheduler {
       vertex.rank = sinks ? 2 * vertex.successors[0].vertex - 1 : 2 * index;
       vertex.precedes_commit =
           index == last_barrier_ ||
+          (vertex.precedes_read && vertex.op->getNumResults() > 1) ||
           llvm::any_of(vertex.successors, [&](const Edge& edge) {
-            return vertices_[edge.vertex].precedes_commit;
+            return vertices_[edge.vertex].precedes_commit ||
+                   vertices_[edge.vertex].precedes_read;
           });
     }
   }
@@ -204,7 +209,8 @@ class Scheduler {
     const Vertex& vertex = vertices_[index];
     if (vertex.waiting > 0) return;
     const bool urgent = vertex.growth <= 0 && !vertex.awaits_all_reduce;
-    ready_.emplace(urgent ? -placed_count_ : 1, vertex.rank, index);
+    ready_.emplace(!vertex.precedes_read, urgent ? -placed_count_ : 1,
+                   vertex.rank, index);
   }
 
   void Place(int index) {
@@ -270,8 +276,8 @@ class Scheduler {
   llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
   int placed_count_ = 0;
-  // Urgency, rank and vertex, the least first.
-  using Ready = std::tuple<int, int, int>;
+  // Side of the read point, urgency, rank and vertex, the least first.
+  using Ready = std::tuple<bool, int, int, int>;
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
 };
 

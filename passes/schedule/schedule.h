@@ -49,7 +49,8 @@ using MayShare =
     llvm::function_ref<bool(mlir::OpResult result, mlir::Value storage)>;
 
 // Reorders `function`, which has been through `Fuse`, for low peak memory.
-// Checks and collectives keep their order.
+// Checks and collectives keep their order, and what precedes a read point runs
+// first.
 //
 // Afterwards a result has a donor only if it is that argument itself, or if it
 // comes from a fusion that may overwrite the donor, and that follows every
