@@ -16,6 +16,7 @@ cc_library(
     )
     for name in [
         "export_api",
+        "launch_api",
         "memory_api",
         "model_api",
     ]

@@ -9,6 +9,7 @@ folder_library(
         "//frontend/record",
         "//frontend/session",
         "//ir",
+        "//passes/analysis",
         "//passes/contractions",
         "//runtime/client",
         "//runtime/format",

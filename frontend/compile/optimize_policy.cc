@@ -99,7 +99,8 @@ void OptimizePolicy::CountRun(History& history, const Graph& graph,
     const bool is_fragment =
         context.site.reason == CutReason::kRead &&
         lost < kLeastShareOfLoop * (seconds_lost_ - history.lost_by_last_run);
-    history.streak = repeats && !is_fragment ? history.streak + 1 : 0;
+    history.streak =
+        repeats && !is_fragment && !context.is_stopgap ? history.streak + 1 : 0;
     history.last_gap = gap;
   }
   history.last_run = runs_;

@@ -22,6 +22,9 @@ struct RunContext {
   bool short_of_memory = false;
   // Other processes must get the same bits, whatever their caches have seen.
   bool must_match_peers = false;
+  // It runs only until a larger graph can give its result, so its repeats do
+  // not count.
+  bool is_stopgap = false;
 };
 
 // It reads no clock, so processes that run the same graphs decide alike.

@@ -12,6 +12,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Diagnostics.h"
+#include "passes/analysis/read_point.h"
 #include "passes/contractions/half_products.h"
 #include "support/status.h"
 
@@ -263,6 +264,8 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
                                            b.getFunctionType(inputs, results));
   main.setAllArgAttrs(input_attrs);
   main.setAllResultAttrs(result_attrs);
+  if (graph.read_point > 0)
+    main->setAttr(kReadPointAttr, b.getI64IntegerAttr(graph.read_point));
   b.setInsertionPointToEnd(main.addEntryBlock());
 
   Values scalars(main.getArguments().drop_front(graph.arguments.size()));

@@ -4,12 +4,14 @@ folder_library(
     library = core_library,
     deps = [
         "//frontend/api",
+        "//frontend/api:launch_api",
         "//frontend/api:status",
         "//frontend/compile",
         "//frontend/diagnostics",
         "//frontend/record",
         "//frontend/session",
         "//runtime/client",
+        "//runtime/execute",
         "//support",
     ],
 )

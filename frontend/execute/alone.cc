@@ -25,19 +25,75 @@ absl::StatusOr<HostBytes> AloneCoordinator::Fetch(Session& session,
                                                   Value& value) {
   const Recovery& recovery = executor_.recovery();
   const int64_t invalidations = recovery.invalidations();
+  EarlyLauncher& early = executor_.early_launcher();
+  const auto is_sound = [&] {
+    return !value.fault && !recovery.is_rolling_back() &&
+           recovery.invalidations() == invalidations;
+  };
+  if (value.pending() && value.bytes_read && is_sound())
+    return value.bytes_read;
   if (value.pending()) RETURN_IF_ERROR(LaunchDependencies(session, value));
+  if (value.pending() && is_sound() &&
+      early.SparesCut(executor_.recorder().tape, value)) {
+    ASSIGN_OR_RETURN(HostBytes bytes, ReadInStep(session, value));
+    if (bytes && is_sound()) return value.bytes_read = std::move(bytes);
+  }
   if (value.pending() || recovery.is_rolling_back()) {
     RETURN_IF_ERROR(executor_.recorder().Cut(session, CutReason::kRead));
   }
   if (value.fault) return executor_.Report(session, value.fault);
   if (recovery.invalidations() != invalidations) return nullptr;
+  if (const auto preview = early.PreviewOf(value)) {
+    ASSIGN_OR_RETURN(HostBytes bytes,
+                     AwaitPreview(session, *preview, value.launch - 1));
+    if (recovery.invalidations() != invalidations) return nullptr;
+    if (bytes) return value.bytes_read ? value.bytes_read : bytes;
+  }
   // Queued behind the execution, so that one wait serves for both.
   const runtime::Client::Download download = client_.StartDownload(value.array);
   RETURN_IF_ERROR(session.Wait(download.event));
   RETURN_IF_ERROR(executor_.Await(session, value.launch));
   if (recovery.invalidations() != invalidations) return nullptr;
   RETURN_IF_ERROR(download.event->status());
-  return download.data;
+  return value.bytes_read ? value.bytes_read : download.data;
+}
+
+absl::StatusOr<HostBytes> AloneCoordinator::ReadInStep(Session& session,
+                                                       Value& value) {
+  Tape& tape = executor_.recorder().tape;
+  tape.NoteRead(value);
+  executor_.LaunchEarly(session);
+  const auto preview = executor_.early_launcher().PreviewInStep(tape, value);
+  if (!preview) return ReadOnSide(session, value);
+  return AwaitPreview(session, *preview, INT64_MAX);
+}
+
+absl::StatusOr<HostBytes> AloneCoordinator::ReadOnSide(Session& session,
+                                                       Value& value) {
+  CutSite site = {CutReason::kRead, session.SourceLine()};
+  // Another thread may have cut the tape meanwhile.
+  if (value.tape != executor_.recorder().tape.id() || !value.pending())
+    return nullptr;
+  executor_.early_launcher().GiveUp();
+  Value* const wanted[] = {&value};
+  const Tape& tape = executor_.recorder().tape;
+  Tape copy;
+  const Hold clone(CloneGraph(PartialGraph(tape, wanted), tape, copy));
+  executor_.Submit(std::move(copy),
+                   {.context = {.site = std::move(site), .is_stopgap = true}});
+  RETURN_IF_ERROR(executor_.Drain(session));
+  if (clone->fault) return nullptr;
+  return executor_.Download(session, *clone.get());
+}
+
+absl::StatusOr<HostBytes> AloneCoordinator::AwaitPreview(
+    Session& session, const runtime::Client::Download& preview,
+    int64_t launch) {
+  RETURN_IF_ERROR(session.Wait(preview.event));
+  RETURN_IF_ERROR(executor_.Await(session, launch));
+  if (!preview.event->status().ok()) return nullptr;
+  ++executor_.early_launcher().counters().early_reads;
+  return preview.data;
 }
 
 absl::Status AloneCoordinator::LaunchDependencies(Session& session,
@@ -62,6 +118,7 @@ absl::StatusOr<runtime::Execution> AloneCoordinator::Run(
   for (const Value* argument : graph.arguments)
     arguments.push_back(argument->array);
   options.timing = TimingOf(session, job);
+  options.stages = executor_.early_launcher().Learn(job, executable);
   return client_.Execute(std::move(executable), std::move(arguments),
                          std::move(graph.scalars), options);
 }

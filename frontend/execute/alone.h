@@ -37,6 +37,16 @@ class AloneCoordinator : public Coordinator {
   // Launches only what `value` depends on, if that saves waiting for much else.
   absl::Status LaunchDependencies(Session& session, const Value& value);
 
+  // Reads a pending value and leaves the tape open: see read_policy.h. Returns
+  // null if that fails, and the tape must be cut after all.
+  absl::StatusOr<HostBytes> ReadInStep(Session& session, Value& value);
+  // Computes and downloads a copy of `value`. Null if the copy fails.
+  absl::StatusOr<HostBytes> ReadOnSide(Session& session, Value& value);
+  // The bytes of `preview`; or null if it, or a job up to `launch`, has failed.
+  absl::StatusOr<HostBytes> AwaitPreview(
+      Session& session, const runtime::Client::Download& preview,
+      int64_t launch);
+
   Executor& executor_;
   runtime::Client& client_;
   ExecutableCache& cache_;

@@ -43,6 +43,13 @@ struct Job {
     return std::any_cast<State&>(coordinator_state);
   }
 
+  // A tape that was cut to bound memory runs by itself, or two tapes would hold
+  // their memory at once.
+  bool runs_alone() const {
+    return context.site.reason == CutReason::kUploads ||
+           context.site.reason == CutReason::kRound;
+  }
+
   std::shared_ptr<Tape> tape;
   RunContext context;
   // Unless it is empty, the job computes only these values of the tape.

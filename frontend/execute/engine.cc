@@ -47,8 +47,11 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   if (sink->observes_calls()) {
     RETURN_IF_ERROR(sink->NoteCall(*function, inputs, outputs, line));
   }
-  return frontend::Record(tape, function, inputs, scalars, outputs,
-                          std::move(line));
+  RETURN_IF_ERROR(frontend::Record(tape, function, inputs, scalars, outputs,
+                                   std::move(line)));
+  if (executor_.early_launcher().IsDue(tape) && sink == &executor_)
+    executor_.LaunchEarly(session);
+  return absl::OkStatus();
 }
 
 absl::Status Engine::Resize(Storage& storage, int64_t bytes) {
@@ -97,6 +100,7 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> Engine::UploadArray(
   for (const bool cut : {false, true}) {
     if (!absl::IsResourceExhausted(array.status())) break;
     if (cut) RETURN_IF_ERROR(recorder_.Cut(session, CutReason::kUploads));
+    RETURN_IF_ERROR(executor_.FreeHeadStart(session));
     RETURN_IF_ERROR(executor_.Drain(session));
     RETURN_IF_ERROR(executor_.ReportOwnRollback(session));
     array = upload();
@@ -164,6 +168,7 @@ absl::Status Engine::ResetMetrics(Session& session) {
   if (!executor_.started()) return absl::OkStatus();
   RETURN_IF_ERROR(executor_.Drain(session));
   executor_.devices().client->ResetCounters();
+  executor_.early_launcher().counters() = {};
   graphs_at_reset_ = GraphsCompiled(executor_.devices());
   kernels_at_reset_ = KernelsCompiled(executor_.devices());
   return absl::OkStatus();

@@ -38,6 +38,7 @@ absl::Status Executor::Start(Session& session) {
   recorder_.cut_policy.SetMemory(client->target().hardware().memory_bytes());
   devices_ =
       std::make_unique<DeviceContext>(std::move(client), settings, journal_);
+  early_launcher_.SetRuntime(devices_->client->early_launch());
   SetCoordinator(provider_.MakeCoordinator(*this));
   return absl::OkStatus();
 }
@@ -51,6 +52,7 @@ void Executor::SetCoordinator(std::unique_ptr<Coordinator> coordinator) {
 void Executor::Shutdown() {
   observes_calls_ = false;
   recovery_.Shutdown();
+  early_launcher_.SetRuntime(nullptr);
   devices_.reset();
 }
 
@@ -75,12 +77,22 @@ absl::Status Executor::Cut(Session& session, CutReason reason) {
     journal_.NoteCut(site);
     if (session.profile()) session.profile()->NoteCut(site);
     recovery_.predictor().Examine(tape);
-    if (reason == CutReason::kStep) tape.EndStep();
+    early_launcher_.NoteCut(tape, reason);
+    reason == CutReason::kStep ? tape.EndStep() : KeepValuesRead();
     if (tape.expands()) KeepLargeValues(site);
     Submit(tape.Cut(), std::move(job));
   }
   recorder_.cut_policy.NoteCut(reason);
   return Launch(session);
+}
+
+void Executor::KeepValuesRead() {
+  for (const auto& [value, position] : recorder_.tape.reads()) {
+    if (!value->pending() || !value->bytes_read) continue;
+    value->array =
+        devices_->client->Upload(value->type, value->bytes_read.get())
+            .value_or(nullptr);
+  }
 }
 
 void Executor::KeepLargeValues(const CutSite& site) {
@@ -132,6 +144,7 @@ absl::Status Executor::Read(Session& session, const tarry_view& source,
     value->must_exist = true;
     ASSIGN_OR_RETURN(const HostBytes bytes,
                      coordinator().Fetch(session, *value.get()));
+    early_launcher_.NoteRead();
     if (bytes && on_host) {
       CopyStrided(view, BytesOf(view.dtype), bytes.get(),
                   static_cast<std::byte*>(data));
@@ -157,6 +170,26 @@ absl::StatusOr<HostBytes> Executor::Download(Session& session,
 }
 
 // --- The queue of jobs. ---
+
+void Executor::LaunchEarly(Session& session) {
+  const Tape& tape = recorder_.tape;
+  if (!early_launcher_.HasStageFor(tape) || session.profile() ||
+      recovery_.is_rolling_back() || !waiting_.empty() || RetireCommitted()) {
+    return;
+  }
+  if (!early_launcher_.has_head_start() && !launched_.empty()) {
+    if (launched_.size() >= kMaxLaunched || launched_.back().runs_alone())
+      return;
+    // Had the program waited for that job, they would be free by now.
+    FreeDeadResults(launched_.back().graph, tape);
+  }
+  early_launcher_.LaunchStages(tape);
+}
+
+absl::Status Executor::FreeHeadStart(Session& session) {
+  std::shared_ptr<runtime::Event> freed = early_launcher_.GiveUp();
+  return freed ? session.Wait(std::move(freed)) : absl::OkStatus();
+}
 
 void Executor::Submit(Tape tape, Job job) {
   job.tape = std::make_shared<Tape>(std::move(tape));
@@ -188,15 +221,19 @@ absl::Status Executor::Await(Session& session, int64_t launch) {
   return absl::OkStatus();
 }
 
-void Executor::Retire() {
+bool Executor::RetireCommitted() {
   for (; !launched_.empty(); launched_.pop_front()) {
     const auto& event = launched_.front().event;
     if (!event) continue;
-    if (!event->Wait(absl::ZeroDuration())) return;
-    if (!event->status().ok()) break;
+    if (!event->Wait(absl::ZeroDuration())) return false;
+    if (!event->status().ok()) return true;
     coordinator().NoteCommitted(launched_.front());
   }
-  if (launched_.empty()) return;
+  return false;
+}
+
+void Executor::Retire() {
+  if (!RetireCommitted()) return;
   const std::shared_ptr<runtime::Event> failed = launched_.front().event;
   const absl::Status failure = failed->status();
   if (coordinator().DefersFailure(failure) &&
@@ -204,6 +241,7 @@ void Executor::Retire() {
     return;
 
   // The runtime has skipped the later jobs, so all are launched again.
+  early_launcher_.GiveUp();
   devices_->client->Recover();
   if (!runtime::IsOutOfStep(failure)) recovery_.NoteInvalidation();
   for (; !launched_.empty(); launched_.pop_back()) {
@@ -218,15 +256,9 @@ void Executor::Retire() {
 }
 
 bool Executor::HasRoom() const {
-  // A tape that was cut to bound memory runs by itself, or two tapes would hold
-  // their memory at once.
-  const auto is_heavy = [](const Job& job) {
-    const CutReason reason = job.context.site.reason;
-    return reason == CutReason::kUploads || reason == CutReason::kRound;
-  };
   return launched_.empty() ||
-         (launched_.size() < kMaxLaunched && !is_heavy(launched_.back()) &&
-          !is_heavy(waiting_.front()));
+         (launched_.size() < kMaxLaunched && !launched_.back().runs_alone() &&
+          !waiting_.front().runs_alone());
 }
 
 bool Executor::TryToLaunchNext(Session& session) {
@@ -240,6 +272,7 @@ bool Executor::TryToLaunchNext(Session& session) {
   job.launch = ++launches_;
   absl::StatusOr<runtime::Execution> execution =
       coordinator().Execute(session, job);
+  early_launcher_.NoteLaunch(job, execution.ok() && execution->had_head_start);
   if (!execution.ok()) {
     recovery_.Isolate(waiting_, coordinator(), execution.status());
     return true;

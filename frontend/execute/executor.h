@@ -15,6 +15,7 @@
 #include "frontend/diagnostics/journal.h"
 #include "frontend/execute/coordinator.h"
 #include "frontend/execute/device_context.h"
+#include "frontend/execute/early_launcher.h"
 #include "frontend/execute/recovery.h"
 #include "frontend/execute/sink.h"
 
@@ -39,6 +40,7 @@ class Executor final : public Sink {
   Recorder& recorder() { return recorder_; }
   Journal& journal() { return journal_; }
   Recovery& recovery() { return recovery_; }
+  EarlyLauncher& early_launcher() { return early_launcher_; }
   // These three need `started()`.
   DeviceContext& devices() { return *devices_; }
   Coordinator& coordinator() { return *devices_->coordinator; }
@@ -54,6 +56,11 @@ class Executor final : public Sink {
   absl::Status EndStep(Session& session, int64_t update) override;
   absl::Status Read(Session& session, const tarry_view& view,
                     void* data) override;
+
+  // Launches the stages of the open tape that can run, if it can be guessed.
+  void LaunchEarly(Session& session);
+  // Drops those stages, and waits until their memory is free.
+  absl::Status FreeHeadStart(Session& session);
 
   // Queues `job`, with `tape` as its tape.
   void Submit(Tape tape, Job job);
@@ -78,7 +85,11 @@ class Executor final : public Sink {
 
  private:
   void KeepLargeValues(const CutSite& site);
-  // Removes the jobs that have committed, and handles the first that failed.
+  // Gives the values that were read on the open tape the bytes that were read.
+  void KeepValuesRead();
+  // Removes the jobs that have committed. Returns whether the next has failed.
+  bool RetireCommitted();
+  // The same, and handles the first that failed.
   void Retire();
   bool HasRoom() const;
   // Returns false if launched jobs must end first, or the next must negotiate.
@@ -90,6 +101,7 @@ class Executor final : public Sink {
   DeviceProvider& provider_;
   std::unique_ptr<DeviceContext> devices_;
   Recovery recovery_;
+  EarlyLauncher early_launcher_;
   std::deque<Job> launched_, waiting_;
   int64_t launches_ = 0;
   int64_t awaited_ = 0;  // The last launch that had to be waited for.

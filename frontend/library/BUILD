@@ -6,6 +6,7 @@ mlir_library(
     srcs = [
         "api.cc",
         "export_api.cc",
+        "launch_api.cc",
         "memory_api.cc",
         "process.h",
     ],

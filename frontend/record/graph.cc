@@ -24,6 +24,21 @@ class GraphBuilder {
   // Asks that `value` exist after the execution.
   void Keep(Value& value) { MarksOf(value).kept = true; }
 
+  // The same for all that a later tape reads, or that its rollback would need.
+  void KeepInputsOf(const Tape& later) {
+    for (const TapeNode& node : later.nodes()) {
+      for (const ValuePtr& input : later.InputsOf(node)) {
+        if (input) Keep(*input);
+      }
+    }
+    for (const InPlaceWrite& write : later.writes()) Keep(*write.before);
+  }
+
+  bool IsKept(Value& value) const {
+    if (value.kept_as) return false;
+    return MarksOf(value).kept || (keep_held_ && value.holders > 0);
+  }
+
   void AddNodes() {
     for (const TapeNode& node : std::views::reverse(tape_.nodes())) {
       if (!IsLive(node)) continue;
@@ -34,6 +49,13 @@ class GraphBuilder {
     }
     std::ranges::reverse(graph_.nodes);
     for (const TapeNode* node : graph_.nodes) Add(*node);
+  }
+
+  void SetReadPoint(const ReadInStep& read) {
+    graph_.read_point = static_cast<int32_t>(
+        std::ranges::lower_bound(graph_.nodes,
+                                 tape_.nodes().data() + read.position) -
+        graph_.nodes.begin());
   }
 
   void PairDonors() {
@@ -60,11 +82,6 @@ class GraphBuilder {
   Value::Marks& MarksOf(Value& value) const {
     if (value.marks.pass != pass_) value.marks = {.pass = pass_};
     return value.marks;
-  }
-
-  bool IsKept(Value& value) const {
-    if (value.kept_as) return false;
-    return MarksOf(value).kept || (keep_held_ && value.holders > 0);
   }
 
   bool IsLive(const TapeNode& node) const {
@@ -125,7 +142,8 @@ class GraphBuilder {
 
 Fingerprint KeyOf(const Graph& graph) {
   Hasher key;
-  key.Add(graph.computation, graph.deterministic, graph.replicate_results);
+  key.Add(graph.computation, graph.deterministic, graph.replicate_results,
+          graph.read_point);
   for (const Graph::Result& result : graph.results) {
     key.Add(result.output, result.donor);
   }
@@ -134,19 +152,22 @@ Fingerprint KeyOf(const Graph& graph) {
 
 Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
   GraphBuilder builder(tape, /*keep_held=*/true);
-  for (const Tape* next : later) {
-    for (const TapeNode& node : next->nodes()) {
-      for (const ValuePtr& input : next->InputsOf(node)) {
-        if (input) builder.Keep(*input);
-      }
-    }
-    for (const InPlaceWrite& write : next->writes()) {
-      builder.Keep(*write.before);
-    }
-  }
+  for (const Tape* next : later) builder.KeepInputsOf(*next);
+  const auto reads =
+      tape.reads().first(tape.ends_step() ? tape.reads().size() : 0);
+  for (const ReadInStep& read : reads) builder.Keep(*read.value);
   builder.AddNodes();
+  if (!reads.empty()) builder.SetReadPoint(reads.back());
   builder.PairDonors();
   return std::move(builder).Finish();
+}
+
+void FreeDeadResults(const Graph& graph, const Tape& next) {
+  GraphBuilder builder(next, /*keep_held=*/true);
+  builder.KeepInputsOf(next);
+  for (const Graph::Result& result : graph.results) {
+    if (!builder.IsKept(*result.value)) result.value->array = nullptr;
+  }
 }
 
 Graph PartialGraph(const Tape& tape, std::span<Value* const> wanted) {

@@ -41,6 +41,8 @@ struct Graph {
   Cost cost;
   bool deterministic = false;      // As in `proto::Target`.
   bool replicate_results = false;  // As in `CompileOptions`.
+  // The number of nodes before the last of `Tape::reads`; 0 if there is none.
+  int32_t read_point = 0;
 
   // Three hashes, from coarse to fine: of the names of the functions; of the
   // functions and their wiring; and of those with the results and donors.
@@ -49,12 +51,16 @@ struct Graph {
   Fingerprint key;
 };
 
-// Hashes its `computation`, its `results` and its two flags.
+// Hashes its `computation`, its `results`, its two flags and its read point.
 Fingerprint KeyOf(const Graph& graph);
 
 // Computes the pending values of `tape` that are held, or that one of the
 // `later` tapes needs.
 Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later);
+
+// Drops the arrays of a launched graph's results that nothing needs any more,
+// such as gradients after `zero_grad`. `next` is the only tape after its own.
+void FreeDeadResults(const Graph& graph, const Tape& next);
 
 // Computes only the pending values among `wanted`, and donates nothing.
 Graph PartialGraph(const Tape& tape, std::span<Value* const> wanted);

@@ -59,6 +59,7 @@ std::span<const ValuePtr> Tape::AddNode(const FunctionPtr& function,
   expands_ = expands_ || function->cost.expands;
   deterministic_ = deterministic_ || records_deterministic_;
   bytes_ += function->cost.bytes;
+  hash_ = ExtendHash(hash_, *function);
   TapeNode& node =
       nodes_.emplace_back(function, static_cast<int32_t>(values_.size()),
                           static_cast<int32_t>(scalars_.size()));
@@ -176,6 +177,10 @@ void Tape::Assign(Storage& storage, ValuePtr content) {
     storage.created = Now();
   }
   storage.content = Hold(std::move(content));
+}
+
+void Tape::NoteRead(Value& value) {
+  reads_.push_back({&value, static_cast<int32_t>(nodes_.size())});
 }
 
 std::optional<Tape> Tape::SmallSubgraphFor(const Value& value) const {

@@ -71,6 +71,9 @@ struct Value {
   std::unique_ptr<KeptExpression> kept_as;
   std::unique_ptr<Extremes> extremes;  // If known. See failure_predictor.h.
 
+  // What a read gave while it was pending, and so what every later read gives.
+  std::shared_ptr<const std::byte> bytes_read;
+
   // Used only by distributed/lockstep.
   struct MeshState {
     uint64_t hash = 0;          // See value_hash.h.
@@ -192,8 +195,18 @@ struct TapeNode {
   ProgramPoint point;
 };
 
+// A read of a pending value that has left the tape uncut.
+struct ReadInStep {
+  Value* value = nullptr;  // An output of one of the tape's calls.
+  int32_t position = 0;    // The number of calls before it.
+};
+
 class Tape {
  public:
+  static uint64_t ExtendHash(uint64_t hash, const Function& function) {
+    return hash * 0x9e3779b97f4a7c15 + function.fingerprint.first;
+  }
+
   // Begins a call of the API, and returns its position.
   int64_t Advance() { return ++position_; }
 
@@ -216,6 +229,9 @@ class Tape {
 
   void Assign(Storage& storage, ValuePtr content);
 
+  // If the tape ends a step, its graph has `value` among its results.
+  void NoteRead(Value& value);
+
   // The calls that a pending `value` depends on, if they are few, recent and a
   // small part of the tape's work. They also stay on this tape, where they are
   // dead code once they have run.
@@ -235,6 +251,8 @@ class Tape {
   // No call on this tape has an earlier position.
   int64_t begin() const { return begin_; }
   double bytes() const { return bytes_; }
+  uint64_t hash() const { return hash_; }  // Of its calls' functions.
+  std::span<const ReadInStep> reads() const { return reads_; }
   const std::vector<TapeNode>& nodes() const { return nodes_; }
   const std::vector<Overwrite>& overwrites() const { return overwrites_; }
   void ForgetOverwrites() { overwrites_.clear(); }
@@ -287,6 +305,8 @@ class Tape {
   std::vector<std::string> source_lines_;
   std::vector<Overwrite> overwrites_;
   std::vector<InPlaceWrite> writes_;
+  std::vector<ReadInStep> reads_;
+  uint64_t hash_ = 0;
   double bytes_ = 0;  // As in `Cost`.
   bool expands_ = false;
   bool ends_step_ = false;

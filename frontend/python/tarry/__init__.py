@@ -58,9 +58,14 @@ def sync(wait: bool = False) -> None:
 
 def metrics() -> dict[str, Any]:
     """This process's counters. Waits for launched work."""
-    counters = native.Metrics()
+    counters, launches = native.Metrics(), native.LaunchMetrics()
     native.core.tarry_get_metrics(ctypes.byref(counters))
-    return {name: getattr(counters, name) for name in native.COUNTERS} | {"fallbacks": dict(fallbacks.by_op)}
+    native.core.tarry_get_launch_metrics(ctypes.byref(launches))
+    return (
+        {name: getattr(counters, name) for name in native.COUNTERS}
+        | {name: getattr(launches, name) for name in native.LAUNCH_COUNTERS}
+        | {"fallbacks": dict(fallbacks.by_op)}
+    )
 
 
 def reset_metrics() -> None:

@@ -45,6 +45,10 @@ class Metrics(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes", *LAUNCH_COUNTERS)]
 
 
+class LaunchMetrics(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in LAUNCH_COUNTERS]
+
+
 # Loaded first and with local symbols, so that its oneDNN and protobuf never bind to PyTorch's.
 core = ctypes.CDLL(tarry_common.library("frontend/libtarry.so"), os.RTLD_LOCAL)
 # Calls into the shim hold the GIL, and raise any Python exception that they set.
