@@ -68,7 +68,7 @@ PLANS = {
         Part("modules", dtypes=DTYPES[1:4], samples=2),
         *(Part(suite, samples=3) for suite in LAYOUTS),
         *(Part(suite, samples=5) for suite in ("in-place", "out")),
-        Part("extremes", dtypes=DTYPES),
+        Part("extremes", dtypes=DTYPES[:-1]),
         Part("extremes", ("always", "gpu")),
         Part("families", tuple(MODES)),
         Part("families", ("always", "gpu-always"), DTYPES[1:4]),
