@@ -9,6 +9,7 @@
 #include <deque>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -50,6 +51,21 @@ struct Primitive {
   Ints dims, offsets, strides;  // `dims` also stands for `shifted_dims`.
 };
 
+// A valid `tarry.call`.
+struct RoutineCall {
+  struct Result {
+    proto::DType type;
+    Ints sizes;
+  };
+
+  std::string_view routine;
+  llvm::SmallVector<Result, 3> results;
+  llvm::SmallVector<std::pair<std::string_view, Ints>, 3> parameters;
+  Ints aliases;
+  int64_t work = 0;
+  int64_t origin = 0;
+};
+
 class Builder {
  public:
   using Value = int32_t;
@@ -64,6 +80,9 @@ class Builder {
   Value AddScalar(proto::DType type);
   // Returns nothing for a primitive that only the MLIR pipeline can compile.
   std::optional<Value> Add(const Primitive& op, llvm::ArrayRef<Value> operands);
+  // The same for a call, which may have several results. In call.cc.
+  std::optional<llvm::SmallVector<Value>> AddCall(
+      const RoutineCall& call, llvm::ArrayRef<Value> operands);
   // May add a copy, so it is best called as soon as `value` exists. `donor` is
   // a parameter, or kNone.
   void AddResult(Value value, Value donor);

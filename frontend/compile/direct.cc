@@ -1,5 +1,7 @@
 #include "frontend/compile/direct.h"
 
+#include <optional>
+#include <span>
 #include <string>
 #include <variant>
 
@@ -31,17 +33,55 @@ direct::Primitive ToPrimitive(const PrimitiveOp& op, int64_t origin) {
   return converted;
 }
 
+// `ops` starts with the call, which its further results follow. Returns nothing
+// if it has an attribute that only the MLIR pipeline knows.
+std::optional<direct::RoutineCall> ToRoutineCall(
+    std::span<const PrimitiveOp> ops, int64_t origin) {
+  direct::RoutineCall call{.routine = ops[0].TextOf("routine"),
+                           .origin = origin};
+  for (const PrimitiveOp& op : ops) {
+    if (!call.results.empty() && op.primitive != "result") break;
+    call.results.push_back({op.type.dtype, Listed(op.type.sizes)});
+  }
+  for (const auto& [name, value] : ops[0].attributes) {
+    if (name == "routine" || name == "indices" || name == "tunable") continue;
+    const auto* number = std::get_if<int64_t>(&value);
+    const auto* list = std::get_if<Sizes>(&value);
+    if (name == "views" || (!number && !list)) return std::nullopt;
+    const direct::Ints numbers = number ? direct::Ints(*number) : Listed(*list);
+    if (name == "aliases") {
+      call.aliases = numbers;
+    } else if (name == "work") {
+      call.work = numbers.front();
+    } else {
+      call.parameters.emplace_back(name, numbers);
+    }
+  }
+  return call;
+}
+
 // `values` starts as the inputs and scalars, and gains the ops' results.
 bool BuildCall(const Function& function, int64_t origin, Values& values,
                direct::Builder& builder) {
   Values operands;
-  for (const PrimitiveOp& op : function.ops) {
+  while (values.size() < function.used.size()) {
+    const auto ops =
+        std::span(function.ops).subspan(values.size() - function.first_op());
+    const PrimitiveOp& op = ops[0];
     if (!function.used[values.size()]) {
       values.push_back(kNone);
       continue;
     }
     operands.clear();
     for (int32_t operand : op.operands) operands.push_back(values[operand]);
+    if (op.primitive == "call") {
+      const auto call = ToRoutineCall(ops, origin);
+      if (!call) return false;
+      const auto results = builder.AddCall(*call, operands);
+      if (!results) return false;
+      values.append(*results);
+      continue;
+    }
     const auto value = builder.Add(ToPrimitive(op, origin), operands);
     if (!value) return false;
     values.push_back(*value);
