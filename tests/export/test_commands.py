@@ -74,13 +74,13 @@ def test_attention_gets_the_kernels_of_the_target(path, command):
 
 
 def test_a_refusal_in_a_saved_program_names_the_line_that_it_came_from():
-    class Sorter(nn.Module):
+    class Finder(nn.Module):
         def forward(self, x):
-            return (x * 2).sort().values
+            return (x * 2).nonzero()
 
-    torch.export.save(torch.export.export(Sorter(), (torch.ones(3),)), "model.pt2")
-    line = Sorter.forward.__code__.co_firstlineno + 1
-    with pytest.raises(SystemExit, match=rf"test_commands\.py:{line}, where aten::sort"):
+    torch.export.save(torch.export.export(Finder(), (torch.ones(3),)), "model.pt2")
+    line = Finder.forward.__code__.co_firstlineno + 1
+    with pytest.raises(SystemExit, match=rf"test_commands\.py:{line}\b"):
         tarry_command.main(["compile", "model.pt2"])
 
 

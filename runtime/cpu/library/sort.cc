@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "runtime/cpu/library/onednn.h"
@@ -15,7 +17,6 @@
 namespace tarry::runtime::cpu {
 namespace {
 
-constexpr int64_t kLongestRankedRow = 32;
 // Selecting pays if a row has this many elements for each that is kept.
 constexpr int64_t kLeastSelectivity = 16;
 // Selecting tests this many elements at once against the worst candidate.
@@ -60,9 +61,13 @@ class Sorter {
   }
 
  private:
+  // Ranking takes quadratic time, in vectors that hold fewer of the wide keys.
+  static constexpr int kLongestRankedRow = sizeof(Key) == 4 ? 160 : 48;
+
   int64_t Tasks() const { return CeilDiv(rows_.count, rows_per_task_); }
   bool Selects() const {
-    return rows_.kept * kLeastSelectivity <= rows_.length;
+    return rows_.length > kLongestRankedRow / 2 &&
+           rows_.kept * kLeastSelectivity <= rows_.length;
   }
   int64_t SelectingRoom() const {
     return Selects() ? 2 * rows_.kept + kBlock : 0;
@@ -86,29 +91,33 @@ class Sorter {
   }
 
   void SortRow(const Bits* row, int64_t* positions, Entry* scratch) const {
-    if (rows_.length <= kLongestRankedRow) return Rank(row, positions);
     if (Selects()) return Select(row, positions, scratch);
+    if (rows_.length <= kLongestRankedRow) return Rank(row, positions);
     RadixSort(row, positions, scratch);
   }
 
   // Counts the elements that go before each one, which takes no branch.
   void Rank(const Bits* row, int64_t* positions) const {
+    using Signed = std::make_signed_t<Key>;
+    constexpr int kLanes = 8;
+    using Vector = Signed __attribute__((ext_vector_type(kLanes)));
+    constexpr Vector kLane = {0, 1, 2, 3, 4, 5, 6, 7};
     const int length = rows_.length;
-    std::array<Key, kLongestRankedRow> keys = {};
+    std::array<Signed, kLongestRankedRow> keys;
     std::array<uint8_t, kLongestRankedRow> sorted;
-    for (int i = 0; i < length; ++i) keys[i] = KeyOf(row[i]);
-    constexpr int kGroup = 8;
-    for (int first = 0; first < length; first += kGroup) {
-      std::array<int, kGroup> ranks = {};
-      for (int j = 0; j < length; ++j) {
-        for (int lane = 0; lane < kGroup; ++lane) {
-          const int i = first + lane;
-          const Key other = keys[j], own = keys[i];
-          ranks[lane] += (other < own) | ((other == own) & (j < i));
-        }
-      }
-      for (int i = first; i < std::min(length, first + kGroup); ++i)
-        sorted[ranks[i - first]] = i;
+    std::fill_n(&keys[(length - 1) / kLanes * kLanes], kLanes, 0);
+    for (int i = 0; i < length; ++i)
+      keys[i] = KeyOf(row[i]) ^ std::numeric_limits<Signed>::min();
+    for (int first = 0; first < length; first += kLanes) {
+      const int end = std::min(length, first + kLanes);
+      // A comparison gives -1 where it holds. Ties go to the earlier element.
+      Vector own, ranks = first;
+      std::memcpy(&own, &keys[first], sizeof(own));
+      for (int j = 0; j < first; ++j) ranks += own < keys[j];
+      for (int j = first; j < end; ++j)
+        ranks -= (keys[j] < own) | ((keys[j] == own) & (j - first < kLane));
+      for (int j = end; j < length; ++j) ranks -= keys[j] < own;
+      for (int i = first; i < end; ++i) sorted[ranks[i - first]] = i;
     }
     std::copy_n(sorted.begin(), rows_.kept, positions);
   }

@@ -3,6 +3,7 @@
 import inspect
 import re
 
+import pytest
 import tarry
 import torch
 from torch import nn
@@ -57,18 +58,19 @@ def test_each_kind_of_change_is_named():
     assert "a dtype changed" in run(*[small.double().to("tarry")] * 2)
 
 
+@pytest.mark.filterwarnings("ignore:tarry runs")
 def test_a_fallback_is_named_where_it_cuts():
-    (torch.arange(9.0).to("tarry") - 4).nonzero()  # here
+    (torch.arange(9.0).to("tarry") - 4).hash_tensor()  # here
     tarry.reset_metrics()
-    assert ", where aten::nonzero falls back\n  Cut once to read a value back." in report_on("here")
-    assert f"  aten::nonzero at {__file__}:" in tarry.explain()
+    assert ", where aten::hash_tensor falls back\n  Cut once to read a value back." in report_on("here")
+    assert f"  aten::hash_tensor at {__file__}:" in tarry.explain()
 
 
 def test_a_library_is_named_after_the_users_line():
     from torchvision.ops import remove_small_boxes
 
     remove_small_boxes(torch.rand(5, 4).to("tarry"), 0.1)  # here
-    assert re.search(r":\d+, in torchvision/ops/boxes.py:\d+, where aten::nonzero", report_on("here"))
+    assert re.search(r":\d+, in torchvision/ops/boxes.py:\d+\n  Cut once to read a value back", report_on("here"))
 
 
 def test_automatic_cuts_give_their_reason():

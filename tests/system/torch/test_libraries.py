@@ -28,4 +28,4 @@ def test_flex_attention():
 
     tarry.reset_metrics()
     assert_agrees(program)
-    assert set(tarry.metrics()["fallbacks"]) <= {"aten::sort.stable"}  # For the block mask.
+    assert not tarry.metrics()["fallbacks"]

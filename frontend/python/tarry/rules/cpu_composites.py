@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
-from tarry.lowering import aten
+from tarry.lowering import Value, aten, full, require_all, rule
 
 _library = torch.library.Library("aten", "IMPL")
+_checks = torch.library.Library("tarry", "FRAGMENT")
+_checks.define("check_quantiles(Tensor quantiles) -> Tensor")
 
 
 def _replaces(*ops: Any) -> Callable[[Callable[..., Tensor]], None]:
@@ -26,11 +28,19 @@ def _replaces(*ops: Any) -> Callable[[Callable[..., Tensor]], None]:
     return register
 
 
+@rule(torch.ops.tarry.check_quantiles.default, meta=False)
+def check_quantiles(quantiles: Value) -> Value:
+    """A zero, which carries the check to whatever it is added to."""
+    require_all((quantiles >= 0) & (quantiles <= 1), "quantile() q values must be in the range [0, 1]")
+    return full((), 0, quantiles.dtype)
+
+
 @_replaces(aten.quantile.default, aten.quantile.out, aten.nanquantile.default, aten.nanquantile.out)
 def quantile(op: Any, x: Tensor, quantiles: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Reading the quantiles costs little, since the op's sort falls back."""
-    if not is_fake(quantiles) and not ((quantiles >= 0) & (quantiles <= 1)).all():
-        raise RuntimeError("quantile() q values must be in the range [0, 1]")
+    if quantiles.device.type == "tarry" and not is_fake(quantiles):
+        with torch.no_grad():
+            zero = torch.ops.tarry.check_quantiles(quantiles)
+        quantiles = quantiles + zero
     return op.decompose(x, quantiles, *args, **kwargs)
 
 

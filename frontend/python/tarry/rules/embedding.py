@@ -23,6 +23,7 @@ from tarry.lowering import (
 )
 from tarry.rules.indexing import select_along
 from tarry.rules.reduction import vector_norm
+from tarry.rules.scans import scan
 
 SUM, MEAN, MAX = range(3)
 
@@ -87,7 +88,7 @@ def embedding_bag(
         require_all(starts.slice(0, 0, 1) == 0, "offsets[0] has to be 0")
         require_all(earlier <= later, "the offsets must not decrease")
     opened = scatter("add", full([count + 1], 0, torch.int64), [starts], full(starts.shape, 1, torch.int64))
-    bag = opened.slice(0, 0, count).scan("add", 0) - 1
+    bag = scan("add", opened.slice(0, 0, count), 0) - 1
     row = checked_index(index, table.shape[0], runtime_error=True)
     counted = _counted(index, bag, bags, padding_index)
     rows = widen(_rows(table, row))

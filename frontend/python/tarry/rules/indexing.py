@@ -29,6 +29,7 @@ from tarry.lowering import (
 from tarry.rules.creation import fill
 from tarry.rules.elementwise import floor_divide, scaled
 from tarry.rules.reduction import identity
+from tarry.rules.scans import scan
 
 # The index and the shape of a gather, or of a scatter and its update.
 Selection = tuple[list[Value | int], Sequence[int]]
@@ -197,7 +198,7 @@ def put(x: Value, index: Value, source: Value, accumulate: bool) -> Value:
 def _ranks(mask: Value) -> Value:
     """For each element of `mask`, the number of true elements before it."""
     ones = mask.to(torch.int64)
-    return ones.reshape([mask.count()]).scan("add", 0).reshape(mask.shape) - ones
+    return scan("add", ones.reshape([mask.count()]), 0).reshape(mask.shape) - ones
 
 
 @rule(aten.masked_scatter)

@@ -11,10 +11,9 @@ import torch
 from tarry.lowering import Value, apply, aten, concatenate, largest, positions, prims, require, rule, where, widen
 from tarry.rules.elementwise import log_add_exp
 from tarry.rules.moments import Moments, moments
+from tarry.rules.scans import scan
 
 Dims = Sequence[int] | int | None
-
-_LONGEST_FLOAT32_SCAN = 1024
 
 
 def identity(combiner: str, dtype: torch.dtype) -> float:
@@ -71,16 +70,13 @@ def _truth(combiner: str, x: Value, dims: Dims = None, keepdim: bool = False) ->
 
 
 def _running(combiner: str, x: Value, dim: int, dtype: torch.dtype | None) -> Value:
-    x = _accumulated(x, dtype)
-    # A scan is serial, so it accumulates more rounding error than a reduction does.
-    is_long = x.dtype == torch.float32 and x.count(dim) > _LONGEST_FLOAT32_SCAN
-    return (x.to(torch.float64) if is_long else x).scan(combiner, dim)
+    return scan(combiner, _accumulated(x, dtype), dim)
 
 
 def _running_extreme(combiner: str, x: Value, dim: int) -> tuple[Value, Value]:
     """The last position wins a tie."""
-    extreme = x.scan(combiner, dim)
-    return extreme, where((x == extreme) | x.isnan(), positions(x.shape, dim), 0).scan("max", dim)
+    extreme = scan(combiner, x, dim)
+    return extreme, scan("max", where((x == extreme) | x.isnan(), positions(x.shape, dim), 0), dim)
 
 
 @rule(aten.logcumsumexp.default)

@@ -8,24 +8,20 @@ import torch
 
 from tarry.lowering import (
     Operand,
-    Unsupported,
     Value,
     aten,
     checked_index,
     concatenate,
     full,
     gather,
-    iota,
     promote,
     require,
     require_all,
-    result_type,
     rule,
     scatter,
     where,
 )
-
-_MOST_TO_COMPARE = 1024
+from tarry.rules.scans import coordinates, true_positions
 
 
 def search(bounds: Value, x: Value, right: bool) -> Value:
@@ -78,18 +74,5 @@ def nonzero_static(x: Value, count: int, filler: int) -> Value:
     require(count >= 0, "the size is negative")
     if not x.rank:
         return full([count, 0], 0, torch.int64)
-    seen = x.to(torch.bool).to(torch.int64).reshape([x.count()]).scan("add", 0)
-    flat = search(seen, iota([count, 1]), right=True)
-    outer = [flat / x.count(range(d, x.rank)) for d in range(x.rank + 1)]
-    coordinates = [outer[d + 1] - outer[d] * x.shape[d] for d in range(x.rank)]
-    return where(flat < x.count(), concatenate(coordinates, 1), filler)
-
-
-@rule(aten.isin)
-def isin(x: Operand, among: Operand, _unique: bool, invert: bool) -> Value:
-    require(torch.bool not in (result_type(x), result_type(among)), "it takes no bools")
-    x, among = promote(x, among, widened=False)
-    if among.count() > _MOST_TO_COMPARE:
-        raise Unsupported("looking among so many numbers takes a sort")
-    found = (x.unsqueeze(-1) == among.reshape([among.count()])).reduce("max", -1)
-    return ~found if invert else found
+    flat = true_positions(x.to(torch.bool), count).unsqueeze(1)
+    return where(flat < x.count(), concatenate(coordinates(flat, x), 1), filler)

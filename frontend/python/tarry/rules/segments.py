@@ -8,6 +8,7 @@ import torch
 
 from tarry.lowering import Value, aten, full, gather, positions, require, require_all, rule, scatter, where, widen
 from tarry.rules.reduction import identity
+from tarry.rules.scans import scan
 from tarry.rules.searching import search
 
 _COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "amax": "max", "min": "min", "amin": "min"}
@@ -23,7 +24,7 @@ class _Segments:
         dim, bounds = x.axis(dim), bounds.to(torch.int64)
         require(x.dtype.is_floating_point and bounds.shape[:-1] == x.shape[:dim], "the bounds do not suit the data")
         if offsets is None:
-            ends = bounds.scan("add", -1)
+            ends = scan("add", bounds, -1)
             if check:
                 valid = (bounds >= 0) & (bounds.sum(-1, keepdim=True) == x.shape[dim])
                 require_all(valid, "the lengths of the segments must be positive or zero, and cover the data")
