@@ -18,8 +18,8 @@ LIBRARIES = ("//frontend:libtarry_mesh.so", "//frontend:libtarry_runtime.so")
 PROGRAMS = ("//frontend/export/run:tarry-run", "//codegen/opt:static/tarry-opt")
 HEADERS = "//frontend/api:installed_headers_gen"
 DIST_INFO = "tarry.dist-info"
-# Where PyTorch's dependencies put cuBLASLt, cuDNN and NCCL, seen from tarry/lib or tarry/bin.
-CUDA_DIRECTORIES = tuple(f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cublas", "cudnn", "nccl"))
+# Where PyTorch's dependencies put CUDA's libraries, seen from tarry/lib or tarry/bin.
+CUDA_DIRECTORIES = tuple(f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cublas", "cudnn", "cufft", "nccl"))
 
 
 def output(target: str) -> Path:

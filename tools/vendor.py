@@ -23,6 +23,8 @@ PLATFORM = "manylinux_2_28_x86_64"
 NEWEST = {"GLIBC": (2, 28), "GCC": (7, 0, 0), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
 # A process can have only one unwinder.
 HOST_LIBRARIES = {"libgcc_s.so.1"}
+# Libraries that are opened on first use. runtime/linalg/openblas.cc knows the names that this one and its symbols get.
+OPENED = {PREFIX / "lib/libopenblas.so.0"}
 # Demanglers show it as the mark of a clone.
 SUFFIX = ".tarry"
 
@@ -68,7 +70,7 @@ def _require_portable(binary: Binary) -> None:
 def install(binaries: Mapping[Path, Binary], directory: Path) -> set[Path]:
     """Writes each binary to its path and their libraries to `directory`. Returns where those libraries came from."""
     own = [binary.source for binary in binaries.values() if binary.isolated]
-    libraries = dependencies(own)
+    libraries = dependencies([*own, *OPENED]) | OPENED
     everything = {**binaries, **{directory / _private_name(file): Binary(file, ("$ORIGIN",)) for file in libraries}}
 
     # libstdc++ has its own copies of a few functions of the C library.

@@ -5,6 +5,7 @@ folder_library(
     deps = [
         "//runtime/device",
         "//runtime/format",
+        "//runtime/linalg",
         "//support",
         "@conda//:dnnl",
     ],

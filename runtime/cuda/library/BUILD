@@ -8,6 +8,7 @@ folder_library(
         "//runtime/cuda/driver",
         "//runtime/device",
         "//runtime/format",
+        "//runtime/linalg",
         "//support",
     ],
 )

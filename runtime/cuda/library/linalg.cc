@@ -1,9 +1,93 @@
+// The family "linalg" on a GPU. If its libraries are missing, switched off or
+// refuse a call, the call goes through the host's LAPACK.
+
+#include <memory>
+#include <utility>
+#include <vector>
+
 #include "runtime/cuda/library/libraries.h"
+#include "runtime/cuda/library/linalg_libraries.h"
+#include "runtime/device/thread_pool.h"
+#include "runtime/device/warning.h"
+#include "runtime/linalg/host.h"
+#include "support/status.h"
 
 namespace tarry::runtime::cuda {
+namespace {
 
-absl::StatusOr<Thunk> PrepareLinalg(const proto::Step& call, Libraries&) {
-  return absl::UnimplementedError(call.call().routine());
+absl::Status RunOnHost(const linalg::Call& call, const Context& context,
+                       Pointers pointers) {
+  ThreadPool pool(1);
+  ASSIGN_OR_RETURN(const Thunk thunk, linalg::PrepareOnHost(call, pool));
+  const Driver& driver = context.driver();
+  std::vector<std::vector<std::byte>> copies(pointers.size());
+  std::vector<std::byte*> addresses(pointers.size());
+  for (const auto& [at, pitch_bytes, is_operand, is_result] : call.tensors) {
+    if (at < 0) continue;
+    copies[at].resize(call.batch * pitch_bytes);
+    addresses[at] = copies[at].data();
+    if (!is_operand) continue;
+    RETURN_IF_ERROR(
+        driver.cuMemcpyDtoHAsync(addresses[at], DevicePointer(pointers[at]),
+                                 copies[at].size(), context.stream()));
+  }
+  RETURN_IF_ERROR(driver.cuStreamSynchronize(context.stream()));
+  std::vector<std::byte> workspace(thunk.workspace_bytes);
+  RETURN_IF_ERROR(thunk.run(addresses, workspace.data()));
+  for (const auto& [at, pitch_bytes, is_operand, is_result] : call.tensors) {
+    if (!is_result) continue;
+    RETURN_IF_ERROR(driver.cuMemcpyHtoDAsync(DevicePointer(pointers[at]),
+                                             addresses[at], copies[at].size(),
+                                             context.stream()));
+  }
+  return driver.cuStreamSynchronize(context.stream());
+}
+
+void WarnOfHost(const absl::Status& cause) {
+  WarnOnce("a factorisation or solve runs on the host's CPU, which is slow",
+           cause.message());
+}
+
+// Any error but that of a library's call is a `Refusal`.
+absl::StatusOr<Thunk> PrepareOnGpu(const linalg::Call& call,
+                                   Libraries& libraries) {
+  if (!libraries.switches.solvers) return Refusal("`solvers` is switched off");
+  const auto solvers = libraries.Get<Solvers>();
+  if (!solvers.ok()) return Refusal(solvers.status().message());
+  return PrepareInSolvers(**solvers, call);
+}
+
+}  // namespace
+
+absl::StatusOr<Thunk> PrepareLinalg(const proto::Step& step,
+                                    Libraries& libraries) {
+  ASSIGN_OR_RETURN(const linalg::Call call, linalg::Call::Parse(step));
+  if (call.batch == 0) {
+    return Thunk{[](Pointers, std::byte*) { return absl::OkStatus(); }};
+  }
+  const auto on_host = [call, &context = *libraries.context](Pointers pointers,
+                                                             std::byte*) {
+    return RunOnHost(call, context, pointers);
+  };
+  absl::StatusOr<Thunk> thunk = PrepareOnGpu(call, libraries);
+  if (IsRefusal(thunk.status())) {
+    WarnOfHost(thunk.status());
+    return Thunk{.run = on_host, .capturable = false};
+  }
+  RETURN_IF_ERROR(thunk.status());
+
+  // Until a library has taken the call, a capture could meet the host's path.
+  const auto is_accepted = std::make_shared<bool>(false);
+  if (thunk->capturable) thunk->is_tuning = [=] { return !*is_accepted; };
+  thunk->run = [=, on_gpu = std::move(thunk->run)](Pointers pointers,
+                                                   std::byte* workspace) {
+    absl::Status status = on_gpu(pointers, workspace);
+    *is_accepted = status.ok();
+    if (!IsRefusal(status)) return status;
+    WarnOfHost(status);
+    return on_host(pointers, workspace);
+  };
+  return thunk;
 }
 
 }  // namespace tarry::runtime::cuda
