@@ -1,6 +1,9 @@
 """The exception for a failed check. The device returns only the message, so a prefix in it selects the type."""
 
+import torch
+
 INVALID_VALUE, INVALID_INDEX = "invalid value: ", "invalid index: "
+FAILED_FACTORIZATION = "failed factorisation: "
 
 
 class InvalidIndexError(IndexError, RuntimeError):
@@ -8,6 +11,8 @@ class InvalidIndexError(IndexError, RuntimeError):
 
 
 def error_for(message: str) -> Exception:
+    if FAILED_FACTORIZATION in message:
+        return torch.linalg.LinAlgError(message)
     if INVALID_VALUE in message:
         return RuntimeError(message)
     return InvalidIndexError(message) if INVALID_INDEX in message else IndexError(message)

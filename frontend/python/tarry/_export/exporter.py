@@ -21,7 +21,7 @@ from torch.utils import _pytree
 
 from tarry._core import fallbacks
 from tarry._core.patching import on_tarry
-from tarry._export import capture, host_state, optimizers, structure, torch_settings
+from tarry._export import capture, factorizations, host_state, optimizers, structure, torch_settings
 from tarry._export.assignments import Assignments
 from tarry._export.device_copies import DeviceCopies, RedirectToDevice
 from tarry._export.naming import name_tensors
@@ -85,8 +85,8 @@ class _Exporter:
             optimizers.keep_on_device(optimizer, self._copies)
 
     @contextlib.contextmanager
-    def _call(self, reachable: ReachableObjects) -> Iterator[Any]:
-        """Calls the function and yields its result, while the capture is still under way."""
+    def _call(self, reachable: ReachableObjects) -> Iterator[tuple[Any, list[Tensor]]]:
+        """Calls the function and yields its result and its checks, while the capture is still under way."""
 
         def placeholder(example: Tensor) -> Tensor:
             return torch.empty_like(example, device="tarry", requires_grad=example.requires_grad)
@@ -99,10 +99,10 @@ class _Exporter:
             if tensor is self._examples[name]:
                 raise TypeError(f"cannot export '{name}': pass it in a tuple, a list or a dictionary")
         state = {name: t for name, t in name_tensors(reachable).items() if on_tarry(t) and capture.is_exportable(t)}
-        with capture.capturing(inputs, state):
+        with capture.capturing(inputs, state), factorizations.deferring_checks() as checks:
             with torch_settings.recording(not self._copies.uses_device), RedirectToDevice(self._copies):
                 result = self._fn(*args, **kwargs)
-            yield result
+            yield result, checks
 
     def _discover(self, name: str, found: nn.Module | Optimizer) -> None:
         """Adds a module or optimizer that the function got in a way that `ReachableObjects` does not follow."""
@@ -163,12 +163,13 @@ class _Exporter:
 
         def record() -> tuple[Any, structure.Tree]:
             outputs: dict[str, Tensor] = {}
-            with self._call(reachable) as result:
+            with self._call(reachable) as (result, checks):
                 tree = structure.describe(result, "output", outputs)
                 _require_exportable(outputs)
                 for tensor in outputs.values():
                     self._copies.move(tensor)
                 outputs = {name: tensor.detach().clone() for name, tensor in outputs.items()}
+                factorizations.attach(checks, outputs)
                 Assignments(reachable, initial_data).make_in_place()
                 return capture.finish(outputs, stack), tree
 
