@@ -181,7 +181,7 @@ def test_what_is_the_same_in_every_call_may_be_read_back_or_fall_back(exported):
     matrix, flag = torch.randn(3, 3) + 3 * torch.eye(3), torch.tensor(True)
 
     def function(x):
-        return x @ torch.linalg.inv(matrix) * int(torch.arange(4).sum()) if flag else x
+        return x @ torch.linalg.ldl_factor_ex(matrix).LD * int(torch.arange(4).sum()) if flag else x
 
     x = torch.randn(2, 3)
     loaded = exported(function, x)
