@@ -1,7 +1,6 @@
 // The scalar functions that draw random bits.
 
 #include <array>
-#include <bit>
 #include <cstdint>
 
 #include "codegen/kernel/emit/arithmetic.h"
@@ -9,6 +8,7 @@
 #include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "support/math.h"
 
 namespace tarry {
@@ -28,12 +28,18 @@ llvm::SmallVector<int32_t> Tabulate(int64_t count,
 
 // Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
 std::array<Value, 4> Arithmetic::Philox(Value seed, Value stream, Value index) {
-  const auto low = [&](Value x) { return Resize(x, 32, false); };
+  // Only the wide vectors of a CPU make several calls with one seed. There a
+  // word stays in a lane of 64 bits, which is multiplied with no shuffles.
+  const int64_t width = WidthOf(index);
+  const int bits = width > WidthOf(seed) ? 64 : 32;
+  const auto low = [&](Value x) {
+    return Splat(Resize(x, bits, false), width);
+  };
   const auto high = [&](Value x) {
     return low(Make<arith::ShRUIOp>(x, IntLike(x, 32)));
   };
   const auto times = [&](Value x, int64_t factor) {
-    x = Resize(x, 64, false);
+    x = Widen(Narrow(x));
     return Make<arith::MulIOp>(x, IntLike(x, factor));
   };
   const auto mix = [&](Value a, Value b, Value c) {
@@ -48,6 +54,7 @@ std::array<Value, 4> Arithmetic::Philox(Value seed, Value stream, Value index) {
     key = {Make<arith::AddIOp>(key[0], IntLike(key[0], 0x9E3779B9)),
            Make<arith::AddIOp>(key[1], IntLike(key[1], 0xBB67AE85))};
   }
+  for (Value& word : c) word = Narrow(word);
   return c;
 }
 
@@ -70,34 +77,50 @@ Value Arithmetic::Philox16(Value seed, Value stream, Value index) {
                       Make<arith::AndIOp>(word, IntLike(word, 0xffff))));
 }
 
-// Lists the draws of each call that the indices may reach, and shifts out those
+// Lists the draws of each call that the indices reach, and shifts out those
 // before `first`. Where LLVM can tell that `first` is aligned, it removes the
 // shifts and the last call.
 Value Arithmetic::ConsecutiveDraws(Value seed, Value stream, Value first,
                                    int64_t width) {
-  const int64_t reach = width + kDrawsPerCall - 1;
-  const auto calls = static_cast<int32_t>(
-      std::bit_ceil(static_cast<uint64_t>(CeilDiv(reach, kDrawsPerCall))));
-  const auto lanes = [&](int64_t count,
-                         llvm::function_ref<int32_t(int32_t)> at) {
-    return Make<arith::ConstantOp>(b_.getI32VectorAttr(Tabulate(count, at)));
-  };
   const auto shuffle = [&](Value x, Value y, int64_t count,
                            llvm::function_ref<int32_t(int32_t)> at) {
     return Make<mlir::LLVM::ShuffleVectorOp>(x, y, Tabulate(count, at));
   };
   const auto in_order = [](int32_t i) { return i; };
-
+  // The four words of each of `count` calls, one call after another.
+  const auto call = [&](Value counter, int32_t count) {
+    if (count == 1) {
+      return Make<mlir::vector::FromElementsOp>(
+          WithWidth(b_.getI32Type(), 4),
+          llvm::to_vector_of<Value>(Philox(seed, stream, counter)));
+    }
+    const Value steps =
+        Make<arith::ConstantOp>(b_.getI32VectorAttr(Tabulate(count, in_order)));
+    const std::array<Value, 4> words =
+        Philox(seed, stream, Add(Splat(counter, count), Widen(steps)));
+    return shuffle(shuffle(words[0], words[1], int64_t{2} * count, in_order),
+                   shuffle(words[2], words[3], int64_t{2} * count, in_order),
+                   int64_t{4} * count,
+                   [&](int32_t i) { return i % 4 * count + i / 4; });
+  };
+  const auto calls = static_cast<int32_t>(CeilDiv(width, kDrawsPerCall));
   const Value counter = Make<arith::DivUIOp>(first, Int(kDrawsPerCall));
-  const std::array<Value, 4> words =
-      Philox(Splat(seed, calls), Splat(stream, calls),
-             Add(Splat(counter, calls), Widen(lanes(calls, in_order))));
-  Value draws =
-      shuffle(shuffle(words[0], words[1], int64_t{2} * calls, in_order),
-              shuffle(words[2], words[3], int64_t{2} * calls, in_order), reach,
-              [&](int32_t i) { return i / 2 % 4 * calls + i / kDrawsPerCall; });
-  draws = Make<arith::ShRUIOp>(
-      draws, lanes(reach, [](int32_t i) { return i % 2 * kDrawBits; }));
+  const Value words = call(counter, calls);
+  const Value reaches_further =
+      Less(Int(RoundUp(width, kDrawsPerCall) - width),
+           Make<arith::RemUIOp>(first, Int(kDrawsPerCall)));
+  const Value further = If(reaches_further, {Splat(Int(0, 32), 4)}, [&] {
+    return Values{call(Add(counter, Int(calls)), 1)};
+  })[0];
+
+  const int64_t reach = width + kDrawsPerCall - 1;
+  const Value doubled = shuffle(words,
+                                shuffle(further, further, WidthOf(words),
+                                        [](int32_t i) { return i % 4; }),
+                                reach, [](int32_t i) { return i / 2; });
+  const Value halves = Make<arith::ConstantOp>(b_.getI32VectorAttr(
+      Tabulate(reach, [](int32_t i) { return i % 2 * kDrawBits; })));
+  Value draws = Make<arith::ShRUIOp>(doubled, halves);
   for (int32_t step = kDrawsPerCall / 2; step > 0; step /= 2) {
     const int64_t count = width + step - 1;
     draws = Select(

@@ -1,5 +1,7 @@
 """Attention, which goes tile by tile."""
 
+import functools
+
 import agreement
 import pytest
 import tarry
@@ -7,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_fallbacks")
 
@@ -130,6 +133,52 @@ def test_second_derivatives():
     assert_agrees(program)
 
 
+def test_dropout_is_fresh_for_each_call_head_and_weight():
+    length, rate = 128, 0.3
+    zeros = torch.zeros(2, 2, length, length, device="tarry")
+    identity = torch.eye(length, device="tarry").expand_as(zeros)
+    torch.manual_seed(0)
+    weights = torch.stack([attend(zeros, zeros, identity, dropout_p=rate) for _ in range(2)]).cpu()
+    kept = (weights != 0).double()
+    torch.testing.assert_close(weights, kept.float() / length / (1 - rate))
+    assert abs(kept.mean() - (1 - rate)) < 0.005
+    # No weight's fate follows that of one in another call, sequence or head, or of one that shares its Philox call.
+    centred = kept - (1 - rate)
+    for dim, distance in [(0, 1), (1, 1), (2, 1), (3, 1), (3, 8), (3, 16), (4, 1), (4, 2), (4, 8), (4, 16)]:
+        assert abs((centred * centred.roll(distance, dim)).mean()) < 0.004
+
+
+def test_dropout_is_replayed_by_checkpoints_and_second_derivatives():
+    inputs = leaves("tarry", (2, 4, 21, 8), *[(2, 2, 45, 8)] * 2)
+    dropping = functools.partial(attend, dropout_p=0.4, enable_gqa=True)
+
+    def gradients(function, **options):
+        torch.manual_seed(1)
+        return torch.autograd.grad(function(*inputs).square().sum(), inputs, **options)
+
+    expected = gradients(dropping)
+    torch.testing.assert_close(gradients(functools.partial(checkpoint, dropping, use_reentrant=False)), expected)
+    torch.testing.assert_close(gradients(dropping, create_graph=True), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_ends_of_the_range_of_dropout():
+    [x] = leaves("tarry", (1, 2, 9, 8))
+    assert not attend(x, x, x, dropout_p=1.0).any()
+    for rate in (-0.1, 1.5):
+        with pytest.raises(RuntimeError, match="between 0 and 1"):
+            attend(x, x, x, dropout_p=rate)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_one_query_with_shared_heads(causal):
+    def program(device):
+        inputs = leaves(device, (2, 6, 1, 8), *[(2, 2, 700, 8)] * 2)
+        mask = None if causal else torch.randn(6, 1, 700).to(device)
+        return with_gradients(attend(*inputs, attn_mask=mask, is_causal=causal, enable_gqa=True), inputs)
+
+    assert_agrees(program)
+
+
 def test_forward_derivatives_and_transforms():
     def program(device):
         x, tangent = (torch.randn(2, 1, 1, 130, 4).to(device) for _ in range(2))
@@ -151,3 +200,15 @@ def test_the_scores_are_never_stored():
     assert gradients[0].isfinite().all()
     # Each thread has two tiles, and there are 16 tasks at most.
     assert tarry.metrics()["peak_bytes"] - before < 4 * length * length * 2 // 3
+
+
+def test_an_exported_dropout_moves_on_as_on_the_device(tmp_path):
+    def function(x):
+        return attend(x, x, x, dropout_p=0.5)
+
+    x = torch.randn(1, 2, 9, 8)
+    tarry.export(function, x.to("tarry"), tmp_path / "attention.tarry")
+    loaded = tarry.load(tmp_path / "attention.tarry")
+    results = [loaded(x) for _ in range(2)]
+    assert not results[0].equal(results[1])
+    torch.testing.assert_close(results, [function(x.to("tarry")) for _ in results], check_device=False)
