@@ -10,7 +10,6 @@ import math
 import torch
 
 from tarry.lowering import (
-    Unsupported,
     Value,
     apply,
     aten,
@@ -25,7 +24,6 @@ from tarry.lowering import (
     write,
 )
 from tarry.rules.sampling import fill_uniform, normal, uniform
-from tarry.rules.searching import search
 
 # A Poisson or binomial draw with a mean below 10 exceeds this less often than once in 10^15.
 _LARGEST_SMALL_COUNT = 48
@@ -70,18 +68,6 @@ def rrelu(x: Value, noise: Value, low: float, high: float, training: bool, _: No
     slope = where(x <= 0, fill_uniform(x, low, high, None), 1)
     write(noise, slope)
     return x * slope
-
-
-@rule(aten.multinomial)
-def multinomial(weights: Value, count: int, replacement: bool, _: None) -> Value:
-    require(count > 0 and weights.shape[-1] > 0 and weights.dtype.is_floating_point, "there is nothing to draw")
-    if count > 1 and not replacement:
-        raise Unsupported("drawing several without replacement takes a sort")
-    running = weights.to(torch.float64).scan("add", -1)
-    total = running.slice(-1, weights.shape[-1] - 1, 1)
-    valid = (weights.reduce("min", -1, keepdim=True) >= 0) & (total > 0) & (total < math.inf)
-    require_all(valid, "the probabilities must be finite, not negative and not all zero")
-    return search(running, uniform([*weights.shape[:-1], count], torch.float64) * total, right=True)
 
 
 def _first_accepted(candidates: Value, accepted: Value) -> Value:
