@@ -10,6 +10,7 @@
 #include "ir/strided.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/analysis/attention_layout.h"
 #include "passes/contractions/attention.h"
 #include "passes/contractions/routines.h"
 #include "passes/simplify/rules.h"
@@ -41,19 +42,12 @@ bool ShareCall(AttentionOp a, AttentionOp b, const AttentionModel& model) {
 }
 
 StridedView ViewOf(Value value, bool is_tiled, const AttentionModel& model) {
-  const auto is_aligned = [&](int64_t elements) {
-    return elements * BytesOf(ElementOf(value)) % model.alignment_bytes == 0;
-  };
   return SlicedView(value, [&](StridedView& view) {
     for (auto [stride, size] : llvm::zip(view.strides, ShapeOf(value))) {
       if (size == 1) stride = 0;
     }
-    if (!is_tiled) return true;
-    if (view.strides.back() != 1) return false;
-    return is_aligned(view.offset) &&
-           llvm::all_of(llvm::drop_end(view.strides), is_aligned) &&
-           (model.rows_may_overlap || view.sizes[1] == 1 ||
-            view.strides[1] >= view.sizes[3]);
+    return !is_tiled || ReadsInPlace(model, DTypeOf(value), view.offset,
+                                     view.sizes, view.strides);
   });
 }
 

@@ -90,6 +90,16 @@ def gradients_of_one_query():
     compare(torch.float32, 8, 3, 700, heads=(2, 1))
 
 
+def attention_over_a_growing_cache():
+    """No graph repeats, as in generation. Where that is left to the compiler, it takes its quickest way."""
+    for keys in (70, 71):
+        compare(torch.bfloat16, 16, 1, keys, batch=2, heads=(4, 2), mask=padding([keys, 9], keys), train=False)
+        compare(torch.float32, 8, 5, keys, causal=True, rate=0.5, train=False)
+    misaligned = torch.randn(1, 2, 9, 11)
+    expected = F.scaled_dot_product_attention(*[misaligned[..., 1:9]] * 3)
+    assert_near(F.scaled_dot_product_attention(*[misaligned.to("tarry")[..., 1:9]] * 3), expected, 1e-5)
+
+
 def attention_at_full_size():
     for depth in (64, 80, 128, 256):
         for rate in (0, 0.1):
@@ -105,5 +115,6 @@ CHECKS = (
     attention_of_one_query,
     attention_at_other_depths,
     gradients_of_one_query,
+    attention_over_a_growing_cache,
 )
 CHECKS_OF_REAL_GPUS = (attention_at_full_size,)
