@@ -121,6 +121,7 @@ _LAYOUTS: dict[str, Layout] = {
         ("_fft_c2c", lambda arguments, result: _transformed(arguments[0], arguments[1], result)),
         ("_fft_c2r", _fft_to_real),
         ("_fft_r2c", lambda arguments, result: _transformed(arguments[0], arguments[1], result, keeps_last=True)),
+        ("angle", lambda arguments, result: _contiguous(arguments, result) if arguments[0].is_complex() else result),
         ("binary_cross_entropy", _elementwise(0)),
         ("binary_cross_entropy_backward", _elementwise(1)),
         ("convolution", _convolution(0, 1)),
@@ -145,3 +146,9 @@ def correct(op: Op, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
     if layout is None or op.namespace != "aten":
         return results
     return [result if result is None or result.dim() < 2 else layout(arguments, result) for result in results]
+
+
+def resized_output(op: Op, result: Tensor, dtype: torch.dtype) -> Tensor:
+    """What the CPU makes of an `out` tensor that lacks the shape of `result`. `op` is the functional variant."""
+    is_copied = op.__name__.startswith("_fft_")
+    return result.new_empty(result.shape, dtype=dtype) if is_copied else torch.empty_like(result, dtype=dtype)

@@ -224,13 +224,13 @@ def composites_to_take_over() -> list[str]:
     """The ops that the shim should record whole, though PyTorch could split them into others."""
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
     names = set(registered("CompositeExplicitAutogradNonFunctional")) & set(registered("CPU"))  # Structured kernels.
-    with_rules = {getattr(op, "overloadpacket", op).__name__ for op in _rules | _preconditions}
+    with_rules = {getattr(op, "overloadpacket", op).__name__ for op in _rules | _complex_rules | _preconditions}
     for name in registered("CompositeExplicitAutograd") + registered("CompositeExplicitAutogradNonFunctional"):
         if name.startswith("aten::") and _functional_name(name[len("aten::") :].partition(".")[0]) in with_rules:
             op = find_op(name)
             variant = functional_variant(op)
             # An op with a `device` may be making a tensor for another one.
-            is_known = any(find_rule(x) or find_precondition(x) for x in (op, variant or op))
+            is_known = any(find_rule(x) or find_complex_rule(x) or find_precondition(x) for x in (op, variant or op))
             if is_known and all(f.name != "device" for f in formals(op)):
                 names |= set() if op.is_view or torch.Tag.inplace_view in op.tags else {name}
     return sorted(names - {f"aten::{name}" for name in _NATIVE} - set(registered("PrivateUse1")))

@@ -71,7 +71,7 @@ def call(op: schema.Op, arguments: list[Any]) -> list[Any]:
     if rule := find_rule(op):
         return _call_rule(op, rule, arguments)
     functional = schema.functional_variant(op)
-    if functional and (find_rule(functional) or decompose.is_decomposed(functional)):
+    if functional and (find_rule(functional) or schema.find_rule(functional) or decompose.is_decomposed(functional)):
         return _call_functional(op, functional, arguments)
     function = decompose.find(op, has_complex)
     if op.is_view or schema.has_kernel(op, "CompositeImplicitAutograd") or op._schema.is_mutable:
@@ -172,7 +172,7 @@ def _call_functional(op: schema.Op, functional: schema.Op, arguments: list[Any])
             raise Unsupported("its output has another dtype, which only some ops allow")
         if outs and slot.value.shape != result.value.shape:
             require(not isinstance(slot, View), "a view cannot be resized")
-            slot.meta = torch.empty_like(result.meta, dtype=slot.meta.dtype)
+            slot.meta = meta_fixes.resized_output(functional, result.meta, slot.meta.dtype)
             slot.value = result.value.to(slot.meta.dtype)
         else:
             _store(slot, result.value)

@@ -46,6 +46,10 @@ share_rules_with_complex(
     slice_scatter tril triu
     _index_put_impl gather index index_add index_copy index_fill index_select masked_fill masked_scatter
     masked_scatter_backward put scatter scatter_add take
+    col2im im2col unfold_backward
+    reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward reflection_pad3d
+    reflection_pad3d_backward replication_pad1d replication_pad1d_backward replication_pad2d replication_pad2d_backward
+    replication_pad3d replication_pad3d_backward
     bmm dot mm mv
     """)
 )
@@ -55,9 +59,8 @@ decompose_complex(
     count_nonzero linalg_vector_norm norm
     sigmoid_backward sinc tanh_backward
     block_diag diag_embed diagonal_backward diagonal_copy diagonal_scatter eye full_like new_empty new_full new_ones
-    new_zeros ones ones_like rot90 stack unfold_backward unfold_copy
-    _unsafe_index reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward
-    replication_pad1d replication_pad2d
+    new_zeros ones ones_like rot90 stack unfold_copy
+    _unsafe_index channel_shuffle narrow_copy pixel_shuffle pixel_unshuffle
     """)
 )
 
