@@ -51,14 +51,14 @@ def branch_whose_error_is_caught(model):
     return function
 
 
-@case("where aten::nonzero falls back")
+@case("reads back a value that depends on the input 'x'")
 def shape_that_depends_on_data(model):
     return lambda x: model(x).nonzero()  # here
 
 
 @case("where aten::_?linalg_.* falls back")
 def factorisation(model):
-    return lambda x: torch.linalg.qr(model(x))  # here
+    return lambda x: torch.linalg.ldl_factor_ex(model(x).T @ model(x))  # here
 
 
 @case("depends on 'count', which each call changes")
@@ -164,9 +164,9 @@ def scheduler_behind_a_builtin(model):
     return function
 
 
-@case("aten::randperm.* needs PyTorch to draw its random numbers")
+@case("aten::random.* needs PyTorch to draw its random numbers")
 def random_fallback(model):
-    return lambda x: x[torch.randperm(1)]  # here
+    return lambda x: x + torch.randint(-(2**62), 2**62, [1])  # here
 
 
 @case("SGD does not dampen its first step")

@@ -5,7 +5,6 @@ import io
 import itertools
 import pickle
 import re
-import warnings
 from multiprocessing.reduction import ForkingPickler
 
 import numpy
@@ -254,19 +253,7 @@ def test_placement_hints_keep_values_and_gradients():
         tarry.replicate(torch.ones(2))
 
 
-def test_an_intended_fallback_is_counted_and_explained_but_silent():
-    tarry.reset_metrics()
-    x = torch.tensor([3.0, -1.0, 2.0], device="tarry")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert x.sort().indices.tolist() == [1, 2, 0]
-        x[x > 0] = x[x > 0] * 2
-    assert x.tolist() == [6, -1, 4]
-    assert tarry.metrics()["fallbacks"] == {"aten::sort.stable": 1, "aten::nonzero": 2}
-    assert f"aten::nonzero at {__file__}:" in tarry.explain()
-
-
-def test_any_other_fallback_warns_once():
+def test_a_fallback_warns_once():
     library = torch.library.Library("tarry_test", "FRAGMENT")
     library.define("double_(Tensor(a!) self) -> Tensor(a!)")
     library.impl("double_", lambda tensor: tensor.mul_(2), "CPU")
