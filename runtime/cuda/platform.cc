@@ -179,11 +179,14 @@ class CudaPlatform final : public Platform {
     }
 
     OpenDevices open = {.mixed = summary.mixed};
+    const int64_t memory_bytes =
+        options.memory_limit.value_or(summary.memory_bytes);
     bool has_matmuls = true, has_convolutions = true;
     for (int i = 0; i < device_count; ++i) {
       Libraries own = {.context = std::make_shared<Context>(driver, first + i),
                        .directory = library_dir,
                        .machine = summary.machine,
+                       .memory_bytes = memory_bytes,
                        .switches = switches};
       own.tuner = std::make_unique<Tuner>(own.context, switches.tuning,
                                           collectives != nullptr);
@@ -191,13 +194,12 @@ class CudaPlatform final : public Platform {
           OpenCublasLt(library_dir, summary.machine, *own.context, *own.tuner),
           "cuBLASLt cannot be used, so matmuls run on slower kernels");
       own.convolutions = ValueOrWarn(
-          OpenCudnn(library_dir, summary.machine, *own.context, *own.tuner),
+          OpenCudnn(own),
           "cuDNN cannot be used, so convolutions run on slower kernels");
       has_matmuls &= own.matmuls != nullptr;
       has_convolutions &= own.convolutions != nullptr;
-      open.devices.push_back(
-          NewDevice(names[i], i, std::move(own), collectives, switches,
-                    options.memory_limit.value_or(summary.memory_bytes)));
+      open.devices.push_back(NewDevice(names[i], i, std::move(own), collectives,
+                                       switches, memory_bytes));
     }
 
     const auto [driver_version, capability] = summary.machine;

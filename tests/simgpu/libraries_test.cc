@@ -1,13 +1,10 @@
-// The stand-ins for cuBLASLt, cuDNN and NCCL.
+// The stand-ins for cuBLASLt and NCCL.
 
-#include <cmath>
 #include <cstdlib>
-#include <set>
 #include <thread>
 #include <vector>
 
 #include "cublasLt.h"
-#include "cudnn.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "nccl.h"
@@ -58,90 +55,6 @@ TEST(CublasLt, ChecksTypesOverlapAndBounds) {
             CUBLAS_STATUS_INVALID_VALUE);
   EXPECT_EQ(Multiply(gpu, CUBLAS_COMPUTE_32F, in, small), 0);
   EXPECT_EQ(gpu.Synchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
-}
-
-// A row of three pixels under a filter of two, with a stride of 2 and padding.
-struct Cudnn : testing::Test {
-  Cudnn() {
-    MUST(cudnnCreate, &handle);
-    MUST(cudnnSetStream, handle, gpu.stream());
-    MUST(cudnnCreateFilterDescriptor, &w);
-    MUST(cudnnSetFilterNdDescriptor, w, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, 4,
-         std::array{1, 1, 1, 2}.data());
-    MUST(cudnnCreateConvolutionDescriptor, &window);
-    MUST(cudnnSetConvolutionNdDescriptor, window, 2, std::array{0, 1}.data(),
-         std::array{1, 2}.data(), std::array{1, 1}.data(),
-         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
-  }
-
-  static cudnnTensorDescriptor_t Row(int width) {
-    cudnnTensorDescriptor_t row = nullptr;
-    MUST(cudnnCreateTensorDescriptor, &row);
-    MUST(cudnnSetTensorNdDescriptor, row, CUDNN_DATA_FLOAT, 4,
-         std::array{1, 1, 1, width}.data(),
-         std::array{width, 1, width, 1}.data());
-    return row;
-  }
-
-  cudnnStatus_t Forward(cudnnTensorDescriptor_t result,
-                        cudnnConvolutionFwdAlgo_t algorithm = {}) {
-    return CALL(cudnnConvolutionForward, handle, &kOne, x, x_data, w, w_data,
-                window, algorithm, nullptr, 0, &kZero, result, AsPointer(out));
-  }
-
-  TestGpu gpu;
-  cudnnHandle_t handle = nullptr;
-  cudnnFilterDescriptor_t w = nullptr;
-  cudnnConvolutionDescriptor_t window = nullptr;
-  cudnnTensorDescriptor_t x = Row(3), y = Row(2);
-  void* x_data = AsPointer(gpu.Upload<float>({kAlmostOne, 2, 3}));
-  void* w_data = AsPointer(gpu.Upload<float>({10, 1}));
-  CUdeviceptr out = gpu.Allocate(12);
-};
-
-TEST_F(Cudnn, UsesTf32UnlessToldNotTo) {
-  ASSERT_EQ(Forward(y), 0);
-  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(1, 23));
-  MUST(cudnnSetConvolutionMathType, window, CUDNN_FMA_MATH);
-  ASSERT_EQ(Forward(y), 0);
-  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(kAlmostOne, 23));
-}
-
-TEST_F(Cudnn, ComputesGradients) {
-  void* dy = AsPointer(gpu.Upload<float>({5, 7}));
-  MUST(cudnnConvolutionBackwardData, handle, &kOne, w, w_data, y, dy, window,
-       {}, nullptr, 0, &kZero, x, AsPointer(out));
-  EXPECT_THAT(gpu.Download<float>(out, 3), ElementsAre(5, 70, 7));
-  MUST(cudnnConvolutionBackwardFilter, handle, &kOne, x, x_data, y, dy, window,
-       {}, nullptr, 0, &kZero, w, AsPointer(out));
-  EXPECT_THAT(gpu.Download<float>(out, 2), ElementsAre(14, 26));
-}
-
-TEST_F(Cudnn, AtomicsGiveOtherBitsEachTime) {
-  constexpr int kWidth = 4096;
-  std::vector<float> values(kWidth);
-  for (int i = 0; i < kWidth; ++i) values[i] = std::sin(static_cast<float>(i));
-  void* data = AsPointer(gpu.Upload(values));
-  void* workspace = AsPointer(gpu.Allocate(kWidth));
-  MUST(cudnnSetConvolutionMathType, window, CUDNN_FMA_MATH);
-  const auto outcomes = [&](cudnnConvolutionBwdFilterAlgo_t algorithm) {
-    std::set<std::vector<float>> seen;
-    for (int i = 0; i < 16; ++i) {
-      MUST(cudnnConvolutionBackwardFilter, handle, &kOne, Row(kWidth - 1), data,
-           Row(kWidth / 2), data, window, algorithm, workspace, kWidth, &kZero,
-           w, AsPointer(out));
-      seen.insert(gpu.Download<float>(out, 2));
-    }
-    return seen.size();
-  };
-  EXPECT_GT(outcomes(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0), 1);
-  EXPECT_EQ(outcomes(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1), 1);
-}
-
-TEST_F(Cudnn, ChecksSizesAndWorkspace) {
-  EXPECT_EQ(Forward(x), CUDNN_STATUS_BAD_PARAM);
-  EXPECT_EQ(Forward(y, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM),
-            CUDNN_STATUS_BAD_PARAM);
 }
 
 struct Nccl : testing::Test {

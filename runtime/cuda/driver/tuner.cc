@@ -12,6 +12,7 @@ namespace {
 
 // Below this, any algorithm takes about as long as its launch.
 constexpr double kLeastTunedFlops = 1 << 27;
+constexpr size_t kMostTimedCandidates = 16;
 constexpr int kRepeats = 3;
 // How often each launch shape is timed.
 constexpr size_t kRounds = 2;
@@ -28,6 +29,16 @@ int64_t SpanBytes(const proto::Operand& operand) {
 }
 
 }  // namespace
+
+template <typename T>
+std::optional<size_t> Tuner::Recall(const std::string& key,
+                                    const std::vector<T>& candidates) const {
+  const auto name = cache_.Find(absl::StrCat(context_->model(), key));
+  const auto found = std::ranges::find_if(
+      candidates, [&](const T& each) { return each.name == name; });
+  if (found == candidates.end()) return std::nullopt;
+  return found - candidates.begin();
+}
 
 // Used on the device's thread alone.
 class Tuner::ShapeTrials {
@@ -85,21 +96,49 @@ class Tuner::ShapeTrials {
 Thunk Tuner::ChooseAlgorithm(const std::string& key,
                              std::vector<Candidate> candidates,
                              const LibraryCall& call) {
-  size_t winner = 0;
+  std::vector<LazyCandidate> lazy;
+  lazy.reserve(candidates.size());
+  for (Candidate& each : candidates)
+    lazy.push_back({each.name, [&each] { return std::move(each.thunk); }});
+  return *ChooseLazily(key, std::move(lazy), call);
+}
+
+absl::StatusOr<Thunk> Tuner::ChooseLazily(const std::string& key,
+                                          std::vector<LazyCandidate> candidates,
+                                          const LibraryCall& call) {
+  size_t wanted = 1;
   if (enabled_ && call.tunable && call.flops >= kLeastTunedFlops &&
       candidates.size() > 1) {
     if (const std::optional<size_t> known = Recall(key, candidates)) {
-      winner = *known;
-    } else if (auto times = Benchmark(candidates, call, kRepeats); times.ok()) {
-      return std::move(candidates[Decide(key, candidates, *times)].thunk);
+      const auto winner = candidates.begin() + *known;
+      std::rotate(candidates.begin(), winner, winner + 1);
+    } else {
+      wanted = kMostTimedCandidates;
     }
+  }
+  std::vector<Candidate> prepared;
+  absl::Status refusal = Refusal("it has no algorithm for these sizes");
+  for (const auto& [name, prepare] : candidates) {
+    if (prepared.size() == wanted) break;
+    absl::StatusOr<Thunk> thunk = prepare();
+    if (thunk.ok()) {
+      prepared.push_back({name, *std::move(thunk)});
+      continue;
+    }
+    // Devices that must agree all meet a refusal, but not all another failure.
+    if (!call.tunable && !IsRefusal(thunk.status())) return thunk;
+    refusal = Refusal(thunk.status().message());
+  }
+  if (prepared.empty()) return refusal;
+  if (prepared.size() > 1) {
+    if (auto times = Benchmark(prepared, call, kRepeats); times.ok())
+      return std::move(prepared[Decide(key, prepared, *times)].thunk);
   }
   // A library loads its kernels when they first run, and loading can deadlock
   // with a collective that is under way.
-  if (has_peers_) {
-    Benchmark(std::span(candidates).subspan(winner, 1), call, 0).IgnoreError();
-  }
-  return std::move(candidates[winner].thunk);
+  if (has_peers_)
+    Benchmark(std::span(prepared).first(1), call, 0).IgnoreError();
+  return std::move(prepared[0].thunk);
 }
 
 Thunk Tuner::ChooseShape(const std::string& key,
@@ -115,15 +154,6 @@ Thunk Tuner::ChooseShape(const std::string& key,
           .is_tuning = std::bind_front(&ShapeTrials::IsTuning, trials)};
 }
 
-std::optional<size_t> Tuner::Recall(
-    const std::string& key, std::span<const Candidate> candidates) const {
-  const auto name = cache_.Find(absl::StrCat(context_->model(), key));
-  const auto found = std::ranges::find_if(
-      candidates, [&](const Candidate& each) { return each.name == name; });
-  if (found == candidates.end()) return std::nullopt;
-  return found - candidates.begin();
-}
-
 size_t Tuner::Decide(const std::string& key,
                      std::span<const Candidate> candidates,
                      std::span<const int64_t> times) const {
@@ -132,7 +162,8 @@ size_t Tuner::Decide(const std::string& key,
       static_cast<double>(times[0])) {
     winner = 0;
   }
-  cache_.Keep(absl::StrCat(context_->model(), key), candidates[winner].name);
+  if (times[winner] != kFailed)
+    cache_.Keep(absl::StrCat(context_->model(), key), candidates[winner].name);
   return winner;
 }
 

@@ -4,6 +4,7 @@
 #define TARRY_RUNTIME_CUDA_DRIVER_TUNER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -24,6 +25,12 @@ struct Candidate {
   Thunk thunk;
 };
 
+// A candidate that is prepared only if it is to be timed or used.
+struct LazyCandidate {
+  std::string name;
+  std::function<absl::StatusOr<Thunk>()> prepare;
+};
+
 // Each method takes candidates, the most promising first, and a key that
 // uniquely identifies the step.
 class Tuner {
@@ -33,6 +40,8 @@ class Tuner {
       : context_(std::move(context)),
         enabled_(enabled),
         has_peers_(has_peers) {}
+
+  bool has_peers() const { return has_peers_; }
 
   struct LibraryCall {
     std::vector<const proto::Operand*> operands;  // As in `Pointers`.
@@ -44,6 +53,11 @@ class Tuner {
   Thunk ChooseAlgorithm(const std::string& key,
                         std::vector<Candidate> candidates,
                         const LibraryCall& call);
+  // The same, but it passes over candidates that the library refuses to
+  // prepare. It returns the last refusal if that leaves none.
+  absl::StatusOr<Thunk> ChooseLazily(const std::string& key,
+                                     std::vector<LazyCandidate> candidates,
+                                     const LibraryCall& call);
 
   // Launch shapes all give the same bits, so the first real launches try each
   // in turn. No launch is repeated, so kernels may overwrite their inputs.
@@ -52,8 +66,10 @@ class Tuner {
  private:
   class ShapeTrials;
 
+  // The index of the candidate that has won before, if any.
+  template <typename T>
   std::optional<size_t> Recall(const std::string& key,
-                               std::span<const Candidate> candidates) const;
+                               const std::vector<T>& candidates) const;
   // Picks the fastest candidate by `times`, caches it, and returns its index.
   size_t Decide(const std::string& key, std::span<const Candidate> candidates,
                 std::span<const int64_t> times) const;

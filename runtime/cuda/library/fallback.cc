@@ -1,6 +1,8 @@
 // A call that is refused whole is tried in pieces of its batch. If those are
 // refused too, it runs on a built-in kernel, and the user is told once.
 
+#include "runtime/cuda/library/fallback.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -126,6 +128,28 @@ absl::StatusOr<Thunk> PrepareInLibrary(Planner<Call>& library, Call call,
 
 }  // namespace
 
+Thunk OrElse(Thunk by_library, Thunk backup,
+             std::function<void(const absl::Status&)> on_refusal) {
+  enum class Verdict : uint8_t { kUntried, kAccepted, kRefused };
+  by_library.workspace_bytes =
+      std::max(by_library.workspace_bytes, backup.workspace_bytes);
+  by_library.run = [first = std::move(by_library.run),
+                    second = std::move(backup.run),
+                    on_refusal = std::move(on_refusal),
+                    verdict = std::make_shared<Verdict>(Verdict::kUntried)](
+                       Pointers pointers, std::byte* workspace) {
+    if (*verdict != Verdict::kRefused) {
+      absl::Status status = first(pointers, workspace);
+      if (status.ok()) *verdict = Verdict::kAccepted;
+      if (*verdict == Verdict::kAccepted || !IsRefusal(status)) return status;
+      if (on_refusal) on_refusal(status);
+      *verdict = Verdict::kRefused;
+    }
+    return second(pointers, workspace);
+  };
+  return by_library;
+}
+
 template <typename Call>
 absl::StatusOr<Thunk> PrepareWithFallback(Planner<Call>& library,
                                           const Call& call, Context& context) {
@@ -137,23 +161,9 @@ absl::StatusOr<Thunk> PrepareWithFallback(Planner<Call>& library,
     return builtin;
   }
   RETURN_IF_ERROR(planned.status());
-
-  // A library may also accept a plan, and refuse it when it first runs.
-  enum class Verdict : uint8_t { kUntried, kAccepted, kRefused };
-  planned->run = [call, by_library = std::move(planned->run),
-                  by_builtin = std::move(builtin.run),
-                  verdict = std::make_shared<Verdict>(Verdict::kUntried)](
-                     Pointers pointers, std::byte* workspace) {
-    if (*verdict != Verdict::kRefused) {
-      absl::Status status = by_library(pointers, workspace);
-      if (status.ok()) *verdict = Verdict::kAccepted;
-      if (*verdict == Verdict::kAccepted || !IsRefusal(status)) return status;
-      WarnOfRefusal(call, status);
-      *verdict = Verdict::kRefused;
-    }
-    return by_builtin(pointers, workspace);
-  };
-  return planned;
+  return OrElse(
+      *std::move(planned), std::move(builtin),
+      [call](const absl::Status& refusal) { WarnOfRefusal(call, refusal); });
 }
 
 template absl::StatusOr<Thunk> PrepareWithFallback(Planner<Matmul>&,

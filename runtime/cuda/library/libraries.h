@@ -67,15 +67,12 @@ absl::StatusOr<std::unique_ptr<Planner<Matmul>>> OpenCublasLt(
     const std::string& library_dir, const Machine& machine, Context& context,
     Tuner& tuner);
 
-absl::StatusOr<std::unique_ptr<Planner<Convolution>>> OpenCudnn(
-    const std::string& library_dir, const Machine& machine, Context& context,
-    Tuner& tuner);
-
 // What a routine can use. A planner is null if its library is missing.
 struct Libraries {
   std::shared_ptr<Context> context;
   std::string directory;  // Where libraries are opened from, unless empty.
   Machine machine;
+  int64_t memory_bytes;
   Switches switches;
   std::unique_ptr<Tuner> tuner;
   std::unique_ptr<Planner<Matmul>> matmuls;
@@ -93,6 +90,10 @@ struct Libraries {
     return made;
   }
 };
+
+// As `OpenCublasLt`.
+absl::StatusOr<std::unique_ptr<Planner<Convolution>>> OpenCudnn(
+    Libraries& libraries);
 
 inline absl::Status MissingError(std::string_view library) {
   return absl::FailedPreconditionError(absl::StrCat(

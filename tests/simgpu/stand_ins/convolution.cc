@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 #include <span>
+#include <utility>
 
 #include "support/math.h"
 #include "support/status.h"
@@ -60,6 +61,15 @@ void RoundToFloats(double* values, int64_t count) {
 }
 
 }  // namespace
+
+void Convolution::Bind(const Tensor& first, const Tensor& second,
+                       const Tensor& written) {
+  tensors = {first, second, written};
+  std::swap(tensors[result], tensors[kOutput]);
+  const auto& [input, filter, output] = tensors;
+  if (input.sizes.size() > 1 && filter.sizes.size() > 1)
+    window.groups = std::max<int64_t>(input.sizes[1] / filter.sizes[1], 1);
+}
 
 bool Convolution::SizesAgree() const {
   const auto& [input, filter, output] = tensors;

@@ -31,6 +31,9 @@ struct Convolution {
   // A gradient is then summed in f32, in another order each time.
   bool has_atomics = false;
 
+  // Sets the tensors from the two that are read and the one that is written,
+  // and infers the groups from their channels.
+  void Bind(const Tensor& first, const Tensor& second, const Tensor& written);
   bool SizesAgree() const;
   absl::Status Run(int device, double alpha, double beta) const;
 };

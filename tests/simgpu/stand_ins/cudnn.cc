@@ -1,34 +1,28 @@
-// cuDNN's entry points: the descriptor API for convolutions.
+// cuDNN's entry points: the backend API, with engines for a convolution and for
+// attention.
 
 #include "cudnn.h"
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cstdint>
-#include <limits>
-#include <optional>
+#include <map>
+#include <set>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "tests/simgpu/api.h"
 #include "tests/simgpu/capture.h"
+#include "tests/simgpu/memory.h"
 #include "tests/simgpu/settings.h"
-#include "tests/simgpu/stand_ins/convolution.h"
-#include "tests/simgpu/tensor.h"
+#include "tests/simgpu/stand_ins/cudnn_descriptor.h"
+#include "tests/simgpu/stand_ins/cudnn_operations.h"
 
 namespace tarry::simgpu {
 namespace {
 
-struct Algorithm {
-  int number;
-  size_t workspace_bytes;
-  int64_t microseconds;
-};
-
-// In the heuristic's order. For a gradient, algorithm 0 uses atomics.
-constexpr Algorithm kAlgorithms[] = {{0, 0, 50}, {1, 4096, 100}, {5, 8192, 40}};
-// It is listed last, and does not apply, as some never do.
-constexpr int kInapplicable = 2;
-constexpr uint64_t kAlignment = 16;
+using Graph = std::vector<Operation>;
 
 struct Library {
   using Handle = cudnnHandle_t;
@@ -36,208 +30,335 @@ struct Library {
   cudaStream_t stream = nullptr;
 };
 
-struct TensorDescription : Tensor {
-  using Handle = cudnnTensorDescriptor_t;
+// The bits of an engine's numerical notes.
+constexpr int kTensorCores = 1 << CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+constexpr int kDownConverts = 1 << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+constexpr int kRoundsSums = 1
+                            << CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
+constexpr int kAtomics = 1 << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
+
+// What all but the general engines need of a tensor, and all of a workspace.
+constexpr int64_t kAlignment = 16;
+// Heuristics suggest this algorithm, but no plan can be made of it.
+constexpr int kInapplicable = 2;
+
+struct Engine {
+  int index;
+  int algorithm;  // The value of its one knob.
+  int notes;
+  int64_t workspace_bytes;
+  int64_t microseconds;
+  cudnnBackendHeurMode_t mode = CUDNN_HEUR_MODE_A;
 };
 
-struct FilterDescription : Tensor {
-  using Handle = cudnnFilterDescriptor_t;
-};
-
-struct ConvolutionDescription : Window {
-  using Handle = cudnnConvolutionDescriptor_t;
-  cudnnDataType_t compute = CUDNN_DATA_FLOAT;
-  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
-};
-
-// The descriptors of one call.
-struct Call {
-  cudnnHandle_t handle;
-  cudnnTensorDescriptor_t input;
-  cudnnFilterDescriptor_t filter;
-  cudnnTensorDescriptor_t output;
-  cudnnConvolutionDescriptor_t convolution;
-  Convolution::Role result;
-};
-
-std::optional<Element> ToElement(cudnnDataType_t type) {
-  if (type == CUDNN_DATA_HALF) return Element::kF16;
-  if (type == CUDNN_DATA_BFLOAT16) return Element::kBF16;
-  if (type == CUDNN_DATA_FLOAT) return Element::kF32;
-  if (type == CUDNN_DATA_DOUBLE) return Element::kF64;
-  return std::nullopt;
+// In the heuristics' order. The fastest are those that no caller should use.
+std::vector<Engine> ConvolutionEngines(const Operation& op) {
+  const auto& [input, filter, output] = op.convolution->tensors;
+  const bool is_gradient = op.convolution->result != Convolution::kOutput;
+  if (input.sizes[0] > LargestBatch() || input.element == Element::kF64 ||
+      (input.element == Element::kBF16 && Capability() < 80)) {
+    return {};
+  }
+  const int atomics = is_gradient ? kAtomics : 0;
+  const int64_t most = IntegerSetting("SIM_GPU_WORKSPACE", 8192);
+  std::vector<Engine> engines = {
+      {0, 7, kDownConverts, 0, 10},
+      {1, 8, kRoundsSums, 0, 10},
+      {2, kInapplicable, 0, 0, 10},
+      {3, 0, kTensorCores | atomics, 0, 50},
+      {4, 1, kTensorCores, 4096, 100},
+      {4, 5, kTensorCores, most, 40},
+      {5, 0, atomics, 0, 150},
+      {6, 5, 0, most, 120},
+      {6, 1, 0, 4096, 300, CUDNN_HEUR_MODE_FALLBACK}};
+  const bool is_aligned = std::ranges::all_of(
+      op.tensors,
+      [](const GraphTensor& tensor) { return tensor.alignment >= kAlignment; });
+  const bool only_atomics =
+      is_gradient && IntegerSetting("SIM_GPU_ONLY_ATOMICS", 0) != 0;
+  std::erase_if(engines, [&](const Engine& engine) {
+    return (only_atomics && !(engine.notes & kAtomics)) ||
+           (!is_aligned && engine.mode == CUDNN_HEUR_MODE_A);
+  });
+  return engines;
 }
 
-bool AllAtLeast(const int* values, int count, int least) {
-  return std::all_of(values, values + count, [=](int v) { return v >= least; });
-}
-
-template <typename T>
-cudnnStatus_t Create(typename T::Handle* handle) {
-  *handle = Table<T>().Add(T{});
-  return CUDNN_STATUS_SUCCESS;
-}
-
-template <typename T>
-cudnnStatus_t Destroy(typename T::Handle handle) {
-  if (Table<T>().Remove(handle)) return CUDNN_STATUS_SUCCESS;
-  return Reject(CUDNN_STATUS_BAD_PARAM, "unknown cuDNN object");
-}
-
-cudnnStatus_t SetShape(Tensor* tensor, cudnnDataType_t type, int rank,
-                       const int* sizes) {
-  const std::optional<Element> element = ToElement(type);
-  if (!tensor || !element || rank < 4 || rank > 5 ||
-      !AllAtLeast(sizes, rank, 1)) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "a bad descriptor, type or size");
-  }
-  *tensor = {*element, {sizes, sizes + rank}, std::vector<int64_t>(rank)};
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t DescribeConvolution(const Call& call, Convolution& convolution) {
-  const auto library = Table<Library>().Find(call.handle);
-  if (!library || library->device != CurrentDevice()) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "not this context's handle");
-  }
-  const auto input = Table<TensorDescription>().Find(call.input);
-  const auto filter = Table<FilterDescription>().Find(call.filter);
-  const auto output = Table<TensorDescription>().Find(call.output);
-  const auto window = Table<ConvolutionDescription>().Find(call.convolution);
-  if (!input || !filter || !output || !window || window->strides.empty()) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "an unknown or unset descriptor");
-  }
-  // TF32 is the default: only CUDNN_FMA_MATH rules it out.
-  convolution = {
-      {*input, *filter, *output},
-      *window,
-      call.result,
-      input->element == Element::kF32 && window->math != CUDNN_FMA_MATH};
-  if (!convolution.SizesAgree() || filter->element != input->element ||
-      output->element != input->element) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "the sizes or types do not agree");
-  }
-  if (window->compute != (input->element == Element::kF64 ? CUDNN_DATA_DOUBLE
-                                                          : CUDNN_DATA_FLOAT)) {
-    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "that compute type");
-  }
-  if (input->element == Element::kBF16 && Capability() < 80) {
-    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "bfloat16 before sm_80");
-  }
-  if (input->element == Element::kF64 && call.result != Convolution::kOutput) {
-    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "an NHWC gradient of doubles");
-  }
-  return CUDNN_STATUS_SUCCESS;
-}
-
-bool HasAtomics(const Call& call, int algorithm) {
-  return algorithm == 0 && call.result != Convolution::kOutput;
-}
-
-// Null unless the algorithm applies.
-const Algorithm* FindAlgorithm(const Call& call, int number) {
-  const auto* found =
-      std::ranges::find(kAlgorithms, number, &Algorithm::number);
-  const bool needs_atomics = call.result != Convolution::kOutput &&
-                             IntegerSetting("SIM_GPU_ONLY_ATOMICS", 0) != 0;
-  if (found == std::end(kAlgorithms) ||
-      Table<TensorDescription>().Find(call.input)->sizes[0] > LargestBatch() ||
-      (needs_atomics && !HasAtomics(call, number))) {
-    return nullptr;
-  }
-  return found;
-}
-
-template <typename Performance>
-cudnnStatus_t RankAlgorithms(const Call& call, int requested, int* returned,
-                             Performance* results) {
-  Convolution convolution;
-  if (auto status = DescribeConvolution(call, convolution)) return status;
-  if (requested < 1) return Reject(CUDNN_STATUS_BAD_PARAM, "no room");
-  const cudnnMathType_t math =
-      Table<ConvolutionDescription>().Find(call.convolution)->math;
-  *returned = std::min<int>(requested, std::size(kAlgorithms) + 1);
-  for (int i = 0; i < *returned; ++i) {
-    const Algorithm algorithm =
-        i < std::ssize(kAlgorithms) ? kAlgorithms[i] : Algorithm{kInapplicable};
-    const bool applies = FindAlgorithm(call, algorithm.number) != nullptr;
-    const bool has_atomics = HasAtomics(call, algorithm.number);
-    results[i] = {
-        .algo = static_cast<decltype(results->algo)>(algorithm.number),
-        .status = applies ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
-        .time = -1,
-        .memory = algorithm.workspace_bytes,
-        .determinism =
-            has_atomics ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC,
-        .mathType = math};
-  }
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t GetWorkspaceSize(const Call& call, int algorithm, size_t* bytes) {
-  Convolution convolution;
-  if (auto status = DescribeConvolution(call, convolution)) return status;
-  const Algorithm* found = FindAlgorithm(call, algorithm);
-  if (found == nullptr) return CUDNN_STATUS_NOT_SUPPORTED;
-  *bytes = found->workspace_bytes;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t Convolve(const Call& call, std::array<const void*, 3> data,
-                       const void* alpha, const void* beta, int algorithm,
-                       void* workspace, size_t workspace_bytes) {
-  Convolution convolution;
-  size_t needed = 0;
-  if (auto status = GetWorkspaceSize(call, algorithm, &needed)) return status;
-  DescribeConvolution(call, convolution);
-  const auto stream =
-      FindCurrentStream(Table<Library>().Find(call.handle)->stream);
-  if (!stream) return Reject(CUDNN_STATUS_BAD_PARAM, kNotACurrentStream);
-  if (stream->device().fault || IsSpoiled(*stream)) {
-    return CUDNN_STATUS_EXECUTION_FAILED;
-  }
-  if (RefusesCalls()) return CUDNN_STATUS_NOT_SUPPORTED;
-  convolution.has_atomics = HasAtomics(call, algorithm);
-  if (!alpha || !beta || workspace_bytes < needed ||
-      !IsAligned(workspace, kAlignment)) {
-    return Reject(CUDNN_STATUS_BAD_PARAM,
-                  "no scale, or a small or misaligned workspace");
-  }
-  for (int role = 0; role < 3; ++role) {
-    if (!IsAligned(data[role], kAlignment)) {
-      return Reject(CUDNN_STATUS_BAD_PARAM, "a misaligned tensor");
-    }
-    convolution.tensors[role].data = data[role];
-  }
-  const Tensor& result = convolution.tensors[call.result];
-  for (const Tensor& tensor : convolution.tensors) {
-    if (&tensor != &result && tensor.Overlaps(result)) {
-      return Reject(CUDNN_STATUS_BAD_PARAM, "the result overlaps an input");
+// The real engines match a pattern of operations; these take any graph with as
+// many products, of suitable matrices. As the real ones do, they compile their
+// kernels, and do not note the atomics of the backward pass.
+std::vector<Engine> AttentionEngines(const Graph& graph) {
+  int products = 0;
+  for (const Operation& op : graph) {
+    if (op.convolution) return {};
+    if (op.type != CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) continue;
+    ++products;
+    for (const GraphTensor& x : std::span(op.tensors).first(2)) {
+      const auto is_aligned = [](int64_t stride) { return stride % 8 == 0; };
+      if (!x.is_virtual &&
+          (SizeOf(x.element) != 2 || x.alignment < kAlignment ||
+           x.sizes.size() != 4 || x.sizes[0] > LargestBatch() ||
+           std::ranges::count(x.strides, 1) != 1 ||
+           std::ranges::count_if(x.strides, is_aligned) != 3)) {
+        return {};
+      }
     }
   }
-  const auto run = [=, device = &stream->device(),
-                    microseconds = FindAlgorithm(call, algorithm)->microseconds,
-                    alpha = ReadScale(result.element, alpha),
-                    beta = ReadScale(result.element, beta)] {
-    device->microseconds += microseconds;
-    absl::Status status = UseWorkspace(device->ordinal, workspace, needed);
-    if (status.ok() && !SampledBlocks()) {
-      status = convolution.Run(device->ordinal, alpha, beta);
+  if ((products != 2 && products != 5) || Capability() < 80) return {};
+  const int64_t scale = IntegerSetting("SIM_GPU_FAST_ATTENTION", 0) ? 1 : 100;
+  return {{0, 0, kTensorCores, 0, 4 * scale},
+          {0, 1, kTensorCores, 256, 2 * scale}};
+}
+
+bool IsConvolution(const Graph& graph) {
+  return graph.size() == 1 && graph[0].convolution;
+}
+
+std::vector<Engine> EnginesFor(const Graph& graph) {
+  return IsConvolution(graph) ? ConvolutionEngines(graph[0])
+                              : AttentionEngines(graph);
+}
+
+Descriptor Configure(const Engine& engine, const Descriptor& graph,
+                     bool compiles) {
+  std::vector<int64_t> notes, behavior;
+  for (int note = 0; note < CUDNN_NUMERICAL_NOTE_TYPE_COUNT; ++note) {
+    if (engine.notes >> note & 1) notes.push_back(note);
+  }
+  if (compiles) behavior.push_back(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+  const Descriptor described = {
+      CUDNN_BACKEND_ENGINE_DESCRIPTOR,
+      true,
+      {{CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {engine.index}},
+       {CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, notes},
+       {CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, behavior}},
+      {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH, {graph}}}};
+  const Descriptor knob = {
+      CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
+      true,
+      {{CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, {CUDNN_KNOB_TYPE_KERNEL_CFG}},
+       {CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, {engine.algorithm}}}};
+  return {CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+          true,
+          {},
+          {{CUDNN_ATTR_ENGINECFG_ENGINE, {described}},
+           {CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, {knob}}}};
+}
+
+// The inverse of `Configure`, for a plan's configuration.
+std::pair<Graph, Engine> ReadPlan(const Descriptor& plan) {
+  const Descriptor& configuration =
+      plan.Child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+  const Descriptor& described =
+      configuration.Child(CUDNN_ATTR_ENGINECFG_ENGINE);
+  const Graph graph =
+      OperationsOf(described.Child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH));
+  for (const Engine& engine : EnginesFor(graph)) {
+    if (engine.index == described.Number(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) &&
+        engine.algorithm ==
+            configuration.Child(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES)
+                .Number(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)) {
+      return {graph, engine};
     }
-    return InCall("cuDNN convolution", status);
+  }
+  return {graph, {.algorithm = kInapplicable}};
+}
+
+std::shared_ptr<Library> FindCurrentLibrary(cudnnHandle_t handle) {
+  auto library = Table<Library>().Find(handle);
+  return library && library->device == CurrentDevice() ? library : nullptr;
+}
+
+bool HasCurrentHandle(const Descriptor& descriptor, Descriptor::Name name) {
+  return FindCurrentLibrary(
+             std::bit_cast<cudnnHandle_t>(descriptor.Number(name))) != nullptr;
+}
+
+bool AllAtLeast(const std::vector<int64_t>& values, int64_t least) {
+  return std::ranges::min(values) >= least;
+}
+
+bool IsValidTensor(const GraphTensor& tensor) {
+  return tensor.sizes.size() == tensor.strides.size() &&
+         AllAtLeast(tensor.sizes, 1) && AllAtLeast(tensor.strides, 1) &&
+         tensor.alignment > 0 &&
+         tensor.alignment % SizeOf(tensor.element) == 0 &&
+         !(tensor.is_by_value &&
+           (tensor.is_virtual || std::ranges::max(tensor.sizes) > 1));
+}
+
+// Other types, modes and lopsided padding are valid, but not simulated.
+bool IsValidWindow(const Descriptor& window) {
+  const auto fits = [&](Descriptor::Name name, int64_t least) {
+    return std::ssize(window.numbers.at(name)) ==
+               window.Number(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS) &&
+           AllAtLeast(window.numbers.at(name), least);
   };
-  const auto window = Table<ConvolutionDescription>().Find(call.convolution);
+  return window.Number(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS) >= 2 &&
+         fits(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 0) &&
+         fits(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, 1) &&
+         fits(CUDNN_ATTR_CONVOLUTION_DILATIONS, 1) &&
+         window.numbers.at(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS) ==
+             window.numbers.at(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS) &&
+         window.Number(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) == CUDNN_DATA_FLOAT &&
+         window.Number(CUDNN_ATTR_CONVOLUTION_CONV_MODE) ==
+             CUDNN_CROSS_CORRELATION;
+}
+
+// Each tensor is written at most once, and a virtual one before it is read.
+bool IsValidGraph(const Graph& graph) {
+  std::set<int64_t> seen;
+  for (const Operation& op : graph) {
+    if (op.tensors.empty()) return false;
+    for (const GraphTensor& tensor : op.tensors) {
+      const bool is_new = seen.insert(tensor.id).second;
+      if (&tensor == &op.tensors.back() ? !is_new : is_new && tensor.is_virtual)
+        return false;
+    }
+  }
+  return true;
+}
+
+bool IsValid(const Descriptor& descriptor) {
+  switch (descriptor.type) {
+    case CUDNN_BACKEND_TENSOR_DESCRIPTOR:
+      return IsValidTensor(GraphTensor(descriptor));
+    case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
+      return IsValidWindow(descriptor);
+    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
+      return HasCurrentHandle(descriptor, CUDNN_ATTR_OPERATIONGRAPH_HANDLE) &&
+             IsValidGraph(OperationsOf(descriptor));
+    case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR:
+      return HasCurrentHandle(descriptor, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
+    case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR: {
+      const auto& ids =
+          descriptor.numbers.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+      return std::set(ids.begin(), ids.end()).size() == ids.size() &&
+             descriptor.numbers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)
+                     .size() == ids.size();
+    }
+    case CUDNN_BACKEND_ENGINE_DESCRIPTOR:
+    case CUDNN_BACKEND_ENGINECFG_DESCRIPTOR:
+    case CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR:
+      return false;
+    default: {
+      const Operation op(descriptor);
+      return op.tensors.empty() || op.IsValid();
+    }
+  }
+}
+
+void FinalizeHeuristics(Descriptor& heuristics) {
+  auto& results = heuristics.children[CUDNN_ATTR_ENGINEHEUR_RESULTS];
+  const Descriptor& described =
+      heuristics.Child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  const Graph graph = OperationsOf(described);
+  for (const Engine& engine : EnginesFor(graph)) {
+    if (engine.mode == heuristics.Number(CUDNN_ATTR_ENGINEHEUR_MODE))
+      results.push_back(Configure(engine, described, !IsConvolution(graph)));
+  }
+}
+
+cudnnStatus_t FinalizePlan(Descriptor& plan) {
+  // It may compile and load a kernel.
+  if (CheckSafeCall()) return CUDNN_STATUS_INTERNAL_ERROR;
+  const auto [graph, engine] = ReadPlan(plan);
+  if (engine.algorithm == kInapplicable) return CUDNN_STATUS_NOT_SUPPORTED;
+  Note(CurrentDevice()->ordinal, "plan",
+       {{"graph", IsConvolution(graph) ? "convolution" : "attention"},
+        {"algorithm", int64_t{engine.algorithm}}});
+  plan.numbers[CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE] = {
+      engine.workspace_bytes};
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// Gives each tensor its address, and reads those that are passed by value.
+cudnnStatus_t Bind(Graph& graph, const Descriptor& pack,
+                   std::map<int64_t, std::vector<double>>& constants) {
+  const auto& ids = pack.numbers.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+  const auto& addresses =
+      pack.numbers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
+  std::map<int64_t, const GraphTensor*> stored;
+  for (Operation& op : graph) {
+    for (GraphTensor& tensor : op.tensors) {
+      if (tensor.is_virtual) continue;
+      const auto found = std::ranges::find(ids, tensor.id);
+      const int64_t address =
+          found == ids.end() ? 0 : addresses[found - ids.begin()];
+      if (address == 0 || address % tensor.alignment != 0 ||
+          (tensor.is_by_value && IsDeviceAddress(address))) {
+        return Reject(CUDNN_STATUS_BAD_PARAM,
+                      "a tensor is missing, misaligned or in the wrong memory");
+      }
+      tensor.data = std::bit_cast<const void*>(address);
+      if (tensor.is_by_value) {
+        constants[tensor.id] = {ReadScale(tensor.element, tensor.data)};
+      } else {
+        stored[tensor.id] = &tensor;
+      }
+    }
+  }
+  for (const Operation& op : graph) {
+    const GraphTensor& result = op.tensors.back();
+    for (const auto& [id, tensor] : stored) {
+      if (!result.is_virtual && id != result.id && tensor->Overlaps(result))
+        return Reject(CUDNN_STATUS_BAD_PARAM, "a result overlaps a tensor");
+    }
+  }
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// Adds what every engine does to `compute`.
+Work WorkOf(Device& device, const Engine& engine, void* workspace,
+            std::function<absl::Status()> compute) {
+  return [=, &device, compute = std::move(compute)] {
+    device.microseconds += engine.microseconds;
+    if (SampledBlocks()) return absl::OkStatus();
+    absl::Status status =
+        UseWorkspace(device.ordinal, workspace, engine.workspace_bytes);
+    return InCall("cuDNN", status.ok() ? compute() : status);
+  };
+}
+
+void Convolve(Stream& stream, const Operation& op, const Engine& engine,
+              void* workspace) {
+  Convolution convolution = *op.convolution;
+  convolution.Bind(op.tensors[0], op.tensors[1], op.tensors[2]);
+  const Element element = op.tensors[0].element;
+  convolution.uses_tf32 = element == Element::kF32 &&
+                          (engine.notes & (kTensorCores | kDownConverts));
+  convolution.has_atomics = engine.notes & kAtomics;
+  const auto compute = [convolution, alpha = op.alpha, beta = op.beta,
+                        device = stream.device().ordinal] {
+    return convolution.Run(device, alpha, beta);
+  };
   const auto is_channels_last = [](const Tensor& tensor) {
     return tensor.strides[1] == 1;
   };
-  Issue(*stream, run, "convolution",
-        {{"math", convolution.uses_tf32 ? "tf32" : NameOf(result.element)},
-         {"math_type", int64_t{window->math}},
-         {"algorithm", int64_t{algorithm}},
-         {"gradient", int64_t{call.result != Convolution::kOutput}},
+  const cudnnMathType_t math =
+      engine.notes & kTensorCores ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
+  Issue(stream, WorkOf(stream.device(), engine, workspace, compute),
+        "convolution",
+        {{"math", convolution.uses_tf32 ? "tf32" : NameOf(element)},
+         {"math_type", int64_t{math}},
+         {"algorithm", int64_t{engine.algorithm}},
+         {"gradient", int64_t{convolution.result != Convolution::kOutput}},
          {"channels_last", int64_t{std::ranges::all_of(convolution.tensors,
                                                        is_channels_last)}}});
-  return CUDNN_STATUS_SUCCESS;
+}
+
+void Attend(Stream& stream, const Graph& graph, const Engine& engine,
+            void* workspace,
+            const std::map<int64_t, std::vector<double>>& constants) {
+  const auto compute = [=, device = stream.device().ordinal] {
+    return Interpret(graph, device, constants);
+  };
+  const auto matmuls = std::ranges::count(
+      graph, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR, &Operation::type);
+  Issue(stream, WorkOf(stream.device(), engine, workspace, compute),
+        "attention",
+        {{"math", NameOf(graph[0].tensors[0].element)},
+         {"algorithm", int64_t{engine.algorithm}},
+         {"gradient", int64_t{matmuls > 2}}});
 }
 
 }  // namespace
@@ -276,7 +397,8 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
-  return Destroy<Library>(handle);
+  if (Table<Library>().Remove(handle)) return CUDNN_STATUS_SUCCESS;
+  return Reject(CUDNN_STATUS_BAD_PARAM, "unknown handle");
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream_handle) {
@@ -289,186 +411,85 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream_handle) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* handle) {
-  return Create<TensorDescription>(handle);
-}
-
-cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t handle) {
-  return Destroy<TensorDescription>(handle);
-}
-
-cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* handle) {
-  return Create<FilterDescription>(handle);
-}
-
-cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t handle) {
-  return Destroy<FilterDescription>(handle);
-}
-
-cudnnStatus_t cudnnCreateConvolutionDescriptor(
-    cudnnConvolutionDescriptor_t* handle) {
-  return Create<ConvolutionDescription>(handle);
-}
-
-cudnnStatus_t cudnnDestroyConvolutionDescriptor(
-    cudnnConvolutionDescriptor_t handle) {
-  return Destroy<ConvolutionDescription>(handle);
-}
-
-cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t handle,
-                                         cudnnDataType_t type, int rank,
-                                         const int sizes[],
-                                         const int strides[]) {
-  const auto tensor = Table<TensorDescription>().Find(handle);
-  if (auto status = SetShape(tensor.get(), type, rank, sizes)) return status;
-  if (!AllAtLeast(strides, rank, 1)) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "a stride below 1");
-  }
-  tensor->strides.assign(strides, strides + rank);
-  if (tensor->SpanBytes() / SizeOf(tensor->element) >
-      std::numeric_limits<int>::max()) {
-    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "2^31 elements or more");
-  }
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t* handle) {
+  *handle = Table<Descriptor>().Add(Descriptor{type});
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t handle,
-                                         cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int rank,
-                                         const int sizes[]) {
-  const auto filter = Table<FilterDescription>().Find(handle);
-  if (auto status = SetShape(filter.get(), type, rank, sizes)) return status;
-  if (format != CUDNN_TENSOR_NHWC) {
-    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "only NHWC is simulated");
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
+  if (Table<Descriptor>().Remove(handle)) return CUDNN_STATUS_SUCCESS;
+  return Reject(CUDNN_STATUS_BAD_PARAM, "unknown descriptor");
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type,
+                                       int64_t count, const void* values) {
+  const auto descriptor = Table<Descriptor>().Find(handle);
+  if (!descriptor) return Reject(CUDNN_STATUS_BAD_PARAM, "unknown descriptor");
+  return descriptor->Set(name, type, count, values);
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type,
+                                       int64_t requested, int64_t* count,
+                                       void* values) {
+  const auto descriptor = Table<Descriptor>().Find(handle);
+  if (!descriptor) return Reject(CUDNN_STATUS_BAD_PARAM, "unknown descriptor");
+  return descriptor->Get(name, type, requested, count, values);
+}
+
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
+  const auto descriptor = Table<Descriptor>().Find(handle);
+  if (!descriptor || descriptor->is_finalized ||
+      !descriptor->HasRequiredAttributes() || !IsValid(*descriptor)) {
+    return Reject(CUDNN_STATUS_BAD_PARAM,
+                  "the attributes are incomplete, or do not agree");
   }
-  int64_t stride = sizes[1];
-  for (int dim = rank - 1; dim >= 2; stride *= sizes[dim--]) {
-    filter->strides[dim] = stride;
+  if (descriptor->type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
+    FinalizeHeuristics(*descriptor);
+  } else if (descriptor->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+    if (auto status = FinalizePlan(*descriptor)) return status;
   }
-  filter->strides[1] = 1;
-  filter->strides[0] = stride;
+  descriptor->is_finalized = true;
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolutionNdDescriptor(
-    cudnnConvolutionDescriptor_t handle, int rank, const int padding[],
-    const int strides[], const int dilations[], cudnnConvolutionMode_t mode,
-    cudnnDataType_t compute) {
-  const auto window = Table<ConvolutionDescription>().Find(handle);
-  if (!window || rank < 2 || rank > 3 || !AllAtLeast(padding, rank, 0) ||
-      !AllAtLeast(strides, rank, 1) || !AllAtLeast(dilations, rank, 1)) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "a bad descriptor or window");
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle,
+                                  cudnnBackendDescriptor_t plan_handle,
+                                  cudnnBackendDescriptor_t pack_handle) {
+  const auto library = FindCurrentLibrary(handle);
+  const auto plan = Table<Descriptor>().Find(plan_handle);
+  const auto pack = Table<Descriptor>().Find(pack_handle);
+  if (!library || !plan || !pack || !plan->is_finalized ||
+      !pack->is_finalized ||
+      plan->type != CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR ||
+      pack->type != CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR) {
+    return Reject(CUDNN_STATUS_BAD_PARAM, "a bad handle, plan or variant pack");
   }
-  if (mode != CUDNN_CROSS_CORRELATION) {
-    return Reject(CUDNN_STATUS_NOT_SUPPORTED, "that mode is not simulated");
+  const auto stream = FindCurrentStream(library->stream);
+  if (!stream) return Reject(CUDNN_STATUS_BAD_PARAM, kNotACurrentStream);
+  if (stream->device().fault || IsSpoiled(*stream)) {
+    return CUDNN_STATUS_EXECUTION_FAILED;
   }
-  window->padding.assign(padding, padding + rank);
-  window->strides.assign(strides, strides + rank);
-  window->dilations.assign(dilations, dilations + rank);
-  window->compute = compute;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t handle,
-                                            int groups) {
-  const auto window = Table<ConvolutionDescription>().Find(handle);
-  if (!window || groups < 1) {
-    return Reject(CUDNN_STATUS_BAD_PARAM, "a bad descriptor or count");
+  if (RefusesCalls()) return CUDNN_STATUS_NOT_SUPPORTED;
+  auto [graph, engine] = ReadPlan(*plan);
+  std::map<int64_t, std::vector<double>> constants;
+  if (auto status = Bind(graph, *pack, constants)) return status;
+  void* const workspace =
+      std::bit_cast<void*>(pack->Number(CUDNN_ATTR_VARIANT_PACK_WORKSPACE));
+  if (engine.workspace_bytes > 0 &&
+      (!workspace || !IsAligned(workspace, kAlignment))) {
+    return Reject(CUDNN_STATUS_BAD_PARAM, "a missing or misaligned workspace");
   }
-  window->groups = groups;
+  if (IsConvolution(graph)) {
+    Convolve(*stream, graph[0], engine, workspace);
+  } else {
+    Attend(*stream, graph, engine, workspace, constants);
+  }
   return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t handle,
-                                          cudnnMathType_t math) {
-  const auto window = Table<ConvolutionDescription>().Find(handle);
-  if (!window) return Reject(CUDNN_STATUS_BAD_PARAM, "unknown descriptor");
-  window->math = math;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-    cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t y,
-    int requested, int* returned, cudnnConvolutionFwdAlgoPerf_t* results) {
-  return RankAlgorithms({handle, x, w, y, window, Convolution::kOutput},
-                        requested, returned, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-    cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t y,
-    cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
-  return GetWorkspaceSize({handle, x, w, y, window, Convolution::kOutput},
-                          algorithm, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionForward(
-    cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x,
-    const void* x_data, cudnnFilterDescriptor_t w, const void* w_data,
-    cudnnConvolutionDescriptor_t window, cudnnConvolutionFwdAlgo_t algorithm,
-    void* workspace, size_t workspace_bytes, const void* beta,
-    cudnnTensorDescriptor_t y, void* y_data) {
-  return Convolve({handle, x, w, y, window, Convolution::kOutput},
-                  {x_data, w_data, y_data}, alpha, beta, algorithm, workspace,
-                  workspace_bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(
-    cudnnHandle_t handle, cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t y,
-    cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t x,
-    int requested, int* returned, cudnnConvolutionBwdDataAlgoPerf_t* results) {
-  return RankAlgorithms({handle, x, w, y, window, Convolution::kInput},
-                        requested, returned, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
-    cudnnHandle_t handle, cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t y,
-    cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t x,
-    cudnnConvolutionBwdDataAlgo_t algorithm, size_t* bytes) {
-  return GetWorkspaceSize({handle, x, w, y, window, Convolution::kInput},
-                          algorithm, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(
-    cudnnHandle_t handle, const void* alpha, cudnnFilterDescriptor_t w,
-    const void* w_data, cudnnTensorDescriptor_t y, const void* y_data,
-    cudnnConvolutionDescriptor_t window,
-    cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace,
-    size_t workspace_bytes, const void* beta, cudnnTensorDescriptor_t x,
-    void* x_data) {
-  return Convolve({handle, x, w, y, window, Convolution::kInput},
-                  {x_data, w_data, y_data}, alpha, beta, algorithm, workspace,
-                  workspace_bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t y,
-    cudnnConvolutionDescriptor_t window, cudnnFilterDescriptor_t w,
-    int requested, int* returned,
-    cudnnConvolutionBwdFilterAlgoPerf_t* results) {
-  return RankAlgorithms({handle, x, w, y, window, Convolution::kFilter},
-                        requested, returned, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
-    cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t y,
-    cudnnConvolutionDescriptor_t window, cudnnFilterDescriptor_t w,
-    cudnnConvolutionBwdFilterAlgo_t algorithm, size_t* bytes) {
-  return GetWorkspaceSize({handle, x, w, y, window, Convolution::kFilter},
-                          algorithm, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(
-    cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x,
-    const void* x_data, cudnnTensorDescriptor_t y, const void* y_data,
-    cudnnConvolutionDescriptor_t window,
-    cudnnConvolutionBwdFilterAlgo_t algorithm, void* workspace,
-    size_t workspace_bytes, const void* beta, cudnnFilterDescriptor_t w,
-    void* w_data) {
-  return Convolve({handle, x, w, y, window, Convolution::kFilter},
-                  {x_data, w_data, y_data}, alpha, beta, algorithm, workspace,
-                  workspace_bytes);
 }
 
 }  // extern "C"
