@@ -5,9 +5,24 @@
 #include <vector>
 
 #include "llvm/ADT/STLExtras.h"
+#include "runtime/format/executable.h"
+#include "support/routines.h"
 
 namespace tarry {
 namespace {
+
+// The calls that passes/contractions/library_attention.h has made one of.
+std::vector<proto::Step> GeneratedParts(const proto::Step& call) {
+  if (call.call().routine() != kAttentionGradients) return {call};
+  proto::Step query = call;
+  query.mutable_operands()->RemoveLast();
+  proto::Step keys = query;
+  query.mutable_call()->set_routine(kAttentionQueryGradient);
+  query.mutable_results()->DeleteSubrange(1, 2);
+  keys.mutable_call()->set_routine(kAttentionKeyGradients);
+  keys.mutable_results()->DeleteSubrange(0, 1);
+  return {query, keys};
+}
 
 class Writer {
  public:
@@ -154,7 +169,12 @@ class Writer {
     for (auto [access, result] :
          llvm::zip(instruction.results, *step.mutable_results()))
       *result.mutable_address() = plan_.AddressOf(access);
-    if (step.has_call() && backend_.Generates(step.call().routine())) {
+    if (HasFlag(step, "library") && backend_.Generates(step.call().routine())) {
+      for (const proto::Step& part : GeneratedParts(step)) {
+        *step.mutable_call()->add_alternative() =
+            backend_.Generate(part, add_kernel_);
+      }
+    } else if (step.has_call() && backend_.Generates(step.call().routine())) {
       proto::Launch launch = backend_.Generate(step, add_kernel_);
       *step.mutable_launch() = std::move(launch);
       step.clear_operands();

@@ -233,6 +233,20 @@ class ProgramValidator {
                    "a collective's sizes do not match");
   }
 
+  absl::Status CheckLaunch(const proto::Launch& launch) const {
+    for (const proto::Address& buffer : launch.buffers())
+      RETURN_IF_ERROR(CheckAccess(buffer, 0));
+    return Require(InRange(launch.kernel(), executable_.kernels_size()),
+                   "there is no kernel ", launch.kernel());
+  }
+
+  absl::Status CheckCall(const proto::Step& step) const {
+    for (const proto::Launch& launch : step.call().alternative())
+      RETURN_IF_ERROR(CheckLaunch(launch));
+    return Require(!step.operands().empty() && !step.results().empty(),
+                   "a call needs an operand and a result");
+  }
+
   absl::Status CheckStep(const proto::Step& step) const {
     for (const auto* operands : {&step.operands(), &step.results()}) {
       RETURN_IF_ERROR(
@@ -243,18 +257,13 @@ class ProgramValidator {
       }
     }
     if (step.has_collective()) return CheckCollective(step);
-    if (step.has_call())
-      return Require(!step.operands().empty() && !step.results().empty(),
-                     "a call needs an operand and a result");
+    if (step.has_call()) return CheckCall(step);
     if (step.has_copy()) {
       RETURN_IF_ERROR(CheckAccess(step.copy().from(), step.copy().bytes()));
       return CheckAccess(step.copy().to(), step.copy().bytes());
     }
     RETURN_IF_ERROR(Require(step.has_launch(), "a step is of no known kind"));
-    for (const proto::Address& buffer : step.launch().buffers())
-      RETURN_IF_ERROR(CheckAccess(buffer, 0));
-    return Require(InRange(step.launch().kernel(), executable_.kernels_size()),
-                   "there is no kernel ", step.launch().kernel());
+    return CheckLaunch(step.launch());
   }
 
   const proto::Executable& executable_;
