@@ -95,6 +95,13 @@ def svd(a: Value, square: bool, vectors: bool, driver: str | None = None) -> tup
     return _nan_unless(valid, bases[0]), _nan_unless(valid, values), _nan_unless(valid, transposed(bases[1]))
 
 
+def _product(a: Value, b: Value) -> Value:
+    """`a @ b`, where the batch of `a` broadcasts to that of `b`."""
+    a, batch = broadcast_batch(a, b), b.shape[:-2]
+    product = dot(*(x.reshape([math.prod(batch), *x.shape[-2:]]) for x in (a, b)))
+    return product.reshape([*batch, *product.shape[-2:]])
+
+
 def _least_squares_by_qr(a: Value, b: Value) -> Value:
     """For a matrix of full rank. If it is wide, this is the solution of least norm."""
     rows, columns = a.shape[-2:]
@@ -112,8 +119,8 @@ def _least_squares_by_svd(a: Value, b: Value, cutoff: float) -> tuple[Value, Val
     """The solution of least norm, the rank, and the singular values, of which the relatively small count as zero."""
     u, values, vt = svd(a, square=False, vectors=True)
     dropped = values <= values.reduce("max", -1, keepdim=True) * cutoff
-    weighted = dot(broadcast_batch(transposed(u), b), b) * where(dropped, 0, 1 / values).unsqueeze(-1)
-    return dot(broadcast_batch(transposed(vt), b), weighted), (~dropped).to(torch.int64).sum(-1), values
+    weighted = _product(transposed(u), b) * where(dropped, 0, 1 / values).unsqueeze(-1)
+    return _product(transposed(vt), weighted), (~dropped).to(torch.int64).sum(-1), values
 
 
 @rule(aten.linalg_lstsq, meta=False)
@@ -137,6 +144,6 @@ def lstsq(a: Value, b: Value, cutoff: float | None, driver: str | None) -> tuple
         cutoff = epsilon * largest(rows, columns) if cutoff is None else epsilon if cutoff < 0 else cutoff
         x, rank, values = _least_squares_by_svd(a, b, cutoff)
     if driver != "gelsy" and rows > columns:
-        errors = dot(broadcast_batch(a, b), x) - b
+        errors = _product(a, x) - b
         residuals = (errors * errors).sum(-2)
     return x.squeeze(-1) if of_vectors else x, residuals, rank, nothing(a.dtype) if driver == "gelsy" else values
