@@ -66,7 +66,7 @@ MECHANISMS = (
 )
 MECHANISMS_OF_REAL_GPUS = ("attention_in_full", "beside_cuda")
 # The modules of checks/. They cover what no simulator can: NVIDIA's libraries, PyTorch's CUDA kernels and Triton.
-TOPICS = ()
+TOPICS = ("interop", "linalg", "fft", "cudnn", "sorting", "fused_attention", "dropout", "early_launch")
 # compute-sanitizer's tools, and the checks whose kernels each one watches.
 SANITIZED = {
     "memcheck": ("attention", "replay", "libraries", "odd_vocabulary"),

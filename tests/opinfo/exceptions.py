@@ -20,41 +20,14 @@ def find(groups, entry):
 
 _INTEGERS = "int64|int32|int16|int8|uint8"
 
-FACTORISATIONS = Group(
-    "Factorisations and solves are left to PyTorch.",
-    """cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond linalg.det
-    linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
-    linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
-    linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_rank linalg.matrix_rank.hermitian linalg.pinv
-    linalg.pinv.hermitian linalg.pinv.singular linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
-    linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve logdet lu lu_solve
-    lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve""",
-)
-
 # Right, but some sample runs a kernel of PyTorch's.
 FALLBACKS = [
-    FACTORISATIONS,
     Group(
-        "Spectral and nuclear norms, and negative powers, take a factorisation.",
-        "linalg.matrix_norm linalg.matrix_power linalg.norm linalg.norm.subgradients_at_zero norm.nuc",
-    ),
-    Group(
-        "FFTs are left to PyTorch.",
-        """fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn fft.ihfft fft.ihfft2
-        fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn stft""",
-    ),
-    Group(
-        "Sorting is left to PyTorch. Drawing several without replacement is a sort too.",
-        "argsort kthvalue masked.median median mode msort multinomial nanmedian nanquantile quantile sort topk",
-    ),
-    Group(
-        "The result's shape depends on data. For indexing, that is so only with a mask.",
-        """__getitem__ argwhere bincount combinations index_put masked_select nonzero repeat_interleave unique
-        unique_consecutive""",
+        "Unsymmetric eigenproblems and LDL factorisations have no routine.",
+        "linalg.eig linalg.eigvals linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve",
     ),
     Group("The result is sparse.", "to_sparse"),
     Group("CSR tensors are left to PyTorch.", "sparse.mm.reduce sparse.sampled_addmm"),
-    Group("The result is complex.", "cdouble cfloat chalf complex polar"),
     Group(
         "It takes a loop whose length depends on data, and a graph has no loops.",
         """gcd lcm matrix_exp nn.CTCLoss nn.functional.ctc_loss special.hermite_polynomial_h

@@ -5,7 +5,6 @@ import math
 import random
 
 import cases
-import exceptions
 import mutation
 import numpy as np
 import torch
@@ -22,11 +21,18 @@ common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*ar
 _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_"
 # For results that are not fully defined: the part that is.
 _MEANINGS = dict.fromkeys(_UNINITIALISED.split(), torch.zeros_like)
+_MEANINGS |= dict.fromkeys(("pca_lowrank", "svd_lowrank"), lambda results: [result.abs() for result in results])
 # Their vectors have no fixed sign. Each of PyTorch's samples has a function of the results that does not depend on it.
 _UP_TO_SIGN = ("linalg.eig", "linalg.eigh", "linalg.svd", "svd")
 _KINDS_SPOILED = 6  # How many of an entry's samples, of different signatures, are mutated.
-# PyTorch's own kernels run these, and some crash on a call that has been changed.
-_FRAGILE = exceptions.FACTORISATIONS.names.split()
+# Some of the CPU's factorisations crash on a call that has been changed.
+_FRAGILE = """cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex linalg.cond linalg.det
+    linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
+    linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu
+    linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_rank linalg.matrix_rank.hermitian linalg.pinv
+    linalg.pinv.hermitian linalg.pinv.singular linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
+    linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve logdet lu lu_solve
+    lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve""".split()
 
 
 def _call(info, function, given, move):
