@@ -78,7 +78,7 @@ SWITCHES = {
     "uploads": "resnet18",
     "tuning": "resnet18",
     "pinning": "resnet18",
-    "cudnn_graphs": "resnet18",
+    "cudnn_graphs": "cnn",
     "bias": "gpt",
     "attention": "gpt",
     "cudnn_attention": "gpt",

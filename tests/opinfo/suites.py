@@ -32,7 +32,7 @@ _FRAGILE = """cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky lin
     linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_rank linalg.matrix_rank.hermitian linalg.pinv
     linalg.pinv.hermitian linalg.pinv.singular linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
     linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve logdet lu lu_solve
-    lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve""".split()
+    lu_unpack ormqr pca_lowrank pinverse qr svd svd_lowrank triangular_solve"""
 
 
 def _call(info, function, given, move):
@@ -75,7 +75,7 @@ def _as_images(info, given):
     is_internal = info.name.startswith(("_", "native_"))  # Such a kernel trusts its arguments' sizes.
     if (
         is_internal
-        or info.full_name in _FRAGILE
+        or info.full_name in _FRAGILE.split()
         or not 0 < rank < 4
         or any(x.layout != torch.strided for x in _tensors(given))
     ):
@@ -205,7 +205,7 @@ SUITES = {
     "in-place": _from_op_db(_in_place, lambda info: info.inplace_variant),
     "out": _from_op_db(_out, lambda info: info.supports_out),
     "invalid": _from_op_db(_invalid, lambda info: info.error_inputs_func),
-    "spoiled": _from_op_db(_spoiled, lambda info: info.full_name not in _FRAGILE),
+    "spoiled": _from_op_db(_spoiled, lambda info: info.full_name not in _FRAGILE.split()),
     "extremes": _from_op_db(_extremes, lambda i: isinstance(i, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)),
     "families": lambda _: cases.FAMILIES,
     "edges": lambda _: cases.EDGES,
