@@ -150,6 +150,8 @@ tarry_status* tarry_pin(int64_t bytes, tarry_loan** loan) {
 }
 
 tarry_status* tarry_empty_cache() {
+  // After a fork or a shutdown, there is nothing that could be given back.
+  if (!Session().status().ok()) return nullptr;
   return WithProcess([](Process& process, Session& session) -> absl::Status {
     frontend::Executor& executor = process.executor;
     if (!executor.started()) return absl::OkStatus();

@@ -196,10 +196,17 @@ class NativeCall {
 
 // Returns nothing if the CPU's kernel should be tried instead. That one takes
 // more dtypes, is deterministic, and has the errors that tarry promises.
-std::optional<torch::jit::Stack> TryCuda(NativeCall& call, c10::Device gpu) {
+std::optional<torch::jit::Stack> TryCuda(NativeCall& call, c10::Device gpu,
+                                         bool is_retry = false) {
   try {
     return call.RunOn(gpu);
   } catch (const c10::NotImplementedError&) {
+    if (!call.HasCpuKernel()) throw;
+  } catch (const c10::OutOfMemoryError&) {
+    // PyTorch's allocator cannot draw on what tarry's has cached.
+    Check(tarry_empty_cache());
+    if (call.writes()) throw;
+    if (!is_retry) return TryCuda(call, gpu, /*is_retry=*/true);
     if (!call.HasCpuKernel()) throw;
   } catch (const c10::Error&) {
     if (!call.HasCpuKernel() || call.writes()) throw;
