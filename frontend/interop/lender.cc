@@ -274,6 +274,10 @@ void Lender::MoveIn(Home& home) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it outlives the waits.
 absl::Status Lender::Refresh(Session& session, std::shared_ptr<Home> home) {
   const Storage& storage = *home->storage;
+  // If only launched work reads the value, the open tape can stay whole.
+  if (home->IsCurrent() && home->HasOtherUsers()) {
+    RETURN_IF_ERROR(executor_.Drain(session));
+  }
   if (!home->IsCurrent() || home->HasOtherUsers()) {
     RETURN_IF_ERROR(CutAndDrain(session));
   }

@@ -10,6 +10,10 @@ def journal(request, journal_of):
     return journal_of("mechanisms.py", *CHECKS, gpus=request.param)
 
 
+def test_a_kernel_may_run_within_a_step_that_has_started(journal_of):
+    assert of(journal_of("mechanisms.py", "launched_within_a_step")["all"], "launch")
+
+
 def of(entries, what):
     return [entry for entry in entries if entry["what"] == what]
 

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import tarry
 import torch
+import torch.nn.functional as F
 from tarry._core import native
 
+from checks.early_launch import CLASSES, Twins, assert_counts
 from checks.support import assert_near, mark
 
 LEGACY_STREAM = ctypes.c_void_p(1)
@@ -145,6 +147,29 @@ def launched_on_addresses():
     assert torch.equal(everywhere(x), torch.ones(4, 6))
 
 
+def launched_within_a_step():
+    """The step has started on the device by then, and its rest must wait for the kernel."""
+    twins, scale = Twins(), torch.zeros(CLASSES, device="tarry")
+    scales = {"tarry": scale, "cpu": scale.cpu()}
+
+    def step(model, optimizer, x, labels):
+        optimizer.zero_grad()
+        logits = model(x)
+        if x.is_cpu:
+            scales["cpu"] += 1
+        else:
+            launch_successor(scale.data_ptr(), scale.data_ptr(), CLASSES)
+        loss = F.cross_entropy(logits * scales[x.device.type], labels)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    twins.warm(step)
+    twins.run(step)
+    assert_counts(executions=1, early_launches=1)
+    twins.check()
+
+
 def adopted_memory():
     """What the shim does with the result of a CUDA kernel, through the C API."""
 
@@ -268,5 +293,12 @@ def exchanged_with_cuda():
     assert all(torch.equal(everywhere(tensor).float(), ramp()) for tensor in arrived)
 
 
-CHECKS = (lent_to_an_extension, launched_on_addresses, adopted_memory, pinned_batches, emptied_cache)
+CHECKS = (
+    lent_to_an_extension,
+    launched_on_addresses,
+    launched_within_a_step,
+    adopted_memory,
+    pinned_batches,
+    emptied_cache,
+)
 CHECKS_OF_REAL_GPUS = (nms_on_cuda, aten_on_cuda, triton_on_tarry, exchanged_with_cuda)
