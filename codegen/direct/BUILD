@@ -6,6 +6,7 @@ folder_library(
         "//codegen/kernel/ir",
         "//codegen/program",
         "//ir",
+        "//passes/analysis",
         "//runtime/format",
         "//support",
     ],

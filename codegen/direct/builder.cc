@@ -53,6 +53,11 @@ std::optional<Builder::Value> Builder::Add(const Primitive& op,
                                            llvm::ArrayRef<Value> operands) {
   const Rule rule = RuleFor(op.name);
   if (rule == nullptr) return std::nullopt;
+  if (rule == &Builder::Attention &&
+      !CanAttend(op, values_[operands[kAttentionQuery]],
+                 values_[operands[kAttentionKey]])) {
+    return std::nullopt;
+  }
   ++primitives_;
   if (Product(op.sizes) == 0) return Keep(Filled(op.type, op.sizes, 0));
   llvm::SmallVector<const Tensor*, 4> tensors;
@@ -111,8 +116,6 @@ Builder::Value Builder::Keep(Tensor tensor) {
 // Convolutions have no rule: they need layouts chosen across the graph, and run
 // long enough to repay the MLIR pipeline.
 Builder::Rule Builder::RuleFor(std::string_view name) const {
-  // A generated attention kernel needs the layouts that the pipeline arranges.
-  const bool calls_attention = !nests_.backend().Generates(kAttention);
   return llvm::StringSwitch<Rule>(name)
       .Case("map", &Builder::Map)
       .Case("reindex", &Builder::Reindex)
@@ -128,7 +131,7 @@ Builder::Rule Builder::RuleFor(std::string_view name) const {
       .Case("reduce", &Builder::Reduce)
       .Case("scan", &Builder::Scan)
       .Case("dot", &Builder::Dot)
-      .Case("attention", calls_attention ? &Builder::Attention : nullptr)
+      .Case("attention", &Builder::Attention)
       .Case("place", &Builder::Place)
       .Default(nullptr);
 }

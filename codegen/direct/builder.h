@@ -157,9 +157,11 @@ class Builder {
   // Keeps the operands' layout, and computes a broadcast element only once.
   Tensor Elementwise(Nest nest, proto::DType type, Tensors operands);
   Tensor Matmul(const Primitive& op, Tensor lhs, Tensor rhs);
-  // In attention.cc. Gives all the results of one call.
-  llvm::SmallVector<Tensor, 3> Attend(Tensors operands, bool gradients,
-                                      bool causal);
+  // In attention.cc. Whether `op` is best done by one call, with no padding.
+  bool CanAttend(const Primitive& op, const Tensor& query,
+                 const Tensor& key) const;
+  // Gives all the results of that call.
+  llvm::SmallVector<Tensor, 3> Attend(const Primitive& op, Tensors operands);
   // Gives `nest` loops along the dimensions `kept` and `inner` of the tensors.
   void Launch(Nest nest, Tensors operands, const Tensor& result, Ints kept,
               Ints inner = {});
@@ -183,6 +185,9 @@ class Builder {
     bool causal = false;
     llvm::SmallVector<Tensor, 3> results;
   } attended_;
+  // A `BiasSummary` by which every tile is read, once one has been needed.
+  std::optional<Tensor> bias_summary_;
+  const AttentionModel attention_ = nests_.backend().Model().attention;
   proto::Executable executable_;
   int64_t primitives_ = 0;
 };
