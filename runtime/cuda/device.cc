@@ -9,6 +9,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/interop.h"
+#include "runtime/cuda/library/attention.h"
 #include "runtime/cuda/transfers.h"
 #include "runtime/device/threads.h"
 #include "support/environment.h"
@@ -133,6 +134,11 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<Thunk> PrepareCall(const proto::Step& call) override {
     return PrepareFromRegistry(Routines(), call, libraries_);
+  }
+
+  absl::StatusOr<Thunk> PrepareCallOr(const proto::Step& call,
+                                      Thunk generated) override {
+    return ChooseAttention(call, std::move(generated), libraries_);
   }
 
   absl::StatusOr<Thunk> PrepareCollective(

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/execute/alternative.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -19,6 +20,7 @@ proto::Step WithoutAddresses(const proto::Step& source, bool deterministic) {
   *step.mutable_call() = source.call();
   *step.mutable_operands() = source.operands();
   *step.mutable_results() = source.results();
+  step.mutable_call()->clear_alternative();
   if (deterministic) step.mutable_call()->clear_tunable();
   for (auto* operands : {step.mutable_operands(), step.mutable_results()}) {
     for (proto::Operand& operand : *operands) {
@@ -70,8 +72,14 @@ absl::StatusOr<Thunk> ThunkCache::Prepare(const proto::Executable& executable,
   }
   const proto::Step call =
       WithoutAddresses(step, executable.target().options().deterministic());
-  const std::string key = call.SerializeAsString();
+  ASSIGN_OR_RETURN(const Alternative alternative, Alternative::Of(step));
+  const std::string key = call.SerializeAsString() + alternative.key();
   if (const Thunk* known = calls_.Find(key)) return *known;
+  if (!alternative.empty()) {
+    ASSIGN_OR_RETURN(Thunk thunk, alternative.Prepare(executable, device_));
+    ASSIGN_OR_RETURN(thunk, device_.PrepareCallOr(call, std::move(thunk)));
+    return calls_[key] = thunk;
+  }
   ASSIGN_OR_RETURN(const Thunk thunk, device_.PrepareCall(call));
   return calls_[key] = thunk;
 }
