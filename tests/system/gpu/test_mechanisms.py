@@ -106,15 +106,15 @@ def test_nothing_is_loaded_or_allocated_after_an_executions_first_collective(jou
 
 @pytest.mark.parametrize("math", ["f32", "tf32", "bf16"])
 def test_libraries_are_set_up_for_tensor_cores(one_gpu, math):
-    matmuls, convolutions = of(one_gpu[math], "matmul"), of(one_gpu[math], "convolution")
+    # Earlier convolutions are trials, some of them without tensor cores.
+    matmuls, convolutions = of(one_gpu[math], "matmul"), of(one_gpu[math], "convolution")[-2:]
     assert {(entry["math"], entry["alignment"], entry["bias"]) for entry in matmuls} == {(math, 16, 1)}
     assert {(entry["math"], entry["channels_last"]) for entry in convolutions} == {(math, 1)}
     if math == "bf16":
         assert {entry["math_type"] for entry in convolutions} == {TENSOR_OP_MATH}
         schemes = {entry["reduction_schemes"] for entry in of(one_gpu[math], "matmul heuristic")}
         assert schemes == {COMPUTE_TYPE_REDUCTION}
-    # Algorithm 0 has atomics.
-    assert {entry["algorithm"] for entry in convolutions if entry["gradient"]} == {1, 5}
+    assert [(entry["algorithm"], entry["gradient"]) for entry in convolutions] == [(5, 0), (5, 1)]
 
 
 def test_the_fastest_algorithm_and_shape_win_and_are_remembered(one_gpu, journal_of, cache):
