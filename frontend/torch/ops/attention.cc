@@ -10,6 +10,7 @@
 #include <ATen/ops/_fused_sdp_choice_native.h>
 #include <ATen/ops/_scaled_dot_product_attention_math.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/library.h>
 
 #include <array>
@@ -49,6 +50,14 @@ bool IsPlain(const Tensor& x) {
          !x.is_nested() && !x._fw_grad(/*level=*/0).defined();
 }
 
+// `vmap` decides whether its calls share their random numbers, even those of an
+// op that has no batched operand.
+bool CanDrop(double dropout) {
+  return dropout == 0 ||
+         (dropout <= kMostDropout && !c10::impl::tls_is_dispatch_key_included(
+                                         c10::DispatchKey::FuncTorchVmapMode));
+}
+
 // An invalid call is decomposed, so that it gets PyTorch's error.
 int64_t ChooseBackend(const Tensor& query, const Tensor& key,
                       const Tensor& value, const std::optional<Tensor>& mask,
@@ -59,8 +68,7 @@ int64_t ChooseBackend(const Tensor& query, const Tensor& key,
     return IsPlain(x) && x.dim() == 4 && x.numel() > 0;
   };
   const bool fuses =
-      dropout <= kMostDropout && is_plain(query) && is_plain(key) &&
-      is_plain(value) &&
+      CanDrop(dropout) && is_plain(query) && is_plain(key) && is_plain(value) &&
       (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) &&
       key.sizes() == value.sizes() && query.size(0) == key.size(0) &&
       query.size(3) == key.size(3) &&

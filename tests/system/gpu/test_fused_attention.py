@@ -41,6 +41,14 @@ def test_a_vector_makes_one_call_of_philox(journal):
     assert 10 <= len(re.findall(r"\bmul\.\w+\.[su]\d+ .*, (3528531795|-766435501|3449720151|-845247145);", ptx)) <= 20
 
 
+@pytest.mark.slow
+def test_generation_on_a_gpu_runs_no_pass(journal_of, tmp_path):
+    settings = {"TARRY_OPTIMIZE": "auto", "TARRY_DUMP_DIR": str(tmp_path)}
+    journal = journal_of("mechanisms.py", "attention_over_a_growing_cache", **settings)
+    assert len(attention_launches(journal["all"])) == 5
+    assert list(tmp_path.glob("graph-*")) and not list(tmp_path.glob("**/*select-routines*"))
+
+
 def test_on_three_cpus(run_python):
     run_python(SCRIPT, *CHECKS, *MORE_CHECKS, cpus=3)
 

@@ -161,6 +161,12 @@ def test_dropout_is_replayed_by_checkpoints_and_second_derivatives():
     torch.testing.assert_close(gradients(dropping, create_graph=True), expected, rtol=1e-4, atol=1e-4)
 
 
+def test_vmap_gives_each_call_its_own_dropout():
+    x = torch.randn(1, 2, 9, 8).to("tarry")
+    outputs = torch.vmap(lambda _: attend(x, x, x, dropout_p=0.5), randomness="different")(torch.zeros(2).to("tarry"))
+    assert not outputs[0].equal(outputs[1])
+
+
 def test_the_ends_of_the_range_of_dropout():
     [x] = leaves("tarry", (1, 2, 9, 8))
     assert not attend(x, x, x, dropout_p=1.0).any()
