@@ -10,8 +10,10 @@ def journal(request, journal_of):
     return journal_of("mechanisms.py", *CHECKS, gpus=request.param)
 
 
-def test_a_kernel_may_run_within_a_step_that_has_started(journal_of):
-    assert of(journal_of("mechanisms.py", "launched_within_a_step")["all"], "launch")
+@pytest.mark.slow
+def test_steps_still_start_early(run_python):
+    output = run_python("tests/system/gpu/mechanisms.py", "launched_within_a_step", "pinned_training", gpus=1)
+    assert output.count(": ok") == 2
 
 
 def of(entries, what):

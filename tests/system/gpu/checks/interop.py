@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from tarry._core import native
 
-from checks.early_launch import CLASSES, Twins, assert_counts
+from checks.early_launch import CLASSES, Twins, assert_counts, batch, read_before_backward, read_last
 from checks.support import assert_near, mark
 
 LEGACY_STREAM = ctypes.c_void_p(1)
@@ -201,10 +201,10 @@ def adopted_memory():
 
 
 def pinned_batches():
-    batch = torch.ones(128, 256).pin_memory()
+    pinned = torch.ones(128, 256).pin_memory()
     flags = ctypes.c_uint()
-    assert batch.is_pinned() and not batch.clone().is_pinned()
-    assert not driver().cuMemHostGetFlags(ctypes.byref(flags), ctypes.c_void_p(batch.data_ptr()))
+    assert pinned.is_pinned() and not pinned.clone().is_pinned()
+    assert not driver().cuMemHostGetFlags(ctypes.byref(flags), ctypes.c_void_p(pinned.data_ptr()))
 
     def read_something_else():
         assert torch.ones(1, device="tarry").item() == 1
@@ -217,10 +217,10 @@ def pinned_batches():
 
     # The program may overwrite a batch after a blocking copy, or after any wait.
     for value, wait in enumerate([None, torch.tarry.synchronize, read_something_else, query]):
-        x = batch.fill_(value).to("tarry", non_blocking=wait is not None)
+        x = pinned.fill_(value).to("tarry", non_blocking=wait is not None)
         if wait:
             wait()
-        batch.fill_(-1)
+        pinned.fill_(-1)
         assert torch.equal(everywhere(x), torch.full((128, 256), float(value)))
 
     # A block that the program has dropped is not reused before its transfer ends.
@@ -229,9 +229,23 @@ def pinned_batches():
     assert [x.mean().item() for x in sent] == list(range(6))
 
     mark("pinned")
-    assert (batch.to("tarry", non_blocking=True) * 2)[5, 5].item() == -2
-    mark(f"batch at {batch.data_ptr()}")
+    assert (pinned.to("tarry", non_blocking=True) * 2)[5, 5].item() == -2
+    mark(f"batch at {pinned.data_ptr()}")
     (x + 1).sum().item()
+
+
+def pinned_training():
+    """One pinned buffer serves every step, and the steps still start early."""
+    for train, reads in ((read_last, 1), (read_before_backward, 2)):
+        twins, pinned = Twins(), [x.pin_memory() for x in batch()]
+        for _ in range(8):
+            tarry.reset_metrics()
+            inputs = batch()
+            sent = [buffer.copy_(x).to("tarry", non_blocking=True) for buffer, x in zip(pinned, inputs, strict=True)]
+            for model, optimizer, arguments in zip(twins.models, twins.optimizers, (sent, inputs), strict=True):
+                train(model, optimizer, *arguments)
+        assert_counts(early_launches=1, early_reads=reads, wrong_guesses=0)
+        twins.check()
 
 
 def emptied_cache():
@@ -299,6 +313,7 @@ CHECKS = (
     launched_within_a_step,
     adopted_memory,
     pinned_batches,
+    pinned_training,
     emptied_cache,
 )
 CHECKS_OF_REAL_GPUS = (nms_on_cuda, aten_on_cuda, triton_on_tarry, exchanged_with_cuda)
