@@ -29,6 +29,8 @@ def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
 
 def _adam(foreach: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
     """The step counts stay on the host, so a checkpoint is the same as on any device."""
+    if options["has_complex"]:  # Adam treats the real and the imaginary part as two parameters.
+        lists = tuple([torch.view_as_real(x) if x.is_complex() else x for x in tensors] for tensors in lists)
     if not _can_fuse(lists[0], options):
         return foreach(*lists, **options)
     steps = lists[-1]
