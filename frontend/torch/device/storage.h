@@ -17,7 +17,8 @@ inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 // One logical device spans the whole mesh.
 inline c10::Device TheDevice() { return {kDeviceType, 0}; }
 
-// Null for the types that only fallbacks handle, such as the complex ones.
+// Null for a complex type, which is recorded as pairs of reals, and for the
+// types that only fallbacks handle.
 std::optional<tarry_dtype> DtypeOf(c10::ScalarType type);
 
 // Borrows the sizes and strides of `tensor`, which is on the device.
