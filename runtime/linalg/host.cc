@@ -7,6 +7,7 @@
 
 #include "runtime/linalg/blocked.h"
 #include "runtime/linalg/openblas.h"
+#include "runtime/linalg/unblocked.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -88,28 +89,33 @@ Kernel<T> Gesvd(const Call& call, const OpenBlas<T>& blas) {
 template <typename T>
 Kernel<T> KernelFor(const Call& call, const OpenBlas<T>& blas,
                     ThreadPool& pool) {
-  const auto blocked = [&](auto method) -> Kernel<T> {
-    const auto run = [method, routines = Blocked<T>(blas, pool, call)](
-                         const Arguments<T>& x, std::byte*) {
+  const auto bind = [&](const auto& routines, auto method) -> Kernel<T> {
+    const auto run = [=](const Arguments<T>& x, std::byte*) {
       (routines.*method)(x);
     };
     return {.run = run, .is_parallel = call.n > 2 * kBlockColumns};
   };
+  const Blocked<T> blocked(blas, pool, call);
+  const Unblocked<T> unblocked(call);
+  const bool is_tiny = std::max(call.m, call.n) <= kLargestUnblocked;
   switch (call.kind) {
     case Kind::kPotrf:
-      return blocked(&Blocked<T>::Potrf);
+      return is_tiny ? bind(unblocked, &Unblocked<T>::Potrf)
+                     : bind(blocked, &Blocked<T>::Potrf);
     case Kind::kTrsm:
-      return blocked(&Blocked<T>::Trsm);
+      return is_tiny ? bind(unblocked, &Unblocked<T>::Trsm)
+                     : bind(blocked, &Blocked<T>::Trsm);
     case Kind::kGetrf:
-      return blocked(&Blocked<T>::Getrf);
+      return is_tiny ? bind(unblocked, &Unblocked<T>::Getrf)
+                     : bind(blocked, &Blocked<T>::Getrf);
     case Kind::kPermutation:
       return Permutation<T>(call);
     case Kind::kGeqrf:
-      return blocked(&Blocked<T>::Geqrf);
+      return bind(blocked, &Blocked<T>::Geqrf);
     case Kind::kOrgqr:
-      return blocked(&Blocked<T>::Orgqr);
+      return bind(blocked, &Blocked<T>::Orgqr);
     case Kind::kOrmqr:
-      return blocked(&Blocked<T>::Ormqr);
+      return bind(blocked, &Blocked<T>::Ormqr);
     case Kind::kSyevd:
       return Syevd(call, blas);
     case Kind::kGesvd:

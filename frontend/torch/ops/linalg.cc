@@ -3,6 +3,7 @@
 // read back. PyTorch itself does so for `linalg.cholesky` and the like.
 
 #include <ATen/TensorOperators.h>
+#include <ATen/native/Resize.h>
 #include <ATen/ops/_linalg_check_errors.h>
 #include <ATen/ops/where.h>
 #include <torch/library.h>
@@ -128,7 +129,23 @@ void Determinant(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   Record(op, stack);
 }
 
-// `names` are those of an op and of its `out=` form.
+// An `out=` form for which the CPU copies the functional form's result. An
+// `out` that this resizes is thus row-major.
+void CopyToOut(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const at::Tensor out = torch::jit::pop(*stack).toTensor();
+  c10::Dispatcher::singleton()
+      .findSchemaOrThrow(op.schema().name().c_str(), "")
+      .callBoxed(stack);
+  const at::Tensor result = torch::jit::pop(*stack).toTensor();
+  TORCH_CHECK(out.device() == result.device() &&
+                  c10::canCast(result.scalar_type(), out.scalar_type()),
+              op.schema().name(), ": expected `out` to be on ", result.device(),
+              " and to hold ", result.scalar_type(), ", but got ",
+              out.scalar_type(), " on ", out.device());
+  at::native::resize_output(out, result.sizes());
+  torch::jit::push(*stack, out.copy_(result));
+}
+
 template <auto kKernel>
 void Register(torch::Library& library,
               std::initializer_list<const char*> names) {
@@ -145,7 +162,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
                                {"_linalg_solve_ex", "_linalg_solve_ex.result"});
   Register<WithInfo<kLuFactorEx>>(
       library, {"linalg_lu_factor_ex", "linalg_lu_factor_ex.out"});
-  Register<Cholesky>(library, {"cholesky", "cholesky.out"});
+  Register<Cholesky>(library, {"cholesky"});
+  Register<CopyToOut>(library, {"cholesky.out", "cholesky_solve.out"});
   Register<CholeskyInverse>(library,
                             {"cholesky_inverse", "cholesky_inverse.out"});
   Register<Eigh>(library, {"_linalg_eigh", "_linalg_eigh.eigenvalues"});

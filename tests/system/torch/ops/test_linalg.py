@@ -141,6 +141,22 @@ def test_an_exported_factorisation_checks_itself(tmp_path):
         loaded(-a, b)
 
 
+@pytest.mark.slow
+def test_a_program_can_die_in_the_middle_of_a_factorisation(run_python):
+    """OpenBLAS frees its buffers at exit, which must not turn the exception into a crash."""
+    program = """if True:
+        import time, tarry, torch
+        torch.linalg.qr(torch.randn(9, 9, device="tarry")).R.cpu()
+        q, r = torch.linalg.qr(torch.randn(3000, 3000, device="tarry"))
+        tarry.sync()
+        time.sleep(0.3)
+        raise ValueError"""
+    run_python(
+        "-c", f"import subprocess, sys; assert subprocess.run([sys.executable, '-c', {program!r}]).returncode == 1"
+    )
+
+
+@pytest.mark.slow
 def test_a_batch_is_split(run_python):
     run_python(__file__, cpus=3)
 
