@@ -26,6 +26,7 @@ _COMPUTE_CAPABILITY = (75, 76)
 _CUDA_LIBRARIES = {
     "cuBLASLt": (("libcublasLt.so.13", "libcublasLt.so.12"), "matrix products use slower, generated kernels"),
     "cuDNN": (("libcudnn.so.9",), "convolutions use slower, generated kernels"),
+    "cuFFT": (("libcufft.so.12", "libcufft.so.11"), "FFTs run on the host"),
     "NCCL": (("libnccl.so.2",), "only one GPU can be used"),
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tarry._distributed import mesh, ranks
-from tarry.lowering import Value, rule
+from tarry.lowering import Value, complex_rule, rule
 
 _WHOLE = -1
 
@@ -17,6 +17,7 @@ _library.impl("place", lambda tensor, _: torch.empty_like(tensor), "Meta")
 
 
 @rule(torch.ops.tarry.place)
+@complex_rule(torch.ops.tarry.place)
 def _place(x: Value, dim: int) -> Value:
     return Value("place", [x], x.shape, x.dtype, dim=dim)
 

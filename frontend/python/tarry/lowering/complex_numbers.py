@@ -101,7 +101,7 @@ def _expanded(value: Value, operands: Sequence[Value]) -> Value:
             return _on_parts(value, operands)
         case "reindex" | "reshape" | "slice" | "neg" | "add" | "sub" | "select":
             return _on_parts(value, operands) if has_parts else _on_pairs(value, operands)
-        case "concatenate" | "update_slice" | "gather" | "scatter" if is_linear:
+        case "concatenate" | "update_slice" | "gather" | "scatter" | "place" if is_linear:
             return _on_pairs(value, operands)
         case _ if name in FUNCTIONS:
             return FUNCTIONS[name](*operands)
@@ -140,9 +140,9 @@ def _dot(a: Value, b: Value, attributes: dict[str, Any]) -> Value:
     """One real product of the pairs of `a`, for which each element x + iy of `b` becomes [[x, y], [-y, x]]."""
     *batch, rows, depth = a.shape
     columns = b.shape[-1]
-    x, y = (part.unsqueeze(-2, -1) for part in parts_of(b))
-    blocks = concatenate([concatenate([x, y], -1), concatenate([-y, x], -1)], -2)
-    blocks = blocks.permute([*range(len(batch)), -4, -2, -3, -1]).reshape([*batch, 2 * depth, 2 * columns])
+    x, y = (part.unsqueeze(-2) for part in parts_of(b))
+    blocks = pairs_of(from_parts(concatenate([x, -y], -2), concatenate([y, x], -2)))
+    blocks = blocks.reshape([*batch, 2 * depth, 2 * columns])
     operands = [pairs_of(a).reshape([*batch, rows, 2 * depth]), blocks]
     product = Value("dot", operands, (*batch, rows, 2 * columns), blocks.dtype, **attributes)
     return from_pairs(product.reshape([*batch, rows, columns, 2]))

@@ -124,6 +124,12 @@ def test_a_normal_draw_has_half_its_variance_in_each_part():
     torch.testing.assert_close(parts.T.cov(), torch.eye(2) / 2, rtol=0, atol=6 / math.sqrt(2 * 20_000))
 
 
+@pytest.mark.usefixtures("no_fallbacks")
+def test_a_placement_hint_keeps_the_value():
+    z = torch.randn(4, 3, dtype=torch.complex64)
+    assert torch.equal(tarry.replicate(tarry.shard(z.to("tarry").conj(), -1)).cpu(), z.conj())
+
+
 @pytest.mark.filterwarnings("ignore:tarry runs")
 def test_an_op_with_no_complex_lowering_falls_back():
     z = torch.randn(5, dtype=torch.complex64)
