@@ -43,6 +43,14 @@ Value Emitter::Compute(ExprId id) {
       expr.free != 0 && kernel_.exprs[expr.operands[1]].free == 0) {
     return DivideByInvariant(expr.type, operands[0], operands[1]);
   }
+  if (expr.function == ScalarFunction::kPhilox16 && WidthOf(operands[0]) == 1 &&
+      WidthOf(operands[1]) == 1 && WidthOf(operands[2]) > 1 &&
+      kernel_.exprs[expr.operands[2]].kind == Expr::Kind::kAffine &&
+      kernel_.StrideOf(expr.operands[2], lane_) == Number{1}) {
+    return ConsecutiveDraws(operands[0], operands[1],
+                            SplitSum(kernel_.exprs[expr.operands[2]]).first,
+                            WidthOf(operands[2]));
+  }
   return Apply(expr.function, expr.type,
                kernel_.exprs[expr.operands.back()].type, operands);
 }
