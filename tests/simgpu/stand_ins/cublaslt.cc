@@ -54,6 +54,13 @@ struct Layout {
   int32_t batch = 1;
   int64_t batch_stride = 0;
 
+  // What the fastest kernels need to be a multiple of 16 bytes: the length of a
+  // column, and the distances between columns and between matrices.
+  int64_t AlignmentBytes() const {
+    return SizeOf(element) *
+           std::gcd(std::gcd(rows, leading), batch > 1 ? batch_stride : 0);
+  }
+
   // Indexed by batch, column and row.
   Tensor ToTensor(bool transposed) const {
     if (transposed) {
@@ -81,7 +88,8 @@ struct Algorithm {
 struct Problem {
   std::array<Tensor, 4> tensors;  // A, B, C and D.
   bool uses_tf32;
-  std::optional<Tensor> bias;  // With an element for each row of D.
+  std::optional<Tensor> bias;        // With an element for each row of D.
+  int64_t alignment = kVectorBytes;  // Of all the layouts.
 
   // The types' rates are roughly in an H100's proportions.
   int64_t Microseconds(int rank) const {
@@ -161,6 +169,7 @@ cublasStatus_t DescribeMatmul(cublasLtHandle_t handle,
     }
     problem.tensors[i] =
         layout->ToTensor(i < 2 && description->transposes[i] != CUBLAS_OP_N);
+    problem.alignment = std::gcd(problem.alignment, layout->AlignmentBytes());
   }
   const auto& [a, b, c, d] = problem.tensors;
   const int64_t batch = d.sizes[0], k = a.sizes[1];
@@ -400,6 +409,9 @@ cublasStatus_t cublasLtMatmul(
   if (tensors[3].Overlaps(tensors[0]) || tensors[3].Overlaps(tensors[1])) {
     return Reject(CUBLAS_STATUS_INVALID_VALUE, "the result overlaps an input");
   }
+  if (c != d && tensors[3].Overlaps(tensors[2])) {
+    return Reject(CUBLAS_STATUS_INVALID_VALUE, "C and D overlap in part");
+  }
   if (problem.bias &&
       !IsAligned(problem.bias->data, algorithm.bias_alignment)) {
     return Reject(CUBLAS_STATUS_NOT_SUPPORTED, "the bias is misaligned");
@@ -413,11 +425,14 @@ cublasStatus_t cublasLtMatmul(
     if (status.ok()) status = problem.Run(device->ordinal, alpha, beta);
     return InCall("cublasLtMatmul", status);
   };
-  Issue(*stream, run, "matmul",
-        {{"math", problem.uses_tf32 ? "tf32" : NameOf(tensors[0].element)},
-         {"algorithm", int64_t{algorithm.rank}},
-         {"alignment", int64_t{std::ranges::min(algorithm.alignments)}},
-         {"bias", int64_t{problem.bias.has_value()}}});
+  Issue(
+      *stream, run, "matmul",
+      {{"math", problem.uses_tf32 ? "tf32" : NameOf(tensors[0].element)},
+       {"algorithm", int64_t{algorithm.rank}},
+       {"alignment", std::min<int64_t>(problem.alignment,
+                                       std::ranges::min(algorithm.alignments))},
+       {"addend", int64_t{ReadScale(element, beta) != 0}},
+       {"bias", int64_t{problem.bias.has_value()}}});
   return CUBLAS_STATUS_SUCCESS;
 }
 
