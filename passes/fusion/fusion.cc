@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/dialect.h"
+#include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/fusion/plan.h"
@@ -47,6 +48,8 @@ class Rebuilder {
       values.map(input, body.addArgument(input.getType(), input.getLoc()));
     }
     for (mlir::Operation* op : unit.ops) inside.clone(*op, values);
+    for (mlir::Operation* sum : unit.group.column_sums)
+      values.lookup(sum)->setAttr(kColumnSumAttr, inside.getUnitAttr());
     if (const mlir::Value target = unit.target) {
       body.back().setOperand(
           0, body.addArgument(target.getType(), target.getLoc()));

@@ -6,6 +6,7 @@
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "passes/analysis/read_point.h"
 #include "passes/fusion/access.h"
 #include "passes/fusion/ordered_dag.h"
 
@@ -15,6 +16,12 @@ namespace {
 // Bound a kernel's compile time, registers and arguments.
 constexpr size_t kMostRoots = 12;
 constexpr size_t kMostReads = 64;
+constexpr size_t kMostColumnSums = 3;
+// A domain this small stays in cache, however a kernel walks it.
+constexpr int64_t kSmallDomain = 16384;
+// Columns are summed beside rows of whole vectors, and not of just one or two.
+constexpr int64_t kVectorLength = 8;
+constexpr int64_t kFewestColumns = 32;
 // A merge can enable one that was refused before it.
 constexpr int kRounds = 3;
 // How many earlier readers of a value each reader is tried with.
@@ -49,9 +56,24 @@ struct Candidate {
 // must stay in cache, and there must be enough rows to fill the device.
 bool MayRevisitInput(ReduceOp op, const DeviceModel& device) {
   const int64_t count = CountOf(op.getInput()), rows = CountOf(op);
-  if (count <= 16384 || count / rows <= 64) return true;
+  if (count <= kSmallDomain || count / rows <= 64) return true;
   const bool by_rows = KeptAccess(op) == Access({{rows, count / rows}});
   return by_rows && count / rows <= 65536 && rows >= device.rows_to_fill;
+}
+
+// Whether `sum` adds up the columns of the rows that `reduction` reduces, and a
+// kernel can do both at once, as it must for the gradients of a norm.
+bool MaySumColumns(ReduceOp sum, ReduceOp reduction,
+                   const DeviceModel& device) {
+  const int64_t count = CountOf(sum.getInput());
+  const int64_t columns = CountOf(sum), rows = CountOf(reduction);
+  return columns <= device.longest_resident_row && columns >= kFewestColumns &&
+         columns % kVectorLength == 0 && rows >= device.rows_to_fill &&
+         count > kSmallDomain && count == rows * columns &&
+         count == CountOf(reduction.getInput()) &&
+         sum.getCombiner() == Combiner::kAdd && ElementOf(sum).isF32() &&
+         KeptAccess(sum) == InOrder(columns) &&
+         KeptAccess(reduction) == Access({{rows, columns}});
 }
 
 class Grouping {
@@ -68,6 +90,10 @@ class Grouping {
 
   void Merge() {
     std::vector<Candidate> candidates = Candidates();
+    llvm::erase_if(candidates, [&](const Candidate& candidate) {
+      return PrecedesRead(all_[candidate.a].op) !=
+             PrecedesRead(all_[candidate.b].op);
+    });
     if (short_lives_) {
       llvm::erase_if(candidates, [&](const Candidate& candidate) {
         return !AreNeighbours(candidate.a, candidate.b);
@@ -209,24 +235,48 @@ class Grouping {
            KeptAccess(llvm::cast<ReduceOp>(root.op)) == KeptAccess(reduction);
   }
 
+  Group Union(const Group& a, const Group& b) const {
+    Group merged = {.roots = a.roots, .reduction = a.reduction};
+    merged.roots.append(b.roots);
+    if (!a.reduction ||
+        (b.reduction && MaySumColumns(a.reduction, b.reduction, device_))) {
+      merged.reduction = b.reduction;
+    }
+    for (mlir::Operation* op : merged.roots) {
+      if (roots_.RoleOf(op) == Role::kReduction &&
+          MaySumColumns(llvm::cast<ReduceOp>(op), merged.reduction, device_)) {
+        merged.column_sums.push_back(op);
+      }
+    }
+    return merged;
+  }
+
+  // A column's sum is known only after the kernel has ended.
+  bool ReadsColumnSum(const Root& root, const Group& group) const {
+    return llvm::any_of(root.reads, [&](const Read& read) {
+      return llvm::is_contained(group.column_sums,
+                                roots_.BaseOf(read.value).getDefiningOp());
+    });
+  }
+
   bool TryMerge(int a, int b) {
     if (a == b) return true;
-    Group merged = groups_[a];
-    merged.roots.append(groups_[b].roots);
-    if (!merged.reduction) merged.reduction = groups_[b].reduction;
+    Group merged = Union(groups_[a], groups_[b]);
     size_t reads = 0;
     for (auto [group, other] : {std::pair(a, b), {b, a}}) {
       for (mlir::Operation* op : groups_[group].roots) {
         const Root& root = all_[ids_[op]];
         reads += root.reads.size();
-        if (!Fits(root, merged.reduction, all_[a].count()) ||
+        const bool fits = llvm::is_contained(merged.column_sums, op) ||
+                          Fits(root, merged.reduction, all_[a].count());
+        if (!fits || ReadsColumnSum(root, merged) ||
             !IsAligned(root, other, merged.reduction)) {
           return false;
         }
       }
     }
     if (merged.roots.size() > kMostRoots || reads > kMostReads ||
-        !dag_.TryMerge(a, b)) {
+        merged.column_sums.size() > kMostColumnSums || !dag_.TryMerge(a, b)) {
       return false;
     }
     groups_[dag_.Find(a)] = std::move(merged);

@@ -15,6 +15,8 @@ struct Group {
   llvm::SmallVector<mlir::Operation*, 1> roots;
   // One of the roots that is a reduction, or null. Its input is the domain.
   ReduceOp reduction;
+  // If `reduction` reduces rows: the roots that sum their columns.
+  llvm::SmallVector<mlir::Operation*, 0> column_sums;
 };
 
 // Merges roots where that saves memory traffic, the largest saving first. The

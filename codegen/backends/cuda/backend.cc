@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "codegen/backends/cuda/attention.h"
 #include "codegen/backends/cuda/emitter.h"
+#include "codegen/backends/cuda/rows.h"
 #include "codegen/backends/cuda/vectors.h"
 #include "codegen/kernel/ir/lanes.h"
 #include "codegen/kernel/ir/pairs.h"
@@ -40,16 +41,45 @@ constexpr int64_t kAtomicWidth = 4;
 constexpr int64_t kMostRepeats = 4;
 // Leaves room for several blocks on a multiprocessor.
 constexpr int64_t kStagingBytes = 24 << 10;
+// Peeling doubles a kernel's code, which a shorter loop does not repay.
+constexpr int64_t kShortestPeeledLoop = 1 << 14;
+// A block holds 32 columns in each thread.
+constexpr int64_t kLongestResidentRow = 32 * kBlock;
+// A kernel with column sums takes too many registers for more blocks.
+constexpr int64_t kRowBlocksPerCore = 2;
+// The additions in a row that keep a sum accurate: see summation.h.
+constexpr int64_t kMostRowsPerTeam = 16;
+
+// Whether kernels may keep a row in registers.
+bool KeepsRows(const proto::Target& target) {
+  return target.hardware().padding();
+}
 
 int64_t PowerOfTwoAbove(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
 }
 
-int64_t WidthAlong(const Kernel& kernel, int lane) {
+int64_t WidestAlong(const Kernel& kernel, int lane) {
   const auto exprs = llvm::seq(static_cast<ExprId>(kernel.exprs.size()));
-  return std::gcd(
-      ChooseWidth(kernel, lane, llvm::to_vector(exprs), kernel.stores),
-      kernel.extents[lane].value);
+  return ChooseWidth(kernel, lane, llvm::to_vector(exprs), kernel.stores);
+}
+
+int64_t WidthAlong(const Kernel& kernel, int lane) {
+  return std::gcd(WidestAlong(kernel, lane), kernel.extents[lane].value);
+}
+
+// Keeps the widest vectors along a long loop that they do not divide.
+void PlanVectors(const Kernel& kernel, const ScheduleOptions& options,
+                 CudaSchedule& schedule) {
+  const int lane = schedule.lane;
+  const int64_t widest = WidestAlong(kernel, lane);
+  schedule.width = WidthAlong(kernel, lane);
+  schedule.peels = options.target.hardware().padding() &&
+                   schedule.width < widest &&
+                   kernel.extents[lane].value >= kShortestPeeledLoop &&
+                   (kernel.inner == 0 || (kernel.inner & SetOf(lane)) != 0) &&
+                   AreVectorsAligned(kernel, lane, widest);
+  if (schedule.peels) schedule.width = widest;
 }
 
 int64_t WantedThreads(const ScheduleOptions& options) {
@@ -65,6 +95,8 @@ int64_t CountTeams(const Kernel& kernel, const CudaSchedule& schedule) {
 }
 
 int64_t CountBlocks(const Kernel& kernel, const CudaSchedule& schedule) {
+  if (schedule.block_loop != kNoLoop)
+    return kernel.extents[schedule.block_loop].value;
   const int64_t teams = CountTeams(kernel, schedule);
   if (schedule.transpose || schedule.column != kNoLoop) return teams;
   return CeilDiv(teams, kBlock / schedule.team);
@@ -155,7 +187,7 @@ CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
     schedule.transpose = PlanTranspose(kernel, schedule.lane, options.generic);
     if (schedule.transpose) return schedule;
   }
-  if (!options.generic) schedule.width = WidthAlong(kernel, schedule.lane);
+  if (!options.generic) PlanVectors(kernel, options, schedule);
   if (kernel.inner != 0) FormTeams(kernel, options, schedule);
   return schedule;
 }
@@ -200,7 +232,11 @@ std::string Describe(const CudaSchedule& schedule) {
       schedule.lane, ", pairs with loop ", schedule.column, ", sums in ",
       schedule.sum_tiling.ToString(),
       schedule.vector_atomics ? ", vector atomics" : "",
-      schedule.wide ? ", wide" : "");
+      schedule.peels ? ", peeled" : "", schedule.wide ? ", wide" : "");
+  if (schedule.turns > 0) {
+    absl::StrAppend(&text, ", ", schedule.turns, " turns keep (",
+                    absl::StrJoin(schedule.resident, " "), ")");
+  }
   if (schedule.repeated != kNoLoop) {
     absl::StrAppend(&text, ", ", schedule.repeats, " repeats along loop ",
                     schedule.repeated);
@@ -216,10 +252,12 @@ void Finish(Kernel kernel, CudaSchedule schedule,
             std::vector<ScheduledKernel>& scheduled) {
   const bool is_pairs = schedule.column != kNoLoop;
   if (is_pairs) ChooseStaging(kernel, schedule);
-  schedule.sum_tiling =
-      ChooseSumTiling(kernel, {.lane = schedule.spread,
-                               .points_per_step = schedule.PointsPerTurn(),
-                               .generic = options.generic});
+  if (schedule.turns == 0) {
+    schedule.sum_tiling =
+        ChooseSumTiling(kernel, {.lane = schedule.spread,
+                                 .points_per_step = schedule.PointsPerTurn(),
+                                 .generic = options.generic});
+  }
   if (options.generic) (is_pairs ? GeneralizeSizes : Generalize)(kernel);
   const int64_t blocks = CountBlocks(kernel, schedule);
   schedule.wide = blocks * kBlock > std::numeric_limits<int32_t>::max();
@@ -238,6 +276,39 @@ void Finish(Kernel kernel, CudaSchedule schedule,
        }});
 }
 
+// Whether the kernel writes results from passes along its one inner loop.
+bool WalksRows(const Kernel& kernel, const CudaSchedule& schedule) {
+  return schedule.lane != kNoLoop && schedule.spread == schedule.lane &&
+         kernel.inner == SetOf(schedule.lane) && !schedule.peels;
+}
+
+// Each block sums the columns of its rows, and a second kernel adds those up.
+void ScheduleColumnSums(Kernel kernel, const ScheduleOptions& options,
+                        std::vector<ScheduledKernel>& scheduled) {
+  JoinInnerLoops(kernel, /*spared=*/kNoLoop);
+  const int lane = kernel.LongestOf(kernel.inner);
+  CudaSchedule schedule{
+      .architecture = options.target.hardware().architecture(),
+      .lane = lane,
+      .width = WidthAlong(kernel, lane),
+      .order = LoopsIn(kernel.kept)};
+  FormTeams(kernel, options, schedule);
+  PlanResidentRow(kernel, schedule);
+  const int64_t batches = CountBlocks(kernel, schedule);
+  const int64_t rows_per_team =
+      std::min(kMostRowsPerTeam,
+               CeilDiv(batches, options.target.hardware().core_count() *
+                                    kRowBlocksPerCore));
+  Kernel rest =
+      SplitColumnSums(kernel, CeilDiv(batches, rows_per_team), options.scratch);
+  schedule.block_loop = static_cast<int>(kernel.extents.size()) - 1;
+  // Splitting has renumbered the expressions.
+  if (!schedule.resident.empty()) schedule.resident = ResidentValues(kernel);
+  Finish(std::move(kernel), schedule, options, scheduled);
+  schedule = PlanTotals(rest, options);
+  Finish(std::move(rest), schedule, options, scheduled);
+}
+
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(const proto::Target& target)
@@ -246,25 +317,30 @@ class CudaBackend : public Backend {
                          .fuses_horizontally = true}) {}
 
   DeviceModel Model() const override {
-    return {.speeds = {.flops_per_second = 3e13,
-                       .memory_bytes_per_second = 1.5e12,
-                       .collective_bytes_per_second =
-                           target().topology().hosts() > 1 ? 2e10 : 1e11,
-                       .tf32_flops_per_second = 1.5e14,
-                       .f16_flops_per_second = 3e14,
-                       .bf16_flops_per_second = 3e14,
-                       .f64_flops_per_second = 1e13},
-            .bytes_per_instruction = 0.1,
-            .rows_to_fill = 64,
-            .scatters_race = true,
-            .attention = target().hardware().fused_attention()
-                             ? AttentionKernelModel()
-                             : AttentionModel{.dtypes = {}},
-            .channels_last_filters = true};
+    return {
+        .speeds = {.flops_per_second = 3e13,
+                   .memory_bytes_per_second = 1.5e12,
+                   .collective_bytes_per_second =
+                       target().topology().hosts() > 1 ? 2e10 : 1e11,
+                   .tf32_flops_per_second = 1.5e14,
+                   .f16_flops_per_second = 3e14,
+                   .bf16_flops_per_second = 3e14,
+                   .f64_flops_per_second = 1e13},
+        .bytes_per_instruction = 0.1,
+        .rows_to_fill = 64,
+        .longest_resident_row = KeepsRows(target()) ? kLongestResidentRow : 0,
+        .scatters_race = true,
+        .attention = target().hardware().fused_attention()
+                         ? AttentionKernelModel()
+                         : AttentionModel{.dtypes = {}},
+        .row_alignment_bytes = target().hardware().padding() ? kVectorBytes : 1,
+        .channels_last_filters = true};
   }
 
   void Schedule(Kernel kernel, const ScheduleOptions& options,
                 std::vector<ScheduledKernel>& scheduled) const override {
+    if (kernel.Has(Store::Kind::kColumnSum))
+      return ScheduleColumnSums(std::move(kernel), options, scheduled);
     const std::optional<Pairs> pairs = PrepareReduction(kernel);
     // No one dimension of a batch of images is long enough to fill a GPU.
     if (!pairs && !options.generic && kernel.Has(Store::Kind::kWrite) &&
@@ -289,7 +365,13 @@ class CudaBackend : public Backend {
                                   : 16,
          .always = options.generic &&
                    (kernel.kept == 0 || schedule.spread != schedule.lane)});
-    if (!cut) return Finish(std::move(kernel), schedule, options, scheduled);
+    if (!cut) {
+      if (KeepsRows(options.target) && !options.generic &&
+          WalksRows(kernel, schedule)) {
+        PlanResidentRow(kernel, schedule);
+      }
+      return Finish(std::move(kernel), schedule, options, scheduled);
+    }
 
     Kernel rest = SplitReductions(kernel, *cut, options.scratch);
     schedule.order.insert(schedule.order.begin(), kernel.split->chunk_loop);

@@ -19,15 +19,23 @@ struct CudaSchedule {
   static constexpr int64_t kWarp = 32;
 
   std::string architecture;
-  // A thread takes `width` adjacent points of loop `lane`, dividing its extent.
+  // A thread takes `width` adjacent points of loop `lane`. That divides its
+  // extent, unless the kernel `peels` off a last, partial vector.
   int lane = kNoLoop;
   int64_t width = 1;
+  bool peels = false;
   // The loops that are distributed over teams of threads, outermost first.
   llvm::SmallVector<int> order;
   // A team of `team` threads strides along the inner loop `spread`. Its threads
   // are adjacent if `spread` is the lane, and otherwise a column of the block.
   int64_t team = 1;
   int spread = kNoLoop;
+  // If not 0, a team covers `spread` in this many turns, and keeps the values
+  // `resident` in registers. See rows.h.
+  int64_t turns = 0;
+  llvm::SmallVector<ExprId> resident;
+  // With column sums, the loop that counts the blocks. They share the rows.
+  int block_loop = kNoLoop;
   // In a scatter, a thread takes `repeats` points of the loop `repeated`, and
   // computes its indices once for all of them.
   int repeated = kNoLoop;
@@ -47,8 +55,9 @@ struct CudaSchedule {
 
   // As in `proto::Launch`. Teams of adjacent threads work in any block size.
   int32_t FewestThreads() const {
-    const bool is_free = column == kNoLoop && !transpose &&
-                         (team == 1 || spread == lane) && team < kBlock;
+    const bool is_free = column == kNoLoop && block_loop == kNoLoop &&
+                         !transpose && (team == 1 || spread == lane) &&
+                         team < kBlock;
     return is_free ? static_cast<int32_t>(std::max(team, 2 * kWarp)) : 0;
   }
 

@@ -11,8 +11,6 @@ namespace {
 
 using Kind = Expr::Kind;
 
-constexpr int64_t kVectorBytes = 16;
-
 // Narrows `width` until no vector along `loop` straddles a change of
 // `condition`, such as the seam of a concatenation.
 int64_t UniformWidth(const Kernel& kernel, ExprId condition, int loop,
@@ -78,6 +76,21 @@ int64_t AlignmentOf(const Kernel& kernel, ExprId index, LoopSet along,
     }
   }
   return width;
+}
+
+bool AreVectorsAligned(const Kernel& kernel, int loop, int64_t width) {
+  const auto is_aligned = [&](ExprId index) {
+    return (kernel.exprs[index].free & SetOf(loop)) == 0 ||
+           AlignmentOf(kernel, index, SetOf(loop), width) == width;
+  };
+  return llvm::all_of(kernel.exprs,
+                      [&](const Expr& expr) {
+                        return expr.kind != Kind::kLoad ||
+                               is_aligned(expr.operands[0]);
+                      }) &&
+         llvm::all_of(kernel.stores, [&](const Store& store) {
+           return is_aligned(store.index);
+         });
 }
 
 }  // namespace tarry

@@ -9,6 +9,8 @@
 
 namespace tarry {
 
+inline constexpr int64_t kVectorBytes = 16;
+
 // The vector width along `loop`, up to 16 bytes and ignoring the extent, for
 // the loads among `exprs` and for `stores`. It is 1 unless every access that
 // varies along the loop is contiguous, since scalar accesses then coalesce
@@ -20,6 +22,9 @@ int64_t ChooseWidth(const Kernel& kernel, int loop,
 // loops `along` start a vector.
 int64_t AlignmentOf(const Kernel& kernel, ExprId index, LoopSet along,
                     int64_t width);
+
+// Whether every vector of `width` along `loop` starts at a multiple of `width`.
+bool AreVectorsAligned(const Kernel& kernel, int loop, int64_t width);
 
 }  // namespace tarry
 

@@ -2,7 +2,6 @@
 
 #include "codegen/kernel/emit/emitter.h"
 
-#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -18,11 +17,6 @@ namespace {
 namespace arith = ::mlir::arith;
 using ::mlir::Value;
 using Kind = Expr::Kind;
-
-// Whether `expr` is a reduction that needs a pass over the inner loops.
-bool NeedsPass(const Kernel& kernel, const Expr& expr) {
-  return kernel.IsInnerReduction(expr) && (expr.free & ~kernel.kept) == 0;
-}
 
 llvm::SmallVector<ExprId> NeedsOf(llvm::ArrayRef<Store> stores) {
   llvm::SmallVector<ExprId> needs;
@@ -41,16 +35,11 @@ Emitter::Emitter(mlir::ImplicitLocOpBuilder& builder, const Kernel& kernel,
       kernel_(kernel),
       lane_(lane),
       sum_tiling_(sum_tiling),
+      sweeps_(kernel),
       scope_{.values = Values(kernel.exprs.size()),
              .counters = Values(kernel.extents.size()),
              .width = width} {
   scope_.tiles.resize(kernel.extents.size());
-  for (const Expr& expr : kernel.exprs) {
-    int stage = 0;
-    for (ExprId operand : expr.operands)
-      stage = std::max(stage, stages_[operand]);
-    stages_.push_back(stage + (NeedsPass(kernel, expr) ? 1 : 0));
-  }
 }
 
 void Emitter::EmitPoint() {
@@ -59,19 +48,15 @@ void Emitter::EmitPoint() {
     if (store.kind == Store::Kind::kScan) return EmitScan(store);
     (store.inner ? inner : after).push_back(store);
   }
-  // All inner stores go in the last pass, so that they may overwrite an input.
-  int last = *llvm::max_element(stages_);
-  for (const Store& store : inner)
-    last = std::max(last, stages_[store.value] + 1);
-  for (int stage = 1; stage <= last; scope_.stage = stage++) {
+  for (int stage = 1; stage <= sweeps_.count; scope_.stage = stage++) {
     llvm::SmallVector<ExprId> reductions;
     for (auto [id, expr] : llvm::enumerate(kernel_.exprs)) {
-      if (stages_[id] == stage && NeedsPass(kernel_, expr)) {
+      if (sweeps_.stages[id] == stage && NeedsPass(kernel_, expr)) {
         reductions.push_back(static_cast<ExprId>(id));
       }
     }
     EmitPass(kernel_.inner & ~scope_.bound, reductions,
-             stage == last ? inner : llvm::ArrayRef<Store>());
+             stage == sweeps_.count ? inner : llvm::ArrayRef<Store>());
   }
   if (after.empty()) return;
   RunEpilogue([&] {
@@ -235,7 +220,8 @@ void Emitter::Hoist(llvm::ArrayRef<ExprId> targets) {
   for (auto id = static_cast<ExprId>(needed.size()); id-- > 0;) {
     const Expr& expr = kernel_.exprs[id];
     if (!needed[id] || scope_.values[id]) continue;
-    if ((expr.free & ~scope_.bound) == 0 && stages_[id] <= scope_.stage) {
+    if ((expr.free & ~scope_.bound) == 0 &&
+        sweeps_.stages[id] <= scope_.stage) {
       if (expr.kind != Kind::kLoop) ready.push_back(id);
     } else {
       for (ExprId operand : expr.operands) needed[operand] = true;

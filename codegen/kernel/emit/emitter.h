@@ -6,11 +6,11 @@
 
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "codegen/kernel/emit/arithmetic.h"
 #include "codegen/kernel/ir/kernel.h"
 #include "codegen/kernel/ir/summation.h"
+#include "codegen/kernel/ir/sweeps.h"
 
 namespace tarry {
 
@@ -49,6 +49,7 @@ class Emitter : public Arithmetic {
   virtual Value Complete(const Expr& reduction, Value part) { return part; }
   // Runs the stores that follow the inner loops.
   virtual void RunEpilogue(llvm::function_ref<void()> stores) { stores(); }
+  // Combines one value into the memory of a scatter or of a column sum.
   virtual void Scatter(const Store& store);
   // The condition of a load, as a scalar if the backend knows all lanes agree.
   virtual Value Guard(Value condition) { return condition; }
@@ -138,9 +139,8 @@ class Emitter : public Arithmetic {
   void EmitScan(const Store& store);
 
   const Tiling sum_tiling_;
+  const Sweeps sweeps_;
   Scope scope_;
-  // By expression: the passes that must come before it.
-  std::vector<int> stages_;
   Values buffers_, integers_;
   Value fault_;
 };

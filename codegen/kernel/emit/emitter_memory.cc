@@ -183,10 +183,7 @@ Value Emitter::HasNoFault() {
 }
 
 void Emitter::Run(const Store& store) {
-  if (store.kind == Store::Kind::kScatter &&
-      store.combiner != Combiner::kReplace) {
-    return Scatter(store);
-  }
+  if (store.combiner != Combiner::kReplace) return Scatter(store);
   const Value value = Get(store.value);
   if (store.valid != kNoExpr) {
     When(Make<arith::XOrIOp>(Get(store.valid), Int(1, 1)), [&] {

@@ -114,7 +114,7 @@ std::string Kernel::ToString() const {
     AppendExpr(text, expr);
   }
   for (const Store& store : stores) {
-    constexpr const char* kVerbs[] = {"write", "scatter", "scan"};
+    constexpr const char* kVerbs[] = {"write", "scatter", "scan", "sum"};
     absl::StrAppend(&text, store.inner ? "\n  " : "\n",
                     kVerbs[static_cast<int>(store.kind)], " ",
                     std::string_view(stringifyEnum(store.combiner)), " @",

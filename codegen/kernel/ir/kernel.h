@@ -73,8 +73,9 @@ struct Expr {
 struct Store {
   enum class Kind : uint8_t {
     kWrite,
-    kScatter,  // Combines into memory; points of the inner loops may collide.
-    kScan,     // Writes the combination so far along the inner loops.
+    kScatter,    // Combines into memory; points of the inner loops may collide.
+    kScan,       // Writes the combination so far along the inner loops.
+    kColumnSum,  // Writes a sum over the kept loops, in f32.
   };
 
   Kind kind = Kind::kWrite;

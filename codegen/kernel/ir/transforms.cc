@@ -277,6 +277,41 @@ Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch) {
   return rest;
 }
 
+Kernel SplitColumnSums(Kernel& kernel, int64_t blocks, BufferRef& scratch) {
+  const int column_loop = kernel.LongestOf(kernel.inner);
+  const int64_t columns = kernel.extents[column_loop].value;
+  const int block_loop = static_cast<int>(kernel.extents.size());
+  kernel.extents.push_back({blocks});
+  const ExprId position = AppendPosition(kernel, {block_loop, column_loop});
+
+  Kernel rest = {
+      .extents = {{columns}, {blocks}}, .kept = SetOf(0), .inner = SetOf(1)};
+  const ExprId column = AppendPosition(rest, 0);
+  const ExprId part = AppendPosition(rest, {1, 0});
+  for (Store& store : kernel.stores) {
+    if (store.kind != Store::Kind::kColumnSum) continue;
+    const auto parts = static_cast<int32_t>(kernel.buffers.size());
+    kernel.buffers.push_back(scratch);
+    scratch.offset += RoundUp(BytesOf(proto::F32) * blocks * columns, 64);
+    const ExprId term = rest.Append({.kind = Kind::kLoad,
+                                     .type = proto::F32,
+                                     .id = parts,
+                                     .operands = {part}});
+    const ExprId total = rest.Append({.kind = Kind::kReduce,
+                                      .type = proto::F32,
+                                      .operands = {term},
+                                      .reduced = rest.inner});
+    rest.stores.push_back(
+        {.buffer = store.buffer, .index = column, .value = total});
+    store.buffer = parts;
+    store.index = position;
+  }
+  rest.buffers = kernel.buffers;
+  Pruner(rest).Run();
+  Pruner(kernel).Run();
+  return rest;
+}
+
 void AccumulateInMemory(Kernel& kernel) {
   for (Store& store : kernel.stores) {
     if (store.inner) continue;

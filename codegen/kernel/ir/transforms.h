@@ -49,6 +49,11 @@ std::optional<Cut> ChooseCut(const Kernel& kernel, const CutOptions& options);
 // epilogue.
 Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch);
 
+// Makes each of `blocks` write its own part of the column sums into `scratch`,
+// and advances `scratch`. They are counted by a new, last loop. Returns a
+// second kernel, which adds up the parts. `kernel` must have one inner loop.
+Kernel SplitColumnSums(Kernel& kernel, int64_t blocks, BufferRef& scratch);
+
 // Makes a kernel that was split combine each term straight into its scratch,
 // which must start as the identity. Its loops may then nest in any order.
 void AccumulateInMemory(Kernel& kernel);

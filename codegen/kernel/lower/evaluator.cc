@@ -114,10 +114,7 @@ ExprId Evaluator::Compute(mlir::Operation* op, const Point& at) {
         }
         return Evaluate(op.getInput(), point);
       })
-      .Case([&](ReshapeOp op) {
-        return Evaluate(op.getInput(), Delinearize(Linearize(at, ShapeOf(op)),
-                                                   ShapeOf(op.getInput())));
-      })
+      .Case([&](ReshapeOp op) { return Reshape(op, at); })
       .Case([&](SliceOp op) {
         const mlir::Value input = op.getInput();
         return Evaluate(input, Sliced(Box::Of(op), ShapeOf(input), at));
@@ -131,6 +128,20 @@ ExprId Evaluator::Compute(mlir::Operation* op, const Point& at) {
         llvm::reportFatalInternalError("Evaluator::Compute has no case for " +
                                        op->getName().getStringRef());
       });
+}
+
+// The last dimensions keep their indices if they keep their sizes. So an index
+// in the padding of a row needs no division, which would carry it to the next.
+ExprId Evaluator::Reshape(ReshapeOp op, const Point& at) {
+  llvm::ArrayRef<int64_t> from = ShapeOf(op.getInput()), to = ShapeOf(op);
+  while (!from.empty() && !to.empty() && from.back() == to.back()) {
+    from = from.drop_back();
+    to = to.drop_back();
+  }
+  const auto* rest = at.begin() + to.size();
+  Point point = Delinearize(Linearize(Point(at.begin(), rest), to), from);
+  point.insert(point.end(), rest, at.end());
+  return Evaluate(op.getInput(), point);
 }
 
 ExprId Evaluator::Update(UpdateSliceOp op, const Point& at) {

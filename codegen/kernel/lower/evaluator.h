@@ -56,6 +56,7 @@ class Evaluator {
 
   ExprId Compute(mlir::Operation* op, const Point& at);
   ExprId Load(mlir::BlockArgument argument, const Point& at);
+  ExprId Reshape(ReshapeOp op, const Point& at);
   ExprId Update(UpdateSliceOp op, const Point& at);
   ExprId Concatenate(ConcatenateOp op, const Point& at);
   ExprId Reduce(ReduceOp op, const Point& at);

@@ -4,6 +4,7 @@
 
 #include "codegen/kernel/ir/transforms.h"
 #include "codegen/kernel/lower/evaluator.h"
+#include "ir/graph.h"
 #include "ir/graph_builder.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/math.h"
@@ -16,7 +17,7 @@ struct Site {
   Expressions& expressions;
   Evaluator& evaluator;
   Point point;
-  ExprId kept_position;
+  ExprId kept_position, inner_position;
   std::vector<Store>& stores;
 };
 
@@ -125,17 +126,22 @@ class Lowering {
     const int64_t kept_count = Product(Partition(domain, reduced).first);
     Add(domain, reduced, [&](Site& site) {
       for (auto [i, result] : llvm::enumerate(results)) {
-        const bool inner = CountOf(result) != kept_count;
+        const auto sum = result.getDefiningOp<ReduceOp>();
+        const bool sums_columns = sum && sum->hasAttr(kColumnSumAttr);
+        const mlir::Value value = sums_columns ? sum->getOperand(0) : result;
+        const bool inner = CountOf(value) != kept_count;
         const ExprId position =
             inner ? site.evaluator.Linearize(site.point, domain)
                   : site.kept_position;
         const Point point =
-            site.evaluator.Delinearize(position, ShapeOf(result));
-        site.stores.push_back(
-            {.inner = inner,
-             .buffer = first_result_ + static_cast<int32_t>(i),
-             .index = position,
-             .value = site.evaluator.Evaluate(result, point)});
+            site.evaluator.Delinearize(position, ShapeOf(value));
+        Store& store = site.stores.emplace_back(
+            Store{.inner = inner,
+                  .buffer = first_result_ + static_cast<int32_t>(i),
+                  .index = sums_columns ? site.inner_position : position,
+                  .value = site.evaluator.Evaluate(value, point)});
+        if (sums_columns)
+          MakeCombining(store, Store::Kind::kColumnSum, Combiner::kAdd);
       }
     });
   }
@@ -156,7 +162,8 @@ class Lowering {
       const Point point = Evaluator::Interleave(
           kept_point, evaluator.Delinearize(inner.position, inner_shape),
           inner_dims);
-      Site site{expressions, evaluator, point, kept.position, kernel.stores};
+      Site site{expressions,   evaluator,      point,
+                kept.position, inner.position, kernel.stores};
       add_stores(site);
       if (axes.Refine()) continue;
 
