@@ -50,7 +50,11 @@ PassOptions PassOptionsFor(const Backend& backend) {
   device.matmul_dtypes = LibraryTypes(hardware, kMatmul);
   device.convolution_dtypes = LibraryTypes(hardware, kConvolution);
   device.matmul_bias = hardware.matmul_bias();
+  device.matmul_epilogues = hardware.matmul_epilogues();
   device.tunes = hardware.tunes();
+  // The library would compile a kernel for each new size.
+  device.attention.has_library = hardware.library_attention() &&
+                                 !options.deterministic() && !options.resized();
   device.mixed = topology.mixed();
   return {.device = device,
           .mesh = MeshOf(backend.target()),

@@ -9,8 +9,11 @@
 #include "passes/contractions/attention.h"
 #include "passes/contractions/expand.h"
 #include "passes/contractions/layout.h"
+#include "passes/contractions/library_attention.h"
+#include "passes/contractions/padding.h"
 #include "passes/contractions/routines.h"
 #include "passes/fusion/fusion.h"
+#include "passes/fusion/long_rows.h"
 #include "passes/recompute/blocks.h"
 #include "passes/recompute/report.h"
 #include "passes/recompute/rewrite.h"
@@ -102,10 +105,21 @@ std::span<const Pass> AllPasses() {
          return options.device.scatters_race &&
                 (options.mesh.size() > 1 || options.deterministic);
        }},
-      {kEachDevice, "absorb-biases", "Let the library add a bias to a dot",
-       AbsorbBiases,
+      {kEachDevice, "split-long-rows",
+       "Find a long softmax's statistics in one pass", SplitLongRows,
        [](Options options) {
-         return options.optimize && options.device.matmul_bias;
+         return options.optimize && options.device.longest_resident_row > 0;
+       }},
+      {kEachDevice, "pad-dots", "Align the rows that tensor cores read",
+       PadDots,
+       [](Options options) {
+         return options.optimize && options.device.row_alignment_bytes > 1;
+       }},
+      {kEachDevice, "absorb-biases",
+       "Let the library add a bias or a matrix to a dot", AbsorbBiases,
+       [](Options options) {
+         return options.optimize &&
+                (options.device.matmul_bias || options.device.matmul_epilogues);
        }},
       {kEachDevice, "select-routines",
        "Turn dots, convolutions and attention into calls", SelectRoutines},
@@ -113,6 +127,12 @@ std::span<const Pass> AllPasses() {
        "Mark the calls that no other device repeats", MarkTunable,
        [](Options options) {
          return options.optimize && options.device.tunes;
+       }},
+      {kEachDevice, "offer-attention",
+       "Let tuning give attention to the library",
+       [](FuncOp function, Options) { OfferAttention(function); },
+       [](Options options) {
+         return options.optimize && options.device.attention.has_library;
        }},
       {kEachDevice, "fuse", "Group primitives into kernels", Fuse},
   });

@@ -101,6 +101,9 @@ class GraphPass
     if (gpu_) {
       target.mutable_hardware()->set_kind(proto::Hardware::CUDA);
       target.mutable_hardware()->set_fused_attention(true);
+      target.mutable_hardware()->set_matmul_bias(true);
+      target.mutable_hardware()->set_matmul_epilogues(true);
+      target.mutable_hardware()->set_padding(true);
     }
     return target;
   }

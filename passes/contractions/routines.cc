@@ -6,6 +6,7 @@
 #include "ir/strided.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "passes/analysis/cost.h"
 #include "passes/contractions/attention.h"
@@ -56,6 +57,40 @@ Value BiasOf(Value addend, DotOp dot, mlir::Type element) {
   return ElementOf(bias) == element ? bias : nullptr;
 }
 
+// The matrix of type `element` behind `addend`, if it is in memory in any case.
+// A donor is left to a kernel, which can update it in place.
+Value StoredMatrixOf(Value addend, mlir::Type element) {
+  if (ElementOf(addend) != element) {
+    MapOp widening = MapOf(addend, ScalarFunction::kConvert);
+    if (!widening) return nullptr;
+    addend = widening.getOperand(0);
+  }
+  while (KeepsOrder(addend.getDefiningOp()))
+    addend = addend.getDefiningOp()->getOperand(0);
+  if (ElementOf(addend) != element) return nullptr;
+  auto argument = llvm::dyn_cast<mlir::BlockArgument>(addend);
+  if (!argument)
+    return llvm::isa<CallLike>(addend.getDefiningOp()) ? addend : nullptr;
+  auto function =
+      llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+  const bool is_donor =
+      llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned result) {
+        return DonorOf(function, result) == argument.getArgNumber();
+      });
+  return is_donor ? nullptr : addend;
+}
+
+// Whether all readers need `value` in memory, so that no kernel could compute
+// it on the way to something else.
+bool IsOnlyStored(Value value) {
+  return llvm::all_of(value.getUsers(), [](mlir::Operation* user) {
+    return llvm::isa<ViewLike>(user)
+               ? IsOnlyStored(user->getResult(0))
+               : llvm::isa<CallLike, CollectiveLike, mlir::func::ReturnOp>(
+                     user);
+  });
+}
+
 // The type in which the library should take the operands of `dot`.
 mlir::Type LibraryElementOf(DotOp dot, const DeviceModel& device) {
   const mlir::Type element = OperandElementOf(dot);
@@ -64,17 +99,37 @@ mlir::Type LibraryElementOf(DotOp dot, const DeviceModel& device) {
              : ElementOf(dot);
 }
 
-// Inserts the call before `place`. With `bias`, the result has the bias's type.
-Value CallMatmul(mlir::Operation* place, DotOp dot, Value bias,
+// Reads a slice in place if its rows are aligned, as those of a padded dot are.
+StridedView OperandView(Value matrix, const DeviceModel& device) {
+  const StridedView whole = MatrixView(matrix);
+  if (device.row_alignment_bytes == 1 || !whole.base.getDefiningOp<SliceOp>())
+    return whole;
+  const auto is_aligned = [&](int64_t count) {
+    return count >= 0 &&
+           count * BytesOf(ElementOf(matrix)) % device.row_alignment_bytes == 0;
+  };
+  const StridedView sliced = SlicedView(matrix, [&](StridedView& view) {
+    return MakeMatrix(view.sizes, view.strides) && is_aligned(view.offset) &&
+           llvm::all_of(view.strides, [&](int64_t stride) {
+             return stride == 1 || is_aligned(stride);
+           });
+  });
+  return sliced.base == matrix ? whole : sliced;
+}
+
+// Inserts the call before `place`. The result has the type of any `addend`.
+Value CallMatmul(mlir::Operation* place, DotOp dot, Value addend,
                  const DeviceModel& device) {
   const bool narrows = LibraryElementOf(dot, device) != ElementOf(dot);
   llvm::SmallVector<StridedView> operands;
   for (Value matrix : dot->getOperands())
-    operands.push_back(MatrixView(narrows ? Narrowed(matrix) : matrix));
-  if (bias) operands.push_back(StridedView::Dense(bias));
-  CallOp call = CallInPlaceOf(
-      place, kMatmul, operands, TypeOf(dot).clone(ElementOf(bias ? bias : dot)),
-      {{"allow_tf32", {dot.getAllowTf32() && !narrows}}});
+    operands.push_back(
+        OperandView(narrows ? Narrowed(matrix) : matrix, device));
+  if (addend) operands.push_back(StridedView::Dense(addend));
+  CallOp call =
+      CallInPlaceOf(place, kMatmul, operands,
+                    TypeOf(dot).clone(ElementOf(addend ? addend : dot)),
+                    {{"allow_tf32", {dot.getAllowTf32() && !narrows}}});
   call.setWork(dot.getFlops());
   return call.getResult(0);
 }
@@ -109,7 +164,7 @@ Value CallConvolution(ConvolutionOp op) {
   return call.getResult(0);
 }
 
-// A half-precision bias is added in f32, so its pattern ends in a conversion.
+// A half-precision addend is added in f32, so its pattern ends in a conversion.
 Value Absorb(mlir::Operation* op, const DeviceModel& device, GraphBuilder& b) {
   const Value result = op->getResult(0);
   Value sum = result;
@@ -122,12 +177,21 @@ Value Absorb(mlir::Operation* op, const DeviceModel& device, GraphBuilder& b) {
     DotOp dot = SoleDot(add.getOperand(side));
     if (!dot) continue;
     const mlir::Type element = LibraryElementOf(dot, device);
-    if (element != ElementOf(result) || BytesOf(element) > 4) continue;
-    const Value bias = BiasOf(add.getOperand(1 - side), dot, element);
-    if (!bias) continue;
-    const Value biased =
-        CallMatmul(op, dot, b.Reshape(bias, CountOf(bias)), device);
-    return b.Reshape(biased, ShapeOf(result));
+    if (BytesOf(element) > 4) continue;
+    const Value other = add.getOperand(1 - side);
+    const bool keeps_type = element == ElementOf(result);
+    Value addend;
+    if (device.matmul_bias && keeps_type) {
+      addend = BiasOf(other, dot, element);
+      if (addend) addend = b.Reshape(addend, CountOf(addend));
+    }
+    if (!addend && device.matmul_epilogues && (keeps_type || sum == result) &&
+        IsOnlyStored(result)) {
+      addend = StoredMatrixOf(other, ElementOf(result));
+      if (addend) addend = b.Reshape(addend, ShapeOf(dot));
+    }
+    if (addend)
+      return b.Reshape(CallMatmul(op, dot, addend, device), ShapeOf(result));
   }
   return nullptr;
 }

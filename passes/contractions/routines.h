@@ -19,7 +19,8 @@
 
 namespace tarry {
 
-// Turns a dot whose only user adds a bias vector into one call, as above.
+// Turns a dot whose only user adds a bias vector into one call, as above. So
+// too for a matrix, if that saves a kernel. Either sum is rounded only once.
 void AbsorbBiases(mlir::func::FuncOp function, const PassOptions& options);
 
 // Turns all remaining dots, convolutions and attention into calls.

@@ -1,4 +1,4 @@
-// RUN: tarry-opt %s --absorb-biases="matmul-dtypes=f32,bf16" | FileCheck %s
+// RUN: tarry-opt %s --absorb-biases="gpu matmul-dtypes=f32,bf16" | FileCheck %s
 // RUN: tarry-opt %s --select-routines --mark-tunable="devices=2" | FileCheck %s --check-prefix=TUNED
 
 !m = tensor<8x8xf32>

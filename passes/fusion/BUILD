@@ -5,6 +5,8 @@ folder_library(
     deps = [
         "//ir",
         "//passes/analysis",
+        "//passes/simplify",
+        "//support",
     ],
 )
 

@@ -83,16 +83,23 @@ absl::StatusOr<Matmul> Matmul::Parse(const proto::Step& call) {
     return MalformedCall(call, "[m, k] times [k, n], or two batches of those");
   }
   const DType dtype = matmul.dtype();
-  const bool widens = count == 2 && matmul.result.dtype() == Widened(dtype);
+  const bool widens = matmul.result.dtype() == Widened(dtype);
   if (!IsFloat(dtype) || matmul.rhs.dtype() != dtype ||
       (matmul.result.dtype() != dtype && !widens)) {
     return MalformedCall(call, "floats of one type");
   }
   if (count == 2) return matmul;
   const proto::Operand& bias = matmul.bias.emplace(call.operands(2));
-  if (bias.dtype() != dtype || result[0] != 1 || bias.sizes_size() != 1 ||
-      bias.sizes(0) != result[2] || bias.strides(0) != 1) {
-    return MalformedCall(call, "a dense bias that fits one row");
+  const proto::Operand& like = call.results(0);
+  const bool fits = matmul.adds_matrix()
+                        ? std::ranges::equal(bias.sizes(), like.sizes()) &&
+                              std::ranges::equal(bias.strides(), like.strides())
+                        : bias.dtype() == dtype && bias.sizes_size() == 1 &&
+                              bias.sizes(0) == result[2] &&
+                              bias.strides(0) == 1;
+  if (!fits || bias.dtype() != like.dtype() || result[0] != 1) {
+    return MalformedCall(
+        call, "a dense bias that fits one row, or a matrix like the result");
   }
   return matmul;
 }

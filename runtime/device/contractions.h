@@ -41,9 +41,10 @@ struct Matmul {
   static absl::StatusOr<Matmul> Parse(const proto::Step& call);
 
   DType dtype() const { return lhs.dtype(); }
+  bool adds_matrix() const { return bias && bias->sizes_size() == 2; }
 
   proto::Operand lhs, rhs, result;
-  std::optional<proto::Operand> bias;
+  std::optional<proto::Operand> bias;  // A row, or a matrix like the result.
   bool allow_tf32 = false;
   bool tunable = false;
 };

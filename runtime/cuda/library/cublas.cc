@@ -81,8 +81,15 @@ cublasComputeType_t ComputeType(const Matmul& call) {
   return tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
+int64_t BatchStrideBytes(const proto::Operand& matrices) {
+  if (matrices.sizes_size() == 2) return 0;
+  return Matrix(matrices).batch_stride * BytesOf(matrices.dtype());
+}
+
+bool HasBiasRow(const Matmul& call) { return call.bias && !call.adds_matrix(); }
+
 // cuBLAS is column-major, so it computes the result's transpose: its A is our
-// right operand, and its B our left.
+// right operand, and its B our left. A matrix to add is its C.
 class CublasLt final : public Planner<Matmul> {
  public:
   CublasLt(std::shared_ptr<const Api> api, Context& context, Tuner& tuner)
@@ -110,12 +117,14 @@ class CublasLt final : public Planner<Matmul> {
     std::vector<Candidate> candidates;
     for (const auto& choice : std::span(ranked).first(found)) {
       if (choice.state != CUBLAS_STATUS_SUCCESS) continue;
-      const auto run = [=, this, has_bias = call.bias.has_value()](
+      const auto run = [=, this, has_bias = HasBiasRow(call),
+                        adds_matrix = call.adds_matrix()](
                            Pointers pointers, std::byte* workspace) {
         if (has_bias) RETURN_IF_ERROR(SetBias(operation, pointers[2]));
         return api_->cublasLtMatmul(
             handle_.get(), operation.get(), scales.one, pointers[1], a.get(),
-            pointers[0], b.get(), scales.zero, pointers.back(), c.get(),
+            pointers[0], b.get(), adds_matrix ? scales.one : scales.zero,
+            adds_matrix ? pointers[2] : pointers.back(), c.get(),
             pointers.back(), c.get(), &choice.algo,
             choice.workspaceSize > 0 ? workspace : nullptr,
             choice.workspaceSize, context_.stream());
@@ -158,7 +167,7 @@ class CublasLt final : public Planner<Matmul> {
       RETURN_IF_ERROR(api_->cublasLtMatmulDescSetAttribute(
           operation.get(), attribute, &op, sizeof(op)));
     }
-    if (!call.bias.has_value()) return operation;
+    if (!HasBiasRow(call)) return operation;
     const uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
     RETURN_IF_ERROR(api_->cublasLtMatmulDescSetAttribute(
         operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
@@ -206,16 +215,16 @@ class CublasLt final : public Planner<Matmul> {
     RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
         preference.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes,
         sizeof(schemes)));
+    const proto::Operand* c = call.adds_matrix() ? &*call.bias : &call.result;
     for (const auto& [attribute, operand] :
          {std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &call.rhs),
           std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &call.lhs),
-          std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &call.result),
+          std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, c),
           std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
                     &call.result)}) {
       // The alignment must hold for each matrix of the batch.
       const auto alignment = static_cast<uint32_t>(
-          std::gcd(Alignment(operand->address()),
-                   Matrix(*operand).batch_stride * BytesOf(operand->dtype())));
+          std::gcd(Alignment(operand->address()), BatchStrideBytes(*operand)));
       RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
           preference.get(), attribute, &alignment, sizeof(alignment)));
     }
