@@ -20,6 +20,9 @@ _sized = torch.library.Library("tarry", "FRAGMENT")
 _sized.define("nonzero(Tensor mask, SymInt count) -> Tensor")
 _sized.define("repeat_interleave(Tensor repeats, SymInt total) -> Tensor")
 
+# The device does not compute in these unsigned types.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 Distinct = tuple[Tensor, Tensor, Tensor]  # The values, the inverse and the counts.
 
 
@@ -95,6 +98,11 @@ def _lexicographic_keys(rows: Tensor) -> Tensor:
 
 def _distinct(x: Tensor, sorts: bool) -> Distinct:
     """Merges the equal neighbours along the first dimension. Results that the caller drops are never computed."""
+    torch._check_not_implemented(not (sorts and x.is_complex()), lambda: "unique cannot sort complex numbers")
+    if signed := _SIGNED.get(x.dtype):  # With the top bit flipped, they sort alike.
+        top = torch.iinfo(signed).min
+        values, inverse, counts = _distinct(x.view(signed) ^ top, sorts)
+        return (values ^ top).view(x.dtype), inverse, counts
     if not len(x):
         return x.clone(), x.new_empty(0, dtype=torch.int64), x.new_empty(0, dtype=torch.int64)
     order = _lexicographic_keys(x.reshape(len(x), -1)).argsort() if sorts else None

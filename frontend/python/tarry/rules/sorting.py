@@ -91,13 +91,14 @@ def _median_of_all(ignores_nan: bool, x: Value) -> Value:
     return _median(ignores_nan, x.reshape([x.count()]), 0, False)[0]
 
 
-rule(aten.median.dim)(partial(_median, False))
-rule(aten.nanmedian.dim)(partial(_median, True))
+# In deterministic mode the meta kernel of these and of `mode` refuses, as CUDA does.
+rule(aten.median.dim, meta=False)(partial(_median, False))
+rule(aten.nanmedian.dim, meta=False)(partial(_median, True))
 rule(aten.median.default, meta=False)(partial(_median_of_all, False))
 rule(aten.nanmedian.default, meta=False)(partial(_median_of_all, True))
 
 
-@rule(aten.mode.default)
+@rule(aten.mode.default, meta=False)
 def mode(x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
     """The least of the commonest values, and its last position."""
     require(x.count(dim) > 0, "the dimension is empty")

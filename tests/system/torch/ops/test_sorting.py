@@ -29,6 +29,7 @@ PROGRAMS = {
     "isin": lambda d: torch.isin(ties(d, 9).div(0), torch.cat([with_nans(d).flatten(), ties(d, 1).div(0)])),
     "unique": lambda d: ties(d, 20, 20).unique(return_inverse=True, return_counts=True),
     "unique rows": lambda d: ties(d, 5, 300).clamp(0, 1).unique(dim=1, return_inverse=True, return_counts=True),
+    "unique uint16": lambda d: torch.tensor([65535, 3, 0, 3], dtype=torch.uint16).to(d).unique(),
     "consecutive": lambda d: ties(d, 300).unique_consecutive(return_inverse=True, return_counts=True),
     "bincount": lambda d: ties(d, 300).abs().bincount(torch.randn(300).to(d), minlength=2),
     "repeats": lambda d: torch.randn(300, 2).to(d).repeat_interleave(ties(d, 300).relu(), 0),
@@ -41,10 +42,34 @@ def test_agrees_with_the_cpu(name):
     assert_agrees(PROGRAMS[name])
 
 
+def test_medians_and_modes_are_deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_agrees(lambda d: (ties(d, 9).median(0), ties(d, 9).nanmedian(0), ties(d, 9).mode()))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 @pytest.mark.parametrize("cpus", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_each_algorithm_of_the_cpu(run_python, cpus):
     checks = "sorts", "scans", "long_sorts", "long_scans"
     run_python("tests/system/gpu/mechanisms.py", *checks, cpus=cpus, TARRY_OPTIMIZE="auto")
+
+
+SPLIT = """
+import tarry, torch
+
+x = torch.randn(7, 300)
+split = tarry.shard(x.to("tarry"), 0)
+results = split.topk(5).values, split.argsort(), split.cumsum(1)
+tarry.sync(wait=True)
+assert tarry.metrics()["library_calls"] and not tarry.metrics()["collectives"]
+torch.testing.assert_close(results, (x.topk(5).values, x.argsort(), x.cumsum(1)), check_device=False)
+"""
+
+
+def test_rows_stay_on_their_devices(run_python):
+    run_python("-c", SPLIT, cpus=3)
 
 
 @pytest.mark.parametrize("accumulate", [False, True])
