@@ -115,6 +115,12 @@ class LayoutAssigner {
         });
     ReindexOp transpose = TransposeOf(leader.get());
     if (!transpose || IsFlexible(transpose)) return nullptr;
+    // A small update is cheaper to transpose than the tensor that it goes into.
+    if (llvm::isa<UpdateSliceOp>(op) &&
+        4 * CountOf(transpose) <= CountOf(op->getResult(0)) &&
+        !from_convolution_.contains(transpose.getInput())) {
+      return nullptr;
+    }
     const std::optional<LaidOut> laid_out = Follow(op, leader);
     if (!laid_out) return nullptr;
     if (from_convolution_.contains(transpose.getInput())) {
