@@ -14,6 +14,27 @@ namespace arith = ::mlir::arith;
 namespace LLVM = ::mlir::LLVM;
 using ::mlir::Value;
 
+namespace {
+
+// The store that writes `distance` elements after `store`, if the two take
+// turns along `loop`, as the parts of complex numbers do. Otherwise null.
+const Store* FindPartner(const Kernel& kernel, const Store& store, int loop,
+                         int64_t distance) {
+  if (kernel.stores.size() != 2 || store.kind != Store::Kind::kWrite ||
+      kernel.StrideOf(store.index, loop) != Number{2}) {
+    return nullptr;
+  }
+  Expr wanted = kernel.exprs[store.index];
+  if (!wanted.number.is_fixed()) return nullptr;
+  wanted.number.value += distance;
+  const auto found = llvm::find_if(kernel.stores, [&](const Store& other) {
+    return other.buffer == store.buffer && kernel.exprs[other.index] == wanted;
+  });
+  return found == kernel.stores.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
 void Emitter::SetWords(Values words, const Signature& signature,
                        int address_space) {
   const auto pointer =
@@ -116,6 +137,19 @@ Value Emitter::AllLanes(int64_t width) { return Splat(Int(1, 1), width); }
 Value Emitter::Read(int buffer, proto::DType type, ExprId index, Value mask,
                     int64_t width) {
   const auto [pointer, loaded, alignment] = Locate(buffer, type, index, width);
+  if (!mask && width > 1 && kernel_.StrideOf(index, lane_) == Number{2}) {
+    // Every other element of two vectors is far cheaper than a gather. They
+    // overlap by one, so that the second ends at the last lane's element.
+    const Value first = Locate(buffer, type, index, 1).pointer;
+    const Value second = Element(first, MemoryType(type), Int(width - 1));
+    llvm::SmallVector<int32_t> lanes;
+    for (int32_t i = 0; i < 2 * width; i += 2)
+      lanes.push_back(i + (i >= width));
+    return FromMemory(
+        type, Make<LLVM::ShuffleVectorOp>(
+                  Make<LLVM::LoadOp>(loaded, first, alignment),
+                  Make<LLVM::LoadOp>(loaded, second, alignment), lanes));
+  }
   if (!mask && WidthOf(pointer) == 1) {
     return FromMemory(type, Make<LLVM::LoadOp>(loaded, pointer, alignment));
   }
@@ -154,6 +188,20 @@ void Emitter::Write(const Store& store, Value value) {
   const auto alignment = static_cast<uint32_t>(place.alignment);
   const Value mask = width > 1 ? scope_.mask : nullptr;
   value = ToMemory(type, Splat(value, width));
+  if (width > 1 && !mask) {
+    // Two stores that take turns become one, of their interleaved vectors.
+    if (FindPartner(kernel_, store, lane_, -1) != nullptr) return;
+    if (const Store* next = FindPartner(kernel_, store, lane_, 1)) {
+      llvm::SmallVector<int32_t> lanes;
+      for (int32_t i = 0; i < width; ++i)
+        lanes.append({i, i + static_cast<int32_t>(width)});
+      const Value others = ToMemory(type, Splat(Get(next->value), width));
+      b_.create<LLVM::StoreOp>(
+          Make<LLVM::ShuffleVectorOp>(value, others, lanes),
+          Locate(store.buffer, type, store.index, 1).pointer, alignment);
+      return;
+    }
+  }
   if (WidthOf(place.pointer) > 1) {
     b_.create<LLVM::masked_scatter>(value, place.pointer,
                                     mask ? mask : AllLanes(width), alignment);

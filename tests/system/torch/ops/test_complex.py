@@ -169,3 +169,17 @@ def test_a_transform_that_is_split_into_tasks(shape):
     again = fft.irfftn(spectrum, [shape[d] for d in dims], dim=dims, norm="ortho")
     torch.testing.assert_close(again.cpu(), x, rtol=0, atol=1e-5)
     torch.testing.assert_close(fft.ifft(x.cfloat().to("tarry")).cpu(), fft.ifft(x), rtol=0, atol=1e-6)
+
+
+INTERLEAVING = """
+import tarry, torch
+for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.uint8):
+    for length in (3, 37):
+        x = torch.arange(2 * length * 2).reshape(2, length, 2).to(dtype)
+        swapped = lambda x: torch.stack([x[..., 1] + 1, x[..., 0] + x[..., 1]], -1)
+        assert torch.equal(swapped(x.to("tarry")).cpu(), swapped(x)), (dtype, length)
+"""
+
+
+def test_optimized_kernels_read_and_write_pairs_up_to_the_last(run_python):
+    run_python("-c", INTERLEAVING, TARRY_OPTIMIZE="always")
