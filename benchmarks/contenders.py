@@ -16,12 +16,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import models
-import sets
 import torch
 import workloads
-from models import Size
 from torch._inductor.runtime.cache_dir_utils import cache_dir
+from workloads import Size
 
 WARM_STEPS = 5
 SECONDS_PER_TURN = 0.3
@@ -37,11 +35,11 @@ class Case:
 
     @property
     def mode(self) -> str:
-        work = "inference" if self.inference or self.workload in sets.ONLY_INFERENCE else "training"
+        work = "inference" if self.inference or self.workload in workloads.ONLY_INFERENCE else "training"
         return f"{work}, bfloat16" if self.autocast else work
 
     def build(self, device: str) -> workloads.Workload:
-        return sets.build(self.workload, device, Size.LARGE if self.gpu else Size.SMALL, self.inference)
+        return workloads.build(self.workload, device, Size.LARGE if self.gpu else Size.SMALL, self.inference)
 
 
 @dataclasses.dataclass
@@ -55,7 +53,7 @@ class Start:
 
     def agrees_with(self, other: Start, case: Case) -> bool:
         tolerances = (2e-2, 5e-2) if case.autocast else (2e-3, 2e-2) if case.gpu else (1e-4, 2e-3)
-        if case.workload in models.WORKLOADS and case.mode.startswith("training"):
+        if case.workload in workloads.models.WORKLOADS and case.mode.startswith("training"):
             tolerances = (0.25, 0.25)  # Each draws its own dropout. parity.py compares these closely, without it.
         pairs = zip(self.results, other.results, tolerances, strict=True)
         return all(math.isclose(ours, theirs, rel_tol=tolerance) for ours, theirs, tolerance in pairs)
@@ -199,10 +197,10 @@ class KeOps(Contender):
 class Jax(Contender):
     def __init__(self, case: Case) -> None:
         os.environ.update(JAX_PLATFORMS="cuda" if case.gpu else "cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
-        import jax_workloads
+        from workloads import in_jax
 
         workloads.keep_pages()
-        self._step = jax_workloads.translate(case.workload, case.build("cpu"))
+        self._step = in_jax.translate(case.workload, case.build("cpu"))
 
     def step(self) -> float:
         return self._step()
@@ -214,7 +212,7 @@ def pytorch_peers(case: Case) -> list[str]:
 
 def other_peers(case: Case) -> list[str]:
     """The peers other than PyTorch that are installed, and can run `case`."""
-    if case.workload not in workloads.WORKLOADS:
+    if case.workload not in workloads.reference.WORKLOADS:
         return []
     able = {"JAX": "jax"} | ({"KeOps": "pykeops"} if case.workload == "kernel_product" else {})
     return [name for name, module in able.items() if not case.autocast and importlib.util.find_spec(module)]

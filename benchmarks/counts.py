@@ -18,11 +18,11 @@ from typing import Any
 os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # Only the processes that count start a device.
 
 import page
-import sets
 import torch
+import workloads
 from contenders import Process
-from models import Size
 from page import number
+from workloads import Size
 
 CAPTION = "Counts from the simulator, not from a GPU"
 WARM_ROUNDS, LEAST_WARM_STEPS = 4, 14
@@ -44,8 +44,8 @@ class Step:
 def _warm_step(name: str, size: Size, journal_path: str) -> Step:
     import tarry
 
-    work = sets.build(name, "tarry", size)
-    if name not in sets.FULL_PRECISION:
+    work = workloads.build(name, "tarry", size)
+    if name not in workloads.FULL_PRECISION:
         work.objective = torch.autocast("tarry", torch.bfloat16)(work.objective)
     for _ in range(max(LEAST_WARM_STEPS, WARM_ROUNDS * len(work.batches))):
         work.step().item()
@@ -88,14 +88,14 @@ def count(name: str) -> page.Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="by default those of both sets")
-    parser.add_argument("--set", choices=sets.SETS, help="only the workloads of this set")
+    parser.add_argument("--set", choices=workloads.SETS, help="only the workloads of this set")
     parser.add_argument("--no-write", action="store_true", help="leave docs/performance.md as it is")
     args = parser.parse_intermixed_args()
-    sets.check_names(parser, args.names)
+    workloads.check_names(parser, args.names)
     if not os.environ.get("SIM_GPU_COUNT"):
         parser.error("this needs the simulator: run ./dev bench --counts")
     print(CAPTION)
-    for name in args.names or sets.SETS.get(args.set, sets.NAMES):
+    for name in args.names or workloads.SETS.get(args.set, workloads.NAMES):
         cells = count(name)
         print(f"{name}: {'; '.join(f'{title}: {cell}' for title, cell in cells.items())}", flush=True)
         if page.is_writable() and not args.no_write:

@@ -13,13 +13,11 @@ import argparse
 import contextlib
 import sys
 
-import models
-import sets
 import tarry
 import torch
 import workloads
-from models import Size
 from torch.utils.flop_counter import FlopCounterMode
+from workloads import Size
 
 STEPS, WARM_STEPS = 7, 4
 # Training amplifies rounding step by step, so the first step is held tightest.
@@ -38,7 +36,7 @@ def gradients_agree(actual: list[torch.Tensor], expected: list[torch.Tensor]) ->
 
 
 def faults(name: str, size: Size, sharded: bool) -> list[str]:
-    reference = sets.build(name, "cpu", size)
+    reference = workloads.build(name, "cpu", size)
     flops, must_divide = FlopCounterMode(display=False), sharded and name in ("cnn", "resnet18")
     with flops if must_divide else contextlib.nullcontext():
         expected = [reference.step().item()]
@@ -46,7 +44,7 @@ def faults(name: str, size: Size, sharded: bool) -> list[str]:
     expected += [reference.step().item() for _ in range(STEPS - 1)]
 
     tarry.reset_metrics()
-    work = sets.build(name, "tarry", size)
+    work = workloads.build(name, "tarry", size)
     actual = [work.step().item()]
     actual_gradients = gradients(work)
     actual += [work.step().item() for _ in range(WARM_STEPS - 1)]
@@ -84,12 +82,12 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--sharded", action="store_true", help="require that the work is split")
     parser.add_argument("--tiny", action="store_true", help="the models at sizes that suit the simulated GPU")
-    sets.add_flag(parser)
+    workloads.add_flag(parser)
     args = parser.parse_intermixed_args()
-    sets.check_names(parser, args.names)
-    models.DROPOUT = 0.0  # The devices draw different random numbers.
+    workloads.check_names(parser, args.names)
+    workloads.models.DROPOUT = 0.0  # The devices draw different random numbers.
     size = Size.TINY if args.tiny else Size.SMALL
-    results = {name: faults(name, size, args.sharded) for name in args.names or sets.SETS[args.set]}
+    results = {name: faults(name, size, args.sharded) for name in args.names or workloads.SETS[args.set]}
     print("; ".join(f"{name}: {', '.join(found) or 'ok'}" for name, found in results.items()))
     return int(any(results.values()))
 

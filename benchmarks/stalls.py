@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
 
-import sets
 import torch
 import torch.nn.functional as F
 import workloads
@@ -70,7 +69,7 @@ def encoder_step(device: str, width: int, depth: int, rows: int) -> Callable[[in
 def time_first_steps() -> float:
     import tarry  # noqa: F401
 
-    work = sets.build("resnet18", "tarry")
+    work = workloads.build("resnet18", "tarry")
     start = time.perf_counter()
     for _ in range(5):
         work.step().item()
@@ -145,7 +144,7 @@ def long_run() -> Iterator[Figure]:
 def accumulation_peak(name: str, batches: int, uploaded: bool) -> int:
     import tarry
 
-    work = sets.build(name, "tarry")
+    work = workloads.build(name, "tarry")
     assert work.optimizer is not None
     # Each micro-batch differs, or the compiler would compute equal ones once.
     inputs, labels = (tensor.to("cpu" if uploaded else "tarry") for tensor in work.batches[0])

@@ -42,23 +42,22 @@ def _start(contender: str, index: int, count: int, port: int) -> None:
 
 def _build(name: str, contender: str, index: int) -> None:
     global _work
-    import sets
     import torch
     import workloads
 
     workloads.keep_pages()
     if contender != "ddp":
-        _work = sets.build(name, "tarry")
+        _work = workloads.build(name, "tarry")
         return
-    training = workloads._training
+    training = workloads.base.training
 
     def halved(model: Any, loss: Any, batches: Any, *rest: Any, **options: Any) -> Any:
         halves = [[tensor.chunk(2)[index] for tensor in batch] for batch in batches]
         wrapped = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
         return training(wrapped, loss, halves, *rest, **options, fused=True)
 
-    with patch.object(workloads, "_training", halved):
-        _work = sets.build(name, "cpu")
+    with patch.object(workloads.reference, "training", halved):
+        _work = workloads.build(name, "cpu")
 
 
 def _time(steps: int) -> float:

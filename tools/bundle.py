@@ -27,6 +27,7 @@ SOURCES = {
     "tests/system/gpu/checks/*.py": "checks",
     "tests/system/gpu/steps.py": ".",
     "benchmarks/*.py": ".",
+    "benchmarks/workloads/*.py": "workloads",
     "docs/gpu.md": ".",
     "examples/*.py": "examples",
 }

@@ -98,8 +98,8 @@ def test_every_check_of_a_mechanism_is_in_the_kit(runner, monkeypatch):
 
 def test_every_workload_is_in_the_kit(runner, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    sets = importlib.import_module("sets")
-    assert [*runner.WORKLOADS, *runner.MODELS] == sets.NAMES and runner.FULL_PRECISION == sets.FULL_PRECISION
+    workloads = importlib.import_module("workloads")
+    assert [*runner.WORKLOADS, *runner.MODELS] == workloads.NAMES and runner.FULL_PRECISION == workloads.FULL_PRECISION
 
 
 def test_the_kit_names_only_switches_that_exist(runner, run_python):

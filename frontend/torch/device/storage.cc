@@ -53,6 +53,20 @@ tarry_storage* StorageOf(const c10::Storage& storage) {
   return result;
 }
 
+// C++ code outside the dispatcher would take the storage's pointer for a real
+// one. This makes `data_ptr()` raise there, and advise a custom op. PyTorch has
+// no such guard for `const_data_ptr()` alone.
+void HideAddress(const c10::Storage& storage) {
+  if (storage.nbytes() > 0) {
+    storage.unsafeGetStorageImpl()->set_throw_on_mutable_data_ptr();
+  }
+}
+
+at::Tensor WithoutAddress(at::Tensor tensor) {
+  HideAddress(tensor.storage());
+  return tensor;
+}
+
 tarry_metrics Metrics() {
   tarry_metrics metrics = {};
   Check(tarry_get_metrics(&metrics));
@@ -123,8 +137,8 @@ at::Tensor Empty(c10::IntArrayRef sizes, std::optional<c10::ScalarType> type,
                  std::optional<bool> pinned,
                  std::optional<c10::MemoryFormat> format) {
   CheckOptions(device, pinned);
-  return at::detail::empty_generic(sizes, &allocator, kKeys,
-                                   c10::dtype_or_default(type), format);
+  return WithoutAddress(at::detail::empty_generic(
+      sizes, &allocator, kKeys, c10::dtype_or_default(type), format));
 }
 
 at::Tensor EmptyStrided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
@@ -166,6 +180,7 @@ at::Tensor& SetStorage(at::Tensor& self, c10::Storage storage, int64_t offset,
     tensor->set_sizes_and_strides(sizes, strides);
   }
   GrowStorageToFit(self);
+  HideAddress(self.storage());
   return self;
 }
 
@@ -239,8 +254,8 @@ tarry_view ViewOf(const at::Tensor& tensor, tarry_dtype dtype) {
 
 at::Tensor NewTensor(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                      c10::ScalarType type) {
-  return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys,
-                                           type);
+  return WithoutAddress(at::detail::empty_strided_generic(
+      sizes, strides, &allocator, kKeys, type));
 }
 
 at::Tensor ViewLike(const at::Tensor& like, c10::Storage storage) {
@@ -263,9 +278,11 @@ void ResizeStorage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(),
               "Trying to resize storage that is not resizable");
   Check(tarry_storage_resize(StorageOf(storage), static_cast<int64_t>(bytes)));
-  storage.set_data_ptr_noswap(
-      Own(storage.mutable_data_ptr().release_context(), bytes));
+  c10::DataPtr& old =
+      storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+  storage.set_data_ptr_noswap(Own(old.release_context(), bytes));
   storage.set_nbytes(bytes);
+  HideAddress(storage);
 }
 
 }  // namespace tarry::pytorch

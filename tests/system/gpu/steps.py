@@ -12,13 +12,13 @@ import torch
 from checks.support import mark
 
 sys.path.append(str(Path(__file__).parent.parent.parent.parent / "benchmarks"))
-import sets
+import workloads
 
 WARM_STEPS, TIMED_STEPS = 14, 20
 
 
 def main():
-    work = sets.build(sys.argv[1], "tarry", sets.Size.LARGE if "--large" in sys.argv else sets.Size.SMALL)
+    work = workloads.build(sys.argv[1], "tarry", workloads.Size.LARGE if "--large" in sys.argv else workloads.Size.SMALL)
     work.objective = torch.autocast("tarry", torch.bfloat16, enabled="--autocast" in sys.argv)(work.objective)
     is_timed = "--time" in sys.argv
     losses = []

@@ -178,3 +178,12 @@ def test_emptying_the_cache_gives_memory_back():
     before = resident_bytes()
     torch.tarry.empty_cache()
     assert before - resident_bytes() > 0.9 * 2**27
+
+
+def test_cpp_code_outside_the_dispatcher_gets_no_false_address():
+    grown = torch.empty(0, device="tarry").resize_(4)
+    on_storage = torch.empty(0, device="tarry").set_(torch.UntypedStorage(16, device="tarry"))
+    for x in (torch.ones(4, device="tarry") * 2, torch.ones(4).to("tarry")[1:], grown, on_storage):
+        with pytest.raises(RuntimeError, match="custom op"):
+            torch._C.TensorBase.data_ptr(x)  # This calls at::Tensor::data_ptr, as an extension does.
+        assert x[:0].data_ptr() == 0

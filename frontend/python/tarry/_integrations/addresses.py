@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -85,7 +84,7 @@ def share(tensor: torch.Tensor) -> torch.Tensor:
         return torch.ops.tarry.share.default(lent)
 
 
-def _address(location: int, caller: FrameType, make_tensor: Callable[[], torch.Tensor]) -> int | Location:
+def _address(location: int, caller: FrameType, tensor: torch.Tensor) -> int | Location:
     # A typed storage passes the question on to its untyped one.
     while caller.f_code.co_name in ("data_ptr", "_data_ptr") and caller.f_back:
         caller = caller.f_back
@@ -95,23 +94,27 @@ def _address(location: int, caller: FrameType, make_tensor: Callable[[], torch.T
     if refusal := lending()[1]:
         return Location(location, refusal)
     with torch._C.DisableTorchFunction():
-        return _tensor_pointer(share(make_tensor()))
+        return _tensor_pointer(share(tensor))
 
 
 @functools.wraps(_tensor_pointer)
 def _tensor_address(tensor: torch.Tensor) -> int | Location:
     with torch._C.DisableTorchFunction():
-        location = 0 if tensor.is_cpu or tensor.is_cuda else _tensor_pointer(tensor)
-    if location < _FIRST_LOCATION:
-        return _tensor_pointer(tensor)
-    return _address(location, sys._getframe(1), lambda: tensor)
+        is_foreign = tensor.is_cpu or tensor.is_cuda or not torch._C._has_storage(tensor)
+        start = 0 if is_foreign else torch._C._data_address(tensor)
+        if start >= _FIRST_LOCATION:
+            location = start + int(tensor.storage_offset()) * tensor.itemsize
+            return _address(location, sys._getframe(1), tensor) if tensor.numel() else 0
+    return _tensor_pointer(tensor)
 
 
 @functools.wraps(_storage_pointer)
 def _storage_address(storage: torch.UntypedStorage) -> int | Location:
-    if (location := _storage_pointer(storage)) < _FIRST_LOCATION:
-        return location
-    return _address(location, sys._getframe(1), lambda: torch.empty(0, dtype=torch.uint8, device="tarry").set_(storage))
+    if storage.device.type != "tarry":
+        return _storage_pointer(storage)
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        whole = torch.empty(0, dtype=torch.uint8, device="tarry").set_(storage)
+    return _address(torch._C._data_address(whole), sys._getframe(1), whole) if storage.nbytes() else 0
 
 
 def _describe_array(tensor: torch.Tensor) -> Any:

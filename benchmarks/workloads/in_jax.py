@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import torch
-import workloads
 from jax import lax
+
+import workloads
 
 
 class Layers:

@@ -7,29 +7,16 @@ The models are built from their configurations, so nothing is downloaded. Each c
 from __future__ import annotations
 
 import dataclasses
-import enum
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from workloads import Batch, Workload, _labelled, _training
+
+from workloads.base import Batch, Size, Workload, labelled, training
 
 DROPOUT = 0.1
-
-T = TypeVar("T")
-
-
-class Size(enum.IntEnum):
-    TINY = 0  # For the simulated GPU.
-    SMALL = 1  # For a CPU.
-    LARGE = 2  # For a GPU.
-
-    def pick(self, tiny: T, small: T, large: T) -> T:
-        return (tiny, small, large)[self]
-
 
 TINY_BERT = {
     "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 301,
@@ -125,8 +112,8 @@ def efficientnet_train(device: str, size: Size) -> Workload:
     model = torchvision.models.efficientnet_b0(num_classes=100, dropout=DROPOUT, stochastic_depth_prob=DROPOUT)
     if size == Size.TINY:  # The stem and the first three stages.
         model.features, model.classifier[1] = model.features[:4], nn.Linear(40, 100)
-    batches = _labelled(size.pick((4, 3, 32, 32), (8, 3, 96, 96), (128, 3, 224, 224)), 100)
-    return _training(model, F.cross_entropy, batches, device, torch.optim.SGD, lr=1e-4, momentum=0.9)
+    batches = labelled(size.pick((4, 3, 32, 32), (8, 3, 96, 96), (128, 3, 224, 224)), 100)
+    return training(model, F.cross_entropy, batches, device, torch.optim.SGD, lr=1e-4, momentum=0.9)
 
 
 def gat_train(device: str, size: Size) -> Workload:
@@ -135,7 +122,7 @@ def gat_train(device: str, size: Size) -> Workload:
     nodes = size.pick(100, 5000, 200_000)
     model = GAT(64, 64, num_layers=2, out_channels=7, heads=4, dropout=DROPOUT)
     batch = (torch.randn(nodes, 64), torch.randint(nodes, (2, 10 * nodes)), torch.randint(7, (nodes,)))
-    return _training(model, F.cross_entropy, [batch], device, torch.optim.Adam, lr=1e-3)
+    return training(model, F.cross_entropy, [batch], device, torch.optim.Adam, lr=1e-3)
 
 
 def sampled_graphs(device: str, size: Size) -> Workload:
@@ -150,7 +137,7 @@ def sampled_graphs(device: str, size: Size) -> Workload:
         return x[:rows], edges[:, : 3 * nodes + step * 101 % 997].contiguous(), y[:rows]
 
     model = GCN(64, 64, num_layers=3, out_channels=7, dropout=DROPOUT)
-    work = _training(model, F.cross_entropy, [sample(0), sample(1)], device, torch.optim.Adam, lr=1e-3)
+    work = training(model, F.cross_entropy, [sample(0), sample(1)], device, torch.optim.Adam, lr=1e-3)
     return dataclasses.replace(work, make_stream=lambda: map(sample, itertools.count()))
 
 
