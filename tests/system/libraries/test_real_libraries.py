@@ -20,9 +20,6 @@ RECURRENT = ["GConvGRU", "DCRNN", "TGCN"]
 CELLS = [*RECURRENT, "A3TGCN2"]
 QUICK = ["cholesky_rbf", "cg_matern_ard", "deep_kernel", *PLAIN, *CELLS]
 
-# Factorisations, and shapes that depend on data.
-LEFT_TO_PYTORCH = re.compile(r"aten::(_?linalg_.*|_cholesky_solve_helper|nonzero)")
-
 needs_data = pytest.mark.skipif("CHICKENPOX_JSON" not in os.environ, reason="set CHICKENPOX_JSON to the data's path")
 
 
@@ -76,7 +73,7 @@ def assert_agrees(result, tolerance):
         bound = tolerance * expected.abs().max().item()
         torch.testing.assert_close({key: result["tarry"][key]}, {key: expected}, rtol=0, atol=bound)
     for metrics in result["metrics"].values():
-        assert not [op for op in metrics["fallbacks"] if not LEFT_TO_PYTORCH.fullmatch(op)]
+        assert not metrics["fallbacks"]
 
 
 @each([*CHOLESKY, "deep_kernel", "variational", *PLAIN, *CELLS])
