@@ -1,10 +1,15 @@
 #include "frontend/compile/optimize_policy.h"
 
+#include <algorithm>
+
 namespace tarry::frontend {
 namespace {
 
-// The most graphs in a loop that is recognised without the marks of steps.
-constexpr int64_t kLongestCycle = 8;
+// The most graphs in a loop that is recognised without the marks of steps. A
+// long one, such as a round of batches of many lengths, is less likely to
+// appear by chance, so a shorter streak is proof of it.
+constexpr int64_t kLongestShortCycle = 8, kLongestCycle = 32;
+constexpr int64_t kStreakOfLongCycle = 2;
 // A graph that ends in a read, and has less than this share of its loop's work,
 // is only a fragment of that loop. Its repeats do not count.
 constexpr double kLeastShareOfLoop = 1.0 / 8;
@@ -96,9 +101,16 @@ void OptimizePolicy::CountRun(History& history, const Graph& graph,
     const int64_t gap = runs_ - history.last_run;
     const bool repeats = context.step == history.last_step + 1 ||
                          (gap == history.last_gap && gap <= kLongestCycle);
-    const bool is_fragment =
-        context.site.reason == CutReason::kRead &&
-        lost < kLeastShareOfLoop * (seconds_lost_ - history.lost_by_last_run);
+    // A long cycle may have a turn of the loop for each size.
+    const int64_t turns =
+        gap > kLongestShortCycle
+            ? std::clamp<int64_t>(families_[graph.op_names_hash].members, 1,
+                                  gap)
+            : 1;
+    const double lost_in_turn =
+        (seconds_lost_ - history.lost_by_last_run) / static_cast<double>(turns);
+    const bool is_fragment = context.site.reason == CutReason::kRead &&
+                             lost < kLeastShareOfLoop * lost_in_turn;
     history.streak =
         repeats && !is_fragment && !context.is_stopgap ? history.streak + 1 : 0;
     history.last_gap = gap;
@@ -123,9 +135,10 @@ std::string_view OptimizePolicy::ReasonToOptimize(const History& history,
   }
   const bool sizes_change =
       families_[graph.op_names_hash].members > kSmallFamily;
-  if (history.streak >= (sizes_change ? kStreakDespiteChance : 1)) {
-    return "it repeats";
-  }
+  int64_t streak = sizes_change ? kStreakDespiteChance : 1;
+  if (history.last_gap > kLongestShortCycle)
+    streak = std::min(streak, kStreakOfLongCycle);
+  if (history.streak >= streak) return "it repeats";
   if (static_cast<double>(history.runs - 1) * SecondsLostUnfused(cost) >
       SecondsToOptimize(cost)) {
     return "it has run often enough for that to pay";
