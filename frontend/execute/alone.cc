@@ -32,7 +32,8 @@ absl::StatusOr<HostBytes> AloneCoordinator::Fetch(Session& session,
   };
   if (value.pending() && value.bytes_read && is_sound())
     return value.bytes_read;
-  if (value.pending()) RETURN_IF_ERROR(LaunchDependencies(session, value));
+  if (value.pending())
+    RETURN_IF_ERROR(executor_.LaunchDependencies(session, value));
   if (value.pending() && is_sound() &&
       early.SparesCut(executor_.recorder().tape, value)) {
     ASSIGN_OR_RETURN(HostBytes bytes, ReadInStep(session, value));
@@ -94,17 +95,6 @@ absl::StatusOr<HostBytes> AloneCoordinator::AwaitPreview(
   if (!preview.event->status().ok()) return nullptr;
   ++executor_.early_launcher().counters().early_reads;
   return preview.data;
-}
-
-absl::Status AloneCoordinator::LaunchDependencies(Session& session,
-                                                  const Value& value) {
-  std::optional<Tape> subgraph =
-      executor_.recorder().tape.SmallSubgraphFor(value);
-  if (!subgraph) return absl::OkStatus();
-  CutSite site = {CutReason::kRead, session.SourceLine()};
-  executor_.journal().NoteCut(site);
-  executor_.Submit(*std::move(subgraph), {.context = {std::move(site)}});
-  return executor_.Launch(session);
 }
 
 absl::StatusOr<runtime::Execution> AloneCoordinator::Run(

@@ -34,9 +34,6 @@ class AloneCoordinator : public Coordinator {
                                          runtime::ExecuteOptions options);
 
  private:
-  // Launches only what `value` depends on, if that saves waiting for much else.
-  absl::Status LaunchDependencies(Session& session, const Value& value);
-
   // Reads a pending value and leaves the tape open: see read_policy.h. Returns
   // null if that fails, and the tape must be cut after all.
   absl::StatusOr<HostBytes> ReadInStep(Session& session, Value& value);

@@ -221,6 +221,16 @@ absl::Status Executor::Await(Session& session, int64_t launch) {
   return absl::OkStatus();
 }
 
+absl::Status Executor::LaunchDependencies(Session& session,
+                                          const Value& value) {
+  std::optional<Tape> subgraph = recorder_.tape.SmallSubgraphFor(value);
+  if (!subgraph) return absl::OkStatus();
+  CutSite site = {CutReason::kRead, session.SourceLine()};
+  journal_.NoteCut(site);
+  Submit(*std::move(subgraph), {.context = {std::move(site)}});
+  return Launch(session);
+}
+
 bool Executor::RetireCommitted() {
   for (; !launched_.empty(); launched_.pop_front()) {
     const auto& event = launched_.front().event;

@@ -68,6 +68,8 @@ class Executor final : public Sink {
   absl::Status Launch(Session& session) { return Await(session, 0); }
   absl::Status Await(Session& session, int64_t launch);
   absl::Status Drain(Session& session) { return Await(session, INT64_MAX); }
+  // Launches only what `value` depends on, if that saves waiting for much else.
+  absl::Status LaunchDependencies(Session& session, const Value& value);
   // Whether the calls up to `position`, which have been submitted, have run.
   bool HasEnded(int64_t position) const;
   // Whether `test` holds for a job that is not yet known to have committed.

@@ -44,17 +44,6 @@ absl::StatusOr<runtime::Buffer> NullIfFull(
                                                     : std::move(buffer);
 }
 
-absl::Status LaunchDependencies(Executor& executor, Session& session,
-                                const Value& value) {
-  std::optional<Tape> subgraph =
-      executor.recorder().tape.SmallSubgraphFor(value);
-  if (!subgraph) return absl::OkStatus();
-  CutSite site = {CutReason::kRead, session.SourceLine()};
-  executor.journal().NoteCut(site);
-  executor.Submit(*std::move(subgraph), {.context = {std::move(site)}});
-  return executor.Launch(session);
-}
-
 }  // namespace
 
 absl::Status Await(Session& session,
@@ -211,7 +200,7 @@ absl::StatusOr<Hold> Lender::Compute(Session& session, const Storage& storage) {
     Hold value(tape().Rematerialize(whole));
     value->must_exist = true;
     if (value->pending()) {
-      RETURN_IF_ERROR(LaunchDependencies(executor_, session, *value.get()));
+      RETURN_IF_ERROR(executor_.LaunchDependencies(session, *value.get()));
     }
     if (value->pending() || recovery.is_rolling_back()) {
       RETURN_IF_ERROR(executor_.recorder().Cut(session, CutReason::kRead));
