@@ -15,7 +15,9 @@ constexpr int64_t kFragmentRatio = 8;
 // Only a second run shows which scalars vary.
 constexpr int64_t kLeastRuns = 2;
 constexpr int64_t kCallsBetweenOffers = 32;
-// After each wrong guess in a row, a pattern sits out twice as many tapes.
+// After each wrong guess, a pattern sits out twice as many tapes. It takes this
+// many right guesses to halve that again.
+constexpr int64_t kDebtPerWrongGuess = 4;
 constexpr int64_t kMostDoublings = 12;
 // A preview holds up the device's stream, so it is for a few numbers only.
 constexpr int64_t kMostPreviewBytes = 1024;
@@ -94,8 +96,11 @@ EarlyLauncher::EntryPtr EarlyLauncher::Likeliest(const Tape& tape) const {
 }
 
 bool EarlyLauncher::WouldGain(const Entry& entry) const {
+  // A single read, as for a checkpoint, says nothing of the loop.
+  const bool reads_each_turn =
+      entry.followed_read && reads_ > entry.reads_before_run;
   return !entry.is_fragment &&
-         (reads_ > entry.reads_before_run || !entry.pattern.reads.empty());
+         (reads_each_turn || !entry.pattern.reads.empty());
 }
 
 void EarlyLauncher::Plan(Entry& entry, runtime::LoadedExecutable& loaded) {
@@ -148,8 +153,9 @@ std::shared_ptr<runtime::Event> EarlyLauncher::GiveUp() {
 
 void EarlyLauncher::NoteWrongGuess(Entry& entry) {
   ++counters_.wrong_guesses;
-  const int64_t doublings = std::min(entry.wrong_guesses++, kMostDoublings);
+  const int64_t doublings = entry.debt / kDebtPerWrongGuess;
   entry.not_before_tape = tape_id_ + (int64_t{1} << doublings);
+  if (doublings < kMostDoublings) entry.debt += kDebtPerWrongGuess;
 }
 
 void EarlyLauncher::NoteFirstWork(const Tape& tape) {
@@ -227,7 +233,7 @@ std::shared_ptr<const runtime::Stages> EarlyLauncher::Learn(
   }
   // A head start goes on only with the stages that it began with.
   if (!is_guess && entry.runs > 0 && WouldGain(entry)) Plan(entry, *loaded);
-  ++entry.runs;
+  entry.followed_read = entry.runs++ == 0 || reads_ > entry.reads_before_run;
   entry.reads_before_run = reads_;
   entry.runs_alone = job.runs_alone();
 
@@ -263,7 +269,7 @@ void EarlyLauncher::NoteLaunch(const Job& job, bool had_head_start) {
   runtime_->Abandon();
   if (!had_head_start) return NoteWrongGuess(*guessed);
   ++counters_.early_launches;
-  guessed->wrong_guesses = 0;
+  guessed->debt = std::max<int64_t>(guessed->debt - 1, 0);
   read_policy_.NoteRightGuess();
 }
 

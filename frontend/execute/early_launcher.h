@@ -77,7 +77,8 @@ class EarlyLauncher {
     std::weak_ptr<runtime::LoadedExecutable> loaded;
     int64_t runs = 0;
     int64_t reads_before_run = 0;  // `reads_` at the latest.
-    bool runs_alone = false;       // As in `Job`.
+    bool followed_read = false;  // Whether there was one since the run before.
+    bool runs_alone = false;     // As in `Job`.
     bool is_fragment = false;
     std::vector<int32_t> read_results;
 
@@ -85,7 +86,7 @@ class EarlyLauncher {
     std::vector<LaunchPoint> points;
     bool needs_stages = true, needs_points = true;
 
-    int64_t wrong_guesses = 0;  // In a row.
+    int64_t debt = 0;  // Wrong guesses raise it, and right ones lower it.
     int64_t not_before_tape = 0;
   };
   using EntryPtr = std::shared_ptr<Entry>;

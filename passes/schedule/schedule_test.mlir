@@ -153,3 +153,17 @@ func.func @donates_once(%a: !s, %b: !s, %c: !s)
   }
   return %new#0, %new#0, %new#1, %c : !s, !s, !s, !s
 }
+
+// The program waits for `loss` before it records call 2. Without the read
+// point, `later` would run first, since it allocates no temporary.
+// CHECK-LABEL: @runs_what_precedes_a_read_first
+// CHECK: {hidden} :
+// CHECK: {loss} :
+// CHECK: {later} :
+func.func @runs_what_precedes_a_read_first(%x: !s, %w: !l, %v: !t) -> (!s, !s)
+    attributes {tarry.read_point = 2} {
+  %0 = tarry.dot %x, %w {hidden} : (!s, !l) -> !l loc("mm"("mm":0:0))
+  %1 = tarry.dot %0, %v {loss} : (!l, !t) -> !s loc("mm"("mm":1:0))
+  %2 = tarry.dot %x, %x {later} : (!s, !s) -> !s loc("mm"("mm":2:0))
+  return %1, %2 : !s, !s
+}

@@ -13,6 +13,7 @@ QUICK = (
     "early_launch_with_late_inputs",
     "wrong_guesses",
     "faults_in_early_stages",
+    "other_work_during_a_faulty_guess",
 )
 SLOW = (
     "early_launch_with_other_inputs",

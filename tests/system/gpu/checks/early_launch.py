@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import tempfile
 import threading
 import time
 
@@ -14,7 +15,12 @@ from torch import nn
 from checks.support import assert_near, mark
 
 WIDTH, CLASSES, WARM_STEPS = 16, 8, 5
-IS_ON = not {"early_launch", "all"} & set(os.environ.get("TARRY_CUDA_DISABLE", "").split(","))
+
+
+def launches_early():
+    """Only one GPU by itself does."""
+    disabled = set(os.environ.get("TARRY_CUDA_DISABLE", "").split(","))
+    return len(tarry.devices()) == 1 and not {"early_launch", "all"} & disabled
 
 
 def network(norm=nn.LayerNorm):
@@ -54,9 +60,9 @@ class Twins:
 
 
 def assert_counts(**expected):
-    """Compares counters, and resets them. Only one GPU by itself launches early."""
+    """Compares counters, and resets them."""
     metrics = tarry.metrics()
-    if IS_ON and len(tarry.devices()) == 1:
+    if launches_early():
         assert {name: metrics[name] for name in expected} == expected, metrics
     else:
         assert metrics["early_launches"] == metrics["wrong_guesses"] == metrics["early_reads"] == 0
@@ -223,15 +229,15 @@ def wrong_guesses():
 
 
 def wrong_guesses_back_off():
-    """The work is the same in each turn, but which results are kept cannot be foreseen."""
+    """The work is the same in each turn, but another result is kept in every second one."""
     model, x = network().to("tarry"), torch.randn(8, WIDTH)
-    turns = 24
-    tarry.reset_metrics()
+    turns = 80
     with torch.no_grad():
-        for kept in (2, 2, 5, 5, *[2, 2, 5, 5] * (turns // 4 - 1)):
+        for kept in (2, 2, 5, 5) * (turns // 4):
             hidden = model[:kept](x.to("tarry"))
             assert model[kept:](hidden).sum().isfinite().item()
-    assert tarry.metrics()["wrong_guesses"] <= turns // 2
+    wrong = tarry.metrics()["wrong_guesses"]
+    assert wrong <= turns // 4 and (wrong > 0) == launches_early(), wrong
 
 
 def faults_in_early_stages():
@@ -271,6 +277,32 @@ def interruptions_of_early_stages():
     twins.check()
 
 
+def other_work_during_a_faulty_guess():
+    """A small read and an export run between two stages, after the guess has met a label that is never used."""
+    twins, other = Twins(), torch.ones(2**18).to("tarry")
+    x, labels = batch()
+
+    def read_something():
+        large = other + 1
+        assert (torch.full((2,), 3).to("tarry")[torch.ones(1, dtype=torch.long).to("tarry")] + 1).item() == 4
+        del large
+
+    def export():
+        with tempfile.TemporaryDirectory() as directory:
+            tarry.export(lambda y: y * 2, (x.to("tarry"),), f"{directory}/model.tarry")
+
+    for between in (read_something, export):
+        twins.warm(read_last)
+        twins.optimizers[0].zero_grad()
+        F.cross_entropy(twins.models[0](x.to("tarry") * 1.0), (labels + CLASSES).to("tarry")).backward()
+        twins.optimizers[0].zero_grad()
+        between()
+        tarry.sync(wait=True)
+        assert_counts(wrong_guesses=1)
+        twins.run(read_last)
+    twins.check()
+
+
 def early_launch_is_deterministic():
     """Steps that are launched early give the bits of those that follow no read, and so are not."""
     model, batches = network(), [batch() for _ in range(6)]
@@ -291,7 +323,7 @@ def early_launch_is_deterministic():
         late = train(reads=False)
         assert_counts(early_launches=0)
         assert train(reads=True) == late
-        assert_counts(early_launches=len(batches), wrong_guesses=0)
+        assert_counts(early_launches=len(batches) - 1, wrong_guesses=0)
     finally:
         torch.use_deterministic_algorithms(False)
 
@@ -323,5 +355,6 @@ CHECKS = (
     wrong_guesses,
     wrong_guesses_back_off,
     faults_in_early_stages,
+    other_work_during_a_faulty_guess,
     interruptions_of_early_stages,
 )
