@@ -32,6 +32,7 @@ _DEVICES = [
     "runtime/device",
     "runtime/distributed",
     "runtime/linalg",
+    "runtime/rows",
 ]
 
 _CPU = [

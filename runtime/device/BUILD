@@ -15,6 +15,3 @@ core_test(
     srcs = glob(["*_test.cc"]),
     deps = [":device"],
 )
-
-# The built-in CUDA kernels include it.
-exports_files(["sort_key.h"])

@@ -116,8 +116,7 @@ absl::StatusOr<Fft> Fft::Parse(const proto::Step& call) {
       .dtype = dtype,
       .batch = Product(sizes) / Product(transformed),
       .sizes = transformed,
-      .input_bytes = Product(input.sizes()) * BytesOf(dtype),
-      .output_bytes = Product(output.sizes()) * BytesOf(dtype)};
+      .input_bytes = Product(input.sizes()) * BytesOf(dtype)};
 }
 
 absl::Status Fft::RunOnHost(std::byte* input, std::byte* output,
@@ -130,6 +129,14 @@ absl::Status Fft::RunOnHost(std::byte* input, std::byte* output,
     return absl::InternalError(absl::StrCat("an FFT failed: ", error.what()));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Thunk> PrepareFftOnHost(const proto::Step& call,
+                                       ThreadPool& pool) {
+  ASSIGN_OR_RETURN(const Fft fft, Fft::Parse(call));
+  return Thunk{[fft, &pool](Pointers pointers, std::byte*) {
+    return fft.RunOnHost(fft.Input(pointers), Fft::Output(pointers), pool);
+  }};
 }
 
 }  // namespace tarry::runtime

@@ -46,8 +46,11 @@ struct Fft {
   int64_t batch;
   std::vector<int64_t> sizes;  // Of one signal, not of its spectrum.
   int64_t input_bytes;
-  int64_t output_bytes;
 };
+
+// `pool` must outlive the thunk.
+absl::StatusOr<Thunk> PrepareFftOnHost(const proto::Step& call,
+                                       ThreadPool& pool);
 
 }  // namespace tarry::runtime
 

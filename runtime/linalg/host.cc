@@ -164,4 +164,9 @@ absl::StatusOr<Thunk> PrepareOnHost(const Call& call, ThreadPool& pool) {
                                   : Prepare<float>(call, pool);
 }
 
+absl::StatusOr<Thunk> PrepareOnHost(const proto::Step& step, ThreadPool& pool) {
+  ASSIGN_OR_RETURN(const Call call, Call::Parse(step));
+  return PrepareOnHost(call, pool);
+}
+
 }  // namespace tarry::runtime::linalg

@@ -11,6 +11,7 @@
 namespace tarry::runtime::linalg {
 
 // `pool` must outlive the thunk.
+absl::StatusOr<Thunk> PrepareOnHost(const proto::Step& step, ThreadPool& pool);
 absl::StatusOr<Thunk> PrepareOnHost(const Call& call, ThreadPool& pool);
 
 }  // namespace tarry::runtime::linalg

@@ -66,7 +66,7 @@ MECHANISMS = (
 )
 MECHANISMS_OF_REAL_GPUS = ("attention_in_full", "beside_cuda")
 # The modules of checks/. They cover what no simulator can: NVIDIA's libraries, PyTorch's CUDA kernels and Triton.
-TOPICS = ("interop", "linalg", "fft", "cudnn", "sorting", "fused_attention", "dropout", "early_launch")
+TOPICS = ("interop", "linalg", "fft", "cudnn", "sorting", "fused_attention", "dropout", "early_launch", "products")
 # compute-sanitizer's tools, and the checks whose kernels each one watches.
 SANITIZED = {
     "memcheck": ("attention", "replay", "libraries", "odd_vocabulary"),
@@ -87,6 +87,7 @@ SWITCHES = {
     "padding": "gpt2_finetune",
     "atomics": "graph_gru",
     "solvers": "gp_fit",
+    "sorting": "gat_train",
 }
 # What tarry says when it does without a fast path, which no number would show.
 COMPLAINT = "cannot replay a graph"

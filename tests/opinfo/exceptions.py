@@ -49,9 +49,7 @@ FALLBACKS = [
 ]
 
 # Some sample raises.
-ERRORS = [
-    Group("PyTorch's `out=` form refuses every device that it does not know.", "mode", "only supports CPU", "out"),
-]
+ERRORS = []
 
 # Some sample is unlike the CPU's.
 DIFFERENCES = [
@@ -85,6 +83,13 @@ DIFFERENCES = [
         "not equal",
         "extremes gpu|gpu-always",
     ),
+    Group(
+        "PyTorch leaves open which index equal values have. The device's are those of a stable sort.",
+        "kthvalue mode sort topk",
+        "result 1",
+        f"{_INTEGERS}|bool|float16|bfloat16",
+    ),
+    Group("For the same reason, equal values may swap their gradients.", "msort", "gradient 0", "float16|bfloat16"),
     Group(
         "Whether the CPU keeps channels last in three dimensions depends on sizes and threads. The device always does.",
         """nn.Conv3d nn.ConvTranspose3d nn.LazyConv3d nn.LazyConvTranspose3d nn.functional.conv3d

@@ -20,7 +20,9 @@ def test_the_quick_plan_meets_only_listed_exceptions(run_python):
         pytest.param(lambda x: x.double() * 2, "wrong", "float64", id="dtype"),
         pytest.param(lambda x: x[None] * 2, "wrong", "(1, 2, 3)", id="shape"),
         pytest.param(lambda x: (x.T * 2).contiguous().T, "wrong", "strides", id="strides"),
-        pytest.param(lambda x: x * 2 + x.detach().hash_tensor().long() * 0, "fallback", "aten::hash_tensor", id="fallback"),
+        pytest.param(
+            lambda x: x * 2 + x.detach().hash_tensor().long() * 0, "fallback", "aten::hash_tensor", id="fallback"
+        ),
         pytest.param(lambda x: x @ x, "error", "RuntimeError", id="error"),
     ],
 )

@@ -6,6 +6,7 @@ folder_library(
         "//runtime/device",
         "//runtime/format",
         "//runtime/linalg",
+        "//runtime/rows",
         "//support",
         "@conda//:dnnl",
     ],

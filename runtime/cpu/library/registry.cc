@@ -5,7 +5,7 @@
 namespace tarry::runtime::cpu {
 
 // A line names a family of routines, and the function that prepares a call of
-// one. Each function is defined in a file of its own.
+// one. No header declares these functions.
 #define TARRY_ROUTINES(X)             \
   X(kMatmul, PrepareMatmul)           \
   X(kConvolution, PrepareConvolution) \

@@ -12,6 +12,7 @@ folder_library(
     deps = [
         "//runtime/device",
         "//runtime/format",
+        "//runtime/rows",
         "//support",
     ],
 )
@@ -23,7 +24,7 @@ genrule(
     srcs = glob(["*.cu"]) + [
         "builtin_arguments.h",
         "builtin_device.h",
-        "//runtime/device:sort_key.h",
+        "//runtime/rows:sort_key.h",
     ],
     outs = ["builtin_kernels.inc"],
     cmd = " ".join([

@@ -4,7 +4,7 @@
 #ifndef TARRY_RUNTIME_CUDA_DRIVER_BUILTIN_ARGUMENTS_H_
 #define TARRY_RUNTIME_CUDA_DRIVER_BUILTIN_ARGUMENTS_H_
 
-#include "runtime/device/sort_key.h"
+#include "runtime/rows/sort_key.h"
 
 namespace tarry::runtime::cuda::builtin {
 

@@ -24,6 +24,7 @@ constexpr std::pair<std::string_view, bool Switches::*> kSwitches[] = {
     {"cudnn_graphs", &Switches::cudnn_graphs},
     {"solvers", &Switches::solvers},
     {"fft", &Switches::fft},
+    {"sorting", &Switches::sorting},
     {"atomics", &Switches::atomics},
     {"early_launch", &Switches::early_launch},
     {"lending", &Switches::lending},

@@ -21,6 +21,7 @@ struct Switches {
   bool cudnn_graphs = true;
   bool solvers = true;
   bool fft = true;
+  bool sorting = true;  // And long scans, by built-in kernels.
   bool atomics = true;  // On vectors.
   bool early_launch = true;
   bool lending = true;  // Of buffers to PyTorch's CUDA kernels.

@@ -9,6 +9,7 @@ folder_library(
         "//runtime/device",
         "//runtime/format",
         "//runtime/linalg",
+        "//runtime/rows",
         "//support",
     ],
 )

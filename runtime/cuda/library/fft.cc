@@ -15,6 +15,7 @@
 #include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/driver/shared_library.h"
 #include "runtime/cuda/library/libraries.h"
+#include "runtime/cuda/library/through_host.h"
 #include "runtime/device/allocator.h"
 #include "runtime/device/thread_pool.h"
 #include "runtime/device/warning.h"
@@ -154,24 +155,6 @@ class Cufft {
   std::vector<std::shared_ptr<Plan>> plans_;
 };
 
-absl::Status RunThroughHost(const Fft& fft, Pointers pointers,
-                            const Context& context) {
-  const auto host = std::make_shared<Allocator>("the host", HostMemory());
-  ASSIGN_OR_RETURN(const Buffer input, host->Allocate(fft.input_bytes));
-  ASSIGN_OR_RETURN(const Buffer output, host->Allocate(fft.output_bytes));
-  const Driver& driver = context.driver();
-  RETURN_IF_ERROR(driver.cuMemcpyDtoHAsync(input.get(),
-                                           DevicePointer(fft.Input(pointers)),
-                                           fft.input_bytes, context.stream()));
-  RETURN_IF_ERROR(driver.cuStreamSynchronize(context.stream()));
-  ThreadPool one_thread(1);
-  RETURN_IF_ERROR(fft.RunOnHost(input.get(), output.get(), one_thread));
-  RETURN_IF_ERROR(driver.cuMemcpyHtoDAsync(DevicePointer(Fft::Output(pointers)),
-                                           output.get(), fft.output_bytes,
-                                           context.stream()));
-  return driver.cuStreamSynchronize(context.stream());
-}
-
 }  // namespace
 
 absl::StatusOr<Thunk> PrepareFft(const proto::Step& call,
@@ -191,12 +174,7 @@ absl::StatusOr<Thunk> PrepareFft(const proto::Step& call,
     WarnOnce("cuFFT cannot compute an FFT, which runs on the host instead",
              planned.status().message());
   }
-  return Thunk{
-      .run =
-          [fft, context = libraries.context](Pointers pointers, std::byte*) {
-            return RunThroughHost(fft, pointers, *context);
-          },
-      .capturable = false};
+  return ThroughHost(call, PrepareFftOnHost, libraries.context);
 }
 
 }  // namespace tarry::runtime::cuda

@@ -3,45 +3,16 @@
 
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "runtime/cuda/library/libraries.h"
 #include "runtime/cuda/library/linalg_libraries.h"
-#include "runtime/device/thread_pool.h"
+#include "runtime/cuda/library/through_host.h"
 #include "runtime/device/warning.h"
 #include "runtime/linalg/host.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cuda {
 namespace {
-
-absl::Status RunOnHost(const linalg::Call& call, const Context& context,
-                       Pointers pointers) {
-  ThreadPool pool(1);
-  ASSIGN_OR_RETURN(const Thunk thunk, linalg::PrepareOnHost(call, pool));
-  const Driver& driver = context.driver();
-  std::vector<std::vector<std::byte>> copies(pointers.size());
-  std::vector<std::byte*> addresses(pointers.size());
-  for (const auto& [at, pitch_bytes, is_operand, is_result] : call.tensors) {
-    if (at < 0) continue;
-    copies[at].resize(call.batch * pitch_bytes);
-    addresses[at] = copies[at].data();
-    if (!is_operand) continue;
-    RETURN_IF_ERROR(
-        driver.cuMemcpyDtoHAsync(addresses[at], DevicePointer(pointers[at]),
-                                 copies[at].size(), context.stream()));
-  }
-  RETURN_IF_ERROR(driver.cuStreamSynchronize(context.stream()));
-  std::vector<std::byte> workspace(thunk.workspace_bytes);
-  RETURN_IF_ERROR(thunk.run(addresses, workspace.data()));
-  for (const auto& [at, pitch_bytes, is_operand, is_result] : call.tensors) {
-    if (!is_result) continue;
-    RETURN_IF_ERROR(driver.cuMemcpyHtoDAsync(DevicePointer(pointers[at]),
-                                             addresses[at], copies[at].size(),
-                                             context.stream()));
-  }
-  return driver.cuStreamSynchronize(context.stream());
-}
 
 void WarnOfHost(const absl::Status& cause) {
   WarnOnce("a factorisation or solve runs on the host's CPU, which is slow",
@@ -65,14 +36,11 @@ absl::StatusOr<Thunk> PrepareLinalg(const proto::Step& step,
   if (call.batch == 0) {
     return Thunk{[](Pointers, std::byte*) { return absl::OkStatus(); }};
   }
-  const auto on_host = [call, &context = *libraries.context](Pointers pointers,
-                                                             std::byte*) {
-    return RunOnHost(call, context, pointers);
-  };
+  Thunk on_host = ThroughHost(step, linalg::PrepareOnHost, libraries.context);
   absl::StatusOr<Thunk> thunk = PrepareOnGpu(call, libraries);
   if (IsRefusal(thunk.status())) {
     WarnOfHost(thunk.status());
-    return Thunk{.run = on_host, .capturable = false};
+    return on_host;
   }
   RETURN_IF_ERROR(thunk.status());
 
@@ -85,7 +53,7 @@ absl::StatusOr<Thunk> PrepareLinalg(const proto::Step& step,
     *is_accepted = status.ok();
     if (!IsRefusal(status)) return status;
     WarnOfHost(status);
-    return on_host(pointers, workspace);
+    return on_host.run(pointers, workspace);
   };
   return thunk;
 }

@@ -1,4 +1,4 @@
-// Long scans, and nonzero (see runtime/device/rows.h), by the kernels of
+// Long scans, and nonzero (see runtime/rows/call.h), by the kernels of
 // runtime/cuda/driver/builtin_scan.cu.
 //
 // A row is cut into chunks. One launch finds the total of each, the totals are
@@ -11,7 +11,9 @@
 #include "runtime/cuda/driver/builtin_arguments.h"
 #include "runtime/cuda/driver/builtin_launches.h"
 #include "runtime/cuda/library/libraries.h"
-#include "runtime/device/rows.h"
+#include "runtime/cuda/library/through_host.h"
+#include "runtime/rows/call.h"
+#include "runtime/rows/host.h"
 #include "support/math.h"
 
 namespace tarry::runtime::cuda {
@@ -55,6 +57,8 @@ void AddScan(const std::string& kernel, const std::string& totals_kernel,
 
 absl::StatusOr<Thunk> PrepareScan(const proto::Step& call,
                                   Libraries& libraries) {
+  if (!libraries.switches.sorting)
+    return ThroughHost(call, PrepareScanOnHost, libraries.context);
   Launches launches(*libraries.context);
   const auto add = [&](const std::string& kernel, const Scan& scan,
                        DType totals) {

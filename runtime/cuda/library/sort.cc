@@ -1,4 +1,4 @@
-// Sorting and top-k (see runtime/device/rows.h), by the kernels of
+// Sorting and top-k (see runtime/rows/call.h), by the kernels of
 // runtime/cuda/driver/builtin_sort.cu.
 //
 // - Rows that fit in shared memory take one launch of a bitonic sort, which
@@ -17,7 +17,9 @@
 #include "runtime/cuda/driver/builtin_arguments.h"
 #include "runtime/cuda/driver/builtin_launches.h"
 #include "runtime/cuda/library/libraries.h"
-#include "runtime/device/rows.h"
+#include "runtime/cuda/library/through_host.h"
+#include "runtime/rows/call.h"
+#include "runtime/rows/host.h"
 #include "support/math.h"
 
 namespace tarry::runtime::cuda {
@@ -122,6 +124,8 @@ class SortPlanner {
 
 absl::StatusOr<Thunk> PrepareSort(const proto::Step& call,
                                   Libraries& libraries) {
+  if (!libraries.switches.sorting)
+    return ThroughHost(call, PrepareSortOnHost, libraries.context);
   ASSIGN_OR_RETURN(const Sort sort, Sort::Of(call));
   return SortPlanner(sort, *libraries.context).Plan();
 }

@@ -55,7 +55,7 @@ def attention():
     padding = torch.rand(3, 1, 37, 45) > 0.3
     padding[1, :, 5], padding[2, :, :, :40] = False, False
     check_attention(torch.float32, 16, 37, 45, heads=(4, 2), batch=3, mask=padding, scale=-0.4)
-    check_attention(torch.float32, 5, 9, 11, batch=3, causal=True)  # No kernel has this depth.
+    check_attention(torch.float32, 5, 9, 11, batch=3, causal=True)  # This depth is padded.
     # Such a mask leaves nothing of the scores in float32, which the reference must therefore use too.
     swamping = torch.zeros(7, 11).masked_fill(torch.rand(7, 11) < 0.5, -1e9)
     swamping[2], swamping[4] = -1e9, torch.finfo(torch.float32).min

@@ -18,7 +18,9 @@ WARM_STEPS, TIMED_STEPS = 14, 20
 
 
 def main():
-    work = workloads.build(sys.argv[1], "tarry", workloads.Size.LARGE if "--large" in sys.argv else workloads.Size.SMALL)
+    work = workloads.build(
+        sys.argv[1], "tarry", workloads.Size.LARGE if "--large" in sys.argv else workloads.Size.SMALL
+    )
     work.objective = torch.autocast("tarry", torch.bfloat16, enabled="--autocast" in sys.argv)(work.objective)
     is_timed = "--time" in sys.argv
     losses = []

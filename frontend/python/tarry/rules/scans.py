@@ -1,4 +1,4 @@
-"""Scans, which run in parallel if they are long. runtime/device/rows.h defines the routines."""
+"""Scans, which run in parallel if they are long. runtime/rows/call.h defines the routines."""
 
 from __future__ import annotations
 

@@ -1,15 +1,15 @@
 // The routines that sort or scan each row of a tensor, as every platform reads
 // their calls. A row is the last dimension, and all tensors are dense.
 
-#ifndef TARRY_RUNTIME_DEVICE_ROWS_H_
-#define TARRY_RUNTIME_DEVICE_ROWS_H_
+#ifndef TARRY_RUNTIME_ROWS_CALL_H_
+#define TARRY_RUNTIME_ROWS_CALL_H_
 
 #include <cstdint>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "runtime/device/sort_key.h"
 #include "runtime/format/executable.pb.h"
+#include "runtime/rows/sort_key.h"
 #include "support/dtype.h"
 
 namespace tarry::runtime {
@@ -47,4 +47,4 @@ absl::StatusOr<Rows> RowsOfNonzero(const proto::Step& call);
 
 }  // namespace tarry::runtime
 
-#endif  // TARRY_RUNTIME_DEVICE_ROWS_H_
+#endif  // TARRY_RUNTIME_ROWS_CALL_H_

@@ -1,4 +1,4 @@
-// Long scans, and nonzero: see runtime/device/rows.h. A row is cut into chunks.
+// Long scans, and nonzero: see runtime/rows/call.h. A row is cut into chunks.
 // One parallel pass finds the total of each, and a second scans each from the
 // total of those before it. The chunks do not depend on the number of threads,
 // so neither do the results' bits.
@@ -12,11 +12,11 @@
 #include <numeric>
 #include <type_traits>
 
-#include "runtime/cpu/library/onednn.h"
-#include "runtime/device/rows.h"
+#include "runtime/rows/call.h"
+#include "runtime/rows/host.h"
 #include "support/math.h"
 
-namespace tarry::runtime::cpu {
+namespace tarry::runtime {
 namespace {
 
 constexpr int64_t kChunk = 1 << 16;
@@ -165,8 +165,8 @@ Thunk NonzeroThunk(const Rows& rows, ThreadPool& pool) {
 
 }  // namespace
 
-absl::StatusOr<Thunk> PrepareScan(const proto::Step& call, OneDnn& library) {
-  ThreadPool& pool = library.pool();
+absl::StatusOr<Thunk> PrepareScanOnHost(const proto::Step& call,
+                                        ThreadPool& pool) {
   if (call.call().routine() == kNonzero) {
     ASSIGN_OR_RETURN(const Rows rows, RowsOfNonzero(call));
     return NonzeroThunk(rows, pool);
@@ -177,4 +177,4 @@ absl::StatusOr<Thunk> PrepareScan(const proto::Step& call, OneDnn& library) {
   return ScanThunk<double>(scan, pool);
 }
 
-}  // namespace tarry::runtime::cpu
+}  // namespace tarry::runtime

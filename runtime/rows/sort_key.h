@@ -1,8 +1,8 @@
 // Maps the bits of an element to an unsigned key that sorts as the element
 // does. This header is compiled for GPUs too, so it includes nothing.
 
-#ifndef TARRY_RUNTIME_DEVICE_SORT_KEY_H_
-#define TARRY_RUNTIME_DEVICE_SORT_KEY_H_
+#ifndef TARRY_RUNTIME_ROWS_SORT_KEY_H_
+#define TARRY_RUNTIME_ROWS_SORT_KEY_H_
 
 namespace tarry::runtime {
 
@@ -65,4 +65,4 @@ constexpr unsigned DigitOf(auto entry, int pass) {
 
 }  // namespace tarry::runtime
 
-#endif  // TARRY_RUNTIME_DEVICE_SORT_KEY_H_
+#endif  // TARRY_RUNTIME_ROWS_SORT_KEY_H_

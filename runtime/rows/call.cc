@@ -1,4 +1,4 @@
-#include "runtime/device/rows.h"
+#include "runtime/rows/call.h"
 
 #include <algorithm>
 #include <limits>

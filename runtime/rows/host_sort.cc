@@ -1,4 +1,4 @@
-// Sorting and top-k: see runtime/device/rows.h. A row is radix sorted, unless
+// Sorting and top-k: see runtime/rows/call.h. A row is radix sorted, unless
 // it is very short, or so little of it is kept that selecting is cheaper.
 
 #include <algorithm>
@@ -10,11 +10,11 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "runtime/cpu/library/onednn.h"
-#include "runtime/device/rows.h"
+#include "runtime/rows/call.h"
+#include "runtime/rows/host.h"
 #include "support/math.h"
 
-namespace tarry::runtime::cpu {
+namespace tarry::runtime {
 namespace {
 
 // Selecting pays if a row has this many elements for each that is kept.
@@ -238,18 +238,19 @@ Thunk ThunkFor(const Sort& call, ThreadPool& pool) {
 
 }  // namespace
 
-absl::StatusOr<Thunk> PrepareSort(const proto::Step& call, OneDnn& library) {
+absl::StatusOr<Thunk> PrepareSortOnHost(const proto::Step& call,
+                                        ThreadPool& pool) {
   ASSIGN_OR_RETURN(const Sort sort, Sort::Of(call));
   switch (BytesOf(sort.rows.dtype)) {
     case 1:
-      return ThunkFor<uint8_t>(sort, library.pool());
+      return ThunkFor<uint8_t>(sort, pool);
     case 2:
-      return ThunkFor<uint16_t>(sort, library.pool());
+      return ThunkFor<uint16_t>(sort, pool);
     case 4:
-      return ThunkFor<uint32_t>(sort, library.pool());
+      return ThunkFor<uint32_t>(sort, pool);
     default:
-      return ThunkFor<uint64_t>(sort, library.pool());
+      return ThunkFor<uint64_t>(sort, pool);
   }
 }
 
-}  // namespace tarry::runtime::cpu
+}  // namespace tarry::runtime
