@@ -371,7 +371,8 @@ def FusionOp : Tarry_Op<"fusion", [Pure, IsolatedFromAbove]> {
   let description = [{
     The kernel walks the shape `domain`. Each result has an element for each of
     its points, or for each point of the dimensions outside `reduced_dims`, in
-    row-major order whatever the result's own shape.
+    row-major order whatever the result's own shape. A `reduce` that is marked
+    `tarry.column_sum` has one for each point of `reduced_dims` instead.
   }];
   let arguments = (ins Variadic<Tensor>:$inputs, Ints:$domain,
                        Ints:$reduced_dims);

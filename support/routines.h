@@ -37,7 +37,8 @@ inline constexpr std::string_view kAttention = "attention";
 // `causal` nor `dropout`. The first dimension of the results is [parts, batch].
 inline constexpr std::string_view kAttentionInParts = "attention.in_parts";
 // The results are the gradients of the query, the key and the value. All three
-// have the query's number of heads, so groups are not summed.
+// have the query's number of heads, so groups are not summed. For the
+// flag `library`, see passes/contractions/library_attention.h.
 inline constexpr std::string_view kAttentionGradients = "attention.gradients";
 // The same in two calls: the query's gradient, and the key's and the value's.
 inline constexpr std::string_view kAttentionQueryGradient =

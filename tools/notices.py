@@ -19,6 +19,7 @@ from workspace import PREFIX, ROOT
 LINKED = ("dlpack", "llvmdev", "mlir", "zlib", "zstd-static")
 # GCC's packages hold only their exception to the GPL. This one has the text of the GPL itself.
 GPL = ("binutils_impl_linux-64", "COPYING3")
+LGPL = "COPYING.LIB"  # In the same package.
 # Python packages, with what the binaries hold of each.
 DISTRIBUTIONS = {
     "nvidia-nvvm": "libdevice.10.bc, within libtarry.so; NVIDIA's End User License Agreement",
@@ -75,6 +76,9 @@ def write(libraries: Iterable[Path], directory: Path) -> None:
         if record["license"].startswith("GPL-3.0"):
             texts[Path(name, GPL[1])] = _texts(records[GPL[0]])[Path(GPL[1])]
         lines.append(f"{name} {record['version']}: {record['license']}\n")
+    # Conda files it under libgcc, whose terms are others.
+    texts[Path("libquadmath", LGPL)] = _texts(records[GPL[0]])[Path(LGPL)]
+    lines.append("libquadmath, which OpenBLAS loads: LGPL-2.1-or-later\n")
     for name, summary in DISTRIBUTIONS.items():
         package = metadata.distribution(name)
         found = [file for file in package.files or [] if file.parts[1:2] == ("licenses",)]

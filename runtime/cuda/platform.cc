@@ -104,6 +104,7 @@ proto::Hardware HardwareFor(int capability, int cores, bool has_matmuls,
   hardware.set_fused_attention(capability >= 80);
   hardware.set_matmul_epilogues(has_matmuls);
   hardware.set_padding(true);
+  hardware.set_resident_rows(true);
   hardware.set_tunes(true);
   return hardware;
 }
@@ -214,6 +215,7 @@ class CudaPlatform final : public Platform {
     if (!switches.bias) hardware.clear_matmul_bias();
     if (!switches.epilogues) hardware.clear_matmul_epilogues();
     if (!switches.padding) hardware.clear_padding();
+    if (!switches.rows) hardware.clear_resident_rows();
     hardware.set_library_attention(switches.cudnn_attention &&
                                    has_convolutions && capability >= 80);
     if (!switches.attention) hardware.clear_fused_attention();

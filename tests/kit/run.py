@@ -85,6 +85,7 @@ SWITCHES = {
     "epilogues": "gpt",
     "early_launch": "gpt",
     "padding": "gpt2_finetune",
+    "rows": "gpt2_finetune",
     "atomics": "graph_gru",
     "solvers": "gp_fit",
     "sorting": "gat_train",

@@ -19,6 +19,7 @@ constexpr std::pair<std::string_view, bool Switches::*> kSwitches[] = {
     {"bias", &Switches::bias},
     {"epilogues", &Switches::epilogues},
     {"padding", &Switches::padding},
+    {"rows", &Switches::rows},
     {"attention", &Switches::attention},
     {"cudnn_attention", &Switches::cudnn_attention},
     {"cudnn_graphs", &Switches::cudnn_graphs},

@@ -16,6 +16,7 @@ struct Switches {
   bool bias = true;
   bool epilogues = true;
   bool padding = true;
+  bool rows = true;  // That stay in registers.
   bool attention = true;
   bool cudnn_attention = true;
   bool cudnn_graphs = true;

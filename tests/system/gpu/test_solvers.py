@@ -41,7 +41,7 @@ def test_cublas_is_captured_and_cusolver_is_not(one_gpu):
 
 
 def test_a_step_of_a_gaussian_process_downloads_only_scalars(journal_of):
-    step = journal_of("libraries/test_solvers.py", "fit")["a warm step"]
+    step = journal_of("test_solvers.py", "fit")["a warm step"]
     assert "potrf" in routines(step)
     assert 0 < max(downloads(step)) <= 24  # The record of a fault is three integers.
 
