@@ -19,7 +19,7 @@ from workspace import PREFIX, ROOT
 LINKED = ("dlpack", "llvmdev", "mlir", "zlib", "zstd-static")
 # GCC's packages hold only their exception to the GPL. This one has the text of the GPL itself.
 GPL = ("binutils_impl_linux-64", "COPYING3")
-LGPL = "COPYING.LIB"  # In the same package.
+LGPL = "COPYING3.LIB"  # In the same package.
 # Python packages, with what the binaries hold of each.
 DISTRIBUTIONS = {
     "nvidia-nvvm": "libdevice.10.bc, within libtarry.so; NVIDIA's End User License Agreement",

@@ -104,6 +104,7 @@ class GraphPass
       target.mutable_hardware()->set_matmul_bias(true);
       target.mutable_hardware()->set_matmul_epilogues(true);
       target.mutable_hardware()->set_padding(true);
+      target.mutable_hardware()->set_resident_rows(true);
     }
     return target;
   }

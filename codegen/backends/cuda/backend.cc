@@ -50,11 +50,6 @@ constexpr int64_t kRowBlocksPerCore = 2;
 // The additions in a row that keep a sum accurate: see summation.h.
 constexpr int64_t kMostRowsPerTeam = 16;
 
-// Whether kernels may keep a row in registers.
-bool KeepsRows(const proto::Target& target) {
-  return target.hardware().padding();
-}
-
 int64_t PowerOfTwoAbove(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
 }
@@ -328,7 +323,8 @@ class CudaBackend : public Backend {
                    .f64_flops_per_second = 1e13},
         .bytes_per_instruction = 0.1,
         .rows_to_fill = 64,
-        .longest_resident_row = KeepsRows(target()) ? kLongestResidentRow : 0,
+        .longest_resident_row =
+            target().hardware().resident_rows() ? kLongestResidentRow : 0,
         .scatters_race = true,
         .attention = target().hardware().fused_attention()
                          ? AttentionKernelModel()
@@ -366,7 +362,7 @@ class CudaBackend : public Backend {
          .always = options.generic &&
                    (kernel.kept == 0 || schedule.spread != schedule.lane)});
     if (!cut) {
-      if (KeepsRows(options.target) && !options.generic &&
+      if (options.target.hardware().resident_rows() && !options.generic &&
           WalksRows(kernel, schedule)) {
         PlanResidentRow(kernel, schedule);
       }
