@@ -322,18 +322,6 @@ typedef struct {
   // On the device that is fullest now.
   int64_t used_bytes;
   int64_t limit_bytes;
-  // The calls that were recorded and cut. Of each graph's calls, those that
-  // were recorded before any of its work was launched, and the time that they
-  // took.
-  int64_t recorded_ops;
-  int64_t ops_before_launch;
-  int64_t nanoseconds_before_launch;
-  // The executions that began before they were wholly recorded, and those that
-  // began but turned out not to be the work that was recorded.
-  int64_t early_launches;
-  int64_t wrong_guesses;
-  // The reads that did not wait for the end of their execution.
-  int64_t early_reads;
 } tarry_metrics;
 
 // These wait for launched work.

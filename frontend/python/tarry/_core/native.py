@@ -42,7 +42,7 @@ LIBRARY_PREFIXES += [(f"{Path(os.__file__).parent}/", False), ("<frozen ", False
 
 
 class Metrics(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes", *LAUNCH_COUNTERS)]
+    _fields_ = [(name, ctypes.c_int64) for name in (*COUNTERS, "used_bytes", "limit_bytes")]
 
 
 class LaunchMetrics(ctypes.Structure):
