@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,22 +19,22 @@ from workloads.base import Batch, Size, Workload, labelled, training
 
 DROPOUT = 0.1
 
-TINY_BERT = {
+TINY_BERT: dict[str, Any] = {
     "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 301,
 }  # fmt: skip
-MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+MINILM: dict[str, Any] = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
 
 
 def _sentences(rows: int, lengths: range, vocabulary: int) -> list[Batch]:
     """Token ids and a padding mask, padded to the longest row as a collator would."""
-    batches = []
+    batches: list[Batch] = []
     for longest in torch.tensor(lengths)[torch.randperm(len(lengths))].tolist():
         mask = torch.arange(longest) < torch.randint(longest // 2, longest + 1, (rows, 1))
         batches.append((torch.randint(1, vocabulary, (rows, longest)) * mask, mask.long()))
     return batches
 
 
-def _tuning(model: nn.Module, loss: Callable[..., Tensor], batches: list[Batch], device: str) -> Workload:
+def _tuning(model: nn.Module, loss: Callable[..., Tensor], batches: Sequence[Batch], device: str) -> Workload:
     model.to(device).train()
     return Workload(loss, batches, device, lambda **more: torch.optim.AdamW(model.parameters(), lr=2e-5, **more), model)
 
@@ -52,7 +53,7 @@ def bert_finetune(device: str, size: Size) -> Workload:
 def gpt2_finetune(device: str, size: Size) -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    tiny = {"n_embd": 64, "n_layer": 1, "n_head": 2, "n_positions": 32, "vocab_size": 1001}
+    tiny: dict[str, Any] = {"n_embd": 64, "n_layer": 1, "n_head": 2, "n_positions": 32, "vocab_size": 1001}
     tiny |= {"bos_token_id": 0, "eos_token_id": 0}
     sizes = size.pick(tiny, {"n_embd": 256, "n_layer": 4, "n_head": 4}, {})
     model = GPT2LMHeadModel(GPT2Config(resid_pdrop=DROPOUT, embd_pdrop=DROPOUT, attn_pdrop=DROPOUT, **sizes))
@@ -148,7 +149,7 @@ def gp_fit(device: str, size: Size) -> Workload:
     x = torch.rand(size.pick(50, 790, 790), 4)
     y = x.sum(1).sin() + 0.1 * torch.randn(len(x))
 
-    class Model(gpytorch.models.ExactGP):
+    class Model(gpytorch.models.ExactGP):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
             self.mean = gpytorch.means.ConstantMean()

@@ -12,7 +12,7 @@ class InvalidIndexError(IndexError, RuntimeError):
 
 def error_for(message: str) -> Exception:
     if FAILED_FACTORIZATION in message:
-        return torch.linalg.LinAlgError(message)
+        return torch.linalg.LinAlgError(message)  # type: ignore[attr-defined]
     if INVALID_VALUE in message:
         return RuntimeError(message)
     return InvalidIndexError(message) if INVALID_INDEX in message else IndexError(message)

@@ -23,6 +23,7 @@ _COMPARERS = {"accelerate", "huggingface_hub", "peft", "safetensors", "torch", "
 
 _tensor_pointer = torch.Tensor.data_ptr
 _storage_pointer = torch.UntypedStorage.data_ptr
+_start_of_storage = torch._C._data_address  # type: ignore[attr-defined]
 _array_interface = vars(torch.Tensor)["__cuda_array_interface__"]
 # A consumer of the array interface keeps the tensor alive for as long as it uses the memory.
 _exported: WeakTensorKeyDictionary = WeakTensorKeyDictionary()
@@ -101,7 +102,7 @@ def _address(location: int, caller: FrameType, tensor: torch.Tensor) -> int | Lo
 def _tensor_address(tensor: torch.Tensor) -> int | Location:
     with torch._C.DisableTorchFunction():
         is_foreign = tensor.is_cpu or tensor.is_cuda or not torch._C._has_storage(tensor)
-        start = 0 if is_foreign else torch._C._data_address(tensor)
+        start = 0 if is_foreign else _start_of_storage(tensor)
         if start >= _FIRST_LOCATION:
             location = start + int(tensor.storage_offset()) * tensor.itemsize
             return _address(location, sys._getframe(1), tensor) if tensor.numel() else 0
@@ -114,7 +115,7 @@ def _storage_address(storage: torch.UntypedStorage) -> int | Location:
         return _storage_pointer(storage)
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         whole = torch.empty(0, dtype=torch.uint8, device="tarry").set_(storage)
-    return _address(torch._C._data_address(whole), sys._getframe(1), whole) if storage.nbytes() else 0
+    return _address(_start_of_storage(whole), sys._getframe(1), whole) if storage.nbytes() else 0
 
 
 def _describe_array(tensor: torch.Tensor) -> Any:

@@ -69,7 +69,7 @@ def _import(original: Callable[..., Any], ext_tensor: Any, **options: Any) -> An
             raise ValueError("tarry cannot take another library's memory without copying it")
         return original(ext_tensor).to("tarry") if to_tarry else original(ext_tensor, **options)
     _check_plain(ext_tensor)
-    if to_tarry or copy is not False:
+    if device is None or to_tarry or copy is not False:
         return ext_tensor.detach().to(device or "tarry", copy=bool(copy))
     holder, wanted = addresses.lending()[0], torch.device(device)
     if wanted not in (holder, torch.device(holder.type)):

@@ -83,7 +83,7 @@ def _roll(arguments: Sequence[Any], result: Tensor) -> Tensor:
 def _transformed(x: Tensor, dims: Sequence[int], like: Tensor, keeps_last: bool = False) -> Tensor:
     """The CPU's FFT puts `dims` innermost. It keeps the order that those have in `x`, and that of the others."""
     dims = [d % x.dim() for d in dims]
-    order = sorted(range(x.dim()), key=lambda d: (keeps_last and d == dims[-1], d in dims, -x.stride(d)))
+    order = sorted(range(x.dim()), key=lambda d: (keeps_last and d == dims[-1], d in dims, -x.stride()[d]))
     return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
 
 

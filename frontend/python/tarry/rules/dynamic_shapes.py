@@ -73,7 +73,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @_kernel_of(aten.masked_select.out)
 def masked_select_out(x: Tensor, mask: Tensor, *, out: Tensor) -> Tensor:
-    overlaps = out.numel() > 0 and any(torch._C._is_alias_of(out, operand) for operand in (x, mask))
+    overlaps = out.numel() > 0 and any(out.untyped_storage() is t.untyped_storage() for t in (x, mask))
     torch._check(not overlaps, lambda: "unsupported operation: the output shares its memory with an input")
     return _store(masked_select(x, mask), out)
 

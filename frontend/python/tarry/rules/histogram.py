@@ -84,4 +84,5 @@ def histogram(x: Value, edges: Value, weight: Value | None, density: bool) -> tu
 def histogram_in_equal_bins(
     x: Value, bins: int, bounds: Sequence[float] | None, weight: Value | None, density: bool
 ) -> tuple[Value, Value]:
-    return histogram(x, *bin_edges(x.reshape([x.count(), 1]), [bins], bounds), weight, density)
+    (edges,) = bin_edges(x.reshape([x.count(), 1]), [bins], bounds)
+    return histogram(x, edges, weight, density)

@@ -98,7 +98,8 @@ def svd(a: Value, square: bool, vectors: bool, driver: str | None = None) -> tup
 def _product(a: Value, b: Value) -> Value:
     """`a @ b`, where the batch of `a` broadcasts to that of `b`."""
     a, batch = broadcast_batch(a, b), b.shape[:-2]
-    product = dot(*(x.reshape([math.prod(batch), *x.shape[-2:]]) for x in (a, b)))
+    a, b = (x.reshape([math.prod(batch), *x.shape[-2:]]) for x in (a, b))
+    product = dot(a, b)
     return product.reshape([*batch, *product.shape[-2:]])
 
 
