@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "passes/analysis/read_point.h"
@@ -263,10 +264,12 @@ class Grouping {
     if (a == b) return true;
     Group merged = Union(groups_[a], groups_[b]);
     size_t reads = 0;
+    llvm::SmallDenseSet<mlir::Value, 16> inputs;
     for (auto [group, other] : {std::pair(a, b), {b, a}}) {
       for (mlir::Operation* op : groups_[group].roots) {
         const Root& root = all_[ids_[op]];
         reads += root.reads.size();
+        for (const Read& read : root.reads) inputs.insert(read.value);
         const bool fits = llvm::is_contained(merged.column_sums, op) ||
                           Fits(root, merged.reduction, all_[a].count());
         if (!fits || ReadsColumnSum(root, merged) ||
@@ -275,6 +278,8 @@ class Grouping {
         }
       }
     }
+    // The many roots of a norm's backward pass share the row that they read.
+    if (!merged.column_sums.empty()) reads = inputs.size();
     if (merged.roots.size() > kMostRoots || reads > kMostReads ||
         merged.column_sums.size() > kMostColumnSums || !dag_.TryMerge(a, b)) {
       return false;
