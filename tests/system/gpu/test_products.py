@@ -60,8 +60,8 @@ def test_the_library_adds_a_matrix(journal):
 
 
 def test_the_ways_back_give_the_same_numbers(journal_of):
-    checks = "padded_attention", "peeled_loops", "addends"
-    entries = journal_of("mechanisms.py", *checks, SIM_GPU_PTXAS="", TARRY_CUDA_DISABLE="padding,epilogues,tuning")
+    checks = "padded_attention", "long_softmax", "peeled_loops", "addends"
+    entries = journal_of("mechanisms.py", *checks, SIM_GPU_PTXAS="", TARRY_CUDA_DISABLE="padding,rows,epilogues,tuning")
     assert min(entry["alignment"] for entry in of(entries["padded_attention"], "matmul")) == 2
     assert not any(entry["addend"] for entry in of(entries["all"], "matmul"))
 
