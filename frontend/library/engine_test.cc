@@ -92,7 +92,11 @@ TEST_F(EngineTest, ACallHasParametersAndSeveralResults) {
               HasSubstr("'attention' needs"));
   EXPECT_THAT(attend("convolution", 0, {3}).second,
               HasSubstr("'convolution' needs"));
-  EXPECT_THAT(attend("sort", 0, {3}).second, HasSubstr("no routine 'sort'"));
+  for (const char* name :
+       {"shuffle", "attention.typo", "convolution.typo", "matmul.typo"}) {
+    EXPECT_THAT(attend(name, 0, {1, 1, 2}).second,
+                HasSubstr(absl::StrCat("no routine '", name, "'")));
+  }
 }
 
 TEST_F(EngineTest, ScalarsArriveInTheirDtype) {

@@ -157,7 +157,7 @@ class Padder {
     if (const Value padded = padded_.lookup(value))
       return Shape(ShapeOf(padded));
     Operation* op = value.getDefiningOp();
-    const Shape own(ShapeOf(value));
+    Shape own(ShapeOf(value));
     if (!IsTransparent(op) || IsBroadcast(op)) return own;
     return ResultShapeFor(op, PaddedShapeOf(op->getOperand(0))).value_or(own);
   }

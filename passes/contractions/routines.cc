@@ -101,7 +101,7 @@ mlir::Type LibraryElementOf(DotOp dot, const DeviceModel& device) {
 
 // Reads a slice in place if its rows are aligned, as those of a padded dot are.
 StridedView OperandView(Value matrix, const DeviceModel& device) {
-  const StridedView whole = MatrixView(matrix);
+  StridedView whole = MatrixView(matrix);
   if (device.row_alignment_bytes == 1 || !whole.base.getDefiningOp<SliceOp>())
     return whole;
   const auto is_aligned = [&](int64_t count) {

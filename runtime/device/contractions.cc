@@ -63,9 +63,19 @@ bool IsConsistent(const Convolution& call) {
          IsDenseIn(call.filter, filter_order);
 }
 
+// A registry finds a routine by its family alone.
+absl::Status RequireRoutine(const proto::Step& call,
+                            std::initializer_list<std::string_view> names) {
+  if (std::ranges::count(names, call.call().routine()) > 0)
+    return absl::OkStatus();
+  return InvalidArgument("there is no routine '", call.call().routine(),
+                         "', only ", absl::StrJoin(names, ", "));
+}
+
 }  // namespace
 
 absl::StatusOr<Matmul> Matmul::Parse(const proto::Step& call) {
+  RETURN_IF_ERROR(RequireRoutine(call, {kMatmul}));
   const int count = call.operands_size();
   if (count < 2 || count > 3 || call.results_size() != 1) {
     return MalformedCall(call, "two matrices, perhaps a bias, and one result");
@@ -105,6 +115,8 @@ absl::StatusOr<Matmul> Matmul::Parse(const proto::Step& call) {
 }
 
 absl::StatusOr<Convolution> Convolution::Parse(const proto::Step& call) {
+  RETURN_IF_ERROR(RequireRoutine(call, {kConvolution, kConvolutionInputGradient,
+                                        kConvolutionFilterGradient}));
   const auto list = [&](std::string_view name) {
     const std::span<const int64_t> values = ParameterOf(call, name);
     return std::vector(values.begin(), values.end());

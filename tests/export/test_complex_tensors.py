@@ -41,3 +41,11 @@ def test_a_training_step_updates_complex_weights(exported):
 
     model = exported(step, x)
     torch.testing.assert_close([model(x) for _ in range(3)], [step(x) for _ in range(3)], rtol=1e-4, atol=1e-5)
+
+
+def test_conjugated_and_negated_results(exported):
+    def function(x):
+        return fft.ihfft(x), fft.rfft(x).conj().imag
+
+    x = torch.randn(2, 8)
+    torch.testing.assert_close(exported(function, x)(x), function(x))

@@ -42,6 +42,7 @@ std::vector<PassSet> FinalUses(const Kernel& kernel, const Sweeps& sweeps) {
 // By expression: whether it is computed from memory that is read along the row.
 std::vector<bool> ReadsRow(const Kernel& kernel) {
   std::vector<bool> reads;
+  reads.reserve(kernel.exprs.size());
   for (const Expr& expr : kernel.exprs) {
     reads.push_back((expr.free & kernel.inner) != 0 &&
                     (expr.kind == Expr::Kind::kLoad ||

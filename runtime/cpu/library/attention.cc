@@ -36,6 +36,10 @@ struct Attention {
         attention.operands.push_back(std::move(operand));
       }
     }
+    if (!gradients && call.call().routine() != kAttention) {
+      return InvalidArgument("the CPU has no routine '", call.call().routine(),
+                             "'");
+    }
     if (attention.HasRightShapes()) return attention;
     return MalformedCall(call, "f32 operands and results of matching sizes");
   }

@@ -29,3 +29,18 @@ def test_flex_attention():
     tarry.reset_metrics()
     assert_agrees(program)
     assert not tarry.metrics()["fallbacks"]
+
+
+@pytest.mark.filterwarnings("ignore:tarry runs")
+def test_torchvision_ops_under_autocast():
+    from torchvision import ops
+
+    def program(device):
+        image = torch.randn(1, 2, 8, 8).bfloat16().to(device).requires_grad_()
+        boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [3, 3, 7, 7]]).to(device)
+        with torch.autocast(device, torch.bfloat16):
+            kept = ops.nms(boxes, torch.tensor([0.5, 0.75, 0.25]).bfloat16().to(device), 0.5)
+            pooled = ops.roi_align(image, [boxes], 2)
+        return kept, pooled, torch.autograd.grad(pooled.sum(), image)
+
+    assert_agrees(program)

@@ -40,6 +40,8 @@ def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
 
 def _require_exportable(tensors: capture.NamedTensors) -> None:
     for name, tensor in tensors.items():
+        if tensor.is_conj() or tensor.is_neg():
+            raise TypeError(f"cannot export '{name}': it is a lazy view; call resolve_conj() and resolve_neg() on it")
         if not capture.is_exportable(tensor):
             raise TypeError(f"cannot export '{name}': a file holds no {tensor.layout} tensors of {tensor.dtype}")
 
@@ -165,6 +167,7 @@ class _Exporter:
             outputs: dict[str, Tensor] = {}
             with self._call(reachable) as (result, checks):
                 tree = structure.describe(result, "output", outputs)
+                outputs = {name: x.resolve_conj().resolve_neg() for name, x in outputs.items()}
                 _require_exportable(outputs)
                 for tensor in outputs.values():
                     self._copies.move(tensor)

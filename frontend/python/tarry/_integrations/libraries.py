@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from tarry._core.patching import on_tarry, wrap
+from tarry._integrations import vision_ops
 
 
 def _check_hub_device(original: Callable[[str], None], device_type: str) -> None:
@@ -33,17 +34,20 @@ def _check_attention_device(original: Callable[..., None], query: torch.Tensor, 
         original(query, *others)
 
 
-_WRAPPERS: dict[str, tuple[str, Callable[..., Any]]] = {
-    "kernels._internals.layer.kernelize": ("_validate_device_type", _check_hub_device),
-    "safetensors.torch": ("load_file", _load_file),
-    "torch.nn.attention.flex_attention": ("_validate_device", _check_attention_device),
+def _wrapping(name: str, wrapper: Callable[..., Any]) -> Callable[[ModuleType], None]:
+    return lambda module: wrap(module, name, wrapper) if hasattr(module, name) else None
+
+
+_PATCHES: dict[str, Callable[[ModuleType], None]] = {
+    "kernels._internals.layer.kernelize": _wrapping("_validate_device_type", _check_hub_device),
+    "safetensors.torch": _wrapping("load_file", _load_file),
+    "torch.nn.attention.flex_attention": _wrapping("_validate_device", _check_attention_device),
+    "torchvision.ops": lambda _: vision_ops.register_autocast(),
 }
 
 
 def _adapt(module: ModuleType) -> None:
-    name, wrapper = _WRAPPERS[module.__name__]
-    if hasattr(module, name):
-        wrap(module, name, wrapper)
+    _PATCHES[module.__name__](module)
 
 
 class _Loader(SourceFileLoader):
@@ -54,7 +58,7 @@ class _Loader(SourceFileLoader):
 
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _WRAPPERS else None
+        spec = PathFinder.find_spec(name, path) if name in _PATCHES else None
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
         spec.loader = _Loader(name, spec.loader.path)
@@ -62,6 +66,6 @@ class _Finder:
 
 
 def install() -> None:
-    for name in _WRAPPERS.keys() & sys.modules.keys():
+    for name in _PATCHES.keys() & sys.modules.keys():
         _adapt(sys.modules[name])
     sys.meta_path.insert(0, _Finder())
