@@ -13,21 +13,36 @@ exports_files(["exports.lds"])
         linkshared = True,
         tags = tags,
         visibility = ["//visibility:public"],
-        deps = [
-            "//frontend/library",
-            mlir,
-        ],
+        deps = ["//frontend/library"] + deps,
     )
-    for name, mlir, exports, tags in [
-        ("libtarry.so", "@conda//:mlir_shared", "exports_shared_mlir.lds", []),
+    for name, deps, exports, tags in [
+        (
+            "libtarry.so",
+            ["@conda//:mlir_shared"],
+            "exports_shared_mlir.lds",
+            [],
+        ),
         (
             "static/libtarry.so",
-            "@conda//:mlir_static",
+            [
+                "//codegen/opt",
+                "@conda//:mlir_static",
+            ],
             "exports.lds",
             ["manual"],
         ),
     ]
 ]
+
+cc_binary(
+    name = "static/tarry-opt",
+    srcs = [
+        ":static/libtarry.so",
+        "//codegen/opt:main.cc",
+    ],
+    tags = ["manual"],
+    visibility = ["//visibility:public"],
+)
 
 # For programs that only run .tarry files.
 cc_binary(

@@ -15,7 +15,7 @@ from workspace import BIN, PREFIX, ROOT, build
 CORE = "//frontend:static/libtarry.so"
 SHIM = "//frontend/torch:libtarry_torch.so"
 LIBRARIES = ("//frontend:libtarry_mesh.so", "//frontend:libtarry_runtime.so")
-PROGRAMS = ("//frontend/export/run:tarry-run", "//codegen/opt:static/tarry-opt")
+PROGRAMS = ("//frontend/export/run:tarry-run", "//frontend:static/tarry-opt")
 HEADERS = "//frontend/api:installed_headers_gen"
 DIST_INFO = "tarry.dist-info"
 # Where PyTorch's dependencies put CUDA's libraries, seen from tarry/lib or tarry/bin.

@@ -1,6 +1,7 @@
 load("//third_party:rules.bzl", "folder_library", "mlir_library")
 
 folder_library(
+    exclude = ["main.cc"],
     library = mlir_library,
     deps = [
         "//codegen",
@@ -14,23 +15,15 @@ folder_library(
     alwayslink = True,
 )
 
-# The first links faster; the second ships.
-[
-    cc_binary(
-        name = name,
-        tags = tags,
-        visibility = ["//visibility:public"],
-        deps = [
-            ":opt",
-            mlir,
-        ],
-    )
-    for name, mlir, tags in [
-        ("tarry-opt", "@conda//:mlir_shared", []),
-        (
-            "static/tarry-opt",
-            "@conda//:mlir_static",
-            ["manual"],
-        ),
-    ]
-]
+exports_files(["main.cc"])
+
+# The one that ships is //frontend:static/tarry-opt.
+cc_binary(
+    name = "tarry-opt",
+    srcs = ["main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":opt",
+        "@conda//:mlir_shared",
+    ],
+)

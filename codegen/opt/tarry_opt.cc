@@ -42,7 +42,8 @@ mlir::LogicalResult Run(const std::string& input_name,
 }  // namespace
 }  // namespace tarry
 
-int main(int argc, char** argv) {
+// The wheel has room for one LLVM, so this lies in libtarry.so: see main.cc.
+extern "C" int tarry_opt_main(int argc, char** argv) {
   const llvm::InitLLVM llvm_tool(argc, argv);
   tarry::RegisterPasses();
   mlir::DialectRegistry registry;

@@ -23,6 +23,7 @@ cc_binary(
     tags = ["manual"],
     deps = [
         ":conformance_main",
+        "//codegen/opt",
         "//frontend/library",
         "//tests/conformance:suite",
         "@conda//:mlir_static",

@@ -89,7 +89,7 @@ class SolverCall : linalg::Call {
   }
 
   // A thunk that runs `body` on each piece of the batch.
-  absl::StatusOr<Thunk> InPieces(Api api, Body body) {
+  absl::StatusOr<Thunk> InPieces(Api api, const Body& body) {
     if (work_size_ < 0) return Refusal("the workspace is too large");
     const int64_t work = Reserve(api == Api::kCublas ? kBlasWorkspaceBytes
                                                      : work_size_ * sizeof(T));

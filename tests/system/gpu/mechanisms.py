@@ -324,7 +324,7 @@ def contiguous_kernels():
 
 def launch_shapes():
     """Trying a shape must not repeat a kernel that overwrites its input."""
-    counts = torch.zeros(2**18 + 1, dtype=torch.int32).to("tarry")
+    counts = torch.zeros(2**20 + 1, dtype=torch.int32).to("tarry")  # A thread for every four.
     for step in range(12):
         mark("warm" if step == 11 else "trials")
         counts += 1

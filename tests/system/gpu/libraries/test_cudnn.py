@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-STAND_INS = HERE.parents[2] / ".build/bin/tests/simgpu"
+STAND_INS = HERE.parents[3] / ".build/bin/tests/simgpu"
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 # The stand-in's algorithms for a convolution.
 WITH_ATOMICS, SLOW, FASTEST = 0, 1, 5
