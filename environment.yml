@@ -32,7 +32,6 @@ dependencies:
       - nvidia-cuda-nvcc==13.0.88
       - nvidia-cuda-crt==13.0.88
       - nvidia-nvvm==13.0.88
-      - nvidia-cudnn-frontend==1.18.0
       - expecttest==0.3.0
       - gpytorch==1.15.2
       - matplotlib==3.11.2

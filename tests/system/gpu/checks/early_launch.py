@@ -49,9 +49,12 @@ class Twins:
         )
         assert_near(torch.tensor(got), torch.tensor(want), 1e-4)
 
-    def warm(self, step, steps=WARM_STEPS, **options):
+    def warm(self, step, steps=WARM_STEPS, wait=False, **options):
+        """With `wait`, each step ends before the next begins, as at a mark, so no address depends on timing."""
         for _ in range(steps):
             self.run(step, **options)
+            if wait:
+                tarry.sync(wait=True)
         tarry.reset_metrics()
 
     def check(self):
@@ -107,7 +110,7 @@ def infer(model, _, x, labels):
 
 def early_training():
     twins = Twins()
-    twins.warm(read_last)
+    twins.warm(read_last, wait=True)
     mark("loss read last")
     twins.run(read_last)
     mark("checking")
@@ -133,7 +136,7 @@ def early_reads_within_a_step():
         model = network(norm)
         model.register_buffer("total", torch.ones(()))
         twins = Twins(model)
-        twins.warm(step, steps=7)
+        twins.warm(step, steps=7, wait=True)
         mark(step.__name__)
         twins.run(step)
         mark("checking")
