@@ -20,3 +20,8 @@ def test_sorts_and_scans_have_a_way_back(journal_of):
         e for e in journal_of("mechanisms.py", "checks.sorting", TARRY_CUDA_DISABLE="sorting")["all"] if "kernel" in e
     ]
     assert launches and not [entry for entry in launches if entry["kernel"].startswith(("tarry_sort", "tarry_scan"))]
+
+
+def test_integer_powers_are_exact(run_python):
+    program = "import torch; print(torch.logspace(1, 4, 4, 3.0, dtype=torch.int64, device='tarry').tolist())"
+    assert run_python("-c", f"import tarry; {program}", gpus=1).strip() == "[3, 9, 27, 81]"

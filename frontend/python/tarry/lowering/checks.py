@@ -9,7 +9,7 @@ import torch
 
 from tarry._core.check_errors import INVALID_VALUE
 from tarry.lowering.context import current, require
-from tarry.lowering.number import is_integer, number_parts
+from tarry.lowering.number import example, is_integer, number_parts
 from tarry.lowering.primitives import checked, where
 from tarry.lowering.value import Value, full
 
@@ -45,6 +45,8 @@ def require_all(valid: Value, message: str) -> None:
 
 def after_checks(result: Value) -> Value:
     """`result`, made to depend on each `require_all` of the trace: a check runs only if something uses it."""
+    # A choice between two zeros would be simplified away, and the check with it.
+    otherwise = int(result.primitive == "constant" and example(result.attributes["value"]) == 0)
     for passed in current.get().checks:
-        result = where(passed, result, 0)
+        result = where(passed, result, otherwise)
     return result

@@ -96,7 +96,12 @@ def logspace(start: float, end: float, count: int, base: float, dtype: torch.dty
     if count == 1:
         require_fits(base**start, dtype or torch.get_default_dtype())
     # The exponents are first cast to the result's dtype, unless there is only one.
-    return apply("pow", base, linspace(start, end, count, torch.float64 if count == 1 else dtype))
+    power = apply("pow", base, linspace(start, end, count, torch.float64 if count == 1 else dtype))
+    if dtype is None or dtype.is_floating_point:
+        return power
+    # A GPU's power may fall just short of a whole number, and the conversion truncates.
+    whole = (power + 0.5).floor()
+    return where(abs(whole - power) <= abs(power) * 2**-51, whole, power)
 
 
 @rule(prims.iota)

@@ -135,3 +135,9 @@ def test_they_are_exported(tmp_path):
     tarry.export(function, (torch.zeros(2, 300), torch.tensor([4, 1])), tmp_path / "model.tarry")
     arguments = torch.randn(2, 300), torch.tensor([2, 3])
     torch.testing.assert_close(tarry.load(tmp_path / "model.tarry")(*arguments), function(*arguments))
+
+
+def test_a_bad_quantile_still_raises_once_its_graph_is_optimised():
+    for _ in range(8):
+        with pytest.raises(RuntimeError, match="must be in the range"):
+            torch.nanquantile(torch.tensor([1.0, 2]).to("tarry"), torch.tensor([0.5, -1]).to("tarry"), dim=0).cpu()
