@@ -13,6 +13,7 @@ import importlib
 import os
 import sys
 import threading
+import traceback
 
 import checks
 import tarry
@@ -364,12 +365,23 @@ def named(name):
     ]
 
 
-if __name__ == "__main__":
-    os.environ.setdefault("TARRY_OPTIMIZE", "always")
-    for check in [check for name in sys.argv[1:] for check in named(name)]:
-        torch.manual_seed(0)
-        mark(check.__name__)
+def holds(check):
+    """A failure is printed and not raised, so that one run on a real GPU shows them all."""
+    torch.manual_seed(0)
+    mark(check.__name__)
+    try:
         tarry.reset_metrics()
         check()
         assert not tarry.metrics()["fallbacks"]
-        print(f"{check.__name__}: ok")
+    except Exception:
+        traceback.print_exc()
+        print(f"{check.__name__}: FAILED")
+        return False
+    print(f"{check.__name__}: ok")
+    return True
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("TARRY_OPTIMIZE", "always")
+    results = [holds(check) for name in sys.argv[1:] for check in named(name)]
+    sys.exit(not all(results))
