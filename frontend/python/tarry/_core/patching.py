@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from tarry._core import stand_in
+
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a function or method with `wrapper`, which gets the original as its first argument."""
@@ -28,11 +30,21 @@ def adapt(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         setattr(owner, name, member.getter(_checked(member.fget, wrapper)))
     elif isinstance(member, staticmethod | classmethod):
         setattr(owner, name, type(member)(_checked(member.__func__, wrapper)))
+    elif isinstance(owner, ModuleType):
+        replace(owner, name, _checked(member, wrapper))
     else:
-        replacement = _checked(member, wrapper)
-        setattr(owner, name, replacement)
-        if isinstance(owner, ModuleType):
-            _replace_copies(name, member, replacement)
+        setattr(owner, name, _checked(member, wrapper))
+
+
+def replace(owner: ModuleType, name: str, replacement: Any) -> None:
+    """Replaces a module's variable, and the copies that other modules have made with `from ... import`."""
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            variables = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
+            if variables.get(name) is original:
+                variables[name] = replacement
 
 
 def _wrapped(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,14 +71,6 @@ def _checked(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Calla
     return replacement
 
 
-def _replace_copies(name: str, original: Any, replacement: Any) -> None:
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), ModuleType):
-            variables = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
-            if variables.get(name) is original:
-                variables[name] = replacement
-
-
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
     """Keeps `torch.compile` from tracing the function and its callees as part of the user's program."""
     frames: Any = torch._C._dynamo.eval_frame
@@ -76,3 +80,11 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
 
 def on_tarry(value: Any) -> bool:
     return isinstance(value, torch.Tensor | torch.UntypedStorage) and value.device.type == "tarry"
+
+
+def means_tarry(device: Any) -> bool:
+    """Whether a device, given in any of the ways that libraries take one, is tarry or what tarry stands in for."""
+    if isinstance(device, int):
+        return stand_in.is_on and device >= 0
+    kind = str(device).partition(":")[0]
+    return kind == "tarry" or (stand_in.is_on and kind == "cuda")

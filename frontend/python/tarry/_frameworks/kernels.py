@@ -1,20 +1,22 @@
-"""Hugging Face's `kernels`. The hub has none for tarry, so layers run as they are written."""
+"""Hugging Face's `kernels`. The hub has none for tarry, which fuses layers as they are written."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from tarry._core.import_hook import after_import
-from tarry._core.patching import adapt
+from tarry._core.patching import adapt, means_tarry, on_tarry
 
 
-def _check_device(original: Callable[[str], None], device_type: str) -> None:
-    if device_type != "tarry":
-        original(device_type)
+def _kernelize(original: Callable[..., Any], model: torch.nn.Module, *, device: Any = None, **options: Any) -> Any:
+    if on_tarry(next(model.parameters(), None)) if device is None else means_tarry(device):
+        return model
+    return original(model, device=device, **options)
 
 
-@after_import("kernels._internals.layer.kernelize")
-def _accept_device(module: Any) -> None:
-    """`transformers` has the device checked whenever a pretrained model changes mode."""
-    adapt(module, "_validate_device_type", _check_device)
+@after_import("kernels")
+def _keep_layers(module: Any) -> None:
+    adapt(module, "kernelize", _kernelize)
