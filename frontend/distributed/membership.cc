@@ -72,9 +72,9 @@ class HostNetwork final : public runtime::Network {
 // Such as "cuda:2-cuda:3".
 std::string DescribeOwnDevices(const runtime::ClientOptions& options) {
   const std::vector<std::string> all = runtime::DeviceNames(options);
-  const auto own = std::span(all).subspan(
-      int64_t{options.mesh->index()} * options.device_count,
-      options.device_count);
+  const int64_t index = options.mesh ? options.mesh->index() : 0;
+  const auto own = std::span(all).subspan(index * options.device_count,
+                                          options.device_count);
   return own.size() == 1 ? own[0] : absl::StrCat(own.front(), "-", own.back());
 }
 
@@ -87,11 +87,17 @@ absl::StatusOr<mesh::JoinFunction> OpenMeshLibrary() {
       absl::StrCat("cannot open the mesh's library: ", dlerror()));
 }
 
+// `in_use` has the options of devices that are open already, or is null.
 absl::StatusOr<runtime::ClientOptions> AgreeOnOptions(
-    Session& session, const std::shared_ptr<runtime::Mesh>& mesh,
-    int hostmates) {
+    Session& session, const std::shared_ptr<runtime::Mesh>& mesh, int hostmates,
+    const runtime::ClientOptions* in_use) {
   RETURN_IF_ERROR(session.Wait(mesh->joined()));
   RETURN_IF_ERROR(mesh->joined()->status());
+  if (runtime::HasShare()) {
+    ASSIGN_OR_RETURN(auto options,
+                     in_use ? *in_use : runtime::OptionsFromEnvironment());
+    return runtime::ConnectIfPossible(std::move(options), mesh);
+  }
   for (const char* name : {"TARRY_SHARDING", "TARRY_OPTIMIZE"}) {
     const std::string value = Variable(name);
     RETURN_IF_ERROR(
@@ -108,7 +114,7 @@ absl::Status Membership::Join(Session& session, Executor& executor,
   ASSIGN_OR_RETURN(const std::optional<mesh::Cluster> cluster,
                    mesh::FindCluster());
   if (!cluster) return absl::OkStatus();
-  if (session.devices_started()) {
+  if (session.devices_started() && !runtime::HasShare()) {
     return absl::FailedPreconditionError(
         "this process has used the device on its own, and cannot join others "
         "any more; make the process group first");
@@ -121,7 +127,8 @@ absl::Status Membership::Join(Session& session, Executor& executor,
   mesh::MarkJoined(*cluster);
   session.NoteDevicesStarted();
 
-  auto options = AgreeOnOptions(session, joining, cluster->hostmates);
+  auto options = AgreeOnOptions(session, joining, cluster->hostmates,
+                                executor.started() ? &options_ : nullptr);
   if (!options.ok()) {
     runtime::FailMesh(*joining, options.status()).IgnoreError();
     session.Wait(joining->Leave()).IgnoreError();
@@ -129,6 +136,7 @@ absl::Status Membership::Join(Session& session, Executor& executor,
   }
   member_ = joining;
   options_ = *std::move(options);
+  device_names_.clear();
   service_ = cluster->service.ToString();
   address_ = joining->address();
   joining->NoteDevices(DescribeOwnDevices(options_));
@@ -169,31 +177,34 @@ absl::StatusOr<std::span<const std::string>> Membership::DeviceNames(
 absl::Status Membership::AwaitPeers(Session& session) {
   if (!mesh()) return absl::OkStatus();
   if (!all_starting_) {
-    all_starting_ = mesh()->Offer(kStartChannel, starts_as_rank_ ? "rank" : "");
+    const char* rank = options_.mesh ? "connected rank" : "rank";
+    all_starting_ = mesh()->Offer(kStartChannel, starts_as_rank_ ? rank : "");
   }
   RETURN_IF_ERROR(session.Wait(all_starting_));
   RETURN_IF_ERROR(all_starting_->status());
-  for (int process = 0; !all_starting_->unanimous(); ++process) {
+  if (all_starting_->unanimous()) return absl::OkStatus();
+  for (int process = 0; process < mesh()->count(); ++process) {
     if (!all_starting_->answer(process).empty()) continue;
     return mesh()->Abort(absl::StrCat(
         mesh()->NameOf(process),
         " uses the device before making the process group, and others do not"));
   }
-  return absl::OkStatus();
+  return mesh()->Abort("GPU_NUM_DEVICES is set for only some of the ranks");
 }
 
 absl::StatusOr<std::unique_ptr<runtime::Client>> Membership::OpenClient(
     Session& session) {
-  ASSIGN_OR_RETURN(const auto options,
-                   mesh() ? options_ : runtime::OptionsFromEnvironment());
+  if (!mesh()) {
+    ASSIGN_OR_RETURN(options_, runtime::OptionsFromEnvironment());
+  }
   session.AllowBlocking();
-  ASSIGN_OR_RETURN(auto client, runtime::Client::Create(options));
+  ASSIGN_OR_RETURN(auto client, runtime::Client::Create(options_));
   if (device_names_.empty()) device_names_ = client->device_names();
   return client;
 }
 
 std::unique_ptr<Coordinator> Membership::MakeCoordinator(Executor& executor) {
-  if (!mesh())
+  if (!options_.mesh)
     return std::make_unique<AloneCoordinator>(executor,
                                               executor.devices().cache);
   auto coordinator =
@@ -202,33 +213,49 @@ std::unique_ptr<Coordinator> Membership::MakeCoordinator(Executor& executor) {
   return coordinator;
 }
 
-absl::Status Membership::BecomeRank(Session& session, Executor& executor) {
-  if (!mesh() || rank_) return absl::OkStatus();
-  const auto refuse = [&](std::string_view why) {
-    return mesh()->Abort(absl::StrCat(
-        mesh()->NameOf(mesh()->index()), " cannot become a rank: ", why,
-        "; make the process group before the first use of the device"));
-  };
-  if (!executor.started()) {
-    // A rank has one device.
+absl::Status Membership::PrepareRank(Session& session, Executor& executor) {
+  starts_as_rank_ = true;
+  // One CPU device uses all of a rank's cores, but a GPU that was asked for
+  // would be idle.
+  if (options_.device_count > 1 && !Variable("GPU_NUM_DEVICES").empty()) {
+    options_.mesh = nullptr;
+  }
+  if (options_.mesh) {
     options_.first_gpu /= std::exchange(options_.device_count, 1);
     options_.measures_speeds = false;
-    starts_as_rank_ = true;
-    mesh()->NoteDevices(DescribeOwnDevices(options_));
-    device_names_.clear();
-  } else if (options_.device_count > 1) {
-    return refuse("it is already working on several devices");
+    if (executor.started()) RETURN_IF_ERROR(executor.Stop(session));
   }
-  RETURN_IF_ERROR(executor.Start(session));
+  RETURN_IF_ERROR(AwaitPeers(session));
+  return executor.Start(session);
+}
+
+absl::Status Membership::LeaveLockstep(Session& session, Executor& executor) {
   RETURN_IF_ERROR(executor.Drain(session));
   RETURN_IF_ERROR(lockstep_->protocol().Leave(session));
   if (lockstep_->protocol().ForgetSplitValues()) {
-    return refuse("it holds a tensor that is split over the processes");
+    return mesh()->Abort(absl::StrCat(
+        mesh()->NameOf(mesh()->index()),
+        " cannot become a rank: it holds a tensor that is split over the "
+        "processes; make the process group before the first use of the "
+        "device"));
   }
   executor.recorder().cut_policy.PostponeUntil(std::nullopt);
-  auto coordinator =
-      std::make_unique<ranks::RankCoordinator>(executor, *mesh());
   lockstep_ = nullptr;
+  if (options_.device_count == 1) return absl::OkStatus();
+  // Its tensors lie on all of its devices, so it keeps them all.
+  options_.mesh = nullptr;
+  RETURN_IF_ERROR(executor.Stop(session));
+  return executor.Start(session);
+}
+
+absl::Status Membership::BecomeRank(Session& session, Executor& executor) {
+  if (!mesh() || rank_) return absl::OkStatus();
+  if (!lockstep_) RETURN_IF_ERROR(PrepareRank(session, executor));
+  if (lockstep_) RETURN_IF_ERROR(LeaveLockstep(session, executor));
+  mesh()->NoteDevices(DescribeOwnDevices(options_));
+  device_names_.clear();
+  auto coordinator = std::make_unique<ranks::RankCoordinator>(
+      executor, *mesh(), /*is_connected=*/options_.mesh != nullptr);
   rank_ = coordinator.get();
   executor.SetCoordinator(std::move(coordinator));
   runtime::StartThread("tarry ranks", [this] { RunRankWatchdog(); }).detach();
@@ -259,9 +286,8 @@ absl::Status Membership::Leave(Session& session, Executor& executor,
       undone = executor.Report(session, lost);
     }
     // If the others cannot go on without this process, that is their error.
-    (rank_ ? session.Wait(rank_->matcher().Leave())
-           : lockstep_->protocol().Leave(session))
-        .IgnoreError();
+    if (rank_) session.Wait(rank_->matcher().Leave()).IgnoreError();
+    if (lockstep_) lockstep_->protocol().Leave(session).IgnoreError();
   }
   RETURN_IF_ERROR(session.Wait(mesh()->Leave()));
   return undone;
@@ -300,6 +326,7 @@ void Membership::RunLockstepWatchdog(Executor& executor) {
         executor.Start(session).IgnoreError();
       continue;
     }
+    if (!lockstep_) continue;
     lockstep_->protocol().SummonIfOverdue(idle_time());
     // Launched work may need negotiating, and may itself be the answer.
     if (must_answer() && executor.Drain(session).ok() && must_answer()) {

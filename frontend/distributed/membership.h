@@ -2,6 +2,9 @@
 // coordinator:
 //
 //     alone --Join--> lockstep --BecomeRank--> ranks
+//
+// A process that has a share of its host's devices (TARRY_SHARE) joins only to
+// become a rank, and may have used those devices before.
 
 #ifndef TARRY_FRONTEND_DISTRIBUTED_MEMBERSHIP_H_
 #define TARRY_FRONTEND_DISTRIBUTED_MEMBERSHIP_H_
@@ -52,11 +55,16 @@ class Membership final : public DeviceProvider {
   std::unique_ptr<Coordinator> MakeCoordinator(Executor& executor) override;
 
  private:
+  // Chooses the devices of a rank that has opened none as part of the mesh.
+  absl::Status PrepareRank(Session& session, Executor& executor);
+  absl::Status LeaveLockstep(Session& session, Executor& executor);
+
   // The bodies of two threads, which act for a program that is outside tarry.
   void RunLockstepWatchdog(Executor& executor);
   void RunRankWatchdog();
 
   std::shared_ptr<mesh::Member> member_;
+  // Its `mesh` is null unless the devices are connected to other processes'.
   runtime::ClientOptions options_;
   std::optional<tarry_network> network_;
   std::string service_, address_;

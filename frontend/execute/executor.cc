@@ -10,6 +10,7 @@
 #include "frontend/diagnostics/profile.h"
 #include "frontend/record/kept_expressions.h"
 #include "frontend/record/view.h"
+#include "runtime/client/lending.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -49,11 +50,22 @@ void Executor::SetCoordinator(std::unique_ptr<Coordinator> coordinator) {
       std::exchange(devices_->coordinator, std::move(coordinator));
 }
 
+absl::Status Executor::Stop(Session& session) {
+  RETURN_IF_ERROR(FreeHeadStart(session));
+  RETURN_IF_ERROR(Drain(session));
+  RETURN_IF_ERROR(session.Wait(runtime::EmptyCaches(*devices_->client)));
+  observes_calls_ = false;
+  early_launcher_.SetRuntime(nullptr);
+  stopped_devices_ = std::move(devices_);
+  return absl::OkStatus();
+}
+
 void Executor::Shutdown() {
   observes_calls_ = false;
   recovery_.Shutdown();
   early_launcher_.SetRuntime(nullptr);
   devices_.reset();
+  stopped_devices_.reset();
 }
 
 // --- As a sink. ---

@@ -34,7 +34,10 @@ class Executor final : public Sink {
   // Opens the devices, unless they are open.
   absl::Status Start(Session& session);
   bool started() const { return devices_ != nullptr; }
-  // Closes them. No job may be left.
+  // Finishes all jobs, and lets the next `Start` open the same devices anew.
+  // Values keep their arrays, which must not be split over other processes.
+  absl::Status Stop(Session& session);
+  // Closes the devices. No job may be left.
   void Shutdown();
 
   Recorder& recorder() { return recorder_; }
@@ -102,6 +105,8 @@ class Executor final : public Sink {
   Journal& journal_;
   DeviceProvider& provider_;
   std::unique_ptr<DeviceContext> devices_;
+  // Kept after `Stop`, since another thread may still be waiting in it.
+  std::unique_ptr<DeviceContext> stopped_devices_;
   Recovery recovery_;
   EarlyLauncher early_launcher_;
   std::deque<Job> launched_, waiting_;

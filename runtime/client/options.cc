@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -105,6 +106,26 @@ absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
   return speeds;
 }
 
+struct Share {
+  int index = 0;
+  int count = 0;
+};
+
+absl::StatusOr<Share> ShareVariable() {
+  const std::string text = Variable("TARRY_SHARE");
+  const std::vector<std::string_view> parts = absl::StrSplit(text, '/');
+  if (Share share; parts.size() == 2 &&
+                   absl::SimpleAtoi(parts[0], &share.index) &&
+                   absl::SimpleAtoi(parts[1], &share.count) &&
+                   0 <= share.index && share.index < share.count) {
+    return share;
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "TARRY_SHARE must be an index from 0 and a count, such as 1/4, but it is "
+      "\"%s\"",
+      text));
+}
+
 // Reads every option except the choice of devices.
 absl::StatusOr<ClientOptions> ReadSettings() {
   ClientOptions options;
@@ -145,6 +166,31 @@ absl::StatusOr<std::optional<int>> ChooseKind(ClientOptions& options) {
                                                 found.message()));
 }
 
+// Takes this process's part of `count` GPUs, or without a count one GPU. If
+// there are too few, neighbours have the same one. On the CPU, it takes one
+// device with its part of the cores.
+absl::Status ClaimShare(const Share& share, std::optional<int> count,
+                        ClientOptions& options) {
+  const Platform& platform = PlatformOf(options.kind);
+  if (options.kind == proto::Hardware::CPU) {
+    return platform.Claim({.sharers = share.count}, options);
+  }
+  RETURN_IF_ERROR(platform.Claim({.in_mesh = true}, options));
+  const int visible = options.device_count;
+  // CUDA_VISIBLE_DEVICES may already hide the others' GPUs.
+  if (count == int64_t{visible} * share.count) return absl::OkStatus();
+  RETURN_IF_ERROR(platform.Claim(
+      {count.value_or(std::min(visible, share.count))}, options));
+  const int64_t total = options.device_count;
+  const auto start_of = [&](int index) {
+    return static_cast<int>(index * total / share.count);
+  };
+  options.first_gpu = start_of(share.index);
+  options.device_count =
+      std::max(1, start_of(share.index + 1) - options.first_gpu);
+  return absl::OkStatus();
+}
+
 // Processes that see the very same cores or GPUs divide them.
 absl::StatusOr<ClientOptions> TakeShare(Mesh& mesh, int hostmates) {
   ASSIGN_OR_RETURN(ClientOptions options, ReadSettings());
@@ -175,7 +221,33 @@ absl::StatusOr<ClientOptions> TakeShare(Mesh& mesh, int hostmates) {
 absl::StatusOr<ClientOptions> OptionsFromEnvironment() {
   ASSIGN_OR_RETURN(ClientOptions options, ReadSettings());
   ASSIGN_OR_RETURN(const std::optional<int> count, ChooseKind(options));
-  RETURN_IF_ERROR(PlatformOf(options.kind).Claim({count}, options));
+  if (HasShare()) {
+    ASSIGN_OR_RETURN(const Share share, ShareVariable());
+    RETURN_IF_ERROR(ClaimShare(share, count, options));
+  } else {
+    RETURN_IF_ERROR(PlatformOf(options.kind).Claim({count}, options));
+  }
+  return options;
+}
+
+bool HasShare() { return !Variable("TARRY_SHARE").empty(); }
+
+absl::StatusOr<ClientOptions> ConnectIfPossible(ClientOptions options,
+                                                std::shared_ptr<Mesh> mesh) {
+  const Platform& platform = PlatformOf(options.kind);
+  RETURN_IF_ERROR(
+      RequireSame(*mesh, "kind of device", std::string(platform.noun())));
+  ASSIGN_OR_RETURN(const std::string hardware, platform.Identify(options));
+  // No two processes have the same CPU device.
+  const int ordinal =
+      options.kind == proto::Hardware::CPU ? mesh->index() : options.first_gpu;
+  const std::string own =
+      options.device_count == 1 ? absl::StrCat(ordinal, " of ", hardware) : "";
+  ASSIGN_OR_RETURN(const auto all, AllOffers(*mesh, own));
+  const std::set<std::string> distinct(all.begin(), all.end());
+  if (distinct.size() == all.size() && !distinct.contains("")) {
+    options.mesh = std::move(mesh);
+  }
   return options;
 }
 

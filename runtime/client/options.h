@@ -10,9 +10,19 @@
 
 namespace tarry::runtime {
 
-// Reads GPU_NUM_DEVICES, CPU_NUM_DEVICES, TARRY_MEMORY_LIMIT, TARRY_SPEEDS
-// and TARRY_CUDA_LIBRARY_DIR. An error names the variable at fault.
+// Reads GPU_NUM_DEVICES, CPU_NUM_DEVICES, TARRY_SHARE, TARRY_MEMORY_LIMIT,
+// TARRY_SPEEDS and TARRY_CUDA_LIBRARY_DIR. An error names the variable at
+// fault.
 absl::StatusOr<ClientOptions> OptionsFromEnvironment();
+
+// Whether TARRY_SHARE is set. "1/4" makes this process the second of four that
+// divide a host's devices without consulting each other.
+bool HasShare();
+
+// Sets `options.mesh` if each process has one device, which no other process
+// has. Waits for all processes.
+absl::StatusOr<ClientOptions> ConnectIfPossible(ClientOptions options,
+                                                std::shared_ptr<Mesh> mesh);
 
 // The options for a process of a mesh, which takes its share of any hardware
 // that it has in common with others. Waits for all processes. `hostmates` is

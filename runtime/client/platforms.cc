@@ -21,8 +21,9 @@ const Platform& PlatformOf(proto::Hardware::Kind kind) {
 std::vector<std::string> DeviceNames(const ClientOptions& options) {
   std::vector<std::string> names(options.device_count *
                                  (options.mesh ? options.mesh->count() : 1));
+  const size_t first = options.mesh ? 0 : options.first_gpu;
   for (size_t i = 0; i < names.size(); ++i)
-    names[i] = absl::StrCat(PlatformOf(options.kind).name(), ":", i);
+    names[i] = absl::StrCat(PlatformOf(options.kind).name(), ":", first + i);
   return names;
 }
 

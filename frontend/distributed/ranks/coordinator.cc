@@ -97,6 +97,10 @@ absl::Status RankCoordinator::RecordCollective(Session& session,
                                                tarry_collective kind,
                                                const tarry_view& input,
                                                const tarry_view& output) {
+  if (!is_connected_) {
+    return absl::FailedPreconditionError(
+        "a collective needs each rank to have one device of its own");
+  }
   Recorder& recorder = executor().recorder();
   ASSIGN_OR_RETURN(const FunctionPtr function,
                    CollectiveOf(std::move(name), kind, input, mesh_.count()));

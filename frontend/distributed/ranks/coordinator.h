@@ -1,7 +1,10 @@
-// The coordinator of per-rank mode. A rank runs its own graphs on one device,
-// as a process that is alone does, and only its collectives must match those of
-// the others. A collective runs at most once: if it fails, the order is lost,
-// and the mesh is aborted.
+// The coordinator of per-rank mode. A rank runs its own graphs, as a process
+// that is alone does, and only its collectives must match those of the others.
+// A collective runs at most once: if it fails, the order is lost, and the mesh
+// is aborted.
+//
+// Collectives can be recorded only if the ranks' devices are connected, which
+// takes exactly one device of its own for each rank.
 
 #ifndef TARRY_FRONTEND_DISTRIBUTED_RANKS_COORDINATOR_H_
 #define TARRY_FRONTEND_DISTRIBUTED_RANKS_COORDINATOR_H_
@@ -20,9 +23,11 @@ namespace tarry::frontend::ranks {
 
 class RankCoordinator final : public AloneCoordinator {
  public:
-  RankCoordinator(Executor& executor, runtime::Mesh& mesh)
-      : AloneCoordinator(executor, executor.devices().local_cache),
+  RankCoordinator(Executor& executor, runtime::Mesh& mesh, bool is_connected)
+      : AloneCoordinator(executor, is_connected ? executor.devices().local_cache
+                                                : executor.devices().cache),
         mesh_(mesh),
+        is_connected_(is_connected),
         matcher_(mesh) {}
 
   // As in the C API.
@@ -54,6 +59,7 @@ class RankCoordinator final : public AloneCoordinator {
 
  private:
   runtime::Mesh& mesh_;
+  const bool is_connected_;
   CollectiveMatcher matcher_;
   std::shared_ptr<Fault> lost_collective_;
 };

@@ -23,11 +23,15 @@ _keep_alive: list[Any] = []
 class _Store(Store):
     """The mesh service's key-values, as far as Gloo needs them to exchange addresses."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._prefix = f"gloo/{name}/"
+
     def set(self, key: str, value: Any) -> None:
-        mesh.put(f"gloo/{key}", bytes(value))
+        mesh.put(self._prefix + key, bytes(value))
 
     def get(self, key: str) -> bytes:
-        return mesh.get(f"gloo/{key}")
+        return mesh.get(self._prefix + key)
 
     def wait(self, keys: list[str], timeout: Any = None) -> None:
         for key in keys:
@@ -65,11 +69,16 @@ def new_group(store: Store, rank: int, size: int, address: str | None, timeout: 
     return group
 
 
-def connect(address: str) -> None:
-    store, timeout = _Store(), timedelta(seconds=float(os.environ.get("TARRY_MESH_TIMEOUT") or 30))
-    group = new_group(store, mesh.process_index(), mesh.process_count(), address, timeout)
+def new_mesh_group(name: str) -> dist.ProcessGroup:
+    """A Gloo group of the mesh's processes, which all must call this."""
+    store, timeout = _Store(name), timedelta(seconds=float(os.environ.get("TARRY_MESH_TIMEOUT") or 30))
+    group = new_group(store, mesh.process_index(), mesh.process_count(), mesh.address(), timeout)
     # Gloo needs no timeout, since the mesh service detects a lost peer.
     backend: Any = group._get_backend(torch.device("cpu"))
     backend._set_default_timeout(timedelta(days=365))
-    torch.ops.tarry.use_gloo(group.boxed())
     _keep_alive.extend([store, group])
+    return group
+
+
+def connect() -> None:
+    torch.ops.tarry.use_gloo(new_mesh_group("devices").boxed())

@@ -11,7 +11,7 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from tarry_common import GRACE_SECONDS, die_with
 
 from tarry._core import native
-from tarry._distributed import membership, mesh, ranks
+from tarry._distributed import membership, mesh, ranks, sharing
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -86,7 +86,7 @@ def _supervise(fn: Callable[..., object], args: Sequence[Any], count: int, start
             variables = common | mesh.variables(address, index, count * mesh.process_count())
             reader, writer = context.Pipe(duplex=False)
             process = context.Process(target=_run_rank, args=(fn, args, variables, os.getpid(), inherited, writer))
-            with writer, _environment(variables):
+            with writer, sharing.environment(variables):
                 process.start()
             processes[index] = process, reader
         _wait_for_ranks(processes)
@@ -123,19 +123,6 @@ def _forward_signals(processes: _Processes) -> list[signal.Signals]:
 def _restore_signals(numbers: Sequence[signal.Signals]) -> None:
     for number in numbers:
         signal.signal(number, signal.SIG_DFL)
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Sets variables for the block: a spawned child joins the mesh on import, before it gets its arguments."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def _wait_for_ranks(processes: _Processes) -> None:

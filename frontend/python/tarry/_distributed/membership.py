@@ -25,6 +25,7 @@ _LAUNCHERS = {"tarry", "torchrun", "torch.distributed.run", "torch.distributed.l
 
 @dataclass
 class _State:
+    member: int | None = None  # The process that has joined. A fork of it has not.
     left: bool = False
     restore_seeds: Callable[[], None] = lambda: None
 
@@ -32,13 +33,18 @@ class _State:
 _state = _State()
 
 
+def _join_natively() -> None:
+    native.core.tarry_mesh_join(f"PyTorch {torch.__version__}".encode(), ctypes.byref(mesh.info))
+
+
 def join() -> None:
     if _program() in _LAUNCHERS:
         return
-    native.core.tarry_mesh_join(f"PyTorch {torch.__version__}".encode(), ctypes.byref(mesh.info))
+    _join_natively()
     if mesh.process_count() == 1:
         return
-    atexit.register(_leave_at_exit, os.getpid())
+    _state.member = os.getpid()
+    atexit.register(_leave_at_exit)
     os.register_at_fork(after_in_child=lambda: sockets.drop_connections(int(mesh.service().rpartition(":")[2])))
     # The library set this variable with setenv. Children mostly inherit `os.environ`, so copy it there.
     getenv = ctypes.CDLL(None).getenv
@@ -51,7 +57,7 @@ def join() -> None:
         _state.restore_seeds = seeds.adopt(mesh.get("seeds"))
     data_loaders.install()
     if mesh.info.needs_network:
-        gloo.connect(mesh.address())
+        gloo.connect()
     if mesh.process_index() == 0:
         with contextlib.suppress(OSError):
             tarry_common.latest_mesh().parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +69,10 @@ def become_rank() -> None:
     if mesh.process_count() == 1 or mesh.per_rank:
         return
     native.core.tarry_mesh_become_rank()
-    mesh.per_rank, mesh.info.device_count = True, 1
+    _join_natively()  # Reads how many devices the rank has kept.
+    mesh.per_rank = True
+    # Only a connected rank knows of the others' devices.
+    mesh.is_connected = mesh.info.device_count == 1 and len(native.devices()) == mesh.process_count()
     data_loaders.stop()
     _state.restore_seeds()
     torch.ops.tarry.allow_any_index()
@@ -79,7 +88,7 @@ def _program() -> str:
 
 def leave(error: BaseException | None = None) -> None:
     """Waits for the others to leave too or, after an `error`, ends the mesh for them."""
-    if mesh.process_count() == 1 or _state.left:
+    if _state.member != os.getpid() or _state.left:
         return
     _state.left, cause = True, ""
     data_loaders.stop()
@@ -97,9 +106,23 @@ def leave(error: BaseException | None = None) -> None:
         sockets.shut_down_tracked()
 
 
-def _leave_at_exit(member: int) -> None:
-    if os.getpid() != member:
-        return
+def leave_after(run: Callable[..., None], *args: object) -> None:
+    """Runs the body of a child of `multiprocessing`, which may exit without `atexit`, and leaves the mesh."""
+    try:
+        run(*args)
+    except SystemExit as request:
+        # `torch.multiprocessing` reports an exception to the parent, and exits while handling it.
+        with contextlib.suppress(RuntimeError) if request.code else contextlib.nullcontext():
+            leave(request.__context__ if request.code else None)
+        raise
+    except BaseException as error:
+        with contextlib.suppress(RuntimeError):
+            leave(error)
+        raise
+    leave()
+
+
+def _leave_at_exit() -> None:
     try:
         leave(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
     except Exception:

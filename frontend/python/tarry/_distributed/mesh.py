@@ -19,6 +19,8 @@ class _MeshInfo(ctypes.Structure):
 # membership.py sets these.
 info = _MeshInfo(count=1)
 per_rank = False
+# Whether each rank has exactly one device, which is its own. Only then can collectives be recorded.
+is_connected = False
 
 
 def process_index() -> int:
