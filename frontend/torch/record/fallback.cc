@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "frontend/torch/device/loan.h"
+#include "frontend/torch/device/stand_in.h"
 #include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/host.h"
 #include "frontend/torch/interpreter/python.h"
@@ -125,6 +126,7 @@ class NativeCall {
 
   // Returns the results.
   torch::jit::Stack RunOn(c10::Device device) {
+    const RealCudaScope real_cuda(device.is_cuda());
     c10::OptionalDeviceGuard guard;
     if (device.is_cuda() && HasCuda()) {
       at::globalContext().lazyInitDevice(c10::kCUDA);

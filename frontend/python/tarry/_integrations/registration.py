@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils import backend_registration
 
-from tarry._core import fallbacks, native
+from tarry import _frameworks
+from tarry._core import fallbacks, native, stand_in
 from tarry._core.patching import hide_from_dynamo
 from tarry._integrations import (
     addresses,
@@ -20,7 +21,6 @@ from tarry._integrations import (
     device_module,
     dlpack,
     fused_optimizers,
-    libraries,
     optimizer_steps,
     other_accelerators,
     torch_patches,
@@ -58,8 +58,10 @@ def register() -> None:
     data_parallel.install()
     addresses.install()
     dlpack.install()
-    libraries.install()
     fused_optimizers.install()
     other_accelerators.install()
     optimizer_steps.install()
+    if stand_in.is_on:
+        importlib.import_module("tarry._as_cuda").install()
+    _frameworks.install()
     atexit.register(native.shut_down)

@@ -1,0 +1,122 @@
+"""How `torch.device` behaves under the stand-in.
+
+`torch.device("cuda")` stays what it is, and is translated where it is used. A tensor's device is "tarry:0", which
+equals every CUDA device. Its name equals both "tarry" and "cuda", except in PyTorch's own code: that has paths for
+other backends, which tarry needs it to take.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+from tarry._as_cuda import static_types
+from tarry._core import stand_in
+from tarry._core.patching import hide_from_dynamo
+
+TARRY = torch.device("tarry", 0)
+
+_type_of = vars(torch.device)["type"].__get__
+_text_of = torch.device.__str__
+_are_equal = torch.device.__eq__
+_hash_of = torch.device.__hash__
+
+_PACKAGES_THAT_SEE_TARRY = frozenset({"functorch", "tarry", "torch"})
+# Dynamo evaluates the attributes of a constant here, on behalf of the program that it traces.
+_DYNAMO_CONSTANTS = "torch._dynamo.variables.constant"
+
+
+class Name(str):
+    """Text such as "tarry:0" that also passes the tests which a program makes for "cuda:0". It hashes as it reads."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def _for_cuda(self) -> str:
+        return self.replace("tarry", "cuda")
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True or self._for_cuda() == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __contains__(self, part: Any) -> bool:
+        return str.__contains__(self, part) or part in self._for_cuda()
+
+    def startswith(self, *args: Any) -> bool:
+        return str.startswith(self, *args) or self._for_cuda().startswith(*args)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return str, (str.__str__(self),)
+
+
+_TYPE = Name("tarry")
+
+
+def caller_sees_cuda() -> bool:
+    """Whether the caller's caller is code that should take tarry for CUDA."""
+    frame = sys._getframe(1).f_back
+    module = frame.f_globals.get("__name__") or "" if frame else "torch"
+    return module.partition(".")[0] not in _PACKAGES_THAT_SEE_TARRY or module == _DYNAMO_CONSTANTS
+
+
+def is_tarry(device: torch.device) -> bool:
+    return bool(_type_of(device) == "tarry")
+
+
+def names_cuda(device: Any) -> bool:
+    """Whether an argument is a CUDA device, or the name of one."""
+    if isinstance(device, str) and device.startswith("cuda"):
+        device = torch.device(device)
+    return isinstance(device, torch.device) and _type_of(device) == "cuda"
+
+
+def translate(device: Any) -> Any:
+    """tarry's device in place of a CUDA device. Any other argument is returned as it is."""
+    if not names_cuda(device) or stand_in.is_cuda_real():
+        return device
+    stand_in.translated[stand_in.DEVICE] += 1
+    return TARRY
+
+
+def _type(device: torch.device) -> str:
+    name: str = _type_of(device)
+    return _TYPE if name == "tarry" and caller_sees_cuda() else name
+
+
+def _text(device: torch.device) -> str:
+    text = _text_of(device)
+    return Name(text) if text.startswith("tarry") and caller_sees_cuda() else text
+
+
+def _equal(device: torch.device, other: object) -> Any:
+    if (answer := _are_equal(device, other)) is not False:
+        return answer
+    return {_type_of(device), _type_of(other)} in ({"tarry"}, {"tarry", "cuda"})
+
+
+def _unequal(device: torch.device, other: object) -> Any:
+    answer = _equal(device, other)
+    return answer if answer is NotImplemented else not answer
+
+
+def _hash(device: torch.device) -> int:
+    return _hash_of(TARRY if _type_of(device) in ("tarry", "cuda") else device)
+
+
+def _new_generator(original: Any, cls: type, device: Any = "cpu") -> Any:
+    return original(cls, translate(device))
+
+
+def install() -> None:
+    torch.ops.tarry.allow_any_index()
+    torch.ops.tarry.stand_in_for_cuda()
+    for function in (_type, _text, _equal, _unequal, _hash):
+        hide_from_dynamo(function)
+    members = {"type": property(_type), "__str__": _text, "__eq__": _equal, "__ne__": _unequal, "__hash__": _hash}
+    for name, member in members.items():
+        static_types.set_attribute(torch.device, name, member)
+    static_types.wrap_constructor(torch.Generator, _new_generator)

@@ -1,3 +1,0 @@
-"""Forwards to `tarry._frameworks`."""
-
-from tarry._frameworks import install as install
