@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tarry._as_cuda import autocast, devices, serialization, tensors, torch_cuda
+from tarry._as_cuda import autocast, devices, distributed, serialization, tensors, torch_cuda
 
 
 def install() -> None:
-    for module in (devices, tensors, autocast, serialization, torch_cuda):
+    for module in (devices, tensors, autocast, serialization, torch_cuda, distributed):
         module.install()
