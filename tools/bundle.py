@@ -61,7 +61,8 @@ def assemble(kit: Path) -> None:
         for file in (BIN / "tests/simgpu").iterdir()
         if re.fullmatch(r"lib[a-zA-Z]+\.so[.\d]*", file.name)
     }
-    package.assemble(kit, CORE, simulator)
+    package.assemble(kit, CORE, [package.TORCH], simulator)
+    (kit / "tarry/lib/torch_version").write_text(package.TORCH)
     for pattern, directory in SOURCES.items():
         (kit / directory).mkdir(exist_ok=True)
         for file in ROOT.glob(pattern):

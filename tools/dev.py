@@ -15,12 +15,19 @@ from workspace import PACKAGE, ROOT, SIMULATOR, bazel, build, environment
 SCRIPTS = {"demo": "examples/train_mnist.py", "bench": "benchmarks/speed.py"}
 
 
-def run(command: Sequence[str], sim_gpus: int = 0, cuda_libraries: bool = True) -> NoReturn:
+def run(command: Sequence[str], sim_gpus: int = 0, cuda_libraries: bool = True, newest: bool = False) -> NoReturn:
     build(PACKAGE, *([SIMULATOR] if sim_gpus else []))
+    variables = environment(sim_gpus, cuda_libraries)
+    if newest:
+        import newest_torch
+
+        newest_torch.install()
+        build(newest_torch.SHIM)
+        variables |= newest_torch.variables()
     # Python ignores this signal, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), environment(sim_gpus, cuda_libraries))
+        os.execvpe(command[0], list(command), variables)
     except OSError as error:
         sys.exit(f"dev: cannot run {command[0]}: {error.strerror}")
 
@@ -39,7 +46,9 @@ def parse() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="name", required=True)
     for name, script in SCRIPTS.items():
         commands.add_parser(name, help=f"run {script} with the arguments that follow; also --sim-gpus N")
-    commands.add_parser("test", help="run the tests, or given //targets and pytest arguments; also --all, --sanitize")
+    commands.add_parser(
+        "test", help="run the tests, or given //targets and pytest arguments; also --all, --newest-torch, --sanitize"
+    )
     commands.add_parser("bundle", help="write the archive that tests a real GPU")
     commands.add_parser("bazel", help="run Bazel in the environment")
 
@@ -53,6 +62,7 @@ def parse() -> argparse.Namespace:
     runner = commands.add_parser("run", help="run a command with tarry importable")
     add_sim_gpus(runner)
     runner.add_argument("--no-cuda-libraries", action="store_true", help="simulate neither cuBLASLt nor cuDNN")
+    runner.add_argument("--newest-torch", action="store_true", help="with the newest release of PyTorch")
     runner.add_argument("command", nargs=argparse.REMAINDER)
 
     args = parser.parse_args()
@@ -100,7 +110,7 @@ def main() -> int:
 
         bundle.main()
         return 0
-    run(args.command, args.sim_gpus, not args.no_cuda_libraries)
+    run(args.command, args.sim_gpus, not args.no_cuda_libraries, args.newest_torch)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import newest_torch
 import package
 from build_backend import describe, release
 from vendor import PLATFORM
@@ -23,7 +24,8 @@ def main(directory: Path) -> None:
     except OSError as error:
         sys.exit(f"dev: cannot write to {directory}: {error.strerror}")
     with drafts, tempfile.TemporaryDirectory() as scratch:
-        package.assemble(Path(scratch))
+        newest_torch.install()
+        package.assemble(Path(scratch), package.CORE, [package.TORCH, newest_torch.RELEASE])
         info = Path(scratch, package.DIST_INFO).rename(Path(scratch, f"{release()}.dist-info"))
         (info / "METADATA").write_text(describe())
         (info / "WHEEL").write_text(WHEEL)

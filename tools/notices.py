@@ -24,7 +24,7 @@ LGPL = "COPYING3.LIB"  # In the same package.
 DISTRIBUTIONS = {
     "nvidia-nvvm": "libdevice.10.bc, within libtarry.so; NVIDIA's End User License Agreement",
     "nvidia-nvtx": "its headers, within libtarry.so and the runtime; Apache-2.0 WITH LLVM-exception",
-    "torch": "inline functions, within libtarry_torch.so; BSD-3-Clause",
+    "torch": "inline functions, within the shims, libtarry_torch-*.so; BSD-3-Clause",
 }
 
 # ducc as a whole is under the GPL. The files of its FFT are also under the BSD licence that each of them starts with.

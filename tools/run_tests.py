@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
+import newest_torch
 from workspace import OUTPUT_BASE, PACKAGE, ROOT, SIMULATOR, bazel, environment, try_build
 
 SWEEP = ("tests/opinfo/sweep.py", "--plan", "full")
@@ -75,34 +76,48 @@ def run_python(arguments: Sequence[str], scratch: Path, directory: Path | None =
     return subprocess.run([sys.executable, *arguments], cwd=directory, env=variables, check=False).returncode == 0
 
 
-def run_pytest(arguments: Sequence[str], slow: bool, scratch: Path, tally: Tally) -> None:
+def run_pytest(name: str, arguments: Sequence[str], scratch: Path, tally: Tally, whole: bool, **variables: str) -> None:
+    """A `whole` run starts in the checkout's root, and takes every core. Any other is run just as it is asked for."""
     report = scratch / "pytest.xml"
-    command = ["-m", "pytest", "-q", f"--junitxml={report}", *(["-m", ""] if slow else [])]
-    if arguments:
-        succeeded = run_python([*command, *arguments], scratch, directory=None)
-    else:
+    report.unlink(missing_ok=True)
+    command = ["-m", "pytest", "-q", f"--junitxml={report}", *arguments]
+    if whole:
         workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
         # A file stays in one worker, with its fixtures. PyTorch's threads would spin on the other workers' cores.
         command += [f"--numprocesses={workers}", "--dist=loadfile", "--durations=10"]
-        succeeded = run_python(command, scratch, OMP_NUM_THREADS="1")
-    tally.add("pytest", report, succeeded)
+        variables["OMP_NUM_THREADS"] = "1"
+    tally.add(name, report, run_python(command, scratch, ROOT if whole else None, **variables))
+
+
+def run_on_newest_torch(arguments: Sequence[str], scratch: Path, tally: Tally, whole: bool) -> None:
+    name = f"pytest (PyTorch {newest_torch.RELEASE})"
+    newest_torch.install()
+    if try_build(PACKAGE, SIMULATOR, newest_torch.SHIM):
+        run_pytest(name, arguments, scratch, tally, whole, **newest_torch.variables())
+    else:
+        tally.failed.append(f"the build for {name}")
 
 
 def run_plain(arguments: Sequence[str], scratch: Path, tally: Tally) -> None:
-    everything = "--all" in arguments
+    everything, newest = "--all" in arguments, "--newest-torch" in arguments
     targets = [argument for argument in arguments if argument.startswith("//")]
-    others = [argument for argument in arguments if argument not in (*targets, "--all")]
-    if targets or not others:
+    others = [argument for argument in arguments if argument not in (*targets, "--all", "--newest-torch")]
+    selection = [*(["-m", ""] if everything else []), *others]
+    if targets or not (others or newest):
         run_bazel(targets or ["//..."], scratch, tally)
-    if others or not targets:
-        if try_build(PACKAGE, SIMULATOR):
-            run_pytest(others, everything, scratch, tally)
-            if everything and not others:
-                swept = run_python(SWEEP, scratch)
-                tally.passed += swept
-                tally.add(SWEEP[0], None, swept)
-        else:
-            tally.failed.append("the build of the Python package")
+    if targets and not others:
+        return
+    if newest:
+        run_on_newest_torch(selection, scratch, tally, whole=not others)
+    elif try_build(PACKAGE, SIMULATOR):
+        run_pytest("pytest", selection, scratch, tally, whole=not others)
+    else:
+        tally.failed.append("the build of the Python package")
+        return
+    if everything and not others:
+        swept = run_python(SWEEP, scratch, ROOT, **(newest_torch.variables() if newest else {}))
+        tally.passed += swept
+        tally.add(SWEEP[0], None, swept)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -17,6 +17,8 @@ from workspace import BIN, HOME, OUTPUT_BASE, ROOT, bazel, try_build
 
 CACHE = HOME / "tidy"
 EXECUTION_ROOT = OUTPUT_BASE / "execroot/tarry"
+# The rest compile the same files again, for the newest PyTorch.
+TARGETS = "//... except attr(tags, manual, //frontend/torch/...)"
 SETTINGS = {Path(".clang-tidy"), Path("environment.yml"), Path("tools/tidy_scope.cc")}
 
 
@@ -34,7 +36,7 @@ def ask(command: str, *arguments: str) -> str:
 
 
 def translation_units() -> Iterator[Unit]:
-    graph = ask("aquery", "--output=jsonproto", "--include_artifacts=false", "mnemonic(CppCompile,//...)")
+    graph = ask("aquery", "--output=jsonproto", "--include_artifacts=false", f"mnemonic(CppCompile, {TARGETS})")
     for action in json.loads(graph)["actions"]:
         flags = action["arguments"][1:]
         source = Path(flags[flags.index("-c") + 1])
@@ -47,7 +49,7 @@ def translation_units() -> Iterator[Unit]:
 
 def generators() -> list[str]:
     """The targets that make generated and precompiled headers. Nothing has to be compiled to be checked."""
-    return ask("query", r'kind(genrule, attr(outs, "\.(h|inc|pch)\b", //...))').split()
+    return ask("query", rf'kind(genrule, attr(outs, "\.(h|inc|pch)\b", {TARGETS}))').split()
 
 
 def with_includes(file: Path) -> set[Path]:

@@ -7,7 +7,7 @@ filegroup(
         "//frontend:libtarry_mesh.so",
         "//frontend:libtarry_runtime.so",
         "//frontend/export/run:tarry-run",
-        "//frontend/torch:libtarry_torch.so",
+        "//frontend/torch:shim",
     ],
     visibility = ["//visibility:public"],
 )

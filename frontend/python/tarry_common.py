@@ -27,6 +27,11 @@ def library(target: str) -> str:
     raise ImportError(f"tarry's library {installed} is missing; in a checkout, run Python as `./dev run python`")
 
 
+def shim_releases() -> list[str]:
+    """The releases of PyTorch for which the wheel holds a shim."""
+    return sorted(file.stem.partition("-")[2] for file in PACKAGE.glob("lib/libtarry_torch-*.so"))
+
+
 def _user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tarry")
 

@@ -87,8 +87,7 @@ def test_what_is_missing_is_named(sources, monkeypatch, variable, value, advice)
 
 
 def test_an_old_pytorch_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/torch_version").write_text("2.11.0")
+    (tmp_path / "src").mkdir()
     monkeypatch.setattr(tarry_common, "PACKAGE", tmp_path)
     monkeypatch.setattr(torch, "__version__", "2.9.1+cu128")
     with pytest.raises(ImportError, match=r"needs PyTorch 2\.11 or later, but this is 2\.9\.1"):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import numpy
@@ -16,6 +17,7 @@ import pytest
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 TOOLS = Path(sys.prefix, "bin")
+RELEASE = metadata.version("torch")
 HANG_SECONDS = 3600
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 SQUARES = """func.func @main(%x: tensor<2x3xf32>) -> tensor<2xf32> {
@@ -77,13 +79,17 @@ def installed(tmp_path_factory):
     shutil.rmtree(home)
 
 
+def is_shim(file):
+    return file.name.startswith("libtarry_torch")
+
+
 def symbols(which, *files):
     listing = subprocess.check_output([TOOLS / "x86_64-conda-linux-gnu-nm", "-D", which, *files], text=True)
     return set(re.findall(r"^[ \w]{16} [^A] ([^@\s]+)", listing, re.MULTILINE))
 
 
 def test_no_library_exports_a_name_that_another_could_have(installed):
-    libraries = [file for file in installed.package.glob("lib/*.so*") if file.name != "libtarry_torch.so"]
+    libraries = [file for file in installed.package.glob("lib/*.so*") if not is_shim(file)]
     assert all("tarry" in file.name for file in libraries)
     exported = symbols("--defined-only", *libraries)
     assert {"tarry_record", "dnnl_primitive_execute.tarry", "grpc_init.tarry", "_Znwm.tarry"} <= exported
@@ -92,7 +98,7 @@ def test_no_library_exports_a_name_that_another_could_have(installed):
 
 def test_every_binary_needs_only_the_c_library_of_the_host(installed):
     binaries = [*installed.package.glob("lib/libtarry*.so"), *installed.package.glob("bin/*")]
-    listing = installed.run("ldd", "-r", *(file for file in binaries if file.name != "libtarry_torch.so"))
+    listing = installed.run("ldd", "-r", *(file for file in binaries if not is_shim(file)))
     assert "not found" not in listing and "undefined symbol" not in listing
     outside = {name for name, path in re.findall(r"(\S+) => (\S+)", listing) if str(installed.package) not in path}
     assert {name.partition(".")[0] for name in outside} <= {"libc", "libdl", "libgcc_s", "libm", "libpthread", "librt"}
@@ -120,7 +126,7 @@ def test_it_shares_a_process_with_triton(installed):
     loaded = installed.use_beside_neighbours()
     ours = {path for path in loaded if re.match("lib(tarry|absl|dnnl|grpc|protobuf)", path.name)}
     assert {path.parent for path in ours} == {installed.package / "lib"}
-    assert {"libtarry_mesh.so", "libtarry_torch.so", "libtriton.so"} <= {path.name for path in loaded}
+    assert {"libtarry_mesh.so", f"libtarry_torch-{RELEASE}.so", "libtriton.so"} <= {path.name for path in loaded}
 
 
 def train_the_example(installation, *arguments):
@@ -186,10 +192,10 @@ def test_pip_installs_the_last_commit_beside_the_newest_pytorch(tmp_path):
         subprocess.run([prefix / "bin/python", "-m", "pip", "--quiet", *arguments], env=variables, check=True)
     clean = Installation(prefix, tmp_path)
 
-    # Both processes find no shim, unless this is the wheel's own PyTorch.
+    # Both processes find no shim, unless this is one of the wheel's own releases.
     loaded = clean.use_beside_neighbours("--grpcio")
     assert any(path.name.startswith("cygrpc") for path in loaded)
-    assert len([path for path in loaded if path.name == "libtarry_torch.so"]) == 1
+    assert len([path for path in loaded if is_shim(path)]) == 1
     assert not [path for path in loaded if path.is_relative_to(ROOT)]
     assert train_the_example(clean) > 96
     assert "No check failed" in clean.run("tarry", "doctor", f"--timeout={HANG_SECONDS}")

@@ -51,9 +51,8 @@ def _installation() -> Iterator[Finding]:
     for name in ("libtarry.so", "libtarry_mesh.so"):
         ctypes.CDLL(tarry_common.library(f"frontend/{name}"))
     yield Finding(OK, f"tarry {metadata.version('tarry')} in {tarry_common.PACKAGE}; {host}")
-    if (built_for := tarry_common.PACKAGE / "lib/torch_version").exists():
-        release = built_for.read_text()
-        yield Finding(OK, f"for any PyTorch but {release}, the first import takes minutes to build a shim")
+    if releases := " and ".join(tarry_common.shim_releases()):
+        yield Finding(OK, f"it is built for PyTorch {releases}; with any other, the first import builds a shim")
     try:
         tarry_common.cache().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=tarry_common.cache()).close()

@@ -1,6 +1,7 @@
 """Loads the shim (frontend/torch) that suits this PyTorch, and first builds it if there is none.
 
-The shim uses PyTorch's C++ interface, which changes with every release. A wheel holds one shim, and its source.
+The shim uses PyTorch's C++ interface, which changes with every release. A wheel holds the shims for the oldest
+and the newest release that tarry supports, and their source.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from pathlib import Path
 import tarry_common
 import torch
 
+from tarry._core import progress
+
 _OLDEST_PYTORCH = (2, 11)
 _NAME = "libtarry_torch.so"
 _FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-w", "-fPIC", "-fvisibility=hidden")
@@ -32,14 +35,14 @@ _TORCH = Path(torch.__file__).parent
 
 def load() -> ctypes.PyDLL:
     """Loads the shim. The core library must already be loaded."""
-    built_for = tarry_common.PACKAGE / "lib/torch_version"
-    if not built_for.exists():  # A checkout builds its own.
-        return ctypes.PyDLL(tarry_common.library(f"frontend/torch/{_NAME}"), os.RTLD_LOCAL)
     release = str(torch.__version__).partition("+")[0]
-    if release == built_for.read_text():
+    ready = f"frontend/torch/libtarry_torch-{release}.so"
+    if not (tarry_common.PACKAGE / "src").exists():  # A checkout builds its own.
+        return ctypes.PyDLL(tarry_common.library(ready), os.RTLD_LOCAL)
+    if release in tarry_common.shim_releases():
         # Another build of the same release may lack a symbol.
         with contextlib.suppress(OSError):
-            return ctypes.PyDLL(tarry_common.library(_NAME), os.RTLD_LOCAL)
+            return ctypes.PyDLL(tarry_common.library(ready), os.RTLD_LOCAL)
     if tuple(map(int, release.split(".")[:2])) < _OLDEST_PYTORCH:
         oldest = ".".join(map(str, _OLDEST_PYTORCH))
         raise ImportError(f"tarry needs PyTorch {oldest} or later, but this is {torch.__version__}")
@@ -107,16 +110,23 @@ def _build(sources: Path, shim: Path) -> None:
     _log(f"building the shim for PyTorch {torch.__version__}, once, in {shim.parent}. This takes a few minutes")
     includes = [f"-I{sources}", f"-isystem{tarry_common.PACKAGE / 'include'}", f"-isystem{_TORCH / 'include'}"]
     files = sorted(sources.glob("frontend/torch/**/*.cc"))
-    with tempfile.TemporaryDirectory() as scratch:
+    compiled: list[Path] = []
+
+    def describe() -> str:
+        return f"building the shim for PyTorch {torch.__version__}: {len(compiled)} of {len(files)} files"
+
+    with tempfile.TemporaryDirectory() as scratch, progress.pause(describe):
         header = shutil.copy(sources / "frontend/torch/pch.h", scratch)
         _run([*compiler, *includes, "-x", "c++-header", header, "-o", f"{header}.gch"])
-        objects = [f"{scratch}/{index}-{file.stem}.o" for index, file in enumerate(files)]
-        commands = [
-            [*compiler, *includes, "-include", header, "-c", str(file), "-o", output]
-            for file, output in zip(files, objects, strict=True)
-        ]
+
+        def compile_file(index: int, file: Path) -> str:
+            output = f"{scratch}/{index}-{file.stem}.o"
+            _run([*compiler, *includes, "-include", header, "-c", str(file), "-o", output])
+            compiled.append(file)
+            return output
+
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_COMPILERS)) as pool:
-            list(pool.map(_run, commands))
+            objects = list(pool.map(compile_file, range(len(files)), files))
         # The shim needs no rpath, since all three libraries are loaded before it.
         libraries = [tarry_common.library("frontend/libtarry.so"), f"-L{_TORCH / 'lib'}", "-ltorch_cpu", "-lc10"]
         with tempfile.TemporaryDirectory(dir=shim.parent) as staging:

@@ -21,7 +21,7 @@ from tarry.lowering.primitives import (
     write,
 )
 from tarry.lowering.promotion import is_integral, promote, result_type, widen
-from tarry.lowering.schema import aten, complex_rule, precondition, prims, rule
+from tarry.lowering.schema import aten, complex_rule, if_present, precondition, prims, rule
 from tarry.lowering.value import Operand, Shape, Value, apply, broadcast_shapes, full
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "from_parts",
     "full",
     "gather",
+    "if_present",
     "iota",
     "is_integral",
     "largest",

@@ -28,6 +28,11 @@ _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format")
 _NATIVE = ("copy_", "index.Tensor", "_index_put_impl_", "_unsafe_view")
 
 
+def if_present(*names: str) -> list[Any]:
+    """Those of the named ATen ops that this release of PyTorch has."""
+    return [getattr(aten, name) for name in names if hasattr(aten, name)]
+
+
 def rule(*ops: Any, meta: bool = True) -> Callable[[Rule], Rule]:
     """Registers how to lower `ops`: overloads, or whole packets such as `aten.add`.
 

@@ -15,6 +15,7 @@ from tarry.lowering import (
     aten,
     full,
     gather,
+    if_present,
     positions,
     require,
     require_all,
@@ -77,7 +78,7 @@ def cholesky_ex(a: Value, upper: bool, _check: bool) -> tuple[Value, Value]:
     return transposed(tril(factor, 0)) if upper else tril(factor, 0), info
 
 
-@rule(aten.cholesky)
+@rule(*if_present("cholesky"))
 def cholesky(a: Value, upper: bool) -> Value:
     """A failure makes the columns NaN from that of the failed minor on."""
     factor, info = cholesky_ex(a, upper, False)
