@@ -115,6 +115,7 @@ def test_every_name_of_pytorch_xla(tmp_path):
     text = run_xla(tmp_path, "tests/system/mesh/xla_names.py", tmp_path, cpus=2)
     assert text.count("all is well on 2 ranks") == 1
     assert len(re.findall(r"\| Training Device=tarry:0/\d Epoch=1 Step=2 Loss=0.50000 Rate=3.00", text)) == 2
+    assert len(re.findall(r"\| Test Device=tarry:0/\d (Step=2 Epoch=1|Accuracy=97.50) Time=", text)) == 4
 
 
 @pytest.mark.slow

@@ -55,7 +55,7 @@ def launch(fn: Callable[..., object], args: Sequence[Any] = (), *, start_method:
 
 def child_count() -> int:
     """How many processes `launch` would start."""
-    if "TORCHELASTIC_RUN_ID" in os.environ:
+    if "TORCHELASTIC_RUN_ID" in os.environ or mesh.per_rank:
         return 0
     if mesh.process_count() > 1:
         count = mesh.info.device_count

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from tarry._core import native
+from tarry._core import native, stand_in
 
 
 class _MeshInfo(ctypes.Structure):
@@ -44,7 +44,9 @@ def service() -> str:
 
 def variables(service: str, index: int, count: int) -> dict[str, str]:
     """The environment variables that make a process a member of a mesh."""
-    return {"TARRY_MESH": service, "TARRY_PROCESS_INDEX": str(index), "TARRY_NUM_PROCESSES": str(count)}
+    place = {"TARRY_MESH": service, "TARRY_PROCESS_INDEX": str(index), "TARRY_NUM_PROCESSES": str(count)}
+    # By themselves they would also make tarry stand in for CUDA.
+    return place | {"TARRY_AS_CUDA": str(int(stand_in.is_on))}
 
 
 def put(key: str, value: bytes) -> None:

@@ -60,9 +60,13 @@ def all_gather(value: Tensor, dim: int = 0, groups: Any = None, *, pin_layout: b
     return torch.cat(parts.unbind(), dim) if value.dim() else parts
 
 
-def reduce_gradients(optimizer: torch.optim.Optimizer, groups: Any = None, pin_layout: bool = True) -> None:
+def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    _reduce_in_place([p.grad for p in parameters if p.grad is not None], dist.ReduceOp.AVG, _group(groups))
+    return [parameter.grad for parameter in parameters if parameter.grad is not None]
+
+
+def reduce_gradients(optimizer: torch.optim.Optimizer, groups: Any = None, pin_layout: bool = True) -> None:
+    _reduce_in_place(gradients_of(optimizer), dist.ReduceOp.AVG, _group(groups))
 
 
 def broadcast_master_param(model: torch.nn.Module) -> None:

@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 import tarry
 
 
@@ -45,6 +47,31 @@ def metrics_report() -> str:
     return "".join(f"Counter: {name}\n  Value: {value}\n" for name, value in _counters().items())
 
 
+def counter_names() -> list[str]:
+    return list(_counters())
+
+
+def counter_value(name: str) -> int | None:
+    return _counters().get(name)
+
+
+def get_memory_info(device: Any = None) -> dict[str, int]:
+    memory = torch.accelerator
+    used, peak = memory.memory_allocated(), memory.max_memory_allocated()
+    return {"bytes_used": used, "peak_bytes_used": peak, "bytes_limit": memory.get_memory_info()[1]}
+
+
+def _print_update(title: str, device: Any, **fields: object) -> None:
+    fields = {"Device": f"{device}/{tarry.process_index()}", **fields, "Time": now()}
+    line = " ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
+    # In one write, since all ranks share the stream.
+    print(f"| {title} {line}\n", end="", flush=True)
+
+
+def print_test_update(device: Any, accuracy: float | None, epoch: int | None = None, step: int | None = None) -> None:
+    _print_update("Test", device, Step=step, Epoch=epoch, Accuracy=None if accuracy is None else f"{accuracy:.2f}")
+
+
 def now(format: str = "%H:%M:%S") -> str:
     return time.strftime(format)
 
@@ -58,11 +85,8 @@ def print_training_update(
     epoch: int | None = None,
     summary_writer: Any = None,
 ) -> None:
-    fields = {"Device": f"{device}/{tarry.process_index()}", "Epoch": epoch, "Step": step, "Loss": f"{loss:.5f}"}
-    fields |= {"Rate": f"{rate:.2f}", "GlobalRate": f"{global_rate:.2f}", "Time": now()}
-    line = " ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
-    # In one write, since all ranks share the stream.
-    print(f"| Training {line}\n", end="", flush=True)
+    rates = {"Rate": f"{rate:.2f}", "GlobalRate": f"{global_rate:.2f}"}
+    _print_update("Training", device, Epoch=epoch, Step=step, Loss=f"{loss:.5f}", **rates)
     write_to_summary(summary_writer, dict_to_write={"examples/sec": rate, "average_examples/sec": global_rate})
 
 

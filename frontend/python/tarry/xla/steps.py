@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,19 @@ def sync(wait: bool = False, reset_scope: bool = True) -> None:
     _closures.clear()
     for closure in due:
         closure()
+
+
+@contextlib.contextmanager
+def step() -> Iterator[None]:
+    """Makes a block, or each call of a decorated function, one step."""
+    tarry.sync()
+    yield
+    sync()
+
+
+def compile(f: Callable[..., Any] | None = None, *_: object, **__: object) -> Any:
+    """The options make XLA check how many graphs the function has, and are ignored."""
+    return step() if f is None else step()(f)
 
 
 def add_step_closure(closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False) -> None:
