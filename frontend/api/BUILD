@@ -15,6 +15,7 @@ cc_library(
         deps = [":api"],
     )
     for name in [
+        "diagnostics_api",
         "export_api",
         "launch_api",
         "memory_api",

@@ -1,8 +1,10 @@
 #include "frontend/compile/executable_cache.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "codegen/compiler.h"
 #include "frontend/compile/direct.h"
@@ -10,6 +12,7 @@
 #include "frontend/diagnostics/profile.h"
 #include "support/recompute.h"
 #include "support/status.h"
+#include "support/text.h"
 
 namespace tarry::frontend {
 namespace {
@@ -27,6 +30,13 @@ proto::Target OneDevice(proto::Target target) {
   // Autotuning could give each process different bits.
   target.mutable_hardware()->clear_tunes();
   return target;
+}
+
+std::string DescribeCompilation(const Graph& graph, const CutSite& site,
+                                bool optimizes) {
+  return absl::StrCat(optimizes ? "optimising " : "compiling ",
+                      Counted(std::ssize(graph.nodes), "operation"),
+                      site.source_line.empty() ? "" : " at ", site.source_line);
 }
 
 }  // namespace
@@ -87,8 +97,12 @@ absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> ExecutableCache::Get(
   }
 
   session.AllowBlocking();
-  RETURN_IF_ERROR(Compile(session, client, graph, entry, context.site,
-                          std::move(cause), wanted));
+  session.ShowProgress(
+      DescribeCompilation(graph, context.site, wanted.optimized));
+  const absl::Status compiled = Compile(session, client, graph, entry,
+                                        context.site, std::move(cause), wanted);
+  session.ShowProgress("");
+  RETURN_IF_ERROR(compiled);
   if (variants.size() == kMaxVariants) Drop(entry, 0, 1);
   steps_held_ += wanted.steps;
   while (steps_held_ > kMaxStepsHeld && entries_.size() > kMinEntries) {
@@ -159,6 +173,7 @@ absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
                                       const CutSite& site, Cause cause,
                                       Variant& variant) {
   const int64_t start = runtime::NowNanoseconds();
+  const Profile::Range range(session.profile().get(), "tarry::compile");
   if (!compiler_) {
     compiler_ =
         std::make_unique<Compiler>(settings_.cache_dir, settings_.dump_dir);
@@ -177,7 +192,7 @@ absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
                    client.Load(std::move(compilation.executable)));
   const absl::Duration time =
       absl::Nanoseconds(runtime::NowNanoseconds() - start);
-  CompilationRecord record = {
+  const CompilationRecord record = {
       .cause = std::move(cause),
       .optimized_because = entry.history.optimized_because,
       .seconds = absl::ToDoubleSeconds(time),
@@ -186,7 +201,7 @@ absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
       .notes = std::move(compilation.notes)};
   if (session.profile())
     session.profile()->NoteCompilation(start, site, record);
-  journal_.NoteCompilation(site, std::move(record));
+  journal_.NoteCompilation(site, record);
   return absl::OkStatus();
 }
 

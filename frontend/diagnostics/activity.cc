@@ -104,15 +104,20 @@ Activity Describe(const proto::Step& step,
 
 }  // namespace
 
+const proto::Step* StepOf(const runtime::Lap& lap,
+                          const proto::Executable& executable, int device) {
+  if (lap.step < 0) return nullptr;
+  return &executable.programs(executable.programs_size() == 1 ? 0 : device)
+              .steps(lap.step);
+}
+
 Activity ActivityOf(const runtime::Lap& lap,
                     const proto::Executable& executable, int device,
                     std::span<const Caller> callers) {
   using enum runtime::Lap::Kind;
   if (lap.kind == kBind) return {"overhead", "load, upload and allocate"};
   if (lap.kind == kVote) return {"overhead", "agree with the other devices"};
-  const proto::Step& step =
-      executable.programs(executable.programs_size() == 1 ? 0 : device)
-          .steps(lap.step);
+  const proto::Step& step = *StepOf(lap, executable, device);
   Activity activity = Describe(step, executable);
   Texts names, lines;
   for (const int32_t origin : step.origins()) {

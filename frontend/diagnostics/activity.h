@@ -34,6 +34,10 @@ struct Activity {
   auto operator<=>(const Activity&) const = default;
 };
 
+// Null if the lap is not that of a step.
+const proto::Step* StepOf(const runtime::Lap& lap,
+                          const proto::Executable& executable, int device);
+
 Activity ActivityOf(const runtime::Lap& lap,
                     const proto::Executable& executable, int device,
                     std::span<const Caller> callers);

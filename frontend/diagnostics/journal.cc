@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "runtime/device/timing.h"
 #include "support/text.h"
 
 namespace tarry::frontend {
@@ -39,6 +41,10 @@ std::string_view InWords(CutReason reason) {
   return "";
 }
 
+double Seconds(int64_t nanoseconds) {
+  return static_cast<double>(nanoseconds) / 1e9;
+}
+
 std::string Times(int64_t count) {
   return count == 1 ? "once" : count == 2 ? "twice" : Counted(count, "time");
 }
@@ -64,15 +70,56 @@ void AppendGraph(std::string_view which, const CompilationRecord& record,
 
 }  // namespace
 
-Journal::SiteRecord& Journal::RecordOf(const CutSite& site) {
-  if (sites_.size() < kMaxSites || sites_.contains(site)) return sites_[site];
-  return sites_[{site.reason, "Other lines"}];
+int64_t Journal::BeginBlock() {
+  blocks_[++latest_block_];
+  return latest_block_;
 }
 
-void Journal::NoteCut(const CutSite& site) { ++RecordOf(site).cuts; }
+void Journal::EndBlock(int64_t block) {
+  if (block != kWholeProcess) blocks_.erase(block);
+}
 
-void Journal::NoteCompilation(const CutSite& site, CompilationRecord record) {
-  SiteRecord& at = RecordOf(site);
+const Journal::Sites& Journal::SitesIn(int64_t block) const {
+  static const absl::NoDestructor<Sites> kNone;
+  const auto found = blocks_.find(block);
+  return found != blocks_.end() ? found->second : *kNone;
+}
+
+Journal::SiteRecord& Journal::RecordOf(Sites& sites, const CutSite& site) {
+  if (sites.size() < kMaxSites || sites.contains(site)) return sites[site];
+  return sites[{site.reason, "Other lines"}];
+}
+
+void Journal::NoteCut(const CutSite& site) {
+  for (auto& [block, sites] : blocks_) ++RecordOf(sites, site).cuts;
+  if (site.reason == CutReason::kRead) read_.cut = site;
+}
+
+void Journal::BeginRead() { read_ = {.begin = runtime::NowNanoseconds()}; }
+
+// Without the read, the host would have recorded the graph while the devices
+// ran an earlier one. So the shorter of those two times is lost.
+void Journal::EndRead() {
+  const int64_t end = runtime::NowNanoseconds();
+  const double recorded =
+      Seconds(read_.begin - std::exchange(previous_read_end_, end));
+  const double waited = Seconds(end - read_.begin) - read_.compile_seconds;
+  if (!read_.cut) return;
+  for (auto& [block, sites] : blocks_) {
+    RecordOf(sites, *read_.cut).read_seconds +=
+        std::max(std::min(recorded, waited), 0.0);
+  }
+  read_.cut.reset();
+}
+
+void Journal::NoteCompilation(const CutSite& site,
+                              const CompilationRecord& record) {
+  read_.compile_seconds += record.seconds;
+  for (auto& [block, sites] : blocks_)
+    AddCompilation(record, RecordOf(sites, site));
+}
+
+void Journal::AddCompilation(CompilationRecord record, SiteRecord& at) {
   ++at.compilations;
   at.kernels_compiled += record.kernels_compiled;
   at.seconds += record.seconds;
@@ -86,6 +133,7 @@ void Journal::NoteCompilation(const CutSite& site, CompilationRecord record) {
         at.causes.insert(tally, {record.cause.kind, record.optimized_because});
   }
   ++tally->count;
+  tally->seconds += record.seconds;
   tally->latest_instance = std::move(record.cause.instance);
 
   if (record.notes.size() > kMaxNotes) {
@@ -97,11 +145,37 @@ void Journal::NoteCompilation(const CutSite& site, CompilationRecord record) {
   at.latest = std::move(record);
 }
 
-void Journal::NoteGraph(const CutSite& site, std::string what) {
-  std::vector<std::string>& remarks = RecordOf(site).remarks;
-  std::erase(remarks, what);
-  if (remarks.size() == kMaxRemarks) remarks.erase(remarks.begin());
-  remarks.push_back(std::move(what));
+void Journal::NoteGraph(const CutSite& site, std::string_view what) {
+  for (auto& [block, sites] : blocks_) {
+    std::vector<std::string>& remarks = RecordOf(sites, site).remarks;
+    std::erase(remarks, what);
+    if (remarks.size() == kMaxRemarks) remarks.erase(remarks.begin());
+    remarks.emplace_back(what);
+  }
+}
+
+std::vector<Journal::Costs> Journal::CostsIn(int64_t block) const {
+  std::vector<Costs> all;
+  for (const auto& [site, at] : SitesIn(block)) {
+    Costs costs = {.source_line = site.source_line,
+                   .reads = site.reason == CutReason::kRead ? at.cuts : 0,
+                   .read_seconds = at.read_seconds};
+    // A cause has a tally for each reason to optimise.
+    std::map<std::string_view, Tally> causes;
+    for (const Tally& tally : at.causes) {
+      if (tally.kind.empty() || tally.kind == Cause::kNew) continue;
+      Tally& sum = causes[tally.kind];
+      sum.count += tally.count;
+      sum.seconds += tally.seconds;
+      if (sum.count <= costs.recompilations) continue;
+      costs.cause = tally.kind;
+      costs.example = tally.latest_instance;
+      costs.recompilations = sum.count;
+      costs.recompile_seconds = sum.seconds;
+    }
+    all.push_back(std::move(costs));
+  }
+  return all;
 }
 
 void Journal::Describe(const CutSite& site, const SiteRecord& at,
@@ -118,7 +192,8 @@ void Journal::Describe(const CutSite& site, const SiteRecord& at,
 
   absl::StrAppend(&text, "  Compiled in ",
                   Spent(at.seconds, at.kernels_compiled), ":\n");
-  for (const auto& [kind, optimized_because, instance, count] : at.causes) {
+  for (const auto& [kind, optimized_because, instance, count, seconds] :
+       at.causes) {
     absl::StrAppend(&text, "    ", Times(count),
                     kind.empty() ? "" : " because ", kind);
     if (!optimized_because.empty()) {
@@ -139,10 +214,11 @@ void Journal::Describe(const CutSite& site, const SiteRecord& at,
               at.latest, text);
 }
 
-std::string Journal::Report() const {
-  if (sites_.empty()) return "No graph has been cut yet.\n";
+std::string Journal::Report(int64_t block) const {
+  const Sites& sites = SitesIn(block);
+  if (sites.empty()) return "No graph has been cut yet.\n";
   SiteRecord all;
-  for (const auto& [site, at] : sites_) {
+  for (const auto& [site, at] : sites) {
     all.cuts += at.cuts;
     all.compilations += at.compilations;
     all.kernels_compiled += at.kernels_compiled;
@@ -152,7 +228,7 @@ std::string Journal::Report() const {
       absl::StrCat("Recorded work was cut into ", Counted(all.cuts, "graph"),
                    ". ", Counted(all.compilations, "compilation"), " took ",
                    Spent(all.seconds, all.kernels_compiled), ".\n");
-  for (const auto& [site, at] : sites_) {
+  for (const auto& [site, at] : sites) {
     text += "\n";
     Describe(site, at, text);
   }

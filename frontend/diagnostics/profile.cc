@@ -1,7 +1,9 @@
 #include "frontend/diagnostics/profile.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -26,35 +28,60 @@ class Totals {
 
   explicit Totals(PerfettoTrace& trace) : trace_(trace) {}
 
-  Row& RowOf(const std::string& device, const Activity& activity) {
-    return rows_.try_emplace({device, activity}, device, activity)
-        .first->second;
+  size_t RowOf(const std::string& device, const Activity& activity) {
+    const auto [entry, is_new] =
+        index_.try_emplace({device, activity}, rows_.size());
+    if (is_new) rows_.push_back({device, activity});
+    return entry->second;
+  }
+  const Activity& activity(size_t row) const { return rows_[row].activity; }
+
+  void Add(size_t row, std::string_view track, int64_t begin, int64_t end) {
+    ++rows_[row].calls;
+    rows_[row].nanoseconds += end - begin;
+    trace_.AddSlice(track, activity(row), begin, end);
   }
 
-  void Add(Row& row, std::string_view track, int64_t begin, int64_t end) {
-    ++row.calls;
-    row.nanoseconds += end - begin;
-    trace_.AddSlice(track, row.activity, begin, end);
-  }
-
-  std::vector<Row> CostliestFirst() && {
-    std::vector<Row> rows;
-    rows.reserve(rows_.size());
-    for (auto& [key, row] : rows_) rows.push_back(std::move(row));
-    std::ranges::stable_sort(rows, std::greater(), &Row::nanoseconds);
-    return rows;
-  }
+  std::vector<Row> rows() const { return {rows_.begin(), rows_.end()}; }
 
  private:
   PerfettoTrace& trace_;
-  std::map<std::pair<std::string, Activity>, Row> rows_;
+  std::deque<Row> rows_;  // The trace points to their activities.
+  std::map<std::pair<std::string, Activity>, size_t> index_;
 };
 
 }  // namespace
 
-void Profile::NoteCall() {
+Profile::Range::Range(const Profile* profile, const char* name) {
+  if (profile == nullptr) return;
+  const std::optional<ReaderStart>& start = profile->StartOf(Reader::kTimeline);
+  if (!start || start->annotator.begin == nullptr) return;
+  range_ = start->annotator.begin(name);
+  end_ = start->annotator.end;
+}
+
+Profile::Range::~Range() {
+  if (end_ != nullptr) end_(range_);
+}
+
+absl::Status Profile::Start(Reader reader, tarry_annotator annotator) {
+  if (IsReadBy(reader))
+    return absl::FailedPreconditionError("a profile is being taken already");
+  starts_[static_cast<size_t>(reader)] = {host_spans_.size(),
+                                          executions_.size(), annotator};
+  source_line_ = annotator.source_line;
+  if (reader == Reader::kTable) {
+    recording_since_.reset();
+    calls_ = 0;
+  }
+  return absl::OkStatus();
+}
+
+void Profile::NoteCall(int64_t position) {
   if (!recording_since_) recording_since_ = NowNanoseconds();
   ++calls_;
+  if (!IsReadBy(Reader::kTimeline)) return;
+  const Range mark(this, absl::StrCat("tarry::record#", position).c_str());
 }
 
 void Profile::NoteCut(const CutSite& site) {
@@ -89,57 +116,90 @@ void Profile::NoteWait(int64_t begin) {
 std::shared_ptr<runtime::Timing> Profile::NoteExecution(const Tape& tape,
                                                         const Graph& graph) {
   std::vector<Caller> callers;
+  std::vector<Call> calls;
   callers.reserve(graph.nodes.size());
   for (const TapeNode* node : graph.nodes) {
     callers.push_back({*texts_.emplace(node->function->name).first,
                        *texts_.emplace(tape.SourceLineOf(*node)).first});
+    if (IsReadBy(Reader::kTimeline))
+      calls.push_back({node->point.position, node->function->accumulates});
   }
   executions_.push_back({std::make_shared<runtime::Timing>(),
-                         &*caller_lists_.insert(std::move(callers)).first});
+                         &*caller_lists_.insert(std::move(callers)).first,
+                         std::move(calls)});
   return executions_.back().timing;
 }
 
-absl::StatusOr<std::vector<Profile::Row>> Profile::Report(
-    const std::string& path, std::span<const std::string> devices,
-    bool has_peers) {
-  NoteCut({.source_line = "not launched"});
+std::vector<int64_t> Profile::Execution::CallsOf(
+    const proto::Step& step) const {
+  std::vector<int64_t> all, accumulating;
+  for (const int32_t origin : step.origins()) {
+    if (origin < 0 || origin >= std::ssize(calls)) continue;
+    all.push_back(calls[origin].position);
+    if (calls[origin].accumulates) accumulating.push_back(all.back());
+  }
+  // A library's time is that of the product, and not of its epilogue.
+  if (step.has_call() && !accumulating.empty()) all = std::move(accumulating);
+  std::ranges::sort(all);
+  all.erase(std::ranges::unique(all).begin(), all.end());
+  return all;
+}
+
+absl::StatusOr<Profile::Report> Profile::Stop(
+    Reader reader, const std::string& path,
+    std::span<const std::string> devices, bool has_peers) {
+  const ReaderStart from =
+      std::exchange(starts_[static_cast<size_t>(reader)], {})
+          .value_or(ReaderStart{});
+  if (reader == Reader::kTable) NoteCut({.source_line = "not launched"});
   PerfettoTrace trace(path);
   Totals totals(trace);
-  for (const auto& [activity, begin, end] : host_spans_) {
+  std::vector<Slice> slices;
+  for (const auto& [activity, begin, end] :
+       host_spans_ | std::views::drop(from.host_spans)) {
     totals.Add(totals.RowOf(kHost, activity), activity.kind, begin, end);
   }
   for (int device = 0; device < std::ssize(devices); ++device) {
     const std::string& name = devices[device];
     using Key = std::tuple<const void*, const void*, Lap::Kind, int32_t>;
-    absl::flat_hash_map<Key, Row*> known;
+    absl::flat_hash_map<Key, size_t> known;
     int64_t now = 0;
-    for (const auto& [timing, callers] : executions_) {
-      if (device >= std::ssize(timing->devices)) continue;
-      const runtime::LapTimer& timer = timing->devices[device];
+    for (const Execution& execution :
+         executions_ | std::views::drop(from.executions)) {
+      const runtime::Timing& timing = *execution.timing;
+      if (device >= std::ssize(timing.devices)) continue;
+      const runtime::LapTimer& timer = timing.devices[device];
       if (timer.laps().empty()) continue;
+      const proto::Executable& executable = *timing.executable;
       const int64_t start = now = std::max(now, timer.issued());
-      absl::flat_hash_map<int32_t, std::pair<Row*, int64_t>> collectives;
+      absl::flat_hash_map<int32_t, std::pair<size_t, int64_t>> collectives;
       for (const Lap& lap : timer.laps()) {
         const int64_t begin = std::exchange(now, start + lap.end);
         if (lap.kind == Lap::Kind::kVote && !has_peers) continue;
-        Row*& row =
-            known[Key(timing->executable.get(), callers, lap.kind, lap.step)];
-        if (row == nullptr) {
-          row = &totals.RowOf(
-              name, ActivityOf(lap, *timing->executable, device, *callers));
+        const auto [entry, is_new] = known.try_emplace(
+            Key(&executable, execution.callers, lap.kind, lap.step));
+        size_t& row = entry->second;
+        if (is_new) {
+          row = totals.RowOf(
+              name, ActivityOf(lap, executable, device, *execution.callers));
         }
-        totals.Add(*row, name, begin, now);
+        totals.Add(row, name, begin, now);
+        if (reader == Reader::kTimeline) {
+          slices.push_back({row, begin, now});
+          if (const proto::Step* step = StepOf(lap, executable, device))
+            slices.back().calls = execution.CallsOf(*step);
+        }
         if (lap.kind == Lap::Kind::kJoin) {
           const auto [started, since] = collectives.at(lap.step);
-          trace.AddOverlap(name, started->activity, since, now);
-        } else if (row->activity.kind == "collective") {
+          trace.AddOverlap(name, totals.activity(started), since, now);
+        } else if (totals.activity(row).kind == "collective") {
           collectives[lap.step] = {row, begin};
         }
       }
     }
   }
   RETURN_IF_ERROR(trace.Close());
-  return std::move(totals).CostliestFirst();
+  return Report{totals.rows(), std::move(slices)};
 }
 
 }  // namespace tarry::frontend

@@ -37,7 +37,7 @@ Cause RecompileCauses::Explain(const Graph& graph, const CutSite& site) {
   for (const TapeNode* node : graph.nodes)
     now.functions.push_back(node->function);
 
-  Cause cause{"it was new"};
+  Cause cause{Cause::kNew};
   const auto match = std::ranges::find(summaries_, now.op_names_hash,
                                        &GraphSummary::op_names_hash);
   const auto same_site =

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "frontend/api/status.h"
 #include "frontend/record/view.h"
@@ -37,13 +38,13 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
       sink->observes_calls() && sink->WantsSourceLine(*function);
   const bool may_fail = function->has_check || function->is_large;
   std::string line;
-  if (Profile* const profile = session.profile().get()) {
-    profile->NoteCall();
-    line = session.SourceLine(profile->source_line());
+  if (session.profile()) {
+    line = session.SourceLine(session.profile()->source_line());
   } else if (may_fail || wants_line) {
     line = session.SourceLine();
   }
-  tape.Advance();
+  const int64_t position = tape.Advance();
+  if (session.profile()) session.profile()->NoteCall(position);
   if (sink->observes_calls()) {
     RETURN_IF_ERROR(sink->NoteCall(*function, inputs, outputs, line));
   }
@@ -115,7 +116,10 @@ absl::Status Engine::Download(Session& session, const tarry_view& view,
                               void* data) {
   RETURN_IF_ERROR(CheckView(view, Access::kRead));
   if (View(view).empty()) return absl::OkStatus();
-  return recorder_.sink->Read(session, view, data);
+  journal_.BeginRead();
+  const absl::Status status = recorder_.sink->Read(session, view, data);
+  journal_.EndRead();
+  return status;
 }
 
 absl::Status Engine::Sync(Session& session, bool wait) {
@@ -181,11 +185,12 @@ absl::Status Engine::ResetPeak(Session& session) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Profile::Row>> Engine::StopProfile(
-    Session& session, const std::string& path) {
+absl::StatusOr<Profile::Report> Engine::StopProfile(Session& session,
+                                                    Profile::Reader reader,
+                                                    const std::string& path) {
   const absl::Status drained = executor_.Drain(session);
-  const std::shared_ptr<Profile> profile = std::move(session.profile());
-  if (!profile)
+  const std::shared_ptr<Profile> profile = session.profile();
+  if (!profile || !profile->IsReadBy(reader))
     return absl::FailedPreconditionError("no profile is being taken");
   std::vector<std::string> names;
   std::span<const std::string> own_names;
@@ -196,8 +201,9 @@ absl::StatusOr<std::vector<Profile::Row>> Engine::StopProfile(
     own_names = std::span(names).subspan(own.begin, own.size);
   }
   // After an interruption there is still a trace of what has ended.
-  auto rows = profile->Report(path, own_names, names.size() > 1);
-  return drained.ok() ? std::move(rows) : drained;
+  auto report = profile->Stop(reader, path, own_names, names.size() > 1);
+  if (!profile->IsRead()) session.profile().reset();
+  return drained.ok() ? std::move(report) : drained;
 }
 
 void Engine::Shutdown(Session& session) {

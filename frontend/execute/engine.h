@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -52,8 +51,9 @@ class Engine {
   absl::StatusOr<tarry_metrics> Metrics(Session& session);
   absl::Status ResetMetrics(Session& session);
   absl::Status ResetPeak(Session& session);
-  absl::StatusOr<std::vector<Profile::Row>> StopProfile(
-      Session& session, const std::string& path);
+  absl::StatusOr<Profile::Report> StopProfile(Session& session,
+                                              Profile::Reader reader,
+                                              const std::string& path);
 
   void Shutdown(Session& session);
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/diagnostics/discarded.h"
 #include "frontend/diagnostics/profile.h"
 #include "frontend/record/kept_expressions.h"
 #include "frontend/record/view.h"
@@ -79,6 +80,7 @@ absl::Status Executor::NoteUpload(Session& session, const tarry_view&,
 
 absl::Status Executor::Cut(Session& session, CutReason reason) {
   Tape& tape = recorder_.tape;
+  std::vector<Hold> discarded;
   if (tape.size() > 0) {
     Job job = {.context = {.site = {reason, session.SourceLine()}}};
     RETURN_IF_ERROR(Start(session));
@@ -88,6 +90,11 @@ absl::Status Executor::Cut(Session& session, CutReason reason) {
     const CutSite& site = job.context.site;
     journal_.NoteCut(site);
     if (session.profile()) session.profile()->NoteCut(site);
+    // The processes of a mesh must make equal graphs, whichever are profiled.
+    if (session.profile() &&
+        session.profile()->IsReadBy(Profile::Reader::kTimeline) &&
+        !observes_calls_)
+      discarded = HoldDiscardedResults(tape);
     recovery_.predictor().Examine(tape);
     early_launcher_.NoteCut(tape, reason);
     reason == CutReason::kStep ? tape.EndStep() : KeepValuesRead();
@@ -114,8 +121,8 @@ void Executor::KeepLargeValues(const CutSite& site) {
   const int64_t used = tape.deterministic() ? 0 : used_bytes;
   // Values are stored by choice only until half of the memory is in use.
   const int64_t room = storable - std::max<int64_t>(used - storable / 2, 0);
-  for (std::string& note : KeepExpressions(tape, storable, room)) {
-    journal_.NoteGraph(site, std::move(note));
+  for (const std::string& note : KeepExpressions(tape, storable, room)) {
+    journal_.NoteGraph(site, note);
   }
 }
 

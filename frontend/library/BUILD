@@ -5,6 +5,7 @@ mlir_library(
     name = "library",
     srcs = [
         "api.cc",
+        "diagnostics_api.cc",
         "export_api.cc",
         "launch_api.cc",
         "memory_api.cc",

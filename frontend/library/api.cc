@@ -1,7 +1,6 @@
 #include "frontend/api/api.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <memory>
 #include <string>
 #include <utility>
@@ -344,48 +343,6 @@ tarry_status* tarry_reset_metrics() {
 
 tarry_status* tarry_reset_peak_bytes() {
   return CallEngine<&Engine::ResetPeak>();
-}
-
-int64_t tarry_explain(char* text, int64_t capacity) {
-  const Session session;
-  return std::snprintf(text, std::max<int64_t>(capacity, 0), "%s",
-                       ThisProcess().executor.journal().Report().c_str());
-}
-
-tarry_status* tarry_profile_start(void (*source_line)(char*, int64_t)) {
-  return WithProcess([&](Process&, Session& session) {
-    if (session.profile()) {
-      return absl::FailedPreconditionError("a profile is being taken already");
-    }
-    session.profile() = std::make_shared<frontend::Profile>(source_line);
-    return absl::OkStatus();
-  });
-}
-
-tarry_status* tarry_profile_stop(const char* path,
-                                 void (*visit)(void*, const tarry_profile_row*),
-                                 void* context) {
-  std::vector<frontend::Profile::Row> rows;
-  tarry_status* status =
-      WithProcess([&](Process& process, Session& session) -> absl::Status {
-        ASSIGN_OR_RETURN(rows,
-                         process.engine.StopProfile(session, path ? path : ""));
-        return absl::OkStatus();
-      });
-  for (const auto& [device, what, calls, nanoseconds] : rows) {
-    const tarry_profile_row row = {device.c_str(),
-                                   what.kind.c_str(),
-                                   what.name.c_str(),
-                                   what.shapes.c_str(),
-                                   what.kernel.c_str(),
-                                   what.source.c_str(),
-                                   calls,
-                                   static_cast<double>(nanoseconds) / 1e9,
-                                   what.bytes,
-                                   what.operations};
-    if (visit != nullptr) visit(context, &row);
-  }
-  return status;
 }
 
 void tarry_shutdown() {

@@ -6,6 +6,7 @@
 
 #include "absl/time/time.h"
 #include "frontend/diagnostics/profile.h"
+#include "runtime/execute/loading.h"
 
 namespace tarry::frontend {
 namespace {
@@ -15,6 +16,7 @@ constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
 constinit struct {
   std::mutex mutex;
   tarry_host host = {};
+  Progress::Display progress_display;
   bool started = false;
   int sessions = 0;
   const char* closed_because = nullptr;
@@ -44,10 +46,15 @@ Session::~Session() noexcept(false) {
   if (!lock_.owns_lock()) return;
   --process.sessions;
   lock_.unlock();
+  progress_.reset();
   if (end_blocking_ != nullptr) end_blocking_(token_);
 }
 
 void Session::SetHost(const tarry_host& host) { process.host = host; }
+
+void Session::SetProgressDisplay(Progress::Display display) {
+  process.progress_display = display;
+}
 
 absl::Status Session::status() const {
   if (process.closed_because == nullptr || has_closed_) return absl::OkStatus();
@@ -77,6 +84,16 @@ void Session::AllowBlocking() {
   end_blocking_ = process.host.end_blocking;
 }
 
+void Session::ShowProgress(std::string what) {
+  // Nobody waits for a thread of tarry's own.
+  if (!progress_ && !own_line_ && !what.empty() &&
+      process.progress_display.show != nullptr) {
+    AllowBlocking();
+    progress_ = std::make_unique<Progress>(process.progress_display);
+  }
+  if (progress_) progress_->Set(std::move(what));
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it outlives the lock.
 absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
   if (event->Wait(absl::ZeroDuration())) return absl::OkStatus();
@@ -84,11 +101,18 @@ absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
   const auto is_interrupted = own_line_ ? nullptr : process.host.interrupted;
   bool interrupted = false;
   const int64_t begin = runtime::NowNanoseconds();
+  const Profile::Range range(profile().get(), "tarry::wait");
+  bool is_loading = false;
   lock_.unlock();
   while (!interrupted && !event->Wait(kPollInterval)) {
     interrupted = is_interrupted != nullptr && is_interrupted() != 0;
+    if (is_loading == runtime::Loading::IsUnderWay()) continue;
+    is_loading = !is_loading;
+    const std::scoped_lock lock(process.mutex);
+    ShowProgress(is_loading ? "loading new kernels onto the device" : "");
   }
   lock_.lock();
+  ShowProgress("");
   if (profile()) profile()->NoteWait(begin);
   return interrupted ? absl::CancelledError("interrupted") : status();
 }

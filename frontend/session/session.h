@@ -11,6 +11,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/status/status.h"
 #include "frontend/api/api.h"
+#include "frontend/diagnostics/progress.h"
 #include "runtime/client/client.h"
 
 namespace tarry::frontend {
@@ -26,6 +27,7 @@ class Session {
   ~Session() noexcept(false);
 
   void SetHost(const tarry_host& host);
+  void SetProgressDisplay(Progress::Display display);
 
   // An error in all other sessions after `Close`, and in a child forked once
   // the devices had started.
@@ -46,6 +48,10 @@ class Session {
   // Lets the host's other threads run until the session ends.
   void AllowBlocking();
 
+  // Says what the caller is kept waiting for, in case that takes long. An empty
+  // `what` says that this is over.
+  void ShowProgress(std::string what);
+
   // These two release the lock for a while.
   absl::Status Wait(std::shared_ptr<runtime::Event> event);
   // The user's current line, from `hook` or else from the host's hook.
@@ -60,6 +66,7 @@ class Session {
   std::optional<std::string> own_line_;
   void (*end_blocking_)(void*) = nullptr;
   void* token_ = nullptr;
+  std::unique_ptr<Progress> progress_;
 };
 
 }  // namespace tarry::frontend

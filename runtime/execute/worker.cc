@@ -8,6 +8,7 @@
 #include "runtime/device/interop.h"
 #include "runtime/distributed/topology.h"
 #include "runtime/execute/gate.h"
+#include "runtime/execute/loading.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -385,6 +386,7 @@ absl::Status Worker::BindMemory(const Invocation& invocation,
 }
 
 absl::Status Worker::Prepare(const Invocation& invocation) {
+  const Loading loading;
   LoadedExecutable& loaded = *invocation.loaded;
   const proto::Program& own = loaded.ProgramOf(index_);
   std::optional<Program>& program = loaded.programs[index_];

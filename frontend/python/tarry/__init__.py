@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 
+from tarry import _diagnostics
 from tarry._core import fallbacks, native
 from tarry._core.native import devices
+from tarry._diagnostics.explain import explain
+from tarry._diagnostics.profile import profile
 from tarry._distributed import ranks
 from tarry._distributed.launcher import launch
 from tarry._distributed.mesh import process_count, process_index
 from tarry._distributed.placement import from_local, replicate, shard
 from tarry._export import Model, export, load
 from tarry._integrations import amp, optimizer_steps, registration
-from tarry._profile import profile
 
 __all__ = [
     "Model",
@@ -42,6 +44,7 @@ sys.modules.update({"tarry._amp": amp, "tarry._steps": optimizer_steps})
 sys.modules.update(dict.fromkeys(["tarry._launch", "tarry._mesh", "tarry._placement"], sys.modules[__name__]))
 
 registration.register()
+_diagnostics.install()
 ranks.install()
 ranks.start()
 
@@ -72,8 +75,3 @@ def reset_metrics() -> None:
     """Sets the counters to zero. Waits for launched work."""
     native.core.tarry_reset_metrics()
     fallbacks.by_op.clear()
-
-
-def explain() -> str:
-    """A report on where graphs were cut and compiled, and on what fell back."""
-    return "\n".join(filter(None, [native.explain(), fallbacks.explain()]))

@@ -20,6 +20,7 @@
 
 #include "frontend/torch/device/loan.h"
 #include "frontend/torch/device/pinned_memory.h"
+#include "frontend/torch/device/profiled_memory.h"
 #include "frontend/torch/interpreter/python.h"
 
 namespace tarry::pytorch {
@@ -40,11 +41,14 @@ void* NewAddress(size_t bytes) {
 }
 
 void Release(void* storage) {
+  ProfileRelease(storage);
   tarry_storage_release(static_cast<tarry_storage*>(storage));
 }
 
 c10::DataPtr Own(void* storage, size_t bytes) {
-  return {NewAddress(bytes), storage, Release, TheDevice()};
+  void* address = NewAddress(bytes);
+  ProfileAllocation(storage, address, bytes);
+  return {address, storage, Release, TheDevice()};
 }
 
 tarry_storage* StorageOf(const c10::Storage& storage) {

@@ -7,5 +7,5 @@ shim_library(
         "//frontend/torch/distributed:__pkg__",
         "//frontend/torch/record:__pkg__",
     ],
-    deps = [],
+    deps = ["//frontend/api:diagnostics_api"],
 )

@@ -1,6 +1,7 @@
 // The little of CPython that the shim calls. It is declared here so that the
 // shim can be built on a host without Python's headers, and serves any Python
-// from 3.10 on. All but `PyGILState_Check` belong to the stable ABI.
+// from 3.10 on. All but `PyGILState_Check` and the weak ones belong to the
+// stable ABI.
 
 #ifndef TARRY_FRONTEND_TORCH_INTERPRETER_CPYTHON_H_
 #define TARRY_FRONTEND_TORCH_INTERPRETER_CPYTHON_H_
@@ -28,6 +29,11 @@ int PyGILState_Ensure();
 void PyGILState_Release(int state);
 PyThreadState* PyEval_SaveThread();
 void PyEval_RestoreThread(PyThreadState* thread);
+
+PyThreadState* PyGILState_GetThisThreadState();
+// These are null before Python 3.11.
+[[gnu::weak]] void PyThreadState_EnterTracing(PyThreadState* thread);
+[[gnu::weak]] void PyThreadState_LeaveTracing(PyThreadState* thread);
 
 PyObject* PyEval_GetFrame();
 int PyFrame_GetLineNumber(PyObject* frame);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <memory>
 #include <string_view>
@@ -54,6 +55,7 @@ struct Library {
 auto& libraries = *new std::vector<Library>;
 
 thread_local std::string falling_back;
+thread_local std::chrono::steady_clock::time_point fallback_scope_end;
 
 void* BeginBlocking() {
   return PyGILState_Check() ? PyEval_SaveThread() : nullptr;
@@ -118,7 +120,16 @@ void SourceLine(char* text, int64_t capacity) {
 
 FallbackScope::FallbackScope(std::string op) { falling_back = std::move(op); }
 
-FallbackScope::~FallbackScope() { falling_back.clear(); }
+FallbackScope::~FallbackScope() {
+  falling_back.clear();
+  fallback_scope_end = std::chrono::steady_clock::now();
+}
+
+double FallbackScope::SecondsSinceEnd() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() -
+                                       fallback_scope_end)
+      .count();
+}
 
 // The package calls these through ctypes.
 // NOLINTBEGIN(readability-identifier-naming)

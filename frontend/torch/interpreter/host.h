@@ -18,6 +18,9 @@ class FallbackScope {
   FallbackScope(const FallbackScope&) = delete;
   FallbackScope& operator=(const FallbackScope&) = delete;
   ~FallbackScope();
+
+  // Since this thread's latest scope ended, and so the op had its arguments.
+  static double SecondsSinceEnd();
 };
 
 }  // namespace tarry::pytorch

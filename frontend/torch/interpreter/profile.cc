@@ -1,7 +1,9 @@
-// Source lines for a profile. The backward pass has no Python frames of its
-// own, so its ops take the line of the op that they differentiate.
+// What a profile needs of PyTorch: source lines, and ranges in
+// `torch.profiler`. The backward pass has no Python frames of its own, so its
+// ops take the line of the op that they differentiate.
 
 #include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>
 
 #include <cstdint>
@@ -10,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/api/diagnostics_api.h"
 #include "frontend/torch/interpreter/host.h"
 
 namespace tarry::pytorch {
@@ -42,9 +45,17 @@ class ForwardLines {
   std::vector<Entry> entries_{1 << 16};
 };
 
+void* BeginRange(const char* name) {
+  auto* range = new at::RecordFunction(at::RecordScope::FUNCTION);
+  if (range->isActive()) range->before(std::string(name));
+  return range;
+}
+
+void EndRange(void* range) { delete static_cast<at::RecordFunction*>(range); }
+
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming): the package finds it by name.
+// NOLINTBEGIN(readability-identifier-naming): the package finds them by name.
 extern "C" C10_EXPORT void tarry_torch_profile_line(char* text,
                                                     int64_t capacity) {
   static auto& lines = *new ForwardLines;
@@ -57,5 +68,9 @@ extern "C" C10_EXPORT void tarry_torch_profile_line(char* text,
   SourceLine(text, capacity);
   if (!node) lines.Note(at::sequence_number::peek() - 1, text);
 }
+
+extern "C" C10_EXPORT const tarry_annotator tarry_torch_annotator = {
+    BeginRange, EndRange, tarry_torch_profile_line};
+// NOLINTEND(readability-identifier-naming)
 
 }  // namespace tarry::pytorch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tarry._core import native
 
@@ -15,15 +15,20 @@ _ROUTES = {
     "host": ("PyTorch's CPU kernel, through the host", "is slow"),
 }
 
-# Counts by op, route and reason, and source line, over the whole process.
-by_site: Counter[tuple[str, tuple[str, str], str]] = Counter()
+# The op, its route and the reason, and the source line.
+Site = tuple[str, tuple[str, str], str]
+
+# These two cover the whole process. The seconds begin once the op has its arguments.
+by_site: Counter[Site] = Counter()
+seconds_by_site: dict[Site, float] = defaultdict(float)
 by_op: Counter[str] = Counter()  # Since the last reset.
 _warned: set[str] = set()
 
 
-def count(op: str, reason: str, route: str) -> None:
+def count(op: str, reason: str, route: str, seconds: float) -> None:
     site = native.source_line()
     by_site[op, (route, reason), site] += 1
+    seconds_by_site[op, (route, reason), site] += seconds
     by_op[op] += 1
     if op not in _warned:
         _warned.add(op)
@@ -33,12 +38,20 @@ def count(op: str, reason: str, route: str) -> None:
         warnings.warn_explicit(message, UserWarning, place[1] if place else "", int(place[2]) if place else 0)
 
 
-def explain() -> str:
+def kernel_of(route: str) -> str:
+    return _ROUTES[route][0]
+
+
+def times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
+
+
+def explain(calls: Counter[Site]) -> str:
     lines = []
     for route, (kernel, _) in _ROUTES.items():
         entries = [
-            f"  {op} at {site or 'an unknown line'}\n    {'Once' if times == 1 else f'{times} times'}, because {why}."
-            for (op, (taken, why), site), times in by_site.most_common()
+            f"  {op} at {site or 'an unknown line'}\n    {times(count).capitalize()}, because {why}."
+            for (op, (taken, why), site), count in calls.most_common()
             if taken == route
         ]
         lines += [f"Fell back to {kernel.replace('kernel', 'kernels')}:", *entries] if entries else []

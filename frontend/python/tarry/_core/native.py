@@ -100,9 +100,14 @@ def start_profile() -> None:
     core.tarry_profile_start(_shim.tarry_torch_profile_line)
 
 
-def explain() -> str:
-    text = ctypes.create_string_buffer(core.tarry_explain(None, ctypes.c_int64(0)) + 1)
-    core.tarry_explain(text, ctypes.c_int64(len(text)))
+def start_timeline() -> None:
+    core.tarry_timeline_start(ctypes.byref(ctypes.c_void_p.in_dll(_shim, "tarry_torch_annotator")))
+
+
+def explain(block: int) -> str:
+    number = ctypes.c_int64(block)
+    text = ctypes.create_string_buffer(core.tarry_block_explain(number, None, ctypes.c_int64(0)) + 1)
+    core.tarry_block_explain(number, text, ctypes.c_int64(len(text)))
     return text.value.decode(errors="replace")
 
 
@@ -116,6 +121,7 @@ def shut_down() -> None:
 def _set_up() -> None:
     fallible = ["sync", "mark_update", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"]
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
+    fallible += ["timeline_start", "timeline_stop"]
     fallible += ["capture_begin", "capture_end", "export_check", "export_recordings"]
     fallible += ["model_load", "model_run", "model_read_state", "model_write_state", "model_save"]
     for name in fallible:
@@ -123,7 +129,8 @@ def _set_up() -> None:
         function.restype, function.errcheck = ctypes.c_void_p, _check
     for name in ("status_message", "device_name"):
         getattr(core, f"tarry_{name}").restype = ctypes.c_char_p
-    for name in ("status_completed_steps", "explain", "position", "oldest_open_update", "take_undone_update"):
+    integers = ["status_completed_steps", "position", "oldest_open_update", "take_undone_update"]
+    for name in (*integers, "block_begin", "block_explain"):
         getattr(core, f"tarry_{name}").restype = ctypes.c_int64
     core.tarry_mark_update.argtypes, core.tarry_storage_fate.argtypes = [ctypes.c_int64], [ctypes.c_void_p]
 

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import dataclasses
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 
 from tarry._core import native
+from tarry._diagnostics import sites, structs
 from tarry._distributed import mesh
 
 _HOST = "host"
@@ -37,14 +37,8 @@ class Row:
     operations: int
 
 
-_C_TYPES: dict[Any, Any] = {"str": ctypes.c_char_p, "int": ctypes.c_int64, "float": ctypes.c_double}
-
-
-class _NativeRow(ctypes.Structure):
-    _fields_ = [(field.name, _C_TYPES[field.type]) for field in dataclasses.fields(Row)]
-
-
-_Visitor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(_NativeRow))
+NativeRow = structs.mirror(Row)
+_Visitor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(NativeRow))
 
 
 @dataclasses.dataclass(repr=False)
@@ -78,7 +72,7 @@ def _summarize(device: str, rows: Iterable[Row]) -> str:
     return f"{device}: {kinds.total() / 1e6:.2f} ms" + (f" ({parts})" if parts else "")
 
 
-def _shorten(text: str, separator: str, most: int) -> str:
+def shorten(text: str, separator: str, most: int) -> str:
     parts = text.split(separator)
     return separator.join(parts if len(parts) <= most else [*parts[:most], f"{len(parts) - most} more"])
 
@@ -92,8 +86,8 @@ def _tabulate(rows: Sequence[Row], limit: int | None, with_devices: bool) -> lis
                 return "", ""
             return f"{each / 1e6:.2f}", f"{each * row.calls / row.seconds / 1e9:.1f}"
 
-        what = [row.device * with_devices, _shorten(row.name, " + ", 5), row.shapes, row.kernel[:9]]
-        source = _shorten(re.sub(r"[^\s;]*/", "", row.source), "; ", 2)
+        what = [row.device * with_devices, shorten(row.name, " + ", 5), row.shapes, row.kernel[:9]]
+        source = shorten(sites.without_folders(row.source), "; ", 2)
         return (
             *(f"{1e3 * row.seconds:.2f}", f"{100 * row.seconds / total:.1f}", str(row.calls)),
             *(f"{1e6 * row.seconds / row.calls:.1f}", *amount(row.bytes), *amount(row.operations)),
@@ -108,7 +102,7 @@ def _tabulate(rows: Sequence[Row], limit: int | None, with_devices: bool) -> lis
     return lines
 
 
-def _own_path(path: Path) -> Path:
+def own_path(path: Path) -> Path:
     """Adds the process's index to the path, so that processes which run one script write different files."""
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     index = torch.distributed.get_rank() if distributed else mesh.process_index()
@@ -121,14 +115,12 @@ def profile(path: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
 
     It cuts no graph. Leaving the block waits for launched work. Print the result for a table of the costliest kernels.
     """
-    result = Profile(None if path is None else _own_path(Path(path).absolute()))
+    result = Profile(None if path is None else own_path(Path(path).absolute()))
     if result.path:
         result.path.open("a").close()  # A bad path fails now, and not after the work.
 
     def keep(_: object, pointer: Any) -> None:
-        values = (getattr(pointer.contents, field.name) for field in dataclasses.fields(Row))
-        fields: list[Any] = [os.fsdecode(value) if isinstance(value, bytes) else value for value in values]
-        result.rows.append(Row(*fields))
+        result.rows.append(structs.read(Row, pointer.contents))
 
     native.start_profile()
     try:

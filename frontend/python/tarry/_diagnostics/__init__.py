@@ -1,0 +1,9 @@
+"""What tells the user where the time goes: profiles, `explain`, and the progress of a long compilation."""
+
+from tarry._diagnostics import compile_progress, explain, torch_profiler
+
+
+def install() -> None:
+    compile_progress.install()
+    explain.install()
+    torch_profiler.install()
