@@ -15,6 +15,7 @@ cc_library(
         deps = [":api"],
     )
     for name in [
+        "device_api",
         "diagnostics_api",
         "export_api",
         "launch_api",

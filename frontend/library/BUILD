@@ -5,6 +5,7 @@ mlir_library(
     name = "library",
     srcs = [
         "api.cc",
+        "device_api.cc",
         "diagnostics_api.cc",
         "export_api.cc",
         "launch_api.cc",
@@ -16,6 +17,7 @@ mlir_library(
         "//tests/kit:__pkg__",
     ],
     deps = [
+        "//frontend/api:device_api",
         "//frontend/api:dlpack",
         "//frontend/api:model",
         "//frontend/distributed",

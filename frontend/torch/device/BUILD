@@ -8,6 +8,7 @@ shim_library(
         "//frontend/torch/record:__pkg__",
     ],
     deps = [
+        "//frontend/api:device_api",
         "//frontend/api:memory_api",
         "//frontend/torch/interpreter",
     ],

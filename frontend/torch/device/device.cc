@@ -3,12 +3,12 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include <chrono>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <utility>
 
 #include "frontend/api/api.h"
+#include "frontend/api/device_api.h"
 #include "frontend/torch/device/generator.h"
 #include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/device/storage.h"
@@ -17,11 +17,9 @@
 namespace tarry::pytorch {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 struct Event {
   int64_t position = 0;
-  std::optional<Clock::time_point> time;  // If it is timed.
+  std::shared_ptr<tarry_timestamp> time;  // If it is timed.
 };
 
 bool HasEnded(int64_t position) {
@@ -31,7 +29,7 @@ bool HasEnded(int64_t position) {
 }
 
 // One device with one stream, which orders all work. An event is a position in
-// that work, and one that is timed waits for the work before it.
+// that work, and one that is timed launches the work before it.
 class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
  public:
   c10::Device exchangeDevice(c10::Device) const override { return TheDevice(); }
@@ -54,8 +52,9 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
               c10::EventFlag flag) const override {
     Event recorded = {tarry_position()};
     if (flag == c10::EventFlag::BACKEND_DEFAULT) {
-      Check(tarry_sync(1));
-      recorded.time = Clock::now();
+      tarry_timestamp* time = nullptr;
+      Check(tarry_timestamp_create(&time));
+      recorded.time.reset(time, tarry_timestamp_release);
     }
     destroyEvent(std::exchange(*event, new Event(recorded)), 0);
   }
@@ -67,11 +66,11 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
       const auto* event = static_cast<const Event*>(handle);
       TORCH_CHECK(event && event->time,
                   "Both events must be recorded, with timing");
-      return *event->time;
+      int64_t nanoseconds = 0;
+      Check(tarry_timestamp_read(event->time.get(), &nanoseconds));
+      return nanoseconds;
     };
-    return std::chrono::duration<double, std::milli>(time_of(end) -
-                                                     time_of(start))
-        .count();
+    return static_cast<double>(time_of(end) - time_of(start)) / 1e6;
   }
   void block(void*, const c10::Stream&) const override {}
   bool queryEvent(void* event) const override {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "frontend/torch/device/captured_graph.h"
 #include "frontend/torch/device/storage.h"
 
 namespace tarry::pytorch {
@@ -67,10 +68,16 @@ Call::Call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments)
       traceable_ = false;
       return;
     }
-    random_ = NextStream(generator_);
-    variables_[0].integer = static_cast<int64_t>(random_->seed);
-    variables_[1].integer = static_cast<int64_t>(random_->index);
+    random_ =
+        CapturedGraph::Current() ? RandomStream() : NextStream(generator_);
+    SetStream(*random_, variables_);
   }
+}
+
+void Call::SetStream(RandomStream stream,
+                     c10::SmallVectorImpl<tarry_scalar>& variables) {
+  variables[0].integer = static_cast<int64_t>(stream.seed);
+  variables[1].integer = static_cast<int64_t>(stream.index);
 }
 
 void Call::Add(const c10::IValue& value) {

@@ -30,7 +30,8 @@ c10::IValue ToMetaList(c10::ArrayRef<c10::IValue> values);
 
 class Call {
  public:
-  // Borrows `arguments`. Advances the generator of a random op.
+  // Borrows `arguments`. Advances the generator of a random op, unless a graph
+  // is being captured: each replay advances it then.
   Call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
   // Everything but the variables: the op, dtypes, ranks, which sizes are 0 or
@@ -45,6 +46,11 @@ class Call {
   c10::ArrayRef<const at::Tensor*> tensors() const { return tensors_; }
 
   const std::optional<RandomStream>& random() const { return random_; }
+  const std::optional<at::Generator>& generator() const { return generator_; }
+
+  // Puts `stream` into the first two of a call's `variables`.
+  static void SetStream(RandomStream stream,
+                        c10::SmallVectorImpl<tarry_scalar>& variables);
 
   // False if some argument is of a kind that no template can take.
   bool traceable() const { return traceable_; }

@@ -14,6 +14,7 @@
 #include "frontend/torch/interpreter/python.h"
 #include "frontend/torch/record/accumulation.h"
 #include "frontend/torch/record/call.h"
+#include "frontend/torch/record/captured_fallback.h"
 #include "frontend/torch/record/fallback.h"
 #include "frontend/torch/record/template.h"
 
@@ -141,9 +142,14 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   WatchAccumulation(schema);
   const auto arguments = torch::jit::last(*stack, schema.arguments().size());
   const Call call(op, arguments);
+  const auto fall_back = [&](const std::string& reason) {
+    if (CapturedGraph* graph = CapturedGraph::Current()) {
+      return CaptureFallback(*graph, op, *stack, reason);
+    }
+    FallBack(op, *stack, call.random(), reason);
+  };
   if (!call.traceable()) {
-    return FallBack(op, *stack, call.random(),
-                    "an argument has a type that is not lowered");
+    return fall_back("an argument has a type that is not lowered");
   }
 
   Numbers numbers;
@@ -153,16 +159,13 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     found =
         std::make_shared<Template>(name, Trace(name, ToMetaList(arguments)));
     if (!found->Accepts(call, numbers)) {
-      return FallBack(op, *stack, call.random(), "a number is out of range");
+      return fall_back("a number is out of range");
     }
     cache.Add(call, found);
   }
-  if (!found->refusal().empty()) {
-    return FallBack(op, *stack, call.random(), found->refusal());
-  }
+  if (!found->refusal().empty()) return fall_back(found->refusal());
   if (found->WritesOverArgument(schema, call)) {
-    return FallBack(op, *stack, call.random(),
-                    "it writes memory that overlaps another argument");
+    return fall_back("it writes memory that overlaps another argument");
   }
   found->Record(schema, call, numbers, *stack);
 }

@@ -135,7 +135,6 @@ void Template::Record(const c10::FunctionSchema& schema, const Call& call,
   c10::SmallVector<at::Tensor, 4> destinations;
   RealViews views;
   c10::SmallVector<tarry_view, 8> inputs, outputs;
-  c10::SmallVector<tarry_scalar, 8> scalars;
   for (const Output& output : outputs_) {
     destinations.push_back(Destination(output, call, numbers));
     outputs.push_back(views.Of(destinations.back(), output.type.dtype));
@@ -143,12 +142,20 @@ void Template::Record(const c10::FunctionSchema& schema, const Call& call,
   for (const auto& [tensor, type] : inputs_) {
     inputs.push_back(views.Of(*call.tensors()[tensor], type.dtype));
   }
-  for (const Scalar& scalar : scalars_) {
-    scalars.push_back(numbers[scalar.number]);
-  }
   ForwardDeterministicMode();
-  Check(tarry_record(function.get(), inputs.data(), scalars.data(),
-                     outputs.data()));
+  if (CapturedGraph* graph = CapturedGraph::Current()) {
+    std::vector<CapturedGraph::Operand> read, written;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      read.push_back({call.tensors()[inputs_[i].tensor], inputs[i]});
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      written.push_back({&destinations[i], outputs[i]});
+    }
+    graph->AddCall(function, read, ReplayedScalars(call, numbers), written);
+  } else {
+    Check(tarry_record(function.get(), inputs.data(), ScalarsOf(numbers).data(),
+                       outputs.data()));
+  }
 
   if (results_.empty()) std::ranges::for_each(destinations, CountWrite);
   torch::jit::drop(stack, schema.arguments().size());
@@ -162,6 +169,26 @@ void Template::Record(const c10::FunctionSchema& schema, const Call& call,
       stack.emplace_back(tensor(results_[i].front()));
     }
   }
+}
+
+CapturedGraph::Scalars Template::ScalarsOf(const Numbers& numbers) const {
+  CapturedGraph::Scalars scalars;
+  for (const Scalar& scalar : scalars_) {
+    scalars.push_back(numbers[scalar.number]);
+  }
+  return scalars;
+}
+
+std::function<CapturedGraph::Scalars()> Template::ReplayedScalars(
+    const Call& call, const Numbers& numbers) const {
+  if (!call.random()) return [scalars = ScalarsOf(numbers)] { return scalars; };
+  return [self = shared_from_this(), generator = call.generator(),
+          captured = call.variables().vec()] {
+    Numbers variables(captured.begin(), captured.end()), redrawn;
+    Call::SetStream(NextStream(generator), variables);
+    TORCH_INTERNAL_ASSERT(Evaluate(self->program_, variables, redrawn));
+    return self->ScalarsOf(redrawn);
+  };
 }
 
 at::Tensor Template::Destination(const Output& output, const Call& call,

@@ -7,6 +7,7 @@
 #include <c10/util/hash.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -14,13 +15,14 @@
 #include <vector>
 
 #include "frontend/api/api.h"
+#include "frontend/torch/device/captured_graph.h"
 #include "frontend/torch/interpreter/python.h"
 #include "frontend/torch/record/call.h"
 #include "frontend/torch/record/numbers.h"
 
 namespace tarry::pytorch {
 
-class Template {
+class Template : public std::enable_shared_from_this<Template> {
  public:
   Template(std::string name, const Encoding& encoding);
 
@@ -80,6 +82,10 @@ class Template {
   };
 
   Function FunctionFor(const Numbers& numbers);
+  CapturedGraph::Scalars ScalarsOf(const Numbers& numbers) const;
+  // Gives the scalars for each replay. A random op draws a new stream for it.
+  std::function<CapturedGraph::Scalars()> ReplayedScalars(
+      const Call& call, const Numbers& numbers) const;
   Function Instantiate(const Numbers& numbers) const;
   at::Tensor Destination(const Output& output, const Call& call,
                          const Numbers& numbers) const;

@@ -15,7 +15,9 @@
 #include <tuple>
 
 #include "frontend/api/api.h"
+#include "frontend/torch/device/captured_graph.h"
 #include "frontend/torch/device/pinned_memory.h"
+#include "frontend/torch/device/stand_in.h"
 #include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/python.h"
 #include "frontend/torch/record/record.h"
@@ -76,6 +78,7 @@ class Transfer {
   }
 
   void Read(const at::Tensor& host) const {
+    CapturedGraph::Refuse("reading a tensor's value");
     if (host.numel() > 0) Check(tarry_read(&view_, host.mutable_data_ptr()));
   }
 
@@ -132,7 +135,19 @@ bool CopyToCuda(const at::Tensor& source, const at::Tensor& destination) {
 
 at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination,
                     bool non_blocking) {
-  if (!destination.is_privateuseone()) {
+  // CUDA's copy kernels, and `NewGpuTensor`, allocate by the device's name.
+  const RealCudaScope real_cuda(source.is_cuda() || destination.is_cuda());
+  if (CapturedGraph* graph = CapturedGraph::Current();
+      graph && source.is_privateuseone() != destination.is_privateuseone() &&
+      (non_blocking || destination.is_privateuseone())) {
+    // As on CUDA, each replay reads pinned memory anew.
+    const bool is_constant =
+        source.is_cpu() && !IsPinned(source.const_data_ptr());
+    graph->AddAction(
+        [from =
+             is_constant ? source.tensor_data().clone() : source.tensor_data(),
+         to = destination.tensor_data()] { CopyFrom(from, to, false); });
+  } else if (!destination.is_privateuseone()) {
     const Transfer transfer(source);
     if (transfer.Suits(destination)) {
       transfer.Read(destination);
@@ -268,6 +283,7 @@ void HandOver(at::Tensor source, const at::Tensor& destination) {
 }
 
 std::unique_ptr<Loan> Borrow(const at::Tensor& tensor, tarry_access access) {
+  CapturedGraph::Refuse("a kernel that takes a tensor's address");
   return Loan::Take(Transfer(tensor).view(), tensor.storage().nbytes(), access);
 }
 

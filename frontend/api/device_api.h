@@ -1,0 +1,50 @@
+// The part of tarry's C API that describes, limits and times the devices.
+
+#ifndef TARRY_FRONTEND_API_DEVICE_API_H_
+#define TARRY_FRONTEND_API_DEVICE_API_H_
+
+// NOLINTBEGIN(modernize-*): this is C.
+#include <stdint.h>
+
+#include "frontend/api/api.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Whether this process has opened its devices, as its first upload or
+// execution does.
+int32_t tarry_devices_started(void);
+
+typedef struct {
+  // The CUDA driver's number for the first device, or -1 for the CPU.
+  int32_t gpu;
+  // The memory that plans count on for each device. For a GPU that has not
+  // been opened and has no limit it is 0, and the driver has the answer.
+  int64_t memory_bytes;
+} tarry_hardware;
+
+// Opens no device. Until they are open, it describes those that the process
+// would take if it were alone.
+tarry_status* tarry_get_hardware(tarry_hardware* hardware);
+
+// Makes an allocation fail if a device would then hold more than `bytes`.
+// Unlike TARRY_MEMORY_LIMIT, this does not change how graphs are planned.
+tarry_status* tarry_limit_memory(int64_t bytes);
+
+// The moment at which the devices reach a place in the program.
+typedef struct tarry_timestamp tarry_timestamp;
+
+// Launches what has been recorded, and does not wait for it.
+tarry_status* tarry_timestamp_create(tarry_timestamp** timestamp);
+// Waits for that moment, and gives it by the host's monotonic clock.
+tarry_status* tarry_timestamp_read(const tarry_timestamp* timestamp,
+                                   int64_t* nanoseconds);
+void tarry_timestamp_release(tarry_timestamp* timestamp);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*)
+
+#endif  // TARRY_FRONTEND_API_DEVICE_API_H_

@@ -1,0 +1,102 @@
+#include "frontend/api/device_api.h"
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "frontend/library/process.h"
+#include "runtime/client/options.h"
+#include "runtime/device/host_memory.h"
+#include "runtime/device/interop.h"
+#include "runtime/device/timing.h"
+#include "support/status.h"
+
+namespace runtime = ::tarry::runtime;
+using ::tarry::frontend::Executor;
+using ::tarry::frontend::Process;
+using ::tarry::frontend::Session;
+using ::tarry::frontend::ThisProcess;
+using ::tarry::frontend::WithProcess;
+
+// NOLINTNEXTLINE(readability-identifier-naming): this is a name of C.
+struct tarry_timestamp {
+  // Each device writes the time when it gets here, so the last one's stays.
+  std::shared_ptr<std::atomic<int64_t>> nanoseconds =
+      std::make_shared<std::atomic<int64_t>>(runtime::NowNanoseconds());
+  std::shared_ptr<runtime::Event> reached;  // Null if the devices were idle.
+};
+
+int32_t tarry_devices_started() {
+  const Session session;
+  return ThisProcess().executor.started() ? 1 : 0;
+}
+
+tarry_status* tarry_get_hardware(tarry_hardware* hardware) {
+  return WithProcess([&](Process& process, Session&) -> absl::Status {
+    if (process.executor.started()) {
+      const runtime::Client& client = *process.executor.devices().client;
+      *hardware = {client.first_device().interop().gpu().value_or(-1),
+                   client.target().hardware().memory_bytes()};
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const auto options, runtime::OptionsFromEnvironment());
+    if (options.kind == tarry::proto::Hardware::CUDA) {
+      *hardware = {options.first_gpu, options.memory_limit.value_or(0)};
+    } else {
+      const int64_t total = runtime::MemoryProbe().Read().total_bytes;
+      *hardware = {-1,
+                   options.memory_limit.value_or(total / options.device_count)};
+    }
+    return absl::OkStatus();
+  });
+}
+
+tarry_status* tarry_limit_memory(int64_t bytes) {
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    if (bytes < 0) return absl::InvalidArgumentError("a size is negative");
+    RETURN_IF_ERROR(process.executor.Start(session));
+    const auto limited = process.executor.devices().client->Visit(
+        nullptr, [bytes](runtime::Device& device, const runtime::Shard*) {
+          device.allocator().SetLimit(bytes);
+          return absl::OkStatus();
+        });
+    RETURN_IF_ERROR(session.Wait(limited));
+    return limited->status();
+  });
+}
+
+tarry_status* tarry_timestamp_create(tarry_timestamp** timestamp) {
+  *timestamp = nullptr;
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    Executor& executor = process.executor;
+    ASSIGN_OR_RETURN(const bool is_idle,
+                     process.engine.Query(session, process.engine.Position()));
+    *timestamp = new tarry_timestamp;
+    if (!executor.started()) return absl::OkStatus();
+    runtime::Client& client = *executor.devices().client;
+    // A GPU may still be running the kernels of those who borrowed its memory.
+    if (is_idle && !client.first_device().interop().gpu())
+      return absl::OkStatus();
+    (*timestamp)->reached = client.Visit(
+        nullptr, [time = (*timestamp)->nanoseconds](runtime::Device& device,
+                                                    const runtime::Shard*) {
+          device.Finish(/*read_fault=*/false, [time](auto&&...) {
+            *time = runtime::NowNanoseconds();
+          });
+          return absl::OkStatus();
+        });
+    return absl::OkStatus();
+  });
+}
+
+tarry_status* tarry_timestamp_read(const tarry_timestamp* timestamp,
+                                   int64_t* nanoseconds) {
+  return WithProcess([&](Process&, Session& session) -> absl::Status {
+    if (timestamp->reached) RETURN_IF_ERROR(session.Wait(timestamp->reached));
+    *nanoseconds = *timestamp->nanoseconds;
+    return absl::OkStatus();
+  });
+}
+
+void tarry_timestamp_release(tarry_timestamp* timestamp) { delete timestamp; }
