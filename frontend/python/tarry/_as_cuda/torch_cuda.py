@@ -8,51 +8,40 @@ run on lent buffers still see the real GPU.
 from __future__ import annotations
 
 import functools
-import os
 import sys
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from tarry._as_cuda import comm, cuda_graphs, cuda_memory, devices, kernel_libraries, static_types
 from tarry._core import stand_in
-from tarry._integrations import device_module
+from tarry._core.patching import adapt
+from tarry._distributed import sharing
+from tarry._integrations import device_module, hardware
 
-_MODULES = (torch.cuda, torch.cuda.graphs, torch.cuda.memory, torch.cuda.random, torch.cuda.streams)
-
-# The names that mean the same in `torch.tarry`.
-_SHARED = [
-    "is_available",
-    "is_initialized",
-    "init",
-    "is_bf16_supported",
-    "get_device_name",
-    "get_device_properties",
-    "synchronize",
-    "manual_seed",
-    "manual_seed_all",
-    "seed",
-    "seed_all",
-    "initial_seed",
-    "get_rng_state",
-    "set_rng_state",
-    "Stream",
-    "Event",
-    "current_stream",
-    "default_stream",
-    "set_stream",
-    "stream",
-    "is_current_stream_capturing",
-    "memory_allocated",
-    "max_memory_allocated",
-    "memory_reserved",
-    "max_memory_reserved",
-    "memory_stats",
-    "reset_peak_memory_stats",
-    "mem_get_info",
-    "empty_cache",
+_MODULES = [torch.cuda] + [
+    vars(torch.cuda)[name] for name in ("_utils", "graphs", "memory", "profiler", "random", "streams")
 ]
+
+# The names that each module defines for `torch.cuda`. Those of PyTorch's own are listed so that their use is counted.
+_DEFINITIONS = {
+    device_module: """is_available init manual_seed manual_seed_all seed seed_all initial_seed get_rng_state
+        set_rng_state Stream Event current_stream default_stream set_stream stream empty_cache""",
+    cuda_graphs: "CUDAGraph graph graph_pool_handle is_current_stream_capturing",
+    cuda_memory: """is_initialized memory_stats_as_nested_dict reset_peak_memory_stats mem_get_info MemPool use_mem_pool
+        set_per_process_memory_fraction get_per_process_memory_fraction memory_snapshot _snapshot
+        _record_memory_history host_memory_stats_as_nested_dict""",
+    torch.cuda: """get_device_name get_device_capability get_rng_state_all make_graphed_callables memory_stats
+        memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_summary""",
+    sys.modules[__name__]: """device_count current_device set_device _exchange_device set_rng_state_all synchronize
+        get_device_properties is_bf16_supported cudart ExternalStream""",
+}
+# These concern state that tarry does not have.
+_DO_NOTHING = """ipc_collect caching_allocator_enable reset_accumulated_memory_stats reset_peak_host_memory_stats
+    reset_accumulated_host_memory_stats"""
 
 
 def replace(name: str, value: Any) -> None:
@@ -81,10 +70,12 @@ _current_index = 0
 
 def device_count() -> int:
     """One, except among ranks, each of which expects a device of its own."""
-    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return sharing.local_position().size
 
 
 def current_device() -> int:
+    if stand_in.is_cuda_real() and hardware.expects_real_gpu():
+        return int(torch._C._cuda_getDevice())
     return _current_index
 
 
@@ -135,16 +126,81 @@ def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
         device_module.set_rng_state(states[_current_index % len(states)])
 
 
+# --- The hardware. ---
+
+
+def get_device_properties(device: Any = None) -> hardware.Properties:
+    if _index_of(device, optional=True) < 0:
+        raise AssertionError("Invalid device id")
+    return hardware.properties()
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return including_emulation or hardware.properties().major >= 8
+
+
+def synchronize(device: Any = None) -> None:
+    device_module.synchronize()
+    kernel_libraries.synchronize()
+
+
+class ExternalStream(device_module.Stream):
+    def __new__(cls, stream_ptr: int, device: Any = None) -> Any:
+        if stream_ptr:
+            raise NotImplementedError("tarry cannot order its work with another library's stream; use the default one")
+        return device_module.default_stream()
+
+
+class _Runtime:
+    """The functions of `torch.cuda.cudart()` that programs call, where there is no CUDA runtime to ask."""
+
+    cudaMemGetInfo = staticmethod(cuda_memory.mem_get_info)
+    cudaProfilerStart = cudaProfilerStop = cudaHostRegister = cudaHostUnregister = staticmethod(lambda *_: 0)
+
+
+def cudart() -> Any:
+    return torch.cuda._cudart if torch.cuda._cudart and hardware.expects_real_gpu() else _Runtime
+
+
+def _fill_in_for_a_build_without_cuda() -> None:
+    replace("get_arch_list", list)
+    replace("check_error", lambda code: None)
+    marks = dict.fromkeys(("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"), lambda *_: 0)
+    vars(torch.cuda.nvtx)["_nvtx"] = types.SimpleNamespace(**marks)
+
+
+def _with_device(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a constructor or function that is not CUDA's own, but may be given a CUDA device."""
+    options = {name: devices.translate(value) for name, value in kwargs.items()}
+    return original(*map(devices.translate, args), **options)
+
+
+def _start_scaler(original: Callable[..., None], self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
+    if device == "cuda":
+        stand_in.translated['GradScaler("cuda")'] += 1
+    original(self, "tarry" if device == "cuda" else device, *args, **kwargs)
+
+
 def install() -> None:
-    for name in _SHARED:
-        replace(name, getattr(device_module, name))
-    for function in (device_count, current_device, set_device, set_rng_state_all, _exchange_device):
-        replace(function.__name__, function)
+    for module, names in _DEFINITIONS.items():
+        for name in names.split():
+            replace(name, getattr(module, name))
+    for name in _DO_NOTHING.split():
+        replace(name, lambda *args, **kwargs: None)
+    replace("can_device_access_peer", lambda device, peer_device: True)
+    replace("get_stream_from_external", ExternalStream)
+    replace("default_generators", _Generators(device_module.default_generators))
     replace("_maybe_exchange_device", _exchange_device)
     replace("_get_device_index", _index_of)
-    replace("default_generators", _Generators(device_module.default_generators))
-    replace("get_device_capability", lambda device=None: (8, 0))
     # PyTorch's Python never starts the real CUDA. Its C++ does so by itself when a kernel needs it.
     replace("_initialized", True)
     replace("_lazy_init", lambda: None)
     replace("_lazy_call", lambda function, **_: function())
+    if not torch.cuda._is_compiled():
+        _fill_in_for_a_build_without_cuda()
+    for kind in (torch.Stream, torch.Event):
+        static_types.wrap_constructor(kind, _with_device)
+    adapt(torch.accelerator, "_get_device_index", _with_device)
+    adapt(torch.amp.GradScaler, "__init__", _start_scaler)
+    comm.install()
+    kernel_libraries.install()

@@ -10,12 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import tarry_autoload
 import tarry_common
 import torch
 
 from tarry._core import check_errors, shim_loader
 
 _CHECK_FAILED, _OUT_OF_MEMORY, _INTERRUPTED = 2, 3, 4
+# Programs that were written for CUDA recognise the error by these words.
+_OUT_OF_MEMORY_PREFIX = "CUDA out of memory. tarry: " if tarry_autoload.stands_in_for_cuda() else ""
 
 COUNTERS = (
     "graphs_compiled",
@@ -68,6 +71,8 @@ def raise_status(status: int) -> NoReturn:
     core.tarry_status_free(handle)
     if code == _INTERRUPTED:
         _shim.tarry_torch_raise_interruption()
+    if code == _OUT_OF_MEMORY:
+        message = _OUT_OF_MEMORY_PREFIX + message
     makers: dict[int, Any] = {_CHECK_FAILED: check_errors.error_for, _OUT_OF_MEMORY: torch.OutOfMemoryError}
     error = makers.get(code, RuntimeError)(message)
     if completed_steps >= 0:
@@ -120,6 +125,7 @@ def shut_down() -> None:
 
 def _set_up() -> None:
     fallible = ["sync", "mark_update", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"]
+    fallible += ["get_hardware", "limit_memory"]
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
     fallible += ["capture_begin", "capture_end", "export_check", "export_recordings"]
@@ -133,6 +139,7 @@ def _set_up() -> None:
     for name in (*integers, "block_begin", "block_explain"):
         getattr(core, f"tarry_{name}").restype = ctypes.c_int64
     core.tarry_mark_update.argtypes, core.tarry_storage_fate.argtypes = [ctypes.c_int64], [ctypes.c_void_p]
+    core.tarry_limit_memory.argtypes = [ctypes.c_int64]
 
     for prefix, shown in LIBRARY_PREFIXES:
         _shim.tarry_torch_add_library(os.fsencode(prefix), shown)

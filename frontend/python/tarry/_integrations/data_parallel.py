@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_any, tree_map_only
 
+from tarry._core import stand_in
 from tarry._core.patching import on_tarry, wrap
 
 _initialize_for_cuda = nn.DataParallel.__init__
@@ -22,7 +23,7 @@ def _device_type(module: nn.Module) -> str:
 
 def _runs_on_tarry(module: nn.Module, inputs: Any) -> bool:
     """Whether the module is on tarry. As with one GPU, a module on the CPU is moved if its inputs are there."""
-    if _device_type(module) == "cpu" and tree_any(on_tarry, inputs):
+    if _device_type(module) == "cpu" and (stand_in.is_on or tree_any(on_tarry, inputs)):
         module.to("tarry")
         return True
     return _device_type(module) == "tarry"
@@ -41,7 +42,10 @@ def _initialize(
     output_device: Any = None,
     dim: int = 0,
 ) -> None:
-    if _device_type(module) == "cuda":
+    if stand_in.is_on:
+        stand_in.translated["nn.DataParallel"] += 1
+        module.to("tarry")
+    elif _device_type(module) == "cuda":
         return original(self, module, device_ids, output_device, dim)
     super(nn.DataParallel, self).__init__()
     self.module, self.dim = module, dim

@@ -10,7 +10,7 @@ import torch
 
 from tarry._core import native
 from tarry._integrations import amp as amp
-from tarry._integrations import tensor_types
+from tarry._integrations import streams, tensor_types
 
 globals().update(tensor_types.TYPES)
 
@@ -110,39 +110,11 @@ def _is_in_bad_fork() -> bool:
     return False
 
 
-# --- Streams. Every stream is the same in-order stream, which satisfies any dependency. ---
+# --- Streams and events. ---
 
-
-class Stream(torch.Stream):
-    def __new__(cls, device: Any = None, priority: int = 0) -> Stream:
-        return super().__new__(cls, "tarry", priority=priority)
-
-
-class _EventType(type):
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, torch.Event) and instance.device.type == "tarry"
-
-
-class Event(metaclass=_EventType):
-    """Makes a plain `torch.Event`, since `elapsed_time` and `record_event` refuse an instance of a subclass."""
-
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
-        return torch.Event("tarry", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess)
-
-
-def current_stream(device: Any = None) -> Stream:
-    return Stream()
-
-
-default_stream = current_stream
-
-
-def set_stream(stream: torch.Stream) -> None:
-    """Does nothing: there is one stream."""
-
-
-def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext()
+Stream, Event = streams.Stream, streams.Event
+current_stream, default_stream = streams.current_stream, streams.default_stream
+set_stream, stream = streams.set_stream, streams.stream
 
 
 def is_current_stream_capturing() -> bool:

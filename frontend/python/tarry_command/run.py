@@ -1,0 +1,49 @@
+"""`tarry run`, which runs a program with tarry standing in for CUDA."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+_USAGE = "usage: tarry run (SCRIPT | -m MODULE | PROGRAM) [ARGUMENTS]"
+_HELP = f"""{_USAGE}
+
+Runs a script or a module as `python` does, and takes Python's other options too. A PROGRAM on the PATH, such as
+torchrun, is run as it is. In that process and in those that it starts, `import torch` loads tarry, and "cuda" means
+tarry unless TARRY_AS_CUDA is 0."""
+
+
+def add_commands(commands: Any) -> None:
+    """Only lists the command. Its arguments belong to the program, so they go to `run` unparsed."""
+    commands.add_parser("run", help="run a script that was written for CUDA on tarry")
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Replaces this process, so the program gets its signals and gives its exit status. Returns only if it cannot."""
+    arguments = arguments[list(arguments[:1]) == ["--"] :]
+    if not arguments or list(arguments) == ["-m"]:
+        print(f"{_USAGE}\ntarry run: name a script or a module", file=sys.stderr)
+        return 2
+    first = arguments[0]
+    if first in ("-h", "--help"):
+        print(_HELP)
+        return 0
+    if first.startswith("-") or os.path.exists(first):
+        command = [sys.executable, *arguments]
+    elif program := shutil.which(first):
+        command = [program, *arguments[1:]]
+    else:
+        print(f"tarry run: there is no script {first}, and no such program on the PATH", file=sys.stderr)
+        return 2
+    variables = {"TARRY_AS_CUDA": os.environ.get("TARRY_AS_CUDA") or "1", "TARRY_RUN": "1"}
+    # Python ignores this signal, and the program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execve(command[0], command, os.environ | variables | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "1"})
+    except OSError as error:
+        print(f"tarry run: cannot start {command[0]}: {error.strerror}", file=sys.stderr)
+        return 126
