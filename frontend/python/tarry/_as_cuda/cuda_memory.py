@@ -54,6 +54,11 @@ def mem_get_info(device: Any = None) -> tuple[int, int]:
     return max(0, torch.accelerator.get_memory_info()[0]) if hardware.has_started() else total, total
 
 
+def device_memory_used(device: Any = None) -> int:
+    free, total = mem_get_info()
+    return total - free
+
+
 def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None:
     global _fraction
     if not isinstance(fraction, float):

@@ -33,7 +33,7 @@ _DEFINITIONS = {
     cuda_graphs: "CUDAGraph graph graph_pool_handle is_current_stream_capturing",
     cuda_memory: """is_initialized memory_stats_as_nested_dict reset_peak_memory_stats mem_get_info MemPool use_mem_pool
         set_per_process_memory_fraction get_per_process_memory_fraction memory_snapshot _snapshot
-        _record_memory_history host_memory_stats_as_nested_dict""",
+        _record_memory_history host_memory_stats_as_nested_dict device_memory_used""",
     torch.cuda: """get_device_name get_device_capability get_rng_state_all make_graphed_callables memory_stats
         memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_summary""",
     sys.modules[__name__]: """device_count current_device set_device _exchange_device set_rng_state_all synchronize
@@ -41,7 +41,7 @@ _DEFINITIONS = {
 }
 # These concern state that tarry does not have.
 _DO_NOTHING = """ipc_collect caching_allocator_enable reset_accumulated_memory_stats reset_peak_host_memory_stats
-    reset_accumulated_host_memory_stats"""
+    reset_accumulated_host_memory_stats _sleep"""
 
 
 def replace(name: str, value: Any) -> None:
@@ -158,6 +158,18 @@ class _Runtime:
     cudaProfilerStart = cudaProfilerStop = cudaHostRegister = cudaHostUnregister = staticmethod(lambda *_: 0)
 
 
+class _PlanCache:
+    """`torch.backends.cuda.cufft_plan_cache`, which stays empty."""
+
+    size, max_size = 0, 4096
+
+    def __getitem__(self, device: Any) -> _PlanCache:
+        return self
+
+    def clear(self) -> None:
+        """Does nothing."""
+
+
 def cudart() -> Any:
     return torch.cuda._cudart if torch.cuda._cudart and hardware.expects_real_gpu() else _Runtime
 
@@ -190,6 +202,7 @@ def install() -> None:
     replace("can_device_access_peer", lambda device, peer_device: True)
     replace("get_stream_from_external", ExternalStream)
     replace("default_generators", _Generators(device_module.default_generators))
+    replace("_CudaDeviceProperties", hardware.Properties)
     replace("_maybe_exchange_device", _exchange_device)
     replace("_get_device_index", _index_of)
     # PyTorch's Python never starts the real CUDA. Its C++ does so by itself when a kernel needs it.
@@ -198,6 +211,8 @@ def install() -> None:
     replace("_lazy_call", lambda function, **_: function())
     if not torch.cuda._is_compiled():
         _fill_in_for_a_build_without_cuda()
+    # tarry keeps its own plans for Fourier transforms.
+    vars(torch.backends.cuda)["cufft_plan_cache"] = _PlanCache()
     for kind in (torch.Stream, torch.Event):
         static_types.wrap_constructor(kind, _with_device)
     adapt(torch.accelerator, "_get_device_index", _with_device)

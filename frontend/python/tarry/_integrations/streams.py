@@ -21,8 +21,9 @@ class Stream(torch.Stream):
     # CUDA's default stream, which is the one that other libraries' kernels must use on tarry's memory.
     cuda_stream = 0
 
-    def __new__(cls, device: Any = None, priority: int = 0) -> Stream:
-        self = super().__new__(cls, stream_id=next(_ids), device_index=0, device_type=_DEVICE_TYPE)
+    def __new__(cls, device: Any = None, priority: int = 0, *, stream_id: int | None = None, **_: Any) -> Stream:
+        stream_id = next(_ids) if stream_id is None else stream_id
+        self = super().__new__(cls, stream_id=stream_id, device_index=0, device_type=_DEVICE_TYPE)
         self.priority = priority
         return self
 
@@ -76,7 +77,7 @@ class _EventType(type):
         return isinstance(instance, torch.Event) and instance.device.type == "tarry"
 
 
-class Event(metaclass=_EventType):
+class Event(torch.Event, metaclass=_EventType):
     """Makes a plain `torch.Event`, since `elapsed_time` and `record_event` refuse an instance of a subclass."""
 
     def __new__(
