@@ -125,6 +125,7 @@ void Recovery::FailResults(const Job& job, absl::Status status) {
 
 bool Recovery::Prepare(const Job& job, bool has_launched_jobs) {
   if (faults_.empty()) return true;
+  if (!is_rolling_back()) rollback_.reset();
   job.tape->SpreadFaults();
   if (!job.subset.empty()) return true;
   if (!rollback_ && !Rollback::StartsIn(*job.tape, open_updates_).empty()) {
@@ -138,8 +139,9 @@ bool Recovery::Prepare(const Job& job, bool has_launched_jobs) {
 }
 
 Recovery::FaultPtr Recovery::OwnRollbackFault() const {
-  return rollback_ && rollback_->StartOf(ThisThread()) ? rollback_->fault()
-                                                       : nullptr;
+  return is_rolling_back() && rollback_->StartOf(ThisThread())
+             ? rollback_->fault()
+             : nullptr;
 }
 
 Recovery::FaultPtr Recovery::UnreportedFault() const {
@@ -160,6 +162,7 @@ void Recovery::NoteReported(const Fault& fault) {
 }
 
 absl::Status Recovery::Report(const Fault& fault, Tape& open) {
+  if (!is_rolling_back()) rollback_.reset();
   if (rollback_) {
     // Other threads may have recorded more since the last cut.
     open.SpreadFaults();

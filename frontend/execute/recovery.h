@@ -55,9 +55,9 @@ class Recovery {
 
   // --- Reporting. A fault that is returned is null if there is none. ---
 
-  bool is_rolling_back() const { return rollback_.has_value(); }
+  bool is_rolling_back() const { return rollback_ && !rollback_->IsObsolete(); }
   FaultPtr RollbackFault() const {
-    return rollback_ ? rollback_->fault() : nullptr;
+    return is_rolling_back() ? rollback_->fault() : nullptr;
   }
   // The same, but only if the rollback undoes writes of this thread.
   FaultPtr OwnRollbackFault() const;

@@ -57,6 +57,17 @@ bool IsUndoable(const Tape& tape, const InPlaceWrite& write,
          storage.created.position + 1 != write.point.position;
 }
 
+// An update after `start` is undone whole, even for a model that is newer than
+// `start`, since its optimizer goes back too.
+ProgramPoint FirstUndone(ProgramPoint start, const InPlaceWrite& write,
+                         OpenUpdates updates) {
+  for (const Update& update : updates) {
+    if (update.Covers(write.point))
+      start.position = std::max(start.position, update.begin);
+  }
+  return start;
+}
+
 // A new fault among the calls that precede `update`. The update need not depend
 // on it: two models may share one backward pass, and have an optimizer each.
 std::optional<Rollback::Start> FaultBefore(const Tape& tape,
@@ -64,7 +75,8 @@ std::optional<Rollback::Start> FaultBefore(const Tape& tape,
                                            const Update& update) {
   absl::flat_hash_set<const Value*> needed;
   for (const InPlaceWrite& write : tape.writes()) {
-    if (update.Covers(write.point)) needed.insert(write.after.get());
+    if (write.storage->self && update.Covers(write.point))
+      needed.insert(write.after.get());
   }
   std::optional<Rollback::Start> latest, found;
   for (const TapeNode& node : std::views::reverse(tape.nodes())) {
@@ -127,7 +139,7 @@ bool Rollback::Revoke(Tape& tape, OpenUpdates updates) {
   // Undoing one thread's writes may invalidate those of another, so repeat.
   for (bool revoked = false;; revoked = true) {
     for (Start& start : StartsIn(tape, updates)) Extend(std::move(start));
-    if (!RevokeWrites(tape)) return revoked;
+    if (!RevokeWrites(tape, updates)) return revoked;
     tape.SpreadFaults();
   }
 }
@@ -143,11 +155,13 @@ void Rollback::Extend(Start start) {
   }
 }
 
-bool Rollback::RevokeWrites(Tape& tape) {
+bool Rollback::RevokeWrites(Tape& tape, OpenUpdates updates) {
   absl::flat_hash_set<const Value*> discarded;
   for (InPlaceWrite& write : tape.writes()) {
     const Start* start = StartOf(write.point.thread);
-    if (start == nullptr || !IsUndoable(tape, write, start->point)) continue;
+    if (start == nullptr ||
+        !IsUndoable(tape, write, FirstUndone(start->point, write, updates)))
+      continue;
     Storage& storage = *write.storage;
     if (!write.before->fault) {
       int64_t& earliest =
@@ -192,6 +206,15 @@ void Rollback::Restore() {
       storage->content = std::move(earlier);
     }
   }
+}
+
+bool Rollback::IsObsolete() const {
+  const auto lacked_memory = [](const Start& start) {
+    return absl::IsResourceExhausted(start.fault->status);
+  };
+  const auto is_deleted = [](const auto& entry) { return !entry.first->self; };
+  return !storages_.empty() && std::ranges::all_of(starts_, lacked_memory) &&
+         std::ranges::all_of(storages_, is_deleted);
 }
 
 const Rollback::Start* Rollback::StartOf(ThreadId thread) const {

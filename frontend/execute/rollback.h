@@ -57,6 +57,9 @@ class Rollback {
   bool Revoke(Tape& tape, OpenUpdates updates);
   // Gives the storages their earlier values back.
   void Restore();
+  // Whether memory ran out only for tensors that the program has since deleted,
+  // such as those of a model that it gave up. Nothing is then left to undo.
+  bool IsObsolete() const;
 
   // One for each thread that is affected. Not empty after the first `Revoke`.
   const std::vector<Start>& starts() const { return starts_; }
@@ -67,7 +70,7 @@ class Rollback {
 
  private:
   void Extend(Start start);
-  bool RevokeWrites(Tape& tape);
+  bool RevokeWrites(Tape& tape, OpenUpdates updates);
 
   std::vector<Start> starts_;
   // The position of each storage's earliest write that is undone.

@@ -356,3 +356,12 @@ def test_an_optimizer_and_its_state_are_freed_without_the_collector():
         assert rest() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [("nothing is kept", ["trained"]), ("loss is kept", ["trained"]), ("model is kept", ["raised", "unchanged"])],
+)
+def test_a_deleted_models_lack_of_memory_spares_the_next_model(run_python, case, outcome):
+    script = "tests/system/torch/training/deleted_model.py"
+    assert run_python(script, case, TARRY_MEMORY_LIMIT=str(48 * 2**20)).split() == outcome
