@@ -12,6 +12,16 @@ PACKAGE = Path(__file__).with_name("tarry")
 # After a process has failed, the time that the others get to hear of it and to save their work.
 GRACE_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
+# `tarry run` sets TARRY_RUN.
+_LOADING_VARIABLES = (
+    "GPU_NUM_DEVICES",
+    "CPU_NUM_DEVICES",
+    "TARRY_MESH",
+    "TARRY_NUM_PROCESSES",
+    "TARRY_PROCESS_INDEX",
+    "TARRY_RUN",
+)
+_ANSWERS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
 class ExportOptions(ctypes.Structure):
@@ -30,6 +40,28 @@ def library(target: str) -> str:
 def shim_releases() -> list[str]:
     """The releases of PyTorch for which the wheel holds a shim."""
     return sorted(file.stem.partition("-")[2] for file in PACKAGE.glob("lib/libtarry_torch-*.so"))
+
+
+def _as_cuda() -> bool | None:
+    """What TARRY_AS_CUDA says, or None if it is unset."""
+    value = os.environ.get("TARRY_AS_CUDA", "")
+    word = value.strip().lower()
+    if word and word not in _ANSWERS:
+        raise ValueError(f"TARRY_AS_CUDA must be 1 or 0, not {value!r}")
+    return _ANSWERS.get(word)
+
+
+def is_asked_for() -> bool:
+    """Whether the environment makes `import torch` load tarry."""
+    if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
+        return False
+    return bool(_as_cuda()) or any(os.environ.get(name) for name in _LOADING_VARIABLES)
+
+
+def stands_in_for_cuda() -> bool:
+    """Whether the environment makes "cuda" mean tarry. It does not matter which import comes first."""
+    choice = _as_cuda()
+    return is_asked_for() if choice is None else choice
 
 
 def _user_cache() -> Path:
