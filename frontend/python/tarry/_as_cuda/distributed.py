@@ -58,6 +58,13 @@ def _init_device_mesh(
     original(mesh, "tarry" if device_type == "cuda" else device_type, *rest, **more)
 
 
+def _set_device(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """A program that chooses its GPU under torchrun is written for ranks, whether or not it goes on to make a group."""
+    original(*args, **kwargs)
+    if dist.is_torchelastic_launched():
+        ranks.become_rank()
+
+
 def install() -> None:
     # Its wrapper must be the inner one, which sees only translated names.
     ranks.install()
@@ -66,4 +73,7 @@ def install() -> None:
         wrap(module, "init_process_group", _init_process_group)
     # c10d's own copy stays, since it guards uses of NCCL's classes, which a build for the CPU lacks.
     wrap(dist, "is_nccl_available", lambda _: True)
+    wrap(torch.cuda, "set_device", _set_device)
+    # A distributed checkpoint copies to the host only the tensors whose device has this type.
+    wrap(torch._utils, "_get_available_device_type", lambda _: "tarry")
     wrap(DeviceMesh, "__init__", _init_device_mesh)

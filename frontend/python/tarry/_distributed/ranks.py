@@ -57,12 +57,13 @@ def start() -> None:
 
 
 def enter() -> None:
-    """Begins per-rank mode, and sets the variables that torchrun would have. All processes call it together."""
-    _become_rank()
+    """As `become_rank`, and sets the variables that torchrun would have."""
+    become_rank()
     _export_variables()
 
 
-def _become_rank() -> None:
+def become_rank() -> None:
+    """Begins per-rank mode, unless it has begun or there is no mesh. All processes call it together."""
     if mesh.process_count() > 1 and not mesh.per_rank:
         membership.become_rank()
         hosts = mesh.gather("host", socket.gethostname())
@@ -134,7 +135,7 @@ def _enter_for_group(rank: int, size: int, store: Store, form_mesh: bool) -> Non
         _introduce(rank, size, PrefixStore("tarry", store), form_mesh)
     if size == mesh.process_count() and rank != mesh.process_index():
         raise ValueError(f"process {mesh.process_index()} of the mesh must have that rank in the group, not {rank}")
-    _become_rank()
+    become_rank()
     if form_mesh and rank == 0 and mesh.per_rank and not mesh.is_connected:
         warnings.warn(
             "tarry: the ranks do not have one device each, so their collectives go through the host's memory. "
