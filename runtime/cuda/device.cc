@@ -128,7 +128,8 @@ class CudaDevice final : public Device {
       shapes.push_back({absl::StrCat(parts), thunk(parts)});
     }
     return libraries_.tuner->ChooseShape(
-        absl::StrCat(kernel.name(), " ", launch.tasks(), ": "),
+        absl::StrCat(kernel.name(), " ", launch.tasks(), " ", launch.threads(),
+                     " ", shapes.size(), ": "),
         std::move(shapes));
   }
 

@@ -63,6 +63,7 @@ MECHANISMS = (
     "odd_products",
     "odd_vocabulary",
     "launch_shapes",
+    "shared_launch_shapes",
 )
 MECHANISMS_OF_REAL_GPUS = ("attention_in_full", "beside_cuda")
 # The modules of checks/. They cover what no simulator can: NVIDIA's libraries, PyTorch's CUDA kernels and Triton.
@@ -442,6 +443,7 @@ def main() -> int:
         sys.exit(f"Cannot {f'run {args.command[0]}' if args.command else f'write to {args.out}'}: {error.strerror}")
 
     os.environ.pop("CPU_NUM_DEVICES", None)
+    os.environ["TARRY_AS_CUDA"] = "0"  # Most jobs compare tarry with the real CUDA.
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TARRY_CACHE_DIR"] = cache
         check_host(args, report)

@@ -28,35 +28,43 @@ int64_t SpanBytes(const proto::Operand& operand) {
   return (last + 1) * BytesOf(operand.dtype());
 }
 
-}  // namespace
-
 template <typename T>
-std::optional<size_t> Tuner::Recall(const std::string& key,
-                                    const std::vector<T>& candidates) const {
-  const auto name = cache_.Find(absl::StrCat(context_->model(), key));
-  const auto found = std::ranges::find_if(
-      candidates, [&](const T& each) { return each.name == name; });
-  if (found == candidates.end()) return std::nullopt;
-  return found - candidates.begin();
+std::vector<std::string> NamesOf(const std::vector<T>& candidates) {
+  std::vector<std::string> names(candidates.size());
+  std::ranges::transform(candidates, names.begin(), &T::name);
+  return names;
 }
 
-// Used on the device's thread alone.
+}  // namespace
+
+std::optional<size_t> Tuner::Recall(const std::string& key,
+                                    std::span<const std::string> names) const {
+  const auto found = std::ranges::find(
+      names, cache_.Find(absl::StrCat(context_->model(), key)));
+  if (found == names.end()) return std::nullopt;
+  return found - names.begin();
+}
+
+// The measurements that launches with one key share. Those launches may differ
+// in their sizes, so each brings its own thunks. Used on the device's thread
+// alone.
 class Tuner::ShapeTrials {
  public:
   ShapeTrials(const Tuner& tuner, std::string key,
-              std::vector<Candidate> candidates)
+              std::vector<std::string> names)
       : tuner_(tuner),
         key_(std::move(key)),
-        candidates_(std::move(candidates)),
-        winner_(tuner.Recall(key_, candidates_)) {}
+        names_(std::move(names)),
+        winner_(tuner.Recall(key_, names_)) {}
 
-  absl::Status Run(Pointers pointers, std::byte* workspace) {
+  absl::Status Run(std::span<const Candidate> candidates, Pointers pointers,
+                   std::byte* workspace) {
     // The first launch is cold, and is not timed.
     if (!IsOpen() || std::exchange(is_cold_, false)) {
-      return candidates_[winner_.value_or(0)].thunk.run(pointers, workspace);
+      return candidates[winner_.value_or(0)].thunk.run(pointers, workspace);
     }
     if (!stopwatch_) stopwatch_ = EventStopwatch(*tuner_.context_);
-    const Thunk& thunk = candidates_[trials_++ % candidates_.size()].thunk;
+    const Thunk& thunk = candidates[trials_++ % candidates.size()].thunk;
     timing_.Update(stopwatch_->Mark());
     const absl::Status status = thunk.run(pointers, workspace);
     timing_.Update(stopwatch_->Mark());
@@ -69,23 +77,21 @@ class Tuner::ShapeTrials {
     const auto marks = std::exchange(stopwatch_, nullptr)->Read();
     winner_ = 0;
     if (!timing_.ok() || !marks.ok()) return false;
-    std::vector<int64_t> times(candidates_.size(), kFailed);
+    std::vector<int64_t> times(names_.size(), kFailed);
     for (size_t trial = 0; trial < trials_; ++trial) {
       int64_t& least = times[trial % times.size()];
       least = std::min(least, (*marks)[2 * trial + 1] - (*marks)[2 * trial]);
     }
-    winner_ = tuner_.Decide(key_, candidates_, times);
+    winner_ = tuner_.Decide(key_, names_, times);
     return false;
   }
 
  private:
-  bool IsOpen() const {
-    return !winner_ && trials_ < kRounds * candidates_.size();
-  }
+  bool IsOpen() const { return !winner_ && trials_ < kRounds * names_.size(); }
 
   const Tuner& tuner_;
   const std::string key_;
-  const std::vector<Candidate> candidates_;
+  const std::vector<std::string> names_;
   std::optional<size_t> winner_;
   bool is_cold_ = true;
   size_t trials_ = 0;
@@ -109,7 +115,7 @@ absl::StatusOr<Thunk> Tuner::ChooseLazily(const std::string& key,
   size_t wanted = 1;
   if (enabled_ && call.tunable && call.flops >= kLeastTunedFlops &&
       candidates.size() > 1) {
-    if (const std::optional<size_t> known = Recall(key, candidates)) {
+    if (const std::optional<size_t> known = Recall(key, NamesOf(candidates))) {
       const auto winner = candidates.begin() + *known;
       std::rotate(candidates.begin(), winner, winner + 1);
     } else {
@@ -132,7 +138,7 @@ absl::StatusOr<Thunk> Tuner::ChooseLazily(const std::string& key,
   if (prepared.empty()) return refusal;
   if (prepared.size() > 1) {
     if (auto times = Benchmark(prepared, call, kRepeats); times.ok())
-      return std::move(prepared[Decide(key, prepared, *times)].thunk);
+      return std::move(prepared[Decide(key, NamesOf(prepared), *times)].thunk);
   }
   // A library loads its kernels when they first run, and loading can deadlock
   // with a collective that is under way.
@@ -148,14 +154,14 @@ Thunk Tuner::ChooseShape(const std::string& key,
   std::shared_ptr<ShapeTrials> trials = trials_by_key_[key].lock();
   if (!trials) {
     trials_by_key_[key] = trials =
-        std::make_shared<ShapeTrials>(*this, key, std::move(candidates));
+        std::make_shared<ShapeTrials>(*this, key, NamesOf(candidates));
   }
-  return {.run = std::bind_front(&ShapeTrials::Run, trials),
-          .is_tuning = std::bind_front(&ShapeTrials::IsTuning, trials)};
+  return {
+      .run = std::bind_front(&ShapeTrials::Run, trials, std::move(candidates)),
+      .is_tuning = std::bind_front(&ShapeTrials::IsTuning, trials)};
 }
 
-size_t Tuner::Decide(const std::string& key,
-                     std::span<const Candidate> candidates,
+size_t Tuner::Decide(const std::string& key, std::span<const std::string> names,
                      std::span<const int64_t> times) const {
   size_t winner = std::ranges::min_element(times) - times.begin();
   if (kLeastGain * static_cast<double>(times[winner]) >=
@@ -163,7 +169,7 @@ size_t Tuner::Decide(const std::string& key,
     winner = 0;
   }
   if (times[winner] != kFailed)
-    cache_.Keep(absl::StrCat(context_->model(), key), candidates[winner].name);
+    cache_.Keep(absl::StrCat(context_->model(), key), names[winner]);
   return winner;
 }
 

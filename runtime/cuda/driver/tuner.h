@@ -61,17 +61,17 @@ class Tuner {
 
   // Launch shapes all give the same bits, so the first real launches try each
   // in turn. No launch is repeated, so kernels may overwrite their inputs.
+  // Steps with one key must have candidates of the same names.
   Thunk ChooseShape(const std::string& key, std::vector<Candidate> candidates);
 
  private:
   class ShapeTrials;
 
   // The index of the candidate that has won before, if any.
-  template <typename T>
   std::optional<size_t> Recall(const std::string& key,
-                               const std::vector<T>& candidates) const;
+                               std::span<const std::string> names) const;
   // Picks the fastest candidate by `times`, caches it, and returns its index.
-  size_t Decide(const std::string& key, std::span<const Candidate> candidates,
+  size_t Decide(const std::string& key, std::span<const std::string> names,
                 std::span<const int64_t> times) const;
   // Runs each candidate on zeros: once to warm up, then `repeats` times timed.
   absl::StatusOr<std::vector<int64_t>> Benchmark(
@@ -82,7 +82,6 @@ class Tuner {
   const bool enabled_;
   const bool has_peers_;
   const TuningCache cache_;
-  // Identical launches share their measurements.
   LruCache<std::string, std::weak_ptr<ShapeTrials>> trials_by_key_{4096};
 };
 

@@ -333,6 +333,13 @@ def launch_shapes():
     assert torch.equal(counts.cpu(), torch.full(counts.shape, 12, dtype=torch.int32))
 
 
+def shared_launch_shapes():
+    """Launches of one kernel and one grid share their timings, but each keeps its own sizes."""
+    for rows in (256, 512, 1024, 2048, 4096):
+        matrix = torch.randn(rows, 2**19 // rows, dtype=torch.float64)
+        assert torch.equal(matrix.to("tarry").flip(0).cpu(), matrix.flip(0))
+
+
 CHECKS = (
     attention,
     attention_in_full,
@@ -350,6 +357,7 @@ CHECKS = (
     beside_cuda,
     contiguous_kernels,
     launch_shapes,
+    shared_launch_shapes,
     *checks.listed("CHECKS"),
     *checks.listed("CHECKS_OF_REAL_GPUS"),
 )

@@ -26,6 +26,7 @@ def cache(tmp_path_factory):
 @pytest.fixture(scope="module")
 def one_gpu(journal_of, cache):
     checks = "attention", "scores_are_never_stored", "replay", "uploads", "libraries", "launch_shapes"
+    checks += ("shared_launch_shapes",)
     return journal_of("mechanisms.py", *checks, TARRY_CACHE_DIR=cache)
 
 
