@@ -71,7 +71,8 @@ def add(results, outcome):
 
 def run(parts, mode, seed, results):
     """Adds the outcomes of a mode to `results`, by entry and sample, and yields each."""
-    context = multiprocessing.get_context("fork")  # This process has not imported tarry.
+    # This process has not imported tarry. But PyTorch's samples start CUDA's driver, which does not survive a fork.
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
     while True:
         receiver, sender = context.Pipe(duplex=False)
         worker = context.Process(target=_work, args=(parts, mode, seed, results, sender), daemon=True)

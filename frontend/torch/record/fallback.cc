@@ -219,17 +219,23 @@ std::optional<torch::jit::Stack> TryCuda(NativeCall& call, c10::Device gpu,
 }  // namespace
 
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-              std::optional<RandomStream> random, const std::string& reason) {
+              std::optional<RandomStream> random, const std::string& reason,
+              bool looks_invalid) {
   const c10::impl::ExcludeDispatchKeyGuard excluded(
       IsAten(op) ? c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset
                  : c10::autocast_dispatch_keyset);
   NativeCall call(op, torch::jit::pop(stack, op.schema().arguments().size()),
                   random);
   const auto [device, refusal] = Lending::Get();
+  // A CUDA kernel that fails an assertion ends all work on its GPU.
+  const bool only_asserts =
+      IsAten(op) && op.schema().returns().empty() && !call.writes();
   // A CUDA kernel may refuse to run in deterministic mode.
+  const bool may_refuse =
+      at::globalContext().deterministicAlgorithms() && call.writes();
   const bool needs_host =
-      refusal != nullptr || (at::globalContext().deterministicAlgorithms() &&
-                             call.writes() && call.HasCpuKernel());
+      refusal != nullptr ||
+      ((looks_invalid || only_asserts || may_refuse) && call.HasCpuKernel());
   std::optional<torch::jit::Stack> results;
   if (device.is_cuda() && !needs_host && call.PrefersCuda()) {
     results = TryCuda(call, device);

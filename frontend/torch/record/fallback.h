@@ -15,9 +15,11 @@ namespace tarry::pytorch {
 
 // Replaces the arguments on top of `stack` with the results. A call that is not
 // valid ends here too, and so raises PyTorch's own error. `random` is the
-// stream that the call has already taken from its generator, if any.
+// stream that the call has already taken from its generator, if any. A call
+// that `looks_invalid` goes to the CPU's kernel, which checks more than CUDA's.
 void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-              std::optional<RandomStream> random, const std::string& reason);
+              std::optional<RandomStream> random, const std::string& reason,
+              bool looks_invalid = false);
 
 }  // namespace tarry::pytorch
 

@@ -142,11 +142,12 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   WatchAccumulation(schema);
   const auto arguments = torch::jit::last(*stack, schema.arguments().size());
   const Call call(op, arguments);
-  const auto fall_back = [&](const std::string& reason) {
+  const auto fall_back = [&](const std::string& reason,
+                             bool looks_invalid = false) {
     if (CapturedGraph* graph = CapturedGraph::Current()) {
       return CaptureFallback(*graph, op, *stack, reason);
     }
-    FallBack(op, *stack, call.random(), reason);
+    FallBack(op, *stack, call.random(), reason, looks_invalid);
   };
   if (!call.traceable()) {
     return fall_back("an argument has a type that is not lowered");
@@ -159,11 +160,12 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     found =
         std::make_shared<Template>(name, Trace(name, ToMetaList(arguments)));
     if (!found->Accepts(call, numbers)) {
-      return fall_back("a number is out of range");
+      return fall_back("a number is out of range", /*looks_invalid=*/true);
     }
     cache.Add(call, found);
   }
-  if (!found->refusal().empty()) return fall_back(found->refusal());
+  if (!found->refusal().empty())
+    return fall_back(found->refusal(), found->looks_invalid());
   if (found->WritesOverArgument(schema, call)) {
     return fall_back("it writes memory that overlaps another argument");
   }

@@ -115,8 +115,8 @@ class Template::Decoder {
 Template::Template(std::string name, const Encoding& encoding)
     : name_(std::move(name)) {
   Decoder decode(encoding);
-  decode(program_, refusal_, inputs_, scalars_, ops_, outputs_, results_,
-         parameters_);
+  decode(program_, refusal_, looks_invalid_, inputs_, scalars_, ops_, outputs_,
+         results_, parameters_);
 }
 
 bool Template::WritesOverArgument(const c10::FunctionSchema& schema,

@@ -33,6 +33,8 @@ class Template : public std::enable_shared_from_this<Template> {
 
   // Why the calls that it accepts fall back; empty if they are recorded.
   const std::string& refusal() const { return refusal_; }
+  // Whether they fall back only so that PyTorch's kernel can raise its error.
+  bool looks_invalid() const { return looks_invalid_; }
 
   // Whether an accepted call writes memory that overlaps another argument, so
   // that only PyTorch's kernel can say what it means.
@@ -93,6 +95,7 @@ class Template : public std::enable_shared_from_this<Template> {
   std::string name_;
   std::vector<Instruction> program_;
   std::string refusal_;
+  bool looks_invalid_ = false;
   std::vector<Input> inputs_;
   std::vector<Scalar> scalars_;
   std::vector<PrimitiveOp> ops_;

@@ -92,8 +92,8 @@ def _flatten(*fields: Any) -> Encoding:
     return integers, texts
 
 
-def encode_fallback(reason: str) -> Encoding:
-    return _flatten(_Program().instructions, reason, [], [], [], [], [], [])
+def encode_fallback(reason: str, looks_invalid: bool = False) -> Encoding:
+    return _flatten(_Program().instructions, reason, looks_invalid, [], [], [], [], [], [])
 
 
 def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequence[Any]) -> Encoding:
@@ -140,4 +140,4 @@ def encode(op: schema.Op, tensors: Sequence[tuple[Slot, Value]], results: Sequen
         [step(value) for value in steps],
         [output(slot, tensor, value) for (slot, tensor), value in zip(outputs, values, strict=True)],
     )
-    return _flatten(program.instructions, "", body, returned, sorted(program.parameters))
+    return _flatten(program.instructions, "", False, body, returned, sorted(program.parameters))

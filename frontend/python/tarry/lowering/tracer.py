@@ -37,7 +37,7 @@ def _attempt(op: schema.Op, placeholders: Sequence[Any], symbolic: bool) -> Enco
         # The call is probably invalid, and PyTorch's kernel will raise. Only this exact call is to fall back.
         for variable in arguments.variables[2:]:
             specialize(variable)
-        return encode_fallback(f"tracing failed with {error!r}")
+        return encode_fallback(f"tracing failed with {error!r}", looks_invalid=True)
     finally:
         current.reset(token)
 

@@ -278,6 +278,19 @@ def aten_on_cuda():
         assert torch.equal(actual.cpu(), (x * 2).to(torch.float8_e4m3fn).float() + 1)
 
 
+def invalid_calls():
+    """CUDA's kernels would give a number for the first, and spoil the GPU's context for the second."""
+    for call in (lambda x: x.to(torch.int8) // 256, lambda x: torch._assert_async(x[0])):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                call(torch.arange(2).to("tarry"))
+        except RuntimeError:
+            assert torch.arange(3).to("tarry").sum().item() == 3
+        else:
+            raise AssertionError("an invalid call went unnoticed")
+    tarry.reset_metrics()
+
+
 def triton_on_tarry():
     with tempfile.TemporaryDirectory() as directory:
         # Triton reads a kernel's source from its file.
@@ -316,4 +329,4 @@ CHECKS = (
     pinned_training,
     emptied_cache,
 )
-CHECKS_OF_REAL_GPUS = (nms_on_cuda, aten_on_cuda, triton_on_tarry, exchanged_with_cuda)
+CHECKS_OF_REAL_GPUS = (nms_on_cuda, aten_on_cuda, invalid_calls, triton_on_tarry, exchanged_with_cuda)
