@@ -1,18 +1,26 @@
 // Sparse tensors, whose indices and values are dense tensors on the device.
-// What sparse gradients and graph networks need of the COO layout is built from
-// dense ops here, and the rest falls back.
+// What sparse gradients and graph networks need of the COO, CSR and CSC layouts
+// is built from dense ops here, and the rest falls back.
 
+#include <ATen/ops/_convert_indices_from_csr_to_coo.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe_ops.h>
+#include <ATen/ops/_sparse_mm_reduce_impl_backward_ops.h>
+#include <ATen/ops/_sparse_mm_reduce_impl_ops.h>
 #include <ATen/ops/_unique2.h>
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/mm_ops.h>
 #include <ATen/ops/mul_ops.h>
 #include <ATen/ops/sparse_mask_ops.h>
 #include <torch/library.h>
 
+#include <array>
 #include <initializer_list>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "frontend/torch/record/record.h"
@@ -24,6 +32,12 @@ namespace {
 template <typename Op>
 at::Tensor FallBackTo(torch::jit::Stack stack) {
   return RecordOp<Op>(std::move(stack))[0].toTensor();
+}
+
+template <typename Op>
+std::tuple<at::Tensor, at::Tensor> FallBackToPair(torch::jit::Stack stack) {
+  const auto results = RecordOp<Op>(std::move(stack));
+  return {results[0].toTensor(), results[1].toTensor()};
 }
 
 at::Tensor Sparse(const at::Tensor& indices, const at::Tensor& values,
@@ -110,21 +124,87 @@ at::Tensor Mask(const at::Tensor& self, const at::Tensor& mask) {
                 mask.sizes(), mask.is_coalesced());
 }
 
+// Whether `Addmm` computes the product of these two itself.
+bool CanMultiply(const at::Tensor& sparse, const at::Tensor& dense) {
+  const c10::Layout layout = sparse.layout();
+  return (layout == c10::kSparse || layout == c10::kSparseCsr ||
+          layout == c10::kSparseCsc) &&
+         dense.layout() == c10::kStrided && sparse.sparse_dim() == 2 &&
+         sparse.dim() == 2 && dense.dim() == 2 &&
+         sparse.size(1) == dense.size(0) && sparse.dtype() == dense.dtype() &&
+         dense.is_floating_point();
+}
+
+// The row and column of each element that a sparse matrix stores.
+at::Tensor Coordinates(const at::Tensor& matrix) {
+  if (matrix.is_sparse()) return matrix._indices();
+  const bool by_column = matrix.layout() == c10::kSparseCsc;
+  return at::_convert_indices_from_csr_to_coo(
+      by_column ? matrix.ccol_indices() : matrix.crow_indices(),
+      by_column ? matrix.row_indices() : matrix.col_indices(),
+      /*out_int32=*/false, /*transpose=*/by_column);
+}
+
 at::Tensor Addmm(const at::Tensor& self, const at::Tensor& sparse,
                  const at::Tensor& dense, const c10::Scalar& beta,
                  const c10::Scalar& alpha) {
-  if (self.is_sparse() || dense.is_sparse() || sparse.sparse_dim() != 2 ||
-      sparse.dim() != 2 || dense.dim() != 2 ||
-      sparse.size(1) != dense.size(0) || sparse.dtype() != dense.dtype() ||
-      !dense.is_floating_point()) {
+  if (self.layout() != c10::kStrided || !CanMultiply(sparse, dense)) {
     return FallBackTo<at::_ops::addmm>({self, sparse, dense, beta, alpha});
   }
-  const at::Tensor indices = sparse._indices();
+  const at::Tensor indices = Coordinates(sparse);
+  const at::Tensor values =
+      sparse.is_sparse() ? sparse._values() : sparse.values();
   const at::Tensor base = self.expand({sparse.size(0), dense.size(1)});
   const at::Tensor terms =
-      dense.index_select(0, indices[1]).mul(sparse._values().unsqueeze(1));
+      dense.index_select(0, indices[1]).mul(values.unsqueeze(1));
   return (beta.equal(0) ? base.new_zeros(base.sizes()) : base.mul(beta))
       .index_add(0, indices[0], terms, alpha);
+}
+
+at::Tensor Mm(const at::Tensor& left, const at::Tensor& right) {
+  if (CanMultiply(left, right)) {
+    return Addmm(right.new_zeros({}), left, right, /*beta=*/0, /*alpha=*/1);
+  }
+  if (left.dim() == 2 && right.dim() == 2 && CanMultiply(right.t(), left.t())) {
+    return Mm(right.t(), left.t()).t().contiguous();
+  }
+  return FallBackTo<at::_ops::mm>({left, right});
+}
+
+bool IsSumOrMeanOfRows(const at::Tensor& sparse, const at::Tensor& dense,
+                       std::string_view reduction) {
+  return sparse.layout() == c10::kSparseCsr && CanMultiply(sparse, dense) &&
+         (reduction == "sum" || reduction == "mean");
+}
+
+// For a mean, divides each of `rows` by the length of that row of `sparse`.
+at::Tensor Normalize(const at::Tensor& rows, const at::Tensor& sparse,
+                     std::string_view reduction) {
+  if (reduction != "mean") return rows;
+  return rows.div(sparse.crow_indices().diff().clamp_min(1).unsqueeze(1));
+}
+
+// The second result holds positions only for a maximum or a minimum.
+std::tuple<at::Tensor, at::Tensor> MmReduce(const at::Tensor& sparse,
+                                            const at::Tensor& dense,
+                                            std::string_view reduction) {
+  if (!IsSumOrMeanOfRows(sparse, dense, reduction)) {
+    return FallBackToPair<at::_ops::_sparse_mm_reduce_impl>(
+        {sparse, dense, std::string(reduction)});
+  }
+  return {Normalize(Mm(sparse, dense), sparse, reduction),
+          sparse.col_indices().new_empty({0})};
+}
+
+std::tuple<at::Tensor, at::Tensor> MmReduceBackward(
+    const at::Tensor& sparse, const at::Tensor& grad, const at::Tensor& dense,
+    std::string_view reduction, const at::Tensor& positions,
+    std::array<bool, 2> wanted) {
+  if (wanted[0] || !IsSumOrMeanOfRows(sparse, dense, reduction)) {
+    return FallBackToPair<at::_ops::_sparse_mm_reduce_impl_backward>(
+        {sparse, grad, dense, std::string(reduction), positions, wanted});
+  }
+  return {at::Tensor(), Mm(sparse.t(), Normalize(grad, sparse, reduction))};
 }
 
 template <c10::DispatchKey kKey>
@@ -173,13 +253,17 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
       "_to_dense", "unsqueeze", "permute", "sum", "sum.dim_IntList", "mm",
       "add.Tensor", "add_.Tensor", "sub.Tensor", "sub_.Tensor", "sub.out",
       "mul.Tensor", "mul_.Tensor", "div.Tensor", "div_.Tensor", "div.out",
-      "neg", "neg_", "neg.out"});
+      "neg", "neg_", "neg.out", "_to_sparse_csr", "_to_sparse_csc"});
   // clang-format on
   FallBackForTheRest(library, c10::DispatchKey::SparseCPU,
                      c10::DispatchKey::SparsePrivateUse1);
 }
 
 TORCH_LIBRARY_IMPL(aten, SparseCsrPrivateUse1, library) {
+  library.impl("_sparse_mm_reduce_impl", TORCH_FN(MmReduce));
+  library.impl("_sparse_mm_reduce_impl_backward", TORCH_FN(MmReduceBackward));
+  library.impl("addmm", TORCH_FN(Addmm));
+  library.impl("mm", TORCH_FN(Mm));
   // clang-format off
   ReuseCpuKernels<c10::DispatchKey::SparseCsrCPU>(library, {
       "empty.memory_format", "empty_like", "zero_", "clone", "copy_",

@@ -8,12 +8,14 @@ import torch
 
 from tarry.lowering import (
     Operand,
+    Unsupported,
     Value,
     aten,
     checked_index,
     concatenate,
     full,
     gather,
+    positions,
     promote,
     require,
     require_all,
@@ -53,6 +55,22 @@ def searchsorted(bounds: Value, x: Operand, _int32: bool, right: bool, side: str
 def bucketize(x: Operand, bounds: Value, int32: bool, right: bool) -> Value:
     require(bounds.rank == 1, "the boundaries must be a vector")
     return searchsorted(bounds, x, int32, right, None, None)
+
+
+@rule(aten._convert_indices_from_coo_to_csr, meta=False)
+def compress_rows(rows: Value, count: int, int32: bool) -> Value:
+    require(rows.rank == 1 and count >= 0, "the rows must be a vector")
+    offsets = search(rows.to(torch.int64), positions([count + 1], 0), right=False)
+    return offsets.to(torch.int32 if int32 else torch.int64)
+
+
+@rule(aten._convert_indices_from_csr_to_coo, meta=False)
+def expand_rows(offsets: Value, columns: Value, int32: bool, transpose: bool) -> Value:
+    if offsets.rank != 1 or columns.rank != 1:
+        raise Unsupported("the matrix is batched")
+    rows = search(offsets.to(torch.int64), positions(columns.shape, 0), right=True) - 1
+    pair = [index.to(torch.int32 if int32 else torch.int64).unsqueeze(0) for index in (rows, columns)]
+    return concatenate(pair[::-1] if transpose else pair, 0)
 
 
 @rule(aten.histc)

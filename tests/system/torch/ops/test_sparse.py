@@ -9,7 +9,7 @@ import torch
 from agreement import assert_agrees
 from torch import nn, optim
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks", "ignore:Sparse CSR tensor support")
 
 
 @pytest.fixture
@@ -70,8 +70,37 @@ def test_other_sparse_ops_fall_back():
     assert_agrees(program)
 
 
-@pytest.mark.filterwarnings("ignore:tarry runs", "ignore:Sparse CSR tensor support")
-def test_a_compressed_matrix_falls_back():
+@pytest.mark.usefixtures("only_coalescing_falls_back")
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc], ids=str)
+@pytest.mark.parametrize("density", [0, 0.4])
+def test_a_compressed_matrix_multiplies_a_dense_one(layout, density):
+    def program(device):
+        entries = (torch.randn(5, 4) * (torch.rand(5, 4) < density)).index_fill(0, torch.tensor([0, 4]), 0)
+        coordinates = entries.to_sparse().to(device)
+        matrix = coordinates.to_sparse_csr() if layout == torch.sparse_csr else coordinates.to_sparse_csc()
+        x, rows = torch.randn(4, 2).to(device).requires_grad_(), coordinates.to_sparse_csr()
+        products = [matrix @ x, (x.t() @ matrix.t()).t(), torch.addmm(x[0], rows, x, beta=2, alpha=3)]
+        products += [torch.sparse.mm(rows, x, reduction) for reduction in ("sum", "mean")]
+        sum(products).square().sum().backward()
+        return products, x.grad, rows.crow_indices(), matrix.values()
+
+    assert_agrees(program)
+
+
+@pytest.mark.filterwarnings("ignore:tarry runs")
+@pytest.mark.parametrize("reduction", ["mean", "amax"])
+def test_a_reduced_product_has_a_gradient_for_the_matrix(reduction):
+    def program(device):
+        matrix = adjacency("cpu").to_sparse_csr().to(device).requires_grad_()
+        x = torch.randn(4, 2).to(device).requires_grad_()
+        gradients = torch.autograd.grad(torch.sparse.mm(matrix, x, reduction).square().sum(), (matrix, x))
+        return [gradient.to_dense() for gradient in gradients]
+
+    assert_agrees(program)
+
+
+@pytest.mark.filterwarnings("ignore:tarry runs")
+def test_other_ops_of_a_compressed_matrix_fall_back():
     def program(device):
         matrix, x = adjacency("cpu").to_sparse_csr().to(device), torch.randn(4, 2).to(device).requires_grad_()
         product = matrix @ x
