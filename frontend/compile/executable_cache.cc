@@ -34,7 +34,7 @@ proto::Target OneDevice(proto::Target target) {
 
 std::string DescribeCompilation(const Graph& graph, const CutSite& site,
                                 bool optimizes) {
-  return absl::StrCat(optimizes ? "optimising " : "compiling ",
+  return absl::StrCat(optimizes ? "compiling and optimising " : "compiling ",
                       Counted(std::ssize(graph.nodes), "operation"),
                       site.source_line.empty() ? "" : " at ", site.source_line);
 }

@@ -21,6 +21,7 @@ class Progress {
     absl::Duration delay;
   };
 
+  // This and `Set` need the frontend's lock.
   explicit Progress(Display display);
   // Waits until the display is cleared. That may take any of the host's locks,
   // so the caller must hold none.
@@ -32,8 +33,7 @@ class Progress {
  private:
   void Watch(Display display);
 
-  const std::chrono::steady_clock::time_point begin_ =
-      std::chrono::steady_clock::now();
+  const std::chrono::steady_clock::time_point begin_;
   std::mutex mutex_;
   std::string what_;
   absl::Notification ended_;

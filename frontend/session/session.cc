@@ -109,7 +109,7 @@ absl::Status Session::Wait(std::shared_ptr<runtime::Event> event) {
     if (is_loading == runtime::Loading::IsUnderWay()) continue;
     is_loading = !is_loading;
     const std::scoped_lock lock(process.mutex);
-    ShowProgress(is_loading ? "loading new kernels onto the device" : "");
+    ShowProgress(is_loading ? "compiling new kernels for the device" : "");
   }
   lock_.lock();
   ShowProgress("");

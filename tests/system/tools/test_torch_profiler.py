@@ -125,7 +125,7 @@ def test_the_tracing_of_rules_is_one_event(capfd):
     events = profiler.events()
     traces = [event for event in events if event.name == "tarry::trace"]
     assert traces and not any(trace.cpu_children for trace in traces)
-    assert not any("tarry/lowering" in event.name or "tarry/rules" in event.name for event in events)
+    assert not any(part in event.name for event in events for part in ("tarry/lowering", "tarry/rules", "structs.py"))
     assert "kernel: native_group_norm" in profiler.key_averages(group_by_input_shape=True, group_by_stack_n=3).table()
     assert "Exception" not in capfd.readouterr().err and y.shape == x.shape
 

@@ -6,6 +6,7 @@ host's events, and the devices' come from tarry's own timeline. So CUPTI never r
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import gzip
 import json
@@ -73,13 +74,15 @@ def _start_trace(original: _Original, self: Any) -> None:
     run.timeline.resume()
 
 
-def _exit(original: _Original, self: Any, *error: Any) -> Any:
-    try:
-        if run := _run_of(self):
-            run.timeline.pause()
-    finally:
-        handled = original(self, *error)
-    return handled
+def _exit(original: _Original, self: Any, *error: Any) -> None:
+    if (run := _run_of(self)) is None:
+        original(self, *error)
+        return
+    with contextlib.ExitStack() as afterwards:
+        # The slices are fetched last, or `with_stack` would show the Python that does it.
+        afterwards.callback(run.timeline.pause)
+        afterwards.callback(lambda: original(self, *error))
+        native.core.tarry_sync(1)
 
 
 def _toggle(original: _Original, self: Any, enabled: bool, activities: Iterable[ProfilerActivity]) -> None:
@@ -100,6 +103,7 @@ def _parse_results(original: _Original, self: Any, result: Any, *args: Any, **op
     events = original(self, result, *args, **options)
     if (run := _run_of(self)) is None:
         return events
+    run.timeline.pause()  # With `acc_events`, this is called from within `_exit`.
     events = [event for event in events if run.with_host and not event.name.startswith(timeline.MARK)]
     origins, by_id = run.origins(result), {event.id: event for event in events}
     start, last_id = result.trace_start_ns(), max(by_id, default=0)
