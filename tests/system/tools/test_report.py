@@ -3,7 +3,9 @@
 import html.parser
 import linecache
 import pickle
+import sys
 import time
+import types
 
 import pytest
 import tarry
@@ -90,6 +92,15 @@ def test_a_read_in_a_library_has_both_lines():
     own, library = finding.lines
     assert (own.code, library.file) == ("remove_small_boxes(boxes, 0.1)", "torchvision/ops/boxes.py")
     assert "keep" in library.code and "inside torchvision" in finding.advice
+
+
+def test_a_notebooks_cell_has_its_own_name(x, monkeypatch):
+    compiler = types.SimpleNamespace(format_code_name={"/kernel/81.py": ("Cell", "In[3]")}.get)
+    shell = types.SimpleNamespace(compile=compiler)
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
+    with tarry.explain() as report:
+        exec(compile("slow(x + 1, 0)", "/kernel/81.py", "exec"), {"slow": slow, "x": x})
+    assert "at Cell In[3], line 1" in report and "81.py" not in report
 
 
 def test_it_is_text_everywhere(x, monkeypatch):

@@ -209,3 +209,28 @@ profiler.export_chrome_trace(sys.argv[1])
     events = json.loads(trace.read_text())["traceEvents"]
     assert {event["pid"] for event in events if event.get("cat") == "kernel"} == {0, 1}
     assert 'Translated from CUDA:\n  the device "cuda": ' in report.read_text()
+
+
+@pytest.mark.slow
+def test_one_process_of_a_mesh_may_profile_alone(run_python, tmp_path):
+    program = """
+import contextlib, tarry, torch
+torch.manual_seed(0)
+net = torch.nn.Linear(64, 64).to("tarry")
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+x = torch.rand(128, 64).to("tarry")
+with torch.profiler.profile() if tarry.process_index() == 0 else contextlib.nullcontext() as profiler:
+    for _ in range(3):
+        net(x).square().mean().backward()
+        optimizer.step()
+    pending = net(x)
+print("sum", pending.sum().item())
+if profiler:
+    print(profiler.key_averages().table(sort_by="cuda_time_total"))
+"""
+    (script := tmp_path / "train.py").write_text(program)
+    settings = {"TARRY_MESH_TOKEN": "test", "TARRY_MESH_TIMEOUT": "600", "TARRY_EXPLAIN": str(tmp_path / "report.html")}
+    output = run_python("-m", "tarry", "launch", "-n", "2", script, **settings)
+    first, second = (line.partition("sum ")[2] for line in output.splitlines() if "] sum " in line)
+    assert first == second and "collective: " in output and "matmul: " in output
+    assert all("<pre>Recorded work" in (tmp_path / name).read_text() for name in ("report.html", "report.1.html"))

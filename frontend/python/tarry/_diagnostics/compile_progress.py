@@ -19,7 +19,8 @@ class _Display:
         if line and what is None:
             line.clear()
         elif line and what:
-            line.show(progress.message(sites.without_folders(what.decode(errors="replace")), seconds))
+            text = sites.with_names_of_cells(what.decode(errors="replace"))
+            line.show(progress.message(sites.without_folders(text), seconds))
 
 
 _show = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_double)(_Display())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tarry._core import fallbacks, native, stand_in
-from tarry._diagnostics import findings, profile, structs
+from tarry._diagnostics import findings, profile, sites, structs
 from tarry._diagnostics.report import Contents
 from tarry._distributed import mesh
 
@@ -46,6 +46,7 @@ def _report_since(start: _Start) -> Report:
     calls = fallbacks.by_site - start.fallback_calls
     seconds = {site: fallbacks.seconds_by_site[site] - start.fallback_seconds.get(site, 0) for site in calls}
     sections = {"Graphs": native.explain(start.block).rstrip("\n"), "Fallbacks": fallbacks.explain(calls)}
+    sections = {title: sites.with_names_of_cells(text) for title, text in sections.items()}
     if translated := stand_in.counts() - start.translated:
         entries = (f"  {name}: {fallbacks.times(count)}" for name, count in translated.most_common())
         sections["Translated from CUDA"] = "\n".join(["Translated from CUDA:", *entries])

@@ -9,6 +9,7 @@ import re
 
 from tarry._core import native, progress
 
+_LONGEST_CODE = 100
 _SITE = re.compile(r"(?P<lines>.*?)(?:, where (?P<op>\S+) falls back)?", re.DOTALL)
 _LINES = re.compile(r"(.*?):(\d+)(?:, in (.*):(\d+))?", re.DOTALL)
 
@@ -25,17 +26,25 @@ class Line:
     @property
     def place(self) -> str:
         """Such as "train.py:7", or "Cell In[3], line 7"."""
-        name_cell = getattr(getattr(progress.ipython(), "compile", None), "format_code_name", lambda _: None)
-        if cell := name_cell(self.file):
-            return f"{' '.join(cell)}, line {self.number}"
-        return f"{self.file}:{self.number}"
+        return _place(self.file, self.number)
+
+
+def _place(file: str, number: int) -> str:
+    name_cell = getattr(getattr(progress.ipython(), "compile", None), "format_code_name", lambda _: None)
+    cell = name_cell(file)
+    return f"{' '.join(cell)}, line {number}" if cell else f"{file}:{number}"
+
+
+def with_names_of_cells(text: str) -> str:
+    """A notebook keeps each cell in a file whose name means nothing to the user."""
+    return re.sub(r"(\S+):(\d+)", lambda found: _place(found[1], int(found[2])), text) if progress.ipython() else text
 
 
 def _line(file: str, number: int) -> Line:
-    for prefix, _ in native.LIBRARY_PREFIXES:
-        if not os.path.isabs(file) and "/" in file and os.path.isfile(prefix + file):
-            return Line(file, number, linecache.getline(prefix + file, number).strip(), in_library=True)
-    return Line(file, number, linecache.getline(file, number).strip(), in_library=False)
+    in_libraries = (prefix + file for prefix, _ in native.LIBRARY_PREFIXES if "/" in file and not os.path.isabs(file))
+    path = next(filter(os.path.isfile, in_libraries), file)
+    code = linecache.getline(path, number).strip()
+    return Line(file, number, code if len(code) <= _LONGEST_CODE else f"{code[:_LONGEST_CODE]}...", path != file)
 
 
 def split_fallback(site: str) -> tuple[str, str | None]:

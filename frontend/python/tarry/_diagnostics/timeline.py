@@ -55,7 +55,7 @@ class Slice:
         row = self.row
         shapes = f" {row.shapes}" if row.shapes and row.kind != "kernel" else ""
         ops = profile.shorten(row.name.replace("tarry::", ""), " + ", _MOST_OPS_IN_NAME)
-        return f"{row.kind}: {ops}{shapes}"
+        return (ops if ops.startswith(row.kind) else f"{row.kind}: {ops}") + shapes
 
 
 @dataclasses.dataclass(frozen=True)

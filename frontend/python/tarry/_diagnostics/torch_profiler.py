@@ -24,6 +24,7 @@ from tarry._core.patching import adapt, wrap
 from tarry._diagnostics import chrome_trace, explain, timeline
 
 _Original = Callable[..., Any]
+_KINETO_LOG_LEVEL = "KINETO_LOG_LEVEL"
 
 
 @dataclasses.dataclass
@@ -62,6 +63,18 @@ def _construct(original: _Original, self: Any, *args: Any, **options: Any) -> No
     if filters := getattr(self, "activity_filters", None):
         self.activity_filters = {kind: kept for kind, kept in filters.items() if kind == ProfilerActivity.CPU}
     self._tarry_run = _Run(with_host)
+
+
+def _prepare_trace(original: _Original, self: Any) -> None:
+    """Without a GPU, Kineto would warn that the device's events will be missing."""
+    if _run_of(self) is None or _KINETO_LOG_LEVEL in os.environ:
+        original(self)
+        return
+    os.environ[_KINETO_LOG_LEVEL] = "3"  # Only errors, which is PyTorch's own choice once Kineto has started.
+    try:
+        original(self)
+    finally:
+        del os.environ[_KINETO_LOG_LEVEL]
 
 
 def _start_trace(original: _Original, self: Any) -> None:
@@ -167,6 +180,7 @@ def _build_table(original: _Original, events: Any, sort_by: str | None = None, *
 def install() -> None:
     adapt(torch.profiler.profiler, "supported_activities", _supported_activities)
     wrap(profiler.profile, "__init__", _construct)
+    wrap(profiler.profile, "_prepare_trace", _prepare_trace)
     wrap(profiler.profile, "_start_trace", _start_trace)
     wrap(profiler.profile, "__exit__", _exit)
     wrap(profiler.profile, "toggle_collection_dynamic", _toggle)
