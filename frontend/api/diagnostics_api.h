@@ -38,8 +38,10 @@ typedef struct {
   int64_t call_count;
 } tarry_slice;
 
-// One timeline at a time covers the process. It may overlap a profile. Stopping
-// waits for launched work, and shows `visit` each device's slices in order.
+// One timeline at a time covers the process. It may overlap a profile. It has
+// the work of the calls from its start on, so starting first runs earlier work.
+// Stopping waits for launched work, and shows `visit` each device's slices in
+// order.
 tarry_status* tarry_timeline_start(const tarry_annotator* annotator);
 tarry_status* tarry_timeline_stop(void (*visit)(void* context,
                                                 const tarry_slice* slice),

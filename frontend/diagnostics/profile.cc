@@ -73,6 +73,8 @@ absl::Status Profile::Start(Reader reader, tarry_annotator annotator) {
   if (reader == Reader::kTable) {
     recording_since_.reset();
     calls_ = 0;
+  } else {
+    first_call_of_timeline_ = INT64_MAX;
   }
   return absl::OkStatus();
 }
@@ -81,6 +83,7 @@ void Profile::NoteCall(int64_t position) {
   if (!recording_since_) recording_since_ = NowNanoseconds();
   ++calls_;
   if (!IsReadBy(Reader::kTimeline)) return;
+  first_call_of_timeline_ = std::min(first_call_of_timeline_, position);
   const Range mark(this, absl::StrCat("tarry::record#", position).c_str());
 }
 
@@ -185,9 +188,12 @@ absl::StatusOr<Profile::Report> Profile::Stop(
         }
         totals.Add(row, name, begin, now);
         if (reader == Reader::kTimeline) {
-          slices.push_back({row, begin, now});
+          Slice slice = {row, begin, now};
           if (const proto::Step* step = StepOf(lap, executable, device))
-            slices.back().calls = execution.CallsOf(*step);
+            slice.calls = execution.CallsOf(*step);
+          if (slice.calls.empty() ||
+              slice.calls.back() >= first_call_of_timeline_)
+            slices.push_back(std::move(slice));
         }
         if (lap.kind == Lap::Kind::kJoin) {
           const auto [started, since] = collectives.at(lap.step);

@@ -103,7 +103,7 @@ class Profile {
     const std::vector<Caller>* callers;
     std::vector<Call> calls;  // Like `callers`, but only for a timeline.
 
-    // The positions of the calls whose work `step` does.
+    // The positions of the calls whose work `step` does, in ascending order.
     std::vector<int64_t> CallsOf(const proto::Step& step) const;
   };
   // How much had been noted when a reader started.
@@ -121,6 +121,7 @@ class Profile {
   std::vector<Span> host_spans_;
   std::optional<int64_t> recording_since_;
   int64_t calls_ = 0;
+  int64_t first_call_of_timeline_ = INT64_MAX;  // A position.
   std::vector<Execution> executions_;
   absl::node_hash_set<std::string> texts_;  // What the callers point to.
   absl::node_hash_set<std::vector<Caller>> caller_lists_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "frontend/diagnostics/profile.h"
 #include "frontend/diagnostics/progress.h"
 #include "frontend/library/process.h"
+#include "frontend/record/tape.h"
 #include "frontend/session/session.h"
 #include "support/status.h"
 
@@ -28,8 +30,23 @@ namespace {
 
 Journal& TheJournal() { return ThisProcess().executor.journal(); }
 
+// A training step often begins with a little work from the step before it, such
+// as a sum of losses. Cutting that off would make a new graph of the step.
+absl::Status FinishEarlierWork(Process& process, Session& session) {
+  constexpr int64_t kFewCalls = 64;
+  constexpr double kFewBytes = 1 << 20;
+  const tarry::frontend::Tape& tape = process.executor.recorder().tape;
+  const bool is_leftover = process.executor.recovery().steps() > 0 &&
+                           tape.size() <= kFewCalls &&
+                           tape.bytes() <= kFewBytes;
+  return is_leftover ? process.executor.Drain(session)
+                     : process.engine.Sync(session, /*wait=*/true);
+}
+
 tarry_status* StartProfile(Profile::Reader reader, tarry_annotator annotator) {
-  return WithProcess([&](Process&, Session& session) {
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    if (reader == Profile::Reader::kTimeline)
+      RETURN_IF_ERROR(FinishEarlierWork(process, session));
     if (!session.profile()) session.profile() = std::make_shared<Profile>();
     return session.profile()->Start(reader, annotator);
   });

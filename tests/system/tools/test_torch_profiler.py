@@ -75,8 +75,9 @@ def test_a_schedule_profiles_the_graphs_of_its_own_steps(x, tmp_path):
         cycles.append(profiler.key_averages())
         save(profiler)
 
-    with profile(schedule=schedule(wait=2, warmup=1, active=2, repeat=2), on_trace_ready=on_ready) as profiler:
-        for _ in range(11):
+    losses = torch.zeros((), device="tarry")
+    with profile(schedule=schedule(wait=4, warmup=1, active=2, repeat=2), on_trace_ready=on_ready) as profiler:
+        for _ in range(15):
             optimizer.zero_grad()
             with record_function('the "forward" pass'):
                 y = net(x)
@@ -84,11 +85,12 @@ def test_a_schedule_profiles_the_graphs_of_its_own_steps(x, tmp_path):
                 loss = y.square().mean()
             loss.backward()
             optimizer.step()
+            losses += loss.detach()  # Each step leaves this to the next one's graph.
             profiler.step()
     assert len(cycles) == len(list(tmp_path.iterdir())) == 2
     for cycle in cycles:
         by_name = {average.key: average for average in cycle}
-        assert "tarry::compile" not in by_name
+        assert not any(kernel.key == "kernel: tanh_backward" for kernel in kernels(cycle)), "a step ran unfused"
         assert sum(by_name[key].count for key in by_name if key.startswith("matmul: ")) == 4
         assert any(" + " in kernel.key for kernel in kernels(cycle))
         total = sum(kernel.device_time_total for kernel in kernels(cycle))
@@ -106,7 +108,7 @@ def test_a_schedule_profiles_the_graphs_of_its_own_steps(x, tmp_path):
         assert op["ts"] <= launch["ts"] + 0.01 and launch["ts"] <= min(op["ts"] + op["dur"], kernel["ts"])
         assert __file__ in kernel["args"]["source"]
     spans = {event["name"] for event in events if event.get("cat") == "gpu_user_annotation"}
-    assert {"ProfilerStep#3", "ProfilerStep#4"} < spans
+    assert {"ProfilerStep#5", "ProfilerStep#6"} < spans
     assert not any("record#" in event["name"] for event in events)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-import tarry_autoload
 import tarry_common
 import torch
 
@@ -18,7 +17,7 @@ from tarry._core import check_errors, shim_loader
 
 _CHECK_FAILED, _OUT_OF_MEMORY, _INTERRUPTED = 2, 3, 4
 # Programs that were written for CUDA recognise the error by these words.
-_OUT_OF_MEMORY_PREFIX = "CUDA out of memory. tarry: " if tarry_autoload.stands_in_for_cuda() else ""
+_OUT_OF_MEMORY_PREFIX = "CUDA out of memory. tarry: " if tarry_common.stands_in_for_cuda() else ""
 
 COUNTERS = (
     "graphs_compiled",

@@ -70,7 +70,7 @@ def _prepare_trace(original: _Original, self: Any) -> None:
     if _run_of(self) is None or _KINETO_LOG_LEVEL in os.environ:
         original(self)
         return
-    os.environ[_KINETO_LOG_LEVEL] = "3"  # Only errors, which is PyTorch's own choice once Kineto has started.
+    os.environ[_KINETO_LOG_LEVEL] = "4"  # Only errors, which is PyTorch's own choice once Kineto has started.
     try:
         original(self)
     finally:
@@ -81,10 +81,13 @@ def _start_trace(original: _Original, self: Any) -> None:
     if (run := _run_of(self)) is None:
         original(self)
         return
-    native.core.tarry_sync(1)  # Earlier work stays out of the profile.
-    original(self)
     run.timeline = timeline.Timeline()
     run.timeline.resume()
+    try:
+        original(self)
+    except BaseException:
+        run.timeline.pause()
+        raise
 
 
 def _exit(original: _Original, self: Any, *error: Any) -> None:
@@ -104,7 +107,6 @@ def _toggle(original: _Original, self: Any, enabled: bool, activities: Iterable[
         return
     chosen = set(activities)
     if chosen - {ProfilerActivity.CPU} and enabled:
-        native.core.tarry_sync(1)
         run.timeline.resume()
     elif chosen - {ProfilerActivity.CPU}:
         run.timeline.pause()
