@@ -1,17 +1,20 @@
 // Devices are translated in the dispatcher, so Python, TorchScript and C++ are
-// served alike. Only kernels that a call for "cuda" reaches are replaced:
+// served alike. Most factories end in `empty`, whose CUDA kernel is replaced:
 //
 //   zeros(3, device="cuda")  ->  empty(3, device="cuda")     composite kernel
 //                            ->  empty(3, device="tarry:0")  `Translator`
 //
-// An op on tarry's tensors meets none of them, and so costs no more to record.
+// An op on tarry's tensors never meets it, and so costs no more to record.
 
 #include "frontend/torch/device/stand_in.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_to_copy_native.h>
 #include <ATen/ops/to_native.h>
 #include <c10/macros/Export.h>
 #include <c10/util/Exception.h>
+#include <c10/util/Synchronized.h>
+#include <torch/csrc/jit/runtime/operator.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -19,6 +22,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -31,6 +37,8 @@ using c10::DispatchKey;
 
 thread_local bool is_cuda_real = false;
 std::atomic<int64_t> translations = 0;
+auto& python_cuda_kernels =
+    *new c10::Synchronized<std::unordered_set<std::string>>;
 
 // PyTorch turns a bare index N into "tarry:N", which is the one device too.
 c10::Device Translate(c10::Device device) {
@@ -41,8 +49,20 @@ c10::Device Translate(c10::Device device) {
   return device.type() == kDeviceType ? TheDevice() : device;
 }
 
-// Translates the devices among an op's arguments, in front of the kernel that
-// the op had for one dispatch key.
+// Returns whether the call is now for tarry's device.
+bool TranslateArguments(const c10::FunctionSchema& schema,
+                        torch::jit::Stack& stack) {
+  bool is_for_tarry = false;
+  for (c10::IValue& argument :
+       std::span(stack).last(schema.arguments().size())) {
+    if (!argument.isDevice()) continue;
+    argument = Translate(argument.toDevice());
+    is_for_tarry = argument.toDevice().type() == kDeviceType;
+  }
+  return is_for_tarry;
+}
+
+// Stands in front of the kernel that an op had for one dispatch key.
 class Translator final : public c10::OperatorKernel {
  public:
   Translator(const c10::OperatorHandle& op, DispatchKey key) : key_(key) {
@@ -54,15 +74,8 @@ class Translator final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
-    const size_t count = op.schema().arguments().size();
-    bool is_for_tarry = false;
-    for (size_t i = stack->size() - count; i < stack->size(); ++i) {
-      c10::IValue& argument = (*stack)[i];
-      if (!argument.isDevice()) continue;
-      argument = Translate(argument.toDevice());
-      is_for_tarry = argument.toDevice().type() == kDeviceType;
-    }
-    if (is_for_tarry && key_ != DispatchKey::Python) {
+    if (TranslateArguments(op.schema(), *stack) &&
+        key_ != DispatchKey::Python) {
       // The highest backend in a set decides, and that is now tarry.
       return op.redispatchBoxed(
           keys | c10::DispatchKeySet(c10::BackendComponent::PrivateUse1Bit),
@@ -78,8 +91,8 @@ class Translator final : public c10::OperatorKernel {
   std::optional<c10::SafeKernelFunction> original_;
 };
 
-// `to` compares the device with the tensor's own, and asks CUDA for a missing
-// index, before it dispatches to anything.
+// These compare the device with the tensor's own, or ask CUDA for a missing
+// index, before they dispatch to anything.
 at::Tensor ToDevice(const at::Tensor& self, c10::Device device,
                     c10::ScalarType type, bool non_blocking, bool copy,
                     std::optional<c10::MemoryFormat> format) {
@@ -96,6 +109,15 @@ at::Tensor ToOptions(const at::Tensor& self,
   if (device) device = Translate(*device);
   return at::native::to(self, type, layout, device, pinned, non_blocking, copy,
                         format);
+}
+
+at::Tensor ToCopy(const at::Tensor& self, std::optional<c10::ScalarType> type,
+                  std::optional<c10::Layout> layout,
+                  std::optional<c10::Device> device, std::optional<bool> pinned,
+                  bool non_blocking, std::optional<c10::MemoryFormat> format) {
+  if (device) device = Translate(*device);
+  return at::native::_to_copy(self, type, layout, device, pinned, non_blocking,
+                              format);
 }
 
 bool TakesDevice(const c10::FunctionSchema& schema) {
@@ -132,6 +154,9 @@ void ReplaceKernels() {
   library.impl("to.device", torch::dispatch(composite, TORCH_FN(ToDevice)));
   library.impl("to.dtype_layout",
                torch::dispatch(composite, TORCH_FN(ToOptions)));
+  library.impl("_to_copy",
+               torch::dispatch(DispatchKey::CompositeExplicitAutograd,
+                               TORCH_FN(ToCopy)));
 
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
@@ -148,8 +173,31 @@ void ReplaceKernels() {
   }
 }
 
+// TorchScript has some ops of its own, which start CUDA when they see "cuda".
+void ReplaceScriptOp(const c10::OperatorName& name) {
+  const std::shared_ptr<torch::jit::Operator> original =
+      torch::jit::findOperatorFor(name);
+  if (!original) return;
+  const c10::FunctionSchema& schema = original->schema();
+  torch::jit::deregisterOperator(schema);
+  torch::jit::registerOperator(torch::jit::Operator(
+      schema.name(), schema.overload_name(), schema.arguments(),
+      schema.returns(),
+      [original](torch::jit::Stack& stack) {
+        TranslateArguments(original->schema(), stack);
+        original->getOperation()(stack);
+      },
+      original->aliasAnalysisKind()));
+}
+
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
-  library.def("stand_in_for_cuda", ReplaceKernels);
+  library.def("stand_in_for_cuda", [] {
+    ReplaceKernels();
+    ReplaceScriptOp({"aten::to", "prim_Device"});
+  });
+  library.def("note_python_cuda_kernel", [](const std::string& op) {
+    python_cuda_kernels.withLock([&](auto& ops) { ops.insert(op); });
+  });
 }
 
 }  // namespace
@@ -158,6 +206,13 @@ RealCudaScope::RealCudaScope(bool enabled)
     : was_real_(std::exchange(is_cuda_real, is_cuda_real || enabled)) {}
 
 RealCudaScope::~RealCudaScope() { is_cuda_real = was_real_; }
+
+bool HasPythonCudaKernel(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(DispatchKey::CUDA) &&
+         python_cuda_kernels.withLock([&](const auto& ops) {
+           return ops.contains(c10::toString(op.operator_name()));
+         });
+}
 
 // The package calls these through ctypes.
 // NOLINTBEGIN(readability-identifier-naming)

@@ -4,6 +4,8 @@
 #ifndef TARRY_FRONTEND_TORCH_DEVICE_STAND_IN_H_
 #define TARRY_FRONTEND_TORCH_DEVICE_STAND_IN_H_
 
+#include <ATen/core/dispatch/Dispatcher.h>
+
 namespace tarry::pytorch {
 
 // While an enabled scope lives, "cuda" means CUDA itself on this thread. Code
@@ -18,6 +20,10 @@ class RealCudaScope {
  private:
   const bool was_real_;
 };
+
+// Whether `op` has a kernel for "cuda" that is a Python function. Under the
+// stand-in, such a function can take tarry's tensors. Otherwise this is false.
+bool HasPythonCudaKernel(const c10::OperatorHandle& op);
 
 }  // namespace tarry::pytorch
 

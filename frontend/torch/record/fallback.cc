@@ -224,9 +224,15 @@ void FallBack(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   const c10::impl::ExcludeDispatchKeyGuard excluded(
       IsAten(op) ? c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset
                  : c10::autocast_dispatch_keyset);
+  const auto [device, refusal] = Lending::Get();
+  // With no GPU, an op that was written only for "cuda" has this one chance.
+  if (device.is_cpu() && HasPythonCudaKernel(op) &&
+      !op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {
+    return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CUDA),
+                              &stack);
+  }
   NativeCall call(op, torch::jit::pop(stack, op.schema().arguments().size()),
                   random);
-  const auto [device, refusal] = Lending::Get();
   // A CUDA kernel that fails an assertion ends all work on its GPU.
   const bool only_asserts =
       IsAten(op) && op.schema().returns().empty() && !call.writes();

@@ -2,9 +2,29 @@
 
 from __future__ import annotations
 
-from tarry._as_cuda import autocast, devices, distributed, serialization, tensors, torch_cuda
+from tarry._as_cuda import (
+    autocast,
+    custom_ops,
+    devices,
+    distributed,
+    dynamo,
+    serialization,
+    tensor_types,
+    tensors,
+    torch_cuda,
+)
 
 
 def install() -> None:
-    for module in (devices, tensors, autocast, serialization, torch_cuda, distributed):
+    for module in (
+        devices,
+        tensors,
+        tensor_types,
+        autocast,
+        custom_ops,
+        dynamo,
+        serialization,
+        torch_cuda,
+        distributed,
+    ):
         module.install()

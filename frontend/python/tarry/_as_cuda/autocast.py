@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tarry._core import stand_in
 from tarry._core.patching import wrap
 
 _TWINS = ("cuda", "tarry")
@@ -18,12 +19,14 @@ _TWINS = ("cuda", "tarry")
 
 def _set_both(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
-    # The older form of each setter takes only the value, and means "cuda".
-    device_type = kwargs.pop("device_type", "cuda")
-    *named, value = *args, *kwargs.values()
-    if (named[0] if named else device_type) in _TWINS:
+    # The older form of a setter takes only the value, and means "cuda".
+    default = kwargs.pop("device_type", "cuda")
+    device_type, value = (default, *args, *kwargs.values())[-2:]
+    if device_type in _TWINS:
         for twin in _TWINS:
             original(twin, value)
+    if value is True and device_type != "tarry" and device_type == "cuda":
+        stand_in.translated['torch.autocast("cuda")'] += 1
 
 
 def _set_gpu_dtype(original: Callable[..., None], dtype: torch.dtype) -> None:

@@ -7,13 +7,18 @@ other backends, which tarry needs it to take.
 
 from __future__ import annotations
 
+import codecs
+import functools
 import sys
+from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import torch
 
 from tarry._as_cuda import static_types
 from tarry._core import stand_in
+from tarry._core.import_hook import after_import
 from tarry._core.patching import hide_from_dynamo
 
 TARRY = torch.device("tarry", 0)
@@ -24,12 +29,12 @@ _are_equal = torch.device.__eq__
 _hash_of = torch.device.__hash__
 
 _PACKAGES_THAT_SEE_TARRY = frozenset({"functorch", "tarry", "torch"})
-# Dynamo evaluates the attributes of a constant here, on behalf of the program that it traces.
-_DYNAMO_CONSTANTS = "torch._dynamo.variables.constant"
+# Dynamo folds constants in these modules, on behalf of the program that it traces.
+_DYNAMO_EVALUATORS = frozenset({"torch._dynamo.variables.builtin", "torch._dynamo.variables.constant"})
 
 
 class Name(str):
-    """Text such as "tarry:0" that also passes the tests which a program makes for "cuda:0". It hashes as it reads."""
+    """Text such as "tarry:0" that also passes the tests which a program makes for "cuda:0"."""
 
     __slots__ = ()
     __hash__ = str.__hash__
@@ -50,24 +55,38 @@ class Name(str):
         return str.startswith(self, *args) or self._for_cuda().startswith(*args)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return str, (str.__str__(self),)
+        """Pickles as a plain string, by the only function that gives one and that `weights_only` loading allows."""
+        return codecs.encode, (codecs.encode(self, "rot13"), "rot13")
 
 
-_TYPE = Name("tarry")
+class _CudaKey(Name):
+    """A `Name` that finds the entry for "cuda" in a set or a dictionary."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        return hash(self._for_cuda())
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_for(code: CodeType) -> Name:
+    """A text has only one hash, so a function gets that of the word which it spells out."""
+    constants = {c for group in code.co_consts for c in (group if isinstance(group, tuple | frozenset) else [group])}
+    return _CudaKey("tarry") if "cuda" in constants and "tarry" not in constants else Name("tarry")
 
 
 def caller_sees_cuda() -> bool:
     """Whether the caller's caller is code that should take tarry for CUDA."""
     frame = sys._getframe(1).f_back
     module = frame.f_globals.get("__name__") or "" if frame else "torch"
-    return module.partition(".")[0] not in _PACKAGES_THAT_SEE_TARRY or module == _DYNAMO_CONSTANTS
+    return module.partition(".")[0] not in _PACKAGES_THAT_SEE_TARRY or module in _DYNAMO_EVALUATORS
 
 
 def is_tarry(device: torch.device) -> bool:
     return bool(_type_of(device) == "tarry")
 
 
-def names_cuda(device: Any) -> bool:
+def _names_cuda(device: Any) -> bool:
     """Whether an argument is a CUDA device, or the name of one."""
     if isinstance(device, str) and device.startswith("cuda"):
         device = torch.device(device)
@@ -76,7 +95,7 @@ def names_cuda(device: Any) -> bool:
 
 def translate(device: Any) -> Any:
     """tarry's device in place of a CUDA device. Any other argument is returned as it is."""
-    if not names_cuda(device) or stand_in.is_cuda_real():
+    if not _names_cuda(device) or stand_in.is_cuda_real():
         return device
     stand_in.translated[stand_in.DEVICE] += 1
     return TARRY
@@ -84,7 +103,7 @@ def translate(device: Any) -> Any:
 
 def _type(device: torch.device) -> str:
     name: str = _type_of(device)
-    return _TYPE if name == "tarry" and caller_sees_cuda() else name
+    return _type_for(sys._getframe(1).f_code) if name == "tarry" and caller_sees_cuda() else name
 
 
 def _text(device: torch.device) -> str:
@@ -107,11 +126,17 @@ def _hash(device: torch.device) -> int:
     return _hash_of(TARRY if _type_of(device) in ("tarry", "cuda") else device)
 
 
-def _new_generator(original: Any, cls: type, device: Any = "cpu") -> Any:
+def _new_generator(original: Callable[..., Any], cls: type, device: Any = "cpu") -> Any:
     return original(cls, translate(device))
 
 
+def _represent_in_yaml(module: Any) -> None:
+    for representer in (module.SafeRepresenter, module.Representer):
+        representer.add_multi_representer(Name, lambda dumper, name: dumper.represent_str(str.__str__(name)))
+
+
 def install() -> None:
+    after_import("yaml.representer")(_represent_in_yaml)
     torch.ops.tarry.allow_any_index()
     torch.ops.tarry.stand_in_for_cuda()
     for function in (_type, _text, _equal, _unequal, _hash):

@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils import dlpack
 from torch.utils._device import DeviceContext, _device_constructors
 
 from tarry._as_cuda import devices
-from tarry._core.import_hook import after_import
+from tarry._core import stand_in
 from tarry._core.patching import hide_from_dynamo, wrap
 
-_SPARSE_LAYOUTS = ("bsc", "bsr", "compressed", "coo", "csc", "csr")
-_CUDA = torch.device("cuda")
+_CONSTRUCTORS = (
+    "asarray",
+    *(f"sparse_{layout}_tensor" for layout in ("bsc", "bsr", "compressed", "coo", "csc", "csr")),
+)
 
 
 def _to_cuda(original: Callable[..., Any], tensor: torch.Tensor, device: Any = None, *args: Any, **kwargs: Any) -> Any:
     """PyTorch takes a bare index for one of tarry's, and `cuda` accepts only CUDA's."""
-    if isinstance(device, int | str | torch.device) and devices.is_tarry(named := torch.device(device)):
-        device = torch.device("cuda", named.index)
+    if device is not None and devices.is_tarry(named := torch.device(device)):
+        device = torch.device("cuda", named.index or 0)
     return original(tensor, device, *args, **kwargs)
 
 
 def _storage_to_cuda(storage: torch.UntypedStorage, device: Any = None, non_blocking: bool = False) -> Any:
-    return storage.to(device=devices.translate(_CUDA), non_blocking=non_blocking)
+    return storage.to(device=torch.device(devices.translate("cuda")), non_blocking=non_blocking)
 
 
 def _with_device(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -40,6 +43,16 @@ def _with_first_device(original: Callable[..., Any], self: Any, *args: Any, **kw
     return _with_device(original, self, *map(devices.translate, args[:1]), *args[1:], **kwargs)
 
 
+def _from_dlpack(original: Callable[..., Any], ext_tensor: Any, **kwargs: Any) -> Any:
+    """An array on the GPU, such as one of CuPy's, is copied to tarry. PyTorch would make a real CUDA tensor of it."""
+    tensor = _with_device(original, ext_tensor, **kwargs)
+    if not tensor.is_cuda or stand_in.is_cuda_real():
+        return tensor
+    if kwargs.get("copy") is False:
+        raise ValueError("tarry cannot take another library's memory without copying it")
+    return tensor.to(devices.TARRY)
+
+
 def _patch_is_cuda(cls: type, device_of: Callable[[Any], torch.device]) -> None:
     original = getattr(cls, "is_cuda").__get__  # noqa: B009
 
@@ -50,24 +63,14 @@ def _patch_is_cuda(cls: type, device_of: Callable[[Any], torch.device]) -> None:
     setattr(cls, "is_cuda", property(is_cuda))  # noqa: B010
 
 
-def _patch_dynamo(module: ModuleType) -> None:
-    """A compiled function must take the branches that it takes when it is not compiled."""
-    from torch._dynamo import utils, variables
-
-    def is_cuda(original: Callable[..., Any], tensor: Any, *args: Any) -> Any:
-        if tensor.device is not None and devices.is_tarry(tensor.device):
-            return variables.ConstantVariable.create(True)
-        return original(tensor, *args)
-
-    wrap(variables.TensorVariable, "method_attr_is_cuda", is_cuda)
-    utils.common_constant_types.add(devices.Name)
-
-
 def install() -> None:
     wrap(torch.Tensor, "cuda", _to_cuda)
+    nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.cuda)  # type: ignore[attr-defined]
     wrap(torch.Tensor, "new", _with_device)
     wrap(torch.Tensor, "pin_memory", _with_first_device)
     wrap(torch.Tensor, "is_pinned", _with_first_device)
+    for module in (torch, dlpack):
+        wrap(module, "from_dlpack", _from_dlpack)
     _patch_is_cuda(torch.Tensor, lambda tensor: tensor.device)
     _patch_is_cuda(PackedSequence, lambda sequence: sequence.data.device)
 
@@ -79,7 +82,6 @@ def install() -> None:
     # The default device applies to the functions in this cached set, which must hold the originals.
     _device_constructors()
     wrap(DeviceContext, "__init__", _with_first_device)
-    for name in (f"sparse_{layout}_tensor" for layout in _SPARSE_LAYOUTS):
+    for name in _CONSTRUCTORS:
         wrap(torch, name, _with_device)
         torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
-    after_import("torch._dynamo")(_patch_dynamo)

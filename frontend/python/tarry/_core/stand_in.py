@@ -7,13 +7,13 @@ import contextlib
 import ctypes
 from collections.abc import Iterator
 
-import tarry_autoload
+import tarry_common
 
 from tarry._core.native import _shim
 
 DEVICE = 'the device "cuda"'
 
-is_on = tarry_autoload.stands_in_for_cuda()
+is_on = tarry_common.stands_in_for_cuda()
 
 translated: collections.Counter[str] = collections.Counter()
 """How often the program used each of CUDA's names, such as `torch.cuda.Event`. Read it through `counts`."""

@@ -21,6 +21,7 @@ from tarry._integrations import (
     device_module,
     dlpack,
     fused_optimizers,
+    idle_notice,
     optimizer_steps,
     other_accelerators,
     torch_patches,
@@ -65,3 +66,4 @@ def register() -> None:
         importlib.import_module("tarry._as_cuda").install()
     _frameworks.install()
     atexit.register(native.shut_down)
+    idle_notice.install()
