@@ -67,7 +67,7 @@ class Translator final : public c10::OperatorKernel {
  public:
   Translator(const c10::OperatorHandle& op, DispatchKey key) : key_(key) {
     // A build of PyTorch without CUDA has no kernel to replace.
-    if (key == DispatchKey::Python || op.hasKernelForDispatchKey(key)) {
+    if (op.hasComputedKernelForDispatchKey(key)) {
       original_ = op.getComputedKernelForDispatchKey(key);
     }
   }
@@ -130,9 +130,12 @@ bool TakesDevice(const c10::FunctionSchema& schema) {
 std::vector<DispatchKey> KeysToTranslate(const c10::OperatorHandle& op) {
   // A dispatch mode, such as that of fake tensors, comes before any backend.
   std::vector<DispatchKey> keys = {DispatchKey::Python};
+  if (op.hasKernelForDispatchKey(DispatchKey::CPU) ||
+      op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) {
+    keys.push_back(DispatchKey::CUDA);
+  }
   for (const auto& [cpu, cuda] :
-       {std::pair(DispatchKey::CPU, DispatchKey::CUDA),
-        std::pair(DispatchKey::SparseCPU, DispatchKey::SparseCUDA),
+       {std::pair(DispatchKey::SparseCPU, DispatchKey::SparseCUDA),
         std::pair(DispatchKey::SparseCsrCPU, DispatchKey::SparseCsrCUDA),
         std::pair(DispatchKey::QuantizedCPU, DispatchKey::QuantizedCUDA)}) {
     if (op.hasKernelForDispatchKey(cpu)) keys.push_back(cuda);

@@ -16,15 +16,12 @@ from tarry._as_cuda import (
 
 
 def install() -> None:
-    for module in (
-        devices,
-        tensors,
-        tensor_types,
-        autocast,
-        custom_ops,
-        dynamo,
-        serialization,
-        torch_cuda,
-        distributed,
-    ):
-        module.install()
+    devices.install()
+    tensors.install()
+    tensor_types.install()
+    autocast.install()
+    custom_ops.install()
+    dynamo.install()
+    serialization.install()
+    torch_cuda.install()
+    distributed.install()

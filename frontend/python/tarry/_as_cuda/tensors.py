@@ -16,10 +16,8 @@ from tarry._as_cuda import devices
 from tarry._core import stand_in
 from tarry._core.patching import hide_from_dynamo, wrap
 
-_CONSTRUCTORS = (
-    "asarray",
-    *(f"sparse_{layout}_tensor" for layout in ("bsc", "bsr", "compressed", "coo", "csc", "csr")),
-)
+_SPARSE_LAYOUTS = ("bsc", "bsr", "compressed", "coo", "csc", "csr")
+_CONSTRUCTORS = ("asarray", "range", *(f"sparse_{layout}_tensor" for layout in _SPARSE_LAYOUTS))
 
 
 def _to_cuda(original: Callable[..., Any], tensor: torch.Tensor, device: Any = None, *args: Any, **kwargs: Any) -> Any:

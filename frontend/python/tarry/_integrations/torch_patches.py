@@ -61,6 +61,11 @@ def _refuse_to_nest(*_: object) -> NoReturn:
     raise NotImplementedError("tarry has no nested tensors; give nn.TransformerEncoder enable_nested_tensor=False")
 
 
+def _kaiser_window(*args: Any, device: torch.device, **options: Any) -> torch.Tensor:
+    """PyTorch's kernel for all devices needs an address."""
+    return torch.kaiser_window(*args, device="cpu", **options).to(device)
+
+
 def install() -> None:
     wrap(torch._tensor_str, "_tensor_str", _format)
     wrap(torch.UntypedStorage, "_write_file", _write_file)
@@ -71,4 +76,6 @@ def install() -> None:
     # Returning False makes nn.TransformerEncoder use padded tensors rather than nested ones.
     _library.impl("_nested_tensor_from_mask_left_aligned", lambda *_: False)
     _library.impl("_nested_tensor_from_mask", _refuse_to_nest)
+    for overload in ("", ".periodic", ".beta"):
+        _library.impl(f"kaiser_window{overload}", _kaiser_window)
     _library.impl("record_stream", lambda *_: None)
