@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 
 import tarry_common
-from tarry_common import stands_in_for_cuda  # noqa: F401
 
 
 def load() -> None:
