@@ -38,6 +38,10 @@ FALLBACKS = [
         "hash_tensor",
     ),
     Group(
+        "PyTorch has it only for the CPU, so no program for a device calls it.",
+        "nn.functional.interpolate.inter-area torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
+    ),
+    Group(
         "PyTorch interpolates bytes in a fixed-point arithmetic of its own.",
         """_upsample_bilinear2d_aa nn.functional.interpolate.bicubic nn.functional.interpolate.bilinear
         nn.functional.upsample_bilinear""",

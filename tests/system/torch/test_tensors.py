@@ -66,7 +66,8 @@ def reloaded(value, map_location=None, **options):
     file = io.BytesIO()
     torch.save(value, file, **options)
     file.seek(0)
-    return torch.load(file, map_location)
+    # Newer releases read the old format only with all of pickle.
+    return torch.load(file, map_location, weights_only=options.get("_use_new_zipfile_serialization", True))
 
 
 @no_fallbacks

@@ -17,6 +17,14 @@ def _replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> 
     setattr(owner, name, value)
 
 
+def _claim_to_be_compiling(stack: contextlib.ExitStack) -> None:
+    """While `torch.compiler.is_compiling()`, libraries skip the shortcuts that read their inputs back."""
+    if session := getattr(torch.compiler, "_compile_session_context", None):
+        stack.enter_context(session())
+    else:  # Older releases keep one flag for all threads.
+        _replace(stack, torch.compiler, "_is_compiling_flag", True)
+
+
 def _redirect_autocast(stack: contextlib.ExitStack) -> None:
     for kind in filter(torch.is_autocast_enabled, _OTHER_DEVICES):
         stack.enter_context(torch.autocast("tarry", torch.get_autocast_dtype(kind)))
@@ -33,8 +41,7 @@ def _redirect_autocast(stack: contextlib.ExitStack) -> None:
 @contextlib.contextmanager
 def recording(for_other_device: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # With this flag, libraries skip the shortcuts that read their inputs back.
-        _replace(stack, torch.compiler, "_is_compiling_flag", True)
+        _claim_to_be_compiling(stack)
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         if for_other_device:

@@ -25,6 +25,7 @@ from tarry.lowering import (
     where,
 )
 from tarry.lowering.number import is_integer
+from tarry.rules.scalar_ranges import effective_bounds
 
 
 def sigmoid(x: Value) -> Value:
@@ -131,8 +132,6 @@ _ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "bitwise_xor": operator.xor,
     "__lshift__": operator.lshift,
     "__rshift__": operator.rshift,
-    "clamp_max": Value.minimum,
-    "clamp_min": Value.maximum,
     "fmax": lambda a, b: where(a.isnan() | (a < b), b, a),
     "fmin": lambda a, b: where(a.isnan() | (a > b), b, a),
     "isinf": lambda x: abs(x) == math.inf if x.dtype.is_floating_point else x != x,
@@ -254,11 +253,17 @@ def round_to_even(x: Value) -> Value:
     return _rounded("round", *promote(x))
 
 
-@rule(aten.clamp)
-def clamp(x: Value, low: Operand | None, high: Operand | None) -> Value:
+@rule(aten.clamp, aten.clamp_min)
+def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> Value:
+    low, high = effective_bounds(x, low, high)
     x, *bounds = promote(x, *(bound for bound in (low, high) if bound is not None))
     x = x if low is None else x.maximum(bounds[0])
     return x if high is None else x.minimum(bounds[-1])
+
+
+@rule(aten.clamp_max)
+def clamp_max(x: Value, high: Operand) -> Value:
+    return clamp(x, None, high)
 
 
 @rule(aten.where.self, prims.where)

@@ -9,7 +9,20 @@ import math
 
 import torch
 
-from tarry.lowering import Value, aten, concatenate, dot, full, largest, require, rule, smallest, where
+from tarry.lowering import (
+    Value,
+    aten,
+    concatenate,
+    dot,
+    full,
+    if_present,
+    largest,
+    require,
+    require_all,
+    rule,
+    smallest,
+    where,
+)
 from tarry.rules import linalg_routines as routines
 from tarry.rules.linalg_routines import broadcast_batch, require_matrices, transposed
 from tarry.rules.linalg_solves import are_vectors, nothing
@@ -101,6 +114,26 @@ def _product(a: Value, b: Value) -> Value:
     a, b = (x.reshape([math.prod(batch), *x.shape[-2:]]) for x in (a, b))
     product = dot(a, b)
     return product.reshape([*batch, *product.shape[-2:]])
+
+
+def _from_spectrum(vectors: Value, values: Value) -> Value:
+    """The exactly symmetric matrix with these eigenvectors, as columns, and eigenvalues."""
+    product = _product(vectors * values.unsqueeze(-2), transposed(vectors))
+    return (product + transposed(product)) * 0.5
+
+
+@rule(*if_present("linalg_matrix_sqrth"))
+def square_root(a: Value) -> Value:
+    values, vectors = eigh(a, "L", vectors=True)
+    return _from_spectrum(vectors, values.maximum(0).sqrt())
+
+
+@rule(*if_present("linalg_polar"))
+def polar(a: Value) -> tuple[Value, Value]:
+    u, values, vt = svd(a, square=False, vectors=True)
+    require(a.shape[-2] >= a.shape[-1], "there are more columns than rows")
+    require_all(~values.isnan(), "linalg.polar: the matrix is not finite, or its SVD failed to converge")
+    return _product(u, vt), _from_spectrum(transposed(vt), values)
 
 
 def _least_squares_by_qr(a: Value, b: Value) -> Value:

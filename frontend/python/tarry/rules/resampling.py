@@ -16,9 +16,11 @@ import torch
 from tarry.lowering import (
     Unsupported,
     Value,
+    apply,
     aten,
     full,
     gather,
+    if_present,
     largest,
     positions,
     require,
@@ -111,6 +113,20 @@ def cubic(distance: Value, a: float = -0.75) -> Value:
     return where(distance < 1, near, (((distance - 5) * distance + 8) * distance - 4) * a)
 
 
+def _lanczos(distance: Value) -> Value:
+    """Lanczos' kernel, at distances from 0 to 3."""
+    angle = distance * math.pi
+    return where(distance == 0, 1, 3 * apply("sin", angle) * apply("sin", angle / 3) / (angle * angle))
+
+
+# The kernels of antialiased resampling, by their number of taps.
+_FILTERS: dict[int, Callable[[Value], Value]] = {
+    2: lambda distance: 1 - distance,
+    4: partial(cubic, a=-0.5),
+    6: _lanczos,
+}
+
+
 def _nearest(offset: float, _: torch.dtype, size: int, count: int, scale: float | None) -> Map:
     if count % size == 0 and (not scale or scale == count // size or (count <= 2 * size and not offset)):
         return None if count == size else Repeat(count // size)
@@ -149,7 +165,7 @@ def _antialiased(taps: int, align_corners: bool, dtype: torch.dtype, size: int, 
     index = (centre - reach + 0.5).to(torch.int64).maximum(0) + positions(shape, 1)
     distance = abs(index.to(dtype) + 0.5 - centre) / stretch
     present = (index < size) & (distance < taps / 2)
-    weight = where(present, 1 - distance if taps == 2 else cubic(distance, -0.5), 0)
+    weight = where(present, _FILTERS[taps](distance), 0)
     total = weight.sum(1, keepdim=True)
     return Taps(index, weight / where(total == 0, 1, total), present)
 
@@ -180,10 +196,11 @@ for _names, _kernel in {
     "upsample_bicubic2d": partial(_interpolating, 4),
     "_upsample_bilinear2d_aa": partial(_antialiased, 2),
     "_upsample_bicubic2d_aa": partial(_antialiased, 4),
+    "_upsample_lanczos2d_aa": partial(_antialiased, 6),
 }.items():
-    for _name in _names.split():
-        rule(getattr(aten, _name).default)(partial(upsample, _kernel))
-        rule(getattr(aten, f"{_name}_backward"))(partial(upsample_backward, _kernel))
+    for _op in if_present(*_names.split()):
+        rule(_op.default)(partial(upsample, _kernel))
+        rule(getattr(aten, f"{_op.__name__}_backward"))(partial(upsample_backward, _kernel))
 
 
 def adaptive_bins(size: int, count: int) -> tuple[Value, Value]:

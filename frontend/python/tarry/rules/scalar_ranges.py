@@ -8,7 +8,19 @@ from typing import Any
 
 import torch
 
-from tarry.lowering import Value, aten, precondition, promote, require, require_all, require_fits, result_type
+from tarry.lowering import (
+    Operand,
+    Value,
+    aten,
+    largest,
+    precondition,
+    promote,
+    require,
+    require_all,
+    require_fits,
+    result_type,
+    smallest,
+)
 from tarry.lowering.checks import scalar_range
 
 # For each op, the positions of the numbers that its kernel converts to the result's dtype.
@@ -16,12 +28,8 @@ _TO_RESULT_DTYPE = {
     aten.add: (2,),
     aten.addmv: (3, 4),
     aten.addr: (3, 4),
-    aten.clamp: (1, 2),
-    aten.clamp_max: (1,),
-    aten.clamp_min: (1,),
     aten.constant_pad_nd: (2,),
     aten.hardshrink: (1,),
-    aten.hardtanh: (1, 2),
     aten.histc: (2, 3),
     aten.index_add: (4,),
     aten.logit: (1,),
@@ -45,9 +53,12 @@ _TO_WIDENED_DTYPE = {
 }
 # How many of the first arguments decide the result's dtype, where that is more than one.
 _PROMOTED_OPERANDS = {
-    **dict.fromkeys((aten.add, aten.sub, aten.rsub, aten.clamp_max, aten.clamp_min), 2),
+    **dict.fromkeys((aten.add, aten.sub, aten.rsub), 2),
     **dict.fromkeys((aten.clamp, aten.addcdiv, aten.addcmul, aten.addr), 3),
 }
+
+# Older releases wrap such a bound or refuse it. Newer ones see that no element can pass it.
+_IGNORES_LOOSE_BOUNDS = torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1).item() == 0
 
 
 def _check(op: Any, positions: tuple[int, ...], widened: bool, *arguments: Any) -> None:
@@ -61,6 +72,30 @@ def _check(op: Any, positions: tuple[int, ...], widened: bool, *arguments: Any) 
 for _table, _widened in ((_TO_RESULT_DTYPE, False), (_TO_WIDENED_DTYPE, True)):
     for _op, _positions in _table.items():
         precondition(_op)(partial(_check, _op, _positions, _widened))
+
+
+def effective_bounds(x: Value, low: Operand | None, high: Operand | None) -> tuple[Operand | None, Operand | None]:
+    """The bounds of a clamp. Where PyTorch ignores a number that no element can pass, it becomes the dtype's limit."""
+    dtype = result_type(x, *(bound for bound in (low, high) if bound is not None))
+    if not _IGNORES_LOOSE_BOUNDS or dtype not in (torch.uint8, torch.int8, torch.int16, torch.int32):
+        return low, high
+    limits = torch.iinfo(dtype)
+    if low is not None and not isinstance(low, Value):
+        low = largest(low, limits.min)
+    if high is not None and not isinstance(high, Value):
+        require(high >= limits.min, "the number overflows")
+        high = smallest(high, limits.max)
+    return low, high
+
+
+@precondition(aten.clamp, aten.clamp_min, aten.hardtanh)
+def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> None:
+    _check(aten.clamp, (1, 2), False, x, *effective_bounds(x, low, high))
+
+
+@precondition(aten.clamp_max)
+def clamp_max(x: Value, high: Operand) -> None:
+    clamp(x, None, high)
 
 
 @precondition(aten.threshold)

@@ -53,7 +53,7 @@ CASES = {
     "nanquantile": (lambda t, v: t([1.0, 2.0]).nanquantile(t([0.5, v])), 1.0, -0.2, math.nan),
     "alpha": (lambda t, v: int8(t).add_(int8(t), alpha=v), 3, 300),
     "float_alpha": (lambda t, v: t([1.0]).sub(t([1.0]), alpha=v), 3.0, 1e39),
-    "bound": (lambda t, v: int8(t).clamp(max=v), 3, 300),
+    "bound": (lambda t, v: int8(t).clamp(max=v), 3, -300),
     "padding": (lambda t, v: F.pad(t([1.0]).half(), (1, 1), value=v), 3.0, -1e9),
     "scattered_number": (lambda t, v: int8(t).scatter(0, t([0]), v), 3, 300),
     "fill_value": (lambda t, v: t([1.0]).half().masked_fill_(t([True]), t(v)), -math.inf, -1e9),

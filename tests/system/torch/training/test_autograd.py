@@ -214,8 +214,9 @@ def test_modes_see_the_program_and_not_its_lowering():
     [
         pytest.param(lambda model, x: torch.compile(model), id="compile"),
         pytest.param(lambda model, x: torch.export.export(model, (x,)).module(), id="export"),
-        pytest.param(lambda model, x: torch.jit.trace(model, x), id="trace"),
-        pytest.param(lambda model, x: torch.jit.script(model), id="script"),
+        # Newer releases have these two only under their private names.
+        pytest.param(lambda model, x: torch.jit._trace.trace(model, x), id="trace"),
+        pytest.param(lambda model, x: torch.jit._script.script(model), id="script"),
     ],
 )
 def test_a_captured_model_trains(capture):
