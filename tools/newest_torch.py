@@ -16,6 +16,13 @@ _PINS = runpy.run_path(str(ROOT / "third_party/newest_torch.bzl"))
 RELEASE: str = _PINS["NEWEST_TORCH"]
 DIRECTORY = HOME / f"torch-{RELEASE}"  # third_party/conda.bzl knows this name.
 SHIM = "//frontend/torch:shim_newest"
+# What `./dev test` repeats on this release: the tests that lean most on PyTorch's private names and its behaviour.
+TESTS = (
+    "tests/export/test_export.py",
+    "tests/export/test_training_step.py",
+    "tests/packaging/test_pytorch_names.py",
+    "tests/system/torch",
+)
 
 
 def install() -> None:

@@ -114,6 +114,8 @@ def run_plain(arguments: Sequence[str], scratch: Path, tally: Tally) -> None:
     else:
         tally.failed.append("the build of the Python package")
         return
+    if not (others or newest):
+        run_on_newest_torch(newest_torch.TESTS, scratch, tally, whole=True)
     if everything and not others:
         swept = run_python(SWEEP, scratch, ROOT, **(newest_torch.variables() if newest else {}))
         tally.passed += swept

@@ -1,7 +1,9 @@
 """How a shim is built for another PyTorch. A stand-in compiler keeps this quick; test_wheel.py has the real thing."""
 
+import ctypes
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import tarry_common
@@ -29,6 +31,17 @@ def sources(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", f"/bin/sh {tmp_path}/c++")
     monkeypatch.setenv("TARRY_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "src"
+
+
+@pytest.fixture
+def wheel(sources, monkeypatch):
+    """An installed package, whose libraries are empty files."""
+    package = sources.parent
+    (package / "lib").mkdir()
+    for name in ("libtarry.so", "libtarry_torch-2.11.0.so", "libtarry_torch-2.16.0.so"):
+        (package / "lib" / name).touch()
+    monkeypatch.setattr(tarry_common, "PACKAGE", package)
+    return package
 
 
 def links(sources):
@@ -86,9 +99,24 @@ def test_what_is_missing_is_named(sources, monkeypatch, variable, value, advice)
         shim_loader.build_once(sources)
 
 
-def test_an_old_pytorch_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "src").mkdir()
-    monkeypatch.setattr(tarry_common, "PACKAGE", tmp_path)
+@pytest.mark.parametrize(
+    ("version", "loaded"),
+    [("2.11.0+cu130", "lib/libtarry_torch-2.11.0.so"), ("2.16.0", "lib/libtarry_torch-2.16.0.so"), ("2.16.1", "cache")],
+)
+def test_a_shim_of_the_wheel_is_taken_only_for_its_own_release(wheel, monkeypatch, version, loaded):
+    monkeypatch.setattr(torch, "__version__", version)
+    monkeypatch.setattr(ctypes, "PyDLL", lambda path, _: Path(path))
+    assert shim_loader.load().is_relative_to(wheel / loaded)
+
+
+def test_a_shim_of_the_wheel_that_does_not_load_is_built_again(wheel, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.16.0")
+    with pytest.raises(ImportError, match="cannot load the shim that it built"):
+        shim_loader.load()
+    assert links(wheel / "src") == 1
+
+
+def test_an_old_pytorch_is_refused(wheel, monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.9.1+cu128")
     with pytest.raises(ImportError, match=r"needs PyTorch 2\.11 or later, but this is 2\.9\.1"):
         shim_loader.load()

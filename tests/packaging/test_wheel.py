@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tarfile
 import venv
-from importlib import metadata
 from pathlib import Path
 
 import numpy
@@ -17,7 +16,6 @@ import pytest
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 TOOLS = Path(sys.prefix, "bin")
-RELEASE = metadata.version("torch")
 HANG_SECONDS = 3600
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 SQUARES = """func.func @main(%x: tensor<2x3xf32>) -> tensor<2xf32> {
@@ -126,7 +124,21 @@ def test_it_shares_a_process_with_triton(installed):
     loaded = installed.use_beside_neighbours()
     ours = {path for path in loaded if re.match("lib(tarry|absl|dnnl|grpc|protobuf)", path.name)}
     assert {path.parent for path in ours} == {installed.package / "lib"}
-    assert {"libtarry_mesh.so", f"libtarry_torch-{RELEASE}.so", "libtriton.so"} <= {path.name for path in loaded}
+    assert {"libtarry_mesh.so", "libtriton.so"} <= {path.name for path in loaded}
+    assert len(list(filter(is_shim, ours))) == 1
+
+
+@pytest.mark.parametrize("newest", [False, True], ids=["oldest", "newest"])
+def test_it_needs_no_compiler_for_either_release_of_pytorch(installed, monkeypatch, newest):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    import newest_torch
+
+    variables = {"PYTHONPATH": str(newest_torch.DIRECTORY)} if newest else {}
+    report = installed.run("tarry", "doctor", f"--timeout={HANG_SECONDS}", "kernel", CXX="false", **variables)
+    release = re.search(r"PyTorch ([\d.]+)\S* in ", report)[1]
+    assert (release == newest_torch.RELEASE) == newest
+    assert f"its shim is {installed.package}/lib/libtarry_torch-{release}.so" in report
+    assert re.search(rf"built for PyTorch [\d.]+ and {newest_torch.RELEASE};", report)
 
 
 def train_the_example(installation, *arguments):
