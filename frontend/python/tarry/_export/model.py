@@ -17,6 +17,7 @@ from tarry._core import native
 from tarry._core.dtypes import DTYPES
 from tarry._export import structure
 from tarry._export.capture import FilePath, as_stored
+from tarry._integrations import idle_notice
 
 
 class _Port(ctypes.Structure):
@@ -80,6 +81,7 @@ class Model:
     """Called like the exported function. State that it updates in place carries over from call to call."""
 
     def __init__(self, path: FilePath) -> None:
+        idle_notice.silence()
         self._handle = ctypes.c_void_p()
         native.core.tarry_model_load(os.fsencode(path), ctypes.byref(self._handle))
         # At exit, a daemon thread may still be in a call.
