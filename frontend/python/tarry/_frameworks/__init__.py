@@ -11,6 +11,6 @@ import pkgutil
 
 
 def install() -> None:
-    for file in pkgutil.iter_modules(__path__):
-        if not file.name.startswith("_"):
-            importlib.import_module(f"{__name__}.{file.name}")
+    for file in pkgutil.walk_packages(__path__, f"{__name__}."):
+        if not file.name.rpartition(".")[2].startswith("_"):
+            importlib.import_module(file.name)

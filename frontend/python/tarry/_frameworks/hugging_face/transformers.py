@@ -11,7 +11,7 @@ import torch
 from tarry._core import stand_in
 from tarry._core.import_hook import after_import
 from tarry._core.patching import adapt, means_tarry
-from tarry._frameworks import _generator_files
+from tarry._frameworks.hugging_face import _generator_files
 from tarry._integrations import device_module
 
 # --- The Trainer. ---

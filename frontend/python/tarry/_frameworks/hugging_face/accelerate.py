@@ -12,7 +12,7 @@ import torch
 
 from tarry._core.import_hook import after_import
 from tarry._core.patching import adapt
-from tarry._frameworks import _generator_files
+from tarry._frameworks.hugging_face import _generator_files
 from tarry._integrations import device_module
 
 # --- The device, and ranks. Among ranks Accelerate treats tarry as it does several GPUs. ---
