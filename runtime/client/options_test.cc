@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <utility>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -17,6 +18,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::Pair;
 using Variables = std::map<std::string, std::string>;
 
 // There is no driver unless `variables` say where one is.
@@ -24,7 +26,7 @@ absl::StatusOr<ClientOptions> Read(Variables variables) {
   variables.emplace("TARRY_CUDA_LIBRARY_DIR", "/nonexistent");
   for (const char* name :
        {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES", "TARRY_MEMORY_LIMIT",
-        "TARRY_SPEEDS", "TARRY_CUDA_LIBRARY_DIR"}) {
+        "TARRY_SHARE", "TARRY_SPEEDS", "TARRY_CUDA_LIBRARY_DIR"}) {
     setenv(name, variables[name].c_str(), 1);
   }
   return OptionsFromEnvironment();
@@ -53,6 +55,39 @@ TEST(OptionsTest, AskingForTheCpuIgnoresGpus) {
   EXPECT_EQ(options->kind, proto::Hardware::CPU);
   EXPECT_EQ(options->device_count, 3);
   EXPECT_EQ(options->memory_limit, 1000);
+}
+
+// The first GPU and the number of GPUs. The simulator has five.
+std::pair<int, int> ShareOf(const char* share, const char* wanted) {
+  const auto options = Read({{"TARRY_SHARE", share},
+                             {"GPU_NUM_DEVICES", wanted},
+                             {"TARRY_CUDA_LIBRARY_DIR", SimulatorDirectory()}});
+  unsetenv("TARRY_SHARE");
+  if (!options.ok()) return {-1, 0};
+  return {options->first_gpu, options->device_count};
+}
+
+TEST(OptionsTest, AShareIsPartOfTheGpus) {
+  EXPECT_THAT(ShareOf("1/2", "4"), Pair(2, 2));
+  EXPECT_THAT(ShareOf("2/3", "4"), Pair(2, 2));
+  EXPECT_THAT(ShareOf("3/4", "2"), Pair(1, 1));
+  EXPECT_THAT(ShareOf("1/2", ""), Pair(1, 1));
+  EXPECT_THAT(ShareOf("9/10", ""), Pair(4, 1));
+  // As if CUDA_VISIBLE_DEVICES hid the other rank's five.
+  EXPECT_THAT(ShareOf("1/2", "10"), Pair(0, 5));
+  EXPECT_THAT(ShareOf("0/2", "6"), Pair(-1, 0));
+}
+
+TEST(OptionsTest, AShareOfTheCpuIsOneDevice) {
+  const auto options = Read({{"TARRY_SHARE", "1/2"}, {"CPU_NUM_DEVICES", "4"}});
+  ASSERT_TRUE(options.ok());
+  EXPECT_EQ(options->device_count, 1);
+  EXPECT_EQ(options->core_sharers, 2);
+  for (const char* text : {"2", "2/2", "-1/2", "a/b", "0/0", "0/1/2"}) {
+    EXPECT_THAT(ErrorFrom({{"TARRY_SHARE", text}}),
+                AllOf(HasSubstr("such as 1/4"), HasSubstr(text)));
+  }
+  unsetenv("TARRY_SHARE");
 }
 
 TEST(OptionsTest, TheMemoryLimitTakesUnits) {
