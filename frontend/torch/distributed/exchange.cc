@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "frontend/torch/device/captured_graph.h"
 #include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/python.h"
 
@@ -107,8 +108,15 @@ at::Tensor Record(const std::string& name, tarry_collective kind,
                   c10::IntArrayRef sizes) {
   const at::Tensor from = input.to(TheDevice()).resolve_neg();
   const at::Tensor to = from.new_empty(sizes);
-  const tarry_view source = ViewOf(from, dtype), target = ViewOf(to, dtype);
-  Check(tarry_record_collective(name.c_str(), kind, &source, &target));
+  const auto record = [=] {
+    const tarry_view source = ViewOf(from, dtype), target = ViewOf(to, dtype);
+    Check(tarry_record_collective(name.c_str(), kind, &source, &target));
+  };
+  if (CapturedGraph* graph = CapturedGraph::Current()) {
+    graph->AddAction(record);
+  } else {
+    record();
+  }
   return to.to(input.device());
 }
 
