@@ -17,11 +17,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType, ProfilerActivity, ProfilerState, profiler, profiler_util
+from torch._C._autograd import DeviceType
+from torch._C._profiler import ProfilerActivity, ProfilerState
+from torch.autograd import profiler, profiler_util
 
 from tarry._core import native, stand_in
 from tarry._core.patching import adapt, wrap
-from tarry._diagnostics import chrome_trace, explain, timeline
+from tarry._diagnostics import chrome_trace, explain
+from tarry._diagnostics.timeline import MARK, Origin, Slice, Timeline, origins_of_calls
 
 _Original = Callable[..., Any]
 _KINETO_LOG_LEVEL = "KINETO_LOG_LEVEL"
@@ -32,10 +35,10 @@ class _Run:
     """What tarry keeps with a profile of its device."""
 
     with_host: bool
-    timeline: timeline.Timeline = dataclasses.field(default_factory=timeline.Timeline)
+    timeline: Timeline = dataclasses.field(default_factory=Timeline)
 
-    def origins(self, results: Any) -> dict[int, timeline.Origin]:
-        return timeline.origins_of_calls(results.events()) if self.with_host else {}
+    def origins(self, results: Any) -> dict[int, Origin]:
+        return origins_of_calls(results.events()) if self.with_host else {}
 
 
 def _run_of(profile: Any) -> _Run | None:
@@ -81,7 +84,7 @@ def _start_trace(original: _Original, self: Any) -> None:
     if (run := _run_of(self)) is None:
         original(self)
         return
-    run.timeline = timeline.Timeline()
+    run.timeline = Timeline()
     run.timeline.resume()
     try:
         original(self)
@@ -119,7 +122,7 @@ def _parse_results(original: _Original, self: Any, result: Any, *args: Any, **op
     if (run := _run_of(self)) is None:
         return events
     run.timeline.pause()  # With `acc_events`, this is called from within `_exit`.
-    events = [event for event in events if run.with_host and not event.name.startswith(timeline.MARK)]
+    events = [event for event in events if run.with_host and not event.name.startswith(MARK)]
     origins, by_id = run.origins(result), {event.id: event for event in events}
     start, last_id = result.trace_start_ns(), max(by_id, default=0)
     for number, piece in enumerate((piece for piece in run.timeline.slices if not piece.is_overhead), last_id + 1):
@@ -133,7 +136,7 @@ def _parse_results(original: _Original, self: Any, result: Any, *args: Any, **op
     return sorted(events, key=lambda event: (event.time_range.start, -event.time_range.end))
 
 
-def _kernel_event(piece: timeline.Slice, number: int, start: int, use_device: str) -> Any:
+def _kernel_event(piece: Slice, number: int, start: int, use_device: str) -> Any:
     make: Any = profiler_util.FunctionEvent
     return make(
         id=number,
