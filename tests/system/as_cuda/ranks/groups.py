@@ -65,6 +65,31 @@ def backends(rank, directory):
         dist.destroy_process_group()
 
 
+def gloo_alone(rank, directory):
+    """No mesh is formed, so tensors on the device go through the host."""
+    model = nn.Linear(2, 1, bias=False).cuda(rank)
+    dist.init_process_group("gloo", f"file://{directory}/store", rank=rank, world_size=SIZE)
+    wrapped = DistributedDataParallel(model, device_ids=[rank])
+    wrapped(torch.full((1, 2), 1.0 + 2 * rank).cuda()).sum().backward()
+    assert model.weight.grad.tolist() == [[2, 2]] and len(tarry.devices()) == 1
+    dist.barrier()
+
+
+def steady_steps(rank, directory):
+    """A step with its all-reduce is one graph."""
+    dist.init_process_group("nccl", f"file://{directory}/store", rank=rank, world_size=SIZE)
+    model = DistributedDataParallel(network().cuda(rank), device_ids=[rank])
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(7):
+        if step == 5:
+            tarry.reset_metrics()
+        optimizer.zero_grad()
+        model(torch.randn(4, 6).cuda(rank)).sum().backward()
+        optimizer.step()
+    metrics = tarry.metrics()
+    assert (metrics["executions"], metrics["graphs_compiled"]) == (2, 0), tarry.explain()
+
+
 def network():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 2))

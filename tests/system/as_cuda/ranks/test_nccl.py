@@ -32,8 +32,8 @@ def address():
 
 
 @pytest.mark.parametrize("devices", ON_BOTH)
-def test_every_way_to_name_the_backend_and_a_failing_rank(run, devices):
-    assert run(HERE / "groups.py", "backends", "failure", **devices).count("holds") == 2
+def test_groups(run, devices):
+    assert run(HERE / "groups.py", "backends", "gloo_alone", "steady_steps", "failure", **devices).count("holds") == 4
 
 
 @pytest.mark.slow
