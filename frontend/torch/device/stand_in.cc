@@ -35,6 +35,7 @@ namespace {
 
 using c10::DispatchKey;
 
+std::atomic<bool> is_on = false;
 thread_local bool is_cuda_real = false;
 std::atomic<int64_t> translations = 0;
 auto& python_cuda_kernels =
@@ -195,6 +196,7 @@ void ReplaceScriptOp(const c10::OperatorName& name) {
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def("stand_in_for_cuda", [] {
+    if (is_on.exchange(true)) return;
     ReplaceKernels();
     ReplaceScriptOp({"aten::to", "prim_Device"});
   });
@@ -204,6 +206,8 @@ TORCH_LIBRARY_FRAGMENT(tarry, library) {
 }
 
 }  // namespace
+
+bool StandsInForCuda() { return is_on; }
 
 RealCudaScope::RealCudaScope(bool enabled)
     : was_real_(std::exchange(is_cuda_real, is_cuda_real || enabled)) {}

@@ -8,6 +8,8 @@
 
 namespace tarry::pytorch {
 
+bool StandsInForCuda();
+
 // While an enabled scope lives, "cuda" means CUDA itself on this thread. Code
 // that works on real CUDA tensors needs one, since kernels allocate by name.
 class RealCudaScope {

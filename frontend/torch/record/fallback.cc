@@ -8,6 +8,7 @@
 #include <c10/util/FunctionRef.h>
 #include <c10/util/hash.h>
 
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -69,9 +70,23 @@ bool IsDeviceGenerator(const c10::OperatorHandle& op,
              *c10::OptionalType::create(c10::GeneratorType::get());
 }
 
+uint64_t SeedFor(RandomStream stream) {
+  return c10::twang_mix64(c10::twang_mix64(stream.seed) + stream.index);
+}
+
+// Under the stand-in, `torch.cuda` seeds only tarry's generator. A CUDA kernel
+// that is given no generator draws from CUDA's own, which must follow it. The
+// complement keeps its numbers apart from those of `SeededGenerator`.
+void ReseedCuda(c10::Device gpu) {
+  const std::optional<RandomStream> restart = TakeRestart();
+  if (!restart) return;
+  at::Generator generator = at::globalContext().defaultGenerator(gpu);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(~SeedFor(*restart));
+}
+
 at::Generator SeededGenerator(RandomStream stream, c10::Device device) {
-  const uint64_t seed =
-      c10::twang_mix64(c10::twang_mix64(stream.seed) + stream.index);
+  const uint64_t seed = SeedFor(stream);
   if (device.is_cpu()) return at::detail::createCPUGenerator(seed);
   at::Generator generator = at::globalContext()
                                 .getAcceleratorHooksInterface(device.type())
@@ -131,6 +146,7 @@ class NativeCall {
     if (device.is_cuda() && HasCuda()) {
       at::globalContext().lazyInitDevice(c10::kCUDA);
       guard.reset_device(device);
+      if (StandsInForCuda()) ReseedCuda(device);
     }
     Mirror mirror(device, written_);
     torch::jit::Stack stack = ArgumentsOn(device, mirror);

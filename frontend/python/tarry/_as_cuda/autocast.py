@@ -21,11 +21,12 @@ def _set_both(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
     # The older form of a setter takes only the value, and means "cuda".
     default = kwargs.pop("device_type", "cuda")
-    device_type, value = (default, *args, *kwargs.values())[-2:]
+    device, value = (default, *args, *kwargs.values())[-2:]
+    device_type = device.partition(":")[0]
     if device_type in _TWINS:
         for twin in _TWINS:
             original(twin, value)
-    if value is True and device_type != "tarry" and device_type == "cuda":
+    if value is True and device_type == "cuda":
         stand_in.translated['torch.autocast("cuda")'] += 1
 
 

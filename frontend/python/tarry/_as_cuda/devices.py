@@ -75,11 +75,17 @@ def _type_for(code: CodeType) -> Name:
     return _CudaKey("tarry") if "cuda" in constants and "tarry" not in constants else Name("tarry")
 
 
+@functools.cache
+def _sees_cuda(module: str | None) -> bool:
+    return str(module).partition(".")[0] not in _PACKAGES_THAT_SEE_TARRY or module in _DYNAMO_EVALUATORS
+
+
 def caller_sees_cuda() -> bool:
     """Whether the caller's caller is code that should take tarry for CUDA."""
-    frame = sys._getframe(1).f_back
-    module = frame.f_globals.get("__name__") or "" if frame else "torch"
-    return module.partition(".")[0] not in _PACKAGES_THAT_SEE_TARRY or module in _DYNAMO_EVALUATORS
+    try:
+        return _sees_cuda(sys._getframe(2).f_globals.get("__name__"))
+    except ValueError:  # C++ is asking, on a thread that runs no Python.
+        return False
 
 
 def is_tarry(device: torch.device) -> bool:

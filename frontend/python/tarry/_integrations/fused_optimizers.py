@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._foreach_utils import _group_tensors_by_device_and_dtype
 
 from tarry._core.patching import wrap
 
@@ -17,11 +17,12 @@ _ONE = torch.ones((), device="cpu")
 
 def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
     """Whether the fused op computes the same as the foreach ops."""
+    kinds = _group_tensors_by_device_and_dtype([list(parameters)]) if parameters else {}
     return (
-        set(map(attrgetter("device"), parameters)) == {torch.device("tarry", 0)}
+        bool(kinds)
+        and all(device.type == "tarry" and dtype.is_floating_point for device, dtype in kinds)
         # A subclass, such as DTensor, may implement only the foreach ops.
         and set(map(type, parameters)) <= {Tensor, torch.nn.Parameter}
-        and all(dtype.is_floating_point for dtype in set(map(attrgetter("dtype"), parameters)))
         and not any(isinstance(option, Tensor) for option in options.values())
         and not any(options.get(name) for name in ("capturable", "differentiable", "has_sparse_grad"))
     )

@@ -306,6 +306,7 @@ def autocast():
     for context, dtype in (
         (torch.autocast("cuda"), torch.half),
         (torch.autocast(x.device.type, torch.bfloat16), torch.bfloat16),
+        (torch.autocast("cuda:0"), torch.half),
         (torch.autocast("tarry", torch.bfloat16), torch.bfloat16),
         (torch.cuda.amp.autocast(dtype=torch.bfloat16), torch.bfloat16),
     ):
@@ -448,6 +449,18 @@ def compiled():
     assert model.linear.weight.isfinite().all()
 
 
+def real_cuda_stays_within_reach():
+    """As tarry's fallbacks reach it. With no GPU, it is CUDA that refuses."""
+    for make in (lambda: torch.zeros(2, device="cuda:0"), lambda: torch.ones(2).to("cuda:0")):
+        with sys.modules["tarry._core.stand_in"].real_cuda():
+            try:
+                outcome = repr(make().device)
+            except RuntimeError as error:
+                outcome = str(error)
+        assert "type='cuda'" in outcome or "NVIDIA" in outcome or "CUDA" in outcome, outcome
+        assert_on_tarry(make())
+
+
 def translations_are_counted():
     stand_in = sys.modules["tarry._core.stand_in"]
     before = stand_in.counts().copy()
@@ -474,6 +487,18 @@ def fallbacks_run_on_cuda():
     report = sys.modules["tarry"].explain()
     assert "CUDA kernel" in report, report
     assert_on_tarry(torch.ones(1, device="cuda"))
+
+
+def seeds_reach_cuda_kernels():
+    @torch.library.custom_op("checks::noise", mutates_args=(), device_types="cuda")
+    def noise(x: torch.Tensor) -> torch.Tensor:
+        return torch.rand_like(x)
+
+    draws = []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        draws.append([noise(torch.ones(4).cuda()).tolist() for _ in range(2)])
+    assert draws[0] == draws[1] != draws[2] and draws[0][0] != draws[0][1]
 
 
 def foreign_arrays_come_to_tarry():
@@ -515,9 +540,10 @@ CHECKS = (
     custom_ops,
     scripts_and_graphs,
     compiled,
+    real_cuda_stays_within_reach,
     translations_are_counted,
 )
-CHECKS_OF_REAL_GPUS = (fallbacks_run_on_cuda, foreign_arrays_come_to_tarry)
+CHECKS_OF_REAL_GPUS = (fallbacks_run_on_cuda, seeds_reach_cuda_kernels, foreign_arrays_come_to_tarry)
 
 
 def main(names):
