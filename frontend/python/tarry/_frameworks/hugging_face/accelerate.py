@@ -48,6 +48,12 @@ def _launch_ranks_from_notebooks(module: Any) -> None:
     adapt(module, "get_current_device_type", lambda _: ("tarry", "MULTI_GPU"))
 
 
+@after_import("accelerate.utils.constants")
+def _honour_gpu_ids(module: Any) -> None:
+    """`accelerate launch --gpu_ids` sets the variable that this table names. Releases without it set CUDA's."""
+    getattr(module, "DEVICE_VISIBLE_DEVICES_ENV_VARS", {})["tarry"] = "CUDA_VISIBLE_DEVICES"
+
+
 # --- Checkpoints. From release 1.16 on, Accelerate saves the generator of any accelerator. ---
 
 
