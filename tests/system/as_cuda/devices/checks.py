@@ -288,7 +288,7 @@ def checkpoints():
         x = torch.arange(4.0).cuda()
         for is_zip in (False, True):
             torch.save({"x": x, "on": x.device, "kind": x.device.type}, path, _use_new_zipfile_serialization=is_zip)
-            loaded.append(torch.load(path))
+            loaded.append(torch.load(path, weights_only=is_zip))
             assert loaded[-1]["on"] == x.device and loaded[-1]["kind"] == "tarry"
         loaded += [copy.deepcopy({"x": x}), pickle.loads(pickle.dumps({"x": x}))]
         for state in loaded:
@@ -406,15 +406,12 @@ class Spelled(nn.Module):
 def scripts_and_graphs():
     model, x = Spelled(), torch.randn(2, 3)
     expected = (model.linear(x) + 1) * 2
-    scripted = torch.jit.script(model.cuda())
-    torch.jit.save(torch.jit.script(copy.deepcopy(model).cpu()), file := io.BytesIO())
-    for run in (
-        scripted,
-        torch.jit.load(io.BytesIO(file.getvalue()), map_location="cuda:1"),
-        torch.jit.trace(model, x),
-        torch.fx.symbolic_trace(model),
-        torch.export.export(model, (x,)).module(),
-    ):
+    runs = [torch.fx.symbolic_trace(model.cuda()), torch.export.export(model, (x,)).module()]
+    if hasattr(torch.jit, "script"):  # PyTorch 2.16 has no TorchScript.
+        torch.jit.save(torch.jit.script(copy.deepcopy(model).cpu()), file := io.BytesIO())
+        loaded = torch.jit.load(io.BytesIO(file.getvalue()), map_location="cuda:1")
+        runs += [torch.jit.script(model), loaded, torch.jit.trace(model, x)]
+    for run in runs:
         for _ in range(3):  # TorchScript optimises a function that it has run.
             assert_on_tarry(y := run(x))
         assert_close(y.cpu(), expected)
@@ -423,6 +420,8 @@ def scripts_and_graphs():
 def compiled():
     def function(x, device, kind):
         assert x.is_cuda and x.device == device and "cuda" in str(x.device) and x.type() == "torch.cuda.FloatTensor"
+        assert "cuda" == x.device.type and x.device.type in ("cuda", "mps")  # noqa: SIM300
+        assert str(x.device).startswith("cuda")
         if x.device.type == "cuda":
             x = x + torch.ones(3, device="cuda") + torch.ones(3).cuda() + torch.ones(3).to(device)
         with torch.autocast("cuda", torch.bfloat16):
