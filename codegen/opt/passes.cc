@@ -210,10 +210,11 @@ void RegisterPasses() {
             /*devices=*/2});
   Register({"schedule",
             "Order a fused function; `exclusive` fusions overwrite nothing",
-            [](FuncOp function, PassContext&) {
-              Schedule(function, [](mlir::OpResult result, mlir::Value) {
-                return !result.getOwner()->hasAttr("exclusive");
-              });
+            [](FuncOp function, PassContext& context) {
+              Schedule(function, context.device,
+                       [](mlir::OpResult result, mlir::Value) {
+                         return !result.getOwner()->hasAttr("exclusive");
+                       });
               return absl::OkStatus();
             }});
   Register({"pipeline",

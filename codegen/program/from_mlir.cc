@@ -229,11 +229,12 @@ absl::StatusOr<proto::Program> BuildProgram(
     FusionCode::Adapt adapt, AddKernel add_kernel, Dumper& dumper) {
   RETURN_IF_ERROR(CheckFused(function, backend));
   Translation translation(function, backend, generic, adapt);
-  Schedule(function, [&](mlir::OpResult result, Value storage) {
-    return translation.at(result.getOwner())
-        .MayShare(static_cast<int>(result.getResultNumber()),
-                  translation.BufferOf(storage));
-  });
+  Schedule(function, backend.Model(),
+           [&](mlir::OpResult result, Value storage) {
+             return translation.at(result.getOwner())
+                 .MayShare(static_cast<int>(result.getResultNumber()),
+                           translation.BufferOf(storage));
+           });
   FuseHorizontally(function, [&](FusionOp fusion) {
     const std::optional<FusionCode>& code = translation.at(fusion).code;
     return code ? &*code : nullptr;

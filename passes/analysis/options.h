@@ -56,6 +56,9 @@ struct DeviceModel {
   int64_t longest_resident_row = 0;
   // Whether the updates of a scatter reach an element in no fixed order.
   bool scatters_race = false;
+  // Whether an execution may start before all of it has been recorded. Only the
+  // steps before its first in-place update can, so updates should come last.
+  bool launches_early = false;
 
   // The element types that the device's libraries accept.
   std::vector<DType> matmul_dtypes, convolution_dtypes;

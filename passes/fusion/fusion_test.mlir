@@ -1,5 +1,6 @@
 // RUN: tarry-opt %s --select-routines --fuse | FileCheck %s
 // RUN: tarry-opt %s --select-routines --fuse="optimize=false" | FileCheck %s --check-prefix=UNFUSED
+// RUN: tarry-opt %s --select-routines --fuse="gpu" | FileCheck %s --check-prefix=EARLY
 
 !m = tensor<64x128xf32>
 !row = tensor<64xf32>
@@ -130,4 +131,16 @@ func.func @stored_narrow(%x: !halves, %y: !halves, %z: !halves) -> !tall {
   %sums = tarry.reindex %sum {dims = array<i64: 1>} : (!column) -> !tall
   %centred = tarry.map sub %wide, %sums : (!tall, !tall) -> !tall
   return %centred : !tall
+}
+
+// A bias is updated in its gradient's kernel, unless that kernel may start early.
+// CHECK-LABEL: @updates_a_bias
+// CHECK: tarry.fusion
+// CHECK-NOT: tarry.fusion
+// EARLY-LABEL: @updates_a_bias
+// EARLY-COUNT-2: tarry.fusion
+func.func @updates_a_bias(%bias: !column, %x: !tall) -> (!column {tarry.donor = 0}) {
+  %gradient = tarry.reduce add %x {dims = array<i64: 0>} : (!tall) -> !column
+  %new = tarry.map sub %bias, %gradient : (!column, !column) -> !column
+  return %new : !column
 }

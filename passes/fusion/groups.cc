@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "ir/graph.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
@@ -83,6 +84,7 @@ class Grouping {
       : roots_(roots),
         device_(options.device),
         short_lives_(options.short_lives) {
+    if (device_.launches_early) FindUpdates(block);
     for (mlir::Operation& op : block.without_terminator()) {
       const Role role = roots.RoleOf(&op);
       if (role != Role::kInlined && role != Role::kView) Add(&op, role);
@@ -118,6 +120,23 @@ class Grouping {
   }
 
  private:
+  void FindUpdates(mlir::Block& block) {
+    auto function = llvm::cast<mlir::func::FuncOp>(block.getParentOp());
+    for (auto [index, result] :
+         llvm::enumerate(block.getTerminator()->getOperands())) {
+      if (DonorOf(function, index))
+        updates_.insert(roots_.BaseOf(result).getDefiningOp());
+    }
+  }
+
+  // Whether `root` updates an argument from the totals of `reduction`, as an
+  // optimizer does a bias. In one kernel, the reduction could not start early.
+  bool WouldDelay(const Root& root, ReduceOp reduction) const {
+    return reduction && root.role == Role::kLoop &&
+           updates_.contains(root.op) &&
+           root.count() < CountOf(reduction.getInput());
+  }
+
   void Add(mlir::Operation* op, Role role) {
     Root root{.op = op, .role = role};
     const bool mergeable = role == Role::kLoop || role == Role::kReduction;
@@ -273,6 +292,7 @@ class Grouping {
         const bool fits = llvm::is_contained(merged.column_sums, op) ||
                           Fits(root, merged.reduction, all_[a].count());
         if (!fits || ReadsColumnSum(root, merged) ||
+            WouldDelay(root, merged.reduction) ||
             !IsAligned(root, other, merged.reduction)) {
           return false;
         }
@@ -295,6 +315,7 @@ class Grouping {
   std::vector<Root> all_;
   std::vector<Group> groups_;
   llvm::DenseMap<mlir::Operation*, int> ids_;
+  llvm::DenseSet<mlir::Operation*> updates_;  // Roots of results with donors.
   OrderedDag dag_;
   int last_collective_ = -1;
 };

@@ -57,6 +57,8 @@ struct Vertex {
   bool precedes_read = false;  // See read_point.h.
   // The op reads a large all-reduce: running it late overlaps more work.
   bool awaits_all_reduce = false;
+  bool overwrites = false;  // Whether a donation lets it overwrite an argument.
+  bool deferred = false;
   bool placed = false;
 };
 
@@ -106,6 +108,7 @@ class Scheduler {
           continue;
         }
         vertices_[writer].precedes_read = false;
+        vertices_[writer].overwrites = true;
         if (last_barrier_ != kNone) AddEdge(last_barrier_, writer, result);
         for (int reader : storages_[donor].readers) {
           if (reader != writer) AddEdge(reader, writer, result);
@@ -114,6 +117,17 @@ class Scheduler {
       granted_[result] = true;
       taken.insert(donor);
       taken.insert(value);
+    }
+  }
+
+  // Defers each op that overwrites an argument, unless other work waits for it.
+  void DeferUpdates() {
+    for (Vertex& vertex : llvm::reverse(vertices_)) {
+      vertex.deferred =
+          vertex.overwrites &&
+          llvm::all_of(vertex.successors, [&](const Edge& edge) {
+            return edge.donation != kNone || vertices_[edge.vertex].deferred;
+          });
     }
   }
 
@@ -126,7 +140,7 @@ class Scheduler {
       } else if (ready_.empty()) {
         BreakCycle(first);
       } else {
-        const int next = std::get<3>(ready_.top());
+        const int next = std::get<4>(ready_.top());
         ready_.pop();
         if (!vertices_[next].placed) Place(next);
       }
@@ -209,8 +223,8 @@ class Scheduler {
     const Vertex& vertex = vertices_[index];
     if (vertex.waiting > 0) return;
     const bool urgent = vertex.growth <= 0 && !vertex.awaits_all_reduce;
-    ready_.emplace(!vertex.precedes_read, urgent ? -placed_count_ : 1,
-                   vertex.rank, index);
+    ready_.emplace(!vertex.precedes_read, vertex.deferred,
+                   urgent ? -placed_count_ : 1, vertex.rank, index);
   }
 
   void Place(int index) {
@@ -276,16 +290,19 @@ class Scheduler {
   llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
   int placed_count_ = 0;
-  // Side of the read point, urgency, rank and vertex, the least first.
-  using Ready = std::tuple<bool, int, int, int>;
+  // Side of the read point, deferral, urgency, rank and vertex, the least
+  // first.
+  using Ready = std::tuple<bool, bool, int, int, int>;
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
 };
 
 }  // namespace
 
-void Schedule(mlir::func::FuncOp function, MayShare may_share) {
+void Schedule(mlir::func::FuncOp function, const DeviceModel& device,
+              MayShare may_share) {
   Scheduler scheduler(function);
   scheduler.GrantDonations(may_share);
+  if (device.launches_early) scheduler.DeferUpdates();
   scheduler.Reorder();
   scheduler.RemoveDeclinedDonors();
 }

@@ -11,6 +11,7 @@
 #include "ir/dialect.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/analysis/options.h"
 
 namespace tarry {
 
@@ -50,13 +51,15 @@ using MayShare =
 
 // Reorders `function`, which has been through `Fuse`, for low peak memory.
 // Checks and collectives keep their order, and what precedes a read point runs
-// first.
+// first. If `device` launches early, in-place updates of the arguments run
+// last.
 //
 // Afterwards a result has a donor only if it is that argument itself, or if it
 // comes from a fusion that may overwrite the donor, and that follows every
 // other reader of the donor, every check and every collective. No argument is
 // donated twice, and no value has two donors.
-void Schedule(mlir::func::FuncOp function, MayShare may_share);
+void Schedule(mlir::func::FuncOp function, const DeviceModel& device,
+              MayShare may_share);
 
 }  // namespace tarry
 

@@ -1,4 +1,5 @@
 // RUN: tarry-opt --schedule %s | FileCheck %s
+// RUN: tarry-opt --schedule="gpu" %s | FileCheck %s --check-prefix=EARLY
 
 // Dots stand in for any op. A fusion marked `exclusive` may not write over an
 // operand.
@@ -166,4 +167,27 @@ func.func @runs_what_precedes_a_read_first(%x: !s, %w: !l, %v: !t) -> (!s, !s)
   %1 = tarry.dot %0, %v {loss} : (!l, !t) -> !s loc("mm"("mm":1:0))
   %2 = tarry.dot %x, %x {later} : (!s, !s) -> !s loc("mm"("mm":2:0))
   return %1, %2 : !s, !s
+}
+
+// The update frees a temporary, so it runs at once, except where that would keep
+// the dot after it from starting early.
+// CHECK-LABEL: @updates_last
+// CHECK: tarry.fusion {{.*}}update
+// CHECK: {later} :
+// EARLY-LABEL: @updates_last
+// EARLY: {later} :
+// EARLY: tarry.fusion {{.*}}update
+func.func @updates_last(%w: !s, %x: !s) -> (!s {tarry.donor = 0}, !s) {
+  %hidden = tarry.dot %x, %x : (!s, !s) -> !s
+  %gradient = tarry.dot %hidden, %x : (!s, !s) -> !s
+  %later = tarry.dot %hidden, %hidden {later} : (!s, !s) -> !s
+  %new = tarry.fusion %w, %gradient
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>, update}
+      : (!s, !s) -> !s {
+  ^bb0(%a: !s, %b: !s):
+    %0 = tarry.map sub %a, %b : (!s, !s) -> !s
+    tarry.yield %0 : !s
+  }
+  %last = tarry.dot %later, %hidden : (!s, !s) -> !s
+  return %new, %last : !s, !s
 }

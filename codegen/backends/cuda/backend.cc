@@ -326,6 +326,8 @@ class CudaBackend : public Backend {
         .longest_resident_row =
             target().hardware().resident_rows() ? kLongestResidentRow : 0,
         .scatters_race = true,
+        .launches_early = target().topology().hosts() == 1 &&
+                          target().topology().devices_per_host() == 1,
         .attention = target().hardware().fused_attention()
                          ? AttentionKernelModel()
                          : AttentionModel{.dtypes = {}},
