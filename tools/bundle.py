@@ -26,6 +26,10 @@ SOURCES = {
     "tests/system/gpu/mechanisms.py": ".",
     "tests/system/gpu/checks/*.py": "checks",
     "tests/system/gpu/steps.py": ".",
+    "tests/system/as_cuda/devices/checks.py": "unedited/devices",
+    "tests/system/as_cuda/torch_cuda/programs/*.py": "unedited/programs",
+    "tests/system/frameworks/hugging_face/*.py": "unedited/hugging_face",
+    "tests/system/frameworks/zoo/*cases.py": "unedited/zoo",
     "benchmarks/*.py": ".",
     "benchmarks/workloads/*.py": "workloads",
     "docs/gpu.md": ".",
@@ -64,7 +68,7 @@ def assemble(kit: Path) -> None:
     package.assemble(kit, CORE, [package.TORCH], simulator)
     (kit / "tarry/lib/torch_version").write_text(package.TORCH)
     for pattern, directory in SOURCES.items():
-        (kit / directory).mkdir(exist_ok=True)
+        (kit / directory).mkdir(parents=True, exist_ok=True)
         for file in ROOT.glob(pattern):
             shutil.copy(file, kit / directory)
     add_digits(kit / "examples")

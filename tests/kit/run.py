@@ -46,7 +46,17 @@ POINTS = (100_000, 1_000_000)
 SIMULATED_POINTS = (2100,)
 # torch.compile alone takes minutes on a workload, so each can be timed on its own.
 SPEED_STAGES = tuple(f"speed-{name}" for name in (*WORKLOADS, *MODELS))
-CHECKING_STAGES = ("conformance", "parity", "mnist", "mechanisms", "hardware", "models", "sharded", "sanitizer")
+CHECKING_STAGES = (
+    "conformance",
+    "parity",
+    "mnist",
+    "mechanisms",
+    "hardware",
+    "models",
+    "unedited",
+    "sharded",
+    "sanitizer",
+)
 STAGES = (*CHECKING_STAGES, *SPEED_STAGES, "speed-float32", "kernels", "switches")
 DEFAULT_STAGES = ("mnist", "conformance", "parity", "mechanisms", "hardware", "speed-gpt", "speed-resnet18")
 GROUPS = {"speed": SPEED_STAGES, "all": STAGES}
@@ -68,6 +78,22 @@ MECHANISMS = (
 MECHANISMS_OF_REAL_GPUS = ("attention_in_full", "beside_cuda")
 # The modules of checks/. They cover what no simulator can: NVIDIA's libraries, PyTorch's CUDA kernels and Triton.
 TOPICS = ("interop", "linalg", "fft", "cudnn", "sorting", "fused_attention", "dropout", "early_launch", "products")
+# Programs that say "cuda" or use a framework, under unedited/: the package that each needs, and its command.
+UNEDITED = (
+    ("yaml", "devices/checks.py"),
+    *(("torch", f"programs/{name}.py") for name in ("char_gpt", "dqn", "gan", "graph_decoder", "image_classifier")),
+    ("accelerate", "hugging_face/hf_runner.py trainer_cases accelerate_cases"),
+    ("peft", "hugging_face/hf_runner.py inference_cases"),
+    ("sentence_transformers", "hugging_face/hf_runner.py embedding_cases:encodes"),
+    ("diffusers", "hugging_face/hf_runner.py diffusers_cases"),
+    ("lightning", "zoo/lightning_cases.py choice_of_accelerator every_stage precision resumption fabric"),
+    ("timm", "zoo/timm_cases.py"),
+    ("torch_geometric", "zoo/graph_cases.py"),
+    ("botorch", "zoo/gaussian_process_cases.py"),
+    ("torchvision", "zoo/vision_cases.py"),
+)
+# Those programs print a traceback for each case that fails, and go on.
+NO_TRACEBACK = r"(?s)\A(?!.*Traceback)"
 # compute-sanitizer's tools, and the checks whose kernels each one watches.
 SANITIZED = {
     "memcheck": ("attention", "replay", "libraries", "odd_vocabulary"),
@@ -281,6 +307,15 @@ def model_jobs(models: list[str], simulated: bool) -> list[Job]:
     return [Job(f"parity {name} on 1", ["parity.py", *flags, name], {"GPU_NUM_DEVICES": "1"}) for name in models]
 
 
+def unedited_jobs(gpus: int) -> list[Job]:
+    variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_AS_CUDA": "1"}
+    return [
+        Job(command, f"unedited/{command}".split(), variables, expected=NO_TRACEBACK)
+        for package, command in UNEDITED
+        if importlib.util.find_spec(package)
+    ]
+
+
 def mnist_job(gpus: int) -> Job:
     variables = {"GPU_NUM_DEVICES": str(gpus), "TARRY_SHARDING": "always", "TQDM_DISABLE": "1"}
     return Job(f"mnist on {gpus}", ["examples/train_mnist.py"], variables, expected=LEAST_ACCURACY)
@@ -337,6 +372,8 @@ def plan(stage: str, gpus: int, workloads: list[str], simulated: bool) -> list[J
         return parity_jobs(1, references)
     if stage == "models":
         return model_jobs(models, simulated) or "its workloads are left out"
+    if stage == "unedited":
+        return unedited_jobs(gpus)
     if stage == "mnist":
         return [mnist_job(gpus)]
     if stage == "sharded":
