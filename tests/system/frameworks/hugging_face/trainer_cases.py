@@ -82,9 +82,9 @@ def evaluates_and_keeps_the_best(directory):
 def reports_memory(directory):
     trainer = _trainer(directory, skip_memory_metrics=False, max_steps=2)
     metrics = trainer.train().metrics
-    parameter_bytes = 4 * trainer.model.num_parameters()
-    assert metrics["init_mem_gpu_alloc_delta"] >= parameter_bytes
-    assert metrics["train_mem_gpu_alloc_delta"] >= 2 * parameter_bytes
+    # The parameters and Adam's two moments, on the fullest device. Several devices place an upload at its first use.
+    least = 3 * 4 * trainer.model.num_parameters() / len(tarry.devices())
+    assert metrics["init_mem_gpu_alloc_delta"] + metrics["train_mem_gpu_alloc_delta"] >= least
     assert metrics["train_mem_gpu_peaked_delta"] > 0
     assert "eval_mem_gpu_peaked_delta" in trainer.evaluate()
 

@@ -124,6 +124,18 @@ def _choose_pipeline_device(module: Any) -> None:
     adapt(module.Pipeline, "__init__", _make_pipeline)
 
 
+def _load_pipeline(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Some releases forget a device map of one device, and then move the model to the first accelerator."""
+    if kwargs.get("device") is None and str(kwargs.get("device_map")) == "cpu":
+        kwargs |= {"device": "cpu", "device_map": None}
+    return original(*args, **kwargs)
+
+
+@after_import("transformers.pipelines")
+def _stay_on_cpu_if_asked(module: Any) -> None:
+    adapt(module, "pipeline", _load_pipeline)
+
+
 def _warm_up_allocator(
     original: Callable[..., None], model: Any, expanded_device_map: dict[str, Any], *args: Any, **kwargs: Any
 ) -> None:
