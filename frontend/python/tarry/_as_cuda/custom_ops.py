@@ -31,7 +31,7 @@ def _implement(
 def _cast_for_tarry(library: torch.library.Library, op: Any, dtype: torch.dtype) -> None:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch.autocast("tarry", enabled=False):
-            return op(*torch.amp.autocast_mode._cast(args, "tarry", dtype), **kwargs)  # type: ignore[no-untyped-call]
+            return op(*torch.amp.autocast_mode._cast(args, "tarry", dtype), **kwargs)
 
     library.impl(op, kernel, "AutocastPrivateUse1", allow_override=True)
 

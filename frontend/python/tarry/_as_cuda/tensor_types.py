@@ -41,7 +41,7 @@ def _set_default(original: Callable[[Any], None], kind: Any) -> None:
         # Unlike a default device, this also applies to `torch.Tensor(...)`. The dispatcher translates it.
         original(_CUDA_TYPES[kind])
     else:
-        torch.set_default_dtype(kind.dtype)  # type: ignore[attr-defined]
+        torch.set_default_dtype(kind.dtype)
         torch.set_default_device(devices.TARRY)
 
 
@@ -49,5 +49,6 @@ def install() -> None:
     for name, cls in TYPES.items():
         setattr(torch.cuda, name, cls)
     hide_from_dynamo(_type)
-    torch.Tensor.type = _type  # type: ignore[method-assign]
+    _type.__module__, _type.__qualname__ = "torch", "Tensor.type"  # Where `pickle` finds it.
+    torch.Tensor.type = _type  # type: ignore[assignment]
     wrap(torch, "set_default_tensor_type", _set_default)

@@ -51,6 +51,13 @@ def _from_dlpack(original: Callable[..., Any], ext_tensor: Any, **kwargs: Any) -
     return tensor.to(devices.TARRY)
 
 
+def _wrap_builtin(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrap` for a function of `torch` or a method of `Tensor`, under a name by which `pickle` finds it again."""
+    wrap(owner, name, wrapper)
+    function = getattr(owner, name)
+    function.__module__, function.__qualname__ = "torch", name if owner is torch else f"Tensor.{name}"
+
+
 def _patch_is_cuda(cls: type, device_of: Callable[[Any], torch.device]) -> None:
     original = getattr(cls, "is_cuda").__get__  # noqa: B009
 
@@ -62,11 +69,11 @@ def _patch_is_cuda(cls: type, device_of: Callable[[Any], torch.device]) -> None:
 
 
 def install() -> None:
-    wrap(torch.Tensor, "cuda", _to_cuda)
+    _wrap_builtin(torch.Tensor, "cuda", _to_cuda)
     nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.cuda)  # type: ignore[attr-defined]
-    wrap(torch.Tensor, "new", _with_device)
-    wrap(torch.Tensor, "pin_memory", _with_first_device)
-    wrap(torch.Tensor, "is_pinned", _with_first_device)
+    _wrap_builtin(torch.Tensor, "new", _with_device)
+    _wrap_builtin(torch.Tensor, "pin_memory", _with_first_device)
+    _wrap_builtin(torch.Tensor, "is_pinned", _with_first_device)
     for module in (torch, dlpack):
         wrap(module, "from_dlpack", _from_dlpack)
     _patch_is_cuda(torch.Tensor, lambda tensor: tensor.device)
@@ -81,5 +88,5 @@ def install() -> None:
     _device_constructors()
     wrap(DeviceContext, "__init__", _with_first_device)
     for name in _CONSTRUCTORS:
-        wrap(torch, name, _with_device)
+        _wrap_builtin(torch, name, _with_device)
         torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")

@@ -217,7 +217,7 @@ def generators():
 def default_device():
     with torch.device("cuda"):
         model = nn.Linear(2, 2)
-        assert_on_tarry(model.weight, model(torch.ones(2)), torch.tensor(1))
+        assert_on_tarry(model.weight, model(torch.ones(2)), torch.tensor(1), torch.asarray([1]))
         assert torch.get_default_device() == torch.device("cuda:0") and model.weight.is_cuda
     torch.set_default_device("cuda:1")
     try:
@@ -294,6 +294,9 @@ def checkpoints():
         for state in loaded:
             assert_on_tarry(state["x"])
             assert state["x"].tolist() == [0, 1, 2, 3]
+
+        functions = [torch.asarray, torch.Tensor.cuda, torch.Tensor.type, torch.cuda.FloatTensor]
+        assert pickle.loads(pickle.dumps(functions)) == functions
 
         locations = []
         torch.load(path, lambda storage, location: locations.append(location) or storage)
@@ -424,6 +427,7 @@ def compiled():
         assert str(x.device).startswith("cuda")
         if x.device.type == "cuda":
             x = x + torch.ones(3, device="cuda") + torch.ones(3).cuda() + torch.ones(3).to(device)
+            x = x + torch.asarray([1.0], device="cuda")
         with torch.autocast("cuda", torch.bfloat16):
             y = x @ x.t()
             assert isinstance(x.device.type, str) and x.device.type != "mps" and kind == "cuda"
