@@ -14,7 +14,7 @@ constexpr int32_t kLeastCallsPerStage = 8;
 // Where stages are wanted, in sixteenths of the tape, the most useful first. No
 // guess is made on less than the first sixteenth.
 constexpr int32_t kParts = 16;
-constexpr int32_t kWantedParts[] = {1, 15, 4, 2, 8};
+constexpr int32_t kWantedParts[] = {1, 15, 8, 4, 2};
 
 }  // namespace
 
