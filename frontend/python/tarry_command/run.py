@@ -9,12 +9,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-_USAGE = "usage: tarry run (SCRIPT | -m MODULE | PROGRAM) [ARGUMENTS]"
+_USAGE = "usage: tarry run [--explain] (SCRIPT | -m MODULE | PROGRAM) [ARGUMENTS]"
 _HELP = f"""{_USAGE}
 
 Runs a script or a module as `python` does, and takes Python's other options too. A PROGRAM on the PATH, such as
 torchrun, is run as it is. In that process and in those that it starts, `import torch` loads tarry, and "cuda" means
-tarry unless TARRY_AS_CUDA is 0."""
+tarry unless TARRY_AS_CUDA is 0.
+
+--explain prints the report of `tarry.explain()` at exit, as TARRY_EXPLAIN=1 does."""
 
 
 def add_commands(commands: Any) -> None:
@@ -24,6 +26,8 @@ def add_commands(commands: Any) -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Replaces this process, so the program gets its signals and gives its exit status. Returns only if it cannot."""
+    explains = list(arguments[:1]) == ["--explain"]
+    arguments = arguments[explains:]
     arguments = arguments[list(arguments[:1]) == ["--"] :]
     if not arguments or list(arguments) == ["-m"]:
         print(f"{_USAGE}\ntarry run: name a script or a module", file=sys.stderr)
@@ -40,6 +44,8 @@ def run(arguments: Sequence[str]) -> int:
         print(f"tarry run: there is no script {first}, and no such program on the PATH", file=sys.stderr)
         return 2
     variables = {"TARRY_AS_CUDA": os.environ.get("TARRY_AS_CUDA") or "1", "TARRY_RUN": "1"}
+    if explains:
+        variables["TARRY_EXPLAIN"] = "1"
     # Python ignores this signal, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:

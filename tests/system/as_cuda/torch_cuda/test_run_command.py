@@ -38,6 +38,11 @@ def test_a_bad_command_is_explained(run, arguments, message):
     assert result.returncode == 2 and message in result.stderr
 
 
+def test_the_report_needs_no_edit(run):
+    result = run("--explain", "train.py", script="import torch\nfor _ in range(5): torch.ones(2).cuda().sum().item()")
+    assert result.stderr.startswith("Worth mending") and "train.py:2: for _ in" in result.stderr
+
+
 def test_cuda_means_tarry(run):
     result = run("train.py", script="import torch; print(torch.ones(2).cuda().device, torch.cuda.is_available())")
     assert result.stdout == "tarry:0 True\n" and NOTICE not in result.stderr
