@@ -236,3 +236,12 @@ if profiler:
     first, second = (line.partition("sum ")[2] for line in output.splitlines() if "] sum " in line)
     assert first == second and "collective: " in output and "matmul: " in output
     assert all("<pre>Recorded work" in (tmp_path / name).read_text() for name in ("report.html", "report.1.html"))
+
+
+def test_calls_of_the_cuda_api_are_left_out(x):
+    """A range poses as such a call, which Kineto reports only on a GPU."""
+    with profile() as profiler, record_function("cudaLaunchKernelExC"):
+        x @ x
+    (product,) = products(profiler.events())
+    assert "cudaLaunchKernelExC" not in averages(profiler)
+    assert averages(profiler)["aten::mm"].self_device_time_total == product.device_time

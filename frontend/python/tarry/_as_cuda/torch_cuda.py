@@ -203,7 +203,7 @@ def install() -> None:
     replace("get_stream_from_external", ExternalStream)
     replace("default_generators", _Generators(device_module.default_generators))
     replace("_CudaDeviceProperties", hardware.Properties)
-    replace("_maybe_exchange_device", _exchange_device)
+    replace("_maybe_exchange_device", functools.partial(_exchange_device))  # Dynamo tells the two apart.
     replace("_get_device_index", _index_of)
     # PyTorch's Python never starts the real CUDA. Its C++ does so by itself when a kernel needs it.
     replace("_initialized", True)

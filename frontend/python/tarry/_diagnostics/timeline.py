@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import ctypes
 import dataclasses
+import re
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -100,11 +101,17 @@ class Timeline:
             native.core.tarry_timeline_stop(_Visitor(keep), None)
 
 
+def is_cuda_call(name: str) -> bool:
+    """On a GPU, Kineto reports the calls of CUDA's API even in a profile of the host. Their ids collide with ops'."""
+    return re.fullmatch(r"cu(da)?[A-Z]\w*", name) is not None
+
+
 def origins_of_calls(events: Iterable[Any]) -> dict[int, Origin]:
     """By the call's position. A call from a thread that PyTorch did not profile has none."""
     origins = {}
     enclosing: dict[int, list[Any]] = collections.defaultdict(list)  # For each thread.
-    # Only ops and ranges have a correlation id. One that is asynchronous encloses nothing.
+    events = (event for event in events if not is_cuda_call(event.name()))
+    # Of the rest, only ops and ranges have a correlation id. One that is asynchronous encloses nothing.
     nested = (e for e in events if e.correlation_id() and not e.is_async() and e.start_thread_id() == e.end_thread_id())
     for event in sorted(nested, key=lambda event: (event.start_ns(), -event.end_ns())):
         stack = enclosing[event.start_thread_id()]

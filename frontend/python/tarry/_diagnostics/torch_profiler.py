@@ -1,7 +1,7 @@
 """Shows tarry's kernels, with their device times, in `torch.profiler` and `torch.autograd.profiler`.
 
 Both work through `torch.autograd.profiler.profile`. Where that is asked for tarry's device, Kineto collects only the
-host's events, and the devices' come from tarry's own timeline. So CUPTI never runs beside it, and nothing counts twice.
+host's events, and the devices' come from tarry's own timeline. So CUPTI reports no kernel, and nothing counts twice.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from torch.autograd import profiler, profiler_util
 from tarry._core import native, stand_in
 from tarry._core.patching import adapt, wrap
 from tarry._diagnostics import chrome_trace, explain
-from tarry._diagnostics.timeline import MARK, Origin, Slice, Timeline, origins_of_calls
+from tarry._diagnostics.timeline import MARK, Origin, Slice, Timeline, is_cuda_call, origins_of_calls
 
 _Original = Callable[..., Any]
 _KINETO_LOG_LEVEL = "KINETO_LOG_LEVEL"
@@ -122,7 +122,7 @@ def _parse_results(original: _Original, self: Any, result: Any, *args: Any, **op
     if (run := _run_of(self)) is None:
         return events
     run.timeline.pause()  # With `acc_events`, this is called from within `_exit`.
-    events = [event for event in events if run.with_host and not event.name.startswith(MARK)]
+    events = [e for e in events if run.with_host and not e.name.startswith(MARK) and not is_cuda_call(e.name)]
     origins, by_id = run.origins(result), {event.id: event for event in events}
     start, last_id = result.trace_start_ns(), max(by_id, default=0)
     for number, piece in enumerate((piece for piece in run.timeline.slices if not piece.is_overhead), last_id + 1):
