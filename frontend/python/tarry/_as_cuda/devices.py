@@ -69,7 +69,7 @@ class _CudaKey(Name):
 
 
 @functools.lru_cache(maxsize=1024)
-def _type_for(code: CodeType) -> Name:
+def type_for(code: CodeType) -> Name:
     """A text has only one hash, so a function gets that of the word which it spells out."""
     constants = {c for group in code.co_consts for c in (group if isinstance(group, tuple | frozenset) else [group])}
     return _CudaKey("tarry") if "cuda" in constants and "tarry" not in constants else Name("tarry")
@@ -109,7 +109,7 @@ def translate(device: Any) -> Any:
 
 def _type(device: torch.device) -> str:
     name: str = _type_of(device)
-    return _type_for(sys._getframe(1).f_code) if name == "tarry" and caller_sees_cuda() else name
+    return type_for(sys._getframe(1).f_code) if name == "tarry" and caller_sees_cuda() else name
 
 
 def _text(device: torch.device) -> str:

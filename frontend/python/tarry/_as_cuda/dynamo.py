@@ -33,7 +33,7 @@ def _call_method(original: Callable[..., Any], tensor: Any, tx: Any, name: str, 
 
 def _attribute(original: Callable[..., Any], constant: Any, tx: Any, name: str) -> Any:
     if name == "type" and isinstance(constant.value, torch.device) and devices.is_tarry(constant.value):
-        return _constant(devices.Name("tarry"))
+        return _constant(devices.type_for(tx.f_code))
     return original(constant, tx, name)
 
 
@@ -42,6 +42,7 @@ def _name_variable(constant: Any) -> type:
     base, name = constant.StrConstantVariable, devices.Name
     slots = {
         "tp_richcompare_impl": base._richcompare_slot(name),
+        "tp_hash_impl": lambda variable, tx: (hash(variable.value), False),
         "sq_contains_impl": base._sequence_slot(name.__contains__, base.sq_contains_impl),
         "tp_methods": {"startswith": constant.Method(constant._constant_method(name.startswith))},
     }
@@ -57,6 +58,8 @@ def _patch(dynamo: Any) -> None:
         constant._CONSTANT_VT_FOR_TYPE |= dict.fromkeys(names, variable := _name_variable(constant))
         constant._CONSTANT_VT_CLASSES |= {variable}
         wrap(constant.ConstantVariable, "tp_getattro_impl", _attribute)
+    else:
+        wrap(constant.ConstantVariable, "var_getattr", _attribute)
 
 
 def install() -> None:

@@ -424,7 +424,7 @@ def compiled():
     def function(x, device, kind):
         assert x.is_cuda and x.device == device and "cuda" in str(x.device) and x.type() == "torch.cuda.FloatTensor"
         assert "cuda" == x.device.type and x.device.type in ("cuda", "mps")  # noqa: SIM300
-        assert str(x.device).startswith("cuda")
+        assert str(x.device).startswith("cuda") and x.device.type in {"cuda", "mps"}
         if x.device.type == "cuda":
             x = x + torch.ones(3, device="cuda") + torch.ones(3).cuda() + torch.ones(3).to(device)
             x = x + torch.asarray([1.0], device="cuda")
