@@ -228,10 +228,12 @@ def _set_up(environment: dict[str, str], cores: list[int] | None) -> None:
         torch.set_num_threads(len(cores))
 
 
-def _create(name: str, case: Case) -> None:
+def _start(name: str, case: Case) -> Start:
     global _contender
     kinds: dict[str, Callable[[Case], Contender]] = {"tarry": Tarry, "JAX": Jax, "KeOps": KeOps}
     _contender = kinds[name](case) if name in kinds else PyTorch(case, COMPILE_MODES.get(name))
+    start: Start = _contender.start()
+    return start
 
 
 def _call(method: str) -> Any:
@@ -252,9 +254,14 @@ class Process(ProcessPoolExecutor):
         super().shutdown(wait, cancel_futures=cancel_futures)
         self._scratch.cleanup()
 
-    def start(self, contender: str, case: Case) -> Start:
-        self.submit(_create, contender, case).result()
-        return self.call("start")
+    def start(self, contender: str, case: Case, patience: float | None = None) -> Start:
+        """Ends the process and raises `TimeoutError` if it is not warm after `patience` seconds."""
+        try:
+            return self.submit(_start, contender, case).result(patience)
+        except TimeoutError:
+            for process in self._processes.values():
+                process.kill()
+            raise
 
     def call(self, method: str) -> Any:
         return self.submit(_call, method).result()

@@ -48,7 +48,7 @@ class FailingProcess(contextlib.AbstractContextManager):
     def __exit__(self, *_):
         pass
 
-    def start(self, name, _):
+    def start(self, name, *_):
         self.name = name
         return self.call("start")
 
