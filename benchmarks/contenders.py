@@ -22,6 +22,8 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 from workloads import Size
 
 WARM_STEPS = 5
+# On a GPU, tuning and capturing take several steps at each size.
+GPU_WARM_ROUNDS = 10
 SECONDS_PER_TURN = 0.3
 COMPILE_MODES = {"compile": "default", "compile+graphs": "reduce-overhead"}
 
@@ -233,6 +235,9 @@ def _start(name: str, case: Case) -> Start:
     kinds: dict[str, Callable[[Case], Contender]] = {"tarry": Tarry, "JAX": Jax, "KeOps": KeOps}
     _contender = kinds[name](case) if name in kinds else PyTorch(case, COMPILE_MODES.get(name))
     start: Start = _contender.start()
+    if case.gpu and name != "JAX":
+        for _ in range(GPU_WARM_ROUNDS * len(_contender.work.batches)):
+            _contender.step()
     return start
 
 
