@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from tarry._core import stand_in
 from tarry._distributed import sharing
 from tarry._integrations import device_module
 
@@ -22,7 +23,7 @@ class TarryAccelerator:
     """The methods that override a `CUDAAccelerator`'s. See `accelerator_class`."""
 
     def setup_device(self, device: torch.device) -> None:
-        if device.type != "tarry":
+        if device.type not in (("tarry", "cuda") if stand_in.is_on else ("tarry",)):
             raise ValueError(f"Device should be tarry, got {device} instead.")
 
     def setup(self, trainer: Any) -> None:

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import pickle
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.profiler import ProfilerActivity
 
 from tarry._core import stand_in
 from tarry._core.import_hook import after_import
 from tarry._core.patching import adapt
+from tarry._distributed import mesh
 from tarry._frameworks._lightning_accelerator import TarryAccelerator, accelerator_class
 from tarry._integrations import device_module
 
 _GENERATOR = "tarry_rng_state"
 _MIXED = ("16-mixed", "bf16-mixed")
+
+_exchanges = itertools.count()
 
 
 def _in_trainer(module: str) -> tuple[str, str]:
@@ -30,6 +37,46 @@ def _uses_tarry(owner: Any) -> bool:
     return isinstance(owner.accelerator, TarryAccelerator)
 
 
+# --- Processes in lockstep: Lightning sees one device, and only the first process writes logs and checkpoints. ---
+
+
+def _in_lockstep(strategy: Any) -> bool:
+    return mesh.process_count() > 1 and not mesh.per_rank and _uses_tarry(strategy)
+
+
+def _is_global_zero(original: Callable[[Any], bool], self: Any) -> bool:
+    return mesh.process_index() == 0 if _in_lockstep(self) else original(self)
+
+
+def _barrier(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+    if _in_lockstep(self):
+        mesh.gather(f"lightning {next(_exchanges)}", "")
+    original(self, *args, **kwargs)
+
+
+def _broadcast(original: Callable[[Any, Any, int], Any], self: Any, obj: Any, src: int = 0) -> Any:
+    """The sender unpickles the object too, so that all processes upload any tensor in it."""
+    if not _in_lockstep(self):
+        return original(self, obj, src)
+    key = f"lightning {next(_exchanges)}"
+    if mesh.process_index() == src:
+        mesh.put(key, pickle.dumps(obj))
+    return pickle.loads(mesh.get(key))
+
+
+def _silence_other_processes(original: Callable[[Any], None], self: Any) -> None:
+    original(self)
+    if _in_lockstep(self.strategy):
+        sys.modules["lightning_utilities.core.rank_zero"].rank_zero_only.rank = mesh.process_index()
+
+
+@after_import(*_in_trainer("strategies.single_device"), *_in_fabric("strategies.single_device"))
+def _adapt_single_device(module: Any) -> None:
+    adapt(module.SingleDeviceStrategy, "is_global_zero", _is_global_zero)
+    adapt(module.SingleDeviceStrategy, "barrier", _barrier)
+    adapt(module.SingleDeviceStrategy, "broadcast", _broadcast)
+
+
 # --- The choice of accelerator and precision. ---
 
 
@@ -38,6 +85,9 @@ def _choose_tarry(original: Callable[[], str]) -> str:
 
 
 def _set_accelerator(cuda_accelerator: type[Any], original: Callable[[Any], None], self: Any) -> None:
+    # A `SingleDeviceStrategy` may name a device, which then takes precedence over an automatic choice.
+    if self._accelerator_flag == "tarry" and (device := getattr(self._strategy_flag, "_root_device", None)):
+        self._accelerator_flag = str(device.type)
     asked = self._accelerator_flag
     if stand_in.is_on and (asked == "cuda" or type(asked) is cuda_accelerator):
         stand_in.translated["Lightning's CUDAAccelerator"] += 1
@@ -67,6 +117,7 @@ def _adapt_connector(module: Any, connector: type[Any], registry: Any, flag: str
     )
     adapt(connector, "_choose_auto_accelerator", _choose_tarry)
     adapt(connector, "_choose_gpu_accelerator_backend", _choose_tarry)
+    adapt(connector, "_lazy_init_strategy", _silence_other_processes)
 
 
 @after_import(*_in_trainer("trainer.connectors.accelerator_connector"))
@@ -151,6 +202,18 @@ def _checkpoint_generator(module: Any) -> None:
     """Lightning saves no generator, so a resumed run would drop other units than one that never stopped."""
     adapt(module._CheckpointConnector, "dump_checkpoint", _dump_checkpoint)
     adapt(module._CheckpointConnector, "restore_training_state", _restore_training)
+
+
+# --- The profiler. ---
+
+
+def _profiled_activities(original: Callable[[Any], list[ProfilerActivity]], self: Any) -> list[ProfilerActivity]:
+    return original(self) if stand_in.is_on else list(torch.profiler.supported_activities())
+
+
+@after_import(*_in_trainer("profilers.pytorch"))
+def _profile_tarry(module: Any) -> None:
+    adapt(module.PyTorchProfiler, "_default_activities", _profiled_activities)
 
 
 # --- The batch-size finder. ---

@@ -10,7 +10,6 @@ import json
 import sys
 import time
 import traceback
-import warnings
 
 import torch
 
@@ -62,7 +61,6 @@ def _failure(function):
 
 def main():
     torch.backends.cudnn.allow_tf32 = False
-    warnings.filterwarnings("error", "tarry's patch")
     patterns, failures = sys.argv[1:], {}
     for name, function in CASES.items():
         if not patterns or name in patterns or name.partition(".")[0] in patterns:

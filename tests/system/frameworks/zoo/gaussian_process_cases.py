@@ -6,11 +6,14 @@ import torch
 from botorch import acquisition, models
 from botorch.acquisition.multi_objective import qLogExpectedHypervolumeImprovement
 from botorch.fit import fit_gpytorch_mll
+from botorch.generation import MaxPosteriorSampling
 from botorch.models.transforms import Normalize
 from botorch.optim import optimize_acqf
+from botorch.sampling.pathwise import draw_matheron_paths
+from botorch.utils.multi_objective import is_non_dominated
 from botorch.utils.multi_objective.box_decompositions import FastNondominatedPartitioning
 from botorch.utils.sampling import draw_sobol_samples
-from cases import assert_agrees, case, each, main
+from cases import assert_agrees, case, device, each, main
 from gpytorch import kernels, likelihoods, mlls, variational
 
 
@@ -80,6 +83,41 @@ def inducing_points(likelihood):
     assert_agrees(program)
 
 
+@case
+def kernel_on_several_gpus():
+    """As in GPyTorch's tutorial, with the count that CUDA reports and with one that is written out."""
+
+    def program(where, count):
+        x, y = observations(where)
+        kernel = kernels.ScaleKernel(kernels.RBFKernel())
+        if where == "cuda":
+            kernel = kernels.MultiDeviceKernel(kernel, range(count), torch.device("cuda:0"))
+        model = Exact(x, y, kernel).double().to(where)
+        return train(model, mlls.ExactMarginalLogLikelihood(model.likelihood, model), x, y)
+
+    for count in (torch.cuda.device_count(), 2):
+        assert_agrees(lambda where, count=count: program(where, count))
+
+
+@case
+def multitask():
+    class Multitask(gpytorch.models.ExactGP):
+        def __init__(self, x, y):
+            super().__init__(x, y, likelihoods.MultitaskGaussianLikelihood(2))
+            self.kernel = kernels.MultitaskKernel(kernels.RBFKernel(), 2)
+
+        def forward(self, x):
+            return gpytorch.distributions.MultitaskMultivariateNormal(x.new_zeros(len(x), 2), self.kernel(x))
+
+    def program(where):
+        x, y = observations(where)
+        y = torch.stack([y, y.cos()], 1)
+        model = move(Multitask(x, y).double(), where)
+        return train(model, mlls.ExactMarginalLogLikelihood(model.likelihood, model), x, y)
+
+    assert_agrees(program)
+
+
 def fitted(where, outputs=1):
     x, y = observations(where)
     model = models.SingleTaskGP(x, torch.stack([y, x[:, 0] - y][:outputs], 1), input_transform=Normalize(2))
@@ -120,6 +158,19 @@ def monte_carlo(variant):
         return points, values, torch.autograd.grad(values.sum(), points)
 
     assert_agrees(program, rtol=0.02, atol=0.02)
+
+
+@case
+def thompson_sampling():
+    """As in BoTorch's tutorial on TuRBO. It draws on the device."""
+    model, x, _ = fitted(device())
+    candidates = torch.quasirandom.SobolEngine(2, scramble=True).draw(20).to(x)
+    with torch.no_grad():
+        chosen = MaxPosteriorSampling(model, replacement=False)(candidates, num_samples=3)
+        path = draw_matheron_paths(model, torch.Size([2]))(x)
+        assert (path - model.posterior(x).mean.T).abs().max() < 1
+        assert model.posterior(chosen).mean.mean() > model.posterior(candidates).mean.mean()
+    assert len(chosen.unique(dim=0)) == 3 and is_non_dominated(x).equal(is_non_dominated(x.cpu()).to(x.device))
 
 
 @case

@@ -103,6 +103,8 @@ def choice_of_accelerator():
         accelerator = make().accelerator
         assert type(pickle.loads(pickle.dumps(accelerator))) is type(accelerator)
         assert str(make(accelerator=accelerator).strategy.root_device) == "tarry:0"
+    for name, expected in (("cpu", "cpu"), (f"{device()}:0", "tarry:0")):
+        assert fit(strategy=pl.strategies.SingleDeviceStrategy(name), max_steps=1).seen == {(expected, torch.float32)}
     if device() == "cuda":
         assert str(trainer(accelerator=pl.accelerators.CUDAAccelerator()).strategy.root_device) == "tarry:0"
     elif not torch.cuda.is_available():
@@ -200,7 +202,7 @@ def profiler(name):
     with tempfile.TemporaryDirectory() as directory:
         kinds = {"simple": "SimpleProfiler", "advanced": "AdvancedProfiler", "pytorch": "PyTorchProfiler"}
         fit(profiler=getattr(pl.profilers, kinds[name])(directory, "report"))
-        assert ("ProfilerStep" if name == "pytorch" else "training_step") in Path(
+        assert (f"Self {device().upper()} time total" if name == "pytorch" else "training_step") in Path(
             directory, "fit-report.txt"
         ).read_text()
 
@@ -237,6 +239,24 @@ def steady_steps_compile_nothing():
     counts = []
     trainer(max_epochs=5, callbacks=[Counter()]).fit(Classifier(), loader())
     assert counts[-1]["graphs_compiled"] == counts[-2]["graphs_compiled"]
+
+
+@case
+def compiled_module():
+    module = Classifier()
+    trainer().fit(torch.compile(module), loader())
+    expected = Classifier()
+    trainer(accelerator="cpu").fit(expected, loader())
+    torch.testing.assert_close(module.state_dict(), expected.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+@case
+def fabric_data_parallel():
+    fabric, module = Fabric(devices=4, strategy="dp"), Classifier().eval()
+    x = torch.randn(8, 8)
+    expected = module(x)
+    torch.testing.assert_close(fabric.setup(module)(fabric.to_device(x)).cpu(), expected)
+    assert ("tarry:0", torch.float32) in module.seen
 
 
 @case

@@ -75,4 +75,4 @@ if __name__ == "__main__":
     last = by_hand(expected, expected.configure_optimizers(), batches(BATCH * int(ranks)), torch.Tensor.backward)
     torch.testing.assert_close((loss, actual.state_dict()), (last, expected.state_dict()), check_device=False)
     assert not tarry.metrics()["fallbacks"]
-    print("agrees on", *tarry.devices())
+    print(f"agrees on {' '.join(tarry.devices())}")

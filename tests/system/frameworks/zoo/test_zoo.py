@@ -1,9 +1,11 @@
 """Lightning, timm, PyG, GPyTorch, BoTorch and torchvision give the CPU's results, with the stand-in on or off."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
+from torch.distributed.elastic.utils.distributed import get_free_port
 
 HERE = Path(__file__).parent
 slow = pytest.mark.slow
@@ -22,7 +24,8 @@ SETTINGS = {"lightning": {"TARRY_MEMORY_LIMIT": "8MiB"}}
 @pytest.fixture
 def check(run_python):
     def run(library, *cases, **settings):
-        output = run_python(HERE / f"{library}_cases.py", *cases, **SETTINGS.get(library, {}), **settings)
+        script = HERE / f"{library}_cases.py"
+        output = run_python("-W", "error:tarry's patch", script, *cases, **SETTINGS.get(library, {}), **settings)
         failures = json.loads(output.splitlines()[-1])
         assert failures and set(cases) <= set(failures)
         assert not any(failures.values()), "\n".join(f"{name}: {text}" for name, text in failures.items() if text)
@@ -71,9 +74,25 @@ def test_two_devices_make_two_ranks(run_python, arguments, as_cuda):
 
 
 @slow
+def test_fabric_run_starts_the_ranks(run_python):
+    options = "--accelerator=cuda", "--devices=2", f"--main-port={get_free_port()}"
+    launcher = Path(sys.executable).with_name("fabric"), "run", *options
+    output = run_python(*launcher, HERE / "lightning_ranks.py", "fabric", "auto", "auto", "auto", "2", cpus=2)
+    assert output.count("agrees") == 2
+
+
+@slow
 def test_a_lone_rank_uses_all_devices(run_python):
     output = run_python(HERE / "lightning_ranks.py", "trainer", "gpu", "ddp", "-1", "1", cpus=2)
     assert "agrees on cpu:0 cpu:1" in output
+
+
+@slow
+def test_of_processes_in_lockstep_only_one_writes(run_python, tmp_path):
+    run_python("-m", "tarry", "launch", "-n", "2", HERE / "lightning_lockstep.py", tmp_path)
+    written = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.ckpt")}
+    assert written == {"lightning_logs/version_0/checkpoints/epoch=1-step=6.ckpt"}
+    assert len(list(tmp_path.glob("lightning_logs/*"))) == 1
 
 
 @slow

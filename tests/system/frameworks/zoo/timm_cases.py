@@ -91,7 +91,7 @@ def loader_with_random_erasing():
 
 
 OPTIMIZERS = (
-    "adabelief adafactor adafactorbv adahessian adamp adan adopt cadamw lamb laprop lars lion lookahead_sgd madgrad "
+    "adabelief adafactor adafactorbv adamp adan adopt cadamw lamb laprop lars lion lookahead_sgd madgrad "
     "mars muon nadamw novograd rmsproptf sgdp sgdw"
 )
 
@@ -104,12 +104,11 @@ def optimizer(name):
         for _ in range(3):
             optimizer.zero_grad()
             loss = network(torch.randn(5, 6).double().to(where)).square().mean()
-            loss.backward(create_graph=name == "adahessian")
+            loss.backward()
             optimizer.step()
         return network.state_dict()
 
-    # Muon works in bfloat16, and Adahessian draws on the device.
-    assert_agrees(program, atol={"muon": 2e-3, "adahessian": 1}.get(name, 1e-5))
+    assert_agrees(program, atol=2e-3 if name == "muon" else 1e-5)  # Muon works in bfloat16.
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """torchvision's detectors under autocast, and its transforms on the device."""
 
 import torch
-from cases import assert_agrees, case, each, main
+from cases import assert_agrees, case, device, each, main
 from torch import nn
 from torchvision import ops, tv_tensors
 from torchvision.models import detection
@@ -38,6 +38,9 @@ def ssd():
 DETECTORS = {
     "faster_rcnn": lambda: rcnn(detection.FasterRCNN),
     "mask_rcnn": lambda: rcnn(detection.MaskRCNN, mask_roi_pool=ops.MultiScaleRoIAlign(["0"], 2, 2)),
+    "keypoint_rcnn": lambda: rcnn(
+        detection.KeypointRCNN, num_keypoints=2, keypoint_roi_pool=ops.MultiScaleRoIAlign(["0"], 2, 2)
+    ),
     "retinanet": lambda: detection.RetinaNet(backbone(), anchor_generator=anchors(), score_thresh=0.0, **SIZES),
     "ssd": ssd,
     "fcos": lambda: detection.FCOS(backbone(), anchor_generator=anchors((1.0,)), score_thresh=0.0, **SIZES),
@@ -47,6 +50,7 @@ DETECTORS = {
 def scene(where):
     boxes, masks = torch.tensor([[2.0, 3, 18, 20], [12, 10, 30, 28]]), torch.rand(2, 32, 32).round().byte()
     target = {"boxes": boxes, "labels": torch.tensor([1, 2]), "masks": masks}
+    target["keypoints"] = torch.tensor([[13.0, 12, 1], [16, 18, 1]]).repeat(2, 1, 1)
     return [torch.rand(3, 32, 32).to(where)], [{name: value.to(where) for name, value in target.items()}]
 
 
@@ -78,6 +82,22 @@ def detector_under_autocast(make):
         return loss, model.backbone.state_dict(), found["scores"][0].float()
 
     assert_agrees(program, rtol=0.03, atol=0.01)
+
+
+@each(
+    mask_rcnn=lambda **options: detection.maskrcnn_resnet50_fpn(
+        min_size=64, max_size=64, rpn_post_nms_top_n_train=4, rpn_post_nms_top_n_test=4, **options
+    ),
+    ssdlite=detection.ssdlite320_mobilenet_v3_large,
+)
+def stock_detector_in_bfloat16(make):
+    model, (images, targets) = make(weights_backbone=None, num_classes=3).to(device()), scene(device())
+    with torch.autocast(device(), torch.bfloat16):
+        loss = sum(model(2 * images, 2 * targets).values())
+    loss.backward()
+    assert loss.isfinite() and nn.utils.clip_grad_norm_(model.parameters(), 1).isfinite()
+    with torch.inference_mode(), torch.autocast(device(), torch.bfloat16):
+        assert model.eval()(images)[0]["boxes"].isfinite().all()
 
 
 @case
