@@ -3,6 +3,7 @@
 python lightning_ranks.py trainer|fabric ACCELERATOR STRATEGY DEVICES RANKS
 """
 
+import os
 import sys
 
 import lightning
@@ -61,7 +62,8 @@ def with_trainer(module, **options):
 
 def with_fabric(module, **options):
     fabric = lightning.Fabric(**options)
-    fabric.launch()
+    if "LT_CLI_USED" not in os.environ:
+        fabric.launch()
     model, optimizer = fabric.setup(nn.SyncBatchNorm.convert_sync_batchnorm(module), module.configure_optimizers())
     data = batches(BATCH).dataset
     loader = DataLoader(data, BATCH, sampler=DistributedSampler(data, fabric.world_size, fabric.global_rank, False))
