@@ -75,5 +75,5 @@ def accelerator_class(cuda_accelerator: type[Any]) -> type[Any]:
     return type(TarryAccelerator.__name__, (TarryAccelerator, cuda_accelerator), {"__module__": __name__})
 
 
-def _new_accelerator(cuda_accelerator: type[Any]) -> Any:
+def _new_accelerator(cuda_accelerator: type) -> Any:
     return accelerator_class(cuda_accelerator)()
