@@ -107,4 +107,4 @@ def _split_at_restarts(positions: Tensor, version: int | None) -> Tensor | None:
     if version is None or known is None or known[0] != version:
         numbers = (positions[0] == positions.min()).cumsum(0)
         known = vars(positions)["_tarry_sequences"] = version, numbers if numbers[-1] > 1 else None
-    return known[1]  # type: ignore[no-any-return]
+    return known[1]
