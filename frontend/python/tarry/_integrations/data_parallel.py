@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parallel import _functions
 from torch.utils._pytree import tree_any, tree_map_only
 
 from tarry._core import stand_in
@@ -83,7 +84,13 @@ def _apply(
     return _call(module, args, module_kwargs or {})
 
 
+def _stream_for_copies(original: Callable[..., Any], device: torch.device) -> Any:
+    """DDP looks this up by the index in its `device_ids`, which on any rank names the one device."""
+    return original(torch.device("tarry", 0) if device.type == "tarry" else device)
+
+
 def install() -> None:
+    wrap(_functions, "_get_stream", _stream_for_copies)
     wrap(nn.DataParallel, "__init__", _initialize)
     wrap(nn.DataParallel, "forward", _forward)
     wrap(nn.parallel, "data_parallel", _apply)
