@@ -29,8 +29,9 @@ _BUILDS = [
         copts = [
             "-MMD",
             "-Wno-unused-command-line-argument",
-            # What replaces a deprecated name is missing from the oldest release.
+            # The oldest release lacks what replaces a deprecated name, and some of the virtual functions.
             "-Wno-deprecated-declarations",
+            "-Wno-inconsistent-missing-override",
         ],
         tags = ["manual"],
     ),

@@ -9,6 +9,7 @@
 
 #include "frontend/api/api.h"
 #include "frontend/api/device_api.h"
+#include "frontend/torch/device/captured_graph.h"
 #include "frontend/torch/device/generator.h"
 #include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/device/storage.h"
@@ -78,6 +79,10 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
   }
   bool queryStream(const c10::Stream&) const override {
     return HasEnded(tarry_position());
+  }
+  // Newer releases of PyTorch have this as a virtual function.
+  bool isStreamCapturing(const c10::Stream&) const {  // NOLINT
+    return CapturedGraph::Current() != nullptr;
   }
 
   void synchronizeEvent(void*) const override { Check(tarry_sync(1)); }
