@@ -18,10 +18,13 @@ DIRECTORY = HOME / f"torch-{RELEASE}"  # third_party/conda.bzl knows this name.
 SHIM = "//frontend/torch:shim_newest"
 # What `./dev test` repeats on this release: the tests that lean most on PyTorch's private names and its behaviour.
 TESTS = (
-    "tests/export/test_export.py",
+    "tests/system/as_cuda",
+    "tests/system/frameworks/hugging_face",
+    "tests/system/torch",
+    "tests/system/tools/test_torch_profiler.py",
+    "tests/system/mesh/test_collectives.py",
     "tests/export/test_training_step.py",
     "tests/packaging/test_pytorch_names.py",
-    "tests/system/torch",
 )
 
 
