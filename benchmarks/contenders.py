@@ -249,7 +249,8 @@ class Process(ProcessPoolExecutor):
     """A process that has only imported PyTorch. The variables in `empty_caches` name an empty directory."""
 
     def __init__(self, *empty_caches: str, cores: list[int] | None = None, **environment: str) -> None:
-        context = multiprocessing.get_context("forkserver")
+        # These imports start CUDA's driver, which does not survive a fork.
+        context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
         context.set_forkserver_preload(["torch", "torch._dynamo", "torch._inductor.compile_fx", "torchvision"])
         self._scratch = tempfile.TemporaryDirectory(prefix="tarry-bench-")
         environment |= dict.fromkeys(empty_caches, self._scratch.name)
