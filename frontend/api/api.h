@@ -36,7 +36,7 @@ void tarry_status_free(tarry_status* status);
 
 // The minor version counts additions, and the major one all other changes.
 #define TARRY_API_MAJOR 1
-#define TARRY_API_MINOR 2
+#define TARRY_API_MINOR 3
 
 // Call it first, with the two numbers above. It fails unless the library that
 // was loaded serves programs compiled with them.
@@ -229,8 +229,9 @@ tarry_status* tarry_mesh_status(const char* link_error);
 
 // --- Per-rank mode: storages are local, and collectives are explicit. ---
 
-// All processes call this together. Each then has one device. It does nothing
-// outside a mesh, or a second time.
+// All processes call this together. Each then has devices of its own, and
+// `tarry_record_collective` needs that to be one each. It does nothing outside
+// a mesh, or a second time.
 tarry_status* tarry_mesh_become_rank(void);
 
 typedef enum {

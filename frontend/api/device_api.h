@@ -1,4 +1,5 @@
-// The part of tarry's C API that describes, limits and times the devices.
+// The part of tarry's C API that describes, limits and times the devices. It
+// is installed as <tarry/device_api.h>.
 
 #ifndef TARRY_FRONTEND_API_DEVICE_API_H_
 #define TARRY_FRONTEND_API_DEVICE_API_H_
