@@ -42,6 +42,9 @@ _DEFINITIONS = {
 # These concern state that tarry does not have.
 _DO_NOTHING = """ipc_collect caching_allocator_enable reset_accumulated_memory_stats reset_peak_host_memory_stats
     reset_accumulated_host_memory_stats _sleep"""
+# Programs also reach these by `torch.get_device_module(x.device)` or `getattr(torch, x.device.type)`.
+_ALSO_IN_DEVICE_MODULE = """get_device_capability get_device_properties memory_summary reset_max_memory_allocated
+    reset_accumulated_memory_stats ipc_collect set_per_process_memory_fraction CUDAGraph graph graph_pool_handle nvtx"""
 
 
 def replace(name: str, value: Any) -> None:
@@ -211,6 +214,8 @@ def install() -> None:
     replace("_lazy_call", lambda function, **_: function())
     if not torch.cuda._is_compiled():
         _fill_in_for_a_build_without_cuda()
+    for name in _ALSO_IN_DEVICE_MODULE.split():
+        setattr(device_module, name, getattr(torch.cuda, name))
     # tarry keeps its own plans for Fourier transforms.
     vars(torch.backends.cuda)["cufft_plan_cache"] = _PlanCache()
     for kind in (torch.Stream, torch.Event):
