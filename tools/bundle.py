@@ -23,6 +23,7 @@ CORE = "//tests/kit:libtarry.so"
 SOURCES = {
     "tests/kit/run.py": ".",
     "tests/kit/conformance.py": ".",
+    "tests/common/case_runner.py": ".",
     "tests/system/gpu/mechanisms.py": ".",
     "tests/system/gpu/checks/*.py": "checks",
     "tests/system/gpu/steps.py": ".",

@@ -87,17 +87,17 @@ def build(*targets: str) -> None:
 
 
 def environment(sim_gpus: int = 0, cuda_libraries: bool = True) -> dict[str, str]:
-    """The caller's variables, with tarry importable."""
+    """The caller's variables, with tarry and the modules that tests share importable."""
 
-    def prepend(name: str, path: Path) -> str:
-        return os.pathsep.join([str(path), *filter(None, [os.environ.get(name)])])
+    def prepend(name: str, *paths: Path) -> str:
+        return os.pathsep.join([*map(str, paths), *filter(None, [os.environ.get(name)])])
 
     variables = {
         "SIM_GPU_PTXAS": sysconfig.get_path("purelib") + "/nvidia/cu13/bin/ptxas",
         "SIM_GPU_CACHE_DIR": str(HOME / "ptxas"),
         **os.environ,
         "PATH": prepend("PATH", ROOT / "frontend/python/bin"),
-        "PYTHONPATH": prepend("PYTHONPATH", ROOT / "frontend/python"),
+        "PYTHONPATH": prepend("PYTHONPATH", ROOT / "frontend/python", ROOT / "tests/common"),
         # PyTorch would load the system's, which may be too old for the environment's libraries.
         "LD_PRELOAD": prepend("LD_PRELOAD", PREFIX / "lib/libstdc++.so.6"),
     }

@@ -16,16 +16,23 @@ import torch
 from tarry._core import native, stand_in
 
 _pools = itertools.count(1)
-_capturing_threads: set[int] = set()
+_captures: dict[int, int] = {}  # The handle of the graph that each thread is capturing.
 
 
 def is_current_stream_capturing() -> bool:
-    return bool(_capturing_threads) and threading.get_ident() in _capturing_threads
+    return bool(_captures) and threading.get_ident() in _captures
 
 
 def graph_pool_handle() -> tuple[int, int]:
     """Only a name: the graphs' temporaries all come from the device's one allocator."""
     return 0, next(_pools)
+
+
+def _release(handle: int, thread: int) -> None:
+    """A graph that is reset or dropped in the middle of its capture ends that capture."""
+    if _captures.get(thread) == handle:
+        del _captures[thread]
+    torch.ops.tarry.release_graph(handle)
 
 
 class CUDAGraph:
@@ -41,13 +48,13 @@ class CUDAGraph:
             )
         stand_in.translated["torch.cuda.CUDAGraph"] += 1
         self._handle, self._pool = torch.ops.tarry.begin_capture(), pool or graph_pool_handle()
-        self._release = release = weakref.finalize(self, torch.ops.tarry.release_graph, self._handle)
+        self._release = release = weakref.finalize(self, _release, self._handle, threading.get_ident())
         release.atexit = False
-        _capturing_threads.add(threading.get_ident())
+        _captures[threading.get_ident()] = self._handle
 
     def capture_end(self) -> None:
         torch.ops.tarry.end_capture(self._captured("capture_end"))
-        _capturing_threads.discard(threading.get_ident())
+        del _captures[threading.get_ident()]
 
     def replay(self) -> None:
         torch.ops.tarry.replay(self._captured("replay"))

@@ -20,7 +20,7 @@ from tarry._as_cuda import comm, cuda_graphs, cuda_memory, devices, kernel_libra
 from tarry._core import stand_in
 from tarry._core.patching import adapt
 from tarry._distributed import sharing
-from tarry._integrations import device_module, hardware
+from tarry._integrations import device_module, hardware, streams
 
 _MODULES = [torch.cuda] + [
     vars(torch.cuda)[name] for name in ("_utils", "graphs", "memory", "profiler", "random", "streams")
@@ -147,7 +147,7 @@ def synchronize(device: Any = None) -> None:
     kernel_libraries.synchronize()
 
 
-class ExternalStream(device_module.Stream):
+class ExternalStream(streams.Stream):
     def __new__(cls, stream_ptr: int, device: Any = None) -> Any:
         if stream_ptr:
             raise NotImplementedError("tarry cannot order its work with another library's stream; use the default one")
@@ -174,7 +174,8 @@ class _PlanCache:
 
 
 def cudart() -> Any:
-    return torch.cuda._cudart if torch.cuda._cudart and hardware.expects_real_gpu() else _Runtime
+    real = getattr(torch._C, "_cudart", None)
+    return real if real and hardware.expects_real_gpu() else _Runtime
 
 
 def _fill_in_for_a_build_without_cuda() -> None:
@@ -221,6 +222,6 @@ def install() -> None:
     for kind in (torch.Stream, torch.Event):
         static_types.wrap_constructor(kind, _with_device)
     adapt(torch.accelerator, "_get_device_index", _with_device)
-    adapt(torch.amp.GradScaler, "__init__", _start_scaler)
+    adapt(torch.amp.grad_scaler.GradScaler, "__init__", _start_scaler)
     comm.install()
     kernel_libraries.install()
