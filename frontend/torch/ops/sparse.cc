@@ -3,9 +3,13 @@
 // is built from dense ops here, and the rest falls back.
 
 #include <ATen/ops/_convert_indices_from_csr_to_coo.h>
+#include <ATen/ops/_embedding_bag_backward_ops.h>
+#include <ATen/ops/_embedding_bag_sparse_backward.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe_ops.h>
 #include <ATen/ops/_sparse_mm_reduce_impl_backward_ops.h>
 #include <ATen/ops/_sparse_mm_reduce_impl_ops.h>
+#include <ATen/ops/_to_sparse_csr_ops.h>
+#include <ATen/ops/_to_sparse_ops.h>
 #include <ATen/ops/_unique2.h>
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/addmm_ops.h>
@@ -207,6 +211,50 @@ std::tuple<at::Tensor, at::Tensor> MmReduceBackward(
   return {at::Tensor(), Mm(sparse.t(), Normalize(grad, sparse, reduction))};
 }
 
+at::Tensor NonzeroElements(const at::Tensor& dense) {
+  const at::Tensor indices = dense.nonzero().t().contiguous();
+  return Sparse(indices, dense.masked_select(dense.ne(0)), dense.sizes(),
+                /*coalesced=*/true);
+}
+
+at::Tensor ToSparse(const at::Tensor& self, std::optional<c10::Layout> layout,
+                    at::OptionalIntArrayRef block,
+                    std::optional<int64_t> dense_dim) {
+  if (layout.value_or(c10::kSparse) != c10::kSparse || block || dense_dim ||
+      self.dim() == 0) {
+    return FallBackTo<at::_ops::_to_sparse>({self, layout, block, dense_dim});
+  }
+  return NonzeroElements(self);
+}
+
+at::Tensor ToSparseCsr(const at::Tensor& self,
+                       std::optional<int64_t> dense_dim) {
+  if (dense_dim || self.dim() != 2) {
+    return FallBackTo<at::_ops::_to_sparse_csr>({self, dense_dim});
+  }
+  return NonzeroElements(self).to_sparse_csr();
+}
+
+// A rule cannot give a sparse result, so it serves only the dense gradient.
+at::Tensor EmbeddingBagBackward(const at::Tensor& grad,
+                                const at::Tensor& indices,
+                                const at::Tensor& offsets,
+                                const at::Tensor& bags, const at::Tensor& sizes,
+                                const at::Tensor& winners, int64_t rows,
+                                bool by_frequency, int64_t mode, bool is_sparse,
+                                const std::optional<at::Tensor>& weights,
+                                int64_t padding_index) {
+  if (is_sparse) {
+    return at::_embedding_bag_sparse_backward(grad, indices, offsets, bags,
+                                              sizes, rows, by_frequency, mode,
+                                              weights, padding_index);
+  }
+  return RecordOp<at::_ops::_embedding_bag_backward>(
+             {grad, indices, offsets, bags, sizes, winners, rows, by_frequency,
+              mode, is_sparse, weights, padding_index})[0]
+      .toTensor();
+}
+
 template <c10::DispatchKey kKey>
 void Redispatch(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(kKey), stack);
@@ -235,6 +283,12 @@ void FallBackForTheRest(torch::Library& library, c10::DispatchKey host,
                    torch::CppFunction::makeFromBoxedFunction<&Record>());
     }
   }
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_embedding_bag_backward", TORCH_FN(EmbeddingBagBackward));
+  library.impl("_to_sparse", TORCH_FN(ToSparse));
+  library.impl("_to_sparse_csr", TORCH_FN(ToSparseCsr));
 }
 
 TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {

@@ -7,7 +7,6 @@ import math
 import torch
 
 from tarry.lowering import (
-    Unsupported,
     Value,
     aten,
     checked_index,
@@ -118,12 +117,11 @@ def embedding_bag_backward(
     rows: int,
     by_frequency: bool,
     mode: int,
-    sparse: bool,
+    _sparse: bool,
     weights: Value | None,
     padding_index: int,
 ) -> Value:
-    if sparse:
-        raise Unsupported("its result is sparse")
+    """The dense gradient. frontend/torch/ops/sparse.cc computes the sparse one."""
     shares, sizes = widen(grad), sizes.unsqueeze(-1)
     if mode == MAX:
         zeros = full([rows, grad.shape[1]], 0, shares.dtype)

@@ -55,11 +55,37 @@ def test_a_sparse_matrix_multiplies_a_dense_one():
     assert_agrees(program)
 
 
+@pytest.mark.usefixtures("only_coalescing_falls_back")
+@pytest.mark.parametrize("padding", [None, 1])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_bags_of_embeddings_have_a_sparse_gradient(mode, padding):
+    def program(device):
+        table = nn.EmbeddingBag(6, 3, mode=mode, sparse=True, padding_idx=padding).to(device)
+        words, offsets = torch.tensor([1, 4, 4, 0, 1, 2]).to(device), torch.tensor([0, 3, 3, 5]).to(device)
+        table(words, offsets, torch.rand(6).to(device) if mode == "sum" else None).sin().sum().backward()
+        assert table.weight.grad.is_sparse
+        return table.weight.grad.to_dense()
+
+    assert_agrees(program)
+
+
+@pytest.mark.usefixtures("only_coalescing_falls_back")
+@pytest.mark.parametrize("density", [0, 0.5])
+def test_a_dense_matrix_becomes_a_sparse_one(density):
+    def program(device):
+        dense = (torch.randn(4, 3) * (torch.rand(4, 3) < density)).to(device).t().requires_grad_()
+        coordinates, rows = dense.to_sparse(), dense.detach().to_sparse_csr()
+        coordinates.to_dense().square().sum().backward()
+        return coordinates.indices(), coordinates.values(), rows.crow_indices(), rows.values(), dense.grad
+
+    assert_agrees(program)
+
+
 @pytest.mark.filterwarnings("ignore:tarry runs")
 def test_other_sparse_ops_fall_back():
     def program(device):
         matrix = adjacency(device)
-        results = [torch.sparse.softmax(matrix, 1), matrix * matrix, matrix.to_dense().to_sparse()]
+        results = [torch.sparse.softmax(matrix, 1), matrix * matrix, matrix.to_dense().to_sparse(1)]
         results += [matrix.coalesce().sin_(), copy.deepcopy(matrix), pickle.loads(pickle.dumps(matrix))]
         assert all(result.is_sparse and result.device.type == device for result in results)
         assert "nnz=4" in repr(matrix)
