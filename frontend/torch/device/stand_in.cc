@@ -154,10 +154,12 @@ void ReplaceKernels() {
   const c10::WarningUtils::WarningHandlerGuard quiet(&handler);
   static auto& library = *new torch::Library(torch::Library::IMPL, "aten",
                                              std::nullopt, __FILE__, __LINE__);
-  const DispatchKey composite = DispatchKey::CompositeImplicitAutograd;
-  library.impl("to.device", torch::dispatch(composite, TORCH_FN(ToDevice)));
-  library.impl("to.dtype_layout",
-               torch::dispatch(composite, TORCH_FN(ToOptions)));
+  // `vmap` has its own copy of the composite kernels.
+  for (const DispatchKey key : {DispatchKey::CompositeImplicitAutograd,
+                                DispatchKey::FuncTorchBatchedDecomposition}) {
+    library.impl("to.device", torch::dispatch(key, TORCH_FN(ToDevice)));
+    library.impl("to.dtype_layout", torch::dispatch(key, TORCH_FN(ToOptions)));
+  }
   library.impl("_to_copy",
                torch::dispatch(DispatchKey::CompositeExplicitAutograd,
                                TORCH_FN(ToCopy)));

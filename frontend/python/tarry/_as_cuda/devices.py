@@ -34,13 +34,16 @@ _DYNAMO_EVALUATORS = frozenset({"torch._dynamo.variables.builtin", "torch._dynam
 
 
 class Name(str):
-    """Text such as "tarry:0" that also passes the tests which a program makes for "cuda:0"."""
+    """Text such as "tarry:0" that also passes the tests which a program makes for "cuda:0", and so do its parts."""
 
     __slots__ = ()
     __hash__ = str.__hash__
 
     def _for_cuda(self) -> str:
-        return self.replace("tarry", "cuda")
+        return str.replace(self, "tarry", "cuda")
+
+    def _spelled_like(self, part: Any) -> str:
+        return self._for_cuda() if "cuda" in str(part) else str.__str__(self)
 
     def __eq__(self, other: object) -> bool:
         return str.__eq__(self, other) is True or self._for_cuda() == other
@@ -49,14 +52,43 @@ class Name(str):
         return not self == other
 
     def __contains__(self, part: Any) -> bool:
-        return str.__contains__(self, part) or part in self._for_cuda()
+        return part in self._spelled_like(part)
 
     def startswith(self, *args: Any) -> bool:
         return str.startswith(self, *args) or self._for_cuda().startswith(*args)
 
+    def __getitem__(self, positions: Any) -> str:
+        """A program that takes `text[:4]` or `text[5:]` has counted the letters of "cuda"."""
+        return self._for_cuda()[positions]
+
+    def __str__(self) -> str:
+        return self if caller_sees_cuda() else str.__str__(self)
+
+    def __deepcopy__(self, memo: Any) -> Name:
+        return self
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickles as a plain string, by the only function that gives one and that `weights_only` loading allows."""
         return codecs.encode, (codecs.encode(self, "rot13"), "rot13")
+
+
+def _as_names(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)(map(_as_names, result))
+    return Name(result) if isinstance(result, str) and "tarry" in result else result
+
+
+def _text_method(method: str) -> Callable[..., Any]:
+    def call(name: Name, *args: Any, **kwargs: Any) -> Any:
+        return _as_names(getattr(name._spelled_like(args[:1]), method)(*args, **kwargs))
+
+    return call
+
+
+_TEXT_METHODS = """casefold count endswith find index lower lstrip partition removeprefix removesuffix replace rfind
+    rpartition rsplit rstrip split strip"""
+for _method in _TEXT_METHODS.split():
+    setattr(Name, _method, _text_method(_method))
 
 
 class _CudaKey(Name):

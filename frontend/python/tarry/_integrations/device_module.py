@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import torch
 
@@ -83,7 +83,12 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 default_generator: torch.Generator = torch.ops.tarry.default_generator()
 default_generators = (default_generator,)
 
-manual_seed = manual_seed_all = default_generator.manual_seed
+
+def manual_seed(seed: SupportsInt) -> None:
+    default_generator.manual_seed(int(seed))
+
+
+manual_seed_all = manual_seed
 seed = seed_all = default_generator.seed
 initial_seed = default_generator.initial_seed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 
@@ -24,6 +25,27 @@ def _plus(addend: Value, product: Value, beta: float, alpha: float) -> Value:
 def addmm(addend: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     require(addend.dtype == a.dtype, "dtypes do not match")
     return _plus(addend, dot(a, b, wide=True), beta, alpha)
+
+
+def _register_with_out_dtype(plain: Any, with_addend: Any, rank: int) -> None:
+    """CUDA's products of half types, whose result may stay in float32."""
+
+    def wide_product(a: Value, b: Value, dtype: torch.dtype) -> Value:
+        require(a.rank == rank and dtype in (a.dtype, widen(a).dtype), "the operands do not fit out_dtype")
+        return dot(a, b, wide=True)
+
+    @rule(plain, meta=False)
+    def product(a: Value, b: Value, dtype: torch.dtype) -> Value:
+        return wide_product(a, b, dtype).to(dtype)
+
+    @rule(with_addend, meta=False)
+    def product_plus(addend: Value, a: Value, b: Value, dtype: torch.dtype, beta: float, alpha: float) -> Value:
+        require(addend.dtype in (a.dtype, dtype), "dtypes do not match")
+        return _plus(addend, wide_product(a, b, dtype), beta, alpha).to(dtype)
+
+
+_register_with_out_dtype(aten.mm.dtype, aten.addmm.dtype, rank=2)
+_register_with_out_dtype(aten.bmm.dtype, aten.baddbmm.dtype, rank=3)
 
 
 @rule(torch.ops.tarry.linear_backward, meta=False)

@@ -10,6 +10,7 @@ import copy
 import io
 import json
 import pickle
+import re
 import sys
 import tempfile
 import threading
@@ -525,6 +526,44 @@ def foreign_arrays_come_to_tarry():
     assert back.sum().item() == 30
 
 
+def parts_of_a_device_name():
+    x = torch.ones(2).cuda()
+    text, kind = str(x.device), x.device.type
+    assert text.split(":") == ["cuda", "0"] == [text[:4], text[5:]] and text.partition(":")[0] == "tarry"
+    assert text.replace("cuda:", "") == text.removeprefix("cuda:") == "0" and text.find("cuda") == 0
+    assert kind.lower() == "cuda" == copy.deepcopy(kind) and "cuda" in str(x.type()) and text.find("cpu") == -1
+    assert_on_tarry(torch.ones(2).to(text.split(":")[0]), torch.ones(2).type(x.type().replace("Float", "Half")))
+    assert torch.get_device_module(x.device).get_device_capability() == torch.cuda.get_device_capability()
+
+
+def saved_models_name_cuda():
+    x = torch.ones(2, 2).cuda()
+    model = nn.Linear(2, 2).cuda()
+    function = torch.jit.trace(lambda y: y + torch.ones(2, device=y.device), x)
+    with tempfile.TemporaryDirectory() as directory:
+        paths = [Path(directory, name) for name in ("module", "function", "program.pt2", "device")]
+        torch.jit.save(torch.jit.script(model), paths[0])
+        function.save(str(paths[1]))
+        torch.export.save(torch.export.export(model, (x,)), paths[2])
+        torch.save({"on": x.device}, paths[3])
+        for path in paths:
+            with zipfile.ZipFile(path) as archive:
+                content = b"".join(map(archive.read, archive.namelist()))
+            assert b"cuda" in content and not re.search(rb'tarry(:0|"|q)', content), path
+        assert_close(torch.jit.load(paths[0])(x), model(x))
+        assert_close(torch.jit.load(paths[1])(x), x + 1)
+        assert_close(torch.export.load(paths[2]).module()(x), model(x))
+
+
+def products_with_out_dtype():
+    a, b = torch.randn(2, 3, 40).half().cuda(), torch.randn(2, 40, 4).half().cuda()
+    addend, exact = torch.randn(3, 4).cuda(), (a.cpu().float() @ b.cpu().float()).cuda()
+    assert_close(torch.bmm(a, b, out_dtype=torch.float), exact)
+    assert_close(torch.mm(a[0], b[0], out_dtype=torch.float), exact[0])
+    assert_close(torch.addmm(addend, a[0], b[0], out_dtype=torch.float, alpha=2), addend + 2 * exact[0])
+    assert_close(torch.baddbmm(addend.expand(2, 3, 4), a, b, out_dtype=torch.float, beta=2), 2 * addend + exact)
+
+
 CHECKS = (
     factories,
     factories_from_a_tensor,
@@ -533,11 +572,14 @@ CHECKS = (
     storages,
     pinned_memory,
     what_a_tensor_says,
+    parts_of_a_device_name,
     generators,
     default_device,
     default_tensor_type,
     tensor_types,
     checkpoints,
+    saved_models_name_cuda,
+    products_with_out_dtype,
     autocast,
     autocast_of_functions,
     custom_ops,
