@@ -8,6 +8,7 @@ from tarry._as_cuda import (
     devices,
     distributed,
     dynamo,
+    processes,
     serialization,
     tensor_types,
     tensors,
@@ -23,5 +24,6 @@ def install() -> None:
     custom_ops.install()
     dynamo.install()
     serialization.install()
+    processes.install()
     torch_cuda.install()
     distributed.install()
