@@ -9,6 +9,9 @@ import os
 import sys
 from pathlib import Path
 
+# Only the workers load tarry, and it does not stand in for CUDA: PyTorch would add samples that name that device.
+os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+
 import report
 import runner
 from plans import DTYPES, MODES, PLANS, Part

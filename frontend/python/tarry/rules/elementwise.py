@@ -57,6 +57,15 @@ def power_of_two_below(x: Value) -> Value:
     return _bitcast(_bits(x) & _bits(full([], math.inf, x.dtype)), x.dtype)
 
 
+# Newer releases take the angle of -0 to be pi.
+_ANGLE_FOLLOWS_SIGN_BIT = torch.tensor(-0.0, dtype=torch.float32, device="cpu").angle().item() > 0
+
+
+def _angle(x: Value) -> Value:
+    is_negative = _signbit(x) if _ANGLE_FOLLOWS_SIGN_BIT else x < 0
+    return where(x.isnan(), x, is_negative.to(x.dtype) * math.pi)
+
+
 def _signbit(x: Value) -> Value:
     return (_bits(x) if x.dtype.is_floating_point else x) < 0
 
@@ -110,7 +119,7 @@ def _named(names: str) -> dict[str, Callable[..., Value]]:
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **_named("sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan atan2"),
     **_named("sinh cosh tanh asinh acosh atanh erf erfc lgamma"),
-    "angle": lambda x: where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi),
+    "angle": _angle,
     "hypot": hypot,
     "logaddexp": log_add_exp,
     "copysign": copysign,

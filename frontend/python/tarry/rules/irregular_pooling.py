@@ -67,7 +67,8 @@ rule(aten.fractional_max_pool3d_backward, meta=False)(partial(_backward, 3))
 
 
 @rule(aten.max_unpool2d, aten.max_unpool3d, meta=False)
-def max_unpool(x: Value, flat: Value, sizes: Sequence[int], *_: object) -> Value:
+def max_unpool(x: Value, flat: Value, sizes: Sequence[int], strides: Sequence[int] = (), *_: object) -> Value:
+    require(all(stride > 0 for stride in strides), "a stride is not positive")
     require(flat.dtype == torch.int64 and x.rank - len(sizes) in (1, 2), "the indices or the sizes do not suit")
     require(all(size >= 0 for size in sizes), "a size is negative")
     return _place("replace", x, flat, sizes)
