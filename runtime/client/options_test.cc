@@ -24,9 +24,9 @@ using Variables = std::map<std::string, std::string>;
 // There is no driver unless `variables` say where one is.
 absl::StatusOr<ClientOptions> Read(Variables variables) {
   variables.emplace("TARRY_CUDA_LIBRARY_DIR", "/nonexistent");
-  for (const char* name :
-       {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES", "TARRY_MEMORY_LIMIT",
-        "TARRY_SHARE", "TARRY_SPEEDS", "TARRY_CUDA_LIBRARY_DIR"}) {
+  for (const char* name : {"CPU_NUM_DEVICES", "GPU_NUM_DEVICES",
+                           "TARRY_MEMORY_LIMIT", "TARRY_SHARE", "TARRY_SPEEDS",
+                           "TARRY_CUDA_LIBRARY_DIR", "CUDA_VISIBLE_DEVICES"}) {
     setenv(name, variables[name].c_str(), 1);
   }
   return OptionsFromEnvironment();
@@ -140,6 +140,10 @@ TEST(OptionsTest, ErrorsNameTheVariableAndWhatWasFound) {
   EXPECT_THAT(ErrorFrom({{"GPU_NUM_DEVICES", "6"},
                          {"TARRY_CUDA_LIBRARY_DIR", SimulatorDirectory()}}),
               HasSubstr("GPU_NUM_DEVICES=6, but only 5 GPUs were found"));
+  EXPECT_THAT(ErrorFrom({{"GPU_NUM_DEVICES", "6"},
+                         {"CUDA_VISIBLE_DEVICES", "0,1,2,3,4"},
+                         {"TARRY_CUDA_LIBRARY_DIR", SimulatorDirectory()}}),
+              HasSubstr("found in CUDA_VISIBLE_DEVICES=0,1,2,3,4"));
 }
 
 TEST(OptionsTest, OneGpuNeedsOnlyTheDriver) {

@@ -148,9 +148,12 @@ class CudaPlatform final : public Platform {
     options.first_gpu = request.sharer_index * options.device_count;
     if (options.device_count * request.sharers <= found)
       return absl::OkStatus();
-    return absl::UnavailableError(
-        absl::StrFormat("GPU_NUM_DEVICES=%d, but only %d %s found", count,
-                        found, found == 1 ? "GPU was" : "GPUs were"));
+    // A script may have set this variable itself.
+    const std::string visible = Variable("CUDA_VISIBLE_DEVICES");
+    return absl::UnavailableError(absl::StrFormat(
+        "GPU_NUM_DEVICES=%d, but only %d %s found%s", count, found,
+        found == 1 ? "GPU was" : "GPUs were",
+        visible.empty() ? "" : " in CUDA_VISIBLE_DEVICES=" + visible));
   }
 
   absl::StatusOr<OpenDevices> Open(
