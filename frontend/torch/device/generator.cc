@@ -5,7 +5,6 @@
 
 #include <cstring>
 #include <mutex>
-#include <utility>
 
 #include "frontend/torch/device/storage.h"
 
@@ -26,14 +25,7 @@ class Generator final : public c10::GeneratorImpl {
     return {next_.seed, next_.index++};
   }
 
-  std::optional<RandomStream> TakeRestart() {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(restart_, std::nullopt);
-  }
-
-  void set_current_seed(uint64_t seed) override {
-    restart_ = next_ = {seed, 0};
-  }
+  void set_current_seed(uint64_t seed) override { next_ = {seed, 0}; }
   uint64_t current_seed() const override { return next_.seed; }
   void set_offset(uint64_t offset) override { next_.index = offset; }
   uint64_t get_offset() const override { return next_.index; }
@@ -47,7 +39,6 @@ class Generator final : public c10::GeneratorImpl {
     at::detail::check_rng_state(state);
     TORCH_CHECK(state.numel() == sizeof(next_), "RNG state is wrong size");
     std::memcpy(&next_, state.data(), sizeof(next_));
-    restart_ = next_;
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
@@ -61,7 +52,6 @@ class Generator final : public c10::GeneratorImpl {
   Generator* clone_impl() const override { return new Generator(next_); }
 
   RandomStream next_;
-  std::optional<RandomStream> restart_;
 };
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
@@ -80,10 +70,6 @@ at::Generator NewGenerator() { return at::make_generator<Generator>(); }
 RandomStream NextStream(const std::optional<at::Generator>& generator) {
   return at::get_generator_or_default<Generator>(generator, DefaultGenerator())
       ->Next();
-}
-
-std::optional<RandomStream> TakeRestart() {
-  return DefaultGenerator().get<Generator>()->TakeRestart();
 }
 
 }  // namespace tarry::pytorch

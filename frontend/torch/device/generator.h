@@ -21,10 +21,6 @@ at::Generator NewGenerator();
 // Takes the stream for one random op from `generator`, or the default one.
 RandomStream NextStream(const std::optional<at::Generator>& generator);
 
-// The default generator's position, if it has been seeded or restored since the
-// last call.
-std::optional<RandomStream> TakeRestart();
-
 }  // namespace tarry::pytorch
 
 #endif  // TARRY_FRONTEND_TORCH_DEVICE_GENERATOR_H_

@@ -74,15 +74,18 @@ uint64_t SeedFor(RandomStream stream) {
   return c10::twang_mix64(c10::twang_mix64(stream.seed) + stream.index);
 }
 
-// Under the stand-in, `torch.cuda` seeds only tarry's generator. A CUDA kernel
-// that is given no generator draws from CUDA's own, which must follow it. The
-// complement keeps its numbers apart from those of `SeededGenerator`.
-void ReseedCuda(c10::Device gpu) {
-  const std::optional<RandomStream> restart = TakeRestart();
-  if (!restart) return;
-  at::Generator generator = at::globalContext().defaultGenerator(gpu);
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(~SeedFor(*restart));
+// A CUDA kernel that is given no generator draws from CUDA's own. Under the
+// stand-in a program seeds, saves and restores only tarry's. So CUDA's gets
+// tarry's next stream, which is used up only if the kernel draws from it.
+void RunWithCudaSeeded(c10::Device gpu, c10::function_ref<void()> kernel) {
+  const at::Generator& own = DefaultGenerator();
+  at::Generator cuda = at::globalContext().defaultGenerator(gpu);
+  {
+    const std::scoped_lock lock(cuda.mutex());
+    cuda.set_current_seed(SeedFor({own.current_seed(), own.get_offset()}));
+  }
+  kernel();
+  if (cuda.get_offset() != 0) NextStream(own);
 }
 
 at::Generator SeededGenerator(RandomStream stream, c10::Device device) {
@@ -142,19 +145,24 @@ class NativeCall {
   // Returns the results.
   torch::jit::Stack RunOn(c10::Device device) {
     const RealCudaScope real_cuda(device.is_cuda());
+    const bool is_on_real_gpu = device.is_cuda() && HasCuda();
     c10::OptionalDeviceGuard guard;
-    if (device.is_cuda() && HasCuda()) {
+    if (is_on_real_gpu) {
       at::globalContext().lazyInitDevice(c10::kCUDA);
       guard.reset_device(device);
-      if (StandsInForCuda()) ReseedCuda(device);
     }
     Mirror mirror(device, written_);
     torch::jit::Stack stack = ArgumentsOn(device, mirror);
-    op_.redispatchBoxed(
-        sparse_keys_ |
-            c10::DispatchKeySet(device.is_cuda() ? c10::DispatchKey::CUDA
-                                                 : c10::DispatchKey::CPU),
-        &stack);
+    const c10::DispatchKeySet backend(device.is_cuda() ? c10::DispatchKey::CUDA
+                                                       : c10::DispatchKey::CPU);
+    const auto kernel = [&] {
+      op_.redispatchBoxed(sparse_keys_ | backend, &stack);
+    };
+    if (is_on_real_gpu && StandsInForCuda()) {
+      RunWithCudaSeeded(device, kernel);
+    } else {
+      kernel();
+    }
     if (stack.empty() || !IsAten(op_)) {
       for (const at::Tensor& tensor : written_) CountWrite(tensor);
     }
