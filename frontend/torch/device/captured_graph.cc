@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "frontend/torch/device/storage.h"
 #include "frontend/torch/interpreter/python.h"
 
 namespace tarry::pytorch {
@@ -64,8 +65,7 @@ CapturedGraph::View CapturedGraph::Use(const Operand& operand, bool is_output) {
     const bool is_overwritten =
         is_output && tensor->nbytes() == storage.nbytes();
     slots_.push_back({.storage = storage.getWeakStorageImpl(),
-                      .kept = is_overwritten ? c10::Storage() : storage,
-                      .handle = view.storage});
+                      .kept = is_overwritten ? c10::Storage() : storage});
   }
   Slot& slot = slots_[entry->second];
   slot.bytes = std::max(slot.bytes, storage.nbytes());
@@ -96,13 +96,13 @@ void CapturedGraph::AddAction(std::function<void()> action) {
 void CapturedGraph::Replay() const {
   Refuse("a replay");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  std::vector<c10::intrusive_ptr<c10::StorageImpl>> alive;
+  std::vector<c10::Storage> alive;
   alive.reserve(slots_.size());
-  for (const Slot& slot : slots_) alive.push_back(slot.storage.lock());
+  for (const Slot& slot : slots_) alive.emplace_back(slot.storage.lock());
   std::vector<Temporary> temporaries(slots_.size());
 
   const auto storage_in = [&](size_t slot) {
-    if (alive[slot]) return slots_[slot].handle;
+    if (alive[slot]) return StorageOf(alive[slot]);
     if (!temporaries[slot]) {
       temporaries[slot].reset(
           tarry_storage_create(static_cast<int64_t>(slots_[slot].bytes)));

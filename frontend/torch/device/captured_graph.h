@@ -73,7 +73,6 @@ class CapturedGraph {
   struct Slot {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     c10::Storage kept;  // Set if a replay needs the storage's earlier value.
-    tarry_storage* handle;
     size_t bytes = 0;
     size_t last_step = 0;
   };

@@ -51,12 +51,6 @@ c10::DataPtr Own(void* storage, size_t bytes) {
   return {address, storage, Release, TheDevice()};
 }
 
-tarry_storage* StorageOf(const c10::Storage& storage) {
-  auto* result = storage.data_ptr().cast_context<tarry_storage>(Release);
-  TORCH_CHECK(result, "tarry cannot use memory that it did not allocate");
-  return result;
-}
-
 // C++ code outside the dispatcher would take the storage's pointer for a real
 // one. This makes `data_ptr()` raise there, and advise a custom op. PyTorch has
 // no such guard for `const_data_ptr()` alone.
@@ -276,6 +270,12 @@ at::Tensor ViewLike(const at::Tensor& like, c10::Storage storage) {
 void CopySignFlags(const at::Tensor& from, const at::Tensor& to) {
   to._set_conj(from.is_conj());
   to._set_neg(from.is_neg());
+}
+
+tarry_storage* StorageOf(const c10::Storage& storage) {
+  auto* result = storage.data_ptr().cast_context<tarry_storage>(Release);
+  TORCH_CHECK(result, "tarry cannot use memory that it did not allocate");
+  return result;
 }
 
 void ResizeStorage(const c10::Storage& storage, size_t bytes) {

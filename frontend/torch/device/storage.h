@@ -21,6 +21,9 @@ inline c10::Device TheDevice() { return {kDeviceType, 0}; }
 // types that only fallbacks handle.
 std::optional<tarry_dtype> DtypeOf(c10::ScalarType type);
 
+// Borrows the handle of `storage`, which is on the device.
+tarry_storage* StorageOf(const c10::Storage& storage);
+
 // Borrows the sizes and strides of `tensor`, which is on the device.
 tarry_view ViewOf(const at::Tensor& tensor, tarry_dtype dtype);
 

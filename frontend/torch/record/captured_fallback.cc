@@ -36,7 +36,8 @@ std::vector<at::Tensor> TensorsIn(c10::ArrayRef<c10::IValue> values) {
 }  // namespace
 
 void CaptureFallback(CapturedGraph& graph, const c10::OperatorHandle& op,
-                     torch::jit::Stack& stack, const std::string& reason) {
+                     torch::jit::Stack& stack, const std::string& reason,
+                     bool looks_invalid) {
   const CapturedGraph::Pause pause;
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const auto& formals = op.schema().arguments();
@@ -50,7 +51,7 @@ void CaptureFallback(CapturedGraph& graph, const c10::OperatorHandle& op,
 
   const auto saved =
       c10::fmap(written, [](const at::Tensor& x) { return x.clone(); });
-  FallBack(op, stack, RandomStream(), reason);
+  FallBack(op, stack, RandomStream(), reason, looks_invalid);
   for (size_t i = 0; i < written.size(); ++i) written[i].copy_(saved[i]);
 
   graph.AddAction([op, arguments = std::move(arguments),

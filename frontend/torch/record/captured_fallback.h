@@ -15,7 +15,8 @@ namespace tarry::pytorch {
 // runs now, since only its kernel knows the shapes of its results. What that
 // run writes to the arguments is undone.
 void CaptureFallback(CapturedGraph& graph, const c10::OperatorHandle& op,
-                     torch::jit::Stack& stack, const std::string& reason);
+                     torch::jit::Stack& stack, const std::string& reason,
+                     bool looks_invalid);
 
 }  // namespace tarry::pytorch
 

@@ -145,7 +145,7 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto fall_back = [&](const std::string& reason,
                              bool looks_invalid = false) {
     if (CapturedGraph* graph = CapturedGraph::Current()) {
-      return CaptureFallback(*graph, op, *stack, reason);
+      return CaptureFallback(*graph, op, *stack, reason, looks_invalid);
     }
     FallBack(op, *stack, call.random(), reason, looks_invalid);
   };
