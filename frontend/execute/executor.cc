@@ -55,6 +55,8 @@ absl::Status Executor::Stop(Session& session) {
   RETURN_IF_ERROR(FreeHeadStart(session));
   RETURN_IF_ERROR(Drain(session));
   RETURN_IF_ERROR(session.Wait(runtime::EmptyCaches(*devices_->client)));
+  // Another thread may have launched more during that wait.
+  RETURN_IF_ERROR(Drain(session));
   observes_calls_ = false;
   early_launcher_.SetRuntime(nullptr);
   stopped_devices_ = std::move(devices_);
