@@ -172,14 +172,11 @@ class ProgramValidator {
                     operand.sizes_size() <= kMaxRank,
                 "an operand needs a stride for each of its few dimensions"));
     if (may_be_empty) return CheckAccess(operand.address(), bytes);
-    int64_t last = 0;
-    for (int d = 0; d < operand.sizes_size(); ++d) {
-      RETURN_IF_ERROR(Require(bytes > 0 && operand.strides(d) >= 0,
+    for (const int64_t stride : operand.strides()) {
+      RETURN_IF_ERROR(Require(bytes > 0 && stride >= 0,
                               "a library call's operand is empty or reversed"));
-      last += Times(operand.sizes(d) - 1, operand.strides(d));
     }
-    return CheckAccess(operand.address(),
-                       Times(last + 1, BytesOf(operand.dtype())));
+    return CheckAccess(operand.address(), SpannedBytes(operand));
   }
 
   absl::Status CheckCollective(const proto::Step& step) const {
@@ -279,6 +276,13 @@ std::string DescribeTarget(const proto::Target& target, int64_t device_count) {
 }
 
 }  // namespace
+
+int64_t SpannedBytes(const proto::Operand& operand) {
+  int64_t last = 0;
+  for (int d = 0; d < operand.sizes_size(); ++d)
+    last += Times(operand.sizes(d) - 1, operand.strides(d));
+  return Times(last + 1, BytesOf(operand.dtype()));
+}
 
 absl::Status Validate(const proto::Executable& executable,
                       const proto::Target& target) {

@@ -3,6 +3,8 @@
 #ifndef TARRY_RUNTIME_FORMAT_VALIDATE_H_
 #define TARRY_RUNTIME_FORMAT_VALIDATE_H_
 
+#include <cstdint>
+
 #include "absl/status/status.h"
 #include "runtime/format/executable.pb.h"
 
@@ -13,6 +15,10 @@ namespace tarry::runtime {
 // prepared. What a kernel does with its buffers is taken on trust.
 absl::Status Validate(const proto::Executable& executable,
                       const proto::Target& target);
+
+// The bytes from the first element of an operand that is not empty to the end
+// of its last, all of which `Validate` requires to be in bounds. It saturates.
+int64_t SpannedBytes(const proto::Operand& operand);
 
 }  // namespace tarry::runtime
 

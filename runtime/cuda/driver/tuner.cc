@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/format/validate.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cuda {
@@ -19,14 +20,6 @@ constexpr size_t kRounds = 2;
 // The speedup needed to replace the first candidate, so noise does not decide.
 constexpr double kLeastGain = 1.03;
 constexpr int64_t kFailed = INT64_MAX;
-
-int64_t SpanBytes(const proto::Operand& operand) {
-  int64_t last = 0;
-  for (int d = 0; d < operand.sizes_size(); ++d) {
-    last += (operand.sizes(d) - 1) * operand.strides(d);
-  }
-  return (last + 1) * BytesOf(operand.dtype());
-}
 
 template <typename T>
 std::vector<std::string> NamesOf(const std::vector<T>& candidates) {
@@ -185,7 +178,7 @@ absl::StatusOr<std::vector<int64_t>> Tuner::Benchmark(
     // A 16-byte-aligned operand usually starts a buffer, where it is faster
     // than at offset 16. So it is timed at offset 0.
     const int64_t offset = Alignment(operand->address()) % kGreatestAlignment;
-    const int64_t bytes = offset + SpanBytes(*operand);
+    const int64_t bytes = offset + SpannedBytes(*operand);
     ASSIGN_OR_RETURN(buffers.emplace_back(), allocator->Allocate(bytes));
     RETURN_IF_ERROR(context_->driver().cuMemsetD8Async(
         DevicePointer(buffers.back().get()), 0, bytes, context_->stream()));

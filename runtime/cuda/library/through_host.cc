@@ -5,18 +5,11 @@
 #include <vector>
 
 #include "runtime/device/allocator.h"
+#include "runtime/format/validate.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cuda {
 namespace {
-
-// The bytes from an operand's first element to the end of its last.
-int64_t SpannedBytes(const proto::Operand& operand) {
-  int64_t last = 0;
-  for (int d = 0; d < operand.sizes_size(); ++d)
-    last += (operand.sizes(d) - 1) * operand.strides(d);
-  return (last + 1) * BytesOf(operand.dtype());
-}
 
 absl::Status Run(const proto::Step& call, HostRoutine routine,
                  const Context& context, Pointers pointers) {
