@@ -127,10 +127,10 @@ class CudaDevice final : public Device {
          parts *= 2) {
       shapes.push_back({absl::StrCat(parts), thunk(parts)});
     }
-    return libraries_.tuner->ChooseShape(
+    const std::string key =
         absl::StrCat(kernel.name(), " ", launch.tasks(), " ", launch.threads(),
-                     " ", shapes.size(), ": "),
-        std::move(shapes));
+                     " ", shapes.size(), ": ");
+    return libraries_.tuner->ChooseShape(key, std::move(shapes));
   }
 
   absl::StatusOr<Thunk> PrepareCall(const proto::Step& call) override {
