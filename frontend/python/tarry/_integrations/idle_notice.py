@@ -12,7 +12,6 @@ from multiprocessing.process import BaseProcess
 from tarry._core import native, stand_in
 from tarry._core.patching import wrap
 
-_REQUESTS = ("TARRY_RUN", "GPU_NUM_DEVICES", "CPU_NUM_DEVICES", "TARRY_AS_CUDA")
 # A process that has imported one of these leaves the work to others.
 _LAUNCHERS = ("accelerate.commands.launch", "deepspeed.launcher.runner", "tarry_command", "torch.distributed.run")
 
@@ -52,8 +51,17 @@ def _report(request: str, process: int, first_position: int) -> None:
     print(f"tarry: {request} asked for tarry, but it ran nothing: no tensor was put on {devices}", file=sys.stderr)
 
 
+def _request() -> str | None:
+    """What has asked for tarry, in the user's words."""
+    if os.environ.get("TARRY_RUN"):
+        return "`tarry run`"
+    for name in ("GPU_NUM_DEVICES", "CPU_NUM_DEVICES"):
+        if os.environ.get(name, "0") not in ("", "0"):
+            return name
+    return "TARRY_AS_CUDA" if stand_in.is_on and os.environ.get("TARRY_AS_CUDA") else None
+
+
 def install() -> None:
-    if name := next((name for name in _REQUESTS if os.environ.get(name, "0") not in ("", "0")), None):
+    if request := _request():
         wrap(BaseProcess, "start", _start_process)
-        request = "`tarry run`" if name == "TARRY_RUN" else name
         atexit.register(_report, request, os.getpid(), native.core.tarry_position())

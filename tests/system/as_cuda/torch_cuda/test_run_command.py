@@ -54,6 +54,13 @@ def test_a_program_that_stays_on_the_cpu_is_told_once(run):
     assert result.stdout == "True tensor([1])\n" and result.stderr.count(NOTICE) == 1
 
 
+def test_turning_the_stand_in_off_asks_for_nothing():
+    variables = {name: value for name, value in os.environ.items() if not name.endswith("PU_NUM_DEVICES")}
+    command = [sys.executable, "-c", "import tarry"]
+    result = subprocess.run(command, env=variables | {"TARRY_AS_CUDA": "off"}, capture_output=True, text=True)
+    assert result.returncode == 0 and NOTICE not in result.stderr
+
+
 def test_a_parent_of_ranks_is_not_told(run):
     result = run("train.py", script="import torch; torch.multiprocessing.start_processes(print, start_method='fork')")
     assert result.stdout == "0\n" and NOTICE not in result.stderr
