@@ -24,12 +24,19 @@ def add_commands(commands: Any) -> None:
     commands.add_parser("run", help="run a script that was written for CUDA on tarry")
 
 
+def _take(word: str, arguments: list[str]) -> bool:
+    """Removes the first argument if it is `word`."""
+    if found := arguments[:1] == [word]:
+        del arguments[0]
+    return found
+
+
 def run(arguments: Sequence[str]) -> int:
     """Replaces this process, so the program gets its signals and gives its exit status. Returns only if it cannot."""
-    explains = list(arguments[:1]) == ["--explain"]
-    arguments = arguments[explains:]
-    arguments = arguments[list(arguments[:1]) == ["--"] :]
-    if not arguments or list(arguments) == ["-m"]:
+    arguments = list(arguments)
+    explains = _take("--explain", arguments)
+    _take("--", arguments)
+    if not arguments or arguments == ["-m"]:
         print(f"{_USAGE}\ntarry run: name a script or a module", file=sys.stderr)
         return 2
     first = arguments[0]

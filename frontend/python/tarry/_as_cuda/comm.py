@@ -6,7 +6,7 @@ Every index names the one device, so these only split, copy, add and join.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -72,8 +72,10 @@ def _gather(_: Any, tensors: Sequence[Tensor], dim: int = 0, destination: Any = 
 
 
 def install() -> None:
-    functions: tuple[Callable[..., Any], ...]
-    functions = (_broadcast, _broadcast_coalesced, _reduce_add, _reduce_add_coalesced, _scatter, _gather)
-    for function in functions:
-        adapt(comm, function.__name__[1:], function)
+    adapt(comm, "broadcast", _broadcast)
+    adapt(comm, "broadcast_coalesced", _broadcast_coalesced)
+    adapt(comm, "reduce_add", _reduce_add)
+    adapt(comm, "reduce_add_coalesced", _reduce_add_coalesced)
+    adapt(comm, "scatter", _scatter)
+    adapt(comm, "gather", _gather)
     _functions._get_stream = streams.current_stream

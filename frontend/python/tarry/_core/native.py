@@ -40,7 +40,7 @@ LAUNCH_COUNTERS = (
 # The prefixes of paths that are not the user's code, each with whether `source_line` shows a line in it.
 LIBRARY_PREFIXES = [(f"{path}/", False) for path in (tarry_common.PACKAGE, Path(torch.__file__).parent)]
 # `pip install --target` puts PyTorch and its libraries outside site-packages.
-_INSTALLED = (Path(torch.__file__).parents[1], *site.getsitepackages(), site.getusersitepackages())
+_INSTALLED = (str(Path(torch.__file__).parents[1]), *site.getsitepackages(), site.getusersitepackages())
 LIBRARY_PREFIXES += [(f"{path}/", True) for path in dict.fromkeys(map(Path, _INSTALLED))]
 LIBRARY_PREFIXES += [(f"{Path(os.__file__).parent}/", False), ("<frozen ", False)]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-_DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
+_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
 _ids = itertools.count()
 
 

@@ -42,7 +42,7 @@ class GradScaler(amp.GradScaler):
     ) -> Any:
         if not self.use_zero_grad:
             return super()._maybe_opt_step(optimizer, optimizer_state, *args, **kwargs)
-        overflowed = sum(optimizer_state["found_inf_per_device"].values()) != 0
+        overflowed = torch.stack(list(optimizer_state["found_inf_per_device"].values())).any()
         for gradient in collectives.gradients_of(optimizer):
             gradient.masked_fill_(overflowed, 0)
         return optimizer.step(*args, **kwargs)
@@ -52,7 +52,8 @@ class _SyncFree(torch.optim.Optimizer):
     """PyTorch's fused optimizers already decide on the device whether to skip a step."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"fused": True, "foreach": None})
+        kwargs.update(fused=True, foreach=None)
+        super().__init__(*args, **kwargs)
 
     def step(self, closure: Callable[[], Any] | None = None, found_inf: Tensor | None = None) -> Any:
         if found_inf is None:
