@@ -1,6 +1,7 @@
 """What the driver is asked to do, while checks/interop.py checks the numbers."""
 
 import pytest
+from gpu_journal import of
 
 CHECKS = "lent_to_an_extension", "launched_on_addresses", "adopted_memory", "pinned_batches", "emptied_cache"
 
@@ -14,10 +15,6 @@ def journal(request, journal_of):
 def test_steps_still_start_early(run_python):
     output = run_python("tests/system/gpu/mechanisms.py", "launched_within_a_step", "pinned_training", gpus=1)
     assert output.count(": ok") == 2
-
-
-def of(entries, what):
-    return [entry for entry in entries if entry["what"] == what]
 
 
 def test_nothing_that_is_lent_goes_through_the_host(journal):

@@ -5,13 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from gpu_journal import of
 
 ISSUED_WORK = ("launch", "matmul", "convolution", "graph", "collective")
 TENSOR_OP_MATH, COMPUTE_TYPE_REDUCTION = 1, 2
-
-
-def of(entries, what):
-    return [entry for entry in entries if entry["what"] == what]
 
 
 def count(entries):

@@ -1,6 +1,7 @@
 """What padding, addends and resident rows ask of the device, while checks/products.py checks the numbers."""
 
 import pytest
+from gpu_journal import of
 
 CHECKS = ("padded_loss", "padded_attention", "long_softmax", "one_pass_norms", "peeled_loops", "addends")
 LOGITS, ACTIVATIONS = 8192 * 50257 * 2, 8192 * 768 * 4  # In bytes.
@@ -15,10 +16,6 @@ def journal(journal_of):
 def large(journal_of):
     settings = {"SIM_GPU_SAMPLE": "8", "SIM_GPU_MEMORY": str(80 << 30), "SIM_GPU_PTXAS": ""}
     return journal_of("large_rows.py", TARRY_OPTIMIZE="always", TARRY_CUDA_DISABLE="tuning", **settings)
-
-
-def of(entries, what):
-    return [entry for entry in entries if entry["what"] == what]
 
 
 def moved(entries, key="bytes"):

@@ -8,6 +8,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import gpu_journal
 import pytest
 
 STAND_INS = Path(__file__).parents[3] / ".build/bin/tests/simgpu"
@@ -55,7 +56,7 @@ class Run:
         self.built_in = {entry["kernel"] for entry in self.of("launch") if entry["kernel"].startswith("tarry_")}
 
     def of(self, what):
-        return [entry for entry in self.entries if entry["what"] == what]
+        return gpu_journal.of(self.entries, what)
 
 
 @pytest.fixture

@@ -14,11 +14,11 @@ import re
 import sys
 import tempfile
 import threading
-import traceback
 import warnings
 import zipfile
 from pathlib import Path
 
+import case_runner
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -503,6 +503,11 @@ def seeds_reach_cuda_kernels():
         torch.manual_seed(seed)
         draws.append([noise(torch.ones(4).cuda()).tolist() for _ in range(2)])
     assert draws[0] == draws[1] != draws[2] and draws[0][0] != draws[0][1]
+    # The recomputation must draw what the forward pass drew.
+    x = torch.ones(4, device="cuda", requires_grad=True)
+    y = checkpoint(lambda x: x * noise(x.detach()), x, use_reentrant=False)
+    y.sum().backward()
+    assert x.grad.tolist() == y.tolist()
 
 
 def foreign_arrays_come_to_tarry():
@@ -591,20 +596,7 @@ CHECKS = (
 CHECKS_OF_REAL_GPUS = (fallbacks_run_on_cuda, seeds_reach_cuda_kernels, foreign_arrays_come_to_tarry)
 
 
-def main(names):
-    warnings.simplefilter("ignore")  # Many of these spellings are deprecated.
-    failures = 0
-    for check in CHECKS + (CHECKS_OF_REAL_GPUS if has_real_gpu() else ()):
-        if names and check.__name__ not in names:
-            continue
-        try:
-            check()
-            print(f"{check.__name__}: holds", flush=True)
-        except Exception:
-            failures += 1
-            print(f"{check.__name__}: FAILED\n{traceback.format_exc(limit=-6)}", flush=True)
-    return int(failures > 0)
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    warnings.simplefilter("ignore")  # Many of these spellings are deprecated.
+    checks = CHECKS + (CHECKS_OF_REAL_GPUS if has_real_gpu() else ())
+    sys.exit(case_runner.run({check.__name__: check for check in checks}, sys.argv[1:]))

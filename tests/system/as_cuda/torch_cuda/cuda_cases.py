@@ -1,19 +1,19 @@
-"""What programs do with torch.cuda. Run under the stand-in, this prints each case's traceback, or null, as JSON."""
+"""What programs do with torch.cuda. Run it under the stand-in, with TARRY_MEMORY_LIMIT at 64 MiB."""
 
 import contextlib
 import ctypes
+import functools
 import io
-import json
 import os
 import pickle
 import runpy
 import sys
 import threading
 import time
-import traceback
 import warnings
 from pathlib import Path
 
+import case_runner
 import pytest
 import torch
 import torch.nn.functional as F
@@ -259,6 +259,24 @@ def case_a_graph_replays_a_custom_op():
     tarry.reset_metrics()
 
 
+def case_a_replay_follows_a_storage_whose_memory_was_replaced():
+    if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):  # Only newer releases of PyTorch can do that.
+        return
+    x, other = torch.ones(3, device="cuda"), torch.full((3,), 5.0, device="cuda")
+    graph, y = capture(lambda: x * 2)
+    x.untyped_storage()._swap_data_ptr_(other.untyped_storage())
+    del other
+    graph.replay()
+    assert y.tolist() == [10] * 3
+
+
+def case_an_abandoned_capture_ends():
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    graph.reset()
+    assert not torch.cuda.is_current_stream_capturing() and torch.ones(2, device="cuda").sum().item() == 2
+
+
 def case_what_cannot_be_replayed_is_refused():
     x = torch.ones(3, device="cuda", requires_grad=True)
     for action in (x.sum().item, x.cpu, x.nonzero, x.data_ptr, lambda: capture(x.sum)):
@@ -395,20 +413,15 @@ def run_program(path):
     assert tarry.metrics()["dot_flops"]
 
 
-def main(names):
-    warnings.simplefilter("ignore", FutureWarning)
-    outcomes = {}
-    for name in names:
-        try:
-            tarry.reset_metrics()
-            program = Path(__file__).parent / "programs" / name
-            run_program(program) if program.exists() else globals()[f"case_{name}"]()
-            assert not tarry.metrics()["fallbacks"]
-            outcomes[name] = None
-        except BaseException:
-            outcomes[name] = traceback.format_exc()
-    print(json.dumps(outcomes))
+def without_fallbacks(case):
+    tarry.reset_metrics()
+    case()
+    assert not tarry.metrics()["fallbacks"]
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    warnings.simplefilter("ignore", FutureWarning)
+    cases = {name.removeprefix("case_"): case for name, case in globals().items() if name.startswith("case_")}
+    for program in sorted(Path(__file__).with_name("programs").glob("*.py")):
+        cases[program.stem] = functools.partial(run_program, program)
+    sys.exit(case_runner.run(cases, sys.argv[1:], without_fallbacks))

@@ -1,16 +1,13 @@
-"""Runs many cases in one process, since importing a framework takes longer than most of them.
+"""What the `*_cases.py` files here share. Each is a script:
 
     python lightning_cases.py [CASE ...]
 
-A case is a function that checks itself, and in which tarry computes everything. The last line of output maps each
-case to its failure, or to null.
+A case is a function that checks itself, and in which tarry computes everything.
 """
 
-import json
 import sys
-import time
-import traceback
 
+import case_runner
 import torch
 
 CASES = {}
@@ -46,25 +43,15 @@ def assert_agrees(program, rtol=1e-3, atol=1e-4):
     torch.testing.assert_close(*results, check_device=False, rtol=rtol, atol=atol)
 
 
-def _failure(function):
+def _check(function):
     tarry = sys.modules["tarry"]
-    try:
-        torch.manual_seed(0)
-        tarry.reset_metrics()
-        function()
-        fallbacks = [op for op in tarry.metrics()["fallbacks"] if not op.startswith("torchvision::")]
-        assert not fallbacks, f"fell back for {fallbacks}"
-    except Exception:
-        return traceback.format_exc(-5, chain=False)
-    return None
+    torch.manual_seed(0)
+    tarry.reset_metrics()
+    function()
+    fallbacks = [op for op in tarry.metrics()["fallbacks"] if not op.startswith("torchvision::")]
+    assert not fallbacks, f"fell back for {fallbacks}"
 
 
 def main():
     torch.backends.cudnn.allow_tf32 = False
-    patterns, failures = sys.argv[1:], {}
-    for name, function in CASES.items():
-        if not patterns or name in patterns or name.partition(".")[0] in patterns:
-            start = time.process_time()
-            failures[name] = _failure(function)
-            print(f"{name}: {failures[name] or 'holds'} ({time.process_time() - start:.1f} s)", flush=True)
-    print(json.dumps(failures))
+    sys.exit(case_runner.run(CASES, sys.argv[1:], _check))

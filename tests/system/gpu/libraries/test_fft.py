@@ -1,10 +1,7 @@
 """FFTs stay on the GPU, are split along the batch, and are still right without cuFFT."""
 
 import pytest
-
-
-def of(entries, what):
-    return [entry for entry in entries if entry["what"] == what]
+from gpu_journal import of
 
 
 def test_transforms_are_split_along_the_batch(journal_of):
