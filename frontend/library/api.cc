@@ -262,6 +262,8 @@ tarry_status* tarry_sync(int wait) {
   return WithProcess([&](Process& process, Session& session) {
     RETURN_IF_ERROR(process.engine.Sync(session, wait != 0));
     if (wait == 0) return absl::OkStatus();
+    if (process.timestamps_reached)
+      RETURN_IF_ERROR(session.Wait(process.timestamps_reached));
     RETURN_IF_ERROR(process.importer.NoteWait(session));
     return process.Refusal() == nullptr ? process.lender.RefreshAll(session)
                                         : absl::OkStatus();

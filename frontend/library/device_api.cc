@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "frontend/library/process.h"
 #include "runtime/client/options.h"
 #include "runtime/device/host_memory.h"
@@ -75,10 +76,13 @@ tarry_status* tarry_timestamp_create(tarry_timestamp** timestamp) {
     *timestamp = new tarry_timestamp;
     if (!executor.started()) return absl::OkStatus();
     runtime::Client& client = *executor.devices().client;
+    std::shared_ptr<runtime::Event>& latest = process.timestamps_reached;
     // A GPU may still be running the kernels of those who borrowed its memory.
-    if (is_idle && !client.first_device().interop().gpu())
+    if (is_idle && !client.first_device().interop().gpu() &&
+        (!latest || latest->Wait(absl::ZeroDuration()))) {
       return absl::OkStatus();
-    (*timestamp)->reached = client.Visit(
+    }
+    (*timestamp)->reached = latest = client.Visit(
         nullptr, [time = (*timestamp)->nanoseconds](runtime::Device& device,
                                                     const runtime::Shard*) {
           device.Finish(/*read_fault=*/false, [time](auto&&...) {

@@ -3,6 +3,7 @@
 #ifndef TARRY_FRONTEND_LIBRARY_PROCESS_H_
 #define TARRY_FRONTEND_LIBRARY_PROCESS_H_
 
+#include <memory>
 #include <span>
 
 #include "absl/base/no_destructor.h"
@@ -42,6 +43,8 @@ struct Process {
   CaptureSink capture{engine};
   Lender lender{executor};
   Importer importer{executor};
+  // Ends when the devices have reached every `tarry_timestamp`. May be null.
+  std::shared_ptr<runtime::Event> timestamps_reached;
 };
 
 // It is never destroyed, so that late calls find it.
