@@ -421,7 +421,11 @@ def without_fallbacks(case):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
-    cases = {name.removeprefix("case_"): case for name, case in globals().items() if name.startswith("case_")}
+    cases = {
+        name.removeprefix("case_"): case
+        for name, case in globals().items()
+        if name.startswith("case_") and callable(case)
+    }
     for program in sorted(Path(__file__).with_name("programs").glob("*.py")):
         cases[program.stem] = functools.partial(run_program, program)
     sys.exit(case_runner.run(cases, sys.argv[1:], without_fallbacks))
