@@ -29,6 +29,13 @@ bool HasEnded(int64_t position) {
   return ended != 0;
 }
 
+// Waits until the devices have reached `event`, which is timed.
+int64_t NanosecondsOf(const Event& event) {
+  int64_t nanoseconds = 0;
+  Check(tarry_timestamp_read(event.time.get(), &nanoseconds));
+  return nanoseconds;
+}
+
 // One device with one stream, which orders all work. An event is a position in
 // that work, and one that is timed launches the work before it.
 class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
@@ -67,15 +74,18 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
       const auto* event = static_cast<const Event*>(handle);
       TORCH_CHECK(event && event->time,
                   "Both events must be recorded, with timing");
-      int64_t nanoseconds = 0;
-      Check(tarry_timestamp_read(event->time.get(), &nanoseconds));
-      return nanoseconds;
+      return NanosecondsOf(*event);
     };
     return static_cast<double>(time_of(end) - time_of(start)) / 1e6;
   }
   void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void* event) const override {
-    return event == nullptr || HasEnded(static_cast<Event*>(event)->position);
+  // `elapsed_time` refuses an event that has not ended. Asking a timed one
+  // waits for it, so that a program need not synchronize first.
+  bool queryEvent(void* handle) const override {
+    const auto* event = static_cast<const Event*>(handle);
+    if (event == nullptr) return true;
+    if (event->time) NanosecondsOf(*event);
+    return HasEnded(event->position);
   }
   bool queryStream(const c10::Stream&) const override {
     return HasEnded(tarry_position());

@@ -58,6 +58,31 @@ def test_timed_events_enclose_the_work_between_them(kind):
         start.elapsed_time(torch.tarry.current_stream().record_event())
 
 
+def test_elapsed_time_waits_for_its_events():
+    x = torch.ones(256, 256, device="tarry")
+    for _ in range(20):
+        start, end = torch.tarry.Event(enable_timing=True), torch.tarry.Event(enable_timing=True)
+        start.record()
+        product = x @ x
+        end.record()
+        assert start.elapsed_time(end) > 0
+    assert product[0, 0].item() == 256
+
+
+def test_a_wait_covers_timed_events_and_they_keep_their_order():
+    x = torch.ones(8, 8, device="tarry")
+    for _ in range(200):
+        events = [torch.tarry.Event(enable_timing=True) for _ in range(3)]
+        before = time.perf_counter()
+        events[0].record()
+        x = x.tanh()
+        events[1].record()
+        events[2].record()
+        torch.tarry.synchronize()
+        wall = 1000 * (time.perf_counter() - before)
+        assert 0 <= events[0].elapsed_time(events[1]) <= events[0].elapsed_time(events[2]) <= wall
+
+
 def poll(stream_or_event):
     while not stream_or_event.query():
         time.sleep(0.001)
