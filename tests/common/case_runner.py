@@ -1,7 +1,14 @@
 """Runs many cases in one process, since importing PyTorch or a framework takes longer than most cases do."""
 
+import inspect
 import time
 import traceback
+
+
+def cases_in(module):
+    """The public functions that a module defines, in their order."""
+    own = {name: value for name, value in vars(module).items() if inspect.isfunction(value) and name[0] != "_"}
+    return {name: function for name, function in own.items() if function.__module__ == module.__name__}
 
 
 def run(cases, names=(), check=lambda case: case()):

@@ -32,17 +32,13 @@ def check(case):
     assert not metrics["fallbacks"], metrics["fallbacks"]
 
 
-def cases_in(module):
-    members = vars(importlib.import_module(module)).items()
-    return {name: case for name, case in members if getattr(case, "__module__", None) == module and name[0].islower()}
-
-
 def main():
     warnings.filterwarnings("error", "tarry's patch")
     has_failed = False
     for argument in sys.argv[1:]:
         module, _, names = argument.partition(":")
-        has_failed |= case_runner.run(cases_in(module), names.split(",") if names else (), check)
+        cases = case_runner.cases_in(importlib.import_module(module))
+        has_failed |= case_runner.run(cases, names.split(",") if names else (), check)
     return has_failed
 
 
