@@ -32,7 +32,9 @@ end.synchronize()
 assert start.elapsed_time(end) > 0
 assert benchmark.Timer("model(x)", globals={"model": model, "x": x}).timeit(3).mean > 0
 
-torch.testing.assert_close(reloaded(torch.jit, torch.jit.trace(model, x))(x), expected)
-torch.testing.assert_close(reloaded(torch.jit, torch.jit.script(model), map_location="cpu")(x.cpu()), expected.cpu())
+if hasattr(torch.jit, "script"):  # Newer releases have dropped TorchScript.
+    torch.testing.assert_close(reloaded(torch.jit, torch.jit.trace(model, x))(x), expected)
+    on_cpu = reloaded(torch.jit, torch.jit.script(model), map_location="cpu")
+    torch.testing.assert_close(on_cpu(x.cpu()), expected.cpu())
 exported = torch.export.export(model, (x,), dynamic_shapes={"x": {0: torch.export.Dim("rows")}})
 torch.testing.assert_close(reloaded(torch.export, exported).module()(x), expected)
