@@ -43,8 +43,8 @@ _DEFINITIONS = {
 _DO_NOTHING = """ipc_collect caching_allocator_enable reset_accumulated_memory_stats reset_peak_host_memory_stats
     reset_accumulated_host_memory_stats _sleep"""
 # Programs also reach these by `torch.get_device_module(x.device)` or `getattr(torch, x.device.type)`.
-_ALSO_IN_DEVICE_MODULE = """get_device_capability get_device_properties memory_summary reset_max_memory_allocated
-    reset_accumulated_memory_stats ipc_collect set_per_process_memory_fraction CUDAGraph graph graph_pool_handle nvtx"""
+_ALSO_IN_DEVICE_MODULE = """get_device_capability memory_summary reset_max_memory_allocated ipc_collect
+    reset_accumulated_memory_stats set_per_process_memory_fraction CUDAGraph graph graph_pool_handle nvtx"""
 
 
 def replace(name: str, value: Any) -> None:

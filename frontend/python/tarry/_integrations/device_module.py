@@ -10,7 +10,7 @@ import torch
 
 from tarry._core import native
 from tarry._integrations import amp as amp
-from tarry._integrations import streams, tensor_types
+from tarry._integrations import hardware, streams, tensor_types
 
 globals().update(tensor_types.TYPES)
 
@@ -64,6 +64,10 @@ def get_device_name(device: Any = None) -> str:
 class _Properties(NamedTuple):
     name: str
     total_memory: int
+
+    def __getattr__(self, name: str) -> Any:
+        """The other properties, such as `major`, are those of the first physical device."""
+        return getattr(hardware.properties(), name)
 
 
 def get_device_properties(device: Any = None) -> _Properties:

@@ -166,6 +166,8 @@ def parts_of_a_device_name():
     assert kind.lower() == "cuda" == copy.deepcopy(kind) and "cuda" in str(x.type()) and text.find("cpu") == -1
     assert_on_tarry(torch.ones(2).to(text.split(":")[0]), torch.ones(2).type(x.type().replace("Float", "Half")))
     assert torch.get_device_module(x.device).get_device_capability() == torch.cuda.get_device_capability()
+    properties = torch.get_device_module(x.device).get_device_properties(0)
+    assert (properties.major, properties.name) == (torch.cuda.get_device_capability()[0], torch.tarry.get_device_name())
 
 
 def generators():
