@@ -204,6 +204,7 @@ def test_a_backward_pass_on_cuda_is_explained(run_python):
     """A fake tensor meets the same assertion in PyTorch's engine as a real one."""
     program = """
 import tarry, torch
+torch._C._ensureCUDADeviceGuardSet()  # Newer releases fake a missing driver only where they see no accelerator.
 with torch._subclasses.FakeTensorMode():
     x = torch.ones(3, device="cuda", requires_grad=True)
     for differentiate in (lambda y: y.backward(), lambda y: torch.autograd.grad(y, x)):
@@ -212,4 +213,4 @@ with torch._subclasses.FakeTensorMode():
         except RuntimeError as error:
             print(error)
 """
-    assert run_python("-c", program).count("once tarry is imported") == 2
+    assert run_python("-c", program, TARRY_AS_CUDA="0").count("once tarry is imported") == 2
