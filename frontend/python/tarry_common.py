@@ -21,7 +21,7 @@ _LOADING_VARIABLES = (
     "TARRY_PROCESS_INDEX",
     "TARRY_RUN",
 )
-_ANSWERS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+ANSWERS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
 class ExportOptions(ctypes.Structure):
@@ -46,9 +46,9 @@ def _as_cuda() -> bool | None:
     """What TARRY_AS_CUDA says, or None if it is unset."""
     value = os.environ.get("TARRY_AS_CUDA", "")
     word = value.strip().lower()
-    if word and word not in _ANSWERS:
+    if word and word not in ANSWERS:
         raise ValueError(f"TARRY_AS_CUDA must be 1 or 0, not {value!r}")
-    return _ANSWERS.get(word)
+    return ANSWERS.get(word)
 
 
 def is_asked_for() -> bool:

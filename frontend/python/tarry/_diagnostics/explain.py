@@ -11,6 +11,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import tarry_common
+
 from tarry._core import fallbacks, native, stand_in
 from tarry._diagnostics import findings, profile, sites, structs
 from tarry._diagnostics.report import Contents
@@ -151,10 +153,11 @@ def _report_at_exit(path: Path | None) -> None:
     try:
         profile.own_path(path).write_text(f"{text}\n", encoding="utf-8", errors="replace")
     except OSError as error:
-        print(f"tarry: cannot write the report that TARRY_EXPLAIN asks for: {error}", file=sys.stderr)
+        print(f"tarry: cannot write the report that TARRY_EXPLAIN asks for: {error}\n{explain()}", file=sys.stderr)
 
 
 def install() -> None:
     setting = os.environ.get("TARRY_EXPLAIN", "")
-    if setting not in ("", "0"):
-        atexit.register(_report_at_exit, None if setting == "1" else Path(setting).absolute())
+    answer = tarry_common.ANSWERS.get(setting.strip().lower() or "0")
+    if answer is not False:
+        atexit.register(_report_at_exit, None if answer else Path(setting).absolute())

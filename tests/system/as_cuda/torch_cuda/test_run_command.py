@@ -28,6 +28,23 @@ def test_a_program_sees_what_python_would_give_it(run, tmp_path, program):
     assert (result.returncode, result.stdout) == (7, f"__main__ ['--help', '--', '-m'] {tmp_path} 1\n")
 
 
+@pytest.mark.parametrize(
+    "text", ["#!/elsewhere/bin/python3\nimport os; print(os.environ['TARRY_RUN'])", "#!/bin/sh\necho $TARRY_RUN"]
+)
+def test_a_program_gets_this_python_or_else_its_own_interpreter(run, tmp_path, text):
+    (tmp_path / "launcher").write_text(text)
+    (tmp_path / "launcher").chmod(0o755)
+    assert run("./launcher").stdout == "1\n"
+
+
+@pytest.mark.parametrize(("setting", "shown"), [("True", True), ("false", False), ("no/such/folder", True)])
+def test_the_report_is_asked_for_in_any_words_and_never_lost(run, tmp_path, setting, shown):
+    result = run(f"--explain={setting}", "train.py", script="import torch; torch.ones(2).cuda().sum().item()")
+    assert ("Nothing fell back" in result.stderr) == shown and [file.name for file in tmp_path.iterdir()] == [
+        "train.py"
+    ]
+
+
 def test_a_signal_ends_the_command(run):
     assert run("train.py", script="import os; os.kill(os.getpid(), 15)").returncode == -signal.SIGTERM
 
