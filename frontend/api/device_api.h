@@ -33,10 +33,15 @@ tarry_status* tarry_get_hardware(tarry_hardware* hardware);
 // Unlike TARRY_MEMORY_LIMIT, this does not change how graphs are planned.
 tarry_status* tarry_limit_memory(int64_t bytes);
 
+// Says that the program times its work. From then on, a graph that is mostly
+// dead code is computed all the same, unless a read or a step's end cuts it.
+tarry_status* tarry_note_timing(void);
+
 // The moment at which the devices reach a place in the program.
 typedef struct tarry_timestamp tarry_timestamp;
 
-// Launches what has been recorded, and does not wait for it.
+// Launches what has been recorded, and does not wait for it. It implies
+// `tarry_note_timing`.
 tarry_status* tarry_timestamp_create(tarry_timestamp** timestamp);
 // Waits for that moment, and gives it by the host's monotonic clock.
 tarry_status* tarry_timestamp_read(const tarry_timestamp* timestamp,

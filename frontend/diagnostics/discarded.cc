@@ -5,10 +5,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "frontend/record/graph.h"
+#include "runtime/device/warning.h"
 
 namespace tarry::frontend {
 
-std::vector<Hold> HoldDiscardedResults(const Tape& tape) {
+std::vector<Hold> HoldDiscardedResults(const Tape& tape, int64_t most_bytes) {
   if (2 * LiveGraph(tape, {}).cost.bytes > tape.bytes()) return {};
   absl::flat_hash_set<const Value*> inputs;
   for (const TapeNode& node : tape.nodes()) {
@@ -22,8 +23,15 @@ std::vector<Hold> HoldDiscardedResults(const Tape& tape) {
   std::vector<Hold> holds;
   for (const TapeNode& node : tape.nodes()) {
     const std::span<const ValuePtr> outputs = tape.OutputsOf(node);
-    if (!outputs.empty() && std::ranges::none_of(outputs, is_used))
-      holds.emplace_back(outputs.front());
+    if (outputs.empty() || std::ranges::any_of(outputs, is_used)) continue;
+    most_bytes -= BytesOf(outputs.front()->type);
+    if (most_bytes < 0) {
+      runtime::WarnOnce(
+          "a timing leaves out work whose results nothing uses",
+          "they do not all fit in memory; synchronize more often");
+      break;
+    }
+    holds.emplace_back(outputs.front());
   }
   return holds;
 }

@@ -92,11 +92,9 @@ absl::Status Executor::Cut(Session& session, CutReason reason) {
     const CutSite& site = job.context.site;
     journal_.NoteCut(site);
     if (session.profile()) session.profile()->NoteCut(site);
-    // The processes of a mesh must make equal graphs, whichever are profiled.
-    if (session.profile() &&
-        session.profile()->IsReadBy(Profile::Reader::kTimeline) &&
-        !observes_calls_)
-      discarded = HoldDiscardedResults(tape);
+    if (IsTimed(session, reason))
+      discarded =
+          HoldDiscardedResults(tape, coordinator().memory().storable_bytes / 2);
     recovery_.predictor().Examine(tape);
     early_launcher_.NoteCut(tape, reason);
     reason == CutReason::kStep ? tape.EndStep() : KeepValuesRead();
@@ -105,6 +103,16 @@ absl::Status Executor::Cut(Session& session, CutReason reason) {
   }
   recorder_.cut_policy.NoteCut(reason);
   return Launch(session);
+}
+
+bool Executor::IsTimed(Session& session, CutReason reason) const {
+  // The processes of a mesh must make equal graphs, whichever are timed.
+  if (observes_calls_) return false;
+  if (session.profile() &&
+      session.profile()->IsReadBy(Profile::Reader::kTimeline))
+    return true;
+  return times_work_ && reason != CutReason::kRead &&
+         reason != CutReason::kStep;
 }
 
 void Executor::KeepValuesRead() {

@@ -60,6 +60,10 @@ class Executor final : public Sink {
   absl::Status Read(Session& session, const tarry_view& view,
                     void* data) override;
 
+  // Says that the program times its work, which may then not be dropped as
+  // dead.
+  void NoteTiming() { times_work_ = true; }
+
   // Launches the stages of the open tape that can run, if it can be guessed.
   void LaunchEarly(Session& session);
   // Drops those stages, and waits until their memory is free.
@@ -89,6 +93,9 @@ class Executor final : public Sink {
   absl::Status CutAndReport(Session& session, CutReason reason);
 
  private:
+  // Whether the work that such a cut launches may be what the program is
+  // timing.
+  bool IsTimed(Session& session, CutReason reason) const;
   void KeepLargeValues(const CutSite& site);
   // Gives the values that were read on the open tape the bytes that were read.
   void KeepValuesRead();
@@ -110,6 +117,7 @@ class Executor final : public Sink {
   Recovery recovery_;
   EarlyLauncher early_launcher_;
   std::deque<Job> launched_, waiting_;
+  bool times_work_ = false;
   int64_t launches_ = 0;
   int64_t awaited_ = 0;  // The last launch that had to be waited for.
 };

@@ -67,10 +67,18 @@ tarry_status* tarry_limit_memory(int64_t bytes) {
   });
 }
 
+tarry_status* tarry_note_timing() {
+  return WithProcess([](Process& process, Session&) {
+    process.executor.NoteTiming();
+    return absl::OkStatus();
+  });
+}
+
 tarry_status* tarry_timestamp_create(tarry_timestamp** timestamp) {
   *timestamp = nullptr;
   return WithProcess([&](Process& process, Session& session) -> absl::Status {
     Executor& executor = process.executor;
+    executor.NoteTiming();
     ASSIGN_OR_RETURN(const bool is_idle,
                      process.engine.Query(session, process.engine.Position()));
     *timestamp = new tarry_timestamp;

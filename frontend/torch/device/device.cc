@@ -100,6 +100,7 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<kDeviceType> {
     Check(tarry_sync(1));
   }
   void synchronizeDevice(c10::DeviceIndex) const override {
+    Check(tarry_note_timing());
     Check(tarry_sync(1));
   }
 };

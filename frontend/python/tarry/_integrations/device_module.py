@@ -131,6 +131,8 @@ def is_current_stream_capturing() -> bool:
 
 
 def synchronize(device: Any = None) -> None:
+    """Programs call this to time their work, so work whose result they drop is computed too."""
+    native.core.tarry_note_timing()
     native.core.tarry_sync(1)
 
 

@@ -20,6 +20,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.cuda import current_stream, memory_allocated
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 tarry = sys.modules["tarry"]
 ON_GPU = "GPU_NUM_DEVICES" in os.environ
@@ -169,6 +170,26 @@ def case_an_event_is_timed_when_the_device_reaches_it():
     time.sleep(0.05)
     assert end.query() and 0 < start.elapsed_time(end) <= 1000 * wall
     assert_close(y.cpu(), x.cpu() @ x.cpu())
+
+
+def case_timed_work_is_computed_though_its_results_are_dropped():
+    x = torch.randn(32, 32).cuda()
+    ways_to_time = torch.cuda.synchronize, torch.accelerator.synchronize, torch.cuda.Event(enable_timing=True).record
+    for mark in ways_to_time:
+        mark()
+        tarry.reset_metrics()
+        for _ in range(5):
+            x @ x
+        mark()
+        assert tarry.metrics()["dot_flops"] == 5 * 2 * 32**3
+
+
+def case_flops_are_counted_as_on_cuda():
+    x, layer = torch.ones(1, 2, 16, 8, device="cuda", requires_grad=True), nn.Linear(8, 8).cuda()
+    keys = torch.ones(1, 2, 24, 8, device="cuda")
+    with FlopCounterMode(display=False) as counter:
+        F.scaled_dot_product_attention(layer(x), keys, keys).sum().backward()
+    assert counter.get_total_flops() == 3 * (2 * 32 * 8 * 8) + 7 * (2 * 32 * 24 * 8)
 
 
 # --- Graphs. ---
