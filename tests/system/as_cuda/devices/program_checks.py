@@ -56,12 +56,17 @@ def checkpoints():
 
 
 def saved_models_name_cuda():
+    # PyTorch 2.16 has TorchScript only under these names.
+    from torch.jit._script import script
+    from torch.jit._serialization import load, save
+    from torch.jit._trace import trace
+
     x = torch.ones(2, 2).cuda()
     model = nn.Linear(2, 2).cuda()
-    function = torch.jit.trace(lambda y: y + torch.ones(2, device=y.device), x)
+    function = trace(lambda y: y + torch.ones(2, device=y.device), x)
     with tempfile.TemporaryDirectory() as directory:
         paths = [Path(directory, name) for name in ("module", "function", "program.pt2", "device")]
-        torch.jit.save(torch.jit.script(model), paths[0])
+        save(script(model), paths[0])
         function.save(str(paths[1]))
         torch.export.save(torch.export.export(model, (x,)), paths[2])
         torch.save({"on": x.device}, paths[3])
@@ -69,8 +74,8 @@ def saved_models_name_cuda():
             with zipfile.ZipFile(path) as archive:
                 content = b"".join(map(archive.read, archive.namelist()))
             assert b"cuda" in content and not re.search(rb'tarry(:0|"|q)', content), path
-        assert_close(torch.jit.load(paths[0])(x), model(x))
-        assert_close(torch.jit.load(paths[1])(x), x + 1)
+        assert_close(load(paths[0])(x), model(x))
+        assert_close(load(paths[1])(x), x + 1)
         assert_close(torch.export.load(paths[2]).module()(x), model(x))
 
 
