@@ -33,8 +33,9 @@ tarry_status* tarry_get_hardware(tarry_hardware* hardware);
 // Unlike TARRY_MEMORY_LIMIT, this does not change how graphs are planned.
 tarry_status* tarry_limit_memory(int64_t bytes);
 
-// Says that the program times its work. From then on, a graph that is mostly
-// dead code is computed all the same, unless a read or a step's end cuts it.
+// Says that the program times its work. A graph that is mostly dead code is
+// then computed all the same, if a `tarry_sync` cuts it right after this call,
+// or if it is ever cut for its size.
 tarry_status* tarry_note_timing(void);
 
 // The moment at which the devices reach a place in the program.

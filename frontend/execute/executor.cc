@@ -111,8 +111,9 @@ bool Executor::IsTimed(Session& session, CutReason reason) const {
   if (session.profile() &&
       session.profile()->IsReadBy(Profile::Reader::kTimeline))
     return true;
-  return times_work_ && reason != CutReason::kRead &&
-         reason != CutReason::kStep;
+  if (!timed_at_) return false;
+  if (reason == CutReason::kSync) return timed_at_ == EndOfTape();
+  return reason != CutReason::kRead && reason != CutReason::kStep;
 }
 
 void Executor::KeepValuesRead() {

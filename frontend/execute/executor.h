@@ -8,6 +8,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -62,7 +63,7 @@ class Executor final : public Sink {
 
   // Says that the program times its work, which may then not be dropped as
   // dead.
-  void NoteTiming() { times_work_ = true; }
+  void NoteTiming() { timed_at_ = EndOfTape(); }
 
   // Launches the stages of the open tape that can run, if it can be guessed.
   void LaunchEarly(Session& session);
@@ -96,6 +97,10 @@ class Executor final : public Sink {
   // Whether the work that such a cut launches may be what the program is
   // timing.
   bool IsTimed(Session& session, CutReason reason) const;
+  // The open tape's id and size.
+  std::pair<int64_t, int64_t> EndOfTape() const {
+    return {recorder_.tape.id(), recorder_.tape.size()};
+  }
   void KeepLargeValues(const CutSite& site);
   // Gives the values that were read on the open tape the bytes that were read.
   void KeepValuesRead();
@@ -117,7 +122,8 @@ class Executor final : public Sink {
   Recovery recovery_;
   EarlyLauncher early_launcher_;
   std::deque<Job> launched_, waiting_;
-  bool times_work_ = false;
+  // `EndOfTape` when the program last said that it times its work.
+  std::optional<std::pair<int64_t, int64_t>> timed_at_;
   int64_t launches_ = 0;
   int64_t awaited_ = 0;  // The last launch that had to be waited for.
 };

@@ -178,10 +178,16 @@ def case_timed_work_is_computed_though_its_results_are_dropped():
     for mark in ways_to_time:
         mark()
         tarry.reset_metrics()
-        for _ in range(5):
+        kept = [x @ x for _ in range(5)]
+        mark()
+        flops_if_kept = tarry.metrics()["dot_flops"]
+        for _ in kept:
             x @ x
         mark()
-        assert tarry.metrics()["dot_flops"] == 5 * 2 * 32**3
+        assert tarry.metrics()["dot_flops"] == 2 * flops_if_kept > 0
+        x @ x
+        tarry.sync()  # This one times nothing.
+        assert tarry.metrics()["dot_flops"] == 2 * flops_if_kept
 
 
 def case_flops_are_counted_as_on_cuda():
