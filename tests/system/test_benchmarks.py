@@ -68,9 +68,7 @@ def test_a_peer_that_fails_is_left_out(monkeypatch, together):
     monkeypatch.setattr(speed, "Process", FailingProcess)
     broken = ["start", "seconds_per_step", "peak_bytes"]
     (result,) = speed.measure({speed.Case("mlp"): [*broken, "eager", "tarry"]}, cold=False, together=together)
-    assert list(result.starts) == list(result.seconds) == ["eager", "tarry"] and sorted(result.failures) == sorted(
-        broken
-    )
+    assert list(result.starts) == list(result.seconds) == ["eager", "tarry"] and list(result.failures) == broken
 
 
 def test_peers_on_a_gpu_get_channels_last_images_and_pinned_batches(monkeypatch):
