@@ -66,11 +66,12 @@ struct DeviceCompiler {
     if (options.optimize) llvm::append_range(notes, DescribeFusions(function));
     // Blocks of one value differ only in offsets, so they share kernels.
     const bool generic = !options.optimize || context.blocks > 1;
-    ASSIGN_OR_RETURN(
-        proto::Program program,
-        BuildProgram(function, backend, generic, adapt, kernels, dumper));
-    program.set_dot_flops(context.dot_flops);
-    return program;
+    ASSIGN_OR_RETURN(BuiltProgram built,
+                     BuildProgram(function, backend, options, generic, adapt,
+                                  kernels, dumper));
+    built.program.set_dot_flops(context.dot_flops);
+    forecast = built.forecast;
+    return std::move(built.program);
   }
 
   // Large values that fit one by one may not fit together. The graph is then
@@ -97,6 +98,7 @@ struct DeviceCompiler {
   FusionCode::Adapt adapt;
   KernelTable kernels;
   std::vector<std::string> notes;  // From the last device compiled.
+  Forecast forecast;
 };
 
 proto::Tensor TensorOf(mlir::Type type, const Sharding& sharding) {
@@ -211,6 +213,7 @@ absl::StatusOr<Compilation> Compiler::Compile(
         program,
         devices.CompileToFit(*sharded.graphs[graph],
                              dumper.Within(absl::StrCat("device-", device))));
+    if (device == 0) compilation.forecast = devices.forecast;
   }
   RETURN_IF_ERROR(state_->AddKernels(devices.kernels, dumper, executable));
   compilation.notes = std::move(sharded.notes);
@@ -219,6 +222,11 @@ absl::StatusOr<Compilation> Compiler::Compile(
       compilation.notes.begin(),
       Summarize(primitives, executable.programs(0), context.optimize));
   return compilation;
+}
+
+absl::StatusOr<Compilation> Compiler::Plan(
+    mlir::OwningOpRef<mlir::ModuleOp> module, const proto::Target& target) {
+  return Compile(std::move(module), target);
 }
 
 direct::Builder Compiler::StartDirectly(const proto::Target& target) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "codegen/program/forecast.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/MLIRContext.h"
 #include "runtime/format/executable.pb.h"
@@ -23,6 +24,8 @@ struct Compilation {
   proto::Executable executable;
   // What was fused and split, in sentences.
   std::vector<std::string> notes;
+  // If no plan fits the memory budget, this is the one that comes nearest.
+  Forecast forecast;
 };
 
 // Holds the kernel cache. One thread at a time may use it.
@@ -42,6 +45,10 @@ class Compiler {
   // `module` is a graph as in ir/graph.h, and is consumed.
   absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> module,
                                       const proto::Target& target);
+
+  // The same, but for the first device alone, and with no code in the kernels.
+  absl::StatusOr<Compilation> Plan(mlir::OwningOpRef<mlir::ModuleOp> module,
+                                   const proto::Target& target);
 
   // The fast path to an unfused executable for one device: see
   // codegen/direct/builder.h. `graph` is the same graph in MLIR, for dumps.

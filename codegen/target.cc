@@ -28,6 +28,8 @@ DeviceSpeeds FromProto(const proto::Speeds& from) {
   take(from.f16_flops_per_second(), to.f16_flops_per_second);
   take(from.bf16_flops_per_second(), to.bf16_flops_per_second);
   take(from.f64_flops_per_second(), to.f64_flops_per_second);
+  take(from.network_bytes_per_second(), to.network_bytes_per_second);
+  take(from.network_latency_seconds(), to.network_latency_seconds);
   return to;
 }
 
@@ -62,6 +64,7 @@ PassOptions PassOptionsFor(const Backend& backend) {
           .optimize = !options.unfused(),
           .deterministic = options.deterministic(),
           .storable_bytes = StorableBytes(hardware.memory_bytes()),
+          .memory_budget = options.memory_budget(),
           .policy = static_cast<ShardingPolicy>(options.sharding()),
           .replicate_results = options.replicate_results()};
 }

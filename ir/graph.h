@@ -24,6 +24,9 @@ inline constexpr llvm::StringLiteral kDonorAttr = "tarry.donor";
 // and the unit, as in `{device = array<i64: 0, 1>}`. An argument without the
 // attribute is still on the host, and the compiler chooses its sharding.
 inline constexpr llvm::StringLiteral kShardingAttr = "tarry.sharding";
+// On an argument that arrives replicated: the compiler may split it, and
+// whoever runs the executable then drops the rest of each device's copy first.
+inline constexpr llvm::StringLiteral kSplittableAttr = "tarry.splittable";
 // On a sum: every kernel must add up its terms one by one, in order.
 inline constexpr llvm::StringLiteral kInOrderAttr = "tarry.in_order";
 // On a result of a fusion that reduces rows: it is a sum of the columns.

@@ -13,7 +13,7 @@ def TarryDialect : Dialect {
     types are i1, ui8, the signed i8 to i64, f16, bf16, f32 and f64. Nothing
     broadcasts or converts implicitly, and any size may be zero.
 
-    Only `call` and `all_reduce` may have several results. Windows and padding
+    Only `call` and collectives may have several results. Windows and padding
     are not primitives: a window is a `gather` at `iota` positions, and padding
     is an `update_slice` of a constant.
   }];
@@ -337,29 +337,30 @@ def PlaceOp : Primitive<"place"> {
 class Collective<string mnemonic, dag own, string prefix = "">
     : Tarry_Op<mnemonic, [CollectiveLike], prefix> {
   let arguments = !con(own, (ins OptionalAttr<StrArrayAttr>:$axes));
-  let results = (outs Tensor:$result);
+  let results = (outs Variadic<Tensor>:$results);
   let hasVerifier = 1;
 }
 
 def AllReduceOp : Collective<"all_reduce",
     (ins Combiner:$combiner, Variadic<Tensor>:$inputs), "$combiner"> {
   let summary = "Combines each operand over the devices, to identical bits";
-  let results = (outs Variadic<Tensor>:$results);
 }
 
 def ReduceScatterOp : Collective<"reduce_scatter",
-    (ins Combiner:$combiner, Tensor:$input, Int:$dim, Int:$unit), "$combiner"> {
+    (ins Combiner:$combiner, Variadic<Tensor>:$inputs, Int:$dim, Int:$unit),
+    "$combiner"> {
   let summary = "Combines over the devices, and gives each its range of `dim`";
 }
 
 def AllGatherOp : Collective<"all_gather",
-    (ins Tensor:$input, Int:$dim, Int:$unit)> {
-  let summary = "Joins the devices' ranges of `dim`";
+    (ins Variadic<Tensor>:$inputs, Int:$dim, Int:$unit)> {
+  let summary = "Joins the devices' ranges of `dim`, for each operand";
 }
 
 def AllToAllOp : Collective<"all_to_all",
     (ins Tensor:$input, Int:$dim, Int:$unit, Int:$to_dim, Int:$to_unit)> {
   let summary = "Reshards from a split of `dim` to a split of `to_dim`";
+  let results = (outs Tensor:$result);
 }
 
 //===----------------------------------------------------------------------===//

@@ -133,21 +133,31 @@ LogicalResult VerifyAxes(Operation* op) {
 // case no dimension changes that way.
 LogicalResult VerifyPieces(Operation* op, std::optional<Split> joined,
                            std::optional<Split> divided) {
-  const Ints operand = ShapeOf(op->getOperand(0)),
-             result = ShapeOf(op->getResult(0));
-  REQUIRE(op, operand.size() == result.size(), "must keep the rank");
-  Shape expected(operand);
-  for (auto [split, whole] : {std::pair(joined, result), {divided, operand}}) {
-    if (!split) continue;
-    REQUIRE(op, Within({split->dim}, 0, std::ssize(whole)),
-            "has no such `dim`");
-    REQUIRE(op, split->unit > 0 && whole[split->dim] % split->unit == 0,
-            "needs a `unit` that divides the dimension");
-    expected[split->dim] = result[split->dim];
+  REQUIRE(
+      op,
+      op->getNumResults() > 0 && op->getNumResults() == op->getNumOperands(),
+      "needs a result for each operand");
+  const mlir::Type element = ElementOf(op->getResult(0));
+  REQUIRE(
+      op,
+      AllHave(op->getOperands(), element) && AllHave(op->getResults(), element),
+      "needs one element type");
+  for (auto [from, to] : llvm::zip(op->getOperands(), op->getResults())) {
+    const Ints operand = ShapeOf(from), result = ShapeOf(to);
+    REQUIRE(op, operand.size() == result.size(), "must keep the rank");
+    Shape expected(operand);
+    for (auto [split, whole] :
+         {std::pair(joined, result), {divided, operand}}) {
+      if (!split) continue;
+      REQUIRE(op, Within({split->dim}, 0, std::ssize(whole)),
+              "has no such `dim`");
+      REQUIRE(op, split->unit > 0 && whole[split->dim] % split->unit == 0,
+              "needs a `unit` that divides the dimension");
+      expected[split->dim] = result[split->dim];
+    }
+    REQUIRE(op, Ints(expected) == result, "has sizes that do not match");
   }
-  REQUIRE(op, Ints(expected) == result, "has sizes that do not match");
-  return mlir::success(succeeded(VerifyElements(op, 1)) &&
-                       succeeded(VerifyAxes(op)));
+  return VerifyAxes(op);
 }
 
 bool HasTypes(MapOp op, ScalarSignature::Types types) {

@@ -1,5 +1,6 @@
 #include "codegen/memory/planner.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -29,10 +30,12 @@ class MemoryPlan::Planner {
       if (buffer.is_argument())
         plan_.block_of_[id] =
             AddBlock({buffer.space, buffer.index, buffer.offset});
+      if (buffer.space == proto::Address::PARAMETER) Hold(buffer.bytes);
     }
     for (const BufferTable::Output& output : table_.outputs) {
       plan_.donors_.push_back(
           Donate(output) ? table_.buffers[output.donor].index : kNone);
+      if (plan_.donors_.back() == kNone) Hold(BytesOf(output.buffer));
     }
     for (int task = 0; task < std::ssize(tasks_); ++task) {
       if (plan_.runs(task)) AssignResults(task);
@@ -217,6 +220,12 @@ class MemoryPlan::Planner {
       found.second.push_back(block.life);
     }
     return found;
+  }
+
+  // The sum saturates far enough below the limit to leave room for the arena.
+  void Hold(int64_t bytes) {
+    constexpr int64_t kMostBytes = int64_t{1} << 61;
+    plan_.tensor_bytes_ = std::min(plan_.tensor_bytes_ + bytes, kMostBytes);
   }
 
   int32_t AddBlock(const Block& block) {

@@ -38,6 +38,8 @@ class MemoryPlan {
   // For each output, the number of the parameter whose memory it takes, or -1.
   const std::vector<int32_t>& donors() const { return donors_; }
   int64_t arena_bytes() const { return arena_bytes_; }
+  // The parameters, the outputs that have no donor, and the arena.
+  int64_t peak_bytes() const { return arena_bytes_ + tensor_bytes_; }
 
   // An empty buffer has an address but no memory.
   proto::Address AddressOf(const Access& access) const {
@@ -75,6 +77,7 @@ class MemoryPlan {
   std::vector<TaskPlan> tasks_;
   std::vector<int32_t> donors_;
   int64_t arena_bytes_ = 0;
+  int64_t tensor_bytes_ = 0;
 };
 
 }  // namespace tarry

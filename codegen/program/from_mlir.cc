@@ -224,17 +224,19 @@ std::string ListBuffers(FuncOp function, const Translation& translation,
 
 }  // namespace
 
-absl::StatusOr<proto::Program> BuildProgram(
-    FuncOp function, const Backend& backend, bool generic,
-    FusionCode::Adapt adapt, AddKernel add_kernel, Dumper& dumper) {
+absl::StatusOr<BuiltProgram> BuildProgram(FuncOp function,
+                                          const Backend& backend,
+                                          const PassOptions& options,
+                                          bool generic, FusionCode::Adapt adapt,
+                                          AddKernel add_kernel,
+                                          Dumper& dumper) {
   RETURN_IF_ERROR(CheckFused(function, backend));
   Translation translation(function, backend, generic, adapt);
-  Schedule(function, backend.Model(),
-           [&](mlir::OpResult result, Value storage) {
-             return translation.at(result.getOwner())
-                 .MayShare(static_cast<int>(result.getResultNumber()),
-                           translation.BufferOf(storage));
-           });
+  Schedule(function, options.device, [&](mlir::OpResult result, Value storage) {
+    return translation.at(result.getOwner())
+        .MayShare(static_cast<int>(result.getResultNumber()),
+                  translation.BufferOf(storage));
+  });
   FuseHorizontally(function, [&](FusionOp fusion) {
     const std::optional<FusionCode>& code = translation.at(fusion).code;
     return code ? &*code : nullptr;
@@ -254,11 +256,12 @@ absl::StatusOr<proto::Program> BuildProgram(
                    PlanMemory(table, instructions, backend));
   RETURN_IF_ERROR(dumper.Dump(
       "buffers.txt", [&] { return ListBuffers(function, translation, plan); }));
-  return WriteProgram(
-      table, instructions, plan, backend, add_kernel,
-      [&](size_t index, int first_step, proto::Program& program) {
-        LabelSteps(ops[index], first_step, program);
-      });
+  return BuiltProgram{
+      WriteProgram(table, instructions, plan, backend, add_kernel,
+                   [&](size_t index, int first_step, proto::Program& program) {
+                     LabelSteps(ops[index], first_step, program);
+                   }),
+      {.peak_bytes = plan.peak_bytes()}};
 }
 
 }  // namespace tarry

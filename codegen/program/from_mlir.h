@@ -6,16 +6,25 @@
 #include "absl/status/statusor.h"
 #include "codegen/backends/backend.h"
 #include "codegen/program/dump.h"
+#include "codegen/program/forecast.h"
 #include "codegen/program/fusion_code.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/analysis/options.h"
 
 namespace tarry {
 
+struct BuiltProgram {
+  proto::Program program;
+  Forecast forecast;  // Only its peak and its time to recompute.
+};
+
 // Schedules `function`, which has been through `Fuse`, plans its memory and
 // lists its steps. `generic` and `adapt` are as for `FusionCode::Lower`.
-absl::StatusOr<proto::Program> BuildProgram(
-    mlir::func::FuncOp function, const Backend& backend, bool generic,
-    FusionCode::Adapt adapt, AddKernel add_kernel, Dumper& dumper);
+absl::StatusOr<BuiltProgram> BuildProgram(mlir::func::FuncOp function,
+                                          const Backend& backend,
+                                          const PassOptions& options,
+                                          bool generic, FusionCode::Adapt adapt,
+                                          AddKernel add_kernel, Dumper& dumper);
 
 }  // namespace tarry
 

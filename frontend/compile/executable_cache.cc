@@ -150,6 +150,7 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(const proto::Target& target,
   if (optimize) {
     fixed = entry.history.constant_offsets;
     options.set_resized(policy_.IsResized(graph));
+    options.set_memory_budget(target.hardware().memory_bytes());
   }
   // The direct path stores every value, and splits nothing.
   direct::Builder builder = compiler_->StartDirectly(target);

@@ -23,6 +23,9 @@ struct DeviceSpeeds {
   double f16_flops_per_second = 0;
   double bf16_flops_per_second = 0;
   double f64_flops_per_second = 0;
+  // Between hosts. These may be 0, for the same as within a host.
+  double network_bytes_per_second = 0;
+  double network_latency_seconds = 0;
 };
 
 // The operands that the device's attention routines accept.
@@ -90,11 +93,12 @@ struct PassOptions {
   // The same graph, devices and arguments must give the same bits.
   bool deterministic = false;
   int64_t storable_bytes = INT64_MAX;  // See support/recompute.h.
+  int64_t memory_budget = 0;           // As in `proto::Options`.
 
   ShardingPolicy policy = ShardingPolicy::kAuto;
   // Replicates each result whose sharding no hint or donor dictates.
   bool replicate_results = false;
-  // All-reduces are combined up to this size.
+  // Collectives are combined up to this size.
   int64_t bucket_bytes = int64_t{16} << 20;
 };
 

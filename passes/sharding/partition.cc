@@ -138,16 +138,20 @@ class Partitioner {
     const mlir::Type type = LocalType(global, {after}).clone(ElementOf(local));
     const mlir::ArrayAttr axes = ToAttr(builder_.getContext(), axis_set);
     if (kind == Transfer::kAllGather)
-      return builder_.create<AllGatherOp>(location, type, local, joined.dim,
-                                          joined.unit, axes);
+      return builder_
+          .create<AllGatherOp>(location, type, local, joined.dim, joined.unit,
+                               axes)
+          .getResult(0);
     if (kind == Transfer::kAllToAll) {
       return builder_.create<AllToAllOp>(location, type, local, joined.dim,
                                          joined.unit, divided.dim, divided.unit,
                                          axes);
     }
-    return builder_.create<ReduceScatterOp>(
-        location, type, *plan_.yielded.lookup(global).partial, local,
-        divided.dim, divided.unit, axes);
+    return builder_
+        .create<ReduceScatterOp>(location, type,
+                                 *plan_.yielded.lookup(global).partial, local,
+                                 divided.dim, divided.unit, axes)
+        .getResult(0);
   }
 
   // Slices `whole` to `range`. A constant, broadcast or iota is rebuilt smaller
