@@ -118,6 +118,19 @@ Fingerprint FingerprintOf(const Definition& definition) {
   return hasher.Finish();
 }
 
+std::optional<Sharding> HintOf(const Definition& definition) {
+  if (definition.outputs.size() != 1 ||
+      definition.outputs[0] < definition.first_op()) {
+    return std::nullopt;
+  }
+  const PrimitiveOp& op =
+      definition.ops[definition.outputs[0] - definition.first_op()];
+  if (op.primitive != "place" || op.attributes.empty()) return std::nullopt;
+  const auto* dim = std::get_if<int64_t>(&op.attributes[0].value);
+  if (dim == nullptr) return std::nullopt;
+  return Sharding{{Split{*dim}, Split{*dim}}};
+}
+
 }  // namespace
 
 std::string_view PrimitiveOp::TextOf(std::string_view name) const {
@@ -172,7 +185,9 @@ Function::Function(Definition definition)
   for (int32_t output : outputs) {
     output_types.push_back(TypeOf(output));
     used[output] = true;
+    forwards = forwards || output < std::ssize(inputs);
   }
+  hint = HintOf(*this);
   for (int64_t i = std::ssize(ops) - 1; i >= 0; --i) {
     if (!used[first_op() + i]) continue;
     for (int32_t operand : ops[i].operands) used[operand] = true;

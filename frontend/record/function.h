@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -88,6 +89,9 @@ struct Function : Definition {
   // For each value, whether an output depends on it.
   std::vector<bool> used;
   bool has_check = false;
+  bool forwards = false;  // Whether any output is an input.
+  // If it ends with a `place`, the sharding that this asks for.
+  std::optional<Sharding> hint;
   // A collective runs exactly once and in program order, even if its output is
   // dead.
   bool is_collective = false;

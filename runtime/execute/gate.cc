@@ -84,7 +84,12 @@ class MeshGate final : public Gate, GateContext {
     Mesh& mesh = *quorum.mesh();
     if (voted) status = status.ok() ? mesh.status() : FailMesh(mesh, status);
     status = quorum.Agree(status);
-    if (!status.ok() || fault->failed == 0) return {status};
+    if (!status.ok()) return {status};
+    // Without a vote the flag is not shared, and may be raised on one device.
+    if (!voted && has_checks_) {
+      status = quorum.Agree(fault->failed == 0 ? status : SkippedError());
+    }
+    if (fault->failed == 0) return {status};
     Outcome outcome = OutcomeOfFault(*fault, *invocation.loaded, index);
     return voted ? quorum.FindCause(index, std::move(outcome)) : outcome;
   }
