@@ -15,6 +15,7 @@ class GraphBuilder {
       : tape_(tape), keep_held_(keep_held) {
     static int64_t passes = 0;
     pass_ = ++passes;
+    graph_.tape = &tape;
     graph_.deterministic = tape.deterministic();
     // A run that resumes from a checkpoint starts with unsplit state. Both runs
     // must shard the next step alike.

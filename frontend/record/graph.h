@@ -32,6 +32,7 @@ struct Graph {
     uint64_t value = 0;
   };
 
+  const Tape* tape = nullptr;
   std::vector<const TapeNode*> nodes;
   std::vector<Source> sources;  // The inputs of each node, in order.
   std::vector<Value*> arguments;

@@ -172,6 +172,7 @@ void Tape::Assign(Storage& storage, ValuePtr content) {
     overwrites_.push_back({storage.self, storage.content.get()});
   }
   if (storage.content) {
+    content->role = std::max(content->role, storage.content->role);
     writes_.push_back({storage.self, storage.content.get(), content, Now()});
   } else {
     storage.created = Now();

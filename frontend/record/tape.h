@@ -48,6 +48,10 @@ struct Fault {
 // label that is to be ignored does not hide a bad one.
 using Extremes = std::array<double, 4>;
 
+// What the program uses a value for. Only reports on memory depend on it. Of
+// two roles, a value takes the later in this list.
+enum class Role : uint8_t { kNone, kGradient, kOptimizerState, kWeight };
+
 struct KeptExpression;
 
 // An immutable dense tensor. It does not refer to the node that computes it, so
@@ -67,6 +71,7 @@ struct Value {
   // A held value is computed at the next cut, and is never donated.
   int32_t holders = 0;
   bool must_exist = false;  // Someone is waiting for its bytes.
+  Role role = Role::kNone;  // It passes to the next content of a storage.
   // If set, it is never computed: each tape that reads it records it again.
   std::unique_ptr<KeptExpression> kept_as;
   std::unique_ptr<Extremes> extremes;  // If known. See failure_predictor.h.
