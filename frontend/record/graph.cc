@@ -69,7 +69,32 @@ class GraphBuilder {
         continue;
       }
       graph_.results[result].donor = donor.number;
+      graph_.results[result].placement.reset();
       donor.kept = true;  // So that it is donated only once.
+    }
+  }
+
+  // A split tensor that is overwritten stays split in the same way. Its old
+  // value gives its memory even if no call reads it, as after `zero_`.
+  void KeepSplits() {
+    for (const auto& [storage, before, after] : tape_.overwrites()) {
+      if (!after || !before->array || after->type != before->type) continue;
+      const Sharding sharding = before->sharding().value_or(Sharding());
+      const int32_t index = MarksOf(*after).result;
+      if (sharding.replicated() || index < 0) continue;
+      Graph::Result& result = graph_.results[index];
+      const bool has_new_hint =
+          after->is_hinted && after->placement != before->placement;
+      if (result.donor >= 0 || has_new_hint ||
+          (graph_.deterministic && !before->is_hinted)) {
+        continue;
+      }
+      result.placement = sharding;
+      if (IsKept(*before) || before->fault) continue;
+      result.donor = SourceOf(*before).index;
+      result.placement.reset();
+      ++graph_.unread_donors;
+      MarksOf(*before).kept = true;
     }
   }
 
@@ -127,7 +152,10 @@ class GraphBuilder {
       MarksOf(*output).number = number;
       if (!IsKept(*output)) continue;
       MarksOf(*output).result = static_cast<int32_t>(graph_.results.size());
-      graph_.results.push_back({.value = output.get(), .output = number});
+      graph_.results.push_back(
+          {.value = output.get(),
+           .output = number,
+           .placement = function.hint ? std::nullopt : output->placement});
     }
   }
 
@@ -141,12 +169,25 @@ class GraphBuilder {
 
 }  // namespace
 
+void Graph::DropUnreadDonors() {
+  const int64_t read = std::ssize(arguments) - std::exchange(unread_donors, 0);
+  for (Result& result : results) {
+    if (result.donor < read) continue;
+    result.placement = arguments[std::exchange(result.donor, -1)]->sharding();
+  }
+  arguments.resize(read);
+  key = KeyOf(*this);
+}
+
 Fingerprint KeyOf(const Graph& graph) {
   Hasher key;
   key.Add(graph.computation, graph.deterministic, graph.replicate_results,
           graph.read_point);
   for (const Graph::Result& result : graph.results) {
     key.Add(result.output, result.donor);
+    if (!result.placement) continue;
+    for (const Split split : result.placement->splits)
+      key.Add(INT64_MIN, split.dim, split.unit);
   }
   return key.Finish();
 }
@@ -160,6 +201,7 @@ Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
   builder.AddNodes();
   if (!reads.empty()) builder.SetReadPoint(reads.back());
   builder.PairDonors();
+  builder.KeepSplits();
   return std::move(builder).Finish();
 }
 

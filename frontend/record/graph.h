@@ -25,6 +25,8 @@ struct Graph {
     Value* value = nullptr;
     int32_t output = 0;  // Among all the nodes' outputs.
     int32_t donor = -1;  // An argument.
+    // As in `Value`. A result with a donor lies as that does instead.
+    std::optional<Sharding> placement;
   };
 
   struct Offset {
@@ -32,10 +34,15 @@ struct Graph {
     uint64_t value = 0;
   };
 
+  // Leaves out the `unread_donors`. Their results still lie as they do.
+  void DropUnreadDonors();
+
   const Tape* tape = nullptr;
   std::vector<const TapeNode*> nodes;
   std::vector<Source> sources;  // The inputs of each node, in order.
   std::vector<Value*> arguments;
+  // How many of the last arguments are there only to donate their memory.
+  int32_t unread_donors = 0;
   std::vector<uint64_t> scalars;
   std::vector<Offset> offsets;  // The scalars that are offsets of views.
   std::vector<Result> results;

@@ -61,6 +61,10 @@ struct Value {
   ~Value();
 
   bool pending() const { return array == nullptr && fault == nullptr; }
+  // How it lies on the devices, or else its `placement`.
+  std::optional<Sharding> sharding() const {
+    return array && array->sharding() ? array->sharding() : placement;
+  }
 
   const Type type;
   const int64_t tape;  // The id of the tape that computes it, if one does.
@@ -75,6 +79,12 @@ struct Value {
   // If set, it is never computed: each tape that reads it records it again.
   std::unique_ptr<KeptExpression> kept_as;
   std::unique_ptr<Extremes> extremes;  // If known. See failure_predictor.h.
+
+  // Where it must lie once it is on the devices. The compiler chooses for a
+  // value without one. Axes of one device are ignored.
+  std::optional<Sharding> placement;
+  // Whether `placement` comes from a hint. tarry then never moves the value.
+  bool is_hinted = false;
 
   // What a read gave while it was pending, and so what every later read gives.
   std::shared_ptr<const std::byte> bytes_read;
