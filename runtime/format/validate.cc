@@ -191,8 +191,7 @@ class ProgramValidator {
             how.has_to() == (swaps || kind == Collective::REDUCE_SCATTER) &&
             (!swaps || how.from().dim() != how.to().dim()) &&
             step.operands_size() == step.results_size() &&
-            (kind == Collective::ALL_REDUCE ? step.operands_size() > 0
-                                            : step.operands_size() == 1),
+            (swaps ? step.operands_size() == 1 : step.operands_size() > 0),
         "a collective is of no known kind"));
     for (int i = 0; i < step.operands_size(); ++i) {
       const proto::Operand &operand = step.operands(i),

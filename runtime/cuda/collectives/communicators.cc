@@ -1,6 +1,6 @@
 #include "runtime/cuda/collectives/communicators.h"
 
-#include <string_view>
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -20,23 +20,29 @@ constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
 // An aborted collective may send garbage, so the other processes get this long
 // to learn of the failure before the abort.
 constexpr absl::Duration kAbortDelay = absl::Milliseconds(250);
-constexpr std::string_view kIdKey = "nccl id";
 
 absl::Status AbortedError() {
   return absl::UnavailableError("NCCL was shut down by an earlier error");
 }
 
+// The sets of axes that have communicators of their own, all axes first.
+std::vector<AxisSet> DistinctAxes(const DeviceMesh& mesh) {
+  if (std::ranges::min(mesh.sizes) == 1) return {kAllAxes};
+  return {kAllAxes, AxisSet().set(kHostAxis), AxisSet().set(kDeviceAxis)};
+}
+
+// The id of a communicator, which the process of its first rank makes. `mesh`
+// is null if no other process needs it.
 absl::StatusOr<ncclUniqueId> AgreeOnId(const NcclApi& api, Mesh* mesh) {
-  // Barrier first: unlike NCCL, the service notices a process that exits early.
-  if (mesh != nullptr) RETURN_IF_ERROR(AllOffers(*mesh, "").status());
   ncclUniqueId id = {};
-  const bool leads = mesh == nullptr || mesh->index() == 0;
-  if (leads) RETURN_IF_ERROR(api.ncclGetUniqueId(&id));
+  if (mesh == nullptr || mesh->index() == 0)
+    RETURN_IF_ERROR(api.ncclGetUniqueId(&id));
   if (mesh == nullptr) return id;
-  if (leads) mesh->Put(kIdKey, {id.internal, sizeof(id.internal)});
-  const std::shared_ptr<Reply> reply = mesh->Get(kIdKey);
-  RETURN_IF_ERROR(reply->Await());
-  reply->answer().copy(id.internal, sizeof(id.internal));
+  // Also a barrier: unlike NCCL, the service notices a process that exits
+  // early.
+  ASSIGN_OR_RETURN(const auto offers,
+                   AllOffers(*mesh, {id.internal, sizeof(id.internal)}));
+  offers[0].copy(id.internal, sizeof(id.internal));
   return id;
 }
 
@@ -76,7 +82,9 @@ Communicators::Communicators(std::shared_ptr<const NcclApi> api,
     : api_(std::move(api)),
       driver_(std::move(driver)),
       mesh_(options.mesh),
-      communicators_(options.device_count) {}
+      device_mesh_{{mesh_ ? mesh_->count() : 1, options.device_count}},
+      communicators_(DistinctAxes(device_mesh_).size() * options.device_count) {
+}
 
 Communicators::~Communicators() {
   closing_.Notify();
@@ -91,35 +99,57 @@ Communicators::~Communicators() {
   }
 }
 
+Communicators::Communicator& Communicators::Find(int device, AxisSet axes) {
+  const int64_t own = device_mesh_.sizes[kDeviceAxis];
+  if (std::ssize(communicators_) == own || axes.all())
+    return communicators_[device];
+  return communicators_[(axes[kHostAxis] ? 1 : 2) * own + device];
+}
+
 absl::Status Communicators::Join(int first_gpu) {
-  ASSIGN_OR_RETURN(const ncclUniqueId id, AgreeOnId(*api_, mesh_.get()));
-  const int own = static_cast<int>(communicators_.size());
-  const int ranks = mesh_ ? own * mesh_->count() : own;
-  const int first_rank = mesh_ ? own * mesh_->index() : 0;
+  std::vector<CUcontext> contexts(device_mesh_.sizes[kDeviceAxis]);
+  for (int i = 0; i < std::ssize(contexts); ++i) {
+    CUdevice device = 0;
+    RETURN_IF_ERROR(driver_->cuDeviceGet(&device, first_gpu + i));
+    RETURN_IF_ERROR(driver_->cuDevicePrimaryCtxRetain(&contexts[i], device));
+    retained_.push_back(device);
+  }
+  for (const AxisSet axes : DistinctAxes(device_mesh_))
+    RETURN_IF_ERROR(JoinAlong(axes, contexts));
+  return absl::OkStatus();
+}
+
+absl::Status Communicators::JoinAlong(AxisSet axes,
+                                      std::span<const CUcontext> contexts) {
+  const int own = static_cast<int>(contexts.size());
+  // This process's GPUs are all in one group, or each in another.
+  std::vector<ncclUniqueId> ids(axes[kDeviceAxis] ? 1 : own);
+  for (ncclUniqueId& id : ids) {
+    ASSIGN_OR_RETURN(id,
+                     AgreeOnId(*api_, axes[kHostAxis] ? mesh_.get() : nullptr));
+  }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   const auto start_all = [&] {
     for (int i = 0; i < own; ++i) {
-      CUdevice device = 0;
-      CUcontext context = nullptr;
-      RETURN_IF_ERROR(driver_->cuDeviceGet(&device, first_gpu + i));
-      RETURN_IF_ERROR(driver_->cuDevicePrimaryCtxRetain(&context, device));
-      retained_.push_back(device);
-      RETURN_IF_ERROR(driver_->cuCtxSetCurrent(context));
+      const int64_t device = (mesh_ ? own * mesh_->index() : 0) + i;
+      const std::vector<int64_t> group = device_mesh_.Group(device, axes);
+      RETURN_IF_ERROR(driver_->cuCtxSetCurrent(contexts[i]));
       RETURN_IF_ERROR(api_->ncclCommInitRankConfig(
-          &communicators_[i].handle, ranks, id, first_rank + i, &config));
+          &Find(i, axes).handle, static_cast<int>(group.size()),
+          ids[i % ids.size()],
+          static_cast<int>(std::ranges::find(group, device) - group.begin()),
+          &config));
     }
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(Group(start_all));
-  for (Communicator& communicator : communicators_) {
-    RETURN_IF_ERROR(AwaitReady(communicator));
-  }
+  for (int i = 0; i < own; ++i) RETURN_IF_ERROR(AwaitReady(Find(i, axes)));
   return absl::OkStatus();
 }
 
-absl::Status Communicators::Issue(int device, Calls calls) {
-  Communicator& communicator = communicators_[device];
+absl::Status Communicators::Issue(int device, AxisSet axes, Calls calls) {
+  Communicator& communicator = Find(device, axes);
   absl::Status status;
   {
     absl::MutexLock lock(communicator.mutex);

@@ -1,6 +1,9 @@
 // The NCCL communicators of this process's GPUs: how they start, take calls,
 // and end.
 //
+// Each GPU has one for all GPUs. With several processes of several GPUs, it
+// also has one for its group along each axis of the mesh.
+//
 // They are nonblocking, so no call into NCCL waits for a peer. Each has a lock
 // that its calls hold. An abort takes that lock too, since NCCL forbids
 // aborting a communicator while another thread is inside it.
@@ -14,6 +17,7 @@
 // clang-format on
 
 #include <memory>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -27,6 +31,7 @@
 #include "runtime/cuda/driver/shared_library.h"
 #include "runtime/device/platform.h"
 #include "runtime/distributed/mesh.h"
+#include "support/sharding.h"
 
 namespace tarry::runtime::cuda {
 
@@ -50,6 +55,8 @@ struct NcclApi final : Library {
   TARRY_ENTRY_POINT(ncclAllReduce);
   TARRY_ENTRY_POINT(ncclAllGather);
   TARRY_ENTRY_POINT(ncclReduceScatter);
+  TARRY_ENTRY_POINT(ncclBroadcast);
+  TARRY_ENTRY_POINT(ncclReduce);
   TARRY_ENTRY_POINT(ncclSend);
   TARRY_ENTRY_POINT(ncclRecv);
 };
@@ -67,9 +74,10 @@ class Communicators {
 
   // Makes `calls` as one group, and returns once their work is on its stream.
   // After an error all communicators are aborted, since the other devices would
-  // wait for this one for ever.
+  // wait for this one for ever. The ranks are the group of `device` along
+  // `axes`, in order, and there must be several.
   using Calls = absl::FunctionRef<absl::Status(const NcclApi&, ncclComm_t)>;
-  absl::Status Issue(int device, Calls calls);
+  absl::Status Issue(int device, AxisSet axes, Calls calls);
 
  private:
   struct Communicator {
@@ -77,7 +85,9 @@ class Communicators {
     ncclComm_t handle = nullptr;  // Null once it is aborted.
   };
 
+  Communicator& Find(int device, AxisSet axes);
   absl::Status Join(int first_gpu);
+  absl::Status JoinAlong(AxisSet axes, std::span<const CUcontext> contexts);
   absl::Status Group(absl::FunctionRef<absl::Status()> calls) const;
   // Whether NCCL has finished with the last call, or why that failed.
   absl::StatusOr<bool> IsReady(Communicator& communicator) const;
@@ -88,7 +98,8 @@ class Communicators {
   const std::shared_ptr<const NcclApi> api_;
   const std::shared_ptr<const Driver> driver_;
   const std::shared_ptr<Mesh> mesh_;
-  std::vector<Communicator> communicators_;
+  const DeviceMesh device_mesh_;
+  std::vector<Communicator> communicators_;  // By axes, and then by device.
   // The devices whose primary contexts the communicators live in.
   std::vector<CUdevice> retained_;
   absl::Notification closing_;

@@ -1,8 +1,4 @@
-// Collectives between GPUs.
-//
-// NCCL's own collectives serve all devices together, for equal and contiguous
-// pieces. Anything else is a group of sends and receives on the same
-// communicator, with built-in kernels that pack, unpack and combine the pieces.
+// Collectives between GPUs, and the streams that they run on.
 
 #ifndef TARRY_RUNTIME_CUDA_COLLECTIVES_NCCL_H_
 #define TARRY_RUNTIME_CUDA_COLLECTIVES_NCCL_H_
@@ -31,17 +27,13 @@ class Collectives {
  private:
   using Send = std::function<absl::Status(Pointers, CUstream)>;
 
-  // A device's second stream, on which all-reduces overlap with its other work.
+  // A device's second stream, on which collectives overlap with its other work.
   struct SideStream {
     CUstream stream = nullptr;
     // Whether it has work that the main stream has not waited for.
     bool is_ahead = false;
   };
 
-  // Null unless one of NCCL's own collectives can do `step`.
-  Send Native(const proto::Step& step, int device);
-  absl::StatusOr<Thunk> SendPieces(const proto::Step& step, int device,
-                                   Context& context);
   // Makes a thunk that starts `send` on the side stream, and joins it later.
   absl::StatusOr<Thunk> OnSideStream(Send send, int device, Context& context);
 

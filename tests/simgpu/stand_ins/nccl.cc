@@ -42,6 +42,7 @@ enum Kind : uint8_t {
   kAllGather,
   kBroadcast,
   kReduceScatter,
+  kReduce,
   kMessages
 };
 
@@ -55,9 +56,10 @@ struct Signature {
 
   bool operator==(const Signature&) const = default;
   std::string ToString() const {
-    constexpr const char* kNames[] = {"ncclAllReduce", "ncclAllGather",
-                                      "ncclBroadcast", "ncclReduceScatter",
-                                      "a group of ncclSend and ncclRecv"};
+    constexpr const char* kNames[] = {
+        "ncclAllReduce", "ncclAllGather",
+        "ncclBroadcast", "ncclReduceScatter",
+        "ncclReduce",    "a group of ncclSend and ncclRecv"};
     return absl::StrFormat("%s(count %d, type %d, op %d, root %d)",
                            kNames[kind], count, type, op, root);
   }
@@ -217,7 +219,7 @@ absl::StatusOr<std::string> Evaluate(const Signature& signature, int64_t place,
   }
   std::string result;
   for (const auto& [rank, part] : parts) {
-    if ((signature.kind != kAllReduce && signature.kind != kReduceScatter) ||
+    if (signature.kind == kAllGather || signature.kind == kBroadcast ||
         rank == 0) {
       result += part;
       continue;
@@ -309,6 +311,7 @@ absl::Status Run(const std::vector<Call>& calls, int64_t place, Wire* wire,
   }
   const size_t bytes = result.size() / copies;
   for (const Call& call : calls) {
+    if (signature.kind == kReduce && call.rank != signature.root) continue;
     ASSIGN_OR_RETURN(std::byte* const to, Resolve(call.device, call.to, bytes));
     std::memcpy(to, result.data() + (scatters ? call.rank * bytes : 0), bytes);
   }
@@ -391,7 +394,9 @@ ncclResult_t Submit(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
   const auto to = reinterpret_cast<uintptr_t>(call.to);
   const bool scatters = signature.kind == kReduceScatter;
   const size_t own = communicator->rank * bytes;
-  if ((signature.kind != kBroadcast || signature.root == communicator->rank) &&
+  const bool has_root =
+      signature.kind == kBroadcast || signature.kind == kReduce;
+  if ((!has_root || signature.root == communicator->rank) &&
       from < to + bytes * (gathers ? ranks : 1) &&
       to < from + bytes * (scatters ? ranks : 1) &&
       from + (scatters ? own : 0) != to + (gathers ? own : 0)) {
@@ -577,6 +582,13 @@ ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count,
                                ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t communicator, cudaStream_t stream) {
   return Submit({{kReduceScatter, count, type, op}, from, to}, communicator,
+                stream);
+}
+
+ncclResult_t ncclReduce(const void* from, void* to, size_t count,
+                        ncclDataType_t type, ncclRedOp_t op, int root,
+                        ncclComm_t communicator, cudaStream_t stream) {
+  return Submit({{kReduce, count, type, op, root}, from, to}, communicator,
                 stream);
 }
 
