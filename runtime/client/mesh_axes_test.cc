@@ -1,5 +1,7 @@
 // Every collective, over every set of axes, against its definition.
 
+#include <cstdlib>
+#include <functional>
 #include <thread>
 #include <tuple>
 #include <vector>
@@ -18,48 +20,54 @@ using Values = std::vector<int32_t>;
 struct Case {
   Collective::Kind kind;
   AxisSet axes;
-  Sizes sizes;  // Of the tensor that a group of devices shares.
+  std::vector<Sizes> tensors;  // Those that a group of devices shares.
   Split from, to;
 };
 
-// Uneven and empty parts, units, and inner dimensions.
-std::vector<Case> AllCases() {
-  std::vector<Case> cases;
+// Each collective with all of `tensors`; an all-to-all takes only the first.
+void AddCases(const std::vector<Sizes>& tensors, Split a, Split b,
+              std::vector<Case>& cases) {
   for (const AxisSet axes : {AxisSet(1), AxisSet(2), kAllAxes}) {
-    for (const auto& [sizes, a, b] :
-         std::vector<std::tuple<Sizes, Split, Split>>{{{12, 12}, {0}, {1}},
-                                                      {{7, 5}, {0}, {1}},
-                                                      {{1, 3}, {1}, {0}},
-                                                      {{2, 10, 3}, {1, 2}, {2}},
-                                                      {{3, 2, 5}, {2}, {0}},
-                                                      {{0, 4}, {1}, {0}}}) {
-      cases.push_back({Collective::ALL_REDUCE, axes, sizes});
-      cases.push_back({Collective::REDUCE_SCATTER, axes, sizes, {}, a});
-      cases.push_back({Collective::ALL_GATHER, axes, sizes, a});
-      cases.push_back({Collective::ALL_TO_ALL, axes, sizes, a, b});
-    }
+    cases.push_back({Collective::ALL_REDUCE, axes, tensors});
+    cases.push_back({Collective::REDUCE_SCATTER, axes, tensors, {}, a});
+    cases.push_back({Collective::ALL_GATHER, axes, tensors, a});
+    cases.push_back({Collective::ALL_TO_ALL, axes, {tensors[0]}, a, b});
   }
+}
+
+// Uneven and empty parts, units, and inner dimensions.
+std::vector<Case> SmallCases() {
+  std::vector<Case> cases;
+  AddCases({{12, 12}}, {0}, {1}, cases);
+  AddCases({{7, 5}, {12}, {0, 2}, {1, 3}}, {0}, {1}, cases);
+  AddCases({{1, 3}}, {1}, {0}, cases);
+  AddCases({{2, 10, 3}, {1, 24}, {2, 24}}, {1, 2}, {2}, cases);
+  AddCases({{3, 2, 5}}, {2}, {0}, cases);
+  AddCases({{0, 4}, {4, 0}}, {1}, {0}, cases);
   return cases;
 }
 
-// The part of a case's tensor that a device holds under a split.
+// Between CPU processes these take several windows.
+std::vector<Case> LargeCases() {
+  std::vector<Case> cases;
+  AddCases({{1031, 601}, {5}, {70001}}, {0}, {1}, cases);
+  AddCases({{301, 703}, {2, 40001}}, {1}, {0}, cases);
+  return cases;
+}
+
+// The part of a tensor that a device holds under a split.
 struct Part {
-  Part(const Case& test, Split split, const DeviceMesh& mesh, int64_t device)
-      : sizes(test.sizes) {
-    const Sizes strides = DenseStrides<Sizes>(sizes);
-    Range range;
-    if (split) {
-      range = Sharding::Along(mesh, split, test.axes)
-                  .RangeOf(split.dim, sizes[split.dim], mesh, device);
-      sizes[split.dim] = range.size;
-    }
-    for (int32_t flat = 0; flat < Product(test.sizes); ++flat) {
-      const int64_t index =
-          split
-              ? flat / strides[split.dim] % test.sizes[split.dim] - range.begin
-              : 0;
-      if (!split || (0 <= index && index < range.size))
-        positions.push_back(flat);
+  Part(const Sizes& whole, const Sharding& sharding, const DeviceMesh& mesh,
+       int64_t device)
+      : sizes(whole) {
+    const int64_t dim = std::max<int64_t>(sharding.innermost().dim, 0);
+    const Range range = sharding.RangeOf(dim, whole[dim], mesh, device);
+    sizes[dim] = range.size;
+    const int64_t inner = Product(std::span(whole).subspan(dim + 1));
+    for (int64_t row = 0; row < Product(std::span(whole).first(dim)); ++row) {
+      const int64_t first = (row * whole[dim] + range.begin) * inner;
+      for (int64_t i = 0; i < range.size * inner; ++i)
+        positions.push_back(static_cast<int32_t>(first + i));
     }
   }
 
@@ -67,107 +75,219 @@ struct Part {
   Values positions;  // In the whole.
 };
 
-// Each device starts with its number in the thousands, and the position below.
-int32_t Initial(int64_t device, int32_t position) {
-  return static_cast<int32_t>(1000 * (device + 1)) + position;
+int32_t Initial(int64_t device, int64_t tensor, int32_t position) {
+  return static_cast<int32_t>(1000 * (device + 1) + 100000 * tensor) + position;
 }
 
-Values Expected(const Case& test, const DeviceMesh& mesh, int64_t device) {
-  Values expected;
-  for (const int32_t position : Part(test, test.to, mesh, device).positions) {
-    int32_t& sum = expected.emplace_back();
-    for (const int64_t member : mesh.Group(device, test.axes)) {
-      if (std::ranges::count(Part(test, test.from, mesh, member).positions,
-                             position) > 0)
-        sum += Initial(member, position);
+// A case on a mesh. Each device's operands lie end to end in its row of a
+// tensor that all devices split, and so do its results.
+class Trial {
+ public:
+  Trial(Client& client, const Case& test)
+      : client_(client),
+        test_(test),
+        mesh_(MeshOf(client.target())),
+        from_(Sharding::Along(mesh_, test.from, test.axes)),
+        to_(Sharding::Along(mesh_, test.to, test.axes)) {
+    for (const Sizes& sizes : test.tensors) row_ += Product(sizes);
+  }
+
+  // The collective is still in flight when a second one starts.
+  std::shared_ptr<Array> Run() const {
+    const proto::Tensor rows = ToTensor(proto::I32, {{mesh_.size(), row_}},
+                                        Sharding::Along(mesh_, {0}));
+    proto::Executable executable = BuildFor(client_, {rows}, {rows});
+    int64_t device = LocalDevices(client_.target()).begin;
+    for (proto::Program& program : *executable.mutable_programs()) {
+      *program.add_steps() = StepOf(device++);
+      proto::Step& second = *program.add_steps() =
+          CollectiveStep(Collective::ALL_REDUCE, AxisSet(2));
+      *second.add_operands() = DenseOperand(proto::I32, {}, Parameter(0));
+      *second.add_results() =
+          DenseOperand(proto::I32, {}, At(proto::Address::ARENA));
+      program.set_arena_bytes(4);
+      program.set_first_commit_step(2);
+    }
+    Values values(mesh_.size() * row_);
+    for (device = 0; device < mesh_.size(); ++device) {
+      int32_t* next = &values[device * row_];
+      for (int i = 0; i < std::ssize(test_.tensors); ++i) {
+        for (const int32_t position : Operand(i, device).positions)
+          *next++ = Initial(device, i, position);
+      }
+    }
+    const auto loaded = client_.Load(executable);
+    CHECK_OK(loaded);
+    const auto execution = client_.Execute(
+        *loaded,
+        {*client_.Upload({proto::I32, {mesh_.size(), row_}}, values.data())},
+        {}, {.fingerprint = 1});
+    CHECK_OK(execution);
+    CHECK_OK(execution->event->Await());
+    return execution->results[0];
+  }
+
+  void Check() const {
+    const Client::Download download =
+        client_.StartDownload(Run(), /*fingerprint=*/2);
+    CHECK_OK(download.event->Await());
+    const auto* rows = reinterpret_cast<const int32_t*>(download.data.get());
+    const Range own = LocalDevices(client_.target());
+    for (int64_t device = own.begin; device < own.begin + own.size; ++device) {
+      const Values expected = Expected(device);
+      const int32_t* row = rows + device * row_;
+      EXPECT_EQ(Values(row, row + expected.size()), expected)
+          << "on device " << device << ": "
+          << StepOf(device).ShortDebugString();
     }
   }
-  return expected;
-}
 
-// Each device's operand and result are a row of a tensor that all of them
-// split.
-void Check(Client& client, const Case& test) {
-  constexpr int64_t kRow = 144;
-  const DeviceMesh mesh = MeshOf(client.target());
-  const Sizes sizes = {mesh.size(), kRow};
-  const proto::Tensor rows =
-      ToTensor(proto::I32, sizes, Sharding::Along(mesh, {0}));
-  proto::Executable executable =
-      BuildFor(client, {rows}, {rows}, {CollectiveStep(test.kind, test.axes)});
-  int64_t next = LocalDevices(client.target()).begin;
-  for (proto::Program& program : *executable.mutable_programs()) {
-    proto::Step& step = *program.mutable_steps(0);
-    if (test.from)
-      *step.mutable_collective()->mutable_from() = ToProto(test.from);
-    if (test.to) *step.mutable_collective()->mutable_to() = ToProto(test.to);
-    *step.add_operands() = DenseOperand(
-        proto::I32, Part(test, test.from, mesh, next).sizes, Parameter(0));
-    *step.add_results() = DenseOperand(
-        proto::I32, Part(test, test.to, mesh, next++).sizes, Result(0));
+ private:
+  Part Operand(int i, int64_t device) const {
+    return {test_.tensors[i], from_, mesh_, device};
   }
-  Values values(Product(sizes));
-  for (int64_t device = 0; device < mesh.size(); ++device) {
-    std::ranges::transform(
-        Part(test, test.from, mesh, device).positions, &values[device * kRow],
-        [&](int32_t position) { return Initial(device, position); });
+  Part Result(int i, int64_t device) const {
+    return {test_.tensors[i], to_, mesh_, device};
   }
 
-  SCOPED_TRACE(executable.programs(0).ShortDebugString());
-  const auto loaded = client.Load(executable);
-  CHECK_OK(loaded);
-  const auto execution = client.Execute(
-      *loaded,
-      {*client.Upload({proto::I32, {mesh.size(), kRow}}, values.data())}, {},
-      {.fingerprint = 1});
-  CHECK_OK(execution);
-  const Client::Download download =
-      client.StartDownload(execution->results[0], /*fingerprint=*/2);
-  CHECK_OK(execution->event->Await());
-  CHECK_OK(download.event->Await());
-  for (int64_t device = 0; device < mesh.size(); ++device) {
-    const Values expected = Expected(test, mesh, device);
-    const auto* row =
-        reinterpret_cast<const int32_t*>(download.data.get()) + device * kRow;
-    EXPECT_EQ(Values(row, row + expected.size()), expected)
-        << "on device " << device;
-  }
-}
-
-class MeshAxesTest : public testing::TestWithParam<proto::Hardware::Kind> {
- protected:
-  static void CheckAll(int hosts, int devices, bool has_all_to_all = true) {
-    Rounds rounds(hosts);
-    std::vector<std::jthread> threads;
-    threads.reserve(hosts);
-    for (int index = 0; index < hosts; ++index) {
-      threads.emplace_back([&, index] {
-        const auto host = hosts > 1 ? std::make_shared<TestHost>(rounds, index,
-                                                                 has_all_to_all)
-                                    : nullptr;
-        const auto client =
-            Client::Create({.kind = GetParam(),
-                            .device_count = devices,
-                            .cuda_library_dir = SimulatorDirectory(),
-                            .mesh = host,
-                            .network = host,
-                            .first_gpu = index * devices,
-                            .measures_speeds = false});
-        CHECK_OK(client);
-        for (const Case& test : AllCases()) Check(**client, test);
-      });
+  proto::Step StepOf(int64_t device) const {
+    proto::Step step = CollectiveStep(test_.kind, test_.axes);
+    Collective& how = *step.mutable_collective();
+    if (test_.from) *how.mutable_from() = ToProto(test_.from);
+    if (test_.to) *how.mutable_to() = ToProto(test_.to);
+    // The devices need not join at the same step.
+    how.set_overlapped_steps(device % 2 == 0 ? 1 : 0);
+    int64_t read = 0, written = 0;
+    for (int i = 0; i < std::ssize(test_.tensors); ++i) {
+      const Sizes operand = Operand(i, device).sizes,
+                  result = Result(i, device).sizes;
+      *step.add_operands() =
+          DenseOperand(proto::I32, operand, Parameter(0, read));
+      *step.add_results() = DenseOperand(
+          proto::I32, result, At(proto::Address::RESULT, 0, written));
+      read += 4 * Product(operand);
+      written += 4 * Product(result);
     }
+    return step;
   }
+
+  Values Expected(int64_t device) const {
+    Values expected;
+    for (int i = 0; i < std::ssize(test_.tensors); ++i) {
+      Values sums(Product(test_.tensors[i]));
+      for (const int64_t member : mesh_.Group(device, test_.axes)) {
+        for (const int32_t position : Operand(i, member).positions)
+          sums[position] += Initial(member, i, position);
+      }
+      for (const int32_t position : Result(i, device).positions)
+        expected.push_back(sums[position]);
+    }
+    return expected;
+  }
+
+  Client& client_;
+  const Case& test_;
+  const DeviceMesh mesh_;
+  const Sharding from_, to_;
+  int64_t row_ = 1;
 };
+
+// What joins the hosts, if their devices are CPUs.
+enum class Link : uint8_t { kSharedMemory, kNetwork, kNetworkWithoutAllToAll };
+
+// Runs `body` on each host. Its second argument is null for a lone host.
+void OnEachHost(proto::Hardware::Kind kind, int hosts, int devices, Link link,
+                const std::function<void(Client&, TestHost*)>& body) {
+  setenv("TARRY_SHARED_MEMORY", link == Link::kSharedMemory ? "1" : "0", 1);
+  Rounds rounds(hosts);
+  std::vector<std::jthread> threads;
+  threads.reserve(hosts);
+  for (int index = 0; index < hosts; ++index) {
+    threads.emplace_back([&, index] {
+      const auto host =
+          hosts > 1 ? std::make_shared<TestHost>(
+                          rounds, index, link != Link::kNetworkWithoutAllToAll)
+                    : nullptr;
+      const auto client =
+          Client::Create({.kind = kind,
+                          .device_count = devices,
+                          .cuda_library_dir = SimulatorDirectory(),
+                          .mesh = host,
+                          .network = host,
+                          .first_gpu = index * devices,
+                          .measures_speeds = false});
+      CHECK_OK(client);
+      body(**client, host.get());
+    });
+  }
+}
+
+void CheckAll(proto::Hardware::Kind kind, int hosts, int devices, Link link,
+              const std::vector<Case>& cases = SmallCases()) {
+  OnEachHost(kind, hosts, devices, link, [&](Client& client, TestHost*) {
+    for (const Case& test : cases) Trial(client, test).Check();
+  });
+}
+
+class MeshAxesTest : public testing::TestWithParam<proto::Hardware::Kind> {};
 TARRY_TEST_ON_EVERY_DEVICE(MeshAxesTest);
 
-TEST_P(MeshAxesTest, OneHost) { CheckAll(1, 3); }
-TEST_P(MeshAxesTest, HostsOfOneDevice) { CheckAll(3, 1); }
-TEST_P(MeshAxesTest, HostsOfTwoDevices) { CheckAll(2, 2); }
-TEST_P(MeshAxesTest, ANetworkWithoutAllToAll) {
-  CheckAll(2, 2, /*has_all_to_all=*/false);
+TEST_P(MeshAxesTest, OneHost) { CheckAll(GetParam(), 1, 3, Link::kNetwork); }
+TEST_P(MeshAxesTest, HostsOfOneDevice) {
+  CheckAll(GetParam(), 3, 1, Link::kNetwork);
+}
+TEST_P(MeshAxesTest, HostsOfTwoDevices) {
+  CheckAll(GetParam(), 2, 2, Link::kNetwork);
+}
+
+TEST(CpuLinksTest, EachTakesSmallTensors) {
+  for (const Link link : {Link::kSharedMemory, Link::kNetworkWithoutAllToAll})
+    CheckAll(proto::Hardware::CPU, 3, 2, link);
+}
+
+TEST(CpuLinksTest, EachTakesLargeTensors) {
+  CheckAll(proto::Hardware::CPU, 3, 1, Link::kSharedMemory, LargeCases());
+  CheckAll(proto::Hardware::CPU, 2, 2, Link::kNetwork, LargeCases());
+}
+
+TEST(CpuLinksTest, EachByteCrossesTheNetworkOnce) {
+  const std::vector<Sizes> tensors = {{96, 400}, {48}};
+  constexpr int64_t kBytes = int64_t{4} * (96 * 400 + 48);
+  for (const int devices : {1, 4}) {
+    OnEachHost(
+        proto::Hardware::CPU, 2, devices, Link::kNetwork,
+        [&](Client& client, TestHost* host) {
+          const auto received = [&](const Case& test) {
+            const int64_t before = host->received_bytes();
+            Trial(client, test).Run();
+            return host->received_bytes() - before;
+          };
+          EXPECT_EQ(received({Collective::ALL_GATHER, kAllAxes, tensors, {0}}),
+                    kBytes / 2);
+          EXPECT_EQ(
+              received(
+                  {Collective::REDUCE_SCATTER, kAllAxes, tensors, {}, {0}}),
+              kBytes / 2);
+          EXPECT_EQ(received({Collective::ALL_REDUCE, kAllAxes, tensors}),
+                    kBytes);
+          EXPECT_EQ(
+              received(
+                  {Collective::ALL_TO_ALL, kAllAxes, {{96, 400}}, {0}, {1}}),
+              96 * 400);
+          EXPECT_EQ(
+              received({Collective::ALL_GATHER, AxisSet(2), tensors, {0}}), 0);
+        });
+  }
+}
+
+TEST(CpuLinksTest, ProcessesOfOneMachineNeedNoNetwork) {
+  OnEachHost(
+      proto::Hardware::CPU, 2, 2, Link::kSharedMemory,
+      [&](Client& client, TestHost* host) {
+        Trial(client, {Collective::ALL_REDUCE, kAllAxes, {{200001}}}).Check();
+        EXPECT_EQ(host->received_bytes(), 0);
+      });
 }
 
 }  // namespace
-
 }  // namespace tarry::runtime

@@ -4,6 +4,7 @@
 #define TARRY_RUNTIME_CLIENT_TEST_HOSTS_H_
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -101,6 +102,7 @@ class TestHost : public Mesh, public Network {
                              proto::DType dtype) override {
     CHECK_EQ(dtype, proto::I32);
     const auto round = Exchange(data, 4 * count);
+    received_bytes_ += (this->count() - 1) * 4 * count;
     auto* sums = reinterpret_cast<int32_t*>(data);
     std::fill_n(sums, count, 0);
     for (const std::string& offer : round->offers) {
@@ -122,6 +124,9 @@ class TestHost : public Mesh, public Network {
 
   bool has_all_to_all() const override { return has_all_to_all_; }
 
+  // What the network has brought from the other hosts.
+  int64_t received_bytes() const { return received_bytes_; }
+
  private:
   static std::shared_ptr<Event> Ended() {
     auto event = std::make_shared<Latch<>>();
@@ -141,7 +146,8 @@ class TestHost : public Mesh, public Network {
   // Each slot gets its host's offer, from `offset` on.
   std::shared_ptr<Event> Fill(std::byte* slots, int64_t bytes,
                               std::shared_ptr<Rounds::Round> round,
-                              int64_t offset) const {
+                              int64_t offset) {
+    received_bytes_ += (count() - 1) * bytes;
     for (int host = 0; host < count(); ++host)
       std::copy_n(round->offers[host].data() + offset, bytes,
                   reinterpret_cast<char*>(slots) + host * bytes);
@@ -151,6 +157,7 @@ class TestHost : public Mesh, public Network {
   Rounds& rounds_;
   const int index_;
   const bool has_all_to_all_;
+  std::atomic<int64_t> received_bytes_ = 0;
 };
 
 }  // namespace tarry::runtime

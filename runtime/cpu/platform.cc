@@ -209,8 +209,7 @@ absl::StatusOr<OpenDevices> CpuPlatform::Open(
       on_these_cores;
   AddOneDnn(open.hardware, HasIsa(dnnl_cpu_isa_avx512_core),
             HasIsa(dnnl_cpu_isa_avx512_core_fp16));
-  const auto collectives = std::make_shared<Collectives>(
-      device_count, options.mesh, options.network);
+  ASSIGN_OR_RETURN(const auto collectives, Collectives::Create(options));
   // Pin the devices: they wake each other, so Linux would put them on one core.
   std::vector<int> cores;
   if (device_count > 1 && options.core_sharers == 1) cores = CoresByLocality();

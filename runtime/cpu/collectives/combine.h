@@ -14,7 +14,8 @@ namespace tarry::runtime::cpu {
 inline constexpr int64_t kBlock = 1024;
 
 // Combines at most a block of elements from each of `from`, in that order, and
-// writes the result to each of `to`, which may be among them.
+// writes the result to each of `to`, which may be among them. A copy from one
+// place may be of any size.
 using BlockCombiner = void (*)(Pointers from, Pointers to, int64_t count);
 
 BlockCombiner CombinerFor(const proto::Step& collective);

@@ -1,53 +1,59 @@
-// A collective between processes, which a failure of the mesh cuts short.
+// Collectives between processes through a `Network`.
 
 #ifndef TARRY_RUNTIME_CPU_COLLECTIVES_REMOTE_H_
 #define TARRY_RUNTIME_CPU_COLLECTIVES_REMOTE_H_
 
-#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <vector>
 
-#include "absl/base/call_once.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
+#include "runtime/cpu/collectives/route.h"
 #include "runtime/device/allocator.h"
 #include "runtime/device/event.h"
 #include "runtime/distributed/mesh.h"
+#include "runtime/distributed/network.h"
 
 namespace tarry::runtime::cpu {
 
-// A transfer owns its staging memory, because an abandoned network operation
-// cannot be cancelled. A process's devices share it; the first caller runs it.
-class Transfer {
+// The streams of all lanes travel end to end, in windows of a few megabytes, so
+// the staging memory does not grow with the tensors. One window is packed or
+// unpacked while another travels. One thread at a time may use it.
+class NetworkLink {
  public:
-  Transfer(Mesh& mesh, absl::StatusOr<Buffer> staging, int64_t slot_bytes);
-  ~Transfer();
+  NetworkLink(Mesh& mesh, Network& network) : mesh_(mesh), network_(network) {}
+  ~NetworkLink();
 
-  // False if the transfer failed before it could start.
-  bool has_staging() const { return staging_ != nullptr; }
-  // The staging memory is a row of equal slots.
-  int64_t slot_bytes() const { return slot_bytes_; }
-  std::byte* slot(int64_t index) const {
-    return staging_.get() + index * slot_bytes_;
-  }
-  // Zeroes what follows `used` bytes in a slot, so that no old data is sent.
-  void Pad(int64_t index, int64_t used) const {
-    std::fill(slot(index) + used, slot(index + 1), std::byte{0});
-  }
-
-  void Start(absl::FunctionRef<std::shared_ptr<Event>()> start);
-  absl::Status Await();
+  // Runs all the lanes of a collective. A failure of the mesh cuts it short,
+  // and the network never touches the devices' memory.
+  absl::Status Run(std::span<const Route* const> lanes,
+                   std::span<const Pointers> devices);
 
  private:
-  absl::Status Follow();
+  // One window on its way.
+  struct Transfer {
+    Buffer staging;
+    int64_t capacity = 0;
+    Range window;
+    std::vector<std::byte*> outgoing, incoming;  // A slot for each process.
+    std::shared_ptr<Event> event;                // Null once it has succeeded.
+  };
+
+  absl::Status RunPhase(std::span<const Route* const> lanes, size_t number,
+                        std::span<const Pointers> devices);
+  absl::Status LayOut(Transfer& transfer, Phase::Pattern pattern, Range window);
+  std::shared_ptr<Event> Start(const Transfer& transfer, Phase::Pattern pattern,
+                               DType dtype);
+  absl::Status Await(Transfer& transfer);
 
   Mesh& mesh_;
-  const int64_t slot_bytes_;
-  Buffer staging_;
-  absl::once_flag started_, awaited_;
-  std::shared_ptr<Event> event_;  // Null once the transfer has succeeded.
-  absl::Status status_;
+  Network& network_;
+  ThreadPool caller_{1};
+  const std::shared_ptr<Allocator> allocator_ =
+      std::make_shared<Allocator>("the host", HostMemory());
+  std::array<Transfer, 2> transfers_;
 };
 
 }  // namespace tarry::runtime::cpu
