@@ -40,37 +40,6 @@ absl::StatusOr<std::optional<int>> DeviceCountVariable(
       kMaxDevices, text));
 }
 
-// Such as "8000000", "8e9", "8 gb", "1.5G" and "500MiB". GB counts in
-// thousands. GiB counts in 1024s, and so does a bare G, as in Slurm and Docker.
-std::optional<int64_t> ParseBytes(std::string_view original) {
-  const std::string lower = absl::AsciiStrToLower(original);
-  std::string_view text = absl::StripAsciiWhitespace(lower);
-  const bool ends_in_b = absl::ConsumeSuffix(&text, "b");
-  const bool has_i = absl::ConsumeSuffix(&text, "i");
-  constexpr std::string_view kPrefixes = "kmgt";
-  double unit = 1;
-  if (!text.empty() && kPrefixes.find(text.back()) != std::string_view::npos) {
-    unit = std::pow(ends_in_b && !has_i ? 1000 : 1024,
-                    kPrefixes.find(text.back()) + 1);
-    text.remove_suffix(1);
-  } else if (has_i) {
-    return std::nullopt;
-  }
-  if (int64_t whole = 0; unit == 1 && absl::SimpleAtoi(text, &whole)) {
-    return whole >= 1 ? std::optional(whole) : std::nullopt;
-  }
-  double number = 0;
-  // A fraction with no unit is likely meant as a share, or as gigabytes.
-  if (!absl::SimpleAtod(text, &number) ||
-      (unit == 1 && number != std::floor(number))) {
-    return std::nullopt;
-  }
-  const double bytes = std::round(number * unit);
-  return 1 <= bytes && bytes < 0x1p63
-             ? std::optional(static_cast<int64_t>(bytes))
-             : std::nullopt;
-}
-
 absl::StatusOr<std::optional<int64_t>> MemoryLimitVariable() {
   const std::string text = Variable("TARRY_MEMORY_LIMIT");
   if (text.empty()) return std::nullopt;
@@ -217,6 +186,35 @@ absl::StatusOr<ClientOptions> TakeShare(Mesh& mesh, int hostmates) {
 }
 
 }  // namespace
+
+std::optional<int64_t> ParseBytes(std::string_view original) {
+  const std::string lower = absl::AsciiStrToLower(original);
+  std::string_view text = absl::StripAsciiWhitespace(lower);
+  const bool ends_in_b = absl::ConsumeSuffix(&text, "b");
+  const bool has_i = absl::ConsumeSuffix(&text, "i");
+  constexpr std::string_view kPrefixes = "kmgt";
+  double unit = 1;
+  if (!text.empty() && kPrefixes.find(text.back()) != std::string_view::npos) {
+    unit = std::pow(ends_in_b && !has_i ? 1000 : 1024,
+                    kPrefixes.find(text.back()) + 1);
+    text.remove_suffix(1);
+  } else if (has_i) {
+    return std::nullopt;
+  }
+  if (int64_t whole = 0; unit == 1 && absl::SimpleAtoi(text, &whole)) {
+    return whole >= 1 ? std::optional(whole) : std::nullopt;
+  }
+  double number = 0;
+  // A fraction with no unit is likely meant as a share, or as gigabytes.
+  if (!absl::SimpleAtod(text, &number) ||
+      (unit == 1 && number != std::floor(number))) {
+    return std::nullopt;
+  }
+  const double bytes = std::round(number * unit);
+  return 1 <= bytes && bytes < 0x1p63
+             ? std::optional(static_cast<int64_t>(bytes))
+             : std::nullopt;
+}
 
 absl::StatusOr<ClientOptions> OptionsFromEnvironment() {
   ASSIGN_OR_RETURN(ClientOptions options, ReadSettings());

@@ -3,7 +3,10 @@
 #ifndef TARRY_RUNTIME_CLIENT_OPTIONS_H_
 #define TARRY_RUNTIME_CLIENT_OPTIONS_H_
 
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "runtime/device/platform.h"
@@ -14,6 +17,10 @@ namespace tarry::runtime {
 // TARRY_SPEEDS and TARRY_CUDA_LIBRARY_DIR. An error names the variable at
 // fault.
 absl::StatusOr<ClientOptions> OptionsFromEnvironment();
+
+// Such as "8000000", "8e9", "8 gb", "1.5G" and "500MiB". GB counts in
+// thousands. GiB counts in 1024s, and so does a bare G, as in Slurm and Docker.
+std::optional<int64_t> ParseBytes(std::string_view original);
 
 // Whether TARRY_SHARE is set. "1/4" makes this process the second of four that
 // divide a host's devices without consulting each other.
