@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <limits>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -11,6 +14,12 @@
 #include "support/status.h"
 
 namespace tarry {
+namespace {
+
+// How much memory the collectives may hold in order to overlap other tasks.
+enum class OverlapRoom : uint8_t { kNothing, kBelowPeak, kAny };
+
+}  // namespace
 
 class MemoryPlan::Planner {
  public:
@@ -23,7 +32,7 @@ class MemoryPlan::Planner {
     plan_.block_of_.resize(table.buffers.size(), kNone);
   }
 
-  absl::StatusOr<MemoryPlan> Plan(int64_t alignment) && {
+  absl::StatusOr<MemoryPlan> Plan(int64_t alignment, OverlapRoom room) && {
     FindNeededTasks();
     FindUses();
     for (auto [id, buffer] : llvm::enumerate(table_.buffers)) {
@@ -37,6 +46,7 @@ class MemoryPlan::Planner {
           Donate(output) ? table_.buffers[output.donor].index : kNone);
       if (plan_.donors_.back() == kNone) Hold(BytesOf(output.buffer));
     }
+    OverlapCollectives(room);
     for (int task = 0; task < std::ssize(tasks_); ++task) {
       if (plan_.runs(task)) AssignResults(task);
     }
@@ -55,6 +65,7 @@ class MemoryPlan::Planner {
     int first_result = kNone;  // Its number among that task's results.
     // The task that reads it last; kNone if several do, or if it is returned.
     int last_reader = kNone;
+    int first_reader = kNone;
   };
 
   void FindNeededTasks() {
@@ -78,7 +89,10 @@ class MemoryPlan::Planner {
     int time = -1;
     for (int task = 0; task < std::ssize(tasks_); ++task) {
       if (!plan_.runs(task)) continue;
-      if (!tasks_[task]->joins_previous || time < 0) ++time;
+      if (!tasks_[task]->joins_previous || time < 0) {
+        ++time;
+        first_task_at_.push_back(task);
+      }
       times_[task] = time;
       if (tasks_[task]->is_barrier) last_barrier_ = task;
       for (const Access& operand : tasks_[task]->operands) {
@@ -93,6 +107,7 @@ class MemoryPlan::Planner {
         liveness_.Define(result.buffer, BytesOf(result.buffer), time);
       }
     }
+    first_task_at_.push_back(static_cast<int>(tasks_.size()));
     for (const BufferTable::Output& output : table_.outputs) {
       // A returned argument is copied before any task runs.
       if (table_.buffers[output.buffer].is_argument()) continue;
@@ -106,6 +121,7 @@ class MemoryPlan::Planner {
                            liveness_.RangeOf(buffer).last == times_[task] &&
                            uses_[buffer].last_reader != task;
     uses_[buffer].last_reader = is_shared ? kNone : task;
+    if (uses_[buffer].first_reader == kNone) uses_[buffer].first_reader = task;
     liveness_.Use(buffer, times_[task]);
   }
 
@@ -154,6 +170,78 @@ class MemoryPlan::Planner {
       uses_[link].donated = true;
     }
     return uses_[donor].donated = true;
+  }
+
+  // Decides when each collective that may overlap is awaited.
+  void OverlapCollectives(OverlapRoom room) {
+    if (llvm::none_of(tasks_, std::mem_fn(&Task::may_overlap))) return;
+    int commit = static_cast<int>(first_task_at_.size()) - 1;
+    for (const Uses& uses : uses_) {
+      if (uses.donated && uses.first_writer != kNone)
+        commit = std::min(commit, times_[uses.first_writer]);
+    }
+    std::vector<double> spare = SpareBytes(room);
+    int next_scatter = commit;
+    for (int index = static_cast<int>(tasks_.size()); index-- > 0;) {
+      const Task& task = *tasks_[index];
+      if (!plan_.runs(index)) continue;
+      int end =
+          task.scatters ? std::exchange(next_scatter, times_[index]) : commit;
+      if (!task.may_overlap) continue;
+      for (const Access& result : task.results) {
+        const int reader = uses_[result.buffer].first_reader;
+        if (reader != kNone) end = std::min(end, times_[reader]);
+      }
+      // An all-reduce overlaps only in place, which takes no memory.
+      if (!task.MayOverwrite(0, 0)) end = HoldBuffers(index, end, spare);
+      plan_.tasks_[index].awaited_before = first_task_at_[end];
+    }
+  }
+
+  // For each time, the bytes that collectives in flight may add.
+  std::vector<double> SpareBytes(OverlapRoom room) const {
+    const size_t times = first_task_at_.size();
+    std::vector<double> bytes(times + 1,
+                              room == OverlapRoom::kAny
+                                  ? std::numeric_limits<double>::infinity()
+                                  : 0);
+    if (room != OverlapRoom::kBelowPeak) return bytes;
+    for (BufferId buffer = 0; buffer < std::ssize(uses_); ++buffer) {
+      if (uses_[buffer].donated) continue;
+      const LiveRange life = liveness_.RangeOf(buffer);
+      bytes[life.first] += static_cast<double>(life.bytes);
+      bytes[life.last + 1] -= static_cast<double>(life.bytes);
+    }
+    std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+    const double peak = std::ranges::max(bytes);
+    for (double& live : bytes) live = peak - live;
+    return bytes;
+  }
+
+  // Keeps the buffers of a collective from other use until the time `end`, or
+  // as long as `spare` lasts. Returns the first time at which they are free.
+  int HoldBuffers(int index, int end, std::vector<double>& spare) {
+    std::vector<std::pair<BufferId, LiveRange>> held;
+    for (const Access& access : llvm::concat<const Access>(
+             tasks_[index]->operands, tasks_[index]->results)) {
+      if (!table_.buffers[access.buffer].is_argument())
+        held.emplace_back(access.buffer, liveness_.RangeOf(access.buffer));
+    }
+    int time = times_[index] + 1;
+    for (; time < end; ++time) {
+      double bytes = 0;
+      // The last reader of a buffer can no longer write over it.
+      for (const auto& [buffer, life] : held)
+        bytes += life.last <= time ? static_cast<double>(life.bytes) : 0;
+      if (bytes > spare[time]) break;
+      spare[time] -= bytes;
+    }
+    for (const auto& [buffer, life] : held) {
+      if (life.last >= time) continue;
+      liveness_.Use(buffer, time - 1);
+      uses_[buffer].last_reader = kNone;
+    }
+    return time;
   }
 
   void AssignResults(int index) {
@@ -239,8 +327,9 @@ class MemoryPlan::Planner {
 
   const BufferTable& table_;
   const std::span<const Task* const> tasks_;
-  std::vector<Uses> uses_;  // By buffer.
-  std::vector<int> times_;  // By task.
+  std::vector<Uses> uses_;          // By buffer.
+  std::vector<int> times_;          // By task.
+  std::vector<int> first_task_at_;  // By time, and then the number of tasks.
   Liveness<BufferId> liveness_;
   int last_barrier_ = kNone;
   MemoryPlan plan_;
@@ -248,8 +337,22 @@ class MemoryPlan::Planner {
 
 absl::StatusOr<MemoryPlan> MemoryPlan::Create(
     const BufferTable& table, std::span<const Task* const> tasks,
-    int64_t alignment) {
-  return Planner(table, tasks).Plan(alignment);
+    int64_t alignment, int64_t budget) {
+  const auto plan = [&](OverlapRoom room) {
+    return Planner(table, tasks).Plan(alignment, room);
+  };
+  const auto holds_memory = [](const Task* task) {
+    return task->may_overlap && !task->MayOverwrite(0, 0);
+  };
+  if (budget == 0 || llvm::none_of(tasks, holds_memory))
+    return plan(OverlapRoom::kAny);
+  ASSIGN_OR_RETURN(MemoryPlan least, plan(OverlapRoom::kNothing));
+  if (least.peak_bytes() > budget) return least;
+  for (const OverlapRoom room : {OverlapRoom::kAny, OverlapRoom::kBelowPeak}) {
+    ASSIGN_OR_RETURN(MemoryPlan roomier, plan(room));
+    if (roomier.peak_bytes() <= budget) return roomier;
+  }
+  return least;
 }
 
 proto::Address MemoryPlan::AddressOf(int32_t block, int64_t offset) const {

@@ -10,6 +10,11 @@
 // buffer lies in the memory of one output that returns it, and so do the
 // buffers that it overwrites. The rest share the arena, or lie in an output
 // until that is written.
+//
+// A collective that overlaps other tasks is awaited before the first of them
+// that reads a result or commits, and a reduce-scatter also before the next
+// one. It holds its buffers until then. Where that would exceed the budget, it
+// is awaited sooner.
 
 #ifndef TARRY_CODEGEN_MEMORY_PLANNER_H_
 #define TARRY_CODEGEN_MEMORY_PLANNER_H_
@@ -26,15 +31,22 @@ namespace tarry {
 
 class MemoryPlan {
  public:
-  // `tasks` are in the order in which they run.
+  // `tasks` are in the order in which they run. `budget` is for `peak_bytes`,
+  // and 0 means none.
   static absl::StatusOr<MemoryPlan> Create(const BufferTable& table,
                                            std::span<const Task* const> tasks,
-                                           int64_t alignment);
+                                           int64_t alignment,
+                                           int64_t budget = 0);
 
   // False if no output needs the task.
   bool runs(size_t task) const { return tasks_[task].runs; }
   // Whether the task overwrites a parameter.
   bool commits(size_t task) const { return tasks_[task].commits; }
+  // The task before which a collective is awaited, which may be one past the
+  // last; or kNone if it overlaps nothing.
+  int32_t awaited_before(size_t task) const {
+    return tasks_[task].awaited_before;
+  }
   // For each output, the number of the parameter whose memory it takes, or -1.
   const std::vector<int32_t>& donors() const { return donors_; }
   int64_t arena_bytes() const { return arena_bytes_; }
@@ -68,6 +80,7 @@ class MemoryPlan {
     bool runs = false;
     bool commits = false;
     int32_t scratch = kNone;
+    int32_t awaited_before = kNone;
   };
 
   proto::Address AddressOf(int32_t block, int64_t offset) const;

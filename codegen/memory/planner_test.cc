@@ -21,6 +21,8 @@ class PlannerTest : public testing::Test {
     kExclusive,  // A kernel that overwrites nothing.
     kUpdate,     // Updates its first operand in place.
     kAllReduce,  // Each result may overwrite its own operand.
+    kGather,     // These two may overlap.
+    kScatter,
   };
 
   struct TestTask final : Task {
@@ -36,8 +38,10 @@ class PlannerTest : public testing::Test {
                int64_t bytes = 64) {
     TestTask& task = tasks_.emplace_back();
     task.kind = kind;
-    task.is_barrier = task.always_runs = kind == kAllReduce;
-    task.may_commit = kind != kLibrary && kind != kAllReduce;
+    task.is_barrier = task.always_runs = kind >= kAllReduce;
+    task.may_commit = kind != kLibrary && kind < kAllReduce;
+    task.may_overlap = kind > kAllReduce;
+    task.scatters = kind == kScatter;
     for (const BufferId operand : operands) task.operands.push_back({operand});
     task.results.resize(kind == kAllReduce ? operands.size() : 1);
     for (Access& result : task.results)
@@ -47,12 +51,13 @@ class PlannerTest : public testing::Test {
   }
 
   // The address of each buffer.
-  std::vector<std::string> Plan(std::vector<BufferTable::Output> outputs) {
+  std::vector<std::string> Plan(std::vector<BufferTable::Output> outputs,
+                                int64_t budget = 0) {
     table_.outputs = std::move(outputs);
     std::vector<const Task*> tasks;
     tasks.reserve(tasks_.size());
     for (const Task& task : tasks_) tasks.push_back(&task);
-    plan_ = *MemoryPlan::Create(table_, tasks, 64);
+    plan_ = *MemoryPlan::Create(table_, tasks, 64, budget);
     std::vector<std::string> addresses(table_.buffers.size());
     for (BufferId id = 0; id < std::ssize(addresses); ++id)
       addresses[id] = ToString(plan_.AddressOf({id}));
@@ -148,6 +153,52 @@ TEST_F(PlannerTest, EmptyValuesTakeNoMemory) {
   Add(kAllReduce, {table_.AddParameter(0)}, /*bytes=*/0);
   Plan({});
   EXPECT_EQ(plan_.arena_bytes(), 0);
+}
+
+TEST_F(PlannerTest, AGatherKeepsItsOperandUntilItsFirstReader) {
+  const BufferId part = Add(kLibrary, {x_}), whole = Add(kGather, {part}, 128),
+                 beside = Add(kPointwise, {part});
+  const auto addresses = Plan({{Add(kLibrary, {whole, beside}, 8)}});
+  EXPECT_EQ(plan_.awaited_before(1), 3);
+  EXPECT_NE(addresses[beside], addresses[part]);
+}
+
+TEST_F(PlannerTest, AGatherIsAwaitedBeforeTheCommit) {
+  const BufferId whole = Add(kGather, {x_}, 128);
+  const BufferId updated = Add(kPointwise, {Add(kLibrary, {x_})});
+  Plan({{updated, x_}, {Add(kLibrary, {whole})}});
+  EXPECT_EQ(plan_.awaited_before(0), 2);
+}
+
+// Three gradients are computed and scattered in turn.
+class ScatterTest : public PlannerTest {
+ protected:
+  std::vector<int> AwaitedBefore(int64_t budget) {
+    std::vector<BufferTable::Output> parts(3);
+    for (BufferTable::Output& part : parts)
+      part.buffer = Add(kScatter, {Add(kLibrary, {x_}, 1024)});
+    Plan(parts, budget);
+    const size_t last = tasks_.size() - 1;
+    return {plan_.awaited_before(last - 4), plan_.awaited_before(last - 2),
+            plan_.awaited_before(last)};
+  }
+};
+
+TEST_F(ScatterTest, EachIsAwaitedBeforeTheNext) {
+  EXPECT_THAT(AwaitedBefore(0), ElementsAre(3, 5, 6));
+  EXPECT_EQ(plan_.arena_bytes(), 2048);
+}
+
+TEST_F(ScatterTest, NoneOverlapsBeyondTheBudget) {
+  EXPECT_THAT(AwaitedBefore(2000), ElementsAre(2, 4, 6));
+  EXPECT_EQ(plan_.arena_bytes(), 1024);
+}
+
+TEST_F(ScatterTest, OneThatIsFarFromThePeakStillOverlaps) {
+  const BufferId part = Add(kScatter, {Add(kLibrary, {x_}, 256)});
+  Add(kAllReduce, {Add(kLibrary, {x_}), part});
+  EXPECT_THAT(AwaitedBefore(2000), ElementsAre(6, 8, 10));
+  EXPECT_EQ(plan_.awaited_before(1), 3);
 }
 
 }  // namespace

@@ -91,6 +91,11 @@ struct Task {
   bool may_commit = false;
   // The task shares a launch with the previous task (horizontal fusion).
   bool joins_previous = false;
+  // The task is a collective that may run beside the tasks that follow it.
+  bool may_overlap = false;
+  // The task is a reduce-scatter, whose operands are far larger than its
+  // results.
+  bool scatters = false;
 
  protected:
   Task() = default;

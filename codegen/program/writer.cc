@@ -46,9 +46,7 @@ class Writer {
       if (!plan_.runs(index) || instruction.joins_previous ||
           IsIdle(instruction))
         continue;
-      Join([&](const Task& reduce) {
-        return plan_.commits(index) || Reads(instruction, reduce);
-      });
+      AwaitBefore(index);
       if (plan_.commits(index) && !first_commit)
         first_commit = program_.steps_size();
       const int first_step = program_.steps_size();
@@ -57,10 +55,10 @@ class Writer {
           EnsureCopy(instruction.operands[result.tied].buffer,
                      plan_.AddressOf({result.buffer}));
       }
-      instruction.code ? AddLaunches(index) : AddStep(instructions_[index]);
+      instruction.code ? AddLaunches(index) : AddStep(index);
       annotate(index, first_step, program_);
     }
-    Join([](const Task&) { return true; });
+    AwaitBefore(instructions_.size());
     CopyOutputs(/*arguments=*/false);
     program_.set_first_commit_step(
         first_commit.value_or(program_.steps_size()));
@@ -78,19 +76,12 @@ class Writer {
                         [&](const Access& result) { return IsEmpty(result); });
   }
 
-  static bool Reads(const Task& reader, const Task& writer) {
-    const auto results = llvm::map_range(
-        writer.results, [](const Access& result) { return result.buffer; });
-    return llvm::any_of(reader.operands, [&](const Access& operand) {
-      return llvm::is_contained(results, operand.buffer);
-    });
-  }
-
-  // Ends the overlap of the all-reduces that the next step has to wait for.
-  void Join(llvm::function_ref<bool(const Task&)> is_awaited) {
+  // Ends the overlap of the collectives that an instruction has to wait for.
+  void AwaitBefore(size_t index) {
     llvm::erase_if(in_flight_, [&](const auto& entry) {
-      const auto [reduce, step] = entry;
-      if (!is_awaited(*reduce)) return false;
+      const auto [collective, step] = entry;
+      if (std::cmp_greater(plan_.awaited_before(collective), index))
+        return false;
       program_.mutable_steps(step)->mutable_collective()->set_overlapped_steps(
           program_.steps_size() - step - 1);
       return true;
@@ -160,7 +151,8 @@ class Writer {
     FusionCode::AppendHorizontal(program_, members, add_kernel_);
   }
 
-  void AddStep(Instruction& instruction) {
+  void AddStep(size_t index) {
+    Instruction& instruction = instructions_[index];
     proto::Step& step = *instruction.step;
     program_.mutable_steps()->AddAllocated(instruction.step.release());
     for (auto [access, operand] :
@@ -180,15 +172,16 @@ class Writer {
       step.clear_operands();
       step.clear_results();
     }
-    // Overlap only in place: a separate operand's memory may be reused early.
+    // The plan does not hold an all-reduce's operands.
     const auto is_in_place = [&](int part) {
       return IsEmpty(instruction.results[part]) ||
              SameMemory(step.operands(part).address(),
                         step.results(part).address());
     };
-    if (instruction.may_overlap &&
-        llvm::all_of(llvm::seq(step.results_size()), is_in_place)) {
-      in_flight_.emplace_back(&instruction, program_.steps_size() - 1);
+    if (plan_.awaited_before(index) != kNone &&
+        (step.collective().kind() != proto::Collective::ALL_REDUCE ||
+         llvm::all_of(llvm::seq(step.results_size()), is_in_place))) {
+      in_flight_.emplace_back(index, program_.steps_size() - 1);
     }
   }
 
@@ -199,8 +192,8 @@ class Writer {
   AddKernel add_kernel_;
   proto::Program program_;
   FusionBuffers buffers_;  // Kept between instructions, to allocate less.
-  // The all-reduces that are running, each with its step.
-  std::vector<std::pair<const Task*, int>> in_flight_;
+  // The collectives that are running: each one's instruction, and its step.
+  std::vector<std::pair<size_t, int>> in_flight_;
 };
 
 }  // namespace
@@ -215,6 +208,7 @@ Instruction::Instruction(FusionCode kernels) {
 Instruction::Instruction(std::unique_ptr<proto::Step> prototype)
     : step(std::move(prototype)) {
   is_barrier = always_runs = step->has_collective();
+  scatters = step->collective().kind() == proto::Collective::REDUCE_SCATTER;
 }
 
 bool Instruction::MayOverwrite(int operand, int result) const {
@@ -229,7 +223,8 @@ absl::StatusOr<MemoryPlan> PlanMemory(const BufferTable& table,
   std::vector<const Task*> tasks;
   tasks.reserve(instructions.size());
   for (const Task& task : instructions) tasks.push_back(&task);
-  return MemoryPlan::Create(table, tasks, backend.traits().buffer_alignment);
+  return MemoryPlan::Create(table, tasks, backend.traits().buffer_alignment,
+                            backend.target().options().memory_budget());
 }
 
 proto::Program WriteProgram(const BufferTable& table,

@@ -27,8 +27,6 @@ struct Instruction final : Task {
 
   std::optional<FusionCode> code;
   std::unique_ptr<proto::Step> step;
-  // An all-reduce that may run beside the steps that follow it.
-  bool may_overlap = false;
 };
 
 absl::StatusOr<MemoryPlan> PlanMemory(const BufferTable& table,
