@@ -77,10 +77,10 @@ Probe CopyProbe(int64_t side) {
   return {step, 2 * static_cast<double>(bytes), bytes};
 }
 
-Probe AllReduceProbe(int64_t side) {
+Probe AllReduceProbe(int64_t side, AxisSet axes) {
   const int64_t bytes = MatrixBytes(side);
   proto::Step step;
-  step.mutable_collective()->set_axes(kAllAxes.to_ulong());
+  step.mutable_collective()->set_axes(axes.to_ulong());
   *step.add_operands() = DenseOperand(proto::F32, {{side, side}});
   *step.add_results() = DenseOperand(proto::F32, {{side, side}}, Arena());
   return {step, static_cast<double>(bytes), bytes};
@@ -194,6 +194,17 @@ absl::StatusOr<double> DotRate(Client& client, Mesh* mesh, proto::DType dtype,
   });
 }
 
+struct Link {
+  double bytes_per_second, latency_seconds;
+};
+
+absl::StatusOr<Link> MeasureLink(Client& client, Mesh* mesh, AxisSet axes) {
+  const auto probe = [&](int64_t side) { return AllReduceProbe(side, axes); };
+  ASSIGN_OR_RETURN(const Times latency, Measure(client, mesh, probe(1), 1));
+  ASSIGN_OR_RETURN(const double rate, Rate(client, mesh, probe, latency.step));
+  return Link{rate, RoundCoarsely(absl::ToDoubleSeconds(latency.step))};
+}
+
 }  // namespace
 
 absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
@@ -207,10 +218,15 @@ absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
     ASSIGN_OR_RETURN(tf32,
                      DotRate(client, mesh, proto::F32, /*allow_tf32=*/true));
   }
-  ASSIGN_OR_RETURN(const Times latency,
-                   Measure(client, mesh, AllReduceProbe(1), 1));
-  ASSIGN_OR_RETURN(const double collective,
-                   Rate(client, mesh, AllReduceProbe, latency.step));
+  // Between hosts all devices take part, as they do in a step. That all-reduce
+  // is staged, so each of its bytes crosses the network once.
+  const DeviceMesh devices = MeshOf(client.target());
+  ASSIGN_OR_RETURN(const Link network, MeasureLink(client, mesh, kAllAxes));
+  Link within_host = network;
+  if (std::ranges::min(devices.sizes) > 1) {
+    ASSIGN_OR_RETURN(within_host,
+                     MeasureLink(client, mesh, AxisSet().set(kDeviceAxis)));
+  }
 
   proto::Speeds speeds;
   speeds.set_measured(true);
@@ -221,9 +237,12 @@ absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
   speeds.set_bf16_flops_per_second(bf16);
   speeds.set_f64_flops_per_second(f64);
   speeds.set_memory_bytes_per_second(memory);
-  speeds.set_collective_bytes_per_second(collective);
-  speeds.set_collective_latency_seconds(
-      RoundCoarsely(absl::ToDoubleSeconds(latency.step)));
+  speeds.set_collective_bytes_per_second(within_host.bytes_per_second);
+  speeds.set_collective_latency_seconds(within_host.latency_seconds);
+  if (devices.sizes[kHostAxis] > 1) {
+    speeds.set_network_bytes_per_second(network.bytes_per_second);
+    speeds.set_network_latency_seconds(network.latency_seconds);
+  }
   return speeds;
 }
 

@@ -197,7 +197,8 @@ enum class Link : uint8_t { kSharedMemory, kNetwork, kNetworkWithoutAllToAll };
 
 // Runs `body` on each host. Its second argument is null for a lone host.
 void OnEachHost(proto::Hardware::Kind kind, int hosts, int devices, Link link,
-                const std::function<void(Client&, TestHost*)>& body) {
+                const std::function<void(Client&, TestHost*)>& body,
+                bool measures_speeds = false) {
   setenv("TARRY_SHARED_MEMORY", link == Link::kSharedMemory ? "1" : "0", 1);
   Rounds rounds(hosts);
   std::vector<std::jthread> threads;
@@ -215,7 +216,7 @@ void OnEachHost(proto::Hardware::Kind kind, int hosts, int devices, Link link,
                           .mesh = host,
                           .network = host,
                           .first_gpu = index * devices,
-                          .measures_speeds = false});
+                          .measures_speeds = measures_speeds});
       CHECK_OK(client);
       body(**client, host.get());
     });
@@ -287,6 +288,25 @@ TEST(CpuLinksTest, ProcessesOfOneMachineNeedNoNetwork) {
         Trial(client, {Collective::ALL_REDUCE, kAllAxes, {{200001}}}).Check();
         EXPECT_EQ(host->received_bytes(), 0);
       });
+}
+
+TEST(CpuLinksTest, EachAxisHasItsSpeeds) {
+  for (const int devices : {1, 2}) {
+    const auto check = [&](Client& client, TestHost*) {
+      const proto::Speeds& speeds = client.target().topology().speeds();
+      EXPECT_GT(speeds.network_bytes_per_second(), 0);
+      EXPECT_GT(speeds.network_latency_seconds(), 0);
+      EXPECT_GT(speeds.collective_bytes_per_second(), 0);
+      EXPECT_GT(speeds.collective_latency_seconds(), 0);
+      if (devices > 1) return;
+      EXPECT_EQ(speeds.collective_bytes_per_second(),
+                speeds.network_bytes_per_second());
+      EXPECT_EQ(speeds.collective_latency_seconds(),
+                speeds.network_latency_seconds());
+    };
+    OnEachHost(proto::Hardware::CPU, 2, devices, Link::kNetwork, check,
+               /*measures_speeds=*/true);
+  }
 }
 
 }  // namespace

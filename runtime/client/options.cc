@@ -60,11 +60,12 @@ absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
     valid &=
         absl::SimpleAtod(part, &number) && std::isnormal(number) && number > 0;
   }
-  if (!valid || numbers.size() != 4) {
+  if (!valid || (numbers.size() != 4 && numbers.size() != 6)) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "TARRY_SPEEDS must be four positive numbers with commas between them "
         "(operations a second, memory bytes a second, all-reduced bytes a "
-        "second, seconds of latency), but it is \"%s\"",
+        "second, seconds of latency), or those and the last two again for the "
+        "network between hosts, but it is \"%s\"",
         text));
   }
   proto::Speeds speeds;
@@ -72,6 +73,10 @@ absl::StatusOr<std::optional<proto::Speeds>> SpeedsVariable() {
   speeds.set_memory_bytes_per_second(numbers[1]);
   speeds.set_collective_bytes_per_second(numbers[2]);
   speeds.set_collective_latency_seconds(numbers[3]);
+  if (numbers.size() == 6) {
+    speeds.set_network_bytes_per_second(numbers[4]);
+    speeds.set_network_latency_seconds(numbers[5]);
+  }
   return speeds;
 }
 

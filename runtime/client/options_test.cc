@@ -122,6 +122,9 @@ TEST(OptionsTest, SpeedsMayBeGiven) {
   EXPECT_EQ(
       (*client)->target().topology().speeds().collective_latency_seconds(),
       7e-6);
+  const auto speeds = Read({{"TARRY_SPEEDS", "4,3,2,1,6,5"}})->speeds;
+  EXPECT_EQ(speeds->network_bytes_per_second(), 6);
+  EXPECT_EQ(speeds->network_latency_seconds(), 5);
 }
 
 TEST(OptionsTest, ErrorsNameTheVariableAndWhatWasFound) {

@@ -100,7 +100,8 @@ class TestHost : public Mesh, public Network {
 
   std::shared_ptr<Event> Sum(std::byte* data, int64_t count,
                              proto::DType dtype) override {
-    CHECK_EQ(dtype, proto::I32);
+    // The only floats are the zeros with which speeds are measured.
+    CHECK(dtype == proto::I32 || dtype == proto::F32);
     const auto round = Exchange(data, 4 * count);
     received_bytes_ += (this->count() - 1) * 4 * count;
     auto* sums = reinterpret_cast<int32_t*>(data);
