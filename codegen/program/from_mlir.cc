@@ -1,5 +1,6 @@
 #include "codegen/program/from_mlir.h"
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "ir/strided.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/AsmState.h"
+#include "passes/schedule/rematerialize.h"
 #include "passes/schedule/schedule.h"
 #include "runtime/format/executable.h"
 #include "support/status.h"
@@ -116,11 +118,44 @@ Instruction CollectiveInstruction(Operation* op) {
   return instruction;
 }
 
+// Lowers each fusion once, however often its function is planned.
+class FusionCodes {
+ public:
+  FusionCodes(const Backend& backend, bool generic, FusionCode::Adapt adapt)
+      : backend_(backend), generic_(generic), adapt_(adapt) {}
+
+  const FusionCode& Lower(FusionOp fusion) {
+    const auto [entry, is_new] = codes_.try_emplace(fusion);
+    if (is_new)
+      entry->second = FusionCode::Lower(fusion, backend_, generic_, adapt_);
+    return entry->second;
+  }
+
+  // Null for a fusion that computes nothing.
+  const FusionCode* Find(FusionOp fusion) const {
+    const auto entry = codes_.find(fusion);
+    return entry != codes_.end() ? &entry->second : nullptr;
+  }
+
+ private:
+  const Backend& backend_;
+  bool generic_;
+  FusionCode::Adapt adapt_;
+  llvm::DenseMap<Operation*, FusionCode> codes_;
+};
+
+// A function's instructions in their order, and the memory of their buffers.
+struct PlannedProgram {
+  std::vector<Operation*> ops;
+  std::vector<Instruction> instructions;
+  BufferTable table;
+  MemoryPlan plan;
+};
+
 // A buffer for each stored value of a function, and an instruction for each op.
 class Translation {
  public:
-  Translation(FuncOp function, const Backend& backend, bool generic,
-              FusionCode::Adapt adapt) {
+  Translation(FuncOp function, FusionCodes& codes) {
     for (mlir::BlockArgument argument : function.getArguments()) {
       buffers_[argument] =
           function.getArgAttr(argument.getArgNumber(), kScalarAttr)
@@ -141,17 +176,37 @@ class Translation {
         Add(&op, Instruction(std::make_unique<proto::Step>()));
       } else {
         Instruction& fusion =
-            Add(&op, Instruction(FusionCode::Lower(llvm::cast<FusionOp>(op),
-                                                   backend, generic, adapt)));
+            Add(&op, Instruction(codes.Lower(llvm::cast<FusionOp>(op))));
         fusion.results[0].tied = fusion.code->TiedOperand().value_or(kNone);
       }
     }
   }
 
-  Instruction& at(Operation* op) { return instructions_.find(op)->second; }
   BufferId BufferOf(Value value) const { return buffers_.at(StorageOf(value)); }
 
-  // Call it after scheduling, which declines some donors.
+  bool MayShare(mlir::OpResult result, Value storage) const {
+    return instructions_.find(result.getOwner())
+        ->second.MayShare(static_cast<int>(result.getResultNumber()),
+                          BufferOf(storage));
+  }
+
+  // Call it after scheduling, which declines some donors. It takes the
+  // instructions away.
+  absl::StatusOr<PlannedProgram> Plan(FuncOp function, const Backend& backend) {
+    PlannedProgram planned = {.table = TableWithOutputs(function)};
+    for (Operation& op : function.front().without_terminator()) {
+      if (IsView(&op)) continue;
+      planned.ops.push_back(&op);
+      planned.instructions.push_back(
+          std::move(instructions_.find(&op)->second));
+      planned.instructions.back().joins_previous = JoinsPrevious(&op);
+    }
+    ASSIGN_OR_RETURN(planned.plan,
+                     PlanMemory(planned.table, planned.instructions, backend));
+    return planned;
+  }
+
+ private:
   BufferTable TableWithOutputs(FuncOp function) const {
     BufferTable table = table_;
     for (auto [number, value] :
@@ -164,7 +219,6 @@ class Translation {
     return table;
   }
 
- private:
   Instruction& Add(Operation* op, Instruction instruction) {
     for (Value operand : op->getOperands())
       instruction.operands.push_back({BufferOf(operand)});
@@ -222,6 +276,41 @@ std::string ListBuffers(FuncOp function, const Translation& translation,
   return text;
 }
 
+// Brings a scheduled function within the budget, or as near to it as it can.
+absl::StatusOr<Recomputation> FitBudget(FuncOp function, const Backend& backend,
+                                        const PassOptions& options,
+                                        FusionCodes& codes) {
+  const auto plan_peak = [&]() -> absl::StatusOr<int64_t> {
+    ASSIGN_OR_RETURN(const PlannedProgram planned,
+                     Translation(function, codes).Plan(function, backend));
+    return planned.plan.peak_bytes();
+  };
+  const Translation translation(function, codes);
+  const auto may_share = std::bind_front(&Translation::MayShare, &translation);
+  if (!options.device.launches_early && !backend.traits().fuses_horizontally)
+    return Rematerialize(function, options, may_share, plan_peak);
+
+  // An update that runs last holds its gradient until then. So updates run as
+  // soon as they can, and go last again only if there turns out to be room.
+  SplitHorizontalFusions(function);
+  DeviceModel eager = options.device;
+  eager.launches_early = false;
+  Schedule(function, eager, may_share);
+  ASSIGN_OR_RETURN(const Recomputation recomputation,
+                   Rematerialize(function, options, may_share, plan_peak));
+  const auto order =
+      llvm::to_vector(llvm::make_pointer_range(function.front()));
+  if (options.device.launches_early) DeferUpdates(function);
+  FuseHorizontally(function, std::bind_front(&FusionCodes::Find, &codes));
+  ASSIGN_OR_RETURN(const int64_t peak, plan_peak());
+  if (peak > options.memory_budget) {
+    SplitHorizontalFusions(function);
+    for (Operation* op : order)
+      op->moveBefore(&function.front(), function.front().end());
+  }
+  return recomputation;
+}
+
 }  // namespace
 
 absl::StatusOr<BuiltProgram> BuildProgram(FuncOp function,
@@ -231,37 +320,35 @@ absl::StatusOr<BuiltProgram> BuildProgram(FuncOp function,
                                           AddKernel add_kernel,
                                           Dumper& dumper) {
   RETURN_IF_ERROR(CheckFused(function, backend));
-  Translation translation(function, backend, generic, adapt);
-  Schedule(function, options.device, [&](mlir::OpResult result, Value storage) {
-    return translation.at(result.getOwner())
-        .MayShare(static_cast<int>(result.getResultNumber()),
-                  translation.BufferOf(storage));
-  });
-  FuseHorizontally(function, [&](FusionOp fusion) {
-    const std::optional<FusionCode>& code = translation.at(fusion).code;
-    return code ? &*code : nullptr;
-  });
+  FusionCodes codes(backend, generic, adapt);
+  Translation translation(function, codes);
+  Schedule(function, options.device,
+           std::bind_front(&Translation::MayShare, &translation));
+  FuseHorizontally(function, std::bind_front(&FusionCodes::Find, &codes));
   RETURN_IF_ERROR(dumper.After("schedule", function));
+  ASSIGN_OR_RETURN(PlannedProgram planned, translation.Plan(function, backend));
 
-  std::vector<Operation*> ops;
-  std::vector<Instruction> instructions;
-  for (Operation& op : function.front().without_terminator()) {
-    if (IsView(&op)) continue;
-    ops.push_back(&op);
-    instructions.emplace_back(std::move(translation.at(&op))).joins_previous =
-        JoinsPrevious(&op);
+  Recomputation recomputation;
+  if (options.memory_budget > 0 &&
+      planned.plan.peak_bytes() > options.memory_budget) {
+    ASSIGN_OR_RETURN(recomputation,
+                     FitBudget(function, backend, options, codes));
+    RETURN_IF_ERROR(dumper.After("rematerialize", function));
+    translation = Translation(function, codes);
+    ASSIGN_OR_RETURN(planned, translation.Plan(function, backend));
   }
-  const BufferTable table = translation.TableWithOutputs(function);
-  ASSIGN_OR_RETURN(const MemoryPlan plan,
-                   PlanMemory(table, instructions, backend));
-  RETURN_IF_ERROR(dumper.Dump(
-      "buffers.txt", [&] { return ListBuffers(function, translation, plan); }));
+  RETURN_IF_ERROR(dumper.Dump("buffers.txt", [&] {
+    return ListBuffers(function, translation, planned.plan);
+  }));
+  const auto label = [&](size_t index, int step, proto::Program& program) {
+    LabelSteps(planned.ops[index], step, program);
+  };
   return BuiltProgram{
-      WriteProgram(table, instructions, plan, backend, add_kernel,
-                   [&](size_t index, int first_step, proto::Program& program) {
-                     LabelSteps(ops[index], first_step, program);
-                   }),
-      {.peak_bytes = plan.peak_bytes()}};
+      .program = WriteProgram(planned.table, planned.instructions, planned.plan,
+                              backend, add_kernel, label),
+      .forecast = {.peak_bytes = planned.plan.peak_bytes(),
+                   .recompute_seconds = recomputation.seconds},
+      .recomputed_flops = recomputation.flops};
 }
 
 }  // namespace tarry

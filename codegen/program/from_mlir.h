@@ -16,10 +16,12 @@ namespace tarry {
 struct BuiltProgram {
   proto::Program program;
   Forecast forecast;  // Only its peak and its time to recompute.
+  int64_t recomputed_flops = 0;
 };
 
-// Schedules `function`, which has been through `Fuse`, plans its memory and
-// lists its steps. `generic` and `adapt` are as for `FusionCode::Lower`.
+// Schedules `function`, which has been through `Fuse`, rematerialises if it
+// is over the budget, plans its memory and lists its steps. `generic` and
+// `adapt` are as for `FusionCode::Lower`.
 absl::StatusOr<BuiltProgram> BuildProgram(mlir::func::FuncOp function,
                                           const Backend& backend,
                                           const PassOptions& options,

@@ -81,6 +81,11 @@ void FuseHorizontally(mlir::func::FuncOp function,
   }
 }
 
+void SplitHorizontalFusions(mlir::func::FuncOp function) {
+  for (FusionOp fusion : function.getOps<FusionOp>())
+    fusion->removeDiscardableAttr(kJoinsPreviousAttr);
+}
+
 bool JoinsPrevious(Operation* op) { return op->hasAttr(kJoinsPreviousAttr); }
 
 }  // namespace tarry

@@ -22,6 +22,9 @@ namespace tarry {
 void FuseHorizontally(mlir::func::FuncOp function,
                       llvm::function_ref<const FusionCode*(FusionOp)> code_of);
 
+// Gives each fusion a launch of its own again, and leaves it where it is.
+void SplitHorizontalFusions(mlir::func::FuncOp function);
+
 // Whether `op` runs at the same time as the fusion before it.
 bool JoinsPrevious(mlir::Operation* op);
 

@@ -5,6 +5,7 @@ folder_library(
     deps = [
         "//ir",
         "//passes/analysis",
+        "//support",
     ],
 )
 

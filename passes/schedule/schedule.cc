@@ -30,15 +30,6 @@ using ::mlir::Value;
 
 constexpr int kNone = -1;
 
-// Whether `op` can fail or communicates. All such ops must have run before any
-// argument is overwritten.
-bool IsBarrier(Operation* op) {
-  if (auto fusion = llvm::dyn_cast<FusionOp>(op)) {
-    return !fusion.getBody().getOps<CheckOp>().empty();
-  }
-  return llvm::isa<CollectiveLike>(op);
-}
-
 struct Edge {
   int vertex;
   // The result whose donation needs this edge, or kNone for a true dependence.
@@ -57,8 +48,6 @@ struct Vertex {
   bool precedes_read = false;  // See read_point.h.
   // The op reads a large all-reduce: running it late overlaps more work.
   bool awaits_all_reduce = false;
-  bool overwrites = false;  // Whether a donation lets it overwrite an argument.
-  bool deferred = false;
   bool placed = false;
 };
 
@@ -108,7 +97,6 @@ class Scheduler {
           continue;
         }
         vertices_[writer].precedes_read = false;
-        vertices_[writer].overwrites = true;
         if (last_barrier_ != kNone) AddEdge(last_barrier_, writer, result);
         for (int reader : storages_[donor].readers) {
           if (reader != writer) AddEdge(reader, writer, result);
@@ -117,17 +105,6 @@ class Scheduler {
       granted_[result] = true;
       taken.insert(donor);
       taken.insert(value);
-    }
-  }
-
-  // Defers each op that overwrites an argument, unless other work waits for it.
-  void DeferUpdates() {
-    for (Vertex& vertex : llvm::reverse(vertices_)) {
-      vertex.deferred =
-          vertex.overwrites &&
-          llvm::all_of(vertex.successors, [&](const Edge& edge) {
-            return edge.donation != kNone || vertices_[edge.vertex].deferred;
-          });
     }
   }
 
@@ -140,7 +117,7 @@ class Scheduler {
       } else if (ready_.empty()) {
         BreakCycle(first);
       } else {
-        const int next = std::get<4>(ready_.top());
+        const int next = std::get<3>(ready_.top());
         ready_.pop();
         if (!vertices_[next].placed) Place(next);
       }
@@ -223,8 +200,8 @@ class Scheduler {
     const Vertex& vertex = vertices_[index];
     if (vertex.waiting > 0) return;
     const bool urgent = vertex.growth <= 0 && !vertex.awaits_all_reduce;
-    ready_.emplace(!vertex.precedes_read, vertex.deferred,
-                   urgent ? -placed_count_ : 1, vertex.rank, index);
+    ready_.emplace(!vertex.precedes_read, urgent ? -placed_count_ : 1,
+                   vertex.rank, index);
   }
 
   void Place(int index) {
@@ -290,9 +267,8 @@ class Scheduler {
   llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
   int placed_count_ = 0;
-  // Side of the read point, deferral, urgency, rank and vertex, the least
-  // first.
-  using Ready = std::tuple<bool, bool, int, int, int>;
+  // Side of the read point, urgency, rank and vertex, the least first.
+  using Ready = std::tuple<bool, int, int, int>;
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
 };
 
@@ -302,9 +278,37 @@ void Schedule(mlir::func::FuncOp function, const DeviceModel& device,
               MayShare may_share) {
   Scheduler scheduler(function);
   scheduler.GrantDonations(may_share);
-  if (device.launches_early) scheduler.DeferUpdates();
   scheduler.Reorder();
   scheduler.RemoveDeclinedDonors();
+  if (device.launches_early) DeferUpdates(function);
+}
+
+void DeferUpdates(mlir::func::FuncOp function) {
+  llvm::DenseMap<Operation*, llvm::SmallVector<Value, 4>> overwritten;
+  for (auto [number, result] :
+       llvm::enumerate(function.front().back().getOperands())) {
+    const std::optional<int> donor = DonorOf(function, number);
+    Operation* writer = StorageOf(result).getDefiningOp();
+    if (donor && writer != nullptr)
+      overwritten[writer].push_back(function.getArgument(*donor));
+  }
+  // What the ops that stay, from this one on, read and overwrite.
+  llvm::DenseSet<Value> read, written;
+  std::vector<Operation*> deferred;
+  for (Operation& op : llvm::reverse(function.front().without_terminator())) {
+    if (IsView(&op)) continue;
+    const auto operands = llvm::map_range(op.getOperands(), StorageOf);
+    if (overwritten.contains(&op) &&
+        llvm::none_of(op.getResults(),
+                      [&](Value x) { return read.contains(x); }) &&
+        llvm::none_of(operands, [&](Value x) { return written.contains(x); })) {
+      deferred.push_back(&op);
+    } else {
+      read.insert_range(operands);
+      written.insert_range(overwritten.lookup(&op));
+    }
+  }
+  for (Operation* op : llvm::reverse(deferred)) MoveToEnd(op);
 }
 
 }  // namespace tarry

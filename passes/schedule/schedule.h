@@ -35,6 +35,15 @@ inline void MoveToEnd(mlir::Operation* op) {
   }
 }
 
+// Whether `op` can fail or communicates. All such ops must have run before any
+// argument is overwritten.
+inline bool IsBarrier(mlir::Operation* op) {
+  if (auto fusion = llvm::dyn_cast<FusionOp>(op)) {
+    return !fusion.getBody().getOps<CheckOp>().empty();
+  }
+  return llvm::isa<CollectiveLike>(op);
+}
+
 // Whether `op` is an all-reduce that is worth running beside other work.
 inline bool MayOverlap(mlir::Operation* op) {
   constexpr int64_t kLeastBytes = 256 << 10;
@@ -60,6 +69,10 @@ using MayShare =
 // donated twice, and no value has two donors.
 void Schedule(mlir::func::FuncOp function, const DeviceModel& device,
               MayShare may_share);
+
+// Moves each op of a scheduled function that overwrites an argument to the end,
+// unless other work waits for it.
+void DeferUpdates(mlir::func::FuncOp function);
 
 }  // namespace tarry
 

@@ -1,0 +1,28 @@
+// Searches for the fastest sequence of recipes that stays within a limit.
+
+#ifndef TARRY_PASSES_SCHEDULE_SEARCH_H_
+#define TARRY_PASSES_SCHEDULE_SEARCH_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "passes/schedule/dataflow.h"
+
+namespace tarry::remat {
+
+struct Sequence {
+  std::vector<RecipeId> recipes;
+  int64_t peak_bytes = 0;  // Of the temporaries, if they pack with no gaps.
+  int64_t added_nanoseconds = 0;
+};
+
+// The function's ops as they are.
+Sequence OriginalSequence(const Dataflow& dataflow);
+
+// If no sequence that it finds is within `limit_bytes`, gives the smallest. The
+// effort is about linear in the number of ops.
+Sequence Search(const Dataflow& dataflow, int64_t limit_bytes);
+
+}  // namespace tarry::remat
+
+#endif  // TARRY_PASSES_SCHEDULE_SEARCH_H_
