@@ -46,8 +46,8 @@ struct Vertex {
   double growth = 0;
   bool precedes_commit = false;
   bool precedes_read = false;  // See read_point.h.
-  // The op reads a large all-reduce: running it late overlaps more work.
-  bool awaits_all_reduce = false;
+  // The op reads a large collective: running it late overlaps more work.
+  bool awaits_collective = false;
   bool placed = false;
 };
 
@@ -157,7 +157,7 @@ class Scheduler {
       vertices_[index].reads.push_back(value);
       if (Operation* producer = value.getDefiningOp()) {
         AddEdge(vertex_of_.lookup(producer), index, kNone);
-        vertices_[index].awaits_all_reduce |= overlapping_.contains(producer);
+        vertices_[index].awaits_collective |= overlapping_.contains(producer);
       }
     }
     for (Value result : op->getResults()) storages_[result].temporary = true;
@@ -199,7 +199,7 @@ class Scheduler {
   void Enqueue(int index) {
     const Vertex& vertex = vertices_[index];
     if (vertex.waiting > 0) return;
-    const bool urgent = vertex.growth <= 0 && !vertex.awaits_all_reduce;
+    const bool urgent = vertex.growth <= 0 && !vertex.awaits_collective;
     ready_.emplace(!vertex.precedes_read, urgent ? -placed_count_ : 1,
                    vertex.rank, index);
   }

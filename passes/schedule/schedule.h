@@ -44,12 +44,14 @@ inline bool IsBarrier(mlir::Operation* op) {
   return llvm::isa<CollectiveLike>(op);
 }
 
-// Whether `op` is an all-reduce that is worth running beside other work.
+// Whether `op` is a collective that is worth running beside other work.
 inline bool MayOverlap(mlir::Operation* op) {
   constexpr int64_t kLeastBytes = 256 << 10;
-  if (!llvm::isa_and_nonnull<AllReduceOp>(op)) return false;
+  if (!llvm::isa_and_nonnull<AllReduceOp, AllGatherOp, ReduceScatterOp>(op))
+    return false;
   int64_t bytes = 0;
-  for (mlir::Value result : op->getResults()) bytes += BytesOf(result);
+  for (auto [from, to] : llvm::zip(op->getOperands(), op->getResults()))
+    bytes += std::max(BytesOf(from), BytesOf(to));
   return bytes >= kLeastBytes;
 }
 
