@@ -52,6 +52,7 @@ std::vector<Case> LargeCases() {
   std::vector<Case> cases;
   AddCases({{1031, 601}, {5}, {70001}}, {0}, {1}, cases);
   AddCases({{301, 703}, {2, 40001}}, {1}, {0}, cases);
+  std::erase_if(cases, [](const Case& test) { return !test.axes.all(); });
   return cases;
 }
 

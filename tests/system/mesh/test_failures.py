@@ -95,9 +95,9 @@ def resume(path, first_step):
     return [training.step(step).item() for step in range(first_step, first_step + 3)]
 
 
-@pytest.mark.parametrize("gpus", [0, 1])
-def test_survivors_of_a_kill_at_any_moment_resume_on_fewer_processes(tmp_path, gpus):
-    with jobs.Job(tmp_path, count=3, gpus=gpus) as job:
+@pytest.mark.parametrize(("gpus", "shares"), [(0, 1), (0, 0), (1, 0)])
+def test_survivors_of_a_kill_at_any_moment_resume_on_fewer_processes(tmp_path, gpus, shares):
+    with jobs.Job(tmp_path, count=3, gpus=gpus, TARRY_SHARED_MEMORY=shares) as job:
         job.start_all(train_until_failure, tmp_path, 2, "nothing")
         jobs.wait_for(tmp_path / "mishap")
         time.sleep(0.05)

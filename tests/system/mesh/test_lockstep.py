@@ -4,6 +4,7 @@ import gc
 import random
 import re
 import time
+from pathlib import Path
 
 import jobs
 import numpy
@@ -208,9 +209,17 @@ def wide_network(device):
     return [parameter.detach().cpu() for parameter in model.parameters()]
 
 
-@pytest.mark.parametrize("gpus", [0, pytest.param(1, marks=pytest.mark.slow)])
-def test_all_reduces_that_overlap_the_backward_pass_give_the_same_weights(tmp_path, gpus):
-    first, second = jobs.run(tmp_path, wide_network, "tarry", gpus=gpus, TARRY_DUMP_DIR=tmp_path / "dump")
+def wide_network_and_shared_files():
+    weights = wide_network("tarry")
+    return weights, set(re.findall(r"/memfd:tarry.*", Path("/proc/self/maps").read_text()))
+
+
+@pytest.mark.parametrize(("gpus", "shares"), [(0, 1), (0, 0), pytest.param(1, 0, marks=pytest.mark.slow)])
+def test_all_reduces_that_overlap_the_backward_pass_give_the_same_weights(tmp_path, gpus, shares):
+    settings = {"TARRY_DUMP_DIR": tmp_path / "dump", "TARRY_SHARED_MEMORY": shares}
+    (first, files), (second, _) = jobs.run(tmp_path, wide_network_and_shared_files, gpus=gpus, **settings)
+    # Memory without a name cannot outlive the job.
+    assert files == ({"/memfd:tarry collectives (deleted)"} if shares else set())
     listings = [path.read_text() for path in tmp_path.glob("dump/graph-*/*steps.txt")]
     assert listings and all(re.search(r"all_reduce \(beside .*\n.*(matmul|launch)", listing) for listing in listings)
     assert_close(first, wide_network("cpu"))
