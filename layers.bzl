@@ -60,6 +60,7 @@ _FRONTEND = [
     "frontend/diagnostics",
     "frontend/session",
     "frontend/compile",
+    "frontend/planning",
     "frontend/execute",
     "frontend/interop",
     "frontend/distributed/lockstep",

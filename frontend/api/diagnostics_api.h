@@ -70,11 +70,32 @@ typedef struct {
   const char* example;
   int64_t recompilations;
   double recompile_seconds;
+  // What keeping to the memory limit is estimated to cost the latest graph, as
+  // a part of its time with no limit, and what that comes to over all cuts.
+  double slowdown;
+  double seconds_lost_to_memory;
 } tarry_cut_site;
 
 void tarry_block_visit(int64_t block,
                        void (*visit)(void* context, const tarry_cut_site* site),
                        void* context);
+
+// --- What tensors are for. Only reports on memory depend on it. ---
+
+typedef enum {
+  TARRY_ROLE_NONE,
+  TARRY_ROLE_GRADIENT,
+  TARRY_ROLE_OPTIMIZER_STATE,
+  TARRY_ROLE_WEIGHT,
+} tarry_role;
+
+// A role lasts through writes in place. Of two, the later in the list holds.
+void tarry_storage_set_role(tarry_storage* storage, tarry_role role);
+// The same for what this thread has recorded since `position`, such as a
+// backward pass.
+void tarry_set_role_since(int64_t position, tarry_role role);
+// Whether the storage's value takes memory now, unlike one that is pending.
+int32_t tarry_storage_is_stored(tarry_storage* storage);
 
 // --- Progress. ---
 

@@ -1,5 +1,6 @@
-// The part of tarry's C API that writes .tarry files; docs/export.md is its
-// guide, and frontend/api/model_api.h runs them.
+// The part of tarry's C API that records work without running it: to write a
+// .tarry file, or to plan. docs/export.md is its guide, and
+// frontend/api/model_api.h runs the files.
 
 #ifndef TARRY_FRONTEND_API_EXPORT_API_H_
 #define TARRY_FRONTEND_API_EXPORT_API_H_
@@ -69,6 +70,58 @@ tarry_status* tarry_export_text(const char* text, int64_t size,
 // Checks a file for any target, and describes its signature, target, kernels
 // and memory plan. The caller frees `*text` with `free`.
 tarry_status* tarry_inspect(const char* path, char** text);
+
+// --- Planning without running. ---
+
+typedef struct {
+  const char* target;  // As for an export.
+  int32_t hosts;
+  int32_t devices_per_host;
+  const char* memory;  // Of each device, as TARRY_MEMORY_LIMIT would give it.
+} tarry_plan_options;
+
+// Sizes are in bytes, and on the busiest device. The times and the traffic are
+// sums over the graphs; the rest is of the graph that needs the most memory.
+typedef struct {
+  int64_t graphs;
+  int64_t limit_bytes;
+  int64_t peak_bytes;
+  int64_t weight_bytes;
+  int64_t gradient_bytes;
+  int64_t optimizer_state_bytes;
+  int64_t activation_bytes;
+  int64_t other_bytes;
+  double bytes_sent_within_host;
+  double bytes_sent_between_hosts;
+  double seconds;
+  double recompute_seconds;
+  double unlimited_seconds;
+  // Texts in whole lines: the memory by kind with its largest items, what the
+  // compiler did, the speeds behind the estimates, and the source lines at
+  // which zeros were read in place of a value.
+  const char* memory;
+  const char* notes;
+  const char* speeds;
+  const char* guessed_reads;
+  // Empty if every graph fits; otherwise it says how many devices would do.
+  const char* advice;
+  int64_t devices_needed;  // 0 if no number would do.
+} tarry_plan;
+
+// From now on no work runs, and its results have no data. A value that depends
+// on such a result reads as zeros. Not for a process in a mesh.
+tarry_status* tarry_plan_begin(const tarry_plan_options* options);
+// Gives a view a value that has no data, and takes no memory.
+tarry_status* tarry_plan_placeholder(const tarry_view* view);
+// Leaves the work so far out of the plan, such as a first step.
+tarry_status* tarry_plan_restart(void);
+// Plans the work since then, and shows the plan to `visit`.
+tarry_status* tarry_plan_visit(void (*visit)(void* context,
+                                             const tarry_plan* plan),
+                               void* context);
+// Gives storages their earlier values back. What was computed since the
+// beginning has no value.
+void tarry_plan_end(void);
 
 #ifdef __cplusplus
 }

@@ -66,6 +66,8 @@ void AppendGraph(std::string_view which, const CompilationRecord& record,
   for (const std::string& note : record.notes) {
     absl::StrAppend(&text, "    ", note, "\n");
   }
+  if (!record.memory_note.empty())
+    absl::StrAppend(&text, "    ", record.memory_note, "\n");
 }
 
 }  // namespace
@@ -159,7 +161,10 @@ std::vector<Journal::Costs> Journal::CostsIn(int64_t block) const {
   for (const auto& [site, at] : SitesIn(block)) {
     Costs costs = {.source_line = site.source_line,
                    .reads = site.reason == CutReason::kRead ? at.cuts : 0,
-                   .read_seconds = at.read_seconds};
+                   .read_seconds = at.read_seconds,
+                   .slowdown = at.latest.slowdown,
+                   .seconds_lost_to_memory = static_cast<double>(at.cuts) *
+                                             at.latest.seconds_lost_to_memory};
     // A cause has a tally for each reason to optimise.
     std::map<std::string_view, Tally> causes;
     for (const Tally& tally : at.causes) {

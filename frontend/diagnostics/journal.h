@@ -48,6 +48,11 @@ struct CompilationRecord {
   int64_t kernels_compiled = 0;
   int64_t operations = 0;
   std::vector<std::string> notes;  // The compiler's sentences.
+  std::string memory_note;
+  // What keeping to the memory limit costs each run, by the compiler's
+  // estimate: in seconds, and as a part of the time with no limit.
+  double seconds_lost_to_memory = 0;
+  double slowdown = 0;
 };
 
 class Journal {
@@ -60,6 +65,7 @@ class Journal {
     std::string cause, example;
     int64_t recompilations = 0;
     double recompile_seconds = 0;
+    double slowdown = 0, seconds_lost_to_memory = 0;
   };
 
   static constexpr int64_t kWholeProcess = 0;

@@ -8,6 +8,7 @@ folder_library(
         "//frontend/api:status",
         "//frontend/compile",
         "//frontend/diagnostics",
+        "//frontend/planning",
         "//frontend/record",
         "//frontend/session",
         "//runtime/client",

@@ -7,6 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "frontend/api/status.h"
+#include "frontend/execute/device_context.h"
+#include "frontend/planning/shortage.h"
+#include "frontend/planning/what_if.h"
 #include "support/recompute.h"
 
 namespace tarry::frontend {
@@ -14,12 +17,10 @@ namespace {
 
 // Each bisection costs two compilations, and halves the suspects.
 constexpr int64_t kMaxBisections = 24;
-
-const Type& LargestOutput(const TapeNode& node) {
-  return *std::ranges::max_element(
-      node.function->output_types, {},
-      [](const Type& type) { return BytesOf(type); });
-}
+// Each round plans what is left of a graph once, and gives up more of it.
+constexpr int64_t kMaxRounds = 4;
+// A value that is smaller than this part of the memory is not worth naming.
+constexpr int64_t kLeastNamedDivisor = 4096;
 
 // Large values early in a chain are mostly fused away, so this picks the last
 // call whose output is about the largest.
@@ -38,6 +39,13 @@ const TapeNode& LikeliestToOverflow(const Graph& graph) {
 
 }  // namespace
 
+void Recovery::SetDevices(const DeviceContext* devices) {
+  devices_ = devices;
+  if (devices == nullptr) return;
+  const int64_t memory = devices->client->target().hardware().memory_bytes();
+  least_named_bytes_ = memory > 0 ? memory / kLeastNamedDivisor : INT64_MAX;
+}
+
 void Recovery::Isolate(std::deque<Job>& waiting, Coordinator& coordinator,
                        const absl::Status& failure,
                        std::optional<int64_t> failed_check) {
@@ -46,8 +54,6 @@ void Recovery::Isolate(std::deque<Job>& waiting, Coordinator& coordinator,
   if (failed_check)
     return Blame(job, coordinator, *graph.nodes[*failed_check], failure);
 
-  // A lack of memory or a failed compilation does not say which value caused
-  // it, so the results are bisected.
   const bool out_of_memory = absl::IsResourceExhausted(failure);
   if (out_of_memory && !std::exchange(job.context.short_of_memory, true)) {
     return;  // Fused, it may fit.
@@ -58,22 +64,45 @@ void Recovery::Isolate(std::deque<Job>& waiting, Coordinator& coordinator,
     journal_.NoteGraph(job.context.site,
                        absl::StrCat("A graph failed: ", failure.message()));
   }
+  if (out_of_memory && FailByPlan(job, failure)) return;
+
+  // Nothing says which value is at fault, so the results are bisected.
+  const absl::Status& error = out_of_memory ? overflow_.status : failure;
   if (graph.results.size() == 1 && out_of_memory) {
     const TapeNode& node = LikeliestToOverflow(graph);
     const Type& type = LargestOutput(node);
-    return Blame(
-        job, coordinator, node,
-        {failure.code(),
-         absl::StrCat(failure.message(), ", for a tensor ", ToString(type))});
+    return Blame(job, coordinator, node,
+                 AppendToHeadline(
+                     error, absl::StrCat(", for a tensor ", ToString(type))));
   }
   if (graph.results.size() == 1 || bisections_left_ == 0)
-    return FailResults(job, failure);
+    return FailResults(job, error);
   if (job.subset.empty() && !out_of_memory) {
     // The halves may well succeed, and hide a bug in tarry.
     std::fprintf(stderr, "tarry: trying a graph in parts after this: %s\n",
                  failure.ToString().c_str());
   }
   Bisect(waiting);
+}
+
+bool Recovery::FailByPlan(const Job& job, const absl::Status& failure) {
+  if (overflow_.tape.lock() != job.tape) overflow_ = {job.tape, failure};
+  if (devices_ == nullptr || !job.subset.empty() ||
+      overflow_.rounds == kMaxRounds)
+    return false;
+  const proto::Target& target = devices_->client->target();
+  const absl::StatusOr<WhatIf> plan = PlanOn(job.graph, target, 0);
+  if (!plan.ok()) return false;
+  const Shortage shortage = {job.graph, plan->forecast, 0,
+                             target.hardware().memory_bytes()};
+  if (overflow_.rounds++ == 0) {
+    overflow_.status = ExplainShortage(shortage, failure, job.context.site,
+                                       job.local ? nullptr : &target);
+  }
+  if (!shortage.is_foreseen()) return false;
+  FaultPtr fault = overflow_.fault.lock();
+  if (!fault) overflow_.fault = fault = NewFault(job, overflow_.status);
+  return FailWhatDoesNotFit(shortage, fault);
 }
 
 void Recovery::Bisect(std::deque<Job>& waiting) {
@@ -93,10 +122,10 @@ void Recovery::Bisect(std::deque<Job>& waiting) {
 
 void Recovery::Blame(Job& job, Coordinator& coordinator, const TapeNode& node,
                      const absl::Status& failure) {
-  const FaultPtr fault =
-      FailCall(job, node,
-               {failure.code(), absl::StrCat(failure.message(), " (in ",
-                                             job.tape->Describe(node), ")")});
+  const FaultPtr fault = FailCall(
+      job, node,
+      AppendToHeadline(failure,
+                       absl::StrCat(" (in ", job.tape->Describe(node), ")")));
   fault->origin = node.point;
   coordinator.FailCollectives(job, fault->status);
 }
@@ -194,10 +223,9 @@ absl::Status Recovery::Report(const Fault& fault, Tape& open) {
   if (undone > 1) predictor_.NoteLateFailure();
   const auto error_of = [&](const Fault& cause) {
     return WithSteps(
-        {cause.status.code(),
-         absl::StrCat(cause.status.message(),
-                      "; tensors that were written in place since then have "
-                      "their earlier values back")},
+        AppendToHeadline(cause.status,
+                         "; tensors that were written in place since then have "
+                         "their earlier values back"),
         steps_);
   };
   for (const auto& [point, cause] : rollback.starts()) {
@@ -253,6 +281,7 @@ absl::Status Recovery::TakeMissedError() {
 }
 
 void Recovery::Shutdown() {
+  devices_ = nullptr;
   rollback_.reset();
   open_updates_.clear();
 }

@@ -25,11 +25,21 @@
 
 namespace tarry::frontend {
 
+struct DeviceContext;
+
 class Recovery {
  public:
   using FaultPtr = std::shared_ptr<Fault>;
 
   explicit Recovery(Journal& journal) : journal_(journal) {}
+
+  // The devices whose plans explain a lack of memory. They may be null.
+  void SetDevices(const DeviceContext* devices);
+  // Whether a call makes a value so large that the error for a lack of memory
+  // may name it. Looking up its line then costs little beside computing it.
+  bool WantsSourceLine(const Function& function) const {
+    return function.cost.largest_bytes >= least_named_bytes_;
+  }
 
   // --- Marking faults. ---
 
@@ -91,6 +101,18 @@ class Recovery {
   void Shutdown();
 
  private:
+  // The error for a tape that has run out of memory. What is left of the tape
+  // may do so again, and then shares that error.
+  struct Overflow {
+    std::weak_ptr<Tape> tape;
+    absl::Status status;
+    std::weak_ptr<Fault> fault;
+    int64_t rounds = 0;
+  };
+
+  // Explains the lack of memory in `overflow_`. Returns whether the graph's
+  // plan has shown which calls are at fault, and they are marked.
+  bool FailByPlan(const Job& job, const absl::Status& failure);
   void Bisect(std::deque<Job>& waiting);
   void Blame(Job& job, Coordinator& coordinator, const TapeNode& node,
              const absl::Status& failure);
@@ -99,6 +121,9 @@ class Recovery {
   void NoteReported(const Fault& fault);
 
   Journal& journal_;
+  const DeviceContext* devices_ = nullptr;
+  int64_t least_named_bytes_ = int64_t{1} << 16;
+  Overflow overflow_;
   std::vector<std::weak_ptr<Fault>> faults_;
   std::optional<Rollback> rollback_;
   int64_t invalidations_ = 0;

@@ -8,6 +8,7 @@ folder_library(
         "//frontend/api:export_api",
         "//frontend/compile",
         "//frontend/execute",
+        "//frontend/planning",
         "//frontend/record",
         "//ir",
         "//runtime/client",

@@ -30,12 +30,12 @@ absl::Status CaptureSink::Begin(Session& session,
   RETURN_IF_ERROR(executor_.Start(session));
   // Other threads may record during a wait.
   do {
-    if (capture_)
+    if (recorder_.sink != &executor_)
       return absl::FailedPreconditionError("another export is under way");
     for (const auto& [name, view] : state)
       Capture::Normalize(recorder_.tape, view);
     RETURN_IF_ERROR(engine_.Sync(session, /*wait=*/true));
-  } while (recorder_.tape.size() > 0 || capture_);
+  } while (recorder_.tape.size() > 0 || recorder_.sink != &executor_);
   capture_.emplace(recorder_.tape, inputs, state);
   recorder_.sink = this;
   return absl::OkStatus();
@@ -81,19 +81,24 @@ absl::Status CaptureSink::Read(Session& session, const tarry_view& view,
   if (!capture_) return executor_.Read(session, view, data);
   ASSIGN_OR_RETURN(const ValuePtr value,
                    capture_->NoteReadBack(view, site.source_line));
-  Value* const wanted[] = {value.get()};
+  return ReadCopy(session, executor_, *value, std::move(site), data);
+}
+
+absl::Status ReadCopy(Session& session, Executor& executor, Value& value,
+                      CutSite site, void* data) {
+  const Tape& tape = executor.recorder().tape;
+  Value* const wanted[] = {&value};
   Tape copy;
-  const Hold clone(
-      CloneGraph(PartialGraph(recorder_.tape, wanted), recorder_.tape, copy));
-  executor_.Submit(std::move(copy), {.context = {std::move(site)}});
-  RETURN_IF_ERROR(executor_.Drain(session));
+  const Hold clone(CloneGraph(PartialGraph(tape, wanted), tape, copy));
+  executor.Submit(std::move(copy), {.context = {std::move(site)}});
+  RETURN_IF_ERROR(executor.Drain(session));
   if (clone->fault) {
     clone->fault->reported = true;
     return clone->fault->status;
   }
   ASSIGN_OR_RETURN(const HostBytes bytes,
-                   executor_.Download(session, *clone.get()));
-  std::memcpy(data, bytes.get(), BytesOf(value->type));
+                   executor.Download(session, *clone.get()));
+  std::memcpy(data, bytes.get(), BytesOf(clone->type));
   return absl::OkStatus();
 }
 

@@ -65,6 +65,10 @@ class CaptureSink final : public Sink {
   std::optional<Capture> capture_;
 };
 
+// Reads a pending value of the open tape by running a copy of its calls.
+absl::Status ReadCopy(Session& session, Executor& executor, Value& value,
+                      CutSite site, void* data);
+
 }  // namespace tarry::frontend
 
 #endif  // TARRY_FRONTEND_EXPORT_CAPTURE_SINK_H_

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "frontend/api/api.h"
 #include "frontend/diagnostics/journal.h"
+#include "frontend/diagnostics/memory_use.h"
 #include "frontend/diagnostics/profile.h"
 #include "frontend/diagnostics/progress.h"
 #include "frontend/library/process.h"
@@ -22,11 +23,16 @@ using tarry::frontend::Journal;
 using tarry::frontend::Process;
 using tarry::frontend::Profile;
 using tarry::frontend::Progress;
+using tarry::frontend::Role;
 using tarry::frontend::Session;
 using tarry::frontend::ThisProcess;
 using tarry::frontend::WithProcess;
 
 namespace {
+
+static_assert(Role{TARRY_ROLE_GRADIENT} == Role::kGradient &&
+              Role{TARRY_ROLE_OPTIMIZER_STATE} == Role::kOptimizerState &&
+              Role{TARRY_ROLE_WEIGHT} == Role::kWeight);
 
 Journal& TheJournal() { return ThisProcess().executor.journal(); }
 
@@ -143,15 +149,38 @@ void tarry_block_visit(int64_t block,
     return TheJournal().CostsIn(block);
   }();
   for (const Journal::Costs& costs : sites) {
-    const tarry_cut_site site = {.source = costs.source_line.c_str(),
-                                 .reads = costs.reads,
-                                 .read_seconds = costs.read_seconds,
-                                 .cause = costs.cause.c_str(),
-                                 .example = costs.example.c_str(),
-                                 .recompilations = costs.recompilations,
-                                 .recompile_seconds = costs.recompile_seconds};
+    const tarry_cut_site site = {
+        .source = costs.source_line.c_str(),
+        .reads = costs.reads,
+        .read_seconds = costs.read_seconds,
+        .cause = costs.cause.c_str(),
+        .example = costs.example.c_str(),
+        .recompilations = costs.recompilations,
+        .recompile_seconds = costs.recompile_seconds,
+        .slowdown = costs.slowdown,
+        .seconds_lost_to_memory = costs.seconds_lost_to_memory};
     visit(context, &site);
   }
+}
+
+void tarry_storage_set_role(tarry_storage* storage, tarry_role role) {
+  const Session session;
+  const auto& content =
+      reinterpret_cast<tarry::frontend::Storage*>(storage)->content;
+  if (content) content->role = std::max(content->role, static_cast<Role>(role));
+}
+
+void tarry_set_role_since(int64_t position, tarry_role role) {
+  const Session session;
+  AssignRole(ThisProcess().executor.recorder().tape, position,
+             static_cast<Role>(role));
+}
+
+int32_t tarry_storage_is_stored(tarry_storage* storage) {
+  const Session session;
+  const auto& content =
+      reinterpret_cast<tarry::frontend::Storage*>(storage)->content;
+  return content && content->array ? 1 : 0;
 }
 
 void tarry_set_progress(void (*show)(const char*, double),

@@ -9,6 +9,7 @@
 #include "frontend/export/capture.h"
 #include "frontend/export/compile.h"
 #include "frontend/export/inspect.h"
+#include "frontend/export/plan_report.h"
 #include "frontend/library/process.h"
 #include "frontend/session/session.h"
 #include "runtime/client/target.h"
@@ -109,4 +110,52 @@ tarry_status* tarry_inspect(const char* path, char** text) {
   *text =
       model.ok() ? strdup(frontend::Inspect(model->manifest).c_str()) : nullptr;
   return Export(model.status());
+}
+
+tarry_status* tarry_plan_begin(const tarry_plan_options* options) {
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    if (process.membership.mesh() != nullptr) {
+      return absl::FailedPreconditionError(
+          "a process of a mesh cannot plan; do so in one that runs alone");
+    }
+    ASSIGN_OR_RETURN(tarry::proto::Target target,
+                     tarry::runtime::TargetForPlan(
+                         Text(options->target),
+                         {{options->hosts, options->devices_per_host}},
+                         Text(options->memory)));
+    return process.plan.Begin(session, std::move(target));
+  });
+}
+
+tarry_status* tarry_plan_placeholder(const tarry_view* view) {
+  return WithProcess([&](Process& process, Session&) {
+    return process.plan.AddPlaceholder(*view);
+  });
+}
+
+tarry_status* tarry_plan_restart() {
+  return WithProcess([](Process& process, Session&) {
+    return process.plan.TakeWork().status();
+  });
+}
+
+tarry_status* tarry_plan_visit(void (*visit)(void*, const tarry_plan*),
+                               void* context) {
+  frontend::PlanReport report;
+  tarry_status* status = WithProcess([&](Process& process,
+                                         Session& session) -> absl::Status {
+    session.AllowBlocking();
+    ASSIGN_OR_RETURN(const frontend::UnrunWork work, process.plan.TakeWork());
+    ASSIGN_OR_RETURN(report, frontend::PlanWork(work));
+    return absl::OkStatus();
+  });
+  if (status != nullptr) return status;
+  const tarry_plan plan = report.View();
+  visit(context, &plan);
+  return nullptr;
+}
+
+void tarry_plan_end() {
+  const Session session;
+  if (session.status().ok()) frontend::ThisProcess().plan.Abandon();
 }

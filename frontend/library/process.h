@@ -13,6 +13,7 @@
 #include "frontend/distributed/membership.h"
 #include "frontend/execute/engine.h"
 #include "frontend/export/capture_sink.h"
+#include "frontend/export/plan_sink.h"
 #include "frontend/interop/importer.h"
 #include "frontend/interop/lender.h"
 #include "frontend/session/session.h"
@@ -23,7 +24,7 @@ struct Process {
   // Why the devices' memory cannot be shared with other code now, or null.
   const char* Refusal() {
     if (executor.recorder().sink != &executor) {
-      return "an export records work instead of running it";
+      return "an export or a plan records work instead of running it";
     }
     return membership.mesh() != nullptr && membership.rank() == nullptr
                ? "it may be split over the processes of a mesh"
@@ -41,6 +42,7 @@ struct Process {
   Engine engine{membership};
   Executor& executor = engine.executor();
   CaptureSink capture{engine};
+  PlanSink plan{engine};
   Lender lender{executor};
   Importer importer{executor};
   // Ends when the devices have reached every `tarry_timestamp`. May be null.

@@ -1,5 +1,6 @@
 #include "runtime/client/target.h"
 
+#include <optional>
 #include <ranges>
 #include <utility>
 
@@ -46,6 +47,23 @@ absl::StatusOr<proto::Hardware> HardwareNamed(std::string_view name) {
       "there is no target '", name, "'; there are ", local, others));
 }
 
+// An H100 SXM, with dense products. It sends 450 GB/s over NVLink, and has a
+// link of 400 Gb/s to other hosts. The latencies are assumptions.
+proto::Speeds NominalGpuSpeeds() {
+  proto::Speeds speeds;
+  speeds.set_flops_per_second(67e12);
+  speeds.set_tf32_flops_per_second(495e12);
+  speeds.set_f16_flops_per_second(989e12);
+  speeds.set_bf16_flops_per_second(989e12);
+  speeds.set_f64_flops_per_second(67e12);
+  speeds.set_memory_bytes_per_second(3.35e12);
+  speeds.set_collective_bytes_per_second(450e9);
+  speeds.set_collective_latency_seconds(20e-6);
+  speeds.set_network_bytes_per_second(50e9);
+  speeds.set_network_latency_seconds(50e-6);
+  return speeds;
+}
+
 absl::Status CheckLibrary(const proto::Step& call,
                           const proto::Hardware& present) {
   const DType dtype = call.operands(0).dtype();
@@ -72,6 +90,34 @@ absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
       options.memory_limit.value_or(kAssumedMemoryBytes));
   target.mutable_topology()->set_hosts(1);
   target.mutable_topology()->set_devices_per_host(device_count);
+  return target;
+}
+
+absl::StatusOr<proto::Target> TargetForPlan(std::string_view name,
+                                            DeviceMesh mesh,
+                                            std::string_view memory) {
+  constexpr int64_t kMostHosts = 4096;
+  const int64_t hosts = mesh.sizes[kHostAxis];
+  if (hosts < 1 || hosts > kMostHosts) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the number of hosts must be from 1 to ", kMostHosts, ", not ", hosts));
+  }
+  const std::optional<int64_t> bytes = ParseBytes(memory);
+  if (!bytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the memory must be a positive size, such as 80GB, not \"",
+                     memory, "\""));
+  }
+  ASSIGN_OR_RETURN(
+      proto::Target target,
+      TargetNamed(name, static_cast<int>(mesh.sizes[kDeviceAxis])));
+  const proto::Hardware::Kind kind = target.hardware().kind();
+  ASSIGN_OR_RETURN(const ClientOptions options, OptionsFor(kind, 1));
+  target.mutable_hardware()->set_memory_bytes(*bytes);
+  proto::Topology& topology = *target.mutable_topology();
+  topology.set_hosts(static_cast<int32_t>(hosts));
+  if (options.speeds || kind == proto::Hardware::CUDA)
+    *topology.mutable_speeds() = options.speeds.value_or(NominalGpuSpeeds());
   return target;
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/format/executable.h"
+#include "support/sharding.h"
 
 namespace tarry::runtime {
 
@@ -15,6 +16,12 @@ namespace tarry::runtime {
 // "cpu" and "cuda", and "host" is whichever of them a program would use.
 absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
                                           int device_count);
+
+// The same for any mesh, with `memory` on each device, as in "80GB". Its speeds
+// are those of TARRY_SPEEDS, or else for GPUs those on an H100's data sheet.
+absl::StatusOr<proto::Target> TargetForPlan(std::string_view name,
+                                            DeviceMesh mesh,
+                                            std::string_view memory);
 
 // A name that `TargetNamed` takes.
 std::string TargetName(const proto::Target& target);

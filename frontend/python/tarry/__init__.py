@@ -17,11 +17,12 @@ from tarry._distributed import ranks
 from tarry._distributed.launcher import launch
 from tarry._distributed.mesh import process_count, process_index
 from tarry._distributed.placement import from_local, replicate, shard
-from tarry._export import Model, export, load
+from tarry._export import Model, Plan, export, load, plan
 from tarry._integrations import amp, optimizer_steps, registration
 
 __all__ = [
     "Model",
+    "Plan",
     "device",
     "devices",
     "explain",
@@ -30,6 +31,7 @@ __all__ = [
     "launch",
     "load",
     "metrics",
+    "plan",
     "process_count",
     "process_index",
     "profile",

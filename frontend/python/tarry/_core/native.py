@@ -60,6 +60,8 @@ _shim = shim_loader.load()
 
 # Hooks that run before the error of a failed execution is raised.
 after_failure: list[Callable[[], None]] = []
+# Hooks that may add to the message for a lack of memory.
+explain_out_of_memory: list[Callable[[str], str]] = []
 
 
 def raise_status(status: int) -> NoReturn:
@@ -73,6 +75,8 @@ def raise_status(status: int) -> NoReturn:
     if code == _INTERRUPTED:
         _shim.tarry_torch_raise_interruption()
     if code == _OUT_OF_MEMORY:
+        for explain_more in explain_out_of_memory:
+            message = explain_more(message)
         message = _OUT_OF_MEMORY_PREFIX + message
     makers: dict[int, Any] = {_CHECK_FAILED: check_errors.error_for, _OUT_OF_MEMORY: torch.OutOfMemoryError}
     error = makers.get(code, RuntimeError)(message)
@@ -130,6 +134,7 @@ def _set_up() -> None:
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
     fallible += ["capture_begin", "capture_end", "export_check", "export_recordings"]
+    fallible += ["plan_begin", "plan_placeholder", "plan_restart", "plan_visit"]
     fallible += ["model_load", "model_run", "model_read_state", "model_write_state", "model_save"]
     for name in fallible:
         function = getattr(core, f"tarry_{name}")

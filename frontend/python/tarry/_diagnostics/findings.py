@@ -13,6 +13,7 @@ _MOST_FINDINGS = 5
 # Any program reads a few values, and compiles again for its second step and for its last, short batch.
 _LEAST_READS = 5
 _LEAST_RECOMPILATIONS = 3
+_LEAST_SLOWDOWN = 0.1
 
 _SAME_OPERATIONS = "Run the same operations in every step: choose with torch.where or a mask instead of in Python."
 _SAME_TENSORS = "Keep the same tensors alive in every step: delete, or do not collect, those that you no longer need."
@@ -37,6 +38,10 @@ _ADVICE_ON_READS_BY_LIBRARY = {
     ("transformers/trainer.py", "grad_norm"): "Raise logging_steps in TrainingArguments.",
     ("lightning", "value.item()"): "Raise the Trainer's log_every_n_steps, and log fewer values with prog_bar=True.",
 }
+_ADVICE_ON_MEMORY = (
+    "Use more devices or a smaller batch, free the tensors that you no longer need, or raise TARRY_MEMORY_LIMIT if it "
+    "is set. tarry.plan() estimates the time on other devices."
+)
 _ADVICE_ON_FALLBACKS = "Express it with other operations, or move it out of the loop."
 
 
@@ -51,6 +56,8 @@ class CutSite:
     example: str
     recompilations: int
     recompile_seconds: float
+    slowdown: float
+    seconds_lost_to_memory: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +79,7 @@ def find(
     cuts: Sequence[CutSite], calls: Mapping[fallbacks.Site, int], seconds: Mapping[fallbacks.Site, float]
 ) -> tuple[Finding, ...]:
     """The costliest first. `calls` and `seconds` are those of the fallbacks."""
-    found = [*_recompilations(cuts), *_reads(cuts), *_fallbacks(cuts, calls, seconds)]
+    found = [*_recompilations(cuts), *_reads(cuts), *_tight_memory(cuts), *_fallbacks(cuts, calls, seconds)]
     return tuple(sorted(found, key=lambda finding: -finding.seconds)[:_MOST_FINDINGS])
 
 
@@ -91,6 +98,13 @@ def _reads(cuts: Iterable[CutSite]) -> Iterator[Finding]:
             lines = sites.lines_of(cut.source)
             problem = f"Read a value back {cut.reads} times, and each time cut the graph and waited for it."
             yield Finding(cut.read_seconds, problem, lines, _advise_on_reads(lines))
+
+
+def _tight_memory(cuts: Iterable[CutSite]) -> Iterator[Finding]:
+    for cut in cuts:
+        if cut.slowdown >= _LEAST_SLOWDOWN:
+            problem = f"To fit in memory, a graph recomputes or moves values, which adds about {cut.slowdown:.0%}."
+            yield Finding(cut.seconds_lost_to_memory, problem, sites.lines_of(cut.source), _ADVICE_ON_MEMORY)
 
 
 def _advise_on_reads(lines: Sequence[sites.Line]) -> str:

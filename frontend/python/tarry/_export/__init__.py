@@ -1,6 +1,7 @@
-"""Ahead-of-time compilation: `export` writes a file, and `load` runs one. docs/export.md is the guide."""
+"""Recording without running: `export` writes a file, `load` runs one, and `plan` tells what a step would need."""
 
 from tarry._export.exporter import export
 from tarry._export.model import Model, load
+from tarry._export.planner import Plan, plan
 
-__all__ = ["Model", "export", "load"]
+__all__ = ["Model", "Plan", "export", "load", "plan"]

@@ -32,6 +32,10 @@ class _NamedView(ctypes.Structure):
     )
 
 
+# Where the `tarry_view` begins.
+VIEW_OFFSET = _NamedView.storage.offset
+
+
 def export_error(line: str, reason: str) -> RuntimeError:
     return RuntimeError(f"cannot export {line or 'the function'}: {reason}")
 
@@ -47,7 +51,7 @@ def as_stored(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
 
 
-def _views(tensors: NamedTensors) -> tuple[Any, int]:
+def views_of(tensors: NamedTensors) -> tuple[Any, int]:
     def view(name: str, tensor: Tensor) -> _NamedView:
         sizes, strides = ((ctypes.c_int64 * tensor.dim())(*numbers) for numbers in (tensor.shape, tensor.stride()))
         storage, dtype = torch.ops.tarry.storage_handle(tensor), DTYPES.index(tensor.dtype)
@@ -58,7 +62,7 @@ def _views(tensors: NamedTensors) -> tuple[Any, int]:
 
 @contextlib.contextmanager
 def capturing(inputs: NamedTensors, state: NamedTensors) -> Iterator[None]:
-    native.core.tarry_capture_begin(*_views(inputs), *_views(state))
+    native.core.tarry_capture_begin(*views_of(inputs), *views_of(state))
     try:
         yield
     finally:
@@ -69,7 +73,7 @@ def finish(outputs: NamedTensors, stack: contextlib.ExitStack) -> ctypes.c_void_
     """Ends the capture. The recording lasts as long as `stack`."""
     recording = ctypes.c_void_p()
     stack.callback(native.core.tarry_recording_release, recording)
-    native.core.tarry_capture_end(*_views(outputs), ctypes.byref(recording))
+    native.core.tarry_capture_end(*views_of(outputs), ctypes.byref(recording))
     return recording
 
 

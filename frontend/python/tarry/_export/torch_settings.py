@@ -31,7 +31,9 @@ def _redirect_autocast(stack: contextlib.ExitStack) -> None:
     initialize = torch.autocast.__init__
 
     def redirected(self: Any, device_type: str, dtype: torch.dtype | None = None, *args: Any, **kwargs: Any) -> None:
-        if device_type in _OTHER_DEVICES:
+        if device_type == "meta":
+            device_type = "tarry"
+        elif device_type in _OTHER_DEVICES:
             device_type, dtype = "tarry", dtype or torch.get_autocast_dtype(device_type)
         initialize(self, device_type, dtype, *args, **kwargs)
 
@@ -39,9 +41,9 @@ def _redirect_autocast(stack: contextlib.ExitStack) -> None:
 
 
 @contextlib.contextmanager
-def recording(for_other_device: bool) -> Iterator[None]:
+def redirecting(for_other_device: bool = True) -> Iterator[None]:
+    """Sends all of a function's work to tarry's recording."""
     with contextlib.ExitStack() as stack:
-        _claim_to_be_compiling(stack)
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         if for_other_device:
@@ -49,4 +51,13 @@ def recording(for_other_device: bool) -> Iterator[None]:
         # Autocast's cached casts of the weights must not outlive one call.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)
+        yield
+
+
+@contextlib.contextmanager
+def recording(for_other_device: bool) -> Iterator[None]:
+    """The same for an export, which must read no input."""
+    with contextlib.ExitStack() as stack:
+        _claim_to_be_compiling(stack)
+        stack.enter_context(redirecting(for_other_device))
         yield

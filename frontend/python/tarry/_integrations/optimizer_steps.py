@@ -23,6 +23,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from tarry._core import native
 from tarry._core.patching import hide_from_dynamo, on_tarry, wrap
+from tarry._diagnostics import roles
 
 _T = TypeVar("_T")
 
@@ -112,6 +113,7 @@ class _History:
         self.schedulers: list[weakref.ref[lr_scheduler.LRScheduler]] = []
         self.running: _Update | None = None
         self.launched: list[_Update] = []
+        self.known_groups = 0  # How many of its groups have had their parameters marked as weights.
         _histories.add(self)
 
     def __reduce__(self) -> tuple[type[_History], tuple[()]]:
@@ -148,7 +150,11 @@ def _begin_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, A
         return None
     if not any(on_tarry(p) for group in optimizer.param_groups for p in group["params"]):
         return None
-    update = _history_of(optimizer).running = _Update([optimizer])
+    history = _history_of(optimizer)
+    if history.known_groups != len(optimizer.param_groups):
+        history.known_groups = len(optimizer.param_groups)
+        roles.assign((p for group in optimizer.param_groups for p in group["params"]), roles.Role.WEIGHT)
+    update = history.running = _Update([optimizer])
     if len(args) > 1 and callable(args[1]):
         return (optimizer, _wrap_closure(update, args[1]), *args[2:]), kwargs
     if callable(kwargs.get("closure")):
@@ -175,6 +181,7 @@ def _end_step(optimizer: Optimizer, *_: object) -> None:
     update, history.running = history.running, None
     update.end()
     history.launched.append(update)
+    roles.assign_since(update.position, roles.Role.OPTIMIZER_STATE)
     native.core.tarry_mark_update(update.position)
     oldest = native.core.tarry_oldest_open_update()
     history.launched = [update for update in history.launched if update.position >= oldest]
@@ -182,10 +189,13 @@ def _end_step(optimizer: Optimizer, *_: object) -> None:
 
 def _run_backward(original: Callable[..., _T], outputs: Any, *args: Any, **kwargs: Any) -> _T:
     """Runs backward on the caller's thread, since a failure undoes writes by thread and autograd's is shared."""
-    if not torch.autograd.is_multithreading_enabled() or not any(map(on_tarry, outputs)):
+    if not any(map(on_tarry, outputs)):
         return original(outputs, *args, **kwargs)
+    position = native.core.tarry_position()
     with torch.autograd.set_multithreading_enabled(False):
-        return original(outputs, *args, **kwargs)
+        gradients = original(outputs, *args, **kwargs)
+    roles.assign_since(position, roles.Role.GRADIENT)
+    return gradients
 
 
 def _track_scheduler(original: Callable[..., None], scheduler: Any, *args: Any, **kwargs: Any) -> None:
