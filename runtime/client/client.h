@@ -47,6 +47,10 @@ class Array {
   virtual std::optional<Sharding> sharding() const = 0;
   // The uploaded data. Null once the sharding is confirmed.
   virtual const Buffer& upload() const = 0;
+  // Its part of `Client::Memory::resident_bytes`.
+  virtual int64_t resident_bytes() const = 0;
+  // Whether code outside tarry knows its address, so that it must not move.
+  virtual bool is_lent() const = 0;
 };
 
 struct LoadedExecutable;
@@ -125,6 +129,32 @@ class Client {
   // Lets executions run again after a failure. In a mesh, also resets the
   // shardings that failed executions gave to uploads: peers may not have them.
   virtual void Recover() = 0;
+
+  // --- Memory. ---
+
+  // Of one device. Nothing here depends on how far the queue has come.
+  struct Memory {
+    struct Capacity {
+      int64_t bytes = 0;
+      // What a plan should leave unused, for workspace and fragmentation.
+      int64_t margin_bytes = 0;
+    };
+    // What can be had; and what could be if no other program used the device.
+    Capacity limit, total;
+    // Of the arrays that are alive, once the queued work has ended. Uploads
+    // that wait are included.
+    int64_t resident_bytes = 0;
+    bool is_measured = false;  // If not, `limit` may be too high.
+  };
+  virtual Memory memory() const = 0;
+  // Asks the driver what other programs have left. Waits for the queue.
+  virtual absl::Status MeasureFreeMemory() = 0;
+  // Changes the sharding of an array that this process holds all of, and drops
+  // what each device then no longer needs. It sends nothing to other processes,
+  // and needs no spare memory on the devices. Waits for the queue. After an
+  // error the array is as it was.
+  virtual absl::Status Reshard(const std::shared_ptr<Array>& array,
+                               const Sharding& sharding) = 0;
 
   // --- What lending.h is built on. ---
 

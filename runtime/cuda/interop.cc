@@ -10,6 +10,14 @@
 namespace tarry::runtime::cuda {
 namespace {
 
+// The rows of `layout`, back to back.
+ShardLayout Packed(ShardLayout layout) {
+  layout.offset = 0;
+  layout.pitch = layout.row_bytes;
+  layout.plane_pitch = layout.rows * layout.row_bytes;
+  return layout;
+}
+
 class CudaInterop final : public Interop {
  public:
   CudaInterop(std::shared_ptr<Context> context, Transfers& transfers,
@@ -59,13 +67,18 @@ class CudaInterop final : public Interop {
 
   absl::Status Insert(const std::byte* shard, const ShardLayout& layout,
                       std::byte* whole) override {
-    if (layout.bytes() == 0) return absl::OkStatus();
-    for (int64_t row = 0; row < layout.planes * layout.rows;
-         row += layout.rows) {
-      RETURN_IF_ERROR(InsertPlane(shard + row * layout.row_bytes, layout,
-                                  whole + layout.OffsetOf(row)));
-    }
-    return driver_.cuStreamSynchronize(context_->stream());
+    return CopyPlanes(shard, Packed(layout), whole, layout);
+  }
+
+  absl::Status Extract(const std::byte* whole, const ShardLayout& layout,
+                       std::byte* shard) override {
+    return CopyPlanes(whole, layout, shard, Packed(layout));
+  }
+
+  absl::StatusOr<int64_t> FreeBytes() override {
+    size_t free = 0, total = 0;
+    RETURN_IF_ERROR(driver_.cuMemGetInfo(&free, &total));
+    return static_cast<int64_t>(free);
   }
 
   void EmptyCaches() override {
@@ -74,28 +87,40 @@ class CudaInterop final : public Interop {
   }
 
  private:
+  // The two layouts differ only in their offsets and pitches.
+  absl::Status CopyPlanes(const std::byte* from, const ShardLayout& source,
+                          std::byte* to, const ShardLayout& target) const {
+    if (source.bytes() == 0) return absl::OkStatus();
+    for (int64_t row = 0; row < source.planes * source.rows;
+         row += source.rows) {
+      RETURN_IF_ERROR(CopyPlane(from + source.OffsetOf(row), source,
+                                to + target.OffsetOf(row), target));
+    }
+    return driver_.cuStreamSynchronize(context_->stream());
+  }
+
   // With unified addressing, the driver finds out where each end lies.
-  absl::Status InsertPlane(const std::byte* from, const ShardLayout& layout,
-                           std::byte* to) const {
+  absl::Status CopyPlane(const std::byte* from, const ShardLayout& source,
+                         std::byte* to, const ShardLayout& target) const {
     const CUDA_MEMCPY2D plane = {
         .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
         .srcDevice = DevicePointer(from),
-        .srcPitch = static_cast<size_t>(layout.row_bytes),
+        .srcPitch = static_cast<size_t>(source.pitch),
         .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
         .dstDevice = DevicePointer(to),
-        .dstPitch = static_cast<size_t>(layout.pitch),
-        .WidthInBytes = static_cast<size_t>(layout.row_bytes),
-        .Height = static_cast<size_t>(layout.rows)};
+        .dstPitch = static_cast<size_t>(target.pitch),
+        .WidthInBytes = static_cast<size_t>(source.row_bytes),
+        .Height = static_cast<size_t>(source.rows)};
     // The driver may refuse a pitch that it did not choose itself.
-    if (layout.rows > 1 &&
+    if (source.rows > 1 &&
         driver_.cuMemcpy2DAsync(&plane, context_->stream()).ok()) {
       return absl::OkStatus();
     }
-    for (int64_t row = 0; row < layout.rows; ++row) {
+    for (int64_t row = 0; row < source.rows; ++row) {
       RETURN_IF_ERROR(
-          driver_.cuMemcpyAsync(DevicePointer(to + row * layout.pitch),
-                                DevicePointer(from + row * layout.row_bytes),
-                                layout.row_bytes, context_->stream()));
+          driver_.cuMemcpyAsync(DevicePointer(to + row * target.pitch),
+                                DevicePointer(from + row * source.pitch),
+                                source.row_bytes, context_->stream()));
     }
     return absl::OkStatus();
   }

@@ -138,6 +138,11 @@ int64_t Allocator::used_bytes() const {
   return used_ + reserved_;
 }
 
+int64_t Allocator::held_bytes() const {
+  absl::MutexLock lock(mutex_);
+  return held_;
+}
+
 int64_t Allocator::peak_bytes() const {
   absl::MutexLock lock(mutex_);
   return peak_;

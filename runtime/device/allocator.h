@@ -70,6 +70,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   void SetCacheLimit(int64_t bytes);
   int64_t limit_bytes() const;
   int64_t used_bytes() const;  // Reservations included.
+  // Taken from the source, whether in use or cached.
+  int64_t held_bytes() const;
   int64_t peak_bytes() const;
   void ResetPeak();
   // How many blocks have gone back to the source.
@@ -106,7 +108,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   int64_t peak_ = 0;
   int64_t highest_peak_ = 0;
   int64_t frees_ = 0;
-  int64_t held_ = 0;  // Taken from the source, whether in use or cached.
+  int64_t held_ = 0;
 };
 
 }  // namespace tarry::runtime

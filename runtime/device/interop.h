@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "runtime/device/allocator.h"
 #include "runtime/format/shard_layout.h"
 
@@ -52,6 +53,16 @@ class Interop {
                               std::byte* whole) {
     layout.Insert(shard, whole);
     return absl::OkStatus();
+  }
+  // The reverse of `Insert`.
+  virtual absl::Status Extract(const std::byte* whole,
+                               const ShardLayout& layout, std::byte* shard) {
+    layout.Extract(whole, shard);
+    return absl::OkStatus();
+  }
+  // The memory of a GPU that neither tarry nor any other code has taken.
+  virtual absl::StatusOr<int64_t> FreeBytes() {
+    return absl::UnimplementedError("the device has no memory of its own");
   }
   // Frees what is cached outside the device's own allocator.
   virtual void EmptyCaches() {}

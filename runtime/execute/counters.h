@@ -13,7 +13,9 @@ struct Counters {
   int64_t library_calls = 0;
   int64_t collectives = 0;
   int64_t peak_bytes = 0;  // On the fullest device.
-  int64_t dot_flops = 0;   // On the busiest device.
+  // What the executables' plans and the other arrays add up to, at most.
+  int64_t planned_peak_bytes = 0;
+  int64_t dot_flops = 0;  // On the busiest device.
   // Of the device that is fullest now.
   int64_t used_bytes = 0;
   int64_t limit_bytes = 0;

@@ -42,6 +42,11 @@ struct LoadedExecutable {
   bool first_device_only = false;
   // What one execution adds to the counters, apart from flops and bytes.
   Counters counts;
+  // What an execution holds on the first device: its parameters, the results
+  // that have no donor, and its arena.
+  int64_t peak_bytes = 0;
+  // What it needs besides. Known once the first device has prepared it.
+  std::atomic<int64_t> workspace_bytes = 0;
   // One per device. Each worker prepares its own on first use.
   std::vector<std::optional<Program>> programs;
   // One per device. Set only if the device can record its work.

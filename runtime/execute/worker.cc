@@ -391,6 +391,8 @@ absl::Status Worker::Prepare(const Invocation& invocation) {
   const proto::Program& own = loaded.ProgramOf(index_);
   std::optional<Program>& program = loaded.programs[index_];
   ASSIGN_OR_RETURN(program, Program::Prepare(loaded.executable, own, thunks_));
+  if (index_ == 0)
+    loaded.workspace_bytes = program->scratch_bytes() - own.arena_bytes();
   // One launch gains nothing from being replayed.
   if (!device_->can_record() || program->step_count() < 2) {
     return absl::OkStatus();

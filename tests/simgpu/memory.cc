@@ -46,6 +46,12 @@ uint64_t DeviceCapacity() {
   return IntegerSetting("SIM_GPU_MEMORY", kDefaultCapacity);
 }
 
+uint64_t UsedBytes(int owner) {
+  AddressSpace& space = Space();
+  std::lock_guard lock(space.mutex);
+  return space.used[owner];
+}
+
 std::optional<uint64_t> Allocate(int owner, uint64_t bytes) {
   const uint64_t capacity = owner == kHost ? kLastAddress : DeviceCapacity();
   AddressSpace& space = Space();

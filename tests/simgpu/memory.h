@@ -32,6 +32,7 @@ struct Region {
 
 // SIM_GPU_MEMORY, in bytes.
 uint64_t DeviceCapacity();
+uint64_t UsedBytes(int owner);
 
 // Fails once a device is filled to its capacity. A device's addresses are not
 // mapped on the host, have gaps between them, and are never used twice.

@@ -41,6 +41,7 @@ struct Driver final : Library {
   TARRY_ENTRY_POINT(cuDevicePrimaryCtxRetain);
   TARRY_ENTRY_POINT(cuDevicePrimaryCtxRelease);
   TARRY_ENTRY_POINT(cuCtxSetCurrent);
+  TARRY_ENTRY_POINT(cuMemGetInfo);
   TARRY_ENTRY_POINT(cuMemAlloc);
   TARRY_ENTRY_POINT(cuMemFree);
   TARRY_ENTRY_POINT(cuMemHostAlloc);

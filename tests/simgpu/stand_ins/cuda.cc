@@ -371,6 +371,15 @@ CUresult cuCtxSynchronize() {
   return CurrentDevice()->fault;
 }
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  RETURN_IF_FAILED(CheckContext());
+  if (free == nullptr || total == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *total = DeviceCapacity();
+  *free =
+      *total - std::min<size_t>(UsedBytes(CurrentDevice()->ordinal), *total);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   RETURN_IF_FAILED(CheckContext());
   RETURN_IF_FAILED(CheckSafeCall());
