@@ -30,8 +30,13 @@ typedef struct {
 tarry_status* tarry_get_hardware(tarry_hardware* hardware);
 
 // Makes an allocation fail if a device would then hold more than `bytes`.
-// Unlike TARRY_MEMORY_LIMIT, this does not change how graphs are planned.
+// Graphs are planned to fit that. But unlike TARRY_MEMORY_LIMIT, it changes
+// neither where they are cut nor which large values are stored.
 tarry_status* tarry_limit_memory(int64_t bytes);
+
+// What `tarry_metrics.peak_bytes` should be, by the plans of the executions
+// that it covers and the other tensors alive then. Waits for launched work.
+tarry_status* tarry_get_planned_peak_bytes(int64_t* bytes);
 
 // Says that the program times its work. A graph that is mostly dead code is
 // then computed all the same, if a `tarry_sync` cuts it right after this call,

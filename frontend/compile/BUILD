@@ -5,6 +5,7 @@ folder_library(
     deps = [
         "//codegen",
         "//codegen/direct",
+        "//codegen/program",
         "//frontend/diagnostics",
         "//frontend/record",
         "//frontend/session",
@@ -12,6 +13,8 @@ folder_library(
         "//passes/analysis",
         "//passes/contractions",
         "//runtime/client",
+        "//runtime/device",
+        "//runtime/execute",
         "//runtime/format",
         "//support",
     ],

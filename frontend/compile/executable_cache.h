@@ -1,4 +1,4 @@
-// The executables of recent graphs.
+// The plans of recent graphs. plan_selector.h chooses among them.
 
 #ifndef TARRY_FRONTEND_COMPILE_EXECUTABLE_CACHE_H_
 #define TARRY_FRONTEND_COMPILE_EXECUTABLE_CACHE_H_
@@ -6,12 +6,16 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "frontend/compile/budget.h"
 #include "frontend/compile/optimize_policy.h"
+#include "frontend/compile/placements.h"
+#include "frontend/compile/plan.h"
 #include "frontend/compile/settings.h"
 #include "frontend/diagnostics/journal.h"
 #include "frontend/diagnostics/recompile_causes.h"
@@ -29,24 +33,53 @@ namespace tarry::frontend {
 
 class ExecutableCache {
  public:
-  // The devices that it compiles for.
+  // The devices that it compiles for. `kOneDevice` takes all of a host's for a
+  // graph that needs them: see `Placements::Alone`.
   enum class Scope : uint8_t { kAllDevices, kOneDevice };
 
   ExecutableCache(const Settings& settings, Journal& journal, Scope scope);
   ~ExecutableCache();
 
-  // Counts a run of `graph`, and compiles it if need be.
-  absl::StatusOr<std::shared_ptr<runtime::LoadedExecutable>> Get(
-      Session& session, runtime::Client& client, const Graph& graph,
-      const RunContext& context);
+  // Counts a run of `graph`, which decides whether it is optimised.
+  void NoteRun(const proto::Target& target, const Graph& graph,
+               const RunContext& context);
+  bool may_optimize() const {
+    return settings_.optimize != proto::Options::NEVER;
+  }
+  bool IsOptimized(const Graph& graph);
+  // `because` is a literal, as in `OptimizePolicy::History`.
+  void Optimize(const Graph& graph, std::string_view because);
+  // Optimises a graph whose unfused plan does not fit, if that is allowed.
+  void NoteUnfusedOverflow(const Graph& graph);
+
+  // The plan with the greatest budget that `fits`, or null. Unless `is_strict`,
+  // it may also be the plan that split the arguments as they now are.
+  PlanPtr Find(const proto::Target& target, const Graph& graph, bool is_strict,
+               absl::FunctionRef<bool(const Plan&)> fits);
+  // The plan for exactly the budget of `room`, compiled if need be.
+  absl::StatusOr<PlanPtr> Get(Session& session, runtime::Client& client,
+                              const Graph& graph, const CutSite& site,
+                              const Room& room);
+  // What `Get` last returned for `graph`, even if it did not fit; or null.
+  const Plan* LatestPlanOf(const Graph& graph) const;
+
+  Overhead OverheadOf(const Graph& graph);
+  // Sets `Overhead::withheld_bytes`, for about as many runs as there have been.
+  void Withhold(const Graph& graph, int64_t bytes);
+
+  Placements PlacementsOf(const Graph& graph,
+                          const proto::Target& target) const;
+  // The array that is passed for `argument`.
+  const runtime::Array& ArrayOf(const Value& argument) const {
+    const auto& copy = argument.mesh.local_copy;
+    return scope_ == Scope::kOneDevice && copy ? *copy : *argument.array;
+  }
 
   int64_t DeviceCountOn(const proto::Target& target) const {
     return scope_ == Scope::kAllDevices ? MeshOf(target).size() : 1;
   }
   // The largest value that is worth storing, over all devices.
   int64_t StorableBytesOn(const proto::Target& target) const;
-  // A hash of how the last `Get` chose to compile its graph.
-  uint64_t last_choice() const { return last_choice_; }
   bool always_splits() const {
     return settings_.sharding == proto::Options::ALWAYS;
   }
@@ -55,36 +88,33 @@ class ExecutableCache {
   int64_t kernels_compiled() const;
 
  private:
-  using Shardings = std::vector<std::optional<Sharding>>;
-
-  struct Variant {
-    Shardings shardings;
-    bool optimized = false;
-    std::shared_ptr<runtime::LoadedExecutable> executable;
-    int64_t steps = 0;  // In all its programs: a measure of its memory.
-  };
-
   struct Entry {
     Fingerprint key;
-    std::vector<Variant> variants;
+    std::vector<PlanPtr> plans;  // The latest that `Get` returned is last.
     OptimizePolicy::History history;
+    Cause cause;  // Of the next compilation, if it is known already.
+    Overhead overhead;
+    int64_t withheld_until = 0;  // A number of runs.
   };
 
   Entry& Touch(const Fingerprint& key);
   void EvictOldest();
-  void Drop(Entry& entry, size_t first_variant, size_t count);
-  absl::StatusOr<Compilation> Lower(const proto::Target& target,
+  void DropIf(Entry& entry, absl::FunctionRef<bool(const Plan&)> test);
+  // A plan that has yet to be compiled.
+  Plan Specify(const proto::Target& target, const Graph& graph,
+               const Entry& entry, const Room& room) const;
+  static Cause CauseOf(Entry& entry, const Plan& wanted);
+  absl::StatusOr<Compilation> Lower(const proto::Target& whole_target,
                                     const Graph& graph, const Entry& entry,
-                                    const Shardings& shardings);
+                                    const Plan& plan);
   absl::Status Compile(Session& session, runtime::Client& client,
-                       const Graph& graph, const Entry& entry,
-                       const CutSite& site, Cause cause, Variant& variant);
+                       const Graph& graph, Entry& entry, const CutSite& site,
+                       Plan& plan);
 
   const Settings settings_;
   Journal& journal_;
   const Scope scope_;
   OptimizePolicy policy_;
-  uint64_t last_choice_ = 0;
   std::unique_ptr<Compiler> compiler_;
   std::list<Entry> entries_;  // The latest first.
   absl::flat_hash_map<Fingerprint, std::list<Entry>::iterator> index_;

@@ -231,7 +231,8 @@ absl::Status Verify(const Definition& definition) {
 
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     const Graph& graph, std::span<const std::optional<Sharding>> shardings,
-    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context) {
+    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context,
+    std::span<const std::optional<Sharding>> result_shardings) {
   mlir::OpBuilder b(&context);
   const mlir::Location nowhere = b.getUnknownLoc();
   llvm::SmallVector<mlir::Type> inputs, results;
@@ -256,6 +257,11 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     result_attrs.push_back(
         only(kDonorAttr,
              result.donor >= 0 ? b.getI64IntegerAttr(result.donor) : nullptr));
+  }
+  // A result with a donor has no sharding of its own.
+  for (auto [attributes, sharding] :
+       llvm::zip(result_attrs, result_shardings)) {
+    if (sharding) attributes = only(kShardingAttr, ToAttr(&context, *sharding));
   }
 
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(nowhere);
@@ -299,6 +305,20 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
   }
   b.create<mlir::func::ReturnOp>(nowhere, values);
   return module;
+}
+
+void MarkSplittable(mlir::ModuleOp module, const std::vector<bool>& flags) {
+  if (flags.empty()) return;
+  mlir::func::FuncOp main = FunctionOf(module);
+  llvm::SmallVector<mlir::DictionaryAttr> all;
+  main.getAllArgAttrs(all);
+  for (size_t i = 0; i < flags.size(); ++i) {
+    if (!flags[i]) continue;
+    mlir::NamedAttrList attributes(all[i]);
+    attributes.set(kSplittableAttr, mlir::UnitAttr::get(module.getContext()));
+    all[i] = attributes.getDictionary(module.getContext());
+  }
+  main.setAllArgAttrs(all);
 }
 
 }  // namespace tarry::frontend

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -26,7 +27,11 @@ absl::Status Verify(const Definition& definition);
 // become constants, and their arguments go unused.
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     const Graph& graph, std::span<const std::optional<Sharding>> shardings,
-    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context);
+    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context,
+    std::span<const std::optional<Sharding>> result_shardings = {});
+
+// Lets the compiler split the arguments of `module` that are flagged.
+void MarkSplittable(mlir::ModuleOp module, const std::vector<bool>& flags);
 
 }  // namespace tarry::frontend
 

@@ -5,9 +5,32 @@
 #include <utility>
 #include <vector>
 
+#include "support/math.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
+
+bool IsIdle(Executor& executor) {
+  return !executor.AnyJob([](const Job& job) { return job.event != nullptr; });
+}
+
+Coordinator::Readiness PrepareAlone(Executor& executor, PlanSelector selector) {
+  const bool is_idle = IsIdle(executor);
+  return selector.SelectCached(is_idle) || is_idle || selector.HasAmpleRoom()
+             ? Coordinator::Readiness::kReady
+             : Coordinator::Readiness::kMustNegotiate;
+}
+
+SplittableArrays* AloneCoordinator::splittable() const {
+  return cache_.DeviceCountOn(client_.target()) > 1
+             ? &executor_.devices().splittable
+             : nullptr;
+}
+
+PlanSelector AloneCoordinator::SelectorFor(Job& job) const {
+  return {client_,   cache_,      splittable(),
+          job.graph, job.context, job.plan_state};
+}
 
 Coordinator::Memory AloneCoordinator::memory() const {
   return {
@@ -19,6 +42,18 @@ bool AloneCoordinator::IsShortOfMemory(int64_t upload_bytes) const {
   const runtime::Counters memory = client_.counters();
   return memory.peak_bytes + memory.used_bytes + upload_bytes >
          memory.limit_bytes;
+}
+
+absl::StatusOr<bool> AloneCoordinator::MakeRoom(Session& session,
+                                                int64_t upload_bytes) {
+  if (splittable() == nullptr) return false;
+  session.AllowBlocking();
+  const runtime::Client::Memory memory = client_.memory();
+  const int64_t lack =
+      memory.resident_bytes - memory.limit.bytes +
+      CeilDiv(upload_bytes, cache_.DeviceCountOn(client_.target()));
+  Peers none;
+  return splittable()->Split({lack, lack}, /*spared=*/{}, none);
 }
 
 absl::StatusOr<HostBytes> AloneCoordinator::Fetch(Session& session,
@@ -97,20 +132,37 @@ absl::StatusOr<HostBytes> AloneCoordinator::AwaitPreview(
   return preview.data;
 }
 
+Coordinator::Readiness AloneCoordinator::Prepare(Job& job) {
+  if (job.graph.nodes.empty()) return Readiness::kReady;
+  return PrepareAlone(executor_, SelectorFor(job));
+}
+
+bool AloneCoordinator::ShouldRetry(std::deque<Job>& waiting,
+                                   const absl::Status& failure) {
+  return absl::IsResourceExhausted(failure) &&
+         SelectorFor(waiting.front()).PrepareRetry();
+}
+
 absl::StatusOr<runtime::Execution> AloneCoordinator::Run(
     Session& session, Job& job, runtime::ExecuteOptions options) {
   Graph& graph = job.graph;
   if (graph.nodes.empty()) return runtime::Execution();
-  ASSIGN_OR_RETURN(auto executable,
-                   cache_.Get(session, client_, graph, job.context));
+  if (!job.plan_state.plan) {
+    Peers none;
+    RETURN_IF_ERROR(SelectorFor(job).Select(session, none));
+  }
+  const auto& executable = job.plan_state.plan->executable;
   std::vector<std::shared_ptr<runtime::Array>> arguments;
   arguments.reserve(graph.arguments.size());
   for (const Value* argument : graph.arguments)
     arguments.push_back(argument->array);
   options.timing = TimingOf(session, job);
   options.stages = executor_.early_launcher().Learn(job, executable);
-  return client_.Execute(std::move(executable), std::move(arguments),
-                         std::move(graph.scalars), options);
+  ASSIGN_OR_RETURN(runtime::Execution execution,
+                   client_.Execute(executable, std::move(arguments),
+                                   std::move(graph.scalars), options));
+  if (splittable()) splittable()->Note(graph, execution.results);
+  return execution;
 }
 
 }  // namespace tarry::frontend

@@ -4,6 +4,7 @@
 #define TARRY_FRONTEND_EXECUTE_ALONE_H_
 
 #include <cstdint>
+#include <deque>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -11,6 +12,13 @@
 #include "frontend/execute/executor.h"
 
 namespace tarry::frontend {
+
+// Whether no job has been launched that is yet to be retired.
+bool IsIdle(Executor& executor);
+
+// Prepares a job that runs in this process alone. If that leaves it without a
+// plan, `PlanSelector::Select` may be called at once.
+Coordinator::Readiness PrepareAlone(Executor& executor, PlanSelector selector);
 
 class AloneCoordinator : public Coordinator {
  public:
@@ -23,10 +31,15 @@ class AloneCoordinator : public Coordinator {
   Memory memory() const override;
   bool IsShortOfMemory(int64_t upload_bytes) const override;
   absl::StatusOr<HostBytes> Fetch(Session& session, Value& value) override;
+  absl::StatusOr<bool> MakeRoom(Session& session,
+                                int64_t upload_bytes) override;
+  Readiness Prepare(Job& job) override;
   absl::StatusOr<runtime::Execution> Execute(Session& session,
                                              Job& job) override {
     return Run(session, job, {});
   }
+  bool ShouldRetry(std::deque<Job>& waiting,
+                   const absl::Status& failure) override;
 
  protected:
   Executor& executor() const { return executor_; }
@@ -34,6 +47,10 @@ class AloneCoordinator : public Coordinator {
                                          runtime::ExecuteOptions options);
 
  private:
+  // Null unless its graphs run on all devices.
+  SplittableArrays* splittable() const;
+  PlanSelector SelectorFor(Job& job) const;
+
   // Reads a pending value and leaves the tape open: see read_policy.h. Returns
   // null if that fails, and the tape must be cut after all.
   absl::StatusOr<HostBytes> ReadInStep(Session& session, Value& value);

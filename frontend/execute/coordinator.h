@@ -25,6 +25,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "frontend/compile/optimize_policy.h"
+#include "frontend/compile/plan_selector.h"
 #include "frontend/record/graph.h"
 #include "frontend/record/tape.h"
 #include "frontend/session/session.h"
@@ -56,6 +57,7 @@ struct Job {
   std::vector<Value*> subset;
   bool local = false;  // Whether it runs without the other processes.
   std::any coordinator_state;
+  PlanState plan_state;
 
   // Set anew by each attempt to launch the job.
   Graph graph;
@@ -88,6 +90,11 @@ class Coordinator {
   virtual Memory memory() const = 0;
   // Whether an upload might take memory that launched work is about to need.
   virtual bool IsShortOfMemory(int64_t upload_bytes) const = 0;
+  // For an upload that has found no room, when no job is left: splits resident
+  // arrays if that makes enough. Returns whether it did.
+  virtual absl::StatusOr<bool> MakeRoom(Session&, int64_t /*upload_bytes*/) {
+    return false;
+  }
 
   // --- Cutting. ---
 
@@ -107,6 +114,7 @@ class Coordinator {
   enum class Readiness : uint8_t {
     kReady,
     kFaultsMarked,  // The job's graph must be built again.
+    // The launched jobs must end. If there are none, `Negotiate` is called.
     kMustNegotiate,
   };
   // May replace the graph of `job`, or mark the values that cannot be computed.

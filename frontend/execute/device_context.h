@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "frontend/compile/executable_cache.h"
+#include "frontend/compile/splittable_arrays.h"
 #include "frontend/execute/coordinator.h"
 #include "frontend/session/session.h"
 #include "runtime/client/client.h"
@@ -24,13 +25,15 @@ struct DeviceContext {
                 const Settings& settings, Journal& journal)
       : client(std::move(opened)),
         cache(settings, journal, ExecutableCache::Scope::kAllDevices),
-        local_cache(settings, journal, ExecutableCache::Scope::kOneDevice) {}
+        local_cache(settings, journal, ExecutableCache::Scope::kOneDevice),
+        splittable(*client, settings) {}
 
   const std::unique_ptr<runtime::Client> client;
   ExecutableCache cache;
   // For the graphs that a process of a mesh runs by itself. They must not
   // affect `cache`, which decides alike in all processes.
   ExecutableCache local_cache;
+  SplittableArrays splittable;
   std::unique_ptr<Coordinator> coordinator;
   // Kept because another thread may still be waiting in one of its methods.
   std::unique_ptr<Coordinator> previous_coordinator;

@@ -67,6 +67,16 @@ tarry_status* tarry_limit_memory(int64_t bytes) {
   });
 }
 
+tarry_status* tarry_get_planned_peak_bytes(int64_t* bytes) {
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    *bytes = 0;
+    if (!process.executor.started()) return absl::OkStatus();
+    RETURN_IF_ERROR(process.executor.Drain(session));
+    *bytes = process.executor.devices().client->counters().planned_peak_bytes;
+    return absl::OkStatus();
+  });
+}
+
 tarry_status* tarry_note_timing() {
   return WithProcess([](Process& process, Session&) {
     process.executor.NoteTiming();

@@ -240,6 +240,12 @@ class FussyClient : public runtime::Client {
                           std::move(scalars));
   }
   void Recover() override { real_->Recover(); }
+  Memory memory() const override { return real_->memory(); }
+  absl::Status MeasureFreeMemory() override { return absl::OkStatus(); }
+  absl::Status Reshard(const std::shared_ptr<runtime::Array>& array,
+                       const Sharding& sharding) override {
+    return real_->Reshard(array, sharding);
+  }
   runtime::Device& first_device() const override {
     return real_->first_device();
   }
@@ -248,6 +254,9 @@ class FussyClient : public runtime::Client {
   }
   absl::StatusOr<std::shared_ptr<runtime::Array>> UploadInPlace(
       const Type&, runtime::Buffer) override {
+    return nullptr;
+  }
+  std::shared_ptr<runtime::Array> Stage(const Type&, runtime::Buffer) override {
     return nullptr;
   }
   std::shared_ptr<runtime::Array> Wrap(const Type&, runtime::Buffer) override {

@@ -68,7 +68,8 @@ struct Stages;
 struct ExecuteOptions {
   // In a mesh, makes the execution collective: before the first collective or
   // the commit, all processes check that their fingerprints match. Without one
-  // the execution is local to this process, and may have no collective.
+  // the execution is local to this process. It may then have collectives only
+  // if it was compiled for the devices of one host.
   std::optional<uint64_t> fingerprint;
   // Indices of arguments that keep their values even if they are donated.
   std::vector<int> preserved;
@@ -112,7 +113,7 @@ class Client {
     std::shared_ptr<const std::byte> data;
   };
   // Runs even after a failure, so that valid arrays stay readable. For an array
-  // split over a mesh, all processes must call this with one `fingerprint`.
+  // split over hosts, all processes must call this with one `fingerprint`.
   virtual Download StartDownload(std::shared_ptr<Array> array,
                                  uint64_t fingerprint = 0) = 0;
 
@@ -165,6 +166,9 @@ class Client {
   // CPU takes it over, and may overwrite it.
   virtual absl::StatusOr<std::shared_ptr<Array>> UploadInPlace(
       const ArrayType& type, Buffer host) = 0;
+  // The same for a block of `host_allocator`. It reserves no room on the
+  // devices, so a checkpoint can wait beside the model that it will replace.
+  virtual std::shared_ptr<Array> Stage(const ArrayType& type, Buffer host) = 0;
   // An array that lies in `buffer`, on the first device. Other devices copy it
   // when an execution needs it. Not for a mesh whose processes run in lockstep.
   virtual std::shared_ptr<Array> Wrap(const ArrayType& type, Buffer buffer) = 0;

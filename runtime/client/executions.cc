@@ -50,6 +50,23 @@ bool IsRedundant(const proto::Executable& executable) {
       [&](const auto& other) { return other.SerializeAsString() == first; });
 }
 
+// Whether `executable` is for the devices of one of the target's several hosts.
+bool IsForOneHost(const proto::Executable& executable,
+                  const proto::Target& target) {
+  const DeviceMesh own = MeshOf(executable.target());
+  return own.size() > 1 && own.sizes[kHostAxis] < target.topology().hosts();
+}
+
+void ConfineCollectivesToHost(proto::Executable& executable) {
+  for (proto::Program& program : *executable.mutable_programs()) {
+    for (proto::Step& step : *program.mutable_steps()) {
+      if (!step.has_collective()) continue;
+      step.mutable_collective()->set_axes(
+          AxisSet(step.collective().axes()).reset(kHostAxis).to_ulong());
+    }
+  }
+}
+
 // As `LoadedExecutable::peak_bytes`, for the mesh's device number `device`.
 int64_t PeakBytes(const proto::Executable& executable, const DeviceMesh& mesh,
                   int64_t device) {
@@ -91,6 +108,7 @@ std::vector<std::shared_ptr<Shard>> ShardsOf(Arrays arrays, int device) {
 
 absl::StatusOr<std::shared_ptr<LoadedExecutable>> LocalClient::Load(
     proto::Executable executable) {
+  if (IsForOneHost(executable, target_)) ConfineCollectivesToHost(executable);
   RETURN_IF_ERROR(Validate(executable, target_));
   auto loaded = std::make_shared<LoadedExecutable>();
   loaded->has_checks = absl::c_any_of(
@@ -111,6 +129,7 @@ absl::StatusOr<Execution> LocalClient::Execute(
     std::vector<std::shared_ptr<Array>> arguments,
     std::vector<uint64_t> scalars, const ExecuteOptions& options) {
   if (mesh() && !options.fingerprint &&
+      !IsForOneHost(loaded->executable, target_) &&
       loaded->counts.collectives != std::ssize(options.permits)) {
     return absl::InvalidArgumentError(
         "a collective needs a fingerprint or a permit");

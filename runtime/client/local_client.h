@@ -60,6 +60,7 @@ class LocalClient final : public Client, EarlyLaunch {
       const Array& upload) override;
   absl::StatusOr<std::shared_ptr<Array>> UploadInPlace(const ArrayType& type,
                                                        Buffer host) override;
+  std::shared_ptr<Array> Stage(const ArrayType& type, Buffer host) override;
   std::shared_ptr<Array> Wrap(const ArrayType& type, Buffer buffer) override;
   Download StartDownload(std::shared_ptr<Array> array,
                          uint64_t fingerprint) override;

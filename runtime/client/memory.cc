@@ -16,7 +16,7 @@ namespace {
 // Shares of the limit: for the libraries' workspace; and for the allocator's
 // rounding of sizes and what the driver takes later, such as for kernels.
 constexpr int64_t kWorkspaceShare = 32;
-constexpr int64_t kOverheadShare = 16;
+constexpr int64_t kOverheadShare = 32;
 
 // False for a result of an execution that has failed.
 bool HasValue(const ShardedArray& array) {

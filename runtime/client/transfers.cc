@@ -66,6 +66,10 @@ absl::StatusOr<std::shared_ptr<Array>> LocalClient::UploadInPlace(
                                         std::move(reservations));
 }
 
+std::shared_ptr<Array> LocalClient::Stage(const ArrayType& type, Buffer host) {
+  return std::make_shared<ShardedArray>(type, std::move(host));
+}
+
 std::shared_ptr<Array> LocalClient::Wrap(const ArrayType& type, Buffer buffer) {
   auto array = std::make_shared<ShardedArray>(type);
   Place(*array, Sharding(), /*first_device_only=*/true);
@@ -116,7 +120,7 @@ Client::Download LocalClient::StartDownload(std::shared_ptr<Array> array,
   const int64_t bytes = *DenseBytes(source.type().dtype, source.type().sizes);
   const absl::StatusOr<Buffer> whole = host_->Allocate(bytes);
   const Buffer data = whole.value_or(nullptr);
-  if (mesh() && !source.sharding().value_or(Sharding()).replicated()) {
+  if (source.sharding().value_or(Sharding()).splits[kHostAxis]) {
     return DownloadFromMesh(source, fingerprint, data);
   }
 

@@ -4,12 +4,14 @@ folder_library(
     library = core_library,
     deps = [
         ":messages",
+        "//frontend/compile",
         "//frontend/diagnostics",
         "//frontend/execute",
         "//frontend/record",
         "//frontend/session",
         "//mesh/client:member",
         "//runtime/client",
+        "//runtime/distributed",
         "//support",
     ],
 )

@@ -155,4 +155,42 @@ LocalWork Apply(const Agreement& agreement, const Tape& tape, Graph& graph) {
   return local;
 }
 
+PlanTerms ToMessage(const Terms& terms) {
+  PlanTerms message;
+  message.set_plan(terms.plan);
+  message.set_peak_bytes(terms.peak_bytes);
+  message.set_workspace_bytes(terms.workspace_bytes);
+  message.set_optimized(terms.optimized);
+  message.set_failed(terms.failed);
+  message.set_limit_bytes(terms.room.limit_bytes);
+  message.set_other_bytes(terms.room.other_bytes);
+  message.set_usable_bytes(terms.room.usable_bytes);
+  message.set_budget(terms.room.budget);
+  return message;
+}
+
+Terms CommonTerms(std::span<const PlanTerms> all) {
+  const PlanTerms& fullest =
+      *std::ranges::min_element(all, {}, [](const PlanTerms& each) {
+        return each.limit_bytes() - each.other_bytes();
+      });
+  Terms terms = {.plan = all[0].plan(),
+                 .room = {.limit_bytes = fullest.limit_bytes(),
+                          .other_bytes = fullest.other_bytes(),
+                          .usable_bytes = fullest.usable_bytes(),
+                          .budget = fullest.budget()}};
+  for (const PlanTerms& each : all) {
+    if (each.plan() != all[0].plan()) terms.plan = 0;
+    terms.peak_bytes = std::max(terms.peak_bytes, each.peak_bytes());
+    terms.workspace_bytes =
+        std::max(terms.workspace_bytes, each.workspace_bytes());
+    terms.optimized |= each.optimized();
+    terms.failed |= each.failed();
+    terms.room.usable_bytes =
+        std::min(terms.room.usable_bytes, each.usable_bytes());
+    terms.room.budget = std::min(terms.room.budget, each.budget());
+  }
+  return terms;
+}
+
 }  // namespace tarry::frontend::lockstep

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/compile/peers.h"
 #include "frontend/distributed/lockstep/messages.pb.h"
 #include "frontend/distributed/lockstep/sync_points.h"
 #include "frontend/record/graph.h"
@@ -52,6 +53,10 @@ struct LocalWork {
 
 // Turns the process's own graph into the common one.
 LocalWork Apply(const Agreement& agreement, const Tape& tape, Graph& graph);
+
+// The terms of the common graph's plan: one process's, and those that suit all.
+PlanTerms ToMessage(const Terms& terms);
+Terms CommonTerms(std::span<const PlanTerms> all);
 
 }  // namespace tarry::frontend::lockstep
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "frontend/distributed/lockstep/value_hash.h"
+#include "frontend/execute/alone.h"
 #include "support/status.h"
 
 namespace tarry::frontend::lockstep {
@@ -25,6 +26,12 @@ struct JobState {
   bool vote_failed = false;   // In the job's last execution.
   bool negotiated = false;    // Since that execution.
   int failed_agreements = 0;  // Votes that failed directly after a negotiation.
+  // Whether this process cannot choose a plan without the others.
+  bool needs_plan = false;
+  bool has_planned = false;  // Together, in any attempt.
+  // The graph that was just planned together, and whether a plan was found.
+  std::optional<Fingerprint> planned_graph;
+  absl::Status plan_status;
 };
 
 int64_t LargestBytes(const Tape& tape) {
@@ -64,7 +71,7 @@ bool IsCheapLocalRead(const Graph& graph, bool always_split,
   if (mixed_devices && (multiplies || Uses(graph, "attention"))) return false;
   int64_t largest_placed = 0, largest_upload = 0;
   for (const Value* argument : graph.arguments) {
-    if (!argument->array || IsSplit(*argument)) return false;
+    if (!argument->array || SpansHosts(*argument)) return false;
     int64_t& largest =
         argument->array->sharding() ? largest_placed : largest_upload;
     largest = std::max(largest, BytesOf(argument->type));
@@ -95,7 +102,7 @@ ValuePtr CloneForLocalRead(const Graph& graph, const Tape& from, Tape& to) {
 absl::StatusOr<std::shared_ptr<runtime::Array>> WholeArray(
     runtime::Client& client, Value& value) {
   std::shared_ptr<runtime::Array>& whole = value.mesh.local_copy;
-  if (value.array->sharding() == Sharding()) {
+  if (value.array->sharding() && !SpansHosts(value)) {
     whole.reset();
     return value.array;
   }
@@ -103,6 +110,14 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> WholeArray(
     ASSIGN_OR_RETURN(whole, client.Duplicate(*value.array));
   }
   return whole;
+}
+
+// Returns whether there were any.
+bool DropLocalCopies(std::span<Value* const> values) {
+  bool any = false;
+  for (Value* value : values)
+    any |= std::exchange(value->mesh.local_copy, nullptr) != nullptr;
+  return any;
 }
 
 }  // namespace
@@ -188,13 +203,15 @@ absl::StatusOr<HostBytes> LockstepCoordinator::Fetch(Session& session,
   executor_.Submit(std::move(copy),
                    {.context = {std::move(site)}, .local = true});
   RETURN_IF_ERROR(executor_.Drain(session));
+  // If the copies did not fit, they must not crowd out the next step.
+  if (clone->fault && value.pending()) DropLocalCopies(graph().arguments);
   return Download(session, *clone.get());
 }
 
 absl::StatusOr<HostBytes> LockstepCoordinator::Download(Session& session,
                                                         const Value& value) {
   if (value.fault) return executor_.Report(session, value.fault);
-  if (!IsSplit(value)) return executor_.Download(session, value);
+  if (!SpansHosts(value)) return executor_.Download(session, value);
   const std::string line = session.SourceLine();
   RETURN_IF_ERROR(executor_.Drain(session));
   absl::StatusOr<HostBytes> bytes = protocol_.Gather(session, value, line);
@@ -225,22 +242,63 @@ Coordinator::Readiness LockstepCoordinator::Prepare(Job& job) {
     job.local = job.graph.results.empty();
     return Readiness::kFaultsMarked;
   }
-  if (!job.subset.empty()) return Readiness::kReady;
-  if (state.vote_failed) return Readiness::kMustNegotiate;
-  auto local_work = protocol_.ApplyKnownAgreement(*job.tape, job.graph);
-  if (!local_work) return Readiness::kMustNegotiate;
-  state.local_work = *std::move(local_work);
-  return Readiness::kReady;
+  if (state.vote_failed || state.needs_plan) return Readiness::kMustNegotiate;
+  if (job.subset.empty()) {
+    auto local_work = protocol_.ApplyKnownAgreement(*job.tape, job.graph);
+    if (!local_work) return Readiness::kMustNegotiate;
+    state.local_work = *std::move(local_work);
+  }
+  return job.graph.results.empty() ? Readiness::kReady : PreparePlan(job);
+}
+
+PlanSelector LockstepCoordinator::SelectorFor(Job& job) {
+  job.context.must_match_peers =
+      job.local ? protocol_.is_ahead()
+                : job.state<JobState>().failed_agreements > 0;
+  return {client_,
+          job.local ? devices_.local_cache : devices_.cache,
+          job.local ? nullptr : &devices_.splittable,
+          job.graph,
+          job.context,
+          job.plan_state};
+}
+
+// The vote confirms a plan that a process has chosen by itself. But it comes
+// too late to undo a split, and cannot find a budget that suits all.
+Coordinator::Readiness LockstepCoordinator::PreparePlan(Job& job) {
+  auto& state = job.state<JobState>();
+  if (std::exchange(state.planned_graph, std::nullopt) == job.graph.key)
+    return Readiness::kReady;
+  state.plan_status = absl::OkStatus();
+  const bool is_idle = IsIdle(executor_);
+  // A part of a job has no sync point at which one process could ask for help.
+  if (job.subset.empty() && state.failed_agreements == 0) {
+    PlanSelector selector = SelectorFor(job);
+    if (selector.SelectCached(is_idle)) return Readiness::kReady;
+    if (selector.HasAmpleRoom()) {
+      if (!devices_.cache.IsOptimized(job.graph)) return Readiness::kReady;
+    } else if (is_idle && DropLocalCopies(job.graph.arguments) &&
+               selector.SelectCached(is_idle)) {
+      return Readiness::kReady;
+    }
+  }
+  if (!is_idle) return Readiness::kMustNegotiate;
+  // A negotiation starts from the process's own graph.
+  state.needs_plan = true;
+  return Readiness::kFaultsMarked;
 }
 
 // A process cannot compute by itself from a tensor of which it has only a
 // shard. That is an error only if the result is read.
 Coordinator::Readiness LockstepCoordinator::PrepareLocal(Job& job) {
+  job.graph.DropUnreadDonors();
   const auto is_partial = [](const auto& value) {
-    return value && IsSplit(*value) && !value->mesh.local_copy;
+    return value && SpansHosts(*value) && !value->mesh.local_copy;
   };
-  if (std::ranges::none_of(job.graph.arguments, is_partial))
-    return Readiness::kReady;
+  if (std::ranges::none_of(job.graph.arguments, is_partial)) {
+    if (job.graph.nodes.empty()) return Readiness::kReady;
+    return PrepareAlone(executor_, SelectorFor(job));
+  }
   for (const TapeNode* node : job.graph.nodes) {
     if (std::ranges::none_of(job.tape->InputsOf(*node), is_partial)) continue;
     const absl::Status error = absl::FailedPreconditionError(absl::StrCat(
@@ -254,16 +312,34 @@ Coordinator::Readiness LockstepCoordinator::PrepareLocal(Job& job) {
 }
 
 absl::Status LockstepCoordinator::Negotiate(Session& session, Job& job) {
-  const absl::StatusOr<Decision> decision =
-      protocol_.Negotiate(session, *job.tape, job.context.site, job.graph);
-  RETURN_IF_ERROR(OnlyInterruption(decision.status()));
   auto& state = job.state<JobState>();
-  state.vote_failed = false;
+  if (!job.subset.empty()) return PlanTogether(session, job);
+  const absl::StatusOr<Protocol::Outcome> outcome = protocol_.Negotiate(
+      session, *job.tape, job.context.site, job.graph, state.needs_plan);
+  RETURN_IF_ERROR(OnlyInterruption(outcome.status()));
+  state.vote_failed = state.needs_plan = false;
   state.negotiated = true;
-  job.local = decision.ok() && *decision != Decision::kTogether;
-  if (!decision.ok() || *decision != Decision::kAhead) return absl::OkStatus();
+  state.planned_graph.reset();
+  if (!outcome.ok()) return absl::OkStatus();
+  job.local = outcome->decision != Decision::kTogether;
+  if (outcome->needs_plan) {
+    protocol_.ApplyKnownAgreement(*job.tape, job.graph);
+    return PlanTogether(session, job);
+  }
+  if (outcome->decision != Decision::kAhead) return absl::OkStatus();
   return OnlyInterruption(protocol_.MakeWhole(session, job.graph.arguments,
                                               job.context.site.source_line));
+}
+
+absl::Status LockstepCoordinator::PlanTogether(Session& session, Job& job) {
+  auto& state = job.state<JobState>();
+  state.needs_plan = false;
+  if (job.graph.results.empty()) return absl::OkStatus();
+  // A vote has failed only because another process needed this.
+  if (!std::exchange(state.has_planned, true)) state.failed_agreements = 0;
+  state.plan_status = protocol_.PlanTogether(session, SelectorFor(job));
+  if (mesh_.status().ok()) state.planned_graph = job.graph.key;
+  return OnlyInterruption(state.plan_status);
 }
 
 absl::StatusOr<runtime::Execution> LockstepCoordinator::Execute(
@@ -279,17 +355,23 @@ absl::StatusOr<runtime::Execution> LockstepCoordinator::Execute(
     ASSIGN_OR_RETURN(arguments.back(), WholeArray(client_, *argument));
   }
   const auto& state = job.state<JobState>();
-  job.context.must_match_peers =
-      state.failed_agreements > 0 || (job.local && protocol_.is_ahead());
-  ExecutableCache& cache = job.local ? devices_.local_cache : devices_.cache;
-  ASSIGN_OR_RETURN(auto executable,
-                   cache.Get(session, client_, graph, job.context));
+  const PlanPtr& plan = job.plan_state.plan;
+  if (job.local) {
+    // Only now do the arguments have the arrays that are passed.
+    Peers none;
+    RETURN_IF_ERROR(SelectorFor(job).Select(session, none));
+  } else {
+    RETURN_IF_ERROR(state.plan_status);
+    if (!plan) RETURN_IF_ERROR(SelectorFor(job).SelectUnfused(session));
+  }
   runtime::ExecuteOptions options = {.preserved = state.local_work.preserved,
                                      .timing = TimingOf(session, job)};
-  if (!job.local)
-    options.fingerprint = FingerprintOf(graph) + cache.last_choice();
-  return client_.Execute(std::move(executable), std::move(arguments),
-                         std::move(graph.scalars), options);
+  if (!job.local) options.fingerprint = FingerprintOf(graph) + plan->id;
+  ASSIGN_OR_RETURN(runtime::Execution execution,
+                   client_.Execute(plan->executable, std::move(arguments),
+                                   std::move(graph.scalars), options));
+  if (!job.local) devices_.splittable.Note(graph, execution.results);
+  return execution;
 }
 
 std::optional<Job> LockstepCoordinator::FollowUp(Job& job) {
@@ -317,7 +399,8 @@ bool LockstepCoordinator::ShouldRetry(std::deque<Job>& waiting,
   state.vote_failed = runtime::IsOutOfStep(failure);
   if (std::exchange(state.negotiated, false) && state.vote_failed)
     ++state.failed_agreements;
-  return state.vote_failed || (!job.local && !mesh_.status().ok());
+  if (state.vote_failed || (!job.local && !mesh_.status().ok())) return true;
+  return absl::IsResourceExhausted(failure) && SelectorFor(job).PrepareRetry();
 }
 
 }  // namespace tarry::frontend::lockstep

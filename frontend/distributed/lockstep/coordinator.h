@@ -67,7 +67,11 @@ class LockstepCoordinator final : public Coordinator {
                    const absl::Status& failure) override;
 
  private:
+  PlanSelector SelectorFor(Job& job);
   Readiness PrepareLocal(Job& job);
+  // For a job whose common graph is known.
+  Readiness PreparePlan(Job& job);
+  absl::Status PlanTogether(Session& session, Job& job);
   // For a value that is no longer pending.
   absl::StatusOr<HostBytes> Download(Session& session, const Value& value);
   absl::Status ReportMeshFailure(Session& session, const absl::Status& failure);

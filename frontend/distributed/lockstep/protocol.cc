@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/distributed/topology.h"
 #include "support/status.h"
 
 namespace tarry::frontend::lockstep {
@@ -12,7 +14,10 @@ namespace {
 
 // Tells a sync point from a vote, which uses the same channel.
 constexpr std::string_view kSyncPointTag = "stop";
+constexpr std::string_view kPlanTag = "plan";
+// Of the split values that are kept in case another process reads them.
 constexpr int64_t kMostKeptBytes = 64 << 20;
+constexpr int64_t kKeptShare = 16;  // Of one device's memory.
 constexpr size_t kMostExplained = 4;
 // For work that one device would probably have no room for.
 constexpr absl::Duration kLongSummonTimeout = absl::Minutes(10);
@@ -215,6 +220,61 @@ class Protocol::Negotiation {
   std::shared_ptr<const std::byte> gathered_;
 };
 
+class Protocol::MeshPeers final : public Peers {
+ public:
+  MeshPeers(Protocol& protocol, Session& session)
+      : protocol_(protocol), negotiation_(protocol, session) {}
+
+  absl::StatusOr<Terms> Agree(const Terms& own) override {
+    ASSIGN_OR_RETURN(const auto all, Exchange(ToMessage(own)));
+    return CommonTerms(all);
+  }
+
+  absl::StatusOr<std::vector<uint64_t>> Intersect(
+      std::vector<uint64_t> keys) override {
+    NeededValues own;
+    own.mutable_values()->Assign(keys.begin(), keys.end());
+    ASSIGN_OR_RETURN(const auto all, Exchange(own));
+    for (const NeededValues& each : all) {
+      const absl::flat_hash_set<uint64_t> held(each.values().begin(),
+                                               each.values().end());
+      std::erase_if(keys, [&](uint64_t key) { return !held.contains(key); });
+    }
+    return keys;
+  }
+
+  // No process is behind, so none is about to ask for them.
+  bool DropSpareArrays() override {
+    protocol_.kept_.clear();
+    protocol_.kept_for_followers_.clear();
+    return !std::exchange(has_dropped_, true);
+  }
+
+  absl::Status Reshard(runtime::Client& client, uint64_t key,
+                       const std::shared_ptr<runtime::Array>& array,
+                       const Sharding& sharding) override {
+    // The others go on to split theirs, so there is no way back.
+    if (const absl::Status status = client.Reshard(array, sharding);
+        !status.ok())
+      return runtime::FailMesh(protocol_.mesh_, status);
+    if (sharding.splits[kHostAxis]) protocol_.split_[key] = array;
+    return absl::OkStatus();
+  }
+
+ private:
+  template <typename Message>
+  absl::StatusOr<std::vector<Message>> Exchange(const Message& own) {
+    ASSIGN_OR_RETURN(auto all, negotiation_.Exchange(own, kPlanTag));
+    if (!all.empty()) return all;
+    return protocol_.mesh_.Abort(
+        "the processes cannot agree on a graph's plan");
+  }
+
+  Protocol& protocol_;
+  Negotiation negotiation_;
+  bool has_dropped_ = false;
+};
+
 bool Protocol::IsNewSequence(const Function& function) {
   // Shifts out all but the last four calls.
   recent_calls_ = (recent_calls_ << 16) + function.name_hash;
@@ -233,7 +293,7 @@ void Protocol::NoteUpload(Value& value, const void* data,
   if (!source_line.empty() && source_lines_.size() < kCacheCapacity) {
     value.mesh.uploaded_at = &*source_lines_.insert(source_line).first;
   }
-  if (IsSplit(value)) split_[hash] = value.array;
+  if (SpansHosts(value)) split_[hash] = value.array;
 }
 
 bool Protocol::IsKnownCommonCut(const Tape& tape, const CutSite& site) {
@@ -268,19 +328,22 @@ std::optional<LocalWork> Protocol::ApplyKnownAgreement(const Tape& tape,
   return Apply(*known, tape, graph);
 }
 
-absl::StatusOr<Decision> Protocol::Negotiate(Session& session, const Tape& tape,
-                                             const CutSite& site,
-                                             const Graph& own) {
+absl::StatusOr<Protocol::Outcome> Protocol::Negotiate(Session& session,
+                                                      const Tape& tape,
+                                                      const CutSite& site,
+                                                      const Graph& own,
+                                                      bool needs_plan) {
   const uint64_t key = AgreementKey(tape, own);
   const LiveSet live(own);
   SyncPoint point = SyncPointAt(site, tape);
   point.set_graph(key);
+  point.set_needs_plan(needs_plan);
   Negotiation negotiation(*this, session);
   ASSIGN_OR_RETURN(const Decision decision,
                    negotiation.SyncAt(point, &tape, live.results));
   if (decision != Decision::kTogether) {
     common_cuts_[CutKey(tape, site)] = false;
-    return decision;
+    return Outcome{decision};
   }
   const SyncPoints& points = negotiation.points();
   Agreement agreement;
@@ -295,7 +358,14 @@ absl::StatusOr<Decision> Protocol::Negotiate(Session& session, const Tape& tape,
     if (!AddDonations(proposals, agreement)) return negotiation.Mismatch();
   }
   agreements_[key] = std::move(agreement);
-  return decision;
+  for (int process = 0; process < mesh_.count(); ++process)
+    needs_plan |= points.of(process).needs_plan();
+  return Outcome{decision, needs_plan};
+}
+
+absl::Status Protocol::PlanTogether(Session& session, PlanSelector selector) {
+  MeshPeers peers(*this, session);
+  return selector.Select(session, peers);
 }
 
 absl::StatusOr<runtime::Execution> Protocol::ExecuteEmpty() {
@@ -314,10 +384,11 @@ void Protocol::NoteCommitted(const Graph& graph) {
   history_.Clear();
   kept_for_followers_.clear();
   kept_.clear();
-  int64_t room = kMostKeptBytes;
+  int64_t room = std::min(
+      kMostKeptBytes, client_.target().hardware().memory_bytes() / kKeptShare);
   ValueSet donated;
   const auto note = [&](const Value& value, bool lasting) {
-    if (!IsSplit(value)) return;
+    if (!SpansHosts(value)) return;
     split_[value.mesh.hash] = value.array;
     const int64_t bytes = BytesOf(value.type);
     if (!lasting && bytes > room / 4) return;
@@ -352,7 +423,7 @@ absl::Status Protocol::MakeWhole(Session& session,
                                  std::span<Value* const> arguments,
                                  const std::string& source_line) {
   for (Value* argument : arguments) {
-    if (!IsSplit(*argument)) continue;
+    if (!SpansHosts(*argument)) continue;
     if (is_ahead() && !absl::c_contains(kept_for_followers_, argument->array)) {
       kept_for_followers_.push_back(argument->array);
     }

@@ -7,6 +7,9 @@
 // so nothing has changed, the processes negotiate. Each sends its sync point,
 // and they agree on a graph, let one of them go on alone, or report a mismatch.
 //
+// The vote also covers the graph's plan. A plan that depends on the memory, or
+// that splits arrays, is chosen in a negotiation, for the least budget of all.
+//
 // A program may also wait outside tarry, say for a file, while another process
 // needs its answer. After a timeout that process summons the others. A watchdog
 // thread answers that the program is absent, and serves its shards of split
@@ -29,6 +32,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "frontend/compile/plan_selector.h"
 #include "frontend/diagnostics/journal.h"
 #include "frontend/distributed/lockstep/agreement.h"
 #include "frontend/distributed/lockstep/sync_points.h"
@@ -42,9 +46,11 @@
 
 namespace tarry::frontend::lockstep {
 
-inline bool IsSplit(const Value& value) {
+// Whether this process lacks a part of `value`. Below, such a value is called
+// split. One that is divided only among each host's devices is not.
+inline bool SpansHosts(const Value& value) {
   return value.array &&
-         !value.array->sharding().value_or(Sharding()).replicated();
+         value.array->sharding().value_or(Sharding()).splits[kHostAxis];
 }
 
 // The methods that take a session negotiate, and so need an idle client.
@@ -84,10 +90,16 @@ class Protocol {
 
   // Turns the process's own `graph` into the common one, if that is known.
   std::optional<LocalWork> ApplyKnownAgreement(const Tape& tape, Graph& graph);
-  // Returns `kAlone`, `kAhead`, or `kTogether`, after which
-  // `ApplyKnownAgreement` succeeds.
-  absl::StatusOr<Decision> Negotiate(Session& session, const Tape& tape,
-                                     const CutSite& site, const Graph& own);
+  struct Outcome {
+    // `kAlone`, `kAhead`, or `kTogether`, after which `ApplyKnownAgreement`
+    // succeeds.
+    Decision decision;
+    bool needs_plan = false;  // Whether all must call `PlanTogether` next.
+  };
+  absl::StatusOr<Outcome> Negotiate(Session& session, const Tape& tape,
+                                    const CutSite& site, const Graph& own,
+                                    bool needs_plan);
+  absl::Status PlanTogether(Session& session, PlanSelector selector);
   // Only votes, for a common graph that has nothing to compute.
   absl::StatusOr<runtime::Execution> ExecuteEmpty();
   // For each common graph that has run.
@@ -125,6 +137,7 @@ class Protocol {
 
  private:
   class Negotiation;
+  class MeshPeers;
 
   static constexpr size_t kCacheCapacity = 1 << 14;
 

@@ -33,7 +33,7 @@ uint64_t FingerprintOf(const Graph& graph) {
   Hasher hasher;
   hasher.Add(graph.key);
   for (const Value* argument : graph.arguments) {
-    const std::optional<Sharding> sharding = argument->array->sharding();
+    const std::optional<Sharding> sharding = argument->sharding();
     hasher.Add(argument->mesh.hash, sharding.has_value());
     for (const Split split : sharding.value_or(Sharding()).splits)
       hasher.Add(split.dim, split.unit);

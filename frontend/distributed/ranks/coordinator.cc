@@ -137,7 +137,7 @@ absl::StatusOr<bool> RankCoordinator::ApproveCut(Session&, Job& job) {
 }
 
 Coordinator::Readiness RankCoordinator::Prepare(Job& job) {
-  if (!HasCollectives(job)) return Readiness::kReady;
+  if (!HasCollectives(job)) return AloneCoordinator::Prepare(job);
   // This rank's own error says more than the mesh's account of it.
   absl::Status failure;
   if (lost_collective_) failure = lost_collective_->status;
@@ -147,7 +147,7 @@ Coordinator::Readiness RankCoordinator::Prepare(Job& job) {
     if (output.fault) failure.Update(output.fault->status);
   }
   failure.Update(mesh_.status());
-  if (failure.ok()) return Readiness::kReady;
+  if (failure.ok()) return AloneCoordinator::Prepare(job);
   FailCollectives(job, failure);
   return Readiness::kFaultsMarked;
 }

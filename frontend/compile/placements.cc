@@ -1,0 +1,90 @@
+#include "frontend/compile/placements.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace tarry::frontend {
+namespace {
+
+// Leaves out the axes of one device.
+std::optional<Sharding> Within(const DeviceMesh& mesh,
+                               std::optional<Sharding> sharding) {
+  for (const MeshAxis axis : kMeshAxes) {
+    if (sharding && mesh.sizes[axis] == 1) sharding->splits[axis] = {};
+  }
+  return sharding;
+}
+
+const runtime::Array& ArrayOf(const Value& argument, bool alone) {
+  return alone && argument.mesh.local_copy ? *argument.mesh.local_copy
+                                           : *argument.array;
+}
+
+Placements OnOneDevice(const Graph& graph) {
+  return {.arguments = {graph.arguments.size(), Sharding()}};
+}
+
+Placements Place(const Graph& graph, const DeviceMesh& mesh,
+                 const Settings& settings, bool alone) {
+  const auto wanted = [&](const std::optional<Sharding>& sharding) {
+    return settings.sharding == proto::Options::NEVER ? std::nullopt
+                                                      : Within(mesh, sharding);
+  };
+  Placements placements = {.mesh = mesh};
+  placements.arguments.reserve(graph.arguments.size());
+  for (const Value* argument : graph.arguments) {
+    const std::optional<Sharding> now = ArrayOf(*argument, alone).sharding();
+    placements.arguments.push_back(now ? now : wanted(argument->sharding()));
+  }
+  placements.results.reserve(graph.results.size());
+  for (const Graph::Result& result : graph.results)
+    placements.results.push_back(wanted(result.placement));
+  return placements;
+}
+
+bool HasSplit(const Placements::Shardings& shardings) {
+  return std::ranges::any_of(shardings, [](const auto& sharding) {
+    return sharding && !sharding->replicated();
+  });
+}
+
+}  // namespace
+
+Placements Placements::OnAllDevices(const Graph& graph,
+                                    const proto::Target& target,
+                                    const Settings& settings) {
+  const DeviceMesh mesh = MeshOf(target);
+  return mesh.size() == 1 ? OnOneDevice(graph)
+                          : Place(graph, mesh, settings, /*alone=*/false);
+}
+
+Placements Placements::Alone(const Graph& graph, const proto::Target& target,
+                             const Settings& settings) {
+  const DeviceMesh host = {{1, target.topology().devices_per_host()}};
+  if (host.size() == 1) return OnOneDevice(graph);
+  Placements placements = Place(graph, host, settings, /*alone=*/true);
+  int64_t unplaced_bytes = 0;
+  for (size_t i = 0; i < graph.arguments.size(); ++i) {
+    if (!placements.arguments[i])
+      unplaced_bytes += BytesOf(graph.arguments[i]->type);
+  }
+  if (unplaced_bytes > target.hardware().memory_bytes() / 2) return placements;
+  if (!HasSplit(placements.arguments) && !HasSplit(placements.results))
+    return OnOneDevice(graph);
+  // Another process may repeat this graph after its copies have been placed.
+  for (std::optional<Sharding>& argument : placements.arguments)
+    argument = argument.value_or(Sharding());
+  return placements;
+}
+
+proto::Target LocalTarget(proto::Target target, const DeviceMesh& mesh) {
+  target.mutable_topology()->set_hosts(1);
+  target.mutable_topology()->set_devices_per_host(
+      static_cast<int32_t>(mesh.size()));
+  target.mutable_topology()->clear_host_index();
+  // Autotuning could give each process different bits.
+  target.mutable_hardware()->clear_tunes();
+  return target;
+}
+
+}  // namespace tarry::frontend
