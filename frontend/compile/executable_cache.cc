@@ -11,6 +11,7 @@
 #include "frontend/compile/direct.h"
 #include "frontend/compile/splittable_arrays.h"
 #include "frontend/compile/to_mlir.h"
+#include "frontend/diagnostics/memory_use.h"
 #include "frontend/diagnostics/profile.h"
 #include "support/recompute.h"
 #include "support/status.h"
@@ -311,7 +312,7 @@ absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
   for (const proto::Program& program : compilation.executable.programs()) {
     plan.steps += program.steps_size();
   }
-  plan.forecast = compilation.forecast;
+  plan.forecast = std::move(compilation.forecast);
   plan.settled = plan.arrived;
   for (int i = 0; i < std::ssize(plan.splittable); ++i) {
     if (plan.splittable[i])
@@ -321,13 +322,15 @@ absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
                    client.Load(std::move(compilation.executable)));
   const absl::Duration time =
       absl::Nanoseconds(runtime::NowNanoseconds() - start);
-  const CompilationRecord record = {
+  CompilationRecord record = {
       .cause = std::move(cause),
       .optimized_because = entry.history.optimized_because,
       .seconds = absl::ToDoubleSeconds(time),
       .kernels_compiled = kernels_compiled() - kernels_before,
       .operations = std::ssize(graph.nodes),
       .notes = std::move(compilation.notes)};
+  Annotate(record, MemoryUseOf(graph, plan.forecast, plan.other_bytes,
+                               plan.limit_bytes));
   if (session.profile())
     session.profile()->NoteCompilation(start, site, record);
   journal_.NoteCompilation(site, record);

@@ -6,17 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "runtime/client/local_client.h"
+#include "runtime/client/margin.h"
 #include "runtime/device/interop.h"
 #include "runtime/execute/completion.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
 namespace {
-
-// Shares of the limit: for the libraries' workspace; and for the allocator's
-// rounding of sizes and what the driver takes later, such as for kernels.
-constexpr int64_t kWorkspaceShare = 32;
-constexpr int64_t kOverheadShare = 32;
 
 // False for a result of an execution that has failed.
 bool HasValue(const ShardedArray& array) {
@@ -34,13 +30,9 @@ Client::Memory LocalClient::memory() const {
   const int64_t allowed =
       std::min(total, first_device().allocator().limit_bytes());
   const int64_t limit = std::min(allowed, available_bytes_.value_or(allowed));
-  // TARRY_MEMORY_LIMIT counts the bytes asked for. The hardware counts all.
-  const auto margin_of = [&](int64_t bytes, bool is_physical) {
-    return bytes / kWorkspaceShare + (is_physical ? bytes / kOverheadShare : 0);
-  };
   const bool is_physical = !options_.memory_limit.has_value();
-  return {.limit = {limit, margin_of(limit, is_physical || limit < allowed)},
-          .total = {total, margin_of(total, is_physical)},
+  return {.limit = {limit, MarginOf(limit, is_physical || limit < allowed)},
+          .total = {total, MarginOf(total, is_physical)},
           .resident_bytes = placed_.bytes() + waiting_uploads_.bytes(),
           .is_measured = available_bytes_ || first_device().uses_host_memory()};
 }
