@@ -3,17 +3,15 @@
 #include <unistd.h>
 
 #include <optional>
-#include <string_view>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "codegen/cache/kernel_cache.h"
+#include "codegen/device_compiler.h"
 #include "codegen/direct/builder.h"
 #include "codegen/kernel/ir/size_history.h"
 #include "codegen/program/dump.h"
-#include "codegen/program/from_mlir.h"
 #include "codegen/program/notes.h"
 #include "codegen/target.h"
 #include "ir/dialect.h"
@@ -21,7 +19,6 @@
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "passes/pipeline.h"
-#include "passes/recompute/rewrite.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/format/executable.h"
 #include "support/environment.h"
@@ -31,75 +28,6 @@ namespace tarry {
 namespace {
 
 using ::mlir::func::FuncOp;
-
-// The distinct kernels of an executable.
-struct KernelTable {
-  int operator()(KernelSource source) {
-    const auto [entry, added] =
-        indices.try_emplace(source.name, sources.size());
-    if (added) sources.push_back(std::move(source));
-    return entry->second;
-  }
-
-  absl::flat_hash_map<std::string, int> indices;
-  std::vector<KernelSource> sources;
-};
-
-// Runs the passes of `stage`, and adds what they report to `context`.
-absl::Status RunStage(Pass::Stage stage, FuncOp function, PassContext& context,
-                      Dumper& dumper) {
-  return RunPasses(stage, function, context, [&](std::string_view pass) {
-    return dumper.After(pass, function);
-  });
-}
-
-// Compiles the graphs that sharding has left, one for each device.
-struct DeviceCompiler {
-  absl::StatusOr<proto::Program> Compile(FuncOp function,
-                                         int64_t storable_bytes,
-                                         Dumper dumper) {
-    PassContext context{options};
-    context.storable_bytes = storable_bytes;
-    RETURN_IF_ERROR(dumper.After("shard", function));
-    RETURN_IF_ERROR(RunStage(Pass::kEachDevice, function, context, dumper));
-    notes = std::move(context.notes);
-    if (options.optimize) llvm::append_range(notes, DescribeFusions(function));
-    // Blocks of one value differ only in offsets, so they share kernels.
-    const bool generic = !options.optimize || context.blocks > 1;
-    ASSIGN_OR_RETURN(BuiltProgram built,
-                     BuildProgram(function, backend, options, generic, adapt,
-                                  kernels, dumper));
-    built.program.set_dot_flops(context.dot_flops);
-    forecast = built.forecast;
-    return std::move(built.program);
-  }
-
-  // Large values that fit one by one may not fit together. The graph is then
-  // compiled again, with a lower limit on the size of a stored value.
-  absl::StatusOr<proto::Program> CompileToFit(mlir::ModuleOp graph,
-                                              const Dumper& dumper) {
-    constexpr int64_t kLimitDivisor = 8;
-    const int64_t limit = backend.target().hardware().memory_bytes();
-    if (limit == 0 || !HasExpansions(FunctionOf(graph)))
-      return Compile(FunctionOf(graph), options.storable_bytes, dumper);
-    const mlir::OwningOpRef<mlir::ModuleOp> copy = graph.clone();
-    KernelTable earlier_kernels = kernels;
-    ASSIGN_OR_RETURN(
-        proto::Program program,
-        Compile(FunctionOf(*copy), options.storable_bytes, dumper));
-    if (program.arena_bytes() <= limit / 3 * 2) return program;
-    kernels = std::move(earlier_kernels);
-    return Compile(FunctionOf(graph), options.storable_bytes / kLimitDivisor,
-                   dumper.Within("frugal"));
-  }
-
-  const Backend& backend;
-  const PassOptions& options;
-  FusionCode::Adapt adapt;
-  KernelTable kernels;
-  std::vector<std::string> notes;  // From the last device compiled.
-  Forecast forecast;
-};
 
 proto::Tensor TensorOf(mlir::Type type, const Sharding& sharding) {
   const auto shaped = llvm::cast<mlir::RankedTensorType>(type);
@@ -121,6 +49,11 @@ struct Compiler::State {
     return dumper.Within(absl::StrFormat("graph-%d-%04d", getpid(), graphs++),
                          &target);
   }
+
+  // With `only_plans`, compiles for the first device alone, and no kernels.
+  absl::StatusOr<Compilation> Compile(mlir::OwningOpRef<mlir::ModuleOp> module,
+                                      const proto::Target& target,
+                                      bool only_plans);
 
   absl::Status AddKernels(const KernelTable& kernels, Dumper& graph_dumper,
                           proto::Executable& executable) {
@@ -166,13 +99,14 @@ int64_t Compiler::kernels_compiled() const {
   return state_->kernel_cache.compiled();
 }
 
-absl::StatusOr<Compilation> Compiler::Compile(
-    mlir::OwningOpRef<mlir::ModuleOp> module, const proto::Target& target) {
+absl::StatusOr<Compilation> Compiler::State::Compile(
+    mlir::OwningOpRef<mlir::ModuleOp> module, const proto::Target& target,
+    bool only_plans) {
   const std::unique_ptr<Backend> backend = BackendFor(target);
-  PassContext context{PassOptionsFor(*backend)};
-  Dumper dumper = state_->DumperOfNextGraph(target);
+  PassContext passes{PassOptionsFor(*backend)};
+  Dumper graph_dumper = DumperOfNextGraph(target);
   FuncOp function = FunctionOf(*module);
-  RETURN_IF_ERROR(dumper.After("input", function));
+  RETURN_IF_ERROR(graph_dumper.After("input", function));
   const int64_t primitives = std::ssize(function.front().getOperations()) - 1;
   const mlir::FunctionType signature = function.getFunctionType();
   const int scalars = static_cast<int>(
@@ -180,8 +114,13 @@ absl::StatusOr<Compilation> Compiler::Compile(
         return function.getArgAttr(index, kScalarAttr) != nullptr;
       }));
 
-  RETURN_IF_ERROR(RunStage(Pass::kWholeGraph, function, context, dumper));
-  ShardingResult sharded = Shard(std::move(module), context);
+  RETURN_IF_ERROR(RunStage(Pass::kWholeGraph, function, passes, graph_dumper));
+  const auto try_graph = [&](mlir::ModuleOp graph, int64_t budget) {
+    return TryToCompile(*backend, passes, graph, budget);
+  };
+  ASSIGN_OR_RETURN(ShardingResult sharded,
+                   Shard(std::move(module), passes, try_graph,
+                         only_plans ? Range{0, 1} : LocalDevices(target)));
 
   Compilation compilation;
   proto::Executable& executable = compilation.executable;
@@ -197,9 +136,9 @@ absl::StatusOr<Compilation> Compiler::Compile(
   }
 
   const auto adapt = [&](Kernel& kernel) {
-    state_->sizes.Adapt(kernel, target.options().resized());
+    if (!only_plans) sizes.Adapt(kernel, target.options().resized());
   };
-  DeviceCompiler devices{*backend, context, adapt};
+  DeviceCompiler devices{*backend, passes, adapt};
   // Devices with equal graphs share the program of the first of them.
   for (auto [device, graph] : llvm::enumerate(sharded.graph_of_device)) {
     const int first =
@@ -210,23 +149,34 @@ absl::StatusOr<Compilation> Compiler::Compile(
       continue;
     }
     ASSIGN_OR_RETURN(
-        program,
-        devices.CompileToFit(*sharded.graphs[graph],
-                             dumper.Within(absl::StrCat("device-", device))));
-    if (device == 0) compilation.forecast = devices.forecast;
+        BuiltProgram built,
+        devices.Compile(*sharded.graphs[graph],
+                        graph_dumper.Within(absl::StrCat("device-", device))));
+    program = std::move(built.program);
+    if (device == 0) compilation.forecast = std::move(built.forecast);
   }
-  RETURN_IF_ERROR(state_->AddKernels(devices.kernels, dumper, executable));
+  if (!only_plans)
+    RETURN_IF_ERROR(AddKernels(devices.kernels, graph_dumper, executable));
+  Forecast& forecast = compilation.forecast;
+  forecast.seconds = sharded.seconds + forecast.recompute_seconds;
+  forecast.unlimited_seconds = sharded.unlimited_seconds;
+  forecast.sent_bytes = sharded.sent_bytes;
   compilation.notes = std::move(sharded.notes);
   llvm::append_range(compilation.notes, devices.notes);
   compilation.notes.insert(
       compilation.notes.begin(),
-      Summarize(primitives, executable.programs(0), context.optimize));
+      Summarize(primitives, executable.programs(0), passes.optimize));
   return compilation;
+}
+
+absl::StatusOr<Compilation> Compiler::Compile(
+    mlir::OwningOpRef<mlir::ModuleOp> module, const proto::Target& target) {
+  return state_->Compile(std::move(module), target, /*only_plans=*/false);
 }
 
 absl::StatusOr<Compilation> Compiler::Plan(
     mlir::OwningOpRef<mlir::ModuleOp> module, const proto::Target& target) {
-  return Compile(std::move(module), target);
+  return state_->Compile(std::move(module), target, /*only_plans=*/true);
 }
 
 direct::Builder Compiler::StartDirectly(const proto::Target& target) {

@@ -3,6 +3,20 @@
 #include "ir/dialect.h"
 
 namespace tarry {
+namespace {
+
+std::optional<Sharding> FromAttr(mlir::DictionaryAttr splits) {
+  if (!splits) return std::nullopt;
+  Sharding sharding;
+  for (auto [name, split] : llvm::zip(kMeshAxisNames, sharding.splits)) {
+    const auto values =
+        splits.getAs<mlir::DenseI64ArrayAttr>(llvm::StringRef(name));
+    if (values && values.size() == 2) split = {values[0], values[1]};
+  }
+  return sharding;
+}
+
+}  // namespace
 
 mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding) {
   mlir::NamedAttrList splits;
@@ -17,16 +31,14 @@ mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding) {
 std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument) {
   auto function =
       llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-  const auto splits = function.getArgAttrOfType<mlir::DictionaryAttr>(
-      argument.getArgNumber(), kShardingAttr);
-  if (!splits) return std::nullopt;
-  Sharding sharding;
-  for (auto [name, split] : llvm::zip(kMeshAxisNames, sharding.splits)) {
-    const auto values =
-        splits.getAs<mlir::DenseI64ArrayAttr>(llvm::StringRef(name));
-    if (values && values.size() == 2) split = {values[0], values[1]};
-  }
-  return sharding;
+  return FromAttr(function.getArgAttrOfType<mlir::DictionaryAttr>(
+      argument.getArgNumber(), kShardingAttr));
+}
+
+std::optional<Sharding> RequiredShardingOf(mlir::func::FuncOp function,
+                                           unsigned result) {
+  return FromAttr(function.getResultAttrOfType<mlir::DictionaryAttr>(
+      result, kShardingAttr));
 }
 
 mlir::ArrayAttr ToAttr(mlir::MLIRContext* context, AxisSet axes) {

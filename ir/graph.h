@@ -22,7 +22,8 @@ inline constexpr llvm::StringLiteral kDonorAttr = "tarry.donor";
 
 // On an argument or result: for each mesh axis that splits it, the dimension
 // and the unit, as in `{device = array<i64: 0, 1>}`. An argument without the
-// attribute is still on the host, and the compiler chooses its sharding.
+// attribute is still on the host, and the compiler chooses its sharding. So it
+// does for a result without the attribute.
 inline constexpr llvm::StringLiteral kShardingAttr = "tarry.sharding";
 // On an argument that arrives replicated: the compiler may split it, and
 // whoever runs the executable then drops the rest of each device's copy first.
@@ -36,6 +37,9 @@ mlir::Attribute ToAttr(mlir::MLIRContext* context, const Sharding& sharding);
 
 // The sharding of `argument` on entry; nothing if it is still on the host.
 std::optional<Sharding> ArrivalOf(mlir::BlockArgument argument);
+// The sharding that a result of `function` must have, if any.
+std::optional<Sharding> RequiredShardingOf(mlir::func::FuncOp function,
+                                           unsigned result);
 
 // The `axes` of a collective. Null stands for all.
 mlir::ArrayAttr ToAttr(mlir::MLIRContext* context, AxisSet axes);

@@ -5,6 +5,7 @@ folder_library(
     library = mlir_library,
     deps = [
         "//codegen",
+        "//codegen/backends",
         "//codegen/program",
         "//ir",
         "//passes",

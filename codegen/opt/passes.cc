@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "codegen/device_compiler.h"
 #include "codegen/program/dump.h"
 #include "codegen/target.h"
 #include "google/protobuf/text_format.h"
@@ -30,7 +31,7 @@ using ::mlir::func::FuncOp;
 struct Entry {
   const char* flag;
   const char* summary;
-  std::function<absl::Status(FuncOp, PassContext&)> run;
+  std::function<absl::Status(FuncOp, const Backend&, PassContext&)> run;
   int devices = 1;  // For a function that names no target.
 };
 
@@ -65,10 +66,12 @@ class GraphPass
  private:
   absl::Status Run(FuncOp function) {
     ASSIGN_OR_RETURN(const proto::Target target, TargetOf(function));
-    PassContext context{PassOptionsFor(*BackendFor(target))};
+    const std::unique_ptr<Backend> backend = BackendFor(target);
+    PassContext context{PassOptionsFor(*backend)};
     Override(context.optimize, optimize_);
     Override(context.storable_bytes, storable_bytes_);
     Override(context.bucket_bytes, bucket_bytes_);
+    Override(context.memory_budget, memory_budget_);
     Override(context.policy, policy_);
     Override(context.mesh.sizes[kHostAxis], hosts_);
     Override(context.mesh.sizes[kDeviceAxis], devices_);
@@ -78,14 +81,18 @@ class GraphPass
           "`hosts` and `devices` must be positive");
     DeviceModel& device = context.device;
     Override(device.scatters_race, atomics_);
-    if (speeds_.size() == 4)
+    if (speeds_.size() >= 4)
       device.speeds = {speeds_[0], speeds_[1], speeds_[2], speeds_[3]};
+    if (speeds_.size() == 6) {
+      device.speeds.network_bytes_per_second = speeds_[4];
+      device.speeds.network_latency_seconds = speeds_[5];
+    }
     Override(device.speeds.tf32_flops_per_second, tf32_speed_);
     Override(device.speeds.bf16_flops_per_second, bf16_speed_);
     RETURN_IF_ERROR(OverrideTypes(device.matmul_dtypes, matmul_dtypes_));
     RETURN_IF_ERROR(
         OverrideTypes(device.convolution_dtypes, convolution_dtypes_));
-    return entry_.run(function, context);
+    return entry_.run(function, *backend, context);
   }
 
   absl::StatusOr<proto::Target> TargetOf(FuncOp function) const {
@@ -138,7 +145,9 @@ class GraphPass
   Option<int64_t> storable_bytes_{*this, "storable-bytes",
                                   desc("The most that one value should take")};
   Option<int64_t> bucket_bytes_{
-      *this, "bucket-bytes", desc("All-reduces are combined up to this size")};
+      *this, "bucket-bytes", desc("Collectives are combined up to this size")};
+  Option<int64_t> memory_budget_{*this, "memory-budget",
+                                 desc("The most that each device should hold")};
   Option<ShardingPolicy> policy_{
       *this, "policy", desc("As TARRY_SHARDING"),
       llvm::cl::values(clEnumValN(ShardingPolicy::kAuto, "auto", ""),
@@ -163,11 +172,19 @@ void Register(Entry entry) {
 
 // Replaces `function` by the distinct functions of the devices, and gives
 // those.
-std::vector<FuncOp> ShardInPlace(FuncOp function, const PassOptions& options) {
+absl::StatusOr<std::vector<FuncOp>> ShardInPlace(FuncOp function,
+                                                 const Backend& backend,
+                                                 const PassOptions& options) {
   mlir::OwningOpRef<mlir::ModuleOp> graph =
       mlir::ModuleOp::create(function.getLoc());
   graph->push_back(function.clone());
-  ShardingResult result = Shard(std::move(graph), options);
+  const auto try_graph = [&](mlir::ModuleOp local, int64_t budget) {
+    return TryToCompile(backend, options, local, budget);
+  };
+  const int64_t per_host = options.mesh.sizes[kDeviceAxis];
+  ASSIGN_OR_RETURN(ShardingResult result,
+                   Shard(std::move(graph), options, try_graph,
+                         {options.host_index * per_host, per_host}));
   std::vector<FuncOp> locals;
   for (auto [device, index] : llvm::enumerate(result.graph_of_device)) {
     if (result.graphs[index]->getBody()->empty()) continue;
@@ -184,10 +201,13 @@ std::vector<FuncOp> ShardInPlace(FuncOp function, const PassOptions& options) {
   return locals;
 }
 
-absl::Status RunPipeline(FuncOp function, PassContext& context) {
+absl::Status RunPipeline(FuncOp function, const Backend& backend,
+                         PassContext& context) {
   const auto go_on = [](std::string_view) { return absl::OkStatus(); };
   RETURN_IF_ERROR(RunPasses(Pass::kWholeGraph, function, context, go_on));
-  for (FuncOp local : ShardInPlace(function, context))
+  ASSIGN_OR_RETURN(const std::vector<FuncOp> locals,
+                   ShardInPlace(function, backend, context));
+  for (FuncOp local : locals)
     RETURN_IF_ERROR(RunPasses(Pass::kEachDevice, local, context, go_on));
   return absl::OkStatus();
 }
@@ -197,20 +217,19 @@ absl::Status RunPipeline(FuncOp function, PassContext& context) {
 void RegisterPasses() {
   for (const Pass& pass : AllPasses()) {
     Register({pass.name, pass.summary,
-              [&pass](FuncOp function, PassContext& context) {
+              [&pass](FuncOp function, const Backend&, PassContext& context) {
                 pass.run(function, context);
                 return absl::OkStatus();
               }});
   }
   Register({"shard", "Spread a graph over several devices",
-            [](FuncOp function, PassContext& context) {
-              ShardInPlace(function, context);
-              return absl::OkStatus();
+            [](FuncOp function, const Backend& backend, PassContext& context) {
+              return ShardInPlace(function, backend, context).status();
             },
             /*devices=*/2});
   Register({"schedule",
             "Order a fused function; `exclusive` fusions overwrite nothing",
-            [](FuncOp function, PassContext& context) {
+            [](FuncOp function, const Backend&, PassContext& context) {
               Schedule(function, context.device,
                        [](mlir::OpResult result, mlir::Value) {
                          return !result.getOwner()->hasAttr("exclusive");

@@ -32,19 +32,6 @@ IterationSpace ReshapeSpace(ReshapeOp op) {
   return space;
 }
 
-// Lets a gather of a few elements split its large input: each device looks in
-// its own part, and the results are summed.
-void SplitLookup(GatherOp op, IterationSpace& space) {
-  if (!IsExpansion(CountOf(op.getInput()), CountOf(op))) return;
-  space.combiner = Combiner::kAdd;
-  for (auto [index, size] :
-       llvm::zip(space.operands[0], ShapeOf(op.getInput()))) {
-    if (index != kOpaque) continue;
-    index = std::ssize(space.extents);
-    space.extents.push_back(size);
-  }
-}
-
 bool CanSplit(mlir::Operation* op, const IterationSpace& space, int64_t index) {
   if (space.extents[index] < 2 || CountOf(op->getResult(0)) == 0) return false;
   if (auto place = llvm::dyn_cast<PlaceOp>(op)) return index == place.getDim();
@@ -61,7 +48,9 @@ bool CanSplit(mlir::Operation* op, const IterationSpace& space, int64_t index) {
 IterationSpace SplittableSpace(mlir::Operation* op) {
   auto reshape = llvm::dyn_cast<ReshapeOp>(op);
   IterationSpace space = reshape ? ReshapeSpace(reshape) : IterationSpaceOf(op);
-  if (auto gather = llvm::dyn_cast<GatherOp>(op)) SplitLookup(gather, space);
+  if (auto gather = llvm::dyn_cast<GatherOp>(op);
+      gather && IsExpansion(CountOf(gather.getInput()), CountOf(gather)))
+    SplitTable(op, space);
   Shape renumbered, extents;
   for (auto [index, extent] : llvm::enumerate(space.extents)) {
     const bool keep = CanSplit(op, space, static_cast<int64_t>(index));
@@ -105,6 +94,10 @@ class AxisFinder {
     for (mlir::OpOperand& result : body.getTerminator()->getOpOperands()) {
       MarkState(result);
     }
+    for (Shape& axes : llvm::make_second_range(axes_of_)) {
+      for (int64_t& axis : axes) axis = Find(axis);
+    }
+    graph_.axes_of = std::move(axes_of_);
     return std::move(graph_);
   }
 
@@ -231,6 +224,22 @@ class AxisFinder {
 };
 
 }  // namespace
+
+void SplitTable(mlir::Operation* op, IterationSpace& space) {
+  auto gather = llvm::dyn_cast<GatherOp>(op);
+  auto scatter = llvm::dyn_cast<ScatterOp>(op);
+  if (!gather && !(scatter && scatter.getCombiner() == Combiner::kAdd)) return;
+  if (CountOf(op->getOperand(0)) == 0 || CountOf(op->getResult(0)) == 0) return;
+  space.combiner = Combiner::kAdd;
+  for (auto [dim, source] :
+       llvm::enumerate(gather ? gather.getDims() : scatter.getDims())) {
+    const int64_t size = ShapeOf(op->getOperand(0))[dim];
+    if (source != -1 || space.operands[0][dim] != kOpaque || size < 2) continue;
+    space.operands[0][dim] = std::ssize(space.extents);
+    if (scatter) space.results[0][dim] = std::ssize(space.extents);
+    space.extents.push_back(size);
+  }
+}
 
 AxisGraph FindAxes(mlir::func::FuncOp function, DeviceMesh mesh,
                    int64_t storable_bytes) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/dialect.h"
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "support/sharding.h"
@@ -52,12 +53,24 @@ struct AxisGraph {
   DeviceMesh mesh;
   std::vector<OpAxes> nodes;  // In program order.
   std::vector<Axis> axes;
+  // The axis of each dimension of each value.
+  llvm::DenseMap<mlir::Value, Shape> axes_of{};
   // Large values computed from small ones: cheaper to recompute than to send.
   llvm::DenseSet<mlir::Value> implicit;
 };
 
 AxisGraph FindAxes(mlir::func::FuncOp function, DeviceMesh mesh,
                    int64_t storable_bytes);
+
+// Lets a gather, or a scatter that adds, be split along the dimensions of its
+// table that it indexes. Each device then serves the indices in its own part.
+// Any other `op` leaves `space` as it is.
+void SplitTable(mlir::Operation* op, IterationSpace& space);
+
+// Whether `parts` devices get about equal shares of `pieces`.
+constexpr bool DividesEvenly(int64_t pieces, int64_t parts) {
+  return pieces % parts == 0 || pieces >= 8 * parts;
+}
 
 }  // namespace tarry::sharding
 

@@ -1,6 +1,7 @@
 #include "passes/sharding/bucketing.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "llvm/ADT/DenseSet.h"
@@ -14,15 +15,22 @@ namespace {
 constexpr int64_t kBucketsInAGraph = 8;
 constexpr int64_t kSmallestLimit = 1 << 20;
 
-bool NeedsAllReduce(const Plan& plan, mlir::Value value) {
-  if (!plan.yielded.lookup(value).partial) return false;
-  const auto transfers = plan.TransfersOf(value);
-  return !transfers.empty() && transfers[0].kind == Transfer::kAllReduce;
+bool NeedsReduction(const Plan& plan, mlir::Value value) {
+  return plan.yielded.lookup(value).partial && !plan.TransfersOf(value).empty();
 }
+
+// Partial values that have yet to be sent.
+struct OpenBucket {
+  Combiner combiner;
+  mlir::Type element;  // Widened.
+  llvm::SmallVector<Transfer, 2> reductions;
+  std::vector<mlir::Value> values;
+  int64_t bytes = 0;
+};
 
 // Partial values collect in open buckets, and the ops that need them are held
 // back. A bucket is sent when it is full, and its readers stay held, so that
-// the all-reduce overlaps other work. When a split contraction or a partial op
+// the collective overlaps other work. When a split contraction or a partial op
 // is blocked, the values that it needs are sent, with all the small ones. So no
 // member of a bucket depends on another, and independent parts of a program are
 // not interleaved at a cost in memory.
@@ -49,7 +57,7 @@ class Bucketer {
     }
     actions_.emplace_back(op);
     for (mlir::Value result : op->getResults()) {
-      if (NeedsAllReduce(plan_, result)) Collect(result);
+      if (NeedsReduction(plan_, result)) Collect(result);
     }
   }
 
@@ -60,19 +68,21 @@ class Bucketer {
     });
   }
 
-  Bucket& OpenBucketFor(mlir::Value value) {
-    const Distribution from = plan_.yielded.lookup(value);
+  OpenBucket& OpenBucketFor(mlir::Value value) {
+    const Combiner combiner = *plan_.yielded.lookup(value).partial;
     const mlir::Type element = Widened(ElementOf(value));
-    for (Bucket& bucket : open_) {
-      if (bucket.combiner == from.partial && bucket.element == element &&
-          bucket.axes == from.partial_axes)
+    llvm::SmallVector<Transfer, 2> reductions = plan_.TransfersOf(value);
+    llvm::erase_if(reductions, std::not_fn(&Transfer::reduces));
+    for (OpenBucket& bucket : open_) {
+      if (bucket.combiner == combiner && bucket.element == element &&
+          std::ranges::equal(bucket.reductions, reductions, &Transfer::Matches))
         return bucket;
     }
-    return open_.emplace_back(*from.partial, element, from.partial_axes);
+    return open_.emplace_back(combiner, element, std::move(reductions));
   }
 
   void Collect(mlir::Value value) {
-    Bucket& bucket = OpenBucketFor(value);
+    OpenBucket& bucket = OpenBucketFor(value);
     const int64_t bytes = PartialBytes(value);
     if (bucket.bytes + bytes > byte_limit_) Send(bucket);
     bucket.values.push_back(value);
@@ -81,18 +91,25 @@ class Bucketer {
     if (bucket.bytes >= byte_limit_) Send(bucket);
   }
 
-  // Moves the `chosen` values out of `bucket` into a new all-reduce.
+  // Moves the `chosen` values out of `bucket` into a new collective.
   void Send(
-      Bucket& bucket, llvm::function_ref<bool(mlir::Value)> chosen =
-                          [](mlir::Value) { return true; }) {
-    Bucket sent = {bucket.combiner, bucket.element, bucket.axes};
+      OpenBucket& bucket, llvm::function_ref<bool(mlir::Value)> chosen =
+                              [](mlir::Value) { return true; }) {
+    Bucket sent;
     for (mlir::Value value : std::exchange(bucket.values, {})) {
       const bool goes = chosen(value);
-      (goes ? sent : bucket).values.push_back(value);
-      if (goes) sent.bytes += PartialBytes(value);
+      (goes ? sent.values : bucket.values).push_back(value);
+      if (goes) bucket.bytes -= PartialBytes(value);
     }
-    bucket.bytes -= sent.bytes;
-    if (!sent.values.empty()) actions_.emplace_back(std::move(sent));
+    if (sent.values.empty()) return;
+    SendSecondStage();
+    if (bucket.reductions.size() > 1) second_stage_ = {1, sent.values};
+    actions_.emplace_back(std::move(sent));
+  }
+
+  void SendSecondStage() {
+    if (!second_stage_.values.empty())
+      actions_.emplace_back(std::exchange(second_stage_, {}));
   }
 
   // The values that `op` needs, directly or through held ops.
@@ -108,7 +125,7 @@ class Bucketer {
   }
 
   void Release(const llvm::DenseSet<mlir::Value>& awaited) {
-    for (Bucket& bucket : open_) {
+    for (OpenBucket& bucket : open_) {
       Send(bucket, [&](mlir::Value value) {
         const bool goes =
             awaited.contains(value) || PartialBytes(value) < kSmallBytes;
@@ -116,6 +133,7 @@ class Bucketer {
         return goes;
       });
     }
+    SendSecondStage();
     for (mlir::Value value : awaited) collected_.erase(value);
     held_values_.clear();
     for (mlir::Operation* op : std::exchange(held_, {})) {
@@ -135,7 +153,10 @@ class Bucketer {
   const Plan& plan_;
   const int64_t byte_limit_;
   std::vector<Action> actions_;
-  std::vector<Bucket> open_;
+  std::vector<OpenBucket> open_;
+  // The exchange between hosts that follows the latest reduce-scatter. It waits
+  // for the next bucket, so that the reduce-scatter overlaps other work.
+  Bucket second_stage_;
   llvm::DenseSet<mlir::Value> collected_;  // In `open_`, or under way.
   std::vector<mlir::Operation*> held_;
   llvm::DenseSet<mlir::Value> held_values_;
@@ -143,15 +164,19 @@ class Bucketer {
 
 }  // namespace
 
-std::vector<Action> BucketAllReduces(const Plan& plan, int64_t byte_limit) {
+int64_t BucketLimit(int64_t total_bytes, int64_t most_bytes) {
+  return std::min(most_bytes,
+                  std::max(total_bytes / kBucketsInAGraph, kSmallestLimit));
+}
+
+std::vector<Action> BucketReductions(const Plan& plan, int64_t byte_limit) {
   int64_t total = 0;
   for (mlir::Operation& op : plan.body().without_terminator()) {
     for (mlir::Value result : op.getResults()) {
-      if (NeedsAllReduce(plan, result)) total += PartialBytes(result);
+      if (NeedsReduction(plan, result)) total += PartialBytes(result);
     }
   }
-  const int64_t share = std::max(total / kBucketsInAGraph, kSmallestLimit);
-  return Bucketer(plan, std::min(byte_limit, share)).Run();
+  return Bucketer(plan, BucketLimit(total, byte_limit)).Run();
 }
 
 }  // namespace tarry::sharding

@@ -1,4 +1,5 @@
-// Combines all-reduces into buckets, and schedules them among the ops.
+// Combines the reductions of partial values into buckets, and schedules them
+// among the ops.
 
 #ifndef TARRY_PASSES_SHARDING_BUCKETING_H_
 #define TARRY_PASSES_SHARDING_BUCKETING_H_
@@ -11,20 +12,23 @@
 
 namespace tarry::sharding {
 
-// Partial values that are all-reduced together.
+// Values of one element type that share a collective.
 struct Bucket {
-  Combiner combiner;
-  mlir::Type element;  // Widened.
-  AxisSet axes;
+  // The collective is this one among each value's `Plan::TransfersOf`.
+  size_t stage = 0;
   std::vector<mlir::Value> values;
-  int64_t bytes = 0;
 };
 
+// An op that comes again, or a bucket that gathers a value again, replaces the
+// earlier copy for all that follows.
 using Action = std::variant<mlir::Operation*, Bucket>;
 
-// The ops, nearly in program order, and the all-reduces that they need. Only a
-// bucket of one value exceeds `byte_limit`.
-std::vector<Action> BucketAllReduces(const Plan& plan, int64_t byte_limit);
+// The size for buckets that are to hold `total_bytes` between them.
+int64_t BucketLimit(int64_t total_bytes, int64_t most_bytes);
+
+// The ops, nearly in program order, and the all-reduces and reduce-scatters
+// that they need. Only a bucket of one value exceeds `byte_limit`.
+std::vector<Action> BucketReductions(const Plan& plan, int64_t byte_limit);
 
 }  // namespace tarry::sharding
 

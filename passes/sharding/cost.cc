@@ -10,8 +10,11 @@
 namespace tarry::sharding {
 namespace {
 
-// Uneven splits favour the first device, so its time is that of the whole plan.
-constexpr int64_t kBusiest = 0;
+double LocalBytes(const Plan& plan, mlir::Value value,
+                  const Sharding& sharding) {
+  return static_cast<double>(BytesOf(value)) *
+         plan.ShareOf(value, sharding, kBusiest);
+}
 
 class Estimator {
  public:
@@ -30,25 +33,18 @@ class Estimator {
   }
 
   Estimate Run(llvm::ArrayRef<Action> actions) {
-    for (mlir::Value argument : plan_.body().getArguments()) {
-      Touch(argument, plan_.yielded.lookup(argument));
-      CountTransfers(argument);
-    }
     for (const Action& action : actions) {
       std::visit([&](const auto& action) { Add(action); }, action);
     }
-    TouchOperands(plan_.body().getTerminator());
-
-    // A ring sends each byte twice for an all-reduce, and otherwise once. In an
-    // all-to-all each device sends only its own part.
-    const double share = 1 / static_cast<double>(plan_.mesh.size());
-    const std::array<double, 4> passes = {2, 1, 1, share};
-    for (auto [traffic, times] : llvm::zip(estimate_.traffic, passes)) {
-      estimate_.seconds +=
-          static_cast<double>(traffic.collectives) * SyncSeconds(speeds_) +
-          times * static_cast<double>(traffic.bytes) * (1 - share) /
-              speeds_.collective_bytes_per_second;
+    for (mlir::Value argument : plan_.body().getArguments()) {
+      Touch(argument, plan_.yielded.lookup(argument));
+      AddLoneTransfers(argument);
     }
+    for (mlir::Operation& op : plan_.body()) {
+      for (mlir::Value result : op.getResults()) AddLoneTransfers(result);
+    }
+    TouchOperands(plan_.body().getTerminator());
+    estimate_.total_bytes += HeldBytes(plan_);
     return estimate_;
   }
 
@@ -63,25 +59,39 @@ class Estimator {
     ++estimate_.ops;
     estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
     estimate_.seconds += ArithmeticSeconds(op, speeds_) * ShareOf(op);
-    for (mlir::Value result : op->getResults()) CountTransfers(result);
+    for (mlir::Value result : op->getResults())
+      estimate_.total_bytes +=
+          LocalBytes(plan_, result, plan_.yielded.lookup(result).sharding);
     if (!StoresItsTensors(op)) return;
     TouchOperands(op);
     for (mlir::Value result : op->getResults())
       Touch(result, plan_.yielded.lookup(result));
   }
 
-  void Add(const Bucket& bucket) { Count(Transfer::kAllReduce, bucket.bytes); }
-
-  void Count(Transfer::Kind kind, int64_t bytes) {
-    ++estimate_.traffic[kind].collectives;
-    estimate_.traffic[kind].bytes += bytes;
+  void Add(const Bucket& bucket) {
+    for (mlir::Value value : bucket.values) {
+      const Transfer transfer = plan_.TransfersOf(value)[bucket.stage];
+      const TransferCost cost = CostOf(plan_, value, transfer, speeds_);
+      Traffic& traffic = estimate_.traffic[transfer.kind];
+      if (value == bucket.values.front()) {
+        ++traffic.collectives;
+        estimate_.seconds += cost.latency_seconds;
+      }
+      traffic.bytes += cost.bytes;
+      estimate_.total_bytes += cost.bytes;
+      estimate_.seconds += cost.seconds;
+      for (const MeshAxis axis : kMeshAxes)
+        estimate_.sent_bytes[axis] += cost.sent_bytes[axis];
+      stages_[value] = bucket.stage + 1;
+    }
   }
 
   void Touch(mlir::Value value, const Distribution& distribution) {
     const double share = plan_.ShareOf(value, distribution.sharding, kBusiest);
     estimate_.seconds += MemorySeconds(value, speeds_) * share;
-    estimate_.largest_bytes = std::max(
-        estimate_.largest_bytes, static_cast<double>(BytesOf(value)) * share);
+    estimate_.largest_bytes =
+        std::max(estimate_.largest_bytes,
+                 LocalBytes(plan_, value, distribution.sharding));
   }
 
   void TouchOperands(mlir::Operation* op) {
@@ -91,22 +101,81 @@ class Estimator {
     }
   }
 
-  // All-reduces are counted by their buckets.
-  void CountTransfers(mlir::Value value) {
-    for (const Transfer& transfer : plan_.TransfersOf(value)) {
-      if (transfer.kind == Transfer::kAllReduce) continue;
-      Count(transfer.kind,
-            transfer.joined ? BytesOf(value) : PartialBytes(value));
-    }
+  // Adds the collectives for `value` that are in no bucket.
+  void AddLoneTransfers(mlir::Value value) {
+    const size_t stages = plan_.TransfersOf(value).size();
+    for (size_t stage = stages_.lookup(value); stage < stages; ++stage)
+      Add(Bucket{stage, {value}});
   }
 
   const Plan& plan_;
   const DeviceSpeeds& speeds_;
   llvm::DenseMap<mlir::Operation*, double> implicit_shares_;
+  llvm::DenseMap<mlir::Value, size_t> stages_;  // That have been added.
   Estimate estimate_;
 };
 
 }  // namespace
+
+TransferCost CostOf(const Plan& plan, mlir::Value value,
+                    const Transfer& transfer, const DeviceSpeeds& speeds) {
+  const auto members = [&](MeshAxis axis) {
+    return transfer.axes[axis] ? static_cast<double>(plan.mesh.sizes[axis]) : 1;
+  };
+  const double hosts = members(kHostAxis), devices = members(kDeviceAxis);
+  const double share = plan.ShareOf(value, transfer.after, kBusiest) *
+                       (transfer.divided ? hosts * devices : 1);
+  const double bytes =
+      std::min(share, 1.0) * static_cast<double>(transfer.reduces()
+                                                     ? PartialBytes(value)
+                                                     : BytesOf(value));
+
+  // A ring sends each byte twice for an all-reduce, and otherwise once. In an
+  // all-to-all a device sends one piece of its own part to each of the others.
+  TransferCost cost = {
+      .bytes = bytes,
+      .latency_seconds = SyncSeconds(plan.mesh, transfer.axes, speeds)};
+  if (transfer.kind == Transfer::kAllToAll) {
+    const double piece = bytes / (hosts * devices) / (hosts * devices);
+    cost.sent_bytes = {piece * (hosts - 1) * devices, piece * (devices - 1)};
+  } else {
+    const double passed =
+        transfer.kind == Transfer::kAllReduce ? 2 * bytes : bytes;
+    cost.sent_bytes = {passed / devices * (1 - 1 / hosts),
+                       passed * (1 - 1 / devices)};
+  }
+  const double within_host = speeds.collective_bytes_per_second;
+  const double between_hosts = speeds.network_bytes_per_second > 0
+                                   ? speeds.network_bytes_per_second
+                                   : within_host;
+  cost.seconds = cost.sent_bytes[kHostAxis] / between_hosts +
+                 cost.sent_bytes[kDeviceAxis] / within_host;
+  return cost;
+}
+
+double SyncSeconds(const DeviceMesh& mesh, AxisSet axes,
+                   const DeviceSpeeds& speeds) {
+  DeviceSpeeds slowest = speeds;
+  if (axes[kHostAxis] && mesh.sizes[kHostAxis] > 1) {
+    slowest.collective_latency_seconds = std::max(
+        speeds.collective_latency_seconds, speeds.network_latency_seconds);
+  }
+  return SyncSeconds(slowest);
+}
+
+double HeldBytes(const Plan& plan) {
+  double bytes = 0;
+  for (mlir::Value argument : plan.body().getArguments())
+    bytes += LocalBytes(plan, argument, plan.yielded.lookup(argument).sharding);
+  for (mlir::OpOperand& result : plan.body().getTerminator()->getOpOperands()) {
+    const Sharding sharding = plan.wanted.lookup(&result).sharding;
+    const mlir::Value donor =
+        DonorArgumentOf(plan.function, result.getOperandNumber());
+    if (!donor || plan.yielded.lookup(donor).sharding != sharding)
+      bytes += LocalBytes(plan, result.get(), sharding);
+  }
+  return bytes;
+}
 
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Action> actions,

@@ -1,4 +1,4 @@
-// Estimates the time and traffic of a sharding plan.
+// Estimates the time, memory and traffic of a sharding plan.
 
 #ifndef TARRY_PASSES_SHARDING_COST_H_
 #define TARRY_PASSES_SHARDING_COST_H_
@@ -14,18 +14,44 @@
 
 namespace tarry::sharding {
 
-struct Traffic {
-  int64_t collectives = 0;
-  int64_t bytes = 0;
+using BytesByAxis = std::array<double, kMeshAxes.size()>;
+
+struct TransferCost {
+  double bytes = 0;  // Of the tensor that the collective's devices share.
+  BytesByAxis sent_bytes = {};  // By one device.
+  double seconds = 0;
+  double latency_seconds = 0;  // Paid once for a bucket.
 };
 
+// A collective over both axes runs in stages, so that a device sends only its
+// own share of the tensor to other hosts.
+TransferCost CostOf(const Plan& plan, mlir::Value value,
+                    const Transfer& transfer, const DeviceSpeeds& speeds);
+
+// The cost of synchronising the devices along `axes` once.
+double SyncSeconds(const DeviceMesh& mesh, AxisSet axes,
+                   const DeviceSpeeds& speeds);
+
+struct Traffic {
+  int64_t collectives = 0;
+  double bytes = 0;
+};
+
+// All for the busiest device.
 struct Estimate {
-  double seconds = 0;        // On the busiest device.
-  double largest_bytes = 0;  // Of one tensor in that device's memory.
+  double seconds = 0;
+  double largest_bytes = 0;  // Of one tensor in memory.
+  // Of every value and every collective's result, as if all were kept.
+  double total_bytes = 0;
   int64_t ops = 0;
   int64_t split_ops = 0;
   std::array<Traffic, 4> traffic;  // By `Transfer::Kind`.
+  BytesByAxis sent_bytes = {};
 };
+
+// The arguments, and the results that have no donor, on the busiest device.
+// No plan with these shardings can have a lower peak.
+double HeldBytes(const Plan& plan);
 
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Action> actions,

@@ -66,13 +66,18 @@ struct Carrier {
 
 // Partial values with one use form trees. Returns the trees' inner ops, in
 // program order.
-std::vector<Carrier> FindCarriers(const Plan& plan) {
+std::vector<Carrier> FindCarriers(const Plan& plan, int64_t most_bytes) {
   std::vector<Carrier> carriers;
   llvm::DenseMap<mlir::Value, Combiner> carried;
   const auto partial_of = [&](mlir::Value value) -> std::optional<Combiner> {
     if (!value.hasOneUse()) return std::nullopt;
     if (carried.contains(value)) return carried.at(value);
-    return plan.yielded.lookup(value).partial;
+    const Distribution from = plan.yielded.lookup(value);
+    return from.partial_axes.all() ? from.partial : std::nullopt;
+  };
+  const auto is_split = [&](mlir::Value value) {
+    return !carried.contains(value) && !ConstantOf(value) &&
+           !plan.yielded.lookup(value).sharding.replicated();
   };
   for (mlir::Operation& op : plan.body().without_terminator()) {
     std::optional<Combiner> combiner;
@@ -80,7 +85,11 @@ std::vector<Carrier> FindCarriers(const Plan& plan) {
       if (!combiner) combiner = partial_of(operand);
     }
     const mlir::Value result = op.getResult(0);
-    if (!combiner || plan.IsSplit(&op) || CountOf(result) == 0) continue;
+    if (!combiner || CountOf(result) == 0) continue;
+    // An op that is split only for its readers' sake can wait with that.
+    if (plan.IsSplit(&op) && (llvm::any_of(op.getOperands(), is_split) ||
+                              PartialBytes(result) > most_bytes))
+      continue;
     const Uses operands = LinearOperands(&op, *combiner);
     int64_t count = 0;
     for (mlir::OpOperand& use : operands) {
@@ -124,8 +133,8 @@ void BroadcastLibraryCalls(Plan& plan) {
   }
 }
 
-void CarryPartials(Plan& plan) {
-  const std::vector<Carrier> carriers = FindCarriers(plan);
+void CarryPartials(Plan& plan, int64_t most_bytes) {
+  const std::vector<Carrier> carriers = FindCarriers(plan, most_bytes);
   for (const Carrier& carrier : llvm::reverse(carriers)) {
     const mlir::Value result = carrier.op->getResult(0);
     const bool leads_to_saving =
@@ -134,6 +143,8 @@ void CarryPartials(Plan& plan) {
     if (!carrier.saves && !leads_to_saving) continue;
     const Distribution partial = {.partial = carrier.combiner};
     plan.yielded[result] = partial;
+    for (mlir::OpOperand& use : carrier.op->getOpOperands())
+      plan.wanted[&use] = {};
     for (mlir::OpOperand& use : carrier.operands) plan.wanted[&use] = partial;
   }
 }

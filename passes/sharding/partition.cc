@@ -1,10 +1,13 @@
 #include "passes/sharding/partition.h"
 
+#include <optional>
 #include <variant>
+#include <vector>
 
 #include "ir/graph.h"
 #include "ir/graph_builder.h"
 #include "ir/scalar_function.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/contractions/half_products.h"
 
@@ -50,6 +53,9 @@ class Partitioner {
   struct Shard {
     Value local;
     Sharding sharding;
+    size_t stages = 0;  // How many of its transfers it has been through.
+    // Its slices, for uses that want less.
+    llvm::SmallMapVector<mlir::Attribute, Value, 1> parts;
   };
 
   // Sets all attributes at once, since setting one copies all the others.
@@ -113,45 +119,51 @@ class Partitioner {
 
   Value Widen(Value local) { return Convert(local, Widened(ElementOf(local))); }
 
-  // Emits the collectives for `global`, the first time that a use needs them.
-  const Shard& Resharded(Value global) {
-    const auto [entry, is_new] = resharded_.try_emplace(global);
-    Shard& shard = entry->second;
-    if (!is_new) return shard;
-    const Distribution from = plan_.yielded.lookup(global);
-    shard = {locals_.at(global), from.sharding};
-    if (!from.partial && !from.sharding.replicated() && CountOf(global) == 0) {
-      shard = {Identity(Combiner::kAdd, TypeOf(global), global.getLoc())};
-    }
-    for (const Transfer& transfer : plan_.TransfersOf(global)) {
-      shard = {Convert(Send(global, shard.local, transfer), ElementOf(global)),
-               transfer.after};
-    }
-    return shard;
+  Shard AsYielded(Value global) const {
+    return {locals_.at(global), plan_.yielded.lookup(global).sharding};
   }
 
-  Value Send(Value global, Value local, const Transfer& transfer) {
-    const auto [kind, axis_set, joined, divided, after] = transfer;
-    // The value has been through its bucket by now.
-    if (kind == Transfer::kAllReduce) return reduced_.at(global);
-    const mlir::Location location = global.getLoc();
-    const mlir::Type type = LocalType(global, {after}).clone(ElementOf(local));
-    const mlir::ArrayAttr axes = ToAttr(builder_.getContext(), axis_set);
-    if (kind == Transfer::kAllGather)
-      return builder_
-          .create<AllGatherOp>(location, type, local, joined.dim, joined.unit,
-                               axes)
-          .getResult(0);
-    if (kind == Transfer::kAllToAll) {
-      return builder_.create<AllToAllOp>(location, type, local, joined.dim,
-                                         joined.unit, divided.dim, divided.unit,
-                                         axes);
+  // Emits the collectives for `global` that no bucket has, the first time that
+  // a use needs them.
+  Shard& Resharded(Value global) {
+    const Distribution from = plan_.yielded.lookup(global);
+    if (!resharded_.contains(global)) {
+      const bool is_empty =
+          !from.partial && !from.sharding.replicated() && CountOf(global) == 0;
+      resharded_[global] =
+          is_empty
+              ? Shard{Identity(Combiner::kAdd, TypeOf(global), global.getLoc())}
+              : AsYielded(global);
     }
-    return builder_
-        .create<ReduceScatterOp>(location, type,
-                                 *plan_.yielded.lookup(global).partial, local,
-                                 divided.dim, divided.unit, axes)
-        .getResult(0);
+    const size_t stages = plan_.TransfersOf(global).size();
+    for (size_t stage = resharded_[global].stages; stage < stages; ++stage)
+      Emit(Bucket{stage, {global}});
+    return resharded_[global];
+  }
+
+  mlir::Operation* Send(const Transfer& transfer,
+                        std::optional<Combiner> combiner,
+                        mlir::ValueRange locals, mlir::TypeRange types) {
+    const auto [kind, axis_set, joined, divided, after] = transfer;
+    const mlir::Location location = locals.back().getLoc();
+    const mlir::ArrayAttr axes = ToAttr(builder_.getContext(), axis_set);
+    switch (kind) {
+      case Transfer::kAllReduce:
+        return builder_.create<AllReduceOp>(location, types, *combiner, locals,
+                                            axes);
+      case Transfer::kReduceScatter:
+        return builder_.create<ReduceScatterOp>(location, types, *combiner,
+                                                locals, divided.dim,
+                                                divided.unit, axes);
+      case Transfer::kAllGather:
+        return builder_.create<AllGatherOp>(location, types, locals, joined.dim,
+                                            joined.unit, axes);
+      case Transfer::kAllToAll:
+        return builder_.create<AllToAllOp>(location, types[0], locals[0],
+                                           joined.dim, joined.unit, divided.dim,
+                                           divided.unit, axes);
+    }
+    llvm_unreachable("unknown transfer");
   }
 
   // Slices `whole` to `range`. A constant, broadcast or iota is rebuilt smaller
@@ -167,7 +179,7 @@ class Partitioner {
       return Clone(op, op->getOperands(), type);
     }
     if (auto iota = llvm::dyn_cast_or_null<IotaOp>(op)) {
-      return ShiftedIota(iota, dim, range.begin, type);
+      return ShiftedIota(iota, range.begin * iota.getStrides()[dim], type);
     }
     offsets[dim] = range.size == 0 ? 0 : range.begin;
     return builder_.create<SliceOp>(whole.getLoc(), type, whole,
@@ -175,16 +187,15 @@ class Partitioner {
                                     Shape(shape.size(), 1), Shape());
   }
 
-  Value ShiftedIota(IotaOp iota, int64_t dim, int64_t begin, mlir::Type type) {
-    return builder_.create<IotaOp>(
-        iota.getLoc(), type, iota.getStart() + begin * iota.getStrides()[dim],
-        iota.getStrides());
+  Value ShiftedIota(IotaOp iota, int64_t shift, mlir::Type type) {
+    return builder_.create<IotaOp>(iota.getLoc(), type, iota.getStart() + shift,
+                                   iota.getStrides());
   }
 
   Value Part(Value global, const Sharding& sharding) {
-    const Shard held = Resharded(global);
+    Shard& held = Resharded(global);
     if (plan_.Coincide(global, held.sharding, sharding)) return held.local;
-    Value& part = parts_[{global, ToAttr(builder_.getContext(), sharding)}];
+    Value& part = held.parts[ToAttr(builder_.getContext(), sharding)];
     if (part) return part;
     part = held.local;
     for (const int64_t dim : llvm::seq(TypeOf(global).getRank())) {
@@ -225,30 +236,41 @@ class Partitioner {
     return clone->getResult(0);
   }
 
-  // Gathers from this device's part of a split input. An index that points into
-  // another device's part gives -0, which leaves the devices' sum unchanged.
-  Value LookUp(GatherOp op, llvm::MutableArrayRef<Value> operands) {
+  // Makes the indices of a gather or a scatter count from the start of this
+  // device's part of the table. Gives the mask of those that fall in that part,
+  // or null if the table is split along no indexed dimension.
+  template <typename Op>
+  Value Localize(Op op, llvm::MutableArrayRef<Value> operands,
+                 GraphBuilder& b) {
     using enum ScalarFunction;
     const Sharding sharding =
         plan_.wanted.lookup(&op->getOpOperand(0)).sharding;
-    const Split split = sharding.innermost();
-    const Range range =
-        plan_.RangeOf(op.getInput(), split.dim, sharding, device_);
-    GraphBuilder b(op.getContext());
-    b.AppendTo(*builder_.getBlock(), op.getLoc());
-    const auto number = [&](int64_t value) {
-      return b.Constant(builder_.getI64IntegerAttr(value), ShapeOf(op));
-    };
-    Value& index =
-        operands[1 + llvm::count(op.getDims().take_front(split.dim), -1)];
-    const Value last = number(ShapeOf(op.getInput())[split.dim] - 1);
-    index = b.Map(kMin, {b.Map(kMax, {index, number(0)}), last});
-    index = b.Map(kSub, {index, number(range.begin)});
-    const Value is_here =
-        b.Map(kAnd, {b.Map(kLe, {number(0), index}),
-                     b.Map(kLt, {index, number(range.size)})});
-    const Value found = Widen(Clone(op, operands, op.getType()));
-    return b.Map(kSelect, {is_here, found, b.Filled(found, -0.0)});
+    Value* next = operands.take_back(op.getIndices().size()).begin();
+    Value mask;
+    for (auto [dim, size] : llvm::enumerate(ShapeOf(op.getInput()))) {
+      if (op.getDims()[dim] != -1) continue;
+      Value& index = *next++;
+      const Range range = plan_.RangeOf(
+          op.getInput(), static_cast<int64_t>(dim), sharding, device_);
+      if (range.size == size) continue;
+      const auto number = [&](int64_t value) {
+        return b.Constant(builder_.getI64IntegerAttr(value), ShapeOf(index));
+      };
+      index = b.Map(kMin, {b.Map(kMax, {index, number(0)}), number(size - 1)});
+      index = b.Map(kSub, {index, number(range.begin)});
+      const Value is_here =
+          b.Map(kAnd, {b.Map(kLe, {number(0), index}),
+                       b.Map(kLt, {index, number(range.size)})});
+      mask = mask ? b.Map(kAnd, {mask, is_here}) : is_here;
+    }
+    return mask;
+  }
+
+  // An element outside `mask` becomes -0, which leaves any sum unchanged.
+  static Value Masked(Value local, Value mask, GraphBuilder& b) {
+    return mask ? b.Map(ScalarFunction::kSelect,
+                        {mask, local, b.Filled(local, -0.0)})
+                : local;
   }
 
   Value Compute(mlir::Operation* op, llvm::SmallVector<Value> operands) {
@@ -261,19 +283,31 @@ class Partitioner {
       if (llvm::isa<ScatterOp>(op)) return operands[0];
       return Identity(partial.value_or(Combiner::kAdd), type, op->getLoc());
     }
-    const Split split = distribution.sharding.innermost();
-    if (auto iota = llvm::dyn_cast<IotaOp>(op); iota && split) {
-      return ShiftedIota(
-          iota, split.dim,
-          plan_.RangeOf(global, split.dim, distribution.sharding, device_)
-              .begin,
-          type);
+    if (auto iota = llvm::dyn_cast<IotaOp>(op)) {
+      int64_t shift = 0;
+      for (auto [dim, stride] : llvm::enumerate(iota.getStrides())) {
+        shift += stride * plan_
+                              .RangeOf(global, static_cast<int64_t>(dim),
+                                       distribution.sharding, device_)
+                              .begin;
+      }
+      return ShiftedIota(iota, shift, type);
+    }
+    GraphBuilder b(op->getContext());
+    b.AppendTo(*builder_.getBlock(), op->getLoc());
+    if (auto scatter = llvm::dyn_cast<ScatterOp>(op)) {
+      const Value mask = Localize(scatter, operands, b);
+      operands[1] = Masked(operands[1], mask, b);
     }
     if (!partial) return Clone(op, operands, type);
-    if (auto gather = llvm::dyn_cast<GatherOp>(op))
-      return LookUp(gather, operands);
+    const mlir::Type narrow =
+        mlir::RankedTensorType::get(type.getShape(), ElementOf(global));
+    if (auto gather = llvm::dyn_cast<GatherOp>(op)) {
+      const Value mask = Localize(gather, operands, b);
+      return Masked(Widen(Clone(op, operands, narrow)), mask, b);
+    }
     if (llvm::isa<DotOp, ConvolutionOp>(op)) {
-      return KeepUnrounded(Clone(op, operands, TypeOf(global)));
+      return KeepUnrounded(Clone(op, operands, narrow));
     }
     for (Value& operand : operands) operand = Widen(operand);
     return Clone(op, operands, type);
@@ -281,6 +315,7 @@ class Partitioner {
 
   void Emit(mlir::Operation* op) {
     const llvm::SmallVector<Value> operands = Operands(op);
+    for (Value global : op->getResults()) resharded_.erase(global);
     const bool is_first_only = plan_.first_device_only.contains(op);
     if (!is_first_only && op->getNumResults() == 1) {
       const Value local = Compute(op, operands);
@@ -306,14 +341,26 @@ class Partitioner {
   }
 
   void Emit(const Bucket& bucket) {
-    const llvm::SmallVector<Value> inputs = llvm::map_to_vector(
-        bucket.values, [&](Value global) { return locals_.at(global); });
-    auto all_reduce = builder_.create<AllReduceOp>(
-        inputs.back().getLoc(), mlir::ValueRange(inputs).getTypes(),
-        bucket.combiner, inputs, ToAttr(builder_.getContext(), bucket.axes));
-    for (auto [global, sum] :
-         llvm::zip(bucket.values, all_reduce.getResults())) {
-      reduced_[global] = Convert(sum, ElementOf(global));
+    llvm::SmallVector<Value> inputs;
+    llvm::SmallVector<mlir::Type> types;
+    std::vector<llvm::SmallVector<Transfer, 2>> transfers;
+    for (Value global : bucket.values) {
+      transfers.push_back(plan_.TransfersOf(global));
+      inputs.push_back(bucket.stage == 0 ? locals_.at(global)
+                                         : resharded_.at(global).local);
+      types.push_back(LocalType(global, {transfers.back()[bucket.stage].after})
+                          .clone(ElementOf(inputs.back())));
+    }
+    mlir::Operation* collective =
+        Send(transfers[0][bucket.stage],
+             plan_.yielded.lookup(bucket.values[0]).partial, inputs, types);
+    const size_t stages = bucket.stage + 1;
+    for (auto [global, local, own] :
+         llvm::zip(bucket.values, collective->getResults(), transfers)) {
+      const bool stays_partial = stages < own.size() && own[stages].reduces();
+      resharded_[global] = {
+          stays_partial ? local : Convert(local, ElementOf(global)),
+          own[bucket.stage].after, stages};
     }
   }
 
@@ -321,10 +368,9 @@ class Partitioner {
   mlir::func::FuncOp function_;
   const int64_t device_;
   mlir::OpBuilder builder_;
-  // Each global value as it is yielded, all-reduced, resharded, and sliced.
-  llvm::DenseMap<Value, Value> locals_, reduced_;
+  // Each global value as it is yielded, and as it has been resharded.
+  llvm::DenseMap<Value, Value> locals_;
   llvm::DenseMap<Value, Shard> resharded_;
-  llvm::DenseMap<std::pair<Value, mlir::Attribute>, Value> parts_;
 };
 
 }  // namespace

@@ -1,28 +1,11 @@
 #include "passes/sharding/plan.h"
 
+#include <algorithm>
 #include <optional>
-#include <utility>
 
 #include "ir/graph.h"
 
 namespace tarry::sharding {
-namespace {
-
-// A split result or operand of `op`, if it has one.
-std::optional<std::pair<mlir::Value, Sharding>> SplitTensorOf(
-    const Plan& plan, mlir::Operation* op) {
-  for (mlir::Value result : op->getResults()) {
-    const Sharding sharding = plan.yielded.lookup(result).sharding;
-    if (!sharding.replicated()) return std::pair(result, sharding);
-  }
-  for (mlir::OpOperand& use : op->getOpOperands()) {
-    const Sharding sharding = plan.wanted.lookup(&use).sharding;
-    if (!sharding.replicated()) return std::pair(use.get(), sharding);
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 bool Plan::Coincide(mlir::Value value, Sharding a, Sharding b) const {
   if (a == b) return true;
@@ -55,17 +38,29 @@ double Plan::ShareOf(mlir::Value value, Sharding sharding,
 }
 
 double Plan::ShareOf(mlir::Operation* op, int64_t device) const {
-  const auto tensor = SplitTensorOf(*this, op);
-  return tensor ? ShareOf(tensor->first, tensor->second, device) : 1;
+  double share = 1;
+  for (mlir::Value result : op->getResults())
+    share = std::min(share,
+                     ShareOf(result, yielded.lookup(result).sharding, device));
+  for (mlir::OpOperand& use : op->getOpOperands())
+    share = std::min(share,
+                     ShareOf(use.get(), wanted.lookup(&use).sharding, device));
+  return share;
 }
 
 bool Plan::IsSplit(mlir::Operation* op) const {
-  return SplitTensorOf(*this, op).has_value();
+  return llvm::any_of(op->getResults(),
+                      [&](mlir::Value result) {
+                        return !yielded.lookup(result).sharding.replicated();
+                      }) ||
+         llvm::any_of(op->getOpOperands(), [&](mlir::OpOperand& use) {
+           return !wanted.lookup(&use).sharding.replicated();
+         });
 }
 
 bool Plan::Converts(mlir::OpOperand& use) const {
   const Distribution from = yielded.lookup(use.get()), to = wanted.lookup(&use);
-  return from.partial != to.partial ||
+  return from.partial != to.partial || from.partial_axes != to.partial_axes ||
          !Coincide(use.get(), from.sharding, to.sharding);
 }
 

@@ -17,6 +17,9 @@ namespace tarry::sharding {
 // A value below this size joins any all-reduce, at negligible cost.
 inline constexpr int64_t kSmallBytes = 32 << 10;
 
+// Uneven splits favour the first device, so its costs are those of the plan.
+inline constexpr int64_t kBusiest = 0;
+
 // The distribution in which each op yields its results, and in which each use,
 // the `return` included, wants its operand. Where the two differ, the value is
 // resharded. A value or use with no entry is replicated.

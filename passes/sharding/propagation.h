@@ -1,20 +1,28 @@
-// Propagates the selected axes to a sharding for every value.
+// Propagates the selected axes, and the homes of state, to a sharding for every
+// value.
 
 #ifndef TARRY_PASSES_SHARDING_PROPAGATION_H_
 #define TARRY_PASSES_SHARDING_PROPAGATION_H_
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
-#include "llvm/ADT/ArrayRef.h"
 #include "passes/analysis/options.h"
 #include "passes/sharding/axes.h"
 #include "passes/sharding/plan.h"
+#include "passes/sharding/state.h"
 
 namespace tarry::sharding {
 
-// Runs each op replicated or split along one index. `selected` is the result of
-// `SelectAxes`.
-Plan Propagate(const AxisGraph& graph, llvm::ArrayRef<int64_t> selected,
+struct Strategy {
+  std::vector<int64_t> axes;  // From `SelectAxes`.
+  // If unset, no tensor has a home, and ops follow the axes alone.
+  std::optional<StateCriteria> state;
+  int64_t most_gathered_bytes = INT64_MAX;  // As in `SplitPricer`.
+};
+
+Plan Propagate(const AxisGraph& graph, const Strategy& strategy,
                const PassOptions& options);
 
 }  // namespace tarry::sharding

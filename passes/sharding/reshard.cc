@@ -28,6 +28,35 @@ AxisSet ChangingAxes(const DeviceMesh& mesh, const Sharding& from,
   return axes;
 }
 
+// Combines a partial value straight into the parts that `to` gives, if that is
+// possible. Where the hosts are to hold the same parts, they exchange only
+// those, after each has combined its own devices' terms.
+llvm::SmallVector<Transfer, 2> Scatter(const DeviceMesh& mesh,
+                                       const Distribution& from,
+                                       const Sharding& to) {
+  const Split divided = Only(to, from.partial_axes).innermost();
+  Sharding after = from.sharding;
+  AxisSet replicating;
+  for (const MeshAxis axis : kMeshAxes) {
+    if (!from.partial_axes[axis] || mesh.sizes[axis] == 1) continue;
+    replicating[axis] = !to.splits[axis];
+    if (to.splits[axis]) after.splits[axis] = divided;
+  }
+  // The hosts cannot divide a dimension that their devices have divided.
+  if (!divided || after != to ||
+      from.sharding.splits[kDeviceAxis].dim == divided.dim)
+    return {};
+  llvm::SmallVector<Transfer, 2> transfers = {{Transfer::kReduceScatter,
+                                               from.partial_axes & ~replicating,
+                                               {},
+                                               divided,
+                                               to}};
+  if (replicating.any())
+    transfers.push_back(
+        {.kind = Transfer::kAllReduce, .axes = replicating, .after = to});
+  return transfers;
+}
+
 }  // namespace
 
 llvm::SmallVector<Transfer, 2> Reshard(const DeviceMesh& mesh,
@@ -36,14 +65,8 @@ llvm::SmallVector<Transfer, 2> Reshard(const DeviceMesh& mesh,
   llvm::SmallVector<Transfer, 2> transfers;
   Sharding now = from.sharding;
   if (from.partial) {
-    if (now.replicated() && !to.replicated() &&
-        to == Sharding::Along(mesh, to.innermost(), from.partial_axes)) {
-      return {{Transfer::kReduceScatter,
-               from.partial_axes,
-               {},
-               to.innermost(),
-               to}};
-    }
+    transfers = Scatter(mesh, from, to);
+    if (!transfers.empty()) return transfers;
     transfers.push_back({.kind = Transfer::kAllReduce,
                          .axes = from.partial_axes,
                          .after = now});

@@ -22,6 +22,13 @@ struct Distribution {
 struct Transfer {
   enum Kind : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll };
 
+  bool reduces() const { return kind == kAllReduce || kind == kReduceScatter; }
+  // Whether one collective can do both, for values of one element type.
+  bool Matches(const Transfer& other) const {
+    return kind == other.kind && axes == other.axes && joined == other.joined &&
+           divided == other.divided;
+  }
+
   Kind kind;
   AxisSet axes;
   Split joined, divided;  // The splits that it removes and adds.

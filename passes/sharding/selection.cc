@@ -5,6 +5,7 @@
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "passes/analysis/cost.h"
 #include "support/math.h"
 
@@ -24,7 +25,7 @@ struct Candidate {
   std::vector<unsigned> nodes;
   // The time that a split would save in heavy ops and in the others, weighted.
   double heavy = 0, light = 0;
-  bool has_dot = false;
+  int64_t dots = 0;  // Or other library calls.
 };
 
 // The measured speeds are left out, so that noise cannot change the choice.
@@ -39,7 +40,7 @@ std::vector<Candidate> RankCandidates(const AxisGraph& graph) {
       Candidate& candidate = by_axis[axis];
       if (!candidate.nodes.empty() && candidate.nodes.back() == n) continue;
       candidate.nodes.push_back(n);
-      candidate.has_dot |= llvm::isa<CallLike>(node.op);
+      candidate.dots += llvm::isa<CallLike>(node.op) ? 1 : 0;
       (node.heavy() ? candidate.heavy : candidate.light) +=
           index == 0 ? work : work * kInnerIndexWeight;
     }
@@ -76,21 +77,45 @@ class Selector {
     for (const Candidate& candidate : candidates) {
       if (asked_for(candidate)) Take(candidate);
     }
-    if (!criteria.heavy) return std::move(selected_);
+    if (criteria.layers) TakeLayers(candidates);
+    if (!criteria.heavy) return taken_.takeVector();
     for (const Candidate& candidate : candidates) {
-      if (!asked_for(candidate) && IsWorthSplitting(candidate, criteria.any) &&
+      if (!IsTaken(candidate) && IsWorthSplitting(candidate, criteria.any) &&
           IsMostlyUnclaimed(candidate)) {
         Take(candidate);
       }
     }
-    return std::move(selected_);
+    if (criteria.between_layers && !candidates.empty() &&
+        !IsTaken(candidates.front()) &&
+        IsWorthSplitting(candidates.front(), /*any=*/true))
+      Take(candidates.front());
+    return taken_.takeVector();
   }
 
  private:
+  bool IsTaken(const Candidate& candidate) const {
+    return taken_.contains(candidate.axis);
+  }
+
+  // The batch and the residual stream run through every layer. So the axes with
+  // the fewest dots go first, and claim the dots before those two can.
+  void TakeLayers(std::vector<Candidate> candidates) {
+    llvm::stable_sort(candidates, [](const Candidate& a, const Candidate& b) {
+      return a.dots < b.dots;
+    });
+    for (const Candidate& candidate : candidates) {
+      const Axis& axis = graph_.axes[candidate.axis];
+      if (candidate.dots > 0 && !IsTaken(candidate) && !axis.replicated &&
+          DividesEvenly(axis.pieces, graph_.mesh.size()) &&
+          IsMostlyUnclaimed(candidate))
+        Take(candidate);
+    }
+  }
+
   bool IsWorthSplitting(const Candidate& candidate, bool any) const {
     const Axis& axis = graph_.axes[candidate.axis];
     // An optimizer's update stays whole, like the weights that it writes.
-    if (axis.replicated || (axis.state && !candidate.has_dot)) return false;
+    if (axis.replicated || (axis.state && candidate.dots == 0)) return false;
     if (any) return candidate.heavy > 0 || heaviest_ == 0;
     return candidate.heavy > kNegligible * heaviest_;
   }
@@ -106,7 +131,7 @@ class Selector {
   }
 
   void Take(const Candidate& candidate) {
-    selected_.push_back(candidate.axis);
+    taken_.insert(candidate.axis);
     heaviest_ = std::max(heaviest_, candidate.heavy);
     for (unsigned n : candidate.nodes) claimed_.set(n);
   }
@@ -114,7 +139,7 @@ class Selector {
   const AxisGraph& graph_;
   llvm::BitVector claimed_;
   double heaviest_ = 0;
-  std::vector<int64_t> selected_;
+  llvm::SetVector<int64_t, std::vector<int64_t>> taken_;
 };
 
 }  // namespace

@@ -15,6 +15,12 @@ struct AxisCriteria {
   bool arrivals = false;  // The axes along which arguments arrive split.
   bool heavy = false;     // Those through the heaviest ops that are left.
   bool any = false;       // With `heavy`: however little work they have.
+  // Before `heavy`: the axes within single layers, such as a hidden width or
+  // the heads of attention. That is tensor parallelism.
+  bool layers = false;
+  // After `heavy`: the best axis even if others have claimed its ops, so that
+  // what lies between split layers is split too.
+  bool between_layers = false;
 };
 
 // Indices into `graph.axes`, the most important first.

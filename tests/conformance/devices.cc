@@ -112,6 +112,7 @@ absl::StatusOr<Compilation> Devices::Compile(
   proto::Target target = client_->target();
   target.mutable_options()->set_unfused(!mode.optimize);
   target.mutable_options()->set_sharding(mode.sharding);
+  target.mutable_options()->set_memory_budget(mode.memory_budget);
   if (mode.direct && MeshOf(target).size() == 1) {
     direct::Builder builder = compiler_.StartDirectly(target);
     if (BuildDirectly(FunctionOf(*graph), builder)) {

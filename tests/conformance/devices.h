@@ -20,11 +20,14 @@ struct Mode {
   proto::Options::Policy sharding = proto::Options::ALWAYS;
   // Leaves out MLIR, where the devices and the graph allow that.
   bool direct = false;
+  int64_t memory_budget = 0;
 };
 
 inline constexpr Mode kFused = {};
 inline constexpr Mode kUnfused = {.optimize = false};
 inline constexpr Mode kDirect = {.optimize = false, .direct = true};
+// No plan fits, so all arguments and results are split.
+inline constexpr Mode kFrugal = {.memory_budget = 1};
 inline constexpr Mode kWhole = {.sharding = proto::Options::NEVER};
 
 using ArrayPtr = std::shared_ptr<runtime::Array>;

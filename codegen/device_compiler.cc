@@ -1,0 +1,85 @@
+#include "codegen/device_compiler.h"
+
+#include <string_view>
+#include <utility>
+
+#include "codegen/program/notes.h"
+#include "ir/graph.h"
+#include "llvm/ADT/STLExtras.h"
+#include "passes/recompute/rewrite.h"
+#include "support/status.h"
+
+namespace tarry {
+namespace {
+
+using ::mlir::func::FuncOp;
+
+absl::StatusOr<BuiltProgram> CompileOnce(DeviceCompiler& compiler,
+                                         FuncOp function,
+                                         int64_t storable_bytes,
+                                         Dumper dumper) {
+  const PassOptions& options = compiler.options;
+  PassContext context{options};
+  context.storable_bytes = storable_bytes;
+  RETURN_IF_ERROR(dumper.After("shard", function));
+  RETURN_IF_ERROR(RunStage(Pass::kEachDevice, function, context, dumper));
+  compiler.notes = std::move(context.notes);
+  if (options.optimize)
+    llvm::append_range(compiler.notes, DescribeFusions(function));
+  // Blocks of one value differ only in offsets, so they share kernels.
+  const bool generic = !options.optimize || context.blocks > 1;
+  ASSIGN_OR_RETURN(BuiltProgram built,
+                   BuildProgram(function, compiler.backend, options, generic,
+                                compiler.adapt, compiler.kernels, dumper));
+  built.program.set_dot_flops(built.program.dot_flops() + context.dot_flops);
+  return built;
+}
+
+}  // namespace
+
+int KernelTable::operator()(KernelSource source) {
+  const auto [entry, added] = indices.try_emplace(source.name, sources.size());
+  if (added) sources.push_back(std::move(source));
+  return entry->second;
+}
+
+absl::Status RunStage(Pass::Stage stage, FuncOp function, PassContext& context,
+                      Dumper& dumper) {
+  return RunPasses(stage, function, context, [&](std::string_view pass) {
+    return dumper.After(pass, function);
+  });
+}
+
+// Large values that fit one by one may not fit together. The graph is then
+// compiled again, with a lower limit on the size of a stored value.
+absl::StatusOr<BuiltProgram> DeviceCompiler::Compile(mlir::ModuleOp graph,
+                                                     const Dumper& dumper) {
+  constexpr int64_t kLimitDivisor = 8;
+  const int64_t limit = backend.target().hardware().memory_bytes();
+  if (limit == 0 || !HasExpansions(FunctionOf(graph)))
+    return CompileOnce(*this, FunctionOf(graph), options.storable_bytes,
+                       dumper);
+  const mlir::OwningOpRef<mlir::ModuleOp> copy = graph.clone();
+  KernelTable earlier_kernels = kernels;
+  ASSIGN_OR_RETURN(
+      BuiltProgram built,
+      CompileOnce(*this, FunctionOf(*copy), options.storable_bytes, dumper));
+  const bool fits = options.memory_budget == 0 ||
+                    built.forecast.peak_bytes <= options.memory_budget;
+  if (fits && built.program.arena_bytes() <= limit / 3 * 2) return built;
+  kernels = std::move(earlier_kernels);
+  return CompileOnce(*this, FunctionOf(graph),
+                     options.storable_bytes / kLimitDivisor,
+                     dumper.Within("frugal"));
+}
+
+absl::StatusOr<Trial> TryToCompile(const Backend& backend, PassOptions options,
+                                   mlir::ModuleOp graph, int64_t budget) {
+  options.memory_budget = budget;
+  ASSIGN_OR_RETURN(const BuiltProgram built,
+                   (DeviceCompiler{backend, options}.Compile(
+                       graph, Dumper({}, /*verify=*/false))));
+  return Trial{built.forecast.peak_bytes, built.forecast.recompute_seconds};
+}
+
+}  // namespace tarry
