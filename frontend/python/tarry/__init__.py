@@ -63,13 +63,14 @@ def sync(wait: bool = False) -> None:
 
 def metrics() -> dict[str, Any]:
     """This process's counters. Waits for launched work."""
-    counters, launches = native.Metrics(), native.LaunchMetrics()
+    counters, launches, planned = native.Metrics(), native.LaunchMetrics(), ctypes.c_int64()
     native.core.tarry_get_metrics(ctypes.byref(counters))
     native.core.tarry_get_launch_metrics(ctypes.byref(launches))
+    native.core.tarry_get_planned_peak_bytes(ctypes.byref(planned))
     return (
         {name: getattr(counters, name) for name in native.COUNTERS}
         | {name: getattr(launches, name) for name in native.LAUNCH_COUNTERS}
-        | {"fallbacks": dict(fallbacks.by_op)}
+        | {"planned_peak_bytes": planned.value, "fallbacks": dict(fallbacks.by_op)}
     )
 
 

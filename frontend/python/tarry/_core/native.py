@@ -130,7 +130,7 @@ def shut_down() -> None:
 
 def _set_up() -> None:
     fallible = ["sync", "mark_update", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"]
-    fallible += ["get_hardware", "limit_memory", "note_timing"]
+    fallible += ["get_hardware", "limit_memory", "get_planned_peak_bytes", "note_timing"]
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
     fallible += ["capture_begin", "capture_end", "export_check", "export_recordings"]
