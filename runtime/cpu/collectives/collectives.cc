@@ -22,7 +22,7 @@ absl::Duration SpinFor(const ClientOptions& options) {
 }  // namespace
 
 // One run of a collective, as the devices of a process share it.
-class Collectives::Meeting {
+class Collectives::Meeting : public std::enable_shared_from_this<Meeting> {
  public:
   explicit Meeting(int count)
       : routes_(count),
@@ -59,9 +59,12 @@ class Collectives::Meeting {
   }
 
   // Once all have arrived.
-  void RunAllLanes(NetworkLink& link) {
-    const absl::Status status = link.Run(routes_, devices_);
-    for (int lane = 0; lane < count(); ++lane) Finish(lane, status);
+  void RunAllLanes(NetworkLink& link, bool overlaps) {
+    link.Run({routes_, devices_}, overlaps,
+             [self = shared_from_this()](const absl::Status& status) {
+               for (int lane = 0; lane < self->count(); ++lane)
+                 self->Finish(lane, status);
+             });
   }
 
   absl::Status AwaitEnd(absl::Duration spin) {
@@ -152,7 +155,9 @@ Thunk Collectives::Prepare(const proto::Step& step, int device,
       meeting->RunOwnLane(device, *shared_memory_, pool, spin_);
     } else if (is_last) {
       // No device is last at the next meeting before this one has come to it.
-      auto job = [this, meeting] { meeting->RunAllLanes(*network_link_); };
+      auto job = [this, meeting, overlaps] {
+        meeting->RunAllLanes(*network_link_, overlaps);
+      };
       overlaps ? network_thread_.Push(std::move(job))
                : network_thread_.RunOrPush(std::move(job));
     }

@@ -68,11 +68,18 @@ void CombineBlock(Pointers from, Pointers to, int64_t count) {
       std::memmove(result, from[0], count * sizeof(T));
     return;
   }
+  const auto term = [&](size_t index) {
+    return reinterpret_cast<const T*>(from[index]);
+  };
+  // Reading two terms at once keeps more loads from memory in flight.
   Sum sums[kBlock];
-  const T* first = reinterpret_cast<const T*>(from[0]);
-  for (int64_t i = 0; i < count; ++i) sums[i] = static_cast<Sum>(first[i]);
-  for (const std::byte* operand : from.subspan(1)) {
-    const T* terms = reinterpret_cast<const T*>(operand);
+  const T *first = term(0), *second = term(1);
+  for (int64_t i = 0; i < count; ++i) {
+    sums[i] = Combine<kCombiner>(static_cast<Sum>(first[i]),
+                                 static_cast<Sum>(second[i]));
+  }
+  for (size_t index = 2; index < from.size(); ++index) {
+    const T* terms = term(index);
     for (int64_t i = 0; i < count; ++i) {
       sums[i] = Combine<kCombiner>(sums[i], static_cast<Sum>(terms[i]));
     }
