@@ -31,7 +31,7 @@ absl::StatusOr<BuiltProgram> CompileOnce(DeviceCompiler& compiler,
   ASSIGN_OR_RETURN(BuiltProgram built,
                    BuildProgram(function, compiler.backend, options, generic,
                                 compiler.adapt, compiler.kernels, dumper));
-  built.program.set_dot_flops(built.program.dot_flops() + context.dot_flops);
+  built.program.set_dot_flops(context.dot_flops + built.recomputed_flops);
   return built;
 }
 

@@ -84,7 +84,7 @@ class Fitter {
                                       const Trial& plain) const {
     const GatherLimits usual = proposal.limits;
     if (!proposal.strategy.state) return {usual};
-    const int64_t bucket = usual.bucket_bytes;
+    const int64_t bucket = planner_.FrugalBucketBytes(proposal);
     const int64_t room =
         proposal.schedule.distinct_bytes - (plain.peak_bytes - budget_);
     const auto far_ahead = static_cast<int64_t>(

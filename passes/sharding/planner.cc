@@ -46,7 +46,7 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
   const bool may_split = options_.memory_budget > 0 && !options_.deterministic;
   const StateCriteria state = {
       may_split ? StateCriteria::kUpdated : StateCriteria::kArrivals,
-      kWithinHosts, LeastStateBytes()};
+      kWithinHosts, kLeastStateBytes};
   std::optional<Proposal> best;
   if (options_.policy != ShardingPolicy::kNever && HasState(state)) {
     for (Strategy& strategy : StrategiesWith(state)) {
@@ -68,11 +68,13 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
 }
 
 std::vector<Proposal> Planner::Frugal() const {
+  const int64_t least_bytes = std::min(
+      kLeastStateBytes, options_.memory_budget / kSmallTensorsInMemory);
   std::vector<Proposal> proposals;
   for (const AxisSet axes : {kWithinHosts, kAllAxes}) {
     if (axes == kWithinHosts && options_.mesh.sizes[kHostAxis] == 1) continue;
     for (Strategy& strategy :
-         StrategiesWith({StateCriteria::kAll, axes, LeastStateBytes()})) {
+         StrategiesWith({StateCriteria::kAll, axes, least_bytes})) {
       proposals.push_back(Propose(std::move(strategy)));
       if (std::optional<Proposal> variant = AroundHugeTensors(proposals.back()))
         proposals.push_back(*std::move(variant));
@@ -101,10 +103,10 @@ Proposal Planner::Propose(Strategy strategy) const {
   CarryPartials(plan, strategy.state ? strategy.most_gathered_bytes : 0);
   const double held_bytes = HeldBytes(plan);
   Proposal proposal = {std::move(strategy), std::move(plan), held_bytes};
-  int64_t bucket_bytes = options_.bucket_bytes;
-  if (proposal.strategy.state && options_.memory_budget > 0)
-    bucket_bytes =
-        std::min(bucket_bytes, SpareBytes(proposal) / kBucketsInMemory);
+  const bool is_frugal = proposal.strategy.state &&
+                         proposal.strategy.state->scope == StateCriteria::kAll;
+  const int64_t bucket_bytes =
+      is_frugal ? FrugalBucketBytes(proposal) : options_.bucket_bytes;
   Reschedule(proposal, {bucket_bytes, /*ahead_bytes=*/1});
   return proposal;
 }
@@ -219,9 +221,9 @@ int64_t Planner::SpareBytes(const Proposal& proposal) const {
       static_cast<double>(options_.memory_budget) - proposal.held_bytes, 0.0));
 }
 
-int64_t Planner::LeastStateBytes() const {
-  return std::min(kLeastStateBytes,
-                  options_.memory_budget / kSmallTensorsInMemory);
+int64_t Planner::FrugalBucketBytes(const Proposal& proposal) const {
+  return std::min(options_.bucket_bytes,
+                  SpareBytes(proposal) / kBucketsInMemory);
 }
 
 std::string Planner::Describe(const Proposal& proposal) const {

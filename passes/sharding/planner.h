@@ -36,6 +36,8 @@ class Planner {
   std::vector<Proposal> Frugal() const;
   // Gives `proposal` other buckets and gathers.
   void Reschedule(Proposal& proposal, GatherLimits limits) const;
+  // A size for its buckets that leaves most of the memory to other things.
+  int64_t FrugalBucketBytes(const Proposal& proposal) const;
 
   // Such as "7 of 9 operations over 2 devices, with ...".
   std::string Describe(const Proposal& proposal) const;
@@ -52,7 +54,6 @@ class Planner {
   std::optional<Proposal> AroundHugeTensors(const Proposal& proposal) const;
   // The memory that `proposal` leaves for temporaries.
   int64_t SpareBytes(const Proposal& proposal) const;
-  int64_t LeastStateBytes() const;
   std::string DescribeSpeeds() const;
 
   const PassOptions& options_;

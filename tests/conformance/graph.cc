@@ -256,7 +256,9 @@ AssertionResult Graph::Conforms(Values results, llvm::ArrayRef<Mode> modes) {
     AssertionResult result = ConformsIn(results, mode);
     if (result) continue;
     return result << "with optimize=" << mode.optimize
-                  << ", direct=" << mode.direct << " and sharding="
+                  << ", direct=" << mode.direct
+                  << ", memory_budget=" << mode.memory_budget
+                  << " and sharding="
                   << (mode.sharding == proto::Options::ALWAYS) << ", in\n"
                   << mlir::debugString(*ToModule(results));
   }

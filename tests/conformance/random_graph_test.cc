@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/numbers.h"
@@ -33,7 +34,8 @@ auto Seeds(const char* usual) {
 
 void CheckConforms(uint64_t seed, Data data) {
   const bool several = MeshOf(Devices::Get().client().target()).size() > 1;
-  const Mode modes[] = {kFused, kUnfused, several ? kWhole : kDirect};
+  std::vector<Mode> modes = {kFused, kUnfused, several ? kWhole : kDirect};
+  if (several) modes.push_back(kFrugal);
   RandomGraph graph(seed, /*large=*/seed % 10 == 9, data);
   const testing::AssertionResult whole = graph.Conforms(graph.results(), modes);
   if (whole) return;
