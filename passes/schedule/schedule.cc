@@ -7,6 +7,7 @@
 #include "passes/schedule/schedule.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -42,6 +43,7 @@ struct Vertex {
   llvm::SmallVector<Value, 4> reads;  // Distinct stored values.
   int waiting = 0;                    // Unsatisfied incoming edges.
   int rank = 0;                       // Its place in the program's order.
+  int hurried_rank = 0;
   // The bytes of temporaries that the op allocates, less those that it frees.
   double growth = 0;
   bool precedes_commit = false;
@@ -108,6 +110,23 @@ class Scheduler {
     }
   }
 
+  // An update waits for every check and collective. If other work waits for the
+  // update in turn, they inherit its place in the order. Otherwise all the work
+  // in between would run ahead, and hold its results.
+  void HurryBarriers() {
+    int first = INT_MAX;
+    for (const Vertex& vertex : vertices_) {
+      const auto is_true = [](const Edge& x) { return x.donation == kNone; };
+      if (!llvm::all_of(vertex.predecessors, is_true) &&
+          llvm::any_of(vertex.successors, is_true)) {
+        first = std::min(first, vertex.rank);
+      }
+    }
+    for (Vertex& vertex : vertices_)
+      vertex.hurried_rank =
+          vertex.precedes_commit ? std::min(vertex.rank, first) : vertex.rank;
+  }
+
   void Reorder() {
     const int count = static_cast<int>(vertices_.size());
     for (int index = 0; index < count; ++index) Enqueue(index);
@@ -117,7 +136,7 @@ class Scheduler {
       } else if (ready_.empty()) {
         BreakCycle(first);
       } else {
-        const int next = std::get<3>(ready_.top());
+        const int next = std::get<4>(ready_.top());
         ready_.pop();
         if (!vertices_[next].placed) Place(next);
       }
@@ -201,7 +220,7 @@ class Scheduler {
     if (vertex.waiting > 0) return;
     const bool urgent = vertex.growth <= 0 && !vertex.awaits_collective;
     ready_.emplace(!vertex.precedes_read, urgent ? -placed_count_ : 1,
-                   vertex.rank, index);
+                   vertex.hurried_rank, vertex.rank, index);
   }
 
   void Place(int index) {
@@ -267,8 +286,8 @@ class Scheduler {
   llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
   int placed_count_ = 0;
-  // Side of the read point, urgency, rank and vertex, the least first.
-  using Ready = std::tuple<bool, int, int, int>;
+  // Side of the read point, urgency, both ranks and vertex, the least first.
+  using Ready = std::tuple<bool, int, int, int, int>;
   std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
 };
 
@@ -278,6 +297,7 @@ void Schedule(mlir::func::FuncOp function, const DeviceModel& device,
               MayShare may_share) {
   Scheduler scheduler(function);
   scheduler.GrantDonations(may_share);
+  scheduler.HurryBarriers();
   scheduler.Reorder();
   scheduler.RemoveDeclinedDonors();
   if (device.launches_early) DeferUpdates(function);
