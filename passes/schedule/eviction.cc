@@ -8,6 +8,8 @@ namespace {
 
 // Bounds the time that one eviction takes, and the depth of its recursion.
 constexpr int64_t kMostSteps = 1024;
+// Without `kLongChains`, the most steps that are added and not just moved.
+constexpr int64_t kShortChain = 20;
 // An input this many times smaller than the value is kept, not recomputed.
 constexpr int64_t kSmallInput = 16;
 
@@ -30,6 +32,7 @@ class Evictor {
       if (missed_deadline_ == kNone) break;
       Undo(mark, 0);
       site_ = std::exchange(missed_deadline_, kNone);
+      added_steps_ = 0;
     }
     if (eviction_.possible) EraseWhatIsReplaced();
     return eviction_;
@@ -72,6 +75,9 @@ class Evictor {
   bool Recompute(ValueId value) {
     const RecipeId id = ChooseRecipe(value);
     if (id == kNone || eviction_.steps >= kMostSteps) return false;
+    if (LaterCopy(value) == kNone || (tactics_ & kPrivateCopies) != 0) {
+      if (++added_steps_ > kShortChain && !Follows(kLongChains)) return false;
+    }
     ++eviction_.steps;
     const Recipe& recipe = dataflow_.recipes[id];
     if (recipe.deadline < timeline_.SlotOf(site_)) {
@@ -142,6 +148,7 @@ class Evictor {
   // The last op after `now_` that overwrites an argument that was wanted.
   StepId missed_deadline_ = kNone;
   llvm::SmallVector<StepId> inserted_;
+  int64_t added_steps_ = 0;
   Eviction eviction_;
 };
 

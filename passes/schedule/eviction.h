@@ -20,6 +20,8 @@ enum Tactic : uint8_t {
   // Recompute each input for this use alone, instead of sharing a copy with an
   // earlier or a later use. That takes more time and less memory.
   kPrivateCopies = 4,
+  // Recompute a long chain of inputs, which takes long even to try.
+  kLongChains = 8,
 };
 using Tactics = unsigned;
 

@@ -5,7 +5,6 @@
 #include "passes/schedule/rematerialize.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -65,12 +64,13 @@ absl::StatusOr<Recomputation> Rematerialize(mlir::func::FuncOp function,
       low_enough = std::max(limit, reached);
       limit = reached + spare;
     } else {
-      if (reached > limit) break;  // A lower limit would not be kept either.
+      // A lower limit would not be kept either.
+      if (reached > limit + limit / kTolerance) break;
       too_high = reached;
-      limit = reached + spare - (reached / kMarginShare << count);
+      limit =
+          std::min(limit, reached + spare) - (reached / kMarginShare << count);
     }
-    if (fits > 0 && (limit <= low_enough || too_high <= limit))
-      limit = std::midpoint(low_enough, too_high);
+    if (fits > 0 && (limit <= low_enough || too_high <= limit)) break;
   }
   recipes.Apply(best.sequence.recipes);
   return Recomputation{

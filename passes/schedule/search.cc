@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <queue>
@@ -34,6 +35,7 @@ constexpr int64_t kLeastEffort = 1 << 19;
 constexpr int kMostPeaks = 4;
 // A limit that cannot be kept rises by at least one part in this many.
 constexpr int64_t kLimitSteps = 32;
+constexpr int kMostBisections = 4;
 // Values that together take one part in this many are not worth evicting.
 constexpr int64_t kNegligibleShare = 200;
 // All prices are brought up to date before one this much higher is paid.
@@ -116,7 +118,7 @@ class Sweep {
       const StepId next = timeline_.LastAbove(limit_);
       if (next == kNone) return;
       MoveTo(next);
-      if (EvictCheapest() || EvictOverLimit()) continue;
+      if (EvictCheapest() || EvictAsLastResort()) continue;
       limit_ = std::max(timeline_.BytesAt(now_), limit_ + limit_ / kLimitSteps);
       is_up_to_date_ = false;
     }
@@ -158,7 +160,7 @@ class Sweep {
 
   // The cheapest way to evict `value` that keeps the steps after `now_` within
   // `room`.
-  std::optional<Offer> Quote(ValueId value, int64_t room) {
+  std::optional<Offer> Quote(ValueId value, int64_t room, Tactics extra = 0) {
     const int64_t bytes = timeline_.BytesAt(now_);
     const int64_t excess = timeline_.Peak() - limit_;
     const int64_t nanoseconds = timeline_.nanoseconds();
@@ -169,7 +171,7 @@ class Sweep {
       if (tactics == kPrivateCopies && best) break;
       if (!to_try[tactics]) continue;
       const Eviction eviction =
-          Evict(dataflow_, timeline_, value, now_, tactics);
+          Evict(dataflow_, timeline_, value, now_, tactics | extra);
       effort_left_ -= eviction.steps;
       for (const Tactic tactic : {kWholeOps, kKeepInputs, kPrivateCopies}) {
         if ((eviction.relevant & tactic) != 0) to_try.set(tactics | tactic);
@@ -180,7 +182,7 @@ class Sweep {
         const Offer offer = {
             static_cast<double>(timeline_.nanoseconds() - nanoseconds) /
                 static_cast<double>(std::min(freed, excess)),
-            urgency, value, tactics};
+            urgency, value, tactics | extra};
         best = std::min(best.value_or(offer), offer);
       }
       timeline_.Undo(0);
@@ -257,17 +259,24 @@ class Sweep {
     }
   }
 
-  // Takes an eviction that leaves a smaller excess at some later step, to which
-  // the sweep then returns.
-  bool EvictOverLimit() {
-    const int64_t room = timeline_.BytesAt(now_) - 1;
-    std::optional<Offer> best;
-    for (const ValueId value : Candidates()) {
-      if (const std::optional<Offer> offer = Quote(value, room))
-        best = std::min(best.value_or(*offer), *offer);
+  // Recomputes a long chain, or else leaves a smaller excess at some later
+  // step, to which the sweep then returns. These take at most half the effort.
+  bool EvictAsLastResort() {
+    const std::vector<ValueId> values = Candidates();
+    for (const int64_t room : {limit_, timeline_.BytesAt(now_) - 1}) {
+      std::optional<Offer> best;
+      for (const ValueId value : values) {
+        if (last_resort_left_ <= 0) break;
+        const int64_t effort = effort_left_;
+        if (const std::optional<Offer> offer = Quote(value, room, kLongChains))
+          best = std::min(best.value_or(*offer), *offer);
+        last_resort_left_ -= effort - effort_left_;
+      }
+      if (!best) continue;
+      Accept(*best);
+      return true;
     }
-    if (best) Accept(*best);
-    return best.has_value();
+    return false;
   }
 
   const Dataflow& dataflow_;
@@ -275,6 +284,7 @@ class Sweep {
   int64_t limit_;
   const int64_t most_nanoseconds_;
   int64_t effort_left_;
+  int64_t last_resort_left_ = effort_left_ / 2;
   StepId now_ = kNone;  // The last step that is over the limit.
   int64_t least_bytes_ = 0;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers_;
@@ -338,6 +348,15 @@ Sequence SequenceOf(Timeline& timeline, int64_t original_nanoseconds) {
   return sequence;
 }
 
+Sequence SearchOnce(const Dataflow& dataflow, int64_t limit) {
+  Timeline timeline(dataflow);
+  const int64_t nanoseconds = timeline.nanoseconds();
+  PostponeIdleWork(dataflow, timeline, limit);
+  Sweep(dataflow, timeline, limit).Run();
+  Prune(dataflow, timeline, std::max(limit, timeline.Peak()));
+  return SequenceOf(timeline, nanoseconds);
+}
+
 }  // namespace
 
 Sequence OriginalSequence(const Dataflow& dataflow) {
@@ -346,13 +365,19 @@ Sequence OriginalSequence(const Dataflow& dataflow) {
 }
 
 Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
-  Timeline timeline(dataflow);
-  const int64_t nanoseconds = timeline.nanoseconds();
-  limit_bytes = std::max(limit_bytes, LowerBound(dataflow));
-  PostponeIdleWork(dataflow, timeline, limit_bytes);
-  Sweep(dataflow, timeline, limit_bytes).Run();
-  Prune(dataflow, timeline, std::max(limit_bytes, timeline.Peak()));
-  return SequenceOf(timeline, nanoseconds);
+  int64_t too_low = std::max({limit_bytes, LowerBound(dataflow), int64_t{1}});
+  Sequence best = SearchOnce(dataflow, too_low);
+  // A sweep that aims too low spends its means on the last steps, so bisect.
+  for (int round = 0; round < kMostBisections &&
+                      best.peak_bytes > too_low + too_low / kLimitSteps;
+       ++round) {
+    const auto limit = static_cast<int64_t>(std::sqrt(
+        static_cast<double>(too_low) * static_cast<double>(best.peak_bytes)));
+    Sequence next = SearchOnce(dataflow, limit);
+    if (next.peak_bytes > limit) too_low = limit;
+    if (next.peak_bytes < best.peak_bytes) best = std::move(next);
+  }
+  return best;
 }
 
 }  // namespace tarry::remat
