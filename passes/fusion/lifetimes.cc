@@ -1,5 +1,7 @@
 #include "passes/fusion/lifetimes.h"
 
+#include <algorithm>
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace tarry {
@@ -32,10 +34,10 @@ Lifetimes::Lifetimes(mlir::Block& block,
   }
 }
 
-bool Lifetimes::IsLighterThanItsLoads(mlir::Value value,
-                                      llvm::ArrayRef<mlir::Value> loads) const {
+double Lifetimes::HeldBy(mlir::Value value,
+                         llvm::ArrayRef<mlir::Value> loads) const {
   mlir::Operation* op = value.getDefiningOp();
-  if (IsWholeView(op) || value.use_empty()) return false;
+  if (IsWholeView(op) || value.use_empty()) return 0;
   const int64_t last_read = liveness_.RangeOf(value).last;
   double held = 0;
   for (mlir::Value load : loads) {
@@ -43,11 +45,26 @@ bool Lifetimes::IsLighterThanItsLoads(mlir::Value value,
       held += static_cast<double>(BytesOf(load));
     }
   }
+  return held;
+}
+
+bool Lifetimes::HoldsManyLoads(mlir::Value value,
+                               llvm::ArrayRef<mlir::Value> loads,
+                               double bytes) const {
+  return HeldBy(value, loads) >
+         std::max(bytes,
+                  kMostHeldBriefly * static_cast<double>(BytesOf(value)));
+}
+
+bool Lifetimes::IsLighterThanItsLoads(mlir::Value value,
+                                      llvm::ArrayRef<mlir::Value> loads) const {
+  mlir::Operation* op = value.getDefiningOp();
+  const int64_t last_read = liveness_.RangeOf(value).last;
   const bool is_brief =
       last_read <= times_.at(op) ||
       stores_before_[last_read] == stores_before_[times_.at(op) + 1];
-  return held > static_cast<double>(BytesOf(value)) *
-                    (is_brief ? kMostHeldBriefly : 1);
+  return HeldBy(value, loads) > static_cast<double>(BytesOf(value)) *
+                                    (is_brief ? kMostHeldBriefly : 1);
 }
 
 }  // namespace tarry

@@ -20,6 +20,11 @@ class Lifetimes {
   Lifetimes(mlir::Block& block,
             llvm::function_ref<bool(mlir::Operation*)> must_store);
 
+  // Whether inlining `value` would hold far more than its own size, and more
+  // than `bytes`.
+  bool HoldsManyLoads(mlir::Value value, llvm::ArrayRef<mlir::Value> loads,
+                      double bytes) const;
+
   // Inlining `value` into its readers keeps all its `loads` live until the last
   // reader has run. Returns whether storing `value` would hold less memory, as
   // for one row of a large temporary.
@@ -27,6 +32,10 @@ class Lifetimes {
                              llvm::ArrayRef<mlir::Value> loads) const;
 
  private:
+  // The bytes of `loads` that inlining `value` into its readers would keep live
+  // for longer.
+  double HeldBy(mlir::Value value, llvm::ArrayRef<mlir::Value> loads) const;
+
   // Times are the ops' places in the block.
   llvm::DenseMap<mlir::Operation*, int> times_;
   Liveness<mlir::Value> liveness_;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/graph.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "passes/analysis/liveness.h"
@@ -38,6 +39,20 @@ llvm::SmallVector<mlir::Value> ReadsOf(const FusionPlan::Unit& unit,
   return reads;
 }
 
+// An estimate, since the units are not scheduled yet.
+bool IsOverBudget(const FusionPlan& plan, mlir::Block& block, int64_t budget) {
+  if (budget == 0) return false;
+  auto function = llvm::cast<mlir::func::FuncOp>(block.getParentOp());
+  llvm::DenseSet<mlir::Value> donated;
+  for (auto [number, result] : llvm::enumerate(block.back().getOperands())) {
+    if (DonorOf(function, number)) donated.insert(plan.roots.BaseOf(result));
+  }
+  double bytes = plan.PeakBytes(donated);
+  for (mlir::Value argument : block.getArguments())
+    bytes += static_cast<double>(BytesOf(argument));
+  return bytes > static_cast<double>(budget);
+}
+
 }  // namespace
 
 FusionPlan::FusionPlan(mlir::Block& block, const FusionOptions& options)
@@ -69,20 +84,24 @@ FusionPlan::FusionPlan(mlir::Block& block, const FusionOptions& options)
   }
 }
 
-double FusionPlan::PeakBytes() const {
+double FusionPlan::PeakBytes(const llvm::DenseSet<mlir::Value>& donated) const {
   Liveness<mlir::Value> liveness;
   for (int time = 0; time < std::ssize(units); ++time) {
     const Unit& unit = units[time];
     if (unit.results.empty() && !IsExternal(unit)) continue;
     for (mlir::Value read : ReadsOf(unit, roots)) liveness.Use(read, time);
     for (mlir::Value result : unit.results)
-      liveness.Define(result, BytesOf(result), time);
+      liveness.Define(result, donated.contains(result) ? 0 : BytesOf(result),
+                      time);
   }
   return liveness.peak().bytes;
 }
 
 FusionPlan PlanFusions(mlir::Block& block, const PassOptions& options) {
-  FusionPlan wanted(block, {options});
+  FusionOptions first = {options};
+  FusionPlan wanted(block, first);
+  first.over_budget = IsOverBudget(wanted, block, options.memory_budget);
+  if (first.over_budget) wanted = FusionPlan(block, first);
   const double peak = wanted.PeakBytes();
   if (peak <= kSpareBytes) return wanted;
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/dialect.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/fusion/groups.h"
 #include "passes/fusion/roots.h"
@@ -31,8 +32,8 @@ struct FusionPlan {
     return roots.RoleOf(unit.group.roots.front()) == Role::kExternal;
   }
 
-  // The most bytes that the units' results take at once.
-  double PeakBytes() const;
+  // The most bytes that the units' results take at once, other than `donated`.
+  double PeakBytes(const llvm::DenseSet<mlir::Value>& donated = {}) const;
 
   Roots roots;
   std::vector<Unit> units;  // In a topological order, with the return last.
@@ -41,7 +42,8 @@ struct FusionPlan {
 // Fusion moves work towards its readers, which can keep one temporary per loop
 // iteration live to the end. So this returns the first of three plans whose
 // peak memory is not much above the third's: the plan that `options` ask for,
-// the same with `short_lives`, and one that fuses nothing.
+// the same with `short_lives`, and one that fuses nothing. The first has
+// `over_budget` if it would be.
 FusionPlan PlanFusions(mlir::Block& block, const PassOptions& options);
 
 }  // namespace tarry

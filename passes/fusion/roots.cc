@@ -19,6 +19,8 @@ constexpr int64_t kLongestInlinedReduction = 9;
 // Bound a kernel's compile time and its number of arguments.
 constexpr int64_t kMostInlinedOps = 96;
 constexpr size_t kMostLoads = 24;
+// Over the budget, this share of it is worth a store to free.
+constexpr double kNotableShare = 1.0 / 32;
 
 // Whether `op` is better done by writing into its first operand's memory.
 bool ShouldUpdateInPlace(mlir::Operation* op) {
@@ -111,7 +113,7 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
 
   const llvm::DenseMap<mlir::Value, double> demand = CountDemand(block, *this);
   std::optional<Lifetimes> lifetimes;
-  if (options.short_lives) {
+  if (options.short_lives || options.over_budget) {
     lifetimes.emplace(block, [&](mlir::Operation* op) {
       return RoleOf(op) != Role::kInlined && RoleOf(op) != Role::kView;
     });
@@ -152,7 +154,15 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
           cost = {.ops = 1, .instructions = 1, .loads = {kept}};
       }
     }
-    if (lifetimes && !implicit.Contains(value) &&
+    if (options.over_budget && RoleOf(&op) == Role::kInlined &&
+        MapOf(value, ScalarFunction::kAdd) && !implicit.Contains(value) &&
+        lifetimes->HoldsManyLoads(
+            value, cost.loads,
+            kNotableShare * static_cast<double>(options.memory_budget))) {
+      // Merged with the next partial sum, it would hold its terms after all.
+      roles_[&op] = Role::kStandalone;
+    }
+    if (options.short_lives && !implicit.Contains(value) &&
         lifetimes->IsLighterThanItsLoads(value, cost.loads)) {
       RequireStored(value);
       if (llvm::isa<MovementLike>(&op)) copies_.insert(&op);

@@ -25,6 +25,8 @@ enum class Role : uint8_t {
 struct FusionOptions : PassOptions {
   // Fuses nothing that would keep large temporaries alive for longer.
   bool short_lives = false;
+  // Stores a partial sum, if its terms would otherwise hold much of the budget.
+  bool over_budget = false;
 };
 
 class Roots {
