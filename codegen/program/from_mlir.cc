@@ -9,6 +9,7 @@
 
 #include "codegen/program/horizontal_fusion.h"
 #include "codegen/program/notes.h"
+#include "codegen/program/peak.h"
 #include "codegen/program/writer.h"
 #include "ir/dialect.h"
 #include "ir/graph.h"
@@ -343,12 +344,16 @@ absl::StatusOr<BuiltProgram> BuildProgram(FuncOp function,
   const auto label = [&](size_t index, int step, proto::Program& program) {
     LabelSteps(planned.ops[index], step, program);
   };
-  return BuiltProgram{
+  BuiltProgram built = {
       .program = WriteProgram(planned.table, planned.instructions, planned.plan,
                               backend, add_kernel, label),
       .forecast = {.peak_bytes = planned.plan.peak_bytes(),
-                   .recompute_seconds = recomputation.seconds},
-      .recomputed_flops = recomputation.flops};
+                   .recompute_seconds = recomputation.seconds,
+                   .held = HeldAtPeak(
+                       function, planned.plan,
+                       std::bind_front(&Translation::BufferOf, &translation))}};
+  built.program.set_dot_flops(recomputation.flops);
+  return built;
 }
 
 }  // namespace tarry

@@ -14,9 +14,8 @@
 namespace tarry {
 
 struct BuiltProgram {
-  proto::Program program;
-  Forecast forecast;  // Only its peak and its time to recompute.
-  int64_t recomputed_flops = 0;
+  proto::Program program;  // Its `dot_flops` are only those that it repeats.
+  Forecast forecast;       // Only its peak and its time to recompute.
 };
 
 // Schedules `function`, which has been through `Fuse`, rematerialises if it

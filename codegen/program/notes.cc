@@ -10,12 +10,14 @@
 #include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
+#include "passes/schedule/rematerialize.h"
 #include "support/text.h"
 
 namespace tarry {
 namespace {
 
 constexpr size_t kMostFusionsNamed = 6;
+constexpr size_t kMostRecomputationsNamed = 4;
 
 using Names = std::vector<std::string_view>;
 
@@ -117,6 +119,36 @@ std::vector<std::string> DescribeFusions(mlir::func::FuncOp function) {
         " of operations, over less memory."));
   }
   return notes;
+}
+
+std::vector<std::string> DescribeRecomputation(mlir::func::FuncOp function) {
+  std::map<Names, double> kinds;
+  int64_t count = 0;
+  double bytes = 0;
+  for (mlir::Operation& op : function.front()) {
+    if (!op.hasAttr(kRecomputedAttr)) continue;
+    double& of_kind = kinds[NamesOf(LocationsOf(&op))];
+    for (mlir::Value result : op.getResults()) {
+      ++count;
+      bytes += static_cast<double>(BytesOf(result));
+      of_kind += static_cast<double>(BytesOf(result));
+    }
+  }
+  if (count == 0) return {};
+  std::string note =
+      absl::StrCat("To save memory, it computes ", Counted(count, "value"),
+                   " again, of ", InBytes(bytes), " in all");
+  kinds.erase(Names());
+  std::vector<std::pair<Names, double>> ranked(kinds.begin(), kinds.end());
+  llvm::stable_sort(
+      ranked, [](const auto& a, const auto& b) { return a.second > b.second; });
+  const char* separator = ": ";
+  for (const auto& [names, of_kind] :
+       llvm::ArrayRef(ranked).take_front(kMostRecomputationsNamed)) {
+    absl::StrAppend(&note, std::exchange(separator, ", "), InBytes(of_kind),
+                    " of ", absl::StrJoin(names, " + "));
+  }
+  return {note + "."};
 }
 
 void LabelSteps(mlir::Operation* op, int first_step, proto::Program& program) {

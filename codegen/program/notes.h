@@ -18,6 +18,9 @@ std::string Summarize(int64_t primitives, const proto::Program& program,
 // The fusions that move the most memory, by the names of their ops' locations.
 std::vector<std::string> DescribeFusions(mlir::func::FuncOp function);
 
+// What rematerialisation has added to `function`, if anything.
+std::vector<std::string> DescribeRecomputation(mlir::func::FuncOp function);
+
 // Labels the steps from `first_step` on with the names and origins of `op`.
 void LabelSteps(mlir::Operation* op, int first_step, proto::Program& program);
 

@@ -11,6 +11,7 @@
 #include "llvm/Support/MathExtras.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/analysis/cost.h"
+#include "passes/schedule/rematerialize.h"
 #include "support/math.h"
 
 namespace tarry::remat {
@@ -273,6 +274,8 @@ void Recipes::Apply(llvm::ArrayRef<RecipeId> sequence) {
     const auto operands = llvm::map_to_vector(source.operands, read);
     if (used[id] == source.instances.size()) {
       source.instances.push_back(Instantiate(source, operands));
+      source.instances.back()->setDiscardableAttr(kRecomputedAttr,
+                                                  builder.getUnitAttr());
       unused_.push_back(source.instances.back());
     }
     Operation* op = source.instances[used[id]++];

@@ -29,6 +29,9 @@
 
 namespace tarry {
 
+// A unit attribute on each op that repeats the work of another.
+inline constexpr llvm::StringLiteral kRecomputedAttr = "tarry.recomputed";
+
 // What rematerialisation has added to a function.
 struct Recomputation {
   double seconds = 0;
