@@ -1,4 +1,4 @@
-load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library")
+load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_library", "mlir_test")
 
 folder_library(
     library = mlir_library,
@@ -10,3 +10,10 @@ folder_library(
 )
 
 filecheck_test(name = "schedule_test")
+
+mlir_test(
+    name = "search_test",
+    size = "small",
+    srcs = ["search_test.cc"],
+    deps = [":schedule"],
+)

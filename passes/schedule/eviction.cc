@@ -8,8 +8,9 @@ namespace {
 
 // Bounds the time that one eviction takes, and the depth of its recursion.
 constexpr int64_t kMostSteps = 1024;
-// Without `kLongChains`, the most steps that are added and not just moved.
-constexpr int64_t kShortChain = 20;
+// Without `kLongChains`: the most steps that are added, and that are moved up.
+constexpr int64_t kMostAdded = 20;
+constexpr int64_t kMostMoved = 128;
 // An input this many times smaller than the value is kept, not recomputed.
 constexpr int64_t kSmallInput = 16;
 
@@ -32,7 +33,7 @@ class Evictor {
       if (missed_deadline_ == kNone) break;
       Undo(mark, 0);
       site_ = std::exchange(missed_deadline_, kNone);
-      added_steps_ = 0;
+      added_steps_ = moved_steps_ = 0;
     }
     if (eviction_.possible) EraseWhatIsReplaced();
     return eviction_;
@@ -75,9 +76,11 @@ class Evictor {
   bool Recompute(ValueId value) {
     const RecipeId id = ChooseRecipe(value);
     if (id == kNone || eviction_.steps >= kMostSteps) return false;
-    if (LaterCopy(value) == kNone || (tactics_ & kPrivateCopies) != 0) {
-      if (++added_steps_ > kShortChain && !Follows(kLongChains)) return false;
-    }
+    const bool moves =
+        LaterCopy(value) != kNone && (tactics_ & kPrivateCopies) == 0;
+    const bool is_long =
+        moves ? ++moved_steps_ > kMostMoved : ++added_steps_ > kMostAdded;
+    if (is_long && !Follows(kLongChains)) return false;
     ++eviction_.steps;
     const Recipe& recipe = dataflow_.recipes[id];
     if (recipe.deadline < timeline_.SlotOf(site_)) {
@@ -148,7 +151,7 @@ class Evictor {
   // The last op after `now_` that overwrites an argument that was wanted.
   StepId missed_deadline_ = kNone;
   llvm::SmallVector<StepId> inserted_;
-  int64_t added_steps_ = 0;
+  int64_t added_steps_ = 0, moved_steps_ = 0;
   Eviction eviction_;
 };
 

@@ -30,7 +30,7 @@ namespace {
 constexpr int64_t kMostSlowdown = 4;
 // The sweep may try this many steps for each op, and this many in any case.
 constexpr int64_t kEffortPerOp = 400;
-constexpr int64_t kLeastEffort = 1 << 19;
+constexpr int64_t kLeastEffort = 1 << 15;
 // Postponing may uncover another peak. This many are tried.
 constexpr int kMostPeaks = 4;
 // A limit that cannot be kept rises by at least one part in this many.
