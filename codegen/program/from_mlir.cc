@@ -344,16 +344,15 @@ absl::StatusOr<BuiltProgram> BuildProgram(FuncOp function,
   const auto label = [&](size_t index, int step, proto::Program& program) {
     LabelSteps(planned.ops[index], step, program);
   };
-  BuiltProgram built = {
+  return BuiltProgram{
       .program = WriteProgram(planned.table, planned.instructions, planned.plan,
                               backend, add_kernel, label),
       .forecast = {.peak_bytes = planned.plan.peak_bytes(),
                    .recompute_seconds = recomputation.seconds,
                    .held = HeldAtPeak(
                        function, planned.plan,
-                       std::bind_front(&Translation::BufferOf, &translation))}};
-  built.program.set_dot_flops(recomputation.flops);
-  return built;
+                       std::bind_front(&Translation::BufferOf, &translation))},
+      .recomputed_flops = recomputation.flops};
 }
 
 }  // namespace tarry

@@ -14,8 +14,9 @@
 namespace tarry {
 
 struct BuiltProgram {
-  proto::Program program;  // Its `dot_flops` are only those that it repeats.
+  proto::Program program;
   Forecast forecast;       // Only its peak and its time to recompute.
+  int64_t recomputed_flops = 0;
 };
 
 // Schedules `function`, which has been through `Fuse`, rematerialises if it
