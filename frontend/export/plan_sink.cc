@@ -22,6 +22,8 @@ class EmptyArray final : public runtime::Array {
   const Type& type() const override { return type_; }
   std::optional<Sharding> sharding() const override { return std::nullopt; }
   const runtime::Buffer& upload() const override { return no_data_; }
+  int64_t resident_bytes() const override { return 0; }
+  bool is_lent() const override { return false; }
 
  private:
   const Type type_;
