@@ -3,6 +3,11 @@
     python finetune.py [--model NAME_OR_DIR] [--text FILE] [--steps N] [--output DIR]
 
 Only the import and the device's name are particular to tarry. The default text is Python's language reference.
+
+The script is the same for a model that does not fit one device. GPT-2 needs 2 GB for its weights, its gradients and
+AdamW's state, and trains on four devices of 900 MB:
+
+    CPU_NUM_DEVICES=4 TARRY_MEMORY_LIMIT=900MB python finetune.py --model openai-community/gpt2
 """
 
 from __future__ import annotations
@@ -80,7 +85,9 @@ def main() -> None:
         optimizer.zero_grad()
         progress.set_postfix(loss=loss.item())
     report("after", model, tokenizer, held_out, args.prompt)
-    print("fallbacks:", tarry.metrics()["fallbacks"])
+    metrics = tarry.metrics()
+    print("fallbacks:", metrics["fallbacks"])
+    print(f"peak: {metrics['peak_bytes'] / 1e6:.0f} MB on the fullest of {len(tarry.devices())} device(s)")
 
     if args.output:
         model.save_pretrained(args.output)

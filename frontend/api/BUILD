@@ -21,6 +21,7 @@ cc_library(
         "launch_api",
         "memory_api",
         "model_api",
+        "placement_api",
     ]
 ]
 

@@ -10,6 +10,7 @@ mlir_library(
         "export_api.cc",
         "launch_api.cc",
         "memory_api.cc",
+        "placement_api.cc",
         "process.h",
     ],
     visibility = [
@@ -20,6 +21,7 @@ mlir_library(
         "//frontend/api:device_api",
         "//frontend/api:dlpack",
         "//frontend/api:model",
+        "//frontend/api:placement_api",
         "//frontend/distributed",
         "//frontend/execute",
         "//frontend/export",

@@ -102,7 +102,9 @@ tarry_status* tarry_storage_resize(tarry_storage* handle, int64_t bytes) {
 
 tarry_status* tarry_write(const tarry_view* view, const void* data) {
   return WithProcess([&](Process& process, Session& session) {
-    RETURN_IF_ERROR(process.engine.Upload(session, *view, data, std::nullopt));
+    RETURN_IF_ERROR(process.placer.Overwrite(session, {view, 1}, [&] {
+      return process.engine.Upload(session, *view, data, std::nullopt);
+    }));
     return process.NoteUse(session, {view, 1});
   });
 }
@@ -161,8 +163,14 @@ tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
                            const tarry_view* outputs) {
   return WithProcess([&](Process& process, Session& session) {
     const frontend::FunctionPtr& called = function->function;
+    const auto record = [&] {
+      return process.engine.Record(session, called, inputs, scalars, outputs);
+    };
     RETURN_IF_ERROR(
-        process.engine.Record(session, called, inputs, scalars, outputs));
+        called->forwards
+            ? process.placer.Overwrite(
+                  session, {outputs, called->outputs.size()}, record)
+            : record());
     if (!process.lender.has_homes()) return absl::OkStatus();
     RETURN_IF_ERROR(process.NoteUse(session, {inputs, called->inputs.size()}));
     return process.NoteUse(session, {outputs, called->outputs.size()});

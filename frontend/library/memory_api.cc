@@ -51,7 +51,11 @@ tarry_status* Import(const tarry_view* view, tarry_memory memory,
     if (View(*view).empty() || process.Refusal()) return absl::OkStatus();
     if (!buffer) return absl::InvalidArgumentError("the memory is null");
     RETURN_IF_ERROR(process.executor.Start(session));
-    ASSIGN_OR_RETURN(*taken, write(process, session, buffer));
+    RETURN_IF_ERROR(
+        process.placer.Overwrite(session, {view, 1}, [&]() -> absl::Status {
+          ASSIGN_OR_RETURN(*taken, write(process, session, buffer));
+          return absl::OkStatus();
+        }));
     return process.NoteUse(session, {view, 1});
   });
 }
@@ -97,7 +101,14 @@ void* tarry_loan_data(const tarry_loan* loan) { return loan->buffer.get(); }
 
 tarry_status* tarry_loan_end(tarry_loan* loan) {
   return WithProcess([&](Process& process, Session& session) {
-    return process.lender.End(session, *loan);
+    // A borrower writes the whole tensor on the first device. It is split again
+    // afterwards, unless its address has to stay.
+    const auto end = [&] { return process.lender.End(session, *loan); };
+    const std::shared_ptr<frontend::Storage> written = loan->written;
+    if (!written || loan->in_place) return end();
+    const tarry_view view = {
+        .storage = reinterpret_cast<tarry_storage*>(written.get())};
+    return process.placer.Overwrite(session, {&view, 1}, end);
   });
 }
 

@@ -16,6 +16,7 @@
 #include "frontend/export/plan_sink.h"
 #include "frontend/interop/importer.h"
 #include "frontend/interop/lender.h"
+#include "frontend/interop/placer.h"
 #include "frontend/session/session.h"
 
 namespace tarry::frontend {
@@ -45,6 +46,7 @@ struct Process {
   PlanSink plan{engine};
   Lender lender{executor};
   Importer importer{executor};
+  Placer placer{executor};
   // Ends when the devices have reached every `tarry_timestamp`. May be null.
   std::shared_ptr<runtime::Event> timestamps_reached;
 };

@@ -123,6 +123,15 @@ ValuePtr Call(Tape& tape, std::string_view name, Hasher& key,
   return tape.Append(function, inputs, scalars)[0];
 }
 
+// The dimensions of `layout`, the outermost in memory first.
+Sizes PhysicalOrder(const StridedLayout& layout) {
+  Sizes order(layout.sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int64_t d) { return layout.strides[d]; });
+  return order;
+}
+
 DType IntegerOf(int64_t width) {
   return width == 1   ? proto::U8
          : width == 2 ? proto::I16
@@ -243,6 +252,14 @@ ValuePtr Convert(Tape& tape, ValuePtr value, DType dtype) {
                  [&](Builder& b) { return b.Convert(0, dtype); });
 }
 
+ValuePtr Copy(Tape& tape, ValuePtr value) {
+  const auto define = [](Builder& b) {
+    return b.Add("reshape", b.TypeOf(0), {0});
+  };
+  Hasher key;
+  return Call<1>(tape, "copy", key, {std::move(value)}, {}, define);
+}
+
 ValuePtr Reinterpret(Tape& tape, ValuePtr value, DType dtype, int64_t count) {
   const int64_t from = BytesOf(value->type.dtype), to = BytesOf(dtype);
   const auto define = [&](Builder& b) {
@@ -320,19 +337,21 @@ ValuePtr Insert(Tape& tape, ValuePtr base, const StridedLayout& layout,
                  {std::move(base), std::move(update)}, shifts.scalars, define);
 }
 
+Sizes PhysicalSizes(const StridedLayout& layout) {
+  if (layout.IsContiguous()) return ToSizes(layout.sizes);
+  Sizes sizes;
+  for (int64_t d : PhysicalOrder(layout)) sizes.push_back(layout.sizes[d]);
+  return sizes;
+}
+
 ValuePtr ToPhysicalOrder(Tape& tape, ValuePtr value,
                          const StridedLayout& layout) {
   if (layout.IsContiguous()) return value;
   const auto define = [&](Builder& b) {
-    Sizes order(layout.sizes.size()), sizes, dims(order.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int64_t d) { return layout.strides[d]; });
-    for (int64_t d : order) {
-      dims[d] = std::ssize(sizes);
-      sizes.push_back(layout.sizes[d]);
-    }
-    return b.Reindex(0, sizes, dims);
+    const Sizes order = PhysicalOrder(layout);
+    Sizes dims(order.size());
+    for (int64_t i = 0; i < std::ssize(order); ++i) dims[order[i]] = i;
+    return b.Reindex(0, PhysicalSizes(layout), dims);
   };
   return Call<1>(tape, "transpose", Hasher().Add(layout.strides),
                  {std::move(value)}, {}, define);

@@ -15,6 +15,9 @@ ValuePtr Zeros(Tape& tape, const Type& type);
 
 ValuePtr Convert(Tape& tape, ValuePtr value, DType dtype);
 
+// An equal value, which may lie otherwise on the devices.
+ValuePtr Copy(Tape& tape, ValuePtr value);
+
 // The same bytes as `count` elements of `dtype`, cut short or followed by
 // zeros.
 ValuePtr Reinterpret(Tape& tape, ValuePtr value, DType dtype, int64_t count);
@@ -26,7 +29,9 @@ ValuePtr Extract(Tape& tape, ValuePtr base, const StridedLayout& layout);
 ValuePtr Insert(Tape& tape, ValuePtr base, const StridedLayout& layout,
                 ValuePtr update);
 
-// `value` with its dimensions in the order in which a dense `layout` has them.
+// The sizes of a dense `layout`, in the order in which it has them in memory.
+Sizes PhysicalSizes(const StridedLayout& layout);
+// `value` with its dimensions in that order.
 ValuePtr ToPhysicalOrder(Tape& tape, ValuePtr value,
                          const StridedLayout& layout);
 

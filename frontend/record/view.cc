@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "frontend/record/movement.h"
+#include "frontend/record/placement.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -57,6 +58,11 @@ absl::Status CheckViews(const Function& function, const tarry_view* views,
   return absl::OkStatus();
 }
 
+void Replace(Tape& tape, Storage& storage, ValuePtr content) {
+  InheritHint(storage, *content);
+  tape.Assign(storage, std::move(content));
+}
+
 // Lets a copy of one whole storage to another share its content, in whatever
 // type and order that has.
 bool TryToShare(Tape& tape, const View& from, const View& to) {
@@ -71,7 +77,7 @@ bool TryToShare(Tape& tape, const View& from, const View& to) {
       to.IsContiguous() && !Matches(to, content->type)) {
     return false;
   }
-  tape.Assign(to.storage, content.get());
+  Replace(tape, to.storage, content.get());
   return true;
 }
 
@@ -128,7 +134,7 @@ void Write(Tape& tape, const View& view, ValuePtr value) {
   if (view.empty()) return;
   Storage& storage = view.storage;
   if (CoversStorage(view)) {
-    tape.Assign(storage, ToPhysicalOrder(tape, std::move(value), view));
+    Replace(tape, storage, ToPhysicalOrder(tape, std::move(value), view));
     return;
   }
   // As booleans, the storage's other bytes would not survive.
@@ -137,7 +143,7 @@ void Write(Tape& tape, const View& view, ValuePtr value) {
     value = Convert(tape, std::move(value), proto::U8);
   }
   ValuePtr base = ContentAs(tape, storage, value->type.dtype);
-  tape.Assign(storage, Insert(tape, std::move(base), view, std::move(value)));
+  Replace(tape, storage, Insert(tape, std::move(base), view, std::move(value)));
 }
 
 void Resize(Tape& tape, Storage& storage, int64_t bytes) {
@@ -180,6 +186,10 @@ absl::Status Record(Tape& tape, const FunctionPtr& function,
                     std::move(source_line));
     for (size_t i = 0; i < results.size(); ++i) {
       if (computed[i]) results[i] = computed[i];
+    }
+    if (f.hint) {
+      results[0]->placement = f.hint;
+      results[0]->is_hinted = true;
     }
   }
   for (size_t i = 0; i < results.size(); ++i) {

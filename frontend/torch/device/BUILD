@@ -10,6 +10,7 @@ shim_library(
     deps = [
         "//frontend/api:device_api",
         "//frontend/api:memory_api",
+        "//frontend/api:placement_api",
         "//frontend/torch/interpreter",
     ],
 )

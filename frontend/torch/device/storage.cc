@@ -16,8 +16,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <tuple>
 #include <utility>
 
+#include "frontend/api/placement_api.h"
 #include "frontend/torch/device/loan.h"
 #include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/device/profiled_memory.h"
@@ -179,6 +181,12 @@ at::Tensor& SetStorage(at::Tensor& self, c10::Storage storage, int64_t offset,
   }
   GrowStorageToFit(self);
   HideAddress(self.storage());
+  // This is how `torch.load` makes a tensor of the bytes that it has read.
+  if (const auto dtype = DtypeOf(self.scalar_type());
+      dtype && self.numel() > 0) {
+    const tarry_view view = ViewOf(self, *dtype);
+    Check(tarry_retype(&view));
+  }
   return self;
 }
 
@@ -187,8 +195,25 @@ at::Tensor& SetEmpty(at::Tensor& self) {
                     {0}, {});
 }
 
+// Null for a tensor that is not in one of tarry's storages.
+tarry_storage* FindStorage(const at::Tensor& tensor) {
+  if (!tensor.has_storage()) return nullptr;
+  return tensor.storage()
+      .unsafeGetStorageImpl()
+      ->_mutable_data_ptr_no_checks()
+      .cast_context<tarry_storage>(Release);
+}
+
+void PlaceLike(const at::Tensor& tensor, const at::Tensor& model) {
+  tarry_storage *storage = FindStorage(tensor), *other = FindStorage(model);
+  if (storage != nullptr && other != nullptr)
+    Check(tarry_place_like(storage, other));
+}
+
 // Lets `Module.to` move parameters in place, which keeps tied weights tied.
 bool CanShallowCopy(const at::Tensor& self, const at::Tensor& from) {
+  // This is all that a device sees of `self.data = from`.
+  PlaceLike(from, self);
   return self.layout() == c10::kStrided && from.layout() == c10::kStrided &&
          !self.is_meta() && !from.is_meta() && !self.is_quantized() &&
          !from.is_quantized() && !self.is_nested() && !from.is_nested();
@@ -196,6 +221,12 @@ bool CanShallowCopy(const at::Tensor& self, const at::Tensor& from) {
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def("allow_any_index", [] { any_index = true; });
+  library.def("place_like", PlaceLike);
+  library.def("placement", [](const at::Tensor& tensor) {
+    const auto [among_hosts, within_host] =
+        tarry_storage_placement(StorageOf(tensor.storage()));
+    return std::tuple(among_hosts, within_host);
+  });
   // For the package's own calls of the C API.
   library.def("storage_handle", [](const at::Tensor& tensor) {
     return reinterpret_cast<int64_t>(StorageOf(tensor.storage()));

@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/copy_ops.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/fill_ops.h>
 #include <c10/util/strides.h>
@@ -15,6 +16,7 @@
 #include <tuple>
 
 #include "frontend/api/api.h"
+#include "frontend/api/placement_api.h"
 #include "frontend/torch/device/captured_graph.h"
 #include "frontend/torch/device/pinned_memory.h"
 #include "frontend/torch/device/stand_in.h"
@@ -199,6 +201,17 @@ at::Tensor FromParts(const at::Tensor& part, int64_t dim, int64_t count) {
   return whole;
 }
 
+// A copy of a CPU tensor. See `tarry_stage`.
+at::Tensor Stage(const at::Tensor& host) {
+  at::Tensor staged = at::empty_like(host, host.options().device(TheDevice()));
+  const Transfer transfer(staged);
+  if (!transfer.Suits(host) || CapturedGraph::Current() != nullptr)
+    return staged.copy_(host);
+  if (host.numel() > 0)
+    Check(tarry_stage(&transfer.view(), host.const_data_ptr()));
+  return staged;
+}
+
 // A CPU or CUDA tensor in the memory of `tensor`. See `TARRY_SHARE`.
 at::Tensor Share(const at::Tensor& tensor) {
   const std::unique_ptr<Loan> loan = Borrow(tensor, TARRY_SHARE);
@@ -214,6 +227,7 @@ std::tuple<c10::Device, std::string> DescribeLending() {
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
   library.def("from_parts", FromParts);
+  library.def("stage", Stage);
   library.def("share", Share);
   library.def("lending", DescribeLending);
 }

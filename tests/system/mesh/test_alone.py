@@ -1,6 +1,8 @@
 """One process does what the others do not, while they wait for it outside tarry or go on."""
 
 import datetime
+import os
+import signal
 import time
 
 import jobs
@@ -185,3 +187,74 @@ def samples_alone():
 def test_a_loader_of_one_process_does_not_repeat_itself(tmp_path):
     first, second = jobs.run(tmp_path, samples_alone)
     assert len(set(first[0])) == 3 and first[1] == second[1]
+
+
+class WideTraining(Training):
+    """Its weights are 1.3 MB. With gradients and momenta, that is three times as much."""
+
+    def __init__(self, device):
+        torch.manual_seed(0)
+        layers = [layer for _ in range(8) for layer in (torch.nn.Linear(200, 200), torch.nn.Tanh())]
+        self.model = torch.nn.Sequential(torch.nn.Linear(6, 200), *layers, torch.nn.Linear(200, 3)).to(device)
+        self.device, self.optimizer = device, torch.optim.SGD(self.model.parameters(), lr=0.1, momentum=0.9)
+
+    def placements(self):
+        tarry.sync()
+        return [torch.ops.tarry.placement(parameter) for parameter in self.model.parameters()]
+
+
+def alone_with_split_weights(device, directory):
+    training, path = WideTraining(device), directory / f"{device}.pt"
+    losses = [training.step(step).item() for step in range(2)]
+    placements = training.placements() if device == "tarry" else None
+
+    def work():
+        torch.save(training.state(), path)
+        return [training.model[1].weight.norm().item(), evaluate(training)]
+
+    alone = only_in_the_first(device, directory / f"{device}-saved", work)
+    losses.append(training.step(2).item())
+    training.load(torch.load(path, map_location=device))
+    losses.append(training.step(2).item())
+    assert placements is None or training.placements() == placements
+    return losses, alone, placements
+
+
+@pytest.mark.parametrize(
+    ("limit", "spans_hosts"), [("3MB", False), pytest.param("1.9MB", True, marks=pytest.mark.slow)]
+)
+def test_one_saves_and_evaluates_a_model_that_is_split(tmp_path, limit, spans_hosts):
+    options = {"cpus": 2, "TARRY_SHARDING": "auto", "TARRY_MEMORY_LIMIT": limit}
+    first, second = jobs.run(tmp_path, alone_with_split_weights, "tarry", tmp_path, **options)
+    assert_close(first[:2], alone_with_split_weights("cpu", tmp_path)[:2])
+    assert (first[0], first[2]) == (second[0], second[2])
+    among_hosts, within_host = map(max, zip(*first[2], strict=True))
+    assert within_host >= 0 and (among_hosts >= 0) == spans_hosts
+
+
+def rescue_of_split_weights(directory):
+    training = WideTraining("tarry")
+    for step in range(2):
+        training.step(step).item()
+    assert (-1, 0) in training.placements() or (-1, 1) in training.placements()
+    if tarry.process_index() == 1:
+        jobs.wait_for(directory / "ready")
+        os.kill(os.getpid(), signal.SIGKILL)
+    (directory / "ready").touch()
+    with pytest.raises(RuntimeError, match="process 1"):
+        training.step(2).item()
+    torch.save(training.state(), directory / "rescue.pt")
+    return training.model[1].weight.norm().item()
+
+
+def test_weights_that_are_split_within_each_host_outlive_a_lost_process(tmp_path):
+    with jobs.Job(tmp_path, cpus=2, TARRY_SHARDING="auto", TARRY_MEMORY_LIMIT="3MB") as job:
+        job.start_all(rescue_of_split_weights, tmp_path)
+        outcome = job.outcome(0)
+    assert not outcome.error, outcome.error
+    expected, saved = WideTraining("cpu"), torch.load(tmp_path / "rescue.pt", map_location="cpu")
+    for step in range(2):
+        expected.step(step)
+    assert_close(saved["model"], expected.state()["model"])
+    assert_close(saved["optimizer"]["state"], expected.state()["optimizer"]["state"])
+    assert_close(outcome.value, expected.model[1].weight.norm().item())

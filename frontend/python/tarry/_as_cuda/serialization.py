@@ -18,6 +18,7 @@ import torch
 from tarry._as_cuda import devices, static_types
 from tarry._core import stand_in
 from tarry._core.patching import hide_from_dynamo, wrap
+from tarry._integrations import checkpoints
 
 # Between PyTorch's entries for the CPU (10) and for CUDA (20).
 _PRIORITY = 19
@@ -78,7 +79,7 @@ def _restore(storage: Any, location: str) -> Any:
     if not location.startswith(("cuda", "tarry")):
         return None
     device = torch.device(devices.translate(location))
-    return storage.to(device=devices.TARRY) if devices.is_tarry(device) else None
+    return checkpoints.stage_storage(storage) if devices.is_tarry(device) else None
 
 
 def _check_script_location(original: Callable[..., Any], map_location: Any = None) -> Any:

@@ -17,6 +17,7 @@ from tarry._core.patching import hide_from_dynamo
 from tarry._integrations import (
     addresses,
     amp,
+    checkpoints,
     data_parallel,
     device_module,
     dlpack,
@@ -56,6 +57,7 @@ def register() -> None:
     # Recording takes less time than a hand-over to autograd's device thread.
     torch.autograd.set_multithreading_enabled(False)
     torch_patches.install()
+    checkpoints.install()
     data_parallel.install()
     addresses.install()
     dlpack.install()

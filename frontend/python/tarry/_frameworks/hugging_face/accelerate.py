@@ -1,4 +1,4 @@
-"""Hugging Face's Accelerate: its choice of device, its ranks, and its search for a batch size."""
+"""Hugging Face's Accelerate: its choice of device, its ranks, its device maps, and its search for a batch size."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
+from tarry._core import native, stand_in
 from tarry._core.import_hook import after_import
 from tarry._core.patching import adapt
+from tarry._distributed import mesh
 from tarry._frameworks.hugging_face import _generator_files
 from tarry._integrations import device_module
 
@@ -78,6 +80,24 @@ def _keep_generator(module: Any) -> None:
     if not hasattr(module, "get_torch_accelerator_backend"):
         adapt(module, "save_accelerator_state", _save_state)
         adapt(module, "load_accelerator_state", _load_state)
+
+
+# --- Device maps. ---
+
+
+def _max_memory(original: Callable[..., Any], max_memory: dict[Any, Any] | None = None) -> Any:
+    """The original asks how much one physical device has free, but a model may be split over them all."""
+    found = original(max_memory)
+    splits = not mesh.per_rank and os.environ.get("TARRY_SHARDING") != "never"
+    is_tarry = stand_in.is_on or hasattr(sys.modules["accelerate.utils.modeling"], "get_torch_accelerator_backend")
+    if max_memory is None and splits and is_tarry and 0 in found:
+        found[0] *= len(native.devices())
+    return found
+
+
+@after_import("accelerate.utils.modeling")
+def _count_all_devices(module: Any) -> None:
+    adapt(module, "get_max_memory", _max_memory)
 
 
 # --- The search for a batch size. ---

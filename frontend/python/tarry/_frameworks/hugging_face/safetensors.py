@@ -8,6 +8,7 @@ import torch
 
 from tarry._core.import_hook import after_import
 from tarry._core.patching import means_tarry, replace
+from tarry._integrations import checkpoints
 
 
 class _Uploader:
@@ -33,7 +34,7 @@ class _Uploader:
         return _Uploader(self._source.get_slice(name))
 
     def get_tensor(self, name: str) -> Any:
-        return self._source.get_tensor(name).to("tarry")
+        return checkpoints.stage(self._source.get_tensor(name))
 
     def get_tensors(self) -> dict[str, torch.Tensor]:
         return {name: self.get_tensor(name) for name in self._source.offset_keys()}
