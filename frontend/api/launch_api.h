@@ -1,5 +1,4 @@
-// The part of tarry's C API that tells how soon recorded work reaches the
-// devices.
+// The part of tarry's C API on when recorded work reaches the devices.
 
 #ifndef TARRY_FRONTEND_API_LAUNCH_API_H_
 #define TARRY_FRONTEND_API_LAUNCH_API_H_
@@ -30,6 +29,18 @@ typedef struct {
 
 // Counts from the latest `tarry_reset_metrics`.
 void tarry_get_launch_metrics(tarry_launch_metrics* metrics);
+
+// Whether the results of a call are activations: values that are probably kept
+// only for a backward pass. If they would not fit, a cut leaves them pending,
+// and they are computed where they are next read.
+typedef enum {
+  TARRY_AS_INPUTS,  // They are if a pending input is. This is the default.
+  TARRY_FORWARD,    // They are.
+  TARRY_BACKWARD,   // They are not.
+} tarry_differentiation;
+
+// Holds for the calls that this thread records from now on.
+void tarry_set_differentiation(tarry_differentiation differentiation);
 
 #ifdef __cplusplus
 }

@@ -83,6 +83,8 @@ absl::Status Executor::NoteUpload(Session& session, const tarry_view&,
 absl::Status Executor::Cut(Session& session, CutReason reason) {
   Tape& tape = recorder_.tape;
   std::vector<Hold> discarded;
+  bool deferred = false;
+  if (started()) RETURN_IF_ERROR(activations_.Settle(session, reason));
   if (tape.size() > 0) {
     Job job = {.context = {.site = {reason, session.SourceLine()}}};
     RETURN_IF_ERROR(Start(session));
@@ -96,13 +98,17 @@ absl::Status Executor::Cut(Session& session, CutReason reason) {
       discarded =
           HoldDiscardedResults(tape, coordinator().memory().storable_bytes / 2);
     recovery_.predictor().Examine(tape);
+    const bool is_guessed = early_launcher_.has_head_start();
     early_launcher_.NoteCut(tape, reason);
     reason == CutReason::kStep ? tape.EndStep() : KeepValuesRead();
     if (tape.expands()) KeepLargeValues(site);
+    deferred = activations_.Defer(job, is_guessed);
     Submit(tape.Cut(), std::move(job));
   }
   recorder_.cut_policy.NoteCut(reason);
-  return Launch(session);
+  // The processes of a mesh store every value that any of them has chosen to.
+  // Which those are must be agreed before the others are recorded again.
+  return deferred && observes_calls_ ? Drain(session) : Launch(session);
 }
 
 bool Executor::IsTimed(Session& session, CutReason reason) const {

@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "frontend/diagnostics/journal.h"
+#include "frontend/execute/activation_policy.h"
 #include "frontend/execute/coordinator.h"
 #include "frontend/execute/device_context.h"
 #include "frontend/execute/early_launcher.h"
@@ -44,6 +45,7 @@ class Executor final : public Sink {
   Recorder& recorder() { return recorder_; }
   Journal& journal() { return journal_; }
   Recovery& recovery() { return recovery_; }
+  ActivationPolicy& activations() { return activations_; }
   EarlyLauncher& early_launcher() { return early_launcher_; }
   // These three need `started()`.
   DeviceContext& devices() { return *devices_; }
@@ -121,6 +123,7 @@ class Executor final : public Sink {
   std::unique_ptr<DeviceContext> stopped_devices_;
   Recovery recovery_;
   EarlyLauncher early_launcher_;
+  ActivationPolicy activations_{*this};
   std::deque<Job> launched_, waiting_;
   // `EndOfTape` when the program last said that it times its work.
   std::optional<std::pair<int64_t, int64_t>> timed_at_;

@@ -4,6 +4,7 @@ folder_library(
     library = core_library,
     deps = [
         "//frontend/api",
+        "//frontend/api:launch_api",
         "//ir",
         "//runtime/client",
         "//runtime/format",

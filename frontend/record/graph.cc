@@ -9,6 +9,45 @@
 namespace tarry::frontend {
 namespace {
 
+// Moves each recalled call to just before the first of `nodes` that needs it.
+// In one process of a mesh, a call that the others lack may have recalled it.
+std::vector<const TapeNode*> SinkRecalledCalls(
+    const Tape& tape, std::span<const TapeNode* const> nodes) {
+  absl::flat_hash_map<const Value*, const TapeNode*> unplaced;
+  std::vector<const TapeNode*> order, recalled;
+  const auto place = [&](const TapeNode* root) {
+    for (std::vector<const TapeNode*> stack = {root}; !stack.empty();) {
+      const auto inputs = tape.InputsOf(*stack.back());
+      const auto missing = std::ranges::find_if(inputs, [&](const ValuePtr& x) {
+        return unplaced.contains(x.get());
+      });
+      if (missing != inputs.end()) {
+        stack.push_back(unplaced.at(missing->get()));
+        continue;
+      }
+      for (const ValuePtr& output : tape.OutputsOf(*stack.back()))
+        unplaced.erase(output.get());
+      order.push_back(stack.back());
+      stack.pop_back();
+    }
+  };
+  for (const TapeNode* node : nodes) {
+    const size_t count = unplaced.size();
+    for (const ValuePtr& output : tape.OutputsOf(*node)) {
+      if (output && output->was_recalled) unplaced[output.get()] = node;
+    }
+    unplaced.size() > count ? recalled.push_back(node) : place(node);
+  }
+  for (const TapeNode* node : recalled) {
+    if (std::ranges::any_of(tape.OutputsOf(*node), [&](const ValuePtr& x) {
+          return unplaced.contains(x.get());
+        })) {
+      place(node);
+    }
+  }
+  return order;
+}
+
 class GraphBuilder {
  public:
   GraphBuilder(const Tape& tape, bool keep_held)
@@ -37,7 +76,9 @@ class GraphBuilder {
 
   bool IsKept(Value& value) const {
     if (value.kept_as) return false;
-    return MarksOf(value).kept || (keep_held_ && value.holders > 0);
+    if (!keep_held_) return MarksOf(value).kept;
+    if (IsLeftToLaterTapes(value)) return false;
+    return MarksOf(value).kept || value.holders > 0 || value.readers > 0;
   }
 
   void AddNodes() {
@@ -49,6 +90,8 @@ class GraphBuilder {
       }
     }
     std::ranges::reverse(graph_.nodes);
+    if (!keep_held_ && tape_.has_activations())
+      graph_.nodes = SinkRecalledCalls(tape_, graph_.nodes);
     for (const TapeNode* node : graph_.nodes) Add(*node);
   }
 
@@ -108,6 +151,12 @@ class GraphBuilder {
   Value::Marks& MarksOf(Value& value) const {
     if (value.marks.pass != pass_) value.marks = {.pass = pass_};
     return value.marks;
+  }
+
+  bool IsLeftToLaterTapes(const Value& value) const {
+    if (!value.pending()) return false;
+    if (value.was_recalled && value.tape != tape_.id()) return true;
+    return value.call && !value.must_exist;
   }
 
   bool IsLive(const TapeNode& node) const {

@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "ir/scalar_function.h"
+#include "frontend/record/instructions.h"
 #include "support/recompute.h"
 
 namespace tarry::frontend {
@@ -40,20 +40,6 @@ bool OnlyTransposes(const Function& function) {
 
 double CountOf(const Type& type) {
   return static_cast<double>(Product(type.sizes));
-}
-
-double InstructionsOf(const PrimitiveOp& op, const Function& function) {
-  if (op.primitive == "reduce") {
-    return CountOf(function.TypeOf(op.operands[0]));
-  }
-  if (op.primitive == "dot") {
-    return CountOf(op.type) *
-           InstructionsOfDot(function.TypeOf(op.operands[0]).sizes.back());
-  }
-  if (op.primitive != "map") return 0;
-  const auto scalar =
-      symbolizeScalarFunction(std::get<std::string>(op.attributes[0].value));
-  return CountOf(op.type) * (scalar ? SignatureOf(*scalar).cost : 1);
 }
 
 // An expression and its transitive dependencies.
@@ -178,9 +164,7 @@ class ExpressionPlanner {
         Expression{.function = node.function,
                    .scalars = {scalars.begin(), scalars.end()},
                    .source_line = std::string(tape_.SourceLineOf(node))});
-    for (const PrimitiveOp& op : node.function->ops) {
-      expression->instructions += InstructionsOf(op, *node.function);
-    }
+    expression->instructions = InstructionsOf(*node.function);
     for (const ValuePtr& input : tape_.InputsOf(node)) {
       const bool is_selection =
           replays_selections && selections_.contains(input);
@@ -205,7 +189,7 @@ class ExpressionPlanner {
     const bool transposes = OnlyTransposes(function);
     const auto is_new = [&](const ValuePtr& output) {
       return output && (transposes || IsKeepable(output->type)) &&
-             !parts_.contains(output.get());
+             !output->was_recalled && !parts_.contains(output.get());
     };
     if (!(transposes || function.is_large) ||
         std::ranges::none_of(outputs, is_new) || !IsRepeatable(function)) {

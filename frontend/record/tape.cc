@@ -21,7 +21,21 @@ bool IsHeavy(const Function& function) {
          });
 }
 
+thread_local tarry_differentiation differentiation_now = TARRY_AS_INPUTS;
+
+bool MakesActivations(std::span<const ValuePtr> inputs) {
+  const tarry_differentiation now = differentiation_now;
+  if (now != TARRY_AS_INPUTS) return now == TARRY_FORWARD;
+  return std::ranges::any_of(inputs, [](const ValuePtr& input) {
+    return input && input->is_activation && input->pending();
+  });
+}
+
 }  // namespace
+
+void SetDifferentiation(tarry_differentiation differentiation) {
+  differentiation_now = differentiation;
+}
 
 ThreadId ThisThread() {
   static std::atomic<ThreadId> threads = 0;
@@ -32,12 +46,27 @@ ThreadId ThisThread() {
 Value::Value(Type type, int64_t tape) : type(std::move(type)), tape(tape) {}
 Value::~Value() = default;
 
+// A loop, since a chain of calls may be too long for the stack.
+void Value::ForgetCall() {
+  std::vector<std::shared_ptr<DeferredCall>> dropped;
+  dropped.push_back(std::move(call));
+  while (!dropped.empty()) {
+    const std::shared_ptr<DeferredCall> last = std::move(dropped.back());
+    dropped.pop_back();
+    if (last.use_count() != 1) continue;
+    for (const ValuePtr& input : last->inputs) {
+      if (input && --input->readers == 0 && input->holders == 0)
+        dropped.push_back(std::move(input->call));
+    }
+  }
+}
+
 std::span<const ValuePtr> Tape::Append(const FunctionPtr& function,
                                        std::span<ValuePtr> inputs,
                                        std::span<const tarry_scalar> scalars,
                                        std::string source_line) {
   for (ValuePtr& input : inputs) {
-    if (input && input->kept_as) input = Rematerialize(input);
+    if (input && (input->kept_as || input->call)) input = Rematerialize(input);
   }
   const bool reads_kept =
       !from_kept_.empty() &&
@@ -45,7 +74,12 @@ std::span<const ValuePtr> Tape::Append(const FunctionPtr& function,
         return input && from_kept_.contains(input);
       });
   if (reads_kept && function->compares) RefreshSelections(inputs);
+  const bool makes_activations = MakesActivations(inputs);
   const auto outputs = AddNode(function, inputs, std::move(source_line));
+  has_activations_ |= makes_activations;
+  for (const ValuePtr& output : outputs) {
+    if (output) output->is_activation = makes_activations;
+  }
   if (reads_kept) from_kept_.insert(outputs.begin(), outputs.end());
   for (size_t i = 0; i < scalars.size(); ++i) {
     scalars_.push_back(Encode(scalars[i], function->scalars[i]));
@@ -93,10 +127,14 @@ std::span<const ValuePtr> Tape::AppendCopy(const Tape& from,
 }
 
 ValuePtr Tape::Rematerialize(const ValuePtr& value) {
-  if (!value->kept_as) return value;
+  if (!value->kept_as) {
+    Recall(value);
+    return value;
+  }
   const KeptExpression& kept = *value->kept_as;
   const bool is_stored = kept.stored && !kept.stored->fault;
-  ValuePtr again = is_stored ? kept.stored.get() : Replay(kept.part);
+  ValuePtr again =
+      is_stored ? Rematerialize(kept.stored.get()) : Replay(kept.part);
   if (!is_stored &&
       std::ranges::find(rematerialized_, std::pair(value, again)) ==
           rematerialized_.end()) {
@@ -117,6 +155,7 @@ ValuePtr Tape::Replay(const Expression::Part& part) {
     std::vector<ValuePtr> inputs;
     inputs.reserve(expression.inputs.size());
     for (const auto& [source, earlier] : expression.inputs) {
+      Recall(source.get());
       inputs.push_back(earlier.expression ? Replay(earlier) : source.get());
     }
     ++expression.replays;
@@ -130,6 +169,41 @@ ValuePtr Tape::Replay(const Expression::Part& part) {
     }
   }
   return OutputsOf(nodes_[replays_.at(&expression)])[part.output];
+}
+
+void Tape::Recall(const ValuePtr& value) {
+  if (!Lacks(value)) return;
+  for (std::vector<ValuePtr> stack = {value}; !stack.empty();) {
+    if (!Lacks(stack.back())) {
+      stack.pop_back();
+      continue;
+    }
+    const DeferredCall& call = *stack.back()->call;
+    const size_t depth = stack.size();
+    for (const ValuePtr& input : std::views::reverse(call.inputs)) {
+      if (Lacks(input)) stack.push_back(input);
+    }
+    if (stack.size() == depth) AppendDeferred(call);
+  }
+}
+
+void Tape::AppendDeferred(const DeferredCall& call) {
+  std::vector<ValuePtr> inputs = call.inputs;
+  for (ValuePtr& input : inputs) {
+    if (input) input = Rematerialize(input);
+  }
+  AddNode(call.function, inputs, call.source_line);
+  scalars_.insert(scalars_.end(), call.scalars.begin(), call.scalars.end());
+  has_activations_ = true;
+  // The other outputs, such as running statistics, are new and dead.
+  const auto outputs = std::span(values_).last(call.outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ValuePtr old = call.outputs[i].lock();
+    if (!Lacks(old)) continue;
+    old->tape = id_;
+    old->was_recalled = true;
+    outputs[i] = std::move(old);
+  }
 }
 
 void Tape::RefreshSelections(std::span<ValuePtr> inputs) {
@@ -165,6 +239,7 @@ void Tape::RefreshSelections(std::span<ValuePtr> inputs) {
 
 void Tape::Assign(Storage& storage, ValuePtr content) {
   if (content == storage.content.get()) return;
+  Recall(storage.content.get());  // A rollback may restore it.
   if (storage.content &&
       (storage.content->tape != id_ || !storage.content->pending()) &&
       storage.overwritten_in != id_) {
@@ -198,7 +273,13 @@ std::optional<Tape> Tape::SmallSubgraphFor(const Value& value) const {
       found += std::erase(wanted, output.get());
     }
     if (found == 0) continue;
-    if (IsHeavy(*node.function)) return std::nullopt;
+    // Only a cut decides which deferred values are stored.
+    if (IsHeavy(*node.function) ||
+        std::ranges::any_of(OutputsOf(node), [](const ValuePtr& output) {
+          return output && output->was_recalled;
+        })) {
+      return std::nullopt;
+    }
     calls.push_back(&node);
     bytes += node.function->cost.bytes;
     for (const ValuePtr& input : InputsOf(node)) {

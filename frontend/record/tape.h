@@ -18,6 +18,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
+#include "frontend/api/launch_api.h"
 #include "frontend/record/function.h"
 #include "frontend/record/types.h"
 #include "runtime/client/client.h"
@@ -27,6 +28,9 @@ namespace tarry::frontend {
 // Unlike a system thread id, this one is never reused.
 using ThreadId = int64_t;
 ThreadId ThisThread();
+
+// As `tarry_set_differentiation`, for this thread.
+void SetDifferentiation(tarry_differentiation differentiation);
 
 // When a call of the API was made, and by whom. Positions grow with each call.
 struct ProgramPoint {
@@ -52,22 +56,28 @@ using Extremes = std::array<double, 4>;
 // two roles, a value takes the later in this list.
 enum class Role : uint8_t { kNone, kGradient, kOptimizerState, kWeight };
 
+struct DeferredCall;
 struct KeptExpression;
 
-// An immutable dense tensor. It does not refer to the node that computes it, so
-// there are no chains to destroy.
+// An immutable dense tensor. Unless it is deferred, it does not refer to the
+// call that computes it.
 struct Value {
   explicit Value(Type type, int64_t tape = -1);
   ~Value();
 
   bool pending() const { return array == nullptr && fault == nullptr; }
+  // Whether a cut has left it pending, for each tape that reads it to record
+  // its call again. See checkpoints.h.
+  bool is_deferred() const { return call != nullptr && pending(); }
+  // Drops `call`, and the calls that were kept only for it.
+  void ForgetCall();
   // How it lies on the devices, or else its `placement`.
   std::optional<Sharding> sharding() const {
     return array && array->sharding() ? array->sharding() : placement;
   }
 
   const Type type;
-  const int64_t tape;  // The id of the tape that computes it, if one does.
+  int64_t tape;  // The id of the latest tape that computes it, if one does.
   std::shared_ptr<runtime::Array> array;
   // `array` is valid only once this launch has succeeded.
   int64_t launch = 0;
@@ -85,6 +95,15 @@ struct Value {
   std::optional<Sharding> placement;
   // Whether `placement` comes from a hint. tarry then never moves the value.
   bool is_hinted = false;
+
+  // Whether it comes from a forward pass, and so may be saved for a backward
+  // one.
+  bool is_activation = false;
+  bool was_recalled = false;  // Whether it has been on more than one tape.
+  // The deferred calls that read it. Unless it is deferred too, they hold it.
+  int32_t readers = 0;
+  // Set while it is deferred, and has holders or readers.
+  std::shared_ptr<DeferredCall> call;
 
   // What a read gave while it was pending, and so what every later read gives.
   std::shared_ptr<const std::byte> bytes_read;
@@ -123,7 +142,9 @@ class Hold {
     return *this;
   }
   ~Hold() {
-    if (value_) --value_->holders;
+    if (value_ && --value_->holders == 0 && value_->call &&
+        value_->readers == 0)
+      value_->ForgetCall();
   }
 
   const ValuePtr& get() const { return value_; }
@@ -132,6 +153,15 @@ class Hold {
 
  private:
   ValuePtr value_;
+};
+
+// The call of some deferred values. It counts among its inputs' `readers`.
+struct DeferredCall {
+  FunctionPtr function;
+  std::vector<ValuePtr> inputs;
+  std::vector<std::weak_ptr<Value>> outputs;
+  std::vector<uint64_t> scalars;
+  std::string source_line;
 };
 
 // A call that can be recorded again. See kept_expressions.h.
@@ -239,7 +269,8 @@ class Tape {
                                        std::span<ValuePtr> inputs);
 
   // If `value` is kept as an expression, records that expression on this tape
-  // and returns its result. Otherwise returns `value`.
+  // and returns its result. Otherwise returns `value`, which is then computed
+  // by this tape if it was deferred.
   ValuePtr Rematerialize(const ValuePtr& value);
 
   void Assign(Storage& storage, ValuePtr content);
@@ -293,6 +324,7 @@ class Tape {
   // Whether a training step ends with its last call.
   bool ends_step() const { return ends_step_; }
   void EndStep() { ends_step_ = true; }
+  bool has_activations() const { return has_activations_; }
   // Whether any call has `Cost::expands`.
   bool expands() const { return expands_; }
   // Each kept value that was read, with its recomputation on this tape.
@@ -307,6 +339,13 @@ class Tape {
                                     std::span<ValuePtr> inputs,
                                     std::string source_line);
   ValuePtr Replay(const Expression::Part& part);
+  // Records the calls that a deferred `value` needs, with their old outputs.
+  void Recall(const ValuePtr& value);
+  void AppendDeferred(const DeferredCall& call);
+  // Whether `value` is deferred, and this tape does not compute it yet.
+  bool Lacks(const ValuePtr& value) const {
+    return value && value->is_deferred() && value->tape != id_;
+  }
   // Replaces each selection among `inputs`, and each value that a recent call
   // has made from one, by an equal value that this tape recomputes.
   void RefreshSelections(std::span<ValuePtr> inputs);
@@ -324,6 +363,7 @@ class Tape {
   uint64_t hash_ = 0;
   double bytes_ = 0;  // As in `Cost`.
   bool expands_ = false;
+  bool has_activations_ = false;
   bool ends_step_ = false;
   bool records_deterministic_ = false, deterministic_ = false;
   std::vector<std::pair<ValuePtr, ValuePtr>> rematerialized_;

@@ -4,6 +4,7 @@ shim_library(
     name = "record",
     visibility = ["//frontend/torch/ops:__pkg__"],
     deps = [
+        "//frontend/api:launch_api",
         "//frontend/torch/device",
         "//frontend/torch/interpreter",
     ],

@@ -15,6 +15,7 @@
 #include "frontend/torch/record/accumulation.h"
 #include "frontend/torch/record/call.h"
 #include "frontend/torch/record/captured_fallback.h"
+#include "frontend/torch/record/differentiation.h"
 #include "frontend/torch/record/fallback.h"
 #include "frontend/torch/record/template.h"
 
@@ -169,6 +170,7 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (found->WritesOverArgument(schema, call)) {
     return fall_back("it writes memory that overlaps another argument");
   }
+  ForwardDifferentiation(call);
   found->Record(schema, call, numbers, *stack);
 }
 
