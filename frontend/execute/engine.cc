@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "frontend/api/status.h"
 #include "frontend/record/view.h"
 #include "support/status.h"
@@ -36,7 +37,8 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
   }
   const bool wants_line =
       sink->observes_calls() && sink->WantsSourceLine(*function);
-  const bool may_fail = function->has_check || function->is_large;
+  const bool may_fail = function->has_check || function->is_large ||
+                        executor_.recovery().WantsSourceLine(*function);
   std::string line;
   if (session.profile()) {
     line = session.SourceLine(session.profile()->source_line());
@@ -107,7 +109,15 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> Engine::UploadArray(
     array = upload();
   }
   if (absl::IsResourceExhausted(array.status())) {
-    return WithSteps(array.status(), executor_.recovery().steps());
+    ASSIGN_OR_RETURN(const bool has_room,
+                     executor_.coordinator().MakeRoom(session, BytesOf(type)));
+    if (has_room) array = upload();
+  }
+  if (absl::IsResourceExhausted(array.status())) {
+    return WithSteps(absl::ResourceExhaustedError(absl::StrCat(
+                         array.status().message(), ", for an upload of ",
+                         BytesOf(type), " bytes")),
+                     executor_.recovery().steps());
   }
   return array;
 }

@@ -40,6 +40,7 @@ absl::Status Executor::Start(Session& session) {
   recorder_.cut_policy.SetMemory(client->target().hardware().memory_bytes());
   devices_ =
       std::make_unique<DeviceContext>(std::move(client), settings, journal_);
+  recovery_.SetDevices(devices_.get());
   early_launcher_.SetRuntime(devices_->client->early_launch());
   SetCoordinator(provider_.MakeCoordinator(*this));
   return absl::OkStatus();
@@ -59,6 +60,7 @@ absl::Status Executor::Stop(Session& session) {
   RETURN_IF_ERROR(Drain(session));
   observes_calls_ = false;
   early_launcher_.SetRuntime(nullptr);
+  recovery_.SetDevices(nullptr);
   stopped_devices_ = std::move(devices_);
   return absl::OkStatus();
 }
