@@ -74,25 +74,19 @@ ActivationPolicy::Survey ActivationPolicy::Examine() const {
   return survey;
 }
 
-int64_t ActivationPolicy::Capacity() const {
-  const int64_t bytes =
-      executor_.devices().client->target().hardware().memory_bytes();
-  const int64_t devices = executor_.coordinator().memory().storable_bytes /
-                          std::max<int64_t>(StorableBytes(bytes), 1);
-  return bytes * devices;
-}
-
-int64_t ActivationPolicy::ResidentBytes() const {
+ActivationPolicy::Memory ActivationPolicy::Measure() const {
   const runtime::Client& client = *executor_.devices().client;
-  int64_t bytes = client.counters().used_bytes *
-                  (Capacity() / client.target().hardware().memory_bytes());
-  executor_.AnyJob([&](const Job& job) {
-    for (const Graph::Result& result : job.graph.results) {
-      if (result.donor < 0) bytes += BytesOf(result.value->type);
-    }
-    return false;
-  });
-  return bytes;
+  const int64_t devices =
+      executor_.coordinator().memory().storable_bytes /
+      std::max<int64_t>(
+          StorableBytes(client.target().hardware().memory_bytes()), 1);
+  const runtime::Client::Memory memory = client.memory();
+  // What is in use, here or by other programs, differs from run to run.
+  const bool is_fixed = tape().deterministic();
+  const auto [bytes, margin] = is_fixed ? memory.total : memory.limit;
+  return {
+      .capacity = devices * (bytes - margin),
+      .resident = is_fixed ? stored_bytes_ : devices * memory.resident_bytes};
 }
 
 int64_t ActivationPolicy::TrainingBytes(double tapes,
@@ -142,14 +136,14 @@ int64_t ActivationPolicy::RemainingBytes(const Survey& survey,
 std::optional<CheckpointBudget> ActivationPolicy::BudgetFor(
     const Survey& survey, CutReason reason) const {
   const int64_t own = survey.activation_bytes;
-  const int64_t capacity = Capacity(), share = capacity / kShares;
-  if (own == 0 || share == 0) return std::nullopt;
+  if (own == 0) return std::nullopt;
+  const auto [capacity, resident] = Measure();
+  const int64_t share = capacity / kShares;
+  if (share <= 0) return std::nullopt;
   const int64_t remaining = RemainingBytes(survey, reason);
   if (pass_bytes_ + remaining < share) return std::nullopt;
 
-  const int64_t taken =
-      survey.other_bytes +
-      (tape().deterministic() ? stored_bytes_ : ResidentBytes());
+  const int64_t taken = survey.other_bytes + resident;
   const int64_t training =
       TrainingBytes(Ratio(pass_bytes_ + remaining, own),
                     std::max<int64_t>(taken - stored_bytes_, 0));
@@ -196,8 +190,8 @@ absl::Status ActivationPolicy::Settle(Session& session, CutReason reason) {
   UpdatePass();
   if (!BudgetFor(Examine(), reason)) return absl::OkStatus();
   // What is alive at the end of a step mostly has to be stored in any case.
-  if (!IsInPass(reason) &&
-      CheckpointPlanner(tape()).DeferrableBytes() < Capacity() / kShares) {
+  if (!IsInPass(reason) && CheckpointPlanner(tape()).DeferrableBytes() <
+                               Measure().capacity / kShares) {
     return absl::OkStatus();
   }
   return executor_.Drain(session);
@@ -227,7 +221,7 @@ bool ActivationPolicy::Defer(const Job& job, bool is_guessed) {
   if (budget && !job.local) {
     CheckpointPlanner planner(tape());
     if (IsInPass(site.reason) ||
-        planner.DeferrableBytes() >= Capacity() / kShares)
+        planner.DeferrableBytes() >= Measure().capacity / kShares)
       outcome = std::move(planner).Defer(*budget);
   }
   if (IsInPass(site.reason) && survey.activation_bytes > 0) {

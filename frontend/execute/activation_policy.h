@@ -47,6 +47,10 @@ class ActivationPolicy {
     bool ends_in_loss = false;
     std::weak_ptr<Value> witness;  // An activation that is probably saved.
   };
+  // In bytes, over all devices.
+  struct Memory {
+    int64_t capacity = 0, resident = 0;
+  };
   // A tape of the current forward pass, whose `witness` is still alive.
   struct Part {
     std::weak_ptr<Value> witness;
@@ -56,9 +60,7 @@ class ActivationPolicy {
 
   Tape& tape() const;
   Survey Examine() const;
-  // Of all devices.
-  int64_t Capacity() const;
-  int64_t ResidentBytes() const;
+  Memory Measure() const;
   // What the step needs for its weights besides the memory that they have.
   int64_t TrainingBytes(double tapes, int64_t most_weight_bytes) const;
   // The activations of the forward pass that earlier tapes have not made.
