@@ -218,7 +218,7 @@ bool ActivationPolicy::Defer(const Job& job, bool is_guessed) {
 
   CheckpointPlanner::Outcome outcome;
   // What one process of a mesh computes alone, the others may have to repeat.
-  if (budget && !job.local) {
+  if (budget && !job.local && tape().id() != storing_tape_) {
     CheckpointPlanner planner(tape());
     if (IsInPass(site.reason) ||
         planner.DeferrableBytes() >= Measure().capacity / kShares)
@@ -256,7 +256,7 @@ void ActivationPolicy::RecallAll() {
 
 void ActivationPolicy::StoreAll() {
   RecallAll();
-  StoreRecalledValues(tape());
+  storing_tape_ = tape().id();
 }
 
 }  // namespace tarry::frontend

@@ -36,7 +36,7 @@ class ActivationPolicy {
   // For the open tape, which is about to become that of `job`. Returns whether
   // it leaves values deferred. With `is_guessed`, its graph has begun to run.
   bool Defer(const Job& job, bool is_guessed);
-  // Has the open tape compute all deferred values.
+  // Has the open tape compute all deferred values, and defer none.
   void StoreAll();
 
  private:
@@ -80,6 +80,7 @@ class ActivationPolicy {
   std::deque<int64_t> step_tapes_;  // The ids of the latest that ended a step.
   std::vector<std::weak_ptr<Value>> deferred_;  // Some have died since.
   size_t deferred_to_prune_ = 0;
+  int64_t storing_tape_ = -1;  // The id of the last one for `StoreAll`.
   // The latest decision for each `Tape::hash`.
   LruCache<uint64_t, std::optional<CheckpointBudget>> budgets_{256};
 };
