@@ -31,6 +31,7 @@ absl::StatusOr<BuiltProgram> CompileOnce(DeviceCompiler& compiler,
   ASSIGN_OR_RETURN(BuiltProgram built,
                    BuildProgram(function, compiler.backend, options, generic,
                                 compiler.adapt, compiler.kernels, dumper));
+  llvm::append_range(compiler.notes, DescribeRecomputation(function));
   built.program.set_dot_flops(context.dot_flops + built.recomputed_flops);
   return built;
 }

@@ -212,6 +212,19 @@ absl::Status RunPipeline(FuncOp function, const Backend& backend,
   return absl::OkStatus();
 }
 
+// Schedules and plans as a compilation does, and notes the peak.
+absl::Status RunRematerialization(FuncOp function, const Backend& backend,
+                                  PassContext& context) {
+  Dumper dumper({}, /*verify=*/false);
+  ASSIGN_OR_RETURN(const BuiltProgram built,
+                   BuildProgram(function, backend, context, /*generic=*/false,
+                                nullptr, KernelTable(), dumper));
+  function->setAttr(
+      "tarry.peak_bytes",
+      mlir::Builder(function).getI64IntegerAttr(built.forecast.peak_bytes));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void RegisterPasses() {
@@ -236,6 +249,9 @@ void RegisterPasses() {
                        });
               return absl::OkStatus();
             }});
+  Register({"rematerialize",
+            "Schedule a fused function, and recompute to fit `memory-budget`",
+            RunRematerialization});
   Register({"pipeline",
             "Run all the passes of a compilation, up to and with fusion",
             RunPipeline});

@@ -132,6 +132,7 @@ absl::StatusOr<runtime::Execution> Devices::Run(
     }
   }
   ASSIGN_OR_RETURN(Compilation compilation, Compile(std::move(graph), mode));
+  last_peak_bytes_ = compilation.forecast.peak_bytes;
   ASSIGN_OR_RETURN(auto executable,
                    client_->Load(std::move(compilation.executable)));
   client_->Recover();

@@ -46,6 +46,8 @@ class Devices {
   absl::StatusOr<runtime::Execution> Run(
       mlir::OwningOpRef<mlir::ModuleOp> graph, Mode mode,
       std::vector<ArrayPtr> arguments, std::vector<uint64_t> scalars);
+  // What the graph that ran last was planned to hold.
+  int64_t last_peak_bytes() const { return last_peak_bytes_; }
 
  private:
   Devices();
@@ -55,6 +57,7 @@ class Devices {
 
   Compiler compiler_;
   std::unique_ptr<runtime::Client> client_;
+  int64_t last_peak_bytes_ = 0;
 };
 
 }  // namespace tarry::conformance
