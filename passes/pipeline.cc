@@ -17,6 +17,7 @@
 #include "passes/recompute/blocks.h"
 #include "passes/recompute/report.h"
 #include "passes/recompute/rewrite.h"
+#include "passes/sharding/batch_major.h"
 #include "passes/simplify/collisions.h"
 #include "passes/simplify/simplify.h"
 #include "support/status.h"
@@ -84,6 +85,9 @@ std::span<const Pass> AllPasses() {
       {kWholeGraph, "keep-implicit",
        "Rewrite what would force a large value into memory",
        [](FuncOp function, Options) { KeepImplicit(function); }},
+      {kWholeGraph, "make-batch-major",
+       "Flatten rows with the batch outermost, so that it can be split",
+       MakeBatchMajor, [](Options options) { return options.mesh.size() > 1; }},
       {kEachDevice, "simplify-shard", "Simplify again, after sharding",
        simplify, [](Options options) { return options.mesh.size() > 1; }},
       {kEachDevice, "count-flops",

@@ -6,6 +6,7 @@ folder_library(
         "//ir",
         "//passes/analysis",
         "//passes/contractions",
+        "//passes/simplify",
         "//support",
     ],
 )

@@ -1,9 +1,12 @@
-// A sharding plan: how every value of a graph is distributed over the devices.
+// A sharding plan: how the ops and the values of a graph are distributed over
+// the devices.
 
 #ifndef TARRY_PASSES_SHARDING_PLAN_H_
 #define TARRY_PASSES_SHARDING_PLAN_H_
 
+#include <array>
 #include <cstdint>
+#include <optional>
 
 #include "ir/dialect.h"
 #include "llvm/ADT/DenseMap.h"
@@ -19,6 +22,41 @@ inline constexpr int64_t kSmallBytes = 32 << 10;
 
 // Uneven splits favour the first device, so its costs are those of the plan.
 inline constexpr int64_t kBusiest = 0;
+
+// One index of an op, cut into `pieces`. The default is no split.
+struct IndexSplit {
+  int64_t index = IterationSpace::kOpaque;
+  int64_t pieces = 1;
+
+  explicit operator bool() const { return index != IterationSpace::kOpaque; }
+};
+
+// The index that each axis of the mesh divides. A dot may divide its rows among
+// the hosts, and its columns among each host's devices.
+struct OpSplit {
+  // One index over all the devices.
+  static OpSplit Along(IndexSplit split) { return {{split, split}}; }
+
+  // The split under which `tensor`, whose dimensions have `indices` in `space`,
+  // has `sharding`; nothing if there is none.
+  static std::optional<OpSplit> Giving(const Sharding& sharding,
+                                       mlir::Value tensor,
+                                       llvm::ArrayRef<int64_t> indices,
+                                       const IterationSpace& space);
+
+  bool whole() const { return !by_axis[kHostAxis] && !by_axis[kDeviceAxis]; }
+  // Whether no two devices do the same part of the work.
+  bool Spans(const DeviceMesh& mesh) const;
+
+  // The sharding of `tensor`, whose dimensions have `indices`.
+  Sharding ShardingOf(mlir::Value tensor, llvm::ArrayRef<int64_t> indices,
+                      const DeviceMesh& mesh) const;
+  // The distribution of a result of the op with `space`.
+  Distribution YieldOf(mlir::OpResult result, const IterationSpace& space,
+                       const DeviceMesh& mesh) const;
+
+  std::array<IndexSplit, kMeshAxes.size()> by_axis;
+};
 
 // The distribution in which each op yields its results, and in which each use,
 // the `return` included, wants its operand. Where the two differ, the value is

@@ -32,6 +32,19 @@ constexpr AxisSet kWithinHosts = 1U << kDeviceAxis;
 
 double SecondsOf(const Proposal& proposal) { return proposal.estimate.seconds; }
 
+// Whether some arguments arrive split, and `plan` splits no others that are on
+// the devices. It then only serves a split that was made before.
+bool KeepsSplitArguments(const Plan& plan) {
+  bool any = false;
+  for (mlir::BlockArgument argument : plan.body().getArguments()) {
+    const std::optional<Sharding> arrival = ArrivalOf(argument);
+    if (!arrival) continue;
+    if (*arrival != plan.yielded.lookup(argument).sharding) return false;
+    any |= !arrival->replicated();
+  }
+  return any;
+}
+
 }  // namespace
 
 Planner::Planner(mlir::func::FuncOp function, const PassOptions& options)
@@ -51,8 +64,9 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
   if (options_.policy != ShardingPolicy::kNever && HasState(state)) {
     for (Strategy& strategy : StrategiesWith(state)) {
       Proposal proposal = Propose(std::move(strategy));
-      if (SecondsOf(proposal) * kRequiredSpeedup <
-          SecondsOf(best ? *best : plain))
+      const double speedup =
+          !best && KeepsSplitArguments(proposal.plan) ? 1 : kRequiredSpeedup;
+      if (SecondsOf(proposal) * speedup < SecondsOf(best ? *best : plain))
         best = std::move(proposal);
     }
   }

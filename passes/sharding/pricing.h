@@ -12,7 +12,6 @@
 
 #include "llvm/ADT/ArrayRef.h"
 #include "passes/analysis/options.h"
-#include "passes/sharding/op_split.h"
 #include "passes/sharding/plan.h"
 #include "passes/sharding/state.h"
 

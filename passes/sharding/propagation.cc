@@ -7,7 +7,6 @@
 #include "ir/graph.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
-#include "passes/sharding/op_split.h"
 #include "passes/sharding/pricing.h"
 
 namespace tarry::sharding {

@@ -15,7 +15,7 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/DenseMap.h"
 #include "passes/sharding/axes.h"
-#include "passes/sharding/op_split.h"
+#include "passes/sharding/plan.h"
 
 namespace tarry::sharding {
 
