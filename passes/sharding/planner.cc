@@ -32,13 +32,13 @@ constexpr AxisSet kWithinHosts = 1U << kDeviceAxis;
 
 double SecondsOf(const Proposal& proposal) { return proposal.estimate.seconds; }
 
-// Whether some arguments arrive split, and `plan` splits no others that are on
-// the devices. It then only serves a split that was made before.
+// Whether some large arguments arrive split, and `plan` splits no others that
+// are on the devices. It then only serves a split that was made before.
 bool KeepsSplitArguments(const Plan& plan) {
   bool any = false;
   for (mlir::BlockArgument argument : plan.body().getArguments()) {
     const std::optional<Sharding> arrival = ArrivalOf(argument);
-    if (!arrival) continue;
+    if (!arrival || BytesOf(argument) < kLeastStateBytes) continue;
     if (*arrival != plan.yielded.lookup(argument).sharding) return false;
     any |= !arrival->replicated();
   }
