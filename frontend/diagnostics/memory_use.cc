@@ -29,35 +29,42 @@ constexpr std::array<std::string_view, MemoryUse::kKinds> kKindNames = {
 
 std::string Size(int64_t bytes) { return InBytes(static_cast<double>(bytes)); }
 
-// The kind of what each node makes. The backward pass makes gradients of
-// activations too, and may recompute activations. Only what leaves that pass,
-// as it is or through a transpose or a conversion, counts among the gradients.
-std::vector<Kind> KindsOfNodes(const Graph& graph) {
+// The backward pass makes gradients of activations too, and may recompute
+// activations. Only what leaves that pass, as it is or through a transpose or a
+// conversion, is taken for the gradient of a weight.
+absl::flat_hash_set<const Value*> GradientsOfWeights(const Graph& graph) {
   const Tape& tape = *graph.tape;
-  absl::flat_hash_set<const Value*> leaving;
+  absl::flat_hash_set<const Value*> gradients;
   for (const Graph::Result& result : graph.results)
-    leaving.insert(result.value);
-  std::vector<Kind> kinds(graph.nodes.size());
-  for (size_t i = kinds.size(); i-- > 0;) {
-    const TapeNode& node = *graph.nodes[i];
-    const Role role = RoleOf(tape, node);
-    const bool leaves =
-        role != Role::kGradient ||
-        std::ranges::any_of(tape.OutputsOf(node), [&](const ValuePtr& output) {
-          return leaving.contains(output.get());
-        });
-    kinds[i] = leaves ? KindOf(role) : MemoryUse::kActivations;
-    for (const ValuePtr& input : tape.InputsOf(node)) {
-      if (!input || input->role != Role::kGradient || !leaves) continue;
-      const Function& function = *node.function;
-      if (role != Role::kGradient || (function.inputs.size() == 1 &&
-                                      Product(function.output_types[0].sizes) ==
-                                          Product(input->type.sizes))) {
-        leaving.insert(input.get());
-      }
+    gradients.insert(result.value);
+  for (const TapeNode* node : std::views::reverse(graph.nodes)) {
+    const bool is_backward = RoleOf(tape, *node) == Role::kGradient;
+    const auto inputs = tape.InputsOf(*node), outputs = tape.OutputsOf(*node);
+    for (const ValuePtr& input : inputs) {
+      if (!input || input->role != Role::kGradient) continue;
+      const bool is_copied =
+          inputs.size() == 1 && gradients.contains(outputs[0].get()) &&
+          Product(outputs[0]->type.sizes) == Product(input->type.sizes);
+      if (!is_backward || is_copied) gradients.insert(input.get());
     }
   }
-  return kinds;
+  return gradients;
+}
+
+Kind KindOfTemporary(const HeldTensor& tensor, const Tape& tape,
+                     const TapeNode& node,
+                     const absl::flat_hash_set<const Value*>& gradients) {
+  const Role role = RoleOf(tape, node);
+  if (role != Role::kGradient) return KindOf(role);
+  // One call may give the gradients of both a layer's input and its weight.
+  const auto outputs = tape.OutputsOf(node);
+  const auto is_tensor = [&](const ValuePtr& output) {
+    return gradients.contains(output.get()) &&
+           (outputs.size() == 1 ||
+            Product(output->type.sizes) == Product(tensor.sizes));
+  };
+  return std::ranges::any_of(outputs, is_tensor) ? MemoryUse::kGradients
+                                                 : MemoryUse::kActivations;
 }
 
 // State that was loaded from a checkpoint gets its role only with its update.
@@ -133,8 +140,8 @@ MemoryUse MemoryUseOf(const Graph& graph, const Forecast& forecast,
                    .recompute_seconds = forecast.recompute_seconds,
                    .unlimited_seconds = forecast.unlimited_seconds};
   if (forecast.held.empty()) return use;
-  const std::vector<Kind> of_nodes = KindsOfNodes(graph),
-                          of_arguments = KindsOfArguments(graph);
+  const auto gradients = GradientsOfWeights(graph);
+  const std::vector<Kind> of_arguments = KindsOfArguments(graph);
   const Origins origins(graph);
   const auto kind_of = [&](const HeldTensor& tensor) {
     if (tensor.place == HeldTensor::kResult)
@@ -142,8 +149,10 @@ MemoryUse MemoryUseOf(const Graph& graph, const Forecast& forecast,
     const bool is_copy =
         tensor.index >= 0 && tensor.index < std::ssize(of_arguments);
     if (is_copy) return of_arguments[tensor.index];
-    return tensor.origin >= 0 ? of_nodes[tensor.origin]
-                              : MemoryUse::kActivations;
+    return tensor.origin >= 0
+               ? KindOfTemporary(tensor, *graph.tape,
+                                 *graph.nodes[tensor.origin], gradients)
+               : MemoryUse::kActivations;
   };
 
   // By kind, type, operation and line.

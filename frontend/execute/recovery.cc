@@ -9,7 +9,6 @@
 #include "frontend/api/status.h"
 #include "frontend/execute/device_context.h"
 #include "frontend/planning/shortage.h"
-#include "frontend/planning/what_if.h"
 #include "support/recompute.h"
 
 namespace tarry::frontend {
@@ -90,16 +89,21 @@ bool Recovery::FailByPlan(const Job& job, const absl::Status& failure) {
   if (devices_ == nullptr || !job.subset.empty() ||
       overflow_.rounds == kMaxRounds)
     return false;
-  const proto::Target& target = devices_->client->target();
-  const absl::StatusOr<WhatIf> plan = PlanOn(job.graph, target, 0);
-  if (!plan.ok()) return false;
-  const Shortage shortage = {job.graph, plan->forecast, 0,
-                             target.hardware().memory_bytes()};
+  const Plan* shared =
+      job.local ? nullptr : devices_->cache.LatestPlanOf(job.graph);
+  const Plan* plan = shared != nullptr
+                         ? shared
+                         : devices_->local_cache.LatestPlanOf(job.graph);
+  if (plan == nullptr) return false;
+  const Shortage shortage = {job.graph, plan->forecast, plan->other_bytes,
+                             plan->limit_bytes};
   if (overflow_.rounds++ == 0) {
-    overflow_.status = ExplainShortage(shortage, failure, job.context.site,
-                                       job.local ? nullptr : &target);
+    overflow_.status = ExplainShortage(
+        shortage, failure, job.context.site,
+        shared != nullptr ? &devices_->client->target() : nullptr);
   }
-  if (!shortage.is_foreseen()) return false;
+  // The parts of other work may fit one by one.
+  if (!shortage.is_foreseen() && !job.tape->ends_step()) return false;
   FaultPtr fault = overflow_.fault.lock();
   if (!fault) overflow_.fault = fault = NewFault(job, overflow_.status);
   return FailWhatDoesNotFit(shortage, fault);

@@ -113,6 +113,7 @@ absl::Status Capture::Intercept(Storage& storage, std::string_view line) {
                             .storage = storage.self,
                             .names = std::move(names_[&storage])};
     source.value->array = placeholder->array;
+    source.value->role = placeholder->role;
     placeholder = source.value;
     arguments_[placeholder.get()] = std::move(source);
   }
@@ -196,7 +197,10 @@ ValuePtr Capture::Identity(ValuePtr value) {
                  .inputs = {value->type},
                  .ops = {{"reshape", value->type, {0}}},
                  .outputs = {1}});
-  return tape_.Append(function, std::span(&value, 1), {})[0];
+  const Role role = value->role;
+  ValuePtr copy = tape_.Append(function, std::span(&value, 1), {})[0];
+  copy->role = role;
+  return copy;
 }
 
 absl::StatusOr<ValuePtr> Capture::NextValueOf(const Intercepted& intercepted) {

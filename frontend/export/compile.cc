@@ -9,12 +9,15 @@
 #include "codegen/compiler.h"
 #include "frontend/compile/settings.h"
 #include "frontend/compile/to_mlir.h"
+#include "frontend/planning/shortage.h"
+#include "frontend/planning/what_if.h"
 #include "frontend/record/strided_layout.h"
 #include "ir/dialect.h"
 #include "ir/graph.h"
 #include "ir/parse.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "runtime/format/executable.h"
 #include "runtime/format/file.h"
 #include "support/status.h"
 
@@ -26,24 +29,38 @@ using ::mlir::func::FuncOp;
 // The state that counts runs, in a model that draws random numbers.
 constexpr std::string_view kRandomCount = "random_count";
 
-// Fills in the parts of the manifest that are the same for a captured call and
-// for MLIR text.
-absl::StatusOr<proto::Model> Compile(Compiler& compiler,
-                                     mlir::OwningOpRef<mlir::ModuleOp> module,
-                                     const Settings& settings,
-                                     const Destination& destination,
-                                     bool deterministic = false) {
+absl::StatusOr<Compilation> Compile(Compiler& compiler,
+                                    mlir::OwningOpRef<mlir::ModuleOp> module,
+                                    const Settings& settings,
+                                    proto::Target target,
+                                    bool deterministic = false) {
   // The user chose the number of devices, and their speeds cannot be measured
   // on this host.
-  proto::Target target = destination.target;
-  target.mutable_options()->set_sharding(
-      settings.sharding == proto::Options::NEVER ? proto::Options::NEVER
-                                                 : proto::Options::ALWAYS);
-  target.mutable_options()->set_deterministic(deterministic);
-  ASSIGN_OR_RETURN(Compilation compilation,
-                   compiler.Compile(std::move(module), target));
+  proto::Options& options = *target.mutable_options();
+  options.set_sharding(settings.sharding == proto::Options::NEVER
+                           ? proto::Options::NEVER
+                           : proto::Options::ALWAYS);
+  options.set_deterministic(deterministic);
+  if (options.memory_budget() > 0)
+    options.set_memory_budget(BudgetOn(target, /*other_bytes=*/0));
+  return compiler.Compile(std::move(module), target);
+}
+
+bool Overflows(const Compilation& compilation, const proto::Target& target) {
+  return target.options().memory_budget() > 0 &&
+         compilation.forecast.peak_bytes > target.hardware().memory_bytes();
+}
+
+// Fills in the parts of the manifest that are the same for a captured call and
+// for MLIR text.
+proto::Model ModelOf(Compilation compilation, const Destination& destination) {
   proto::Model model;
   *model.mutable_executable() = std::move(compilation.executable);
+  // Nothing reads it from a file, and earlier releases would refuse it.
+  model.mutable_executable()
+      ->mutable_target()
+      ->mutable_options()
+      ->clear_memory_budget();
   model.mutable_notes()->Add(compilation.notes.begin(),
                              compilation.notes.end());
   model.set_structure(destination.structure);
@@ -116,6 +133,28 @@ void KeepStateWhole(FuncOp function, size_t output_count) {
     next.set(b.create<PlaceOp>(b.getUnknownLoc(), next.get().getType(),
                                next.get(), Split::kNone));
   }
+}
+
+bool StateStaysInPlace(const Graph& graph,
+                       const proto::Executable& executable) {
+  return llvm::all_of(llvm::enumerate(graph.results), [&](const auto& result) {
+    const int32_t donor = result.value().donor;
+    return donor < 0 ||
+           ShardingOf(executable.parameters(donor)) ==
+               ShardingOf(executable.results(static_cast<int>(result.index())));
+  });
+}
+
+absl::Status ExplainOverflow(const Graph& graph, Forecast forecast,
+                             const proto::Target& target) {
+  // The graph does not have the count of runs.
+  std::erase_if(forecast.held, [&](const HeldTensor& tensor) {
+    return tensor.place == HeldTensor::kResult &&
+           tensor.index >= std::ssize(graph.results);
+  });
+  return ExplainShortage({graph, forecast, 0, target.hardware().memory_bytes()},
+                         absl::ResourceExhaustedError("out of memory"), {},
+                         &target);
 }
 
 void AddVariable(proto::Model& model, const NamedView& view) {
@@ -200,17 +239,31 @@ absl::Status ExportCalls(const CapturedGraph& first,
   Compiler compiler(settings.cache_dir, settings.dump_dir);
 
   const Graph& graph = first.graph;
-  std::vector<std::optional<Sharding>> shardings(graph.arguments.size());
-  for (const Graph::Result& result : graph.results) {
-    if (result.donor >= 0) shardings[result.donor] = Sharding();
+  const proto::Target& target = destination.target;
+  const auto compile =
+      [&](bool may_split_state) -> absl::StatusOr<Compilation> {
+    std::vector<std::optional<Sharding>> shardings(graph.arguments.size());
+    for (const Graph::Result& result : graph.results) {
+      if (result.donor >= 0 && !may_split_state)
+        shardings[result.donor] = Sharding();
+    }
+    ASSIGN_OR_RETURN(auto module,
+                     BuildModule(graph, shardings, {}, compiler.context()));
+    FixScalars(FunctionOf(*module), graph.scalars, moves);
+    if (!may_split_state)
+      KeepStateWhole(FunctionOf(*module), first.outputs.size());
+    return Compile(compiler, std::move(module), settings, target,
+                   graph.deterministic);
+  };
+  const bool may_split_state =
+      target.options().memory_budget() > 0 && MeshOf(target).size() > 1;
+  ASSIGN_OR_RETURN(Compilation compilation, compile(may_split_state));
+  if (may_split_state && !StateStaysInPlace(graph, compilation.executable)) {
+    ASSIGN_OR_RETURN(compilation, compile(/*may_split_state=*/false));
   }
-  ASSIGN_OR_RETURN(auto module,
-                   BuildModule(graph, shardings, {}, compiler.context()));
-  FixScalars(FunctionOf(*module), graph.scalars, moves);
-  KeepStateWhole(FunctionOf(*module), first.outputs.size());
-  ASSIGN_OR_RETURN(proto::Model model,
-                   Compile(compiler, std::move(module), settings, destination,
-                           graph.deterministic));
+  if (Overflows(compilation, target))
+    return ExplainOverflow(graph, std::move(compilation.forecast), target);
+  proto::Model model = ModelOf(std::move(compilation), destination);
 
   DescribeArguments(first, model);
   for (const auto& [i, name] : llvm::enumerate(first.outputs)) {
@@ -233,8 +286,16 @@ absl::Status ExportText(std::string_view text, const std::string& name,
   ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
   Compiler compiler(settings.cache_dir, settings.dump_dir);
   ASSIGN_OR_RETURN(auto module, ParseGraph(text, name, compiler.context()));
-  ASSIGN_OR_RETURN(proto::Model model,
-                   Compile(compiler, std::move(module), settings, destination));
+  const proto::Target& target = destination.target;
+  ASSIGN_OR_RETURN(Compilation compilation,
+                   Compile(compiler, std::move(module), settings, target));
+  if (Overflows(compilation, target)) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "out of memory: ", name, " needs ", compilation.forecast.peak_bytes,
+        " bytes on a device, and the limit (TARRY_MEMORY_LIMIT) is ",
+        target.hardware().memory_bytes()));
+  }
+  proto::Model model = ModelOf(std::move(compilation), destination);
   for (int i = 0; i < model.executable().parameters_size(); ++i) {
     SetPort(*model.add_inputs(), absl::StrCat("input.", i), i);
   }

@@ -112,7 +112,8 @@ absl::StatusOr<PlanReport> PlanWork(const UnrunWork& work) {
     sums.bytes_sent_between_hosts += forecast.sent_bytes[kHostAxis];
     sums.seconds += forecast.seconds;
     sums.recompute_seconds += forecast.recompute_seconds;
-    sums.unlimited_seconds += forecast.seconds - each.use.lost_seconds();
+    sums.unlimited_seconds +=
+        std::max(forecast.seconds - each.use.lost_seconds(), 0.0);
   }
   if (use.total_bytes() <= use.limit_bytes) return report;
 

@@ -8,6 +8,7 @@ folder_library(
         "//frontend/compile",
         "//frontend/diagnostics",
         "//frontend/record",
+        "//runtime/client",
         "//runtime/format",
         "//support",
     ],

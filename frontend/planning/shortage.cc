@@ -28,16 +28,17 @@ std::string Headline(const Shortage& shortage, const CutSite& site) {
       Size(shortage.limit_bytes));
 }
 
-// The other tensors are taken to stay as they are on each device.
+// The other tensors are taken to spread evenly over the further devices.
 std::string AdviceOnDevices(const Shortage& shortage, proto::Target target) {
-  if (shortage.other_bytes >= shortage.limit_bytes) return "";
   target.mutable_hardware()->set_memory_bytes(shortage.limit_bytes);
   const absl::StatusOr<DeviceCount> count = FewestDevices(
       target, shortage.forecast.peak_bytes + shortage.other_bytes,
       [&](const proto::Target& larger) -> absl::StatusOr<int64_t> {
+        const int64_t others = shortage.other_bytes * MeshOf(target).size() /
+                               MeshOf(larger).size();
         ASSIGN_OR_RETURN(const WhatIf plan,
-                         PlanOn(shortage.graph, larger, shortage.other_bytes));
-        return plan.forecast.peak_bytes + shortage.other_bytes;
+                         PlanOn(shortage.graph, larger, others));
+        return plan.forecast.peak_bytes + others;
       });
   return count.ok() ? Describe(*count) + " " : "";
 }

@@ -7,7 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "codegen/compiler.h"
+#include "frontend/compile/budget.h"
 #include "frontend/compile/to_mlir.h"
+#include "runtime/client/margin.h"
 #include "runtime/format/executable.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -21,12 +23,20 @@ constexpr int64_t kLeastGrowth = 4;
 
 }  // namespace
 
+int64_t BudgetOn(const proto::Target& target, int64_t other_bytes) {
+  const int64_t limit = target.hardware().memory_bytes();
+  return RoomFor(
+             {.limit = {limit, runtime::MarginOf(limit, /*is_physical=*/false)},
+              .resident_bytes = other_bytes},
+             /*argument_bytes=*/0, {}, /*deterministic=*/false)
+      .budget;
+}
+
 absl::StatusOr<WhatIf> PlanOn(const Graph& graph, proto::Target target,
                               int64_t other_bytes) {
   proto::Options& options = *target.mutable_options();
   options.set_deterministic(graph.deterministic);
-  options.set_memory_budget(
-      std::max<int64_t>(target.hardware().memory_bytes() - other_bytes, 1));
+  options.set_memory_budget(BudgetOn(target, other_bytes));
   Compiler compiler(/*cache_dir=*/"", /*dump_dir=*/"");
   const std::vector<std::optional<Sharding>> unplaced(graph.arguments.size());
   ASSIGN_OR_RETURN(auto module, BuildModule(graph, unplaced, graph.offsets,

@@ -21,6 +21,9 @@ struct WhatIf {
   std::vector<std::string> notes;  // The compiler's sentences.
 };
 
+// The budget that leaves a device of `target` its usual margin.
+int64_t BudgetOn(const proto::Target& target, int64_t other_bytes);
+
 // The optimised plan of `graph`, if its arguments may lie wherever suits it and
 // `other_bytes` of each device are taken.
 absl::StatusOr<WhatIf> PlanOn(const Graph& graph, proto::Target target,

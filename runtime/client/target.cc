@@ -88,6 +88,7 @@ absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
                    OptionsFor(target.hardware().kind(), device_count));
   target.mutable_hardware()->set_memory_bytes(
       options.memory_limit.value_or(kAssumedMemoryBytes));
+  target.mutable_options()->set_memory_budget(options.memory_limit.value_or(0));
   target.mutable_topology()->set_hosts(1);
   target.mutable_topology()->set_devices_per_host(device_count);
   return target;

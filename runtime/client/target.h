@@ -13,7 +13,8 @@
 namespace tarry::runtime {
 
 // `name` is such as "x86-64-v3" or "cuda:sm_90". This machine's hardware is
-// "cpu" and "cuda", and "host" is whichever of them a program would use.
+// "cpu" and "cuda", and "host" is whichever of them a program would use. The
+// memory budget is TARRY_MEMORY_LIMIT, if that is set.
 absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
                                           int device_count);
 

@@ -32,10 +32,6 @@ class _NamedView(ctypes.Structure):
     )
 
 
-# Where the `tarry_view` begins.
-VIEW_OFFSET = _NamedView.storage.offset
-
-
 def export_error(line: str, reason: str) -> RuntimeError:
     return RuntimeError(f"cannot export {line or 'the function'}: {reason}")
 
@@ -51,7 +47,7 @@ def as_stored(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
 
 
-def views_of(tensors: NamedTensors) -> tuple[Any, int]:
+def _views(tensors: NamedTensors) -> tuple[Any, int]:
     def view(name: str, tensor: Tensor) -> _NamedView:
         sizes, strides = ((ctypes.c_int64 * tensor.dim())(*numbers) for numbers in (tensor.shape, tensor.stride()))
         storage, dtype = torch.ops.tarry.storage_handle(tensor), DTYPES.index(tensor.dtype)
@@ -60,9 +56,23 @@ def views_of(tensors: NamedTensors) -> tuple[Any, int]:
     return (_NamedView * len(tensors))(*(view(name, as_stored(x)) for name, x in tensors.items())), len(tensors)
 
 
+def view_of(tensor: Tensor) -> Any:
+    """A pointer to a `tarry_view`."""
+    return ctypes.byref(_views({"": tensor})[0], _NamedView.storage.offset)
+
+
+def stage(tensor: Tensor) -> Tensor:
+    """Copies a tensor to tarry, but leaves it in host memory, so that a model need not fit the devices here."""
+    if not (tensor.is_cpu and is_exportable(tensor) and tensor.is_contiguous()):
+        return tensor.to("tarry")
+    staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="tarry")
+    native.core.tarry_write_on_host(view_of(staged), ctypes.c_void_p(tensor.data_ptr()))
+    return staged
+
+
 @contextlib.contextmanager
 def capturing(inputs: NamedTensors, state: NamedTensors) -> Iterator[None]:
-    native.core.tarry_capture_begin(*views_of(inputs), *views_of(state))
+    native.core.tarry_capture_begin(*_views(inputs), *_views(state))
     try:
         yield
     finally:
@@ -73,7 +83,7 @@ def finish(outputs: NamedTensors, stack: contextlib.ExitStack) -> ctypes.c_void_
     """Ends the capture. The recording lasts as long as `stack`."""
     recording = ctypes.c_void_p()
     stack.callback(native.core.tarry_recording_release, recording)
-    native.core.tarry_capture_end(*views_of(outputs), ctypes.byref(recording))
+    native.core.tarry_capture_end(*_views(outputs), ctypes.byref(recording))
     return recording
 
 

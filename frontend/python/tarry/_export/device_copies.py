@@ -12,7 +12,7 @@ from torch.utils._device import _device_constructors
 
 from tarry._core import native
 from tarry._core.patching import on_tarry
-from tarry._export.capture import export_error
+from tarry._export.capture import export_error, stage
 
 _DEVICE = "tarry:0"
 
@@ -88,7 +88,7 @@ class DeviceCopies:
             whole = tensor.new_empty(0).set_(storage)
             if is_dense and tensor.nbytes == storage.nbytes():  # Keeps its shape, which the compiler may shard.
                 whole = whole.as_strided(tensor.shape, tensor.stride(), 0)
-            self._storages[storage._cdata] = storage, whole.to(_DEVICE).untyped_storage()
+            self._storages[storage._cdata] = storage, stage(whole).untyped_storage()
         copy = torch.empty(0, dtype=tensor.dtype, device=_DEVICE)
         copy.set_(self._storages[storage._cdata][1], tensor.storage_offset(), tensor.shape, tensor.stride())
         torch._C._set_conj(copy, tensor.is_conj())

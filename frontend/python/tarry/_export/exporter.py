@@ -21,6 +21,7 @@ from torch.utils import _pytree
 
 from tarry._core import fallbacks
 from tarry._core.patching import on_tarry
+from tarry._diagnostics import roles
 from tarry._export import capture, factorizations, host_state, optimizers, structure, torch_settings
 from tarry._export.assignments import Assignments
 from tarry._export.device_copies import DeviceCopies, RedirectToDevice
@@ -83,6 +84,7 @@ class _Exporter:
             tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
             for tensor in filter(capture.is_exportable, tensors):
                 self._copies.move(tensor)
+            roles.assign(tensors, roles.Role.WEIGHT)
         for _, optimizer in self._objects.optimizers:
             optimizers.keep_on_device(optimizer, self._copies)
 
@@ -153,10 +155,10 @@ class _Exporter:
 
         for leaf in with_grads:
             if leaf.grad is None:
-                leaf.grad = torch.zeros_like(leaf)
+                leaf.grad = capture.stage(torch.zeros_like(leaf, device="cpu")).to(leaf.device)
         for optimizer, states in created:
             for parameter, state in states.items():
-                optimizer.state[parameter].update(_pytree.tree_map_only(Tensor, lambda t: t.to("tarry"), state))
+                optimizer.state[parameter].update(_pytree.tree_map_only(Tensor, capture.stage, state))
 
     def write(self, destination: capture.Destination, stack: contextlib.ExitStack) -> None:
         self._copies.begin_recording()

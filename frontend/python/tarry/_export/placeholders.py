@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -29,8 +28,7 @@ def placeholder_for(tensor: Tensor, with_data: bool = True) -> Tensor:
             result = tensor.detach().to(_DEVICE, copy=True)
         else:
             result = torch.empty_like(tensor, device=_DEVICE)
-            views, _ = capture.views_of({"": result})
-            native.core.tarry_plan_placeholder(ctypes.byref(views, capture.VIEW_OFFSET))
+            native.core.tarry_plan_placeholder(capture.view_of(result))
         return result.requires_grad_(tensor.requires_grad)
 
 
