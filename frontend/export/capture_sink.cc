@@ -53,6 +53,7 @@ absl::Status CaptureSink::Begin(Session& session,
       return absl::FailedPreconditionError("another export is under way");
     for (const auto& [name, view] : state)
       Capture::Normalize(recorder_.tape, view);
+    executor_.activations().StoreAll();
     RETURN_IF_ERROR(engine_.Sync(session, /*wait=*/true));
   } while (recorder_.tape.size() > 0 || recorder_.sink != &executor_);
   capture_.emplace(recorder_.tape, inputs, state);

@@ -44,6 +44,7 @@ absl::Status PlanSink::Begin(Session& session, proto::Target target) {
       return absl::FailedPreconditionError(
           "an export or another plan is under way");
     }
+    executor_.activations().StoreAll();
     RETURN_IF_ERROR(engine_.Sync(session, /*wait=*/true));
   } while (recorder_.tape.size() > 0 || recorder_.sink != &executor_);
   work_ = {.target = std::move(target)};
