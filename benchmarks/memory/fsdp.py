@@ -8,6 +8,9 @@ tarry runs the plain script, with FSDP2's peak as its TARRY_MEMORY_LIMIT. That i
 A peak is the most bytes that one process has allocated for tensors during a step, weights and optimizer state included.
 tarry's also counts the memory that its processes share. Both contenders are alive at once and take turns, so a noisy
 machine slows both alike. A step's time includes the upload and reading the loss back.
+
+Both spend about the same time in matrix products, whose share grows with the tokens of a step. So the ratio falls
+towards 1 as they grow, whatever the collectives cost.
 """
 
 from __future__ import annotations
@@ -37,15 +40,20 @@ class Size(NamedTuple):
     layers: int
     rows: int
     positions: int
+    stock: bool = False  # Whether the blocks are PyTorch's own, rather than written out as in GPT-2.
 
 
 SIZES = {
     "narrow_few": Size(256, 12, 2, 32),
     "narrow_many": Size(256, 12, 4, 128),
     "medium_few": Size(512, 12, 2, 32),
+    "medium_some": Size(512, 12, 2, 128),
     "medium_many": Size(512, 12, 8, 128),
     "wide_few": Size(1024, 8, 2, 32),
+    "wide_some": Size(1024, 8, 2, 128),
     "wide_many": Size(1024, 8, 8, 128),
+    "stock_few": Size(512, 12, 2, 32, stock=True),
+    "stock_many": Size(512, 12, 8, 128, stock=True),
 }
 
 _step: Callable[[], float]
@@ -56,22 +64,43 @@ def _transformer(size: Size) -> Any:
     import torch  # A process must be pinned to its core before this.
     from torch import nn
 
+    width, heads = size.width, size.width // 64
+
+    class Block(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+            self.out = nn.Linear(width, width)
+            self.mlp = nn.Sequential(
+                nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            )
+
+        def forward(self, hidden: torch.Tensor) -> Any:
+            q, k, v = (part.unflatten(2, (heads, 64)).transpose(1, 2) for part in self.qkv(hidden).chunk(3, dim=2))
+            attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            hidden = hidden + self.out(attended.transpose(1, 2).flatten(2))
+            return hidden + self.mlp(hidden)
+
+    class StockBlock(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.layer = nn.TransformerEncoderLayer(
+                width, heads, 4 * width, 0, "gelu", batch_first=True, norm_first=True
+            )
+
+        def forward(self, hidden: torch.Tensor) -> Any:
+            mask = nn.Transformer.generate_square_subsequent_mask(size.positions, hidden.device)
+            return self.layer(hidden, mask, is_causal=True)
+
     class Transformer(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            width = size.width
             self.tokens, self.positions = nn.Embedding(VOCABULARY, width), nn.Embedding(size.positions, width)
-            self.blocks = nn.ModuleList(
-                nn.TransformerEncoderLayer(width, width // 64, 4 * width, 0, "gelu", batch_first=True, norm_first=True)
-                for _ in range(size.layers)
-            )
+            self.blocks = nn.Sequential(*(StockBlock() if size.stock else Block() for _ in range(size.layers)))
             self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, VOCABULARY, bias=False)
 
         def forward(self, text: torch.Tensor) -> torch.Tensor:
-            mask = nn.Transformer.generate_square_subsequent_mask(size.positions, text.device)
-            hidden = self.tokens(text[:, :-1]) + self.positions.weight
-            for block in self.blocks:
-                hidden = block(hidden, mask, is_causal=True)
+            hidden = self.blocks(self.tokens(text[:, :-1]) + self.positions.weight)
             return nn.functional.cross_entropy(self.head(self.norm(hidden)).flatten(0, 1), text[:, 1:].flatten())
 
     torch.manual_seed(0)
