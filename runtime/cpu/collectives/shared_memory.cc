@@ -29,6 +29,8 @@ namespace {
 
 constexpr int64_t kHalfBytes = 256 << 10;
 constexpr int64_t kCacheLineBytes = 64;
+// After the first window the processes keep pace, unless one has lost its core.
+constexpr absl::Duration kSpinBetweenWindows = absl::Microseconds(200);
 
 // Tells a file from all others on its machine. Empty if there is no such file.
 std::string IdentifyFile(const std::string& path) {
@@ -166,10 +168,12 @@ absl::Status SharedMemoryLink::Run(int lane, const Route& route,
       for (int64_t to = 0; to < hosts; ++to) slots[to] = slot(host, to);
       route.Run(phase.packs, window, devices, slots, pool);
       own.Post(round);
+      const absl::Duration spin =
+          begin == 0 ? spin_ : std::min(spin_, kSpinBetweenWindows);
       for (int64_t from = 0; from < hosts; ++from) {
         Outbox& outbox = outboxes[from];
         slots[from] = slot(from, host);
-        if (Spin([&] { return outbox.HasPosted(round); }, spin_)) continue;
+        if (Spin([&] { return outbox.HasPosted(round); }, spin)) continue;
         RETURN_IF_ERROR(AwaitPeers(mesh_, [&](absl::Duration timeout) {
           return outbox.AwaitPost(round, timeout);
         }));
