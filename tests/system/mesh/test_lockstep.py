@@ -226,6 +226,36 @@ def test_all_reduces_that_overlap_the_backward_pass_give_the_same_weights(tmp_pa
     assert all(map(torch.equal, first, second))
 
 
+def split_network(device):
+    """Its weights and gradients take 7.2 MB, and do not divide evenly."""
+    torch.manual_seed(0)
+    layers = [m for _ in range(10) for m in (torch.nn.Linear(301, 301), torch.nn.Tanh())]
+    model = torch.nn.Sequential(*layers).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(2):
+        hidden = torch.randn(128, 301).to(device)
+        for layer in model:
+            hidden = layer(hidden if device == "cpu" else tarry.shard(hidden, 0))
+        hidden.square().mean(0).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return [parameter.detach().cpu() for parameter in model.parameters()]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"cpus": 2, "TARRY_SHARED_MEMORY": 0}, pytest.param({"gpus": 2}, marks=pytest.mark.slow)],
+    ids=["gloo", "gpus"],
+)
+def test_gathers_and_reduce_scatters_that_overlap_give_the_same_weights(tmp_path, settings):
+    settings = settings | {"TARRY_DUMP_DIR": tmp_path / "dump", "TARRY_MEMORY_LIMIT": "4.5MB"}
+    first, second = jobs.run(tmp_path, split_network, "tarry", **settings)
+    listings = "".join(path.read_text() for path in tmp_path.glob("dump/graph-*/*steps.txt"))
+    assert "all_gather (beside" in listings and "reduce_scatter (beside" in listings
+    assert_close(first, split_network("cpu"))
+    assert all(map(torch.equal, first, second))
+
+
 def scatters(device):
     index, sums = (torch.arange(40) % 3).to(device), []
     for dtype in (torch.float32, torch.float16):
