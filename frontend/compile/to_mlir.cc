@@ -258,10 +258,12 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
         only(kDonorAttr,
              result.donor >= 0 ? b.getI64IntegerAttr(result.donor) : nullptr));
   }
-  // A result with a donor has no sharding of its own.
   for (auto [attributes, sharding] :
        llvm::zip(result_attrs, result_shardings)) {
-    if (sharding) attributes = only(kShardingAttr, ToAttr(&context, *sharding));
+    if (!sharding) continue;
+    mlir::NamedAttrList all(attributes);
+    all.set(kShardingAttr, ToAttr(&context, *sharding));
+    attributes = all.getDictionary(&context);
   }
 
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(nowhere);
