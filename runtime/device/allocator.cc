@@ -37,10 +37,14 @@ class HostMemorySource final : public MemorySource {
   void Free(std::byte* block) override { std::free(block); }
 };
 
+int64_t LeastSize(int64_t bytes) {
+  return RoundUp(std::clamp(bytes, kAlignment, kAbsurdBytes), kAlignment);
+}
+
 // Eight size classes per power of two, so that at most an eighth is wasted.
 int64_t SizeClass(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / 8);
-  return RoundUp(std::max(bytes, kAlignment), std::max(step, kAlignment));
+  return RoundUp(bytes, std::max(step, kAlignment));
 }
 
 }  // namespace
@@ -54,9 +58,18 @@ Allocator::~Allocator() { Trim(0); }
 absl::StatusOr<Buffer> Allocator::Allocate(int64_t bytes, Lifetime lifetime) {
   absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckLimit(bytes));
-  int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
+  const int64_t least = LeastSize(bytes);
+  int64_t size = least;
   std::byte* block = TakeCached(size, lifetime, nullptr);
-  if (block == nullptr) block = TakeFresh(size);
+  if (block == nullptr) {
+    size = SizeClass(least);
+    block = TakeFresh(size);
+  }
+  // An arena that fills the device may have no room to be rounded up.
+  if (block == nullptr && least < size) {
+    size = least;
+    block = TakeFresh(size);
+  }
   if (block == nullptr) return OutOfMemory(bytes, "and no more can be had");
   return Lend(block, bytes, size);
 }
@@ -75,7 +88,7 @@ Buffer Allocator::Reclaim(const std::byte* wanted, int64_t bytes,
 Buffer Allocator::LendCached(int64_t bytes, Lifetime lifetime,
                              const std::byte* wanted) {
   if (!CheckLimit(bytes).ok()) return nullptr;
-  int64_t size = SizeClass(std::min(bytes, kAbsurdBytes));
+  int64_t size = LeastSize(bytes);
   std::byte* block = TakeCached(size, lifetime, wanted);
   return block != nullptr ? Lend(block, bytes, size) : nullptr;
 }
@@ -190,7 +203,7 @@ std::byte* Allocator::TakeCached(int64_t& size, Lifetime lifetime,
                                  const std::byte* wanted) {
   for (auto it = cache_.lower_bound(size); it != cache_.end(); ++it) {
     auto& [class_size, blocks] = *it;
-    if (class_size > size && lifetime == Lifetime::kLasting) break;
+    if (class_size > SizeClass(size) && lifetime == Lifetime::kLasting) break;
     const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
                                     [&](const CachedBlock& block) {
                                       return !wanted || block.data == wanted;

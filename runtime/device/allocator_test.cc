@@ -76,6 +76,15 @@ TEST(AllocatorTest, EmptiesItsCacheBeforeItGivesUp) {
   EXPECT_TRUE(absl::IsResourceExhausted(allocator->Allocate(1).status()));
 }
 
+TEST(AllocatorTest, TakesAndReusesABlockThatCannotBeRoundedUp) {
+  Usage usage{.capacity = 33 * kMegabyte};
+  const auto allocator = MakeAllocator(usage);
+  for (int turn = 0; turn < 3; ++turn) {
+    EXPECT_TRUE(allocator->Allocate(33 * kMegabyte - 1).ok());
+  }
+  EXPECT_EQ(usage.allocations, 1);
+}
+
 TEST(AllocatorTest, BuffersOutliveIt) {
   Usage usage;
   Buffer buffer = *MakeAllocator(usage)->Allocate(0);
