@@ -12,9 +12,10 @@ namespace {
 
 // A squeezed graph is compiled again once its budget has grown by a quarter.
 constexpr int64_t kGrowthShare = 4;
-// The first retry only measures again. Each later one gives up an eighth.
+// The first retry only measures again. Each later one withholds a sixteenth of
+// the plan that failed, and its budget leaves a margin beside that.
 constexpr int kMostRetries = 4;
-constexpr int64_t kRetryShare = 8;
+constexpr int64_t kRetryShare = 16;
 // Until a GPU has said what it has free, a graph may count on this share.
 constexpr int64_t kUnmeasuredShare = 16;
 

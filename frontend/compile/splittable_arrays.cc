@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "runtime/format/executable.h"
 #include "runtime/format/shard_layout.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -83,6 +84,22 @@ void SplittableArrays::Note(const Value& value,
   const uint64_t hash = value.mesh.hash;
   entries_[array.get()] = {
       array, hash != 0 ? hash : std::bit_cast<uint64_t>(array.get())};
+}
+
+int64_t SplittableArrays::LackFor(int64_t upload_bytes) const {
+  const runtime::Client::Memory memory = client_.memory();
+  return memory.resident_bytes + CeilDiv(upload_bytes, mesh_.size()) -
+         memory.limit.bytes;
+}
+
+int64_t SplittableArrays::FreeableBytes() const {
+  int64_t bytes = 0;
+  for (const auto& [address, entry] : entries_) {
+    const auto array = entry.array.lock();
+    if (array && CanBeDivided(*array, mesh_))
+      bytes += Divide(*array, mesh_, kAllAxes).freed_bytes;
+  }
+  return bytes;
 }
 
 absl::StatusOr<bool> SplittableArrays::Split(Need need,

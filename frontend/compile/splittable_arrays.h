@@ -41,6 +41,11 @@ class SplittableArrays {
   absl::StatusOr<bool> Split(Need need, std::span<Value* const> spared,
                              Peers& peers);
 
+  // How much must be freed before the devices can take an upload.
+  int64_t LackFor(int64_t upload_bytes) const;
+  // The most that `Split` could free.
+  int64_t FreeableBytes() const;
+
  private:
   struct Entry {
     std::weak_ptr<runtime::Array> array;

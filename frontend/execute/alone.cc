@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "support/math.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -48,10 +47,7 @@ absl::StatusOr<bool> AloneCoordinator::MakeRoom(Session& session,
                                                 int64_t upload_bytes) {
   if (splittable() == nullptr) return false;
   session.AllowBlocking();
-  const runtime::Client::Memory memory = client_.memory();
-  const int64_t lack =
-      memory.resident_bytes - memory.limit.bytes +
-      CeilDiv(upload_bytes, cache_.DeviceCountOn(client_.target()));
+  const int64_t lack = splittable()->LackFor(upload_bytes);
   Peers none;
   return splittable()->Split({lack, lack}, /*spared=*/{}, none);
 }

@@ -95,6 +95,11 @@ class Coordinator {
   virtual absl::StatusOr<bool> MakeRoom(Session&, int64_t /*upload_bytes*/) {
     return false;
   }
+  // Whether such an upload may wait on the host, since the graph that takes it
+  // can make room then.
+  virtual bool CanMakeRoomLater(int64_t /*upload_bytes*/) const {
+    return false;
+  }
 
   // --- Cutting. ---
 

@@ -112,14 +112,6 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> WholeArray(
   return whole;
 }
 
-// Returns whether there were any.
-bool DropLocalCopies(std::span<Value* const> values) {
-  bool any = false;
-  for (Value* value : values)
-    any |= std::exchange(value->mesh.local_copy, nullptr) != nullptr;
-  return any;
-}
-
 }  // namespace
 
 absl::StatusOr<bool> LockstepCoordinator::ApproveCut(Session& session,

@@ -4,6 +4,7 @@
 #ifndef TARRY_FRONTEND_DISTRIBUTED_LOCKSTEP_COORDINATOR_H_
 #define TARRY_FRONTEND_DISTRIBUTED_LOCKSTEP_COORDINATOR_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -43,6 +44,13 @@ class LockstepCoordinator final : public Coordinator {
     return {.storable_bytes = devices_.cache.StorableBytesOn(client_.target())};
   }
   bool IsShortOfMemory(int64_t) const override { return false; }
+  // Arrays are split only where all processes meet, and an upload is no such
+  // place.
+  bool CanMakeRoomLater(int64_t upload_bytes) const override {
+    const SplittableArrays& arrays = devices_.splittable;
+    return arrays.FreeableBytes() >=
+           std::max<int64_t>(arrays.LackFor(upload_bytes), 1);
+  }
 
   // A cut that only this process may want is first proposed to the others.
   absl::StatusOr<bool> ApproveCut(Session& session, Job& job) override;

@@ -35,6 +35,13 @@ uint64_t AgreementKey(const Tape& tape, const Graph& own) {
 
 }  // namespace
 
+bool DropLocalCopies(std::span<Value* const> values) {
+  bool any = false;
+  for (Value* value : values)
+    any |= std::exchange(value->mesh.local_copy, nullptr) != nullptr;
+  return any;
+}
+
 // A run of rounds on the channel of the votes, which no other thread may enter.
 class Protocol::Negotiation {
  public:
@@ -428,9 +435,19 @@ absl::Status Protocol::MakeWhole(Session& session,
       kept_for_followers_.push_back(argument->array);
     }
     if (argument->mesh.local_copy) continue;
-    ASSIGN_OR_RETURN(const auto bytes, Gather(session, *argument, source_line));
-    ASSIGN_OR_RETURN(argument->mesh.local_copy,
-                     client_.Upload(argument->type, bytes.get()));
+    const auto bytes = Gather(session, *argument, source_line);
+    auto copy = bytes.ok() ? client_.Upload(argument->type, bytes->get())
+                           : bytes.status();
+    if (absl::IsResourceExhausted(copy.status())) {
+      DropLocalCopies(arguments);
+      return {copy.status().code(),
+              absl::StrCat(copy.status().message(), "; ",
+                           mesh_.NameOf(mesh_.index()),
+                           " needs all of each split tensor for what it "
+                           "computes by itself at ",
+                           source_line, ", so run that in all processes")};
+    }
+    ASSIGN_OR_RETURN(argument->mesh.local_copy, std::move(copy));
   }
   return absl::OkStatus();
 }

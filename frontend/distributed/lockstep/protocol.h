@@ -53,6 +53,9 @@ inline bool SpansHosts(const Value& value) {
          value.array->sharding().value_or(Sharding()).splits[kHostAxis];
 }
 
+// Undoes `Protocol::MakeWhole`. Returns whether any value had a copy.
+bool DropLocalCopies(std::span<Value* const> values);
+
 // The methods that take a session negotiate, and so need an idle client.
 // Interrupting one aborts the mesh.
 class Protocol {
