@@ -1,7 +1,9 @@
 #include "frontend/interop/placer.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "frontend/execute/failure_predictor.h"
@@ -14,6 +16,11 @@ namespace {
 
 // Replaced values may hold this share of a device's memory.
 constexpr int64_t kReplacedShare = 16;
+
+// Below this share of all devices' memory, there is room for a second copy.
+constexpr int64_t kOverwrittenShare = 4;
+// A smaller tensor is no weight, but may be an optimizer's statistic.
+constexpr int64_t kWeightShare = 4096;
 
 bool IsPlaced(const Value& value) {
   return value.array && value.array->sharding();
@@ -93,6 +100,28 @@ absl::Status Placer::NoteReplaced(Session& session, int64_t bytes) {
     return absl::OkStatus();
   }
   replaced_bytes_ = 0;
+  return executor_.CutAndReport(session, CutReason::kUploads);
+}
+
+absl::Status Placer::BeforeLayer(Session& session,
+                                 std::span<const tarry_view> inputs) {
+  const std::vector<frontend::Overwrite>& overwrites = tape().overwrites();
+  if (overwrites.empty() || !is_running()) return absl::OkStatus();
+  if (overwritten_.tape != tape().id()) overwritten_ = {.tape = tape().id()};
+  for (; overwritten_.count < overwrites.size(); ++overwritten_.count)
+    overwritten_.bytes += BytesOf(overwrites[overwritten_.count].before->type);
+  const int64_t memory = client().target().hardware().memory_bytes();
+  const int64_t bytes_per_device = overwritten_.bytes / mesh().size();
+  if (bytes_per_device <= memory / kOverwrittenShare) return absl::OkStatus();
+  const auto is_new_weight = [&](const tarry_view& view) {
+    const auto* storage = reinterpret_cast<const Storage*>(view.storage);
+    return storage != nullptr && storage->overwritten_in == tape().id() &&
+           storage->content && storage->content->tape == tape().id() &&
+           storage->bytes >= memory / kWeightShare;
+  };
+  if (std::ranges::none_of(inputs, is_new_weight)) return absl::OkStatus();
+  // The coordinator may decline the cut, and is not asked again at once.
+  overwritten_.bytes = 0;
   return executor_.CutAndReport(session, CutReason::kUploads);
 }
 

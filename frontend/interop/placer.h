@@ -34,6 +34,12 @@ class Placer {
   absl::Status Overwrite(Session& session, std::span<const tarry_view> views,
                          absl::FunctionRef<absl::Status()> write);
 
+  // Must precede a call with `Function::is_layer`. A graph that overwrites a
+  // weight and then uses it keeps the old value too, until it commits. So if
+  // much has been overwritten, as by `nn.init`, that work is cut off first.
+  absl::Status BeforeLayer(Session& session,
+                           std::span<const tarry_view> inputs);
+
   // These are the functions of frontend/api/placement_api.h.
   absl::Status PlaceLike(Session& session, const Storage& storage,
                          const Storage& model);
@@ -61,6 +67,12 @@ class Placer {
   Executor& executor_;
   int64_t replaced_bytes_ = 0;
   int64_t replaced_in_ = -1;  // The tape that `replaced_bytes_` is for.
+  // The bytes of the first `count` of a tape's overwrites.
+  struct Overwritten {
+    int64_t tape = -1;
+    size_t count = 0;
+    int64_t bytes = 0;
+  } overwritten_;
   std::weak_ptr<Value> last_staged_;
 };
 

@@ -163,6 +163,10 @@ tarry_status* tarry_record(tarry_function* function, const tarry_view* inputs,
                            const tarry_view* outputs) {
   return WithProcess([&](Process& process, Session& session) {
     const frontend::FunctionPtr& called = function->function;
+    if (called->is_layer) {
+      RETURN_IF_ERROR(
+          process.placer.BeforeLayer(session, {inputs, called->inputs.size()}));
+    }
     const auto record = [&] {
       return process.engine.Record(session, called, inputs, scalars, outputs);
     };

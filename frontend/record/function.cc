@@ -192,6 +192,9 @@ Function::Function(Definition definition)
     if (!used[first_op() + i]) continue;
     for (int32_t operand : ops[i].operands) used[operand] = true;
     has_check = has_check || ops[i].is_check();
+    is_layer = is_layer || ops[i].primitive == "dot" ||
+               ops[i].primitive == "convolution" ||
+               ops[i].primitive == "gather";
     compares = compares || ComparesFloats(ops[i], *this);
     accumulates = accumulates || AccumulatesFloats(ops[i]);
     const int64_t bytes =

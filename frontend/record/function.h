@@ -89,6 +89,8 @@ struct Function : Definition {
   // For each value, whether an output depends on it.
   std::vector<bool> used;
   bool has_check = false;
+  // Whether it has a product or a lookup, as layers with weights do.
+  bool is_layer = false;
   bool forwards = false;  // Whether any output is an input.
   // If it ends with a `place`, the sharding that this asks for.
   std::optional<Sharding> hint;

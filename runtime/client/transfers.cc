@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kUploadChunkBytes = 1 << 20;
 // Device memory budget for downloading an array that is split over a mesh.
 constexpr int64_t kMeshDownloadBytes = 16 << 20;
-constexpr int64_t kMeshDownloadsInLimit = 16;
+constexpr int64_t kMeshDownloadsInLimit = 64;
 
 }  // namespace
 

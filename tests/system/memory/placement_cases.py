@@ -1,6 +1,6 @@
 """Models that one of four devices cannot hold, from loading to saving: `python placement_cases.py CASE...`.
 
-The cases up to `training` need LOADING_LIMIT, and the others TRAINING_LIMIT.
+test_placement.py says which limit each case is made for.
 """
 
 import copy
@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy
 import tarry
 import torch
 import torch.nn.functional as F
@@ -144,10 +145,13 @@ def loading_over_a_model():
     with torch.no_grad():
         for parameter in model.parameters():
             nn.init.normal_(parameter, std=0.02)
+            parameter.mul_(0.5)
+        # The old values are gone before the new ones are used.
+        logits = model(TOKENS[0]).cpu()
     assert _placements(model) == placements
     plain = _new()
     plain.load_state_dict(torch.load(_saved(model.state_dict()), map_location="cpu"))
-    _assert_same_outputs(model, plain)
+    assert_close(logits, plain(TOKENS[0]).detach())
 
 
 def initialising_on_the_device():
@@ -187,20 +191,18 @@ def foreign_kernels():
     for each in (model, expected):
         for layer in each.layers:
             _double(layer.weight.data)
+    assert tarry.metrics()["fallbacks"]
     _assert_same_outputs(model, expected)
     assert _placements(model) == placements
-    torch.from_dlpack(model.layers[0].weight.data).numpy()[:] = 0.01
+    numpy.from_dlpack(model.layers[0].weight.data)[:] = 0.01
     expected.layers[0].weight.data.fill_(0.01)
     _assert_same_outputs(model, expected)
     assert sum(now != before for now, before in zip(_placements(model), placements, strict=True)) <= 1
 
 
-@torch.library.custom_op("placement_cases::double", mutates_args=["x"])
+@torch.library.custom_op("placement_cases::double", mutates_args=["x"], device_types="cpu")
 def _double(x: torch.Tensor) -> None:
-    if x.device.type == "cpu":
-        x.numpy()[:] *= 2
-    else:
-        x.mul_(2)
+    x.numpy()[:] *= 2
 
 
 def hugging_face():
