@@ -94,6 +94,19 @@ bool IsWorthStoring(mlir::Value value, const InlineCost& cost, double demand,
                          options.device);
 }
 
+// Whether `value` adds up whole results of libraries or scatters, as the
+// gradient of a weight that is used many times does.
+bool IsPartialSum(mlir::Value value, const InlineCost& cost,
+                  const Roots& roots) {
+  return MapOf(value, ScalarFunction::kAdd) &&
+         llvm::all_of(cost.loads, [&](mlir::Value term) {
+           mlir::Operation* op = term.getDefiningOp();
+           return CountOf(term) == CountOf(value) &&
+                  (op == nullptr || roots.RoleOf(op) == Role::kExternal ||
+                   roots.RoleOf(op) == Role::kStandalone);
+         });
+}
+
 }  // namespace
 
 Roots::Roots(mlir::Block& block, const FusionOptions& options) {
@@ -155,7 +168,7 @@ Roots::Roots(mlir::Block& block, const FusionOptions& options) {
       }
     }
     if (options.over_budget && RoleOf(&op) == Role::kInlined &&
-        MapOf(value, ScalarFunction::kAdd) && !implicit.Contains(value) &&
+        IsPartialSum(value, cost, *this) && !implicit.Contains(value) &&
         lifetimes->HoldsManyLoads(
             value, cost.loads,
             kNotableShare * static_cast<double>(options.memory_budget))) {
