@@ -191,3 +191,30 @@ func.func @updates_last(%w: !s, %x: !s) -> (!s {tarry.donor = 0}, !s) {
   %last = tarry.dot %later, %hidden : (!s, !s) -> !s
   return %new, %last : !s, !s
 }
+
+// The update waits for the check, and other work waits for the update. So the
+// check does not wait for its own turn, which comes after a large value's.
+// CHECK-LABEL: @hurries_a_check_that_an_update_waits_for
+// CHECK: tarry.check
+// CHECK: tarry.fusion {{.*}}update
+// CHECK: {large} :
+func.func @hurries_a_check_that_an_update_waits_for(%w: !s, %x: !s, %v: !l, %i: !i, %ok: tensor<i1>)
+    -> (!s {tarry.donor = 0}, !l, !i) {
+  %gradient = tarry.dot %x, %x : (!s, !s) -> !s
+  %new = tarry.fusion %w, %gradient
+      {domain = array<i64: 4, 4>, reduced_dims = array<i64>, update}
+      : (!s, !s) -> !s {
+  ^bb0(%a: !s, %b: !s):
+    %0 = tarry.map sub %a, %b : (!s, !s) -> !s
+    tarry.yield %0 : !s
+  }
+  %large = tarry.dot %x, %v {large} : (!s, !l) -> !l
+  %last = tarry.dot %new, %large : (!s, !l) -> !l
+  %checked = tarry.fusion %i, %ok {domain = array<i64>, reduced_dims = array<i64>}
+      : (!i, tensor<i1>) -> !i {
+  ^bb0(%a: !i, %b: tensor<i1>):
+    %0 = tarry.check %a, %b {message = "bad"} : (!i, tensor<i1>) -> !i
+    tarry.yield %0 : !i
+  }
+  return %new, %last, %checked : !s, !l, !i
+}
