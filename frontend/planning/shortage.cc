@@ -31,9 +31,12 @@ std::string Headline(const Shortage& shortage, const CutSite& site) {
 // The other tensors are taken to spread evenly over the further devices.
 std::string AdviceOnDevices(const Shortage& shortage, proto::Target target) {
   target.mutable_hardware()->set_memory_bytes(shortage.limit_bytes);
+  // A plan that leaves no margin may yet fail for lack of workspace.
+  target.mutable_hardware()->set_memory_bytes(BudgetOn(target, 0));
   const absl::StatusOr<DeviceCount> count = FewestDevices(
       target, shortage.forecast.peak_bytes + shortage.other_bytes,
-      [&](const proto::Target& larger) -> absl::StatusOr<int64_t> {
+      [&](proto::Target larger) -> absl::StatusOr<int64_t> {
+        larger.mutable_hardware()->set_memory_bytes(shortage.limit_bytes);
         const int64_t others = shortage.other_bytes * MeshOf(target).size() /
                                MeshOf(larger).size();
         ASSIGN_OR_RETURN(const WhatIf plan,
