@@ -89,16 +89,13 @@ ActivationPolicy::Memory ActivationPolicy::Measure() const {
       .resident = is_fixed ? stored_bytes_ : devices * memory.resident_bytes};
 }
 
+// Every tensor of floats that the tape reads, and the program still holds, is
+// taken for a weight unless it is an activation.
 int64_t ActivationPolicy::TrainingBytes(double tapes,
                                         int64_t most_weight_bytes) const {
   absl::flat_hash_set<const Value*> seen;
   int64_t all = 0, trained = 0;
   for (const TapeNode& node : tape().nodes()) {
-    if (std::ranges::none_of(tape().OutputsOf(node), [](const ValuePtr& out) {
-          return out && out->is_activation;
-        })) {
-      continue;
-    }
     for (const ValuePtr& input : tape().InputsOf(node)) {
       if (!input || input->is_activation || input->kept_as ||
           input->holders == 0 || !IsFloat(input->type.dtype) ||

@@ -68,14 +68,14 @@ def _train(model, step, device, steps):
     return seen, {name: value.cpu() for name, value in model.state_dict().items()}
 
 
-def _compare(model, step, steps=2):
+def _compare(model, step, steps=2, atol=1e-4):
     """Returns the operations of tarry's matrix products, over those of a step that recomputes nothing."""
     expected = _train(model, step, "cpu", steps)
     gc.collect()
     tarry.reset_metrics()
     with tarry.explain() as report:
         actual = _train(model, step, "tarry", steps)
-    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=atol)
     assert "A graph failed" not in report, report
     weights = sum(each.weight.numel() for each in model.modules() if isinstance(each, nn.Linear))
     return tarry.metrics()["dot_flops"] / (6 * ROWS * max(weights, 1) * steps)
@@ -162,7 +162,7 @@ def bad_label():
     before = model[0].body[1].weight.cpu()
     for cut in (torch.Tensor.item, lambda _: tarry.sync()):
         inputs, labels = _batch("tarry")
-        with pytest.raises(IndexError, match="cut_cases.py"):
+        with pytest.raises(IndexError, match="cut_cases"):
             loss = F.cross_entropy(model(inputs), labels + 1)
             cut(loss)
             loss.backward()
@@ -249,6 +249,47 @@ def long_recurrence():
     _compare(_network(depth=1, classes=WIDTH), step, steps=1)
 
 
+def many_steps():
+    """On a GPU, the later steps are not cut at the read, and start early."""
+    _compare(_network(depth=10), _reading(lambda loss, _: loss.item()), steps=6)
+
+
+def convolutions():
+    def unit():
+        layers = nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.Softplus(), nn.MaxPool2d(3, 1, 1)
+        return nn.Sequential(*layers)
+
+    def step(model, device):
+        loss = model(torch.randn(8, 8, 24, 24).to(device)).square().mean()
+        seen = loss.item()
+        loss.backward()
+        return seen
+
+    torch.manual_seed(0)
+    _compare(nn.Sequential(*(unit() for _ in range(12))), step, steps=1, atol=2e-3)
+
+
+def recurrent_layers():
+    def step(model, device):
+        loss = model(torch.randn(40, 128, WIDTH).to(device))[0].square().mean()
+        seen = loss.item()
+        loss.backward()
+        return seen
+
+    _compare(nn.LSTM(WIDTH, WIDTH, num_layers=2), step)
+
+
+def autocast():
+    def step(model, device):
+        inputs, labels = _batch(device)
+        with torch.autocast(device, torch.bfloat16):
+            loss = F.cross_entropy(model(inputs), labels)
+        assert loss.isfinite()
+        loss.backward()
+
+    _compare(_network(depth=20), step, atol=2e-3)
+
+
 def a_step_that_fits():
     model = _network(depth=3)
     with tarry.explain() as report:
@@ -256,5 +297,7 @@ def a_step_that_fits():
     assert "For lack of memory" not in report
 
 
+CASES = case_runner.cases_in(sys.modules[__name__])
+
 if __name__ == "__main__":
-    sys.exit(case_runner.run(case_runner.cases_in(sys.modules[__name__]), sys.argv[1:]))
+    sys.exit(case_runner.run(CASES, sys.argv[1:]))
