@@ -122,20 +122,23 @@ class GraphBuilder {
   void KeepSplits() {
     for (const auto& [storage, before, after] : tape_.overwrites()) {
       if (!after || !before->array || after->type != before->type) continue;
-      const Sharding sharding = before->sharding().value_or(Sharding());
       const int32_t index = MarksOf(*after).result;
-      if (sharding.replicated() || index < 0) continue;
-      Graph::Result& result = graph_.results[index];
       const bool has_new_hint =
           after->is_hinted && after->placement != before->placement;
-      if (result.donor >= 0 || has_new_hint ||
+      if (index < 0 || has_new_hint) continue;
+      Graph::Result& result = graph_.results[index];
+      const Sharding sharding = before->sharding().value_or(Sharding());
+      // Otherwise the hint of another tensor could spread to it.
+      if (before->is_hinted) result.placement = sharding;
+      if (sharding.replicated() || result.donor >= 0 ||
           (graph_.deterministic && !before->is_hinted)) {
         continue;
       }
-      result.placement = sharding;
-      if (IsKept(*before) || before->fault) continue;
+      if (IsKept(*before) || before->fault) {
+        result.placement = sharding;
+        continue;
+      }
       result.donor = SourceOf(*before).index;
-      result.placement.reset();
       ++graph_.unread_donors;
       MarksOf(*before).kept = true;
     }

@@ -25,7 +25,7 @@ struct Graph {
     Value* value = nullptr;
     int32_t output = 0;  // Among all the nodes' outputs.
     int32_t donor = -1;  // An argument.
-    // As in `Value`. A result with a donor lies as that does instead.
+    // As in `Value`. Without one, a result lies as its donor does.
     std::optional<Sharding> placement;
   };
 
