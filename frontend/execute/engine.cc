@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <span>
 #include <utility>
 #include <vector>
@@ -112,6 +113,16 @@ absl::StatusOr<std::shared_ptr<runtime::Array>> Engine::UploadArray(
     ASSIGN_OR_RETURN(const bool has_room,
                      executor_.coordinator().MakeRoom(session, BytesOf(type)));
     if (has_room) array = upload();
+  }
+  // Only an upload normalises booleans.
+  if (absl::IsResourceExhausted(array.status()) && !part_dim &&
+      type.dtype != proto::BOOL &&
+      executor_.coordinator().CanMakeRoomLater(BytesOf(type))) {
+    runtime::Client& client = *executor_.devices().client;
+    ASSIGN_OR_RETURN(runtime::Buffer host,
+                     client.host_allocator().Allocate(BytesOf(type)));
+    std::memcpy(host.get(), data, BytesOf(type));
+    return client.Stage(type, std::move(host));
   }
   if (absl::IsResourceExhausted(array.status())) {
     return WithSteps(absl::ResourceExhaustedError(absl::StrCat(
