@@ -75,13 +75,13 @@ class Evictor {
   // Defines `value` before the site. Changes nothing if it fails.
   bool Recompute(ValueId value) {
     const RecipeId id = ChooseRecipe(value);
-    if (id == kNone || eviction_.steps >= kMostSteps) return false;
+    if (id == kNone || steps_ >= kMostSteps) return false;
     const bool moves =
         LaterCopy(value) != kNone && (tactics_ & kPrivateCopies) == 0;
     const bool is_long =
         moves ? ++moved_steps_ > kMostMoved : ++added_steps_ > kMostAdded;
     if (is_long && !Follows(kLongChains)) return false;
-    ++eviction_.steps;
+    ++steps_;
     const Recipe& recipe = dataflow_.recipes[id];
     if (recipe.deadline < timeline_.SlotOf(site_)) {
       if (timeline_.Precedes(now_, recipe.deadline))
@@ -151,7 +151,7 @@ class Evictor {
   // The last op after `now_` that overwrites an argument that was wanted.
   StepId missed_deadline_ = kNone;
   llvm::SmallVector<StepId> inserted_;
-  int64_t added_steps_ = 0, moved_steps_ = 0;
+  int64_t steps_ = 0, added_steps_ = 0, moved_steps_ = 0;
   Eviction eviction_;
 };
 

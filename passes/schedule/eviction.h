@@ -28,7 +28,6 @@ using Tactics = unsigned;
 struct Eviction {
   bool possible = false;
   Tactics relevant = 0;  // The tactics that would have made a difference.
-  int64_t steps = 0;     // How many were tried, as a measure of effort.
 };
 
 // `value` is live across the step `now`, which does not access it. If that is

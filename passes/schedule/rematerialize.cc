@@ -16,6 +16,8 @@ namespace tarry {
 namespace {
 
 constexpr int kMostAttempts = 8;
+// This many are made even after ample effort, if no plan fits yet.
+constexpr int kLeastAttempts = 3;
 // Once a plan fits, at most this many attempts look for a faster one.
 constexpr int kMostRefinements = 2;
 // A plan that leaves one part in this many unused is close enough.
@@ -49,8 +51,12 @@ absl::StatusOr<Recomputation> Rematerialize(mlir::func::FuncOp function,
   // The lowest limit that was too high, and the highest that was not.
   int64_t too_high = original.peak_bytes, low_enough = 0;
   int64_t limit = too_high - (original_peak - budget);
+  int64_t effort = 0;
   for (int count = 0, fits = 0; count < kMostAttempts; ++count) {
+    if (effort >= remat::kAmpleEffort && (fits > 0 || count >= kLeastAttempts))
+      break;
     Attempt attempt = {Search(recipes.dataflow(), limit)};
+    effort += attempt.sequence.effort;
     recipes.Apply(attempt.sequence.recipes);
     ASSIGN_OR_RETURN(attempt.peak_bytes, plan_peak());
     const int64_t reached = attempt.sequence.peak_bytes;

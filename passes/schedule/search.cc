@@ -29,8 +29,9 @@ namespace {
 // Recomputation may add at most this multiple of the function's own time.
 constexpr int64_t kMostSlowdown = 4;
 // The sweep may try this many steps for each op, and this many in any case.
-constexpr int64_t kEffortPerOp = 400;
+constexpr int64_t kEffortPerOp = 300;
 constexpr int64_t kLeastEffort = 1 << 15;
+constexpr int64_t kMostLastResortEffort = kAmpleEffort / 10;
 // Postponing may uncover another peak. This many are tried.
 constexpr int kMostPeaks = 4;
 // A limit that cannot be kept rises by at least one part in this many.
@@ -105,9 +106,12 @@ void PostponeIdleWork(const Dataflow& dataflow, Timeline& timeline,
 
 class Sweep {
  public:
-  Sweep(const Dataflow& dataflow, Timeline& timeline, int64_t limit)
+  // Each eviction follows `tactics`, and perhaps others.
+  Sweep(const Dataflow& dataflow, Timeline& timeline, int64_t limit,
+        Tactics tactics)
       : dataflow_(dataflow),
         timeline_(timeline),
+        tactics_(tactics),
         limit_(limit),
         most_nanoseconds_((1 + kMostSlowdown) * timeline.nanoseconds()),
         effort_left_(kLeastEffort + kEffortPerOp * dataflow.op_count),
@@ -161,6 +165,9 @@ class Sweep {
   // The cheapest way to evict `value` that keeps the steps after `now_` within
   // `room`.
   std::optional<Offer> Quote(ValueId value, int64_t room, Tactics extra = 0) {
+    if (effort_left_ <= 0) return std::nullopt;
+    extra |= tactics_;
+    const int64_t effort = timeline_.effort();
     const int64_t bytes = timeline_.BytesAt(now_);
     const int64_t excess = timeline_.Peak() - limit_;
     const int64_t nanoseconds = timeline_.nanoseconds();
@@ -172,9 +179,9 @@ class Sweep {
       if (!to_try[tactics]) continue;
       const Eviction eviction =
           Evict(dataflow_, timeline_, value, now_, tactics | extra);
-      effort_left_ -= eviction.steps;
       for (const Tactic tactic : {kWholeOps, kKeepInputs, kPrivateCopies}) {
-        if ((eviction.relevant & tactic) != 0) to_try.set(tactics | tactic);
+        if ((eviction.relevant & ~extra & tactic) != 0)
+          to_try.set(tactics | tactic);
       }
       const int64_t freed = bytes - timeline_.BytesAt(now_);
       if (eviction.possible && freed > 0 && timeline_.PeakAfter(now_) <= room &&
@@ -187,6 +194,7 @@ class Sweep {
       }
       timeline_.Undo(0);
     }
+    effort_left_ -= 1 + timeline_.effort() - effort;
     return best;
   }
 
@@ -281,10 +289,11 @@ class Sweep {
 
   const Dataflow& dataflow_;
   Timeline& timeline_;
+  const Tactics tactics_;
   int64_t limit_;
   const int64_t most_nanoseconds_;
   int64_t effort_left_;
-  int64_t last_resort_left_ = effort_left_ / 2;
+  int64_t last_resort_left_ = std::min(effort_left_ / 2, kMostLastResortEffort);
   StepId now_ = kNone;  // The last step that is over the limit.
   int64_t least_bytes_ = 0;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers_;
@@ -342,17 +351,18 @@ int64_t LowerBound(const Dataflow& dataflow) {
 Sequence SequenceOf(Timeline& timeline, int64_t original_nanoseconds) {
   Sequence sequence = {
       .peak_bytes = timeline.Peak(),
-      .added_nanoseconds = timeline.nanoseconds() - original_nanoseconds};
+      .added_nanoseconds = timeline.nanoseconds() - original_nanoseconds,
+      .effort = timeline.effort()};
   for (const StepId step : timeline.Steps())
     sequence.recipes.push_back(timeline.RecipeIdOf(step));
   return sequence;
 }
 
-Sequence SearchOnce(const Dataflow& dataflow, int64_t limit) {
+Sequence SearchOnce(const Dataflow& dataflow, int64_t limit, Tactics tactics) {
   Timeline timeline(dataflow);
   const int64_t nanoseconds = timeline.nanoseconds();
   PostponeIdleWork(dataflow, timeline, limit);
-  Sweep(dataflow, timeline, limit).Run();
+  Sweep(dataflow, timeline, limit, tactics).Run();
   Prune(dataflow, timeline, std::max(limit, timeline.Peak()));
   return SequenceOf(timeline, nanoseconds);
 }
@@ -366,17 +376,36 @@ Sequence OriginalSequence(const Dataflow& dataflow) {
 
 Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
   int64_t too_low = std::max({limit_bytes, LowerBound(dataflow), int64_t{1}});
-  Sequence best = SearchOnce(dataflow, too_low);
+  Sequence best = SearchOnce(dataflow, too_low, /*tactics=*/0);
+  Tactics best_tactics = 0;
+  int64_t effort = best.effort;
+  const auto reaches = [&](int64_t limit, Tactics tactics) {
+    Sequence next = SearchOnce(dataflow, limit, tactics);
+    effort += next.effort;
+    const bool is_within = next.peak_bytes <= limit;
+    if (next.peak_bytes < best.peak_bytes) {
+      best = std::move(next);
+      best_tactics = tactics;
+    }
+    return is_within;
+  };
+  // Slices are cheaper, but whole ops leave less at the ends of segments.
+  if (best.peak_bytes > too_low && effort < kAmpleEffort &&
+      llvm::any_of(
+          dataflow.values,
+          [](const Temporary& x) { return x.slice != kNone; })) {
+    reaches(too_low, kWholeOps);
+  }
   // A sweep that aims too low spends its means on the last steps, so bisect.
-  for (int round = 0; round < kMostBisections &&
-                      best.peak_bytes > too_low + too_low / kLimitSteps;
+  for (int round = 0;
+       round < kMostBisections && (round == 0 || effort < kAmpleEffort) &&
+       best.peak_bytes > too_low + too_low / kLimitSteps;
        ++round) {
     const auto limit = static_cast<int64_t>(std::sqrt(
         static_cast<double>(too_low) * static_cast<double>(best.peak_bytes)));
-    Sequence next = SearchOnce(dataflow, limit);
-    if (next.peak_bytes > limit) too_low = limit;
-    if (next.peak_bytes < best.peak_bytes) best = std::move(next);
+    if (!reaches(limit, best_tactics)) too_low = limit;
   }
+  best.effort = effort;
   return best;
 }
 

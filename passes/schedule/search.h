@@ -14,7 +14,12 @@ struct Sequence {
   std::vector<RecipeId> recipes;
   int64_t peak_bytes = 0;  // Of the temporaries, if they pack with no gaps.
   int64_t added_nanoseconds = 0;
+  int64_t effort = 0;  // Of the search that found it, in steps tried.
 };
+
+// A second or two of searching. After that, no further search starts that could
+// only refine a result.
+inline constexpr int64_t kAmpleEffort = 1'500'000;
 
 // The function's ops as they are.
 Sequence OriginalSequence(const Dataflow& dataflow);

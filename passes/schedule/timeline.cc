@@ -6,6 +6,9 @@
 
 namespace tarry::remat {
 
+// To pass over this many steps takes as long as to insert one.
+constexpr int64_t kScansPerEdit = 32;
+
 Timeline::Timeline(const Dataflow& dataflow)
     : dataflow_(dataflow),
       slots_(dataflow.op_count),
@@ -153,6 +156,7 @@ void Timeline::Link(StepId step, int place) {
     steps_[next].rank = ++rank;
   }
   steps_[step].present = true;
+  ++effort_;
   Invalidate(step);
 
   const auto add = [&](ValueId value, bool defines) {
@@ -224,6 +228,7 @@ Timeline::Span Timeline::Measure(StepId step) const {
 void Timeline::Refresh() {
   for (const int slot : stale_slots_) {
     is_stale_[slot] = false;
+    effort_ += std::ssize(slots_[slot]) / kScansPerEdit;
     for (const StepId step : slots_[slot]) {
       if (std::exchange(steps_[step].stale, false))
         steps_[step].span = Measure(step);

@@ -70,6 +70,8 @@ class Timeline {
   Access After(ValueId value, StepId step) const;
 
   int64_t nanoseconds() const { return nanoseconds_; }
+  // The work of all edits so far, undone or not, in insertions.
+  int64_t effort() const { return effort_; }
   int64_t BytesAt(StepId step);
   int64_t Peak();
   int64_t PeakAfter(StepId step);
@@ -129,6 +131,7 @@ class Timeline {
   std::vector<bool> is_stale_;  // By slot.
   std::vector<Edit> journal_;
   int64_t nanoseconds_ = 0;
+  int64_t effort_ = 0;
 };
 
 }  // namespace tarry::remat
