@@ -175,20 +175,27 @@ def compare(name: str, tiny: bool, rounds: int, clock: Callable[[], float]) -> l
     with contextlib.ExitStack() as stack:
 
         def start(label: str, device: str = "tarry", checkpoints: bool = False, limit: int | None = None) -> Figures:
-            processes[label] = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-            figures[label] = processes[label].submit(_prepare, name, tiny, device, checkpoints, limit).result()
+            process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            figures[label] = process.submit(_prepare, name, tiny, device, checkpoints, limit).result()
+            processes[label] = process
             return figures[label]
 
+        def start_within(label: str, limit: int) -> None:
+            try:
+                start(label, limit=limit)
+            except torch.OutOfMemoryError:
+                print(f"{name} does not fit in {label}, {limit / 1e6:.1f} MB")
+
         free = start("no limit")
-        start("a quarter", limit=free.state_bytes + (free.peak_bytes - free.state_bytes) // 4)
+        start_within("a quarter", free.state_bytes + (free.peak_bytes - free.state_bytes) // 4)
         rivals = {"eager checkpoint": "cpu", "checkpoint on tarry": "tarry"}
         for rival, device in rivals.items():
-            start(f"the peak of {rival}", limit=start(rival, device, checkpoints=True).peak_bytes)
+            start_within(f"the peak of {rival}", start(rival, device, checkpoints=True).peak_bytes)
         times = [[process.submit(_time, clock).result() for process in processes.values()] for _ in range(rounds)]
     seconds = dict(zip(processes, map(statistics.median, zip(*times, strict=True)), strict=True))
 
-    missed = ["a quarter"] if seconds["a quarter"] > MOST_SLOWDOWN * seconds["no limit"] else []
-    missed += [rival for rival in rivals if seconds[rival] < seconds[f"the peak of {rival}"]]
+    missed = ["a quarter"] if seconds.get("a quarter", math.inf) > MOST_SLOWDOWN * seconds["no limit"] else []
+    missed += [rival for rival in rivals if seconds[rival] < seconds.get(f"the peak of {rival}", math.inf)]
     print(f"{name}, with {free.state_bytes / 1e6:.0f} MB of state")
     for label, (loss, _, peak, planned, flops) in figures.items():
         if not math.isclose(loss, free.loss, rel_tol=1e-3):
