@@ -1,9 +1,9 @@
-"""Finds the largest transformer that 1, 2, 4 and 8 CPU devices train. Fails if N train under 0.8 N times as much as one.
+"""Finds the largest transformer that 1, 2, 4 and 8 CPU devices train. Fails below 0.8 N times that of one device.
 
     python scaling.py [--limit BYTES] [--tokens ROWS LENGTH] [--grow depth|width] [DEVICES ...]
 
-Each size that the bisection tries is really trained, with AdamW and clipping, until it runs out of memory or has made three
-steps. The batch is the same for any number of devices. A transformer grows either deeper or wider.
+Each size that the bisection tries is really trained, with AdamW and clipping, until it runs out of memory or has made
+three steps. The batch is the same for any number of devices. A transformer grows either deeper or wider.
 """
 
 from __future__ import annotations

@@ -55,7 +55,8 @@ class Fitter {
       planner_.Reschedule(proposal, limits);
       if (!IsPromising(proposal)) break;
       ASSIGN_OR_RETURN(const Trial trial, Try(proposal, budget_));
-      if (trial.peak_bytes <= budget_) break;
+      const int64_t excess = trial.peak_bytes - budget_;
+      if (excess <= 0 || excess > MostSavedBelow(limits, proposal)) break;
     }
     return false;
   }
@@ -76,6 +77,16 @@ class Fitter {
     Outcome outcome = {proposal, trial, trial.peak_bytes <= budget_};
     if (!best_ || outcome.Beats(*best_)) best_ = std::move(outcome);
     return trial;
+  }
+
+  // The most memory that lower limits than `limits` could save.
+  static int64_t MostSavedBelow(const GatherLimits& limits,
+                                const Proposal& proposal) {
+    // Beside the buckets in use, one of each kind is under way.
+    const auto in_flight =
+        2 * (limits.bucket_bytes +
+             static_cast<int64_t>(proposal.estimate.largest_bytes));
+    return limits.kept_bytes + limits.ahead_bytes + 2 * in_flight;
   }
 
   // Gathering a weight again is taken to be cheaper than recomputing as many

@@ -18,6 +18,8 @@ namespace {
 
 // The estimates are rough, so a split that nobody asked for must win clearly.
 constexpr double kRequiredSpeedup = 1.1;
+// Data parallelism comes first and wins a near tie, since its traffic overlaps.
+constexpr double kPreference = 1.03;
 
 // A smaller tensor is not worth splitting, unless memory holds few such.
 constexpr int64_t kLeastStateBytes = 64 << 10;
@@ -65,8 +67,9 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
     for (Strategy& strategy : StrategiesWith(state)) {
       Proposal proposal = Propose(std::move(strategy));
       const double speedup =
-          !best && KeepsSplitArguments(proposal.plan) ? 1 : kRequiredSpeedup;
-      if (SecondsOf(proposal) * speedup < SecondsOf(best ? *best : plain))
+          KeepsSplitArguments(proposal.plan) ? 1 : kRequiredSpeedup;
+      if (SecondsOf(proposal) * speedup < SecondsOf(plain) &&
+          (!best || SecondsOf(proposal) * kPreference < SecondsOf(*best)))
         best = std::move(proposal);
     }
   }

@@ -1,6 +1,7 @@
 #include "passes/sharding/selection.h"
 
 #include <tuple>
+#include <utility>
 
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/MapVector.h"
@@ -98,10 +99,12 @@ class Selector {
   }
 
   // The batch and the residual stream run through every layer. So the axes with
-  // the fewest dots go first, and claim the dots before those two can.
+  // the fewest dots go first, and claim the dots before those two can. Of
+  // equals the widest goes first, so that the narrower values travel.
   void TakeLayers(std::vector<Candidate> candidates) {
-    llvm::stable_sort(candidates, [](const Candidate& a, const Candidate& b) {
-      return a.dots < b.dots;
+    llvm::stable_sort(candidates, [&](const Candidate& a, const Candidate& b) {
+      return std::pair(a.dots, -graph_.axes[a.axis].pieces) <
+             std::pair(b.dots, -graph_.axes[b.axis].pieces);
     });
     for (const Candidate& candidate : candidates) {
       const Axis& axis = graph_.axes[candidate.axis];
