@@ -22,10 +22,13 @@ def step(model, optimizer, rows):
 
 
 def main(case):
+    # A step that is known not to fit would raise at once. But a deterministic graph keeps its plan when the
+    # process's share of the memory shrinks, and so fails only when it runs.
+    torch.use_deterministic_algorithms(True)
     old = make()
     for _ in range(2):
         step(*old, 2048).item()
-    ballast = torch.ones(41 * 2**18).to("tarry")
+    torch.cuda.set_per_process_memory_fraction(7 / 48)
     loss = step(*old, 2048)
     if case != "loss is kept":
         del loss
@@ -34,7 +37,7 @@ def main(case):
         del old
         gc.collect()
     tarry.metrics()
-    del ballast
+    torch.cuda.set_per_process_memory_fraction(1.0)
 
     model, optimizer = make()
     before = model[0].weight.detach().cpu()
