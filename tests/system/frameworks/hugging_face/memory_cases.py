@@ -45,7 +45,7 @@ def an_attempt_that_reads_nothing_fails_in_time(directory):
 
 
 def trainer_finds_its_batch_size(directory):
-    data = [{"input_ids": (torch.arange(128) * i) % 64, "labels": i % 2} for i in range(256)]
+    data = [{"input_ids": (torch.arange(128) * i) % 64, "labels": i % 2} for i in range(512)]
 
     def train(rows, **options):
         options |= {"max_steps": 2, "learning_rate": 0.01, "save_strategy": "no", "report_to": "none"}
@@ -53,7 +53,7 @@ def trainer_finds_its_batch_size(directory):
         trainer = Trainer(bert(attn_implementation="eager"), arguments, train_dataset=data)
         return trainer.train().training_loss, trainer._train_batch_size
 
-    loss, rows = train(256, auto_find_batch_size=True)
+    loss, rows = train(512, auto_find_batch_size=True)
     tarry.sync(wait=True)
-    assert 4 < rows < 256
+    assert 4 < rows < 512
     assert_close(loss, train(rows, use_cpu=True)[0], 1e-3)
