@@ -231,6 +231,7 @@ def _run_trial(original: Callable[..., None], trainer: Any, *args: Any, **kwargs
             device_module.synchronize()
     except torch.OutOfMemoryError:
         trainer._results.batch = None  # Lightning would keep the failed batch until it had loaded the next.
+        trainer._results.clear()  # The values that the trial logged raise if they are read, as teardown does.
         raise
 
 
