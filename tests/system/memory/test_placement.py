@@ -17,6 +17,7 @@ LOADING = [
     "foreign_kernels",
 ]
 MORE_TRAINING = [
+    "mixed_precision",
     "bfloat16_weights",
     "moving_average",
     "frozen_layers_with_adapters",
@@ -30,7 +31,7 @@ MORE_TRAINING = [
     ("limit", "names"),
     [
         pytest.param(LOADING_LIMIT, LOADING, id="loading"),
-        pytest.param(TRAINING_LIMIT, ["training", "clipping_and_accumulation", "mixed_precision"], id="training"),
+        pytest.param(TRAINING_LIMIT, ["training", "clipping_and_accumulation"], id="training"),
         pytest.param(LOADING_LIMIT, ["hugging_face"], id="Hugging Face", marks=pytest.mark.slow),
         pytest.param(TRAINING_LIMIT, MORE_TRAINING, id="every optimizer", marks=pytest.mark.slow),
     ],

@@ -16,6 +16,8 @@ from training import Training, assert_close
 
 # More than the 5 seconds after which a process stops waiting for the others.
 LATE_SECONDS = 8
+# Hosts of two devices. The network is slow, so state is split over the hosts only if it fits in no other way.
+TWO_DEVICES = {"cpus": 2, "TARRY_SHARDING": "auto", "TARRY_SPEEDS": "1e11,1e10,5e9,2e-5,1e7,1e-2"}
 
 
 def evaluate(training, batches=range(100, 103)):
@@ -224,8 +226,9 @@ def alone_with_split_weights(device, directory):
     ("limit", "spans_hosts"), [("3MB", False), pytest.param("1.9MB", True, marks=pytest.mark.slow)]
 )
 def test_one_saves_and_evaluates_a_model_that_is_split(tmp_path, limit, spans_hosts):
-    options = {"cpus": 2, "TARRY_SHARDING": "auto", "TARRY_MEMORY_LIMIT": limit}
-    first, second = jobs.run(tmp_path, alone_with_split_weights, "tarry", tmp_path, **options)
+    first, second = jobs.run(
+        tmp_path, alone_with_split_weights, "tarry", tmp_path, **TWO_DEVICES, TARRY_MEMORY_LIMIT=limit
+    )
     assert_close(first[:2], alone_with_split_weights("cpu", tmp_path)[:2])
     assert (first[0], first[2]) == (second[0], second[2])
     among_hosts, within_host = map(max, zip(*first[2], strict=True))
@@ -248,7 +251,7 @@ def rescue_of_split_weights(directory):
 
 
 def test_weights_that_are_split_within_each_host_outlive_a_lost_process(tmp_path):
-    with jobs.Job(tmp_path, cpus=2, TARRY_SHARDING="auto", TARRY_MEMORY_LIMIT="3MB") as job:
+    with jobs.Job(tmp_path, **TWO_DEVICES, TARRY_MEMORY_LIMIT="3MB") as job:
         job.start_all(rescue_of_split_weights, tmp_path)
         outcome = job.outcome(0)
     assert not outcome.error, outcome.error
