@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kMostSteps = 1024;
 // Without `kLongChains`: the most steps that are added, and that are moved up.
 constexpr int64_t kMostAdded = 20;
-constexpr int64_t kMostMoved = 128;
+constexpr int64_t kMostMoved = 64;
 // An input this many times smaller than the value is kept, not recomputed.
 constexpr int64_t kSmallInput = 16;
 

@@ -29,14 +29,14 @@ namespace {
 // Recomputation may add at most this multiple of the function's own time.
 constexpr int64_t kMostSlowdown = 4;
 // The sweep may try this many steps for each op, and this many in any case.
-constexpr int64_t kEffortPerOp = 300;
+constexpr int64_t kEffortPerOp = 200;
 constexpr int64_t kLeastEffort = 1 << 15;
 constexpr int64_t kMostLastResortEffort = kAmpleEffort / 10;
 // Postponing may uncover another peak. This many are tried.
 constexpr int kMostPeaks = 4;
 // A limit that cannot be kept rises by at least one part in this many.
 constexpr int64_t kLimitSteps = 32;
-constexpr int kMostBisections = 4;
+constexpr int kMostBisections = 6;
 // Values that together take one part in this many are not worth evicting.
 constexpr int64_t kNegligibleShare = 200;
 // All prices are brought up to date before one this much higher is paid.
@@ -376,7 +376,10 @@ Sequence OriginalSequence(const Dataflow& dataflow) {
 
 Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
   int64_t too_low = std::max({limit_bytes, LowerBound(dataflow), int64_t{1}});
-  Sequence best = SearchOnce(dataflow, too_low, /*tactics=*/0);
+  // A sweep that is sure to fail would be the slowest of all.
+  const bool is_hopeless = limit_bytes < too_low;
+  Sequence best = is_hopeless ? OriginalSequence(dataflow)
+                              : SearchOnce(dataflow, too_low, /*tactics=*/0);
   Tactics best_tactics = 0;
   int64_t effort = best.effort;
   const auto reaches = [&](int64_t limit, Tactics tactics) {
@@ -390,7 +393,7 @@ Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
     return is_within;
   };
   // Slices are cheaper, but whole ops leave less at the ends of segments.
-  if (best.peak_bytes > too_low && effort < kAmpleEffort &&
+  if (!is_hopeless && best.peak_bytes > too_low && effort < kAmpleEffort &&
       llvm::any_of(
           dataflow.values,
           [](const Temporary& x) { return x.slice != kNone; })) {

@@ -19,7 +19,7 @@ struct Sequence {
 
 // A second or two of searching. After that, no further search starts that could
 // only refine a result.
-inline constexpr int64_t kAmpleEffort = 1'500'000;
+inline constexpr int64_t kAmpleEffort = 1'000'000;
 
 // The function's ops as they are.
 Sequence OriginalSequence(const Dataflow& dataflow);
