@@ -19,6 +19,7 @@
 #include "passes/recompute/rewrite.h"
 #include "passes/sharding/batch_major.h"
 #include "passes/simplify/collisions.h"
+#include "passes/simplify/outer_splits.h"
 #include "passes/simplify/simplify.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -88,6 +89,13 @@ std::span<const Pass> AllPasses() {
       {kWholeGraph, "make-batch-major",
        "Flatten rows with the batch outermost, so that it can be split",
        MakeBatchMajor, [](Options options) { return options.mesh.size() > 1; }},
+      {kEachDevice, "make-splits-outermost",
+       "Give collectives contiguous parts to gather and scatter",
+       MakeSplitsOutermost,
+       [](Options options) {
+         return options.device.needs_contiguous_parts &&
+                options.mesh.size() > 1;
+       }},
       {kEachDevice, "simplify-shard", "Simplify again, after sharding",
        simplify, [](Options options) { return options.mesh.size() > 1; }},
       {kEachDevice, "count-flops",

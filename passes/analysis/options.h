@@ -62,6 +62,10 @@ struct DeviceModel {
   // Whether an execution may start before all of it has been recorded. Only the
   // steps before its first in-place update can, so updates should come last.
   bool launches_early = false;
+  // Whether collectives run beside the device's other work, at no cost to it.
+  bool overlaps_collectives = false;
+  // Whether a collective must first pack the parts of an inner dimension.
+  bool needs_contiguous_parts = false;
 
   // The element types that the device's libraries accept.
   std::vector<DType> matmul_dtypes, convolution_dtypes;

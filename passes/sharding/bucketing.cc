@@ -125,10 +125,15 @@ class Bucketer {
   }
 
   void Release(const llvm::DenseSet<mlir::Value>& awaited) {
+    const bool must_send = llvm::any_of(open_, [&](const OpenBucket& bucket) {
+      return llvm::any_of(bucket.values, [&](mlir::Value value) {
+        return awaited.contains(value);
+      });
+    });
     for (OpenBucket& bucket : open_) {
       Send(bucket, [&](mlir::Value value) {
-        const bool goes =
-            awaited.contains(value) || PartialBytes(value) < kSmallBytes;
+        const bool goes = awaited.contains(value) ||
+                          (must_send && PartialBytes(value) < kSmallBytes);
         if (goes) collected_.erase(value);
         return goes;
       });

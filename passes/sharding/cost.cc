@@ -18,9 +18,10 @@ double LocalBytes(const Plan& plan, mlir::Value value,
 
 class Estimator {
  public:
-  Estimator(const AxisGraph& graph, const Plan& plan,
-            const DeviceSpeeds& speeds)
-      : plan_(plan), speeds_(speeds) {
+  Estimator(const AxisGraph& graph, const Plan& plan, const DeviceModel& device)
+      : plan_(plan),
+        speeds_(device.speeds),
+        overlaps_(device.overlaps_collectives) {
     // Of an implicit value, a device computes only what its readers need.
     for (const OpAxes& node : llvm::reverse(graph.nodes)) {
       if (!graph.implicit.contains(node.op->getResult(0))) continue;
@@ -33,22 +34,23 @@ class Estimator {
   }
 
   Estimate Run(llvm::ArrayRef<Action> actions) {
+    for (mlir::Value argument : plan_.body().getArguments())
+      Touch(argument, plan_.yielded.lookup(argument));
     for (const Action& action : actions) {
       std::visit([&](const auto& action) { Add(action); }, action);
     }
-    for (mlir::Value argument : plan_.body().getArguments()) {
-      Touch(argument, plan_.yielded.lookup(argument));
-      AddLoneTransfers(argument);
-    }
-    for (mlir::Operation& op : plan_.body()) {
-      for (mlir::Value result : op.getResults()) AddLoneTransfers(result);
-    }
+    AwaitOperands(plan_.body().getTerminator());
     TouchOperands(plan_.body().getTerminator());
     estimate_.total_bytes += HeldBytes(plan_);
     return estimate_;
   }
 
  private:
+  struct Sent {
+    size_t stages = 0;
+    double arrival = 0;
+  };
+
   double ShareOf(mlir::Operation* op) const {
     const auto share = implicit_shares_.find(op);
     return share != implicit_shares_.end() ? share->second
@@ -56,6 +58,7 @@ class Estimator {
   }
 
   void Add(mlir::Operation* op) {
+    AwaitOperands(op);
     ++estimate_.ops;
     estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
     estimate_.seconds += ArithmeticSeconds(op, speeds_) * ShareOf(op);
@@ -69,21 +72,24 @@ class Estimator {
   }
 
   void Add(const Bucket& bucket) {
+    link_free_ = std::max(link_free_, estimate_.seconds);
     for (mlir::Value value : bucket.values) {
       const Transfer transfer = plan_.TransfersOf(value)[bucket.stage];
       const TransferCost cost = CostOf(plan_, value, transfer, speeds_);
       Traffic& traffic = estimate_.traffic[transfer.kind];
       if (value == bucket.values.front()) {
         ++traffic.collectives;
-        estimate_.seconds += cost.latency_seconds;
+        link_free_ += cost.latency_seconds;
       }
       traffic.bytes += cost.bytes;
       estimate_.total_bytes += cost.bytes;
-      estimate_.seconds += cost.seconds;
+      link_free_ += cost.seconds;
       for (const MeshAxis axis : kMeshAxes)
         estimate_.sent_bytes[axis] += cost.sent_bytes[axis];
-      stages_[value] = bucket.stage + 1;
     }
+    for (mlir::Value value : bucket.values)
+      sent_[value] = {bucket.stage + 1, link_free_};
+    if (!overlaps_) estimate_.seconds = link_free_;
   }
 
   void Touch(mlir::Value value, const Distribution& distribution) {
@@ -101,18 +107,26 @@ class Estimator {
     }
   }
 
-  // Adds the collectives for `value` that are in no bucket.
-  void AddLoneTransfers(mlir::Value value) {
-    const size_t stages = plan_.TransfersOf(value).size();
-    for (size_t stage = stages_.lookup(value); stage < stages; ++stage)
-      Add(Bucket{stage, {value}});
+  // Also adds the collectives for those operands that are in no bucket.
+  void AwaitOperands(mlir::Operation* op) {
+    for (mlir::OpOperand& use : op->getOpOperands()) {
+      const mlir::Value value = use.get();
+      if (!plan_.Converts(use)) continue;
+      const size_t stages = plan_.TransfersOf(value).size();
+      for (size_t stage = sent_.lookup(value).stages; stage < stages; ++stage)
+        Add(Bucket{stage, {value}});
+      estimate_.seconds =
+          std::max(estimate_.seconds, sent_.lookup(value).arrival);
+    }
   }
 
   const Plan& plan_;
   const DeviceSpeeds& speeds_;
   llvm::DenseMap<mlir::Operation*, double> implicit_shares_;
-  llvm::DenseMap<mlir::Value, size_t> stages_;  // That have been added.
-  Estimate estimate_;
+  const bool overlaps_;
+  llvm::DenseMap<mlir::Value, Sent> sent_;
+  double link_free_ = 0;  // When the latest collective ends.
+  Estimate estimate_;     // Its `seconds` are the time so far.
 };
 
 }  // namespace
@@ -179,8 +193,8 @@ double HeldBytes(const Plan& plan) {
 
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Action> actions,
-                      const DeviceSpeeds& speeds) {
-  return Estimator(graph, plan, speeds).Run(actions);
+                      const DeviceModel& device) {
+  return Estimator(graph, plan, device).Run(actions);
 }
 
 }  // namespace tarry::sharding

@@ -55,7 +55,7 @@ double HeldBytes(const Plan& plan);
 
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Action> actions,
-                      const DeviceSpeeds& speeds);
+                      const DeviceModel& device);
 
 }  // namespace tarry::sharding
 

@@ -108,8 +108,8 @@ void Planner::Reschedule(Proposal& proposal, GatherLimits limits) const {
   proposal.schedule = proposal.strategy.state
                           ? ScheduleGathers(proposal.plan, actions, limits)
                           : GatherSchedule{std::move(actions)};
-  proposal.estimate = EstimateCost(
-      graph_, proposal.plan, proposal.schedule.actions, options_.device.speeds);
+  proposal.estimate = EstimateCost(graph_, proposal.plan,
+                                   proposal.schedule.actions, options_.device);
 }
 
 Proposal Planner::Propose(Strategy strategy) const {

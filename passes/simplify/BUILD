@@ -2,7 +2,11 @@ load("//third_party:rules.bzl", "filecheck_test", "folder_library", "mlir_librar
 
 folder_library(
     library = mlir_library,
-    deps = ["//ir"],
+    deps = [
+        "//ir",
+        "//passes/analysis",
+        "//support",
+    ],
 )
 
 filecheck_test(name = "simplify_test")

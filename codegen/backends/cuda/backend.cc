@@ -328,6 +328,8 @@ class CudaBackend : public Backend {
         .scatters_race = true,
         .launches_early = target().topology().hosts() == 1 &&
                           target().topology().devices_per_host() == 1,
+        .overlaps_collectives = true,
+        .needs_contiguous_parts = true,
         .attention = target().hardware().fused_attention()
                          ? AttentionKernelModel()
                          : AttentionModel{.dtypes = {}},

@@ -34,5 +34,5 @@ def test_four_devices(run_python, cases):
     ids=["quick", "deep"],
 )
 def test_two_processes_of_two_devices(run_python, cases):
-    output = run_python("-m", "tarry", "launch", "-n", "2", *MODULE, *cases, cpus=2, **SETTINGS)
+    output = run_python("-m", "tarry", "launch", "-n", "2", "--", *MODULE, *cases, cpus=2, **SETTINGS)
     _assert_hold(output, cases, processes=2)
