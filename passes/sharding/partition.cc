@@ -62,6 +62,7 @@ class Partitioner {
   void Annotate(mlir::func::FuncOp function) {
     const auto place = [&](mlir::DictionaryAttr old, Sharding sharding) {
       mlir::NamedAttrList attributes(old);
+      attributes.erase(kSplittableAttr);
       attributes.set(kShardingAttr, ToAttr(builder_.getContext(), sharding));
       return attributes;
     };
