@@ -28,7 +28,7 @@ struct Outcome {
   bool fits = false;
 
   double seconds() const {
-    return proposal.estimate.seconds + trial.recompute_seconds;
+    return proposal.WeightedSeconds() + trial.recompute_seconds;
   }
   bool Beats(const Outcome& other) const {
     if (fits != other.fits) return fits;
@@ -63,7 +63,7 @@ class Fitter {
 
   bool IsPromising(const Proposal& proposal) const {
     return !best_ || !best_->fits ||
-           proposal.estimate.seconds * kWorthTrying < best_->seconds();
+           proposal.WeightedSeconds() * kWorthTrying < best_->seconds();
   }
 
   std::optional<Outcome>& best() { return best_; }

@@ -21,9 +21,10 @@ constexpr double kRequiredSpeedup = 1.1;
 // Data parallelism comes first and wins a near tie, since its traffic overlaps.
 constexpr double kPreference = 1.03;
 
-// A smaller tensor is not worth splitting, unless memory holds few such.
+// A smaller tensor is not worth splitting, as long as all such tensors together
+// take a small part of the memory.
 constexpr int64_t kLeastStateBytes = 64 << 10;
-constexpr int64_t kSmallTensorsInMemory = 4096;
+constexpr int64_t kShareOfSmallTensors = 64;
 
 // These divide the memory that is left for temporaries. A gathered bucket, the
 // next one and two of gradients may be live at once.
@@ -33,6 +34,23 @@ constexpr int64_t kHugeTensorsInMemory = 6;
 constexpr AxisSet kWithinHosts = 1U << kDeviceAxis;
 
 double SecondsOf(const Proposal& proposal) { return proposal.estimate.seconds; }
+
+int64_t LeastStateBytes(mlir::func::FuncOp function, int64_t budget) {
+  std::vector<int64_t> sizes;
+  for (mlir::Value argument : function.getArguments())
+    sizes.push_back(BytesOf(argument));
+  for (mlir::OpOperand& result : function.front().back().getOpOperands()) {
+    if (!DonorOf(function, result.getOperandNumber()))
+      sizes.push_back(BytesOf(result.get()));
+  }
+  llvm::sort(sizes);
+  int64_t room = budget / kShareOfSmallTensors;
+  for (const int64_t bytes : sizes) {
+    room -= bytes;
+    if (room < 0) return std::min(bytes, kLeastStateBytes);
+  }
+  return kLeastStateBytes;
+}
 
 // Whether some large arguments arrive split, and `plan` splits no others that
 // are on the devices. It then only serves a split that was made before.
@@ -48,6 +66,13 @@ bool KeepsSplitArguments(const Plan& plan) {
 }
 
 }  // namespace
+
+double Proposal::WeightedSeconds() const {
+  const bool spans_hosts = strategy.state &&
+                           strategy.state->mesh_axes[kHostAxis] &&
+                           plan.mesh.sizes[kHostAxis] > 1;
+  return estimate.seconds * (spans_hosts ? kRequiredSpeedup : 1);
+}
 
 Planner::Planner(mlir::func::FuncOp function, const PassOptions& options)
     : options_(options),
@@ -85,8 +110,8 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
 }
 
 std::vector<Proposal> Planner::Frugal() const {
-  const int64_t least_bytes = std::min(
-      kLeastStateBytes, options_.memory_budget / kSmallTensorsInMemory);
+  const int64_t least_bytes =
+      LeastStateBytes(graph_.function, options_.memory_budget);
   std::vector<Proposal> proposals;
   for (const AxisSet axes : {kWithinHosts, kAllAxes}) {
     if (axes == kWithinHosts && options_.mesh.sizes[kHostAxis] == 1) continue;
@@ -97,7 +122,7 @@ std::vector<Proposal> Planner::Frugal() const {
         proposals.push_back(*std::move(variant));
     }
   }
-  std::ranges::stable_sort(proposals, {}, SecondsOf);
+  std::ranges::stable_sort(proposals, {}, &Proposal::WeightedSeconds);
   return proposals;
 }
 

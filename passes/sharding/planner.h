@@ -18,6 +18,10 @@
 namespace tarry::sharding {
 
 struct Proposal {
+  // The estimated time, with a penalty for splitting state over hosts: a
+  // process can then neither read it alone nor save it if another is lost.
+  double WeightedSeconds() const;
+
   Strategy strategy;
   Plan plan;
   double held_bytes = 0;  // See `HeldBytes`.

@@ -36,3 +36,8 @@ def test_four_devices(run_python, cases):
 def test_two_processes_of_two_devices(run_python, cases):
     output = run_python("-m", "tarry", "launch", "-n", "2", "--", *MODULE, *cases, cpus=2, **SETTINGS)
     _assert_hold(output, cases, processes=2)
+
+
+def test_four_simulated_gpus(run_python):
+    cases = ("small_batch", "huge_tied_table", "convolutions", "serving")
+    _assert_hold(run_python(*MODULE, *cases, gpus=4, **SETTINGS), cases)
