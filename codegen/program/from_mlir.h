@@ -15,7 +15,7 @@ namespace tarry {
 
 struct BuiltProgram {
   proto::Program program;
-  Forecast forecast;       // Only its peak and its time to recompute.
+  Forecast forecast;  // Only its peak and its time to recompute.
   int64_t recomputed_flops = 0;
 };
 
