@@ -2,6 +2,11 @@ load("@conda//:paths.bzl", "PREFIX")
 load("//third_party:rules.bzl", "core_library", "core_test", "folder_library")
 
 folder_library(
+    # The implementation of `Client`, whose headers are private.
+    srcs = glob(
+        ["local/*"],
+        exclude = ["local/*_test.cc"],
+    ),
     library = core_library,
     deps = [
         "//runtime/cpu",
@@ -35,7 +40,7 @@ core_test(
     name = "client_test",
     size = "small",
     srcs = glob([
-        "*_test.cc",
+        "**/*_test.cc",
         "test_*.h",
     ]),
     data = [

@@ -1,5 +1,6 @@
 """All processes skip a failed step together, and their optimizers' counts go back with the weights."""
 
+import re
 import sys
 
 import jobs
@@ -66,3 +67,19 @@ def test_a_mesh_goes_on_as_the_cpu_does(tmp_path):
         assert_close(skipped, skip_bad_labels("cpu"))
         assert first[0] > 3 and first[1] == [3] * 5
         assert second == (3, [3] * 5), "once an error has come late, each step is waited for"
+
+
+def error_of_a_large_step():
+    model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(16))).to("tarry")
+    optimizer, before = torch.optim.Adam(model.parameters()), model[0].weight.cpu()
+    _ballast = torch.ones(1000 * tarry.process_index(), device="tarry")
+    with pytest.raises(torch.OutOfMemoryError) as error:
+        model(torch.ones(4, 256).to("tarry")).sum().backward()
+        optimizer.step()
+    assert torch.equal(model[0].weight.cpu(), before) and not optimizer.state
+    return str(error.value)
+
+
+def test_all_processes_get_the_same_error_if_no_plan_fits(tmp_path):
+    first, second = jobs.run(tmp_path, error_of_a_large_step, TARRY_MEMORY_LIMIT=6 << 20, TARRY_SHARDING="auto")
+    assert first == second and re.search(r"\d devices \(\d hosts of 1\) would do", first)

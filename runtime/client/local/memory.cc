@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "runtime/client/local_client.h"
+#include "runtime/client/local/local_client.h"
 #include "runtime/client/margin.h"
 #include "runtime/device/interop.h"
 #include "runtime/execute/completion.h"

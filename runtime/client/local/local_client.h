@@ -1,8 +1,8 @@
 // The client of this process's own devices. Its methods are defined by topic,
-// in client.cc, transfers.cc, executions.cc and memory.cc.
+// in local_client.cc, transfers.cc, executions.cc and memory.cc.
 
-#ifndef TARRY_RUNTIME_CLIENT_LOCAL_CLIENT_H_
-#define TARRY_RUNTIME_CLIENT_LOCAL_CLIENT_H_
+#ifndef TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_
+#define TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_
 
 #include <cstdint>
 #include <deque>
@@ -16,9 +16,9 @@
 #include "absl/status/statusor.h"
 #include "runtime/client/client.h"
 #include "runtime/client/early_launch.h"
-#include "runtime/client/execution_log.h"
-#include "runtime/client/ledger.h"
-#include "runtime/client/sharded_array.h"
+#include "runtime/client/local/execution_log.h"
+#include "runtime/client/local/ledger.h"
+#include "runtime/client/local/sharded_array.h"
 #include "runtime/device/allocator.h"
 #include "runtime/device/device.h"
 #include "runtime/device/thread_pool.h"
@@ -178,4 +178,4 @@ class LocalClient final : public Client, EarlyLaunch {
 
 }  // namespace tarry::runtime
 
-#endif  // TARRY_RUNTIME_CLIENT_LOCAL_CLIENT_H_
+#endif  // TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_

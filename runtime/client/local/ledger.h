@@ -4,8 +4,8 @@
 // queue. This one does not: an array counts from when the work that makes it is
 // queued, until the caller drops it.
 
-#ifndef TARRY_RUNTIME_CLIENT_LEDGER_H_
-#define TARRY_RUNTIME_CLIENT_LEDGER_H_
+#ifndef TARRY_RUNTIME_CLIENT_LOCAL_LEDGER_H_
+#define TARRY_RUNTIME_CLIENT_LOCAL_LEDGER_H_
 
 #include <atomic>
 #include <cstdint>
@@ -45,4 +45,4 @@ class Ledger {
 
 }  // namespace tarry::runtime
 
-#endif  // TARRY_RUNTIME_CLIENT_LEDGER_H_
+#endif  // TARRY_RUNTIME_CLIENT_LOCAL_LEDGER_H_

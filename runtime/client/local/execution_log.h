@@ -1,7 +1,7 @@
 // Counters and failures of finished executions.
 
-#ifndef TARRY_RUNTIME_CLIENT_EXECUTION_LOG_H_
-#define TARRY_RUNTIME_CLIENT_EXECUTION_LOG_H_
+#ifndef TARRY_RUNTIME_CLIENT_LOCAL_EXECUTION_LOG_H_
+#define TARRY_RUNTIME_CLIENT_LOCAL_EXECUTION_LOG_H_
 
 #include <cstdint>
 #include <vector>
@@ -36,4 +36,4 @@ class ExecutionLog {
 
 }  // namespace tarry::runtime
 
-#endif  // TARRY_RUNTIME_CLIENT_EXECUTION_LOG_H_
+#endif  // TARRY_RUNTIME_CLIENT_LOCAL_EXECUTION_LOG_H_

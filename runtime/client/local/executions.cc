@@ -7,7 +7,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
-#include "runtime/client/local_client.h"
+#include "runtime/client/local/local_client.h"
 #include "runtime/execute/completion.h"
 #include "runtime/format/shard_layout.h"
 #include "runtime/format/validate.h"

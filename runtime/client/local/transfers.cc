@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/client/local_client.h"
+#include "runtime/client/local/local_client.h"
 #include "runtime/execute/completion.h"
 #include "runtime/format/shard_layout.h"
 #include "support/math.h"

@@ -1,4 +1,4 @@
-#include "runtime/client/sharded_array.h"
+#include "runtime/client/local/sharded_array.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"

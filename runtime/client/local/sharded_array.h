@@ -1,7 +1,7 @@
 // The arrays of a `LocalClient`.
 
-#ifndef TARRY_RUNTIME_CLIENT_SHARDED_ARRAY_H_
-#define TARRY_RUNTIME_CLIENT_SHARDED_ARRAY_H_
+#ifndef TARRY_RUNTIME_CLIENT_LOCAL_SHARDED_ARRAY_H_
+#define TARRY_RUNTIME_CLIENT_LOCAL_SHARDED_ARRAY_H_
 
 #include <cstdint>
 #include <memory>
@@ -11,7 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "runtime/client/client.h"
-#include "runtime/client/ledger.h"
+#include "runtime/client/local/ledger.h"
 #include "runtime/execute/invocation.h"
 #include "support/sharding.h"
 
@@ -97,4 +97,4 @@ std::string Describe(const ArrayType& type, const Sharding& sharding);
 
 }  // namespace tarry::runtime
 
-#endif  // TARRY_RUNTIME_CLIENT_SHARDED_ARRAY_H_
+#endif  // TARRY_RUNTIME_CLIENT_LOCAL_SHARDED_ARRAY_H_

@@ -1,4 +1,4 @@
-#include "runtime/client/execution_log.h"
+#include "runtime/client/local/execution_log.h"
 
 #include <algorithm>
 
