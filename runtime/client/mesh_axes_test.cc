@@ -242,6 +242,36 @@ TEST_P(MeshAxesTest, HostsOfTwoDevices) {
   CheckAll(GetParam(), 2, 2, Link::kNetwork);
 }
 
+// NCCL has no maximum that keeps NaNs, so GPUs send this one as messages.
+TEST_P(MeshAxesTest, AHostReducesWhileTheOtherDoesNothing) {
+  OnEachHost(
+      GetParam(), 2, 2, Link::kNetwork, [](Client& client, TestHost* host) {
+        if (host->index() == 1) {
+          proto::Step step = CollectiveStep(Collective::ALL_REDUCE);
+          step.mutable_collective()->set_combiner(Collective::MAX);
+          *step.add_operands() = DenseOperand(proto::F32, {{1}}, Parameter(0));
+          *step.add_results() = DenseOperand(proto::F32, {{1}}, Result(0));
+          proto::Executable executable =
+              BuildFor(client, {Tensor(proto::F32, {2}, {0})},
+                       {Tensor(proto::F32, {1})}, {step});
+          executable.mutable_target()->mutable_topology()->set_hosts(1);
+          executable.mutable_target()->mutable_topology()->clear_host_index();
+          const float values[] = {3, 5};
+          const auto execution =
+              client.Execute(*client.Load(executable),
+                             {*client.Upload({proto::F32, {2}}, values)}, {});
+          CHECK_OK(execution);
+          CHECK(execution->event->Wait(absl::Seconds(20)))
+              << "it waits for the other host";
+          const Client::Download download =
+              client.StartDownload(execution->results[0]);
+          CHECK_OK(download.event->Await());
+          EXPECT_EQ(*reinterpret_cast<const float*>(download.data.get()), 5);
+        }
+        CHECK_OK(host->Offer("done", "")->Await());
+      });
+}
+
 TEST(CpuLinksTest, EachTakesSmallTensors) {
   for (const Link link : {Link::kSharedMemory, Link::kNetworkWithoutAllToAll})
     CheckAll(proto::Hardware::CPU, 3, 2, link);

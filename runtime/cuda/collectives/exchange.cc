@@ -56,12 +56,13 @@ class Exchange::Planner {
     const proto::Collective& how = step_.collective();
     const std::optional<ncclDataType_t> type =
         how.has_from() ? ncclUint8 : NativeType(step_);
-    const bool is_native = type &&
-                           how.kind() != proto::Collective::ALL_TO_ALL &&
-                           mesh.Group(device, how.axes()).size() > 1;
+    // A group of one has no communicator of its own.
+    const bool is_alone = mesh.Group(device, how.axes()).size() == 1;
+    if (!is_alone) exchange_.axes_ = how.axes();
+    const bool is_native =
+        type && !is_alone && how.kind() != proto::Collective::ALL_TO_ALL;
     if (is_native) {
       constexpr ncclRedOp_t kOps[] = {ncclSum, ncclProd, ncclMin, ncclMax};
-      exchange_.axes_ = how.axes();
       exchange_.type_ = *type;
       exchange_.op_ = kOps[EffectiveCombiner(step_)];
     }
@@ -120,7 +121,7 @@ class Exchange::Planner {
       if (!pieces.combines) {
         ASSIGN_OR_RETURN(to, EndToEnd({&received, 1}, result, false));
       }
-      const int peer = static_cast<int>(pieces.members[i]);
+      const int peer = static_cast<int>(members > 1 ? i : pieces.members[0]);
       exchange_.calls_.push_back({Call::kSend, from, to, sent.bytes(), peer});
       exchange_.calls_.push_back(
           {Call::kReceive, from, to, received.bytes(), peer});
