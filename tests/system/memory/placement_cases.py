@@ -284,6 +284,13 @@ def training():
     _compare(program)
 
 
+def a_loaded_step_count_keeps_its_type():
+    weight = torch.nn.Parameter(torch.ones(4, dtype=torch.bfloat16, device="tarry"))
+    optimizer = optim.Adam([weight])
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": {0: {"step": torch.tensor([1001.0])}}})
+    assert_close(optimizer.state[weight]["step"], torch.tensor([1001.0]), rtol=0, atol=0)
+
+
 def _optimizers():
     forms = {"single": {"foreach": False}, "foreach": {"foreach": True}, "fused": {"fused": True}}
     settings = {

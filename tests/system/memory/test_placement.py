@@ -15,6 +15,7 @@ LOADING = [
     "materialising",
     "converting",
     "foreign_kernels",
+    "a_loaded_step_count_keeps_its_type",
 ]
 MORE_TRAINING = [
     "mixed_precision",

@@ -21,21 +21,26 @@ def stage(tensor: torch.Tensor) -> torch.Tensor:
 
 def stage_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     if storage.device.type != "cpu":
-        return storage.to(device=torch.device("tarry"))  # type: ignore[return-value]
+        return storage.to(device=torch.device("tarry"))
     return stage(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)).untyped_storage()
 
 
-def _restore(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+def _restore(storage: Any, location: str) -> torch.UntypedStorage | None:
     return stage_storage(storage) if location in ("tarry", "tarry:0") else None
 
 
 def _cast_state(
-    original: Callable[..., Any], param: torch.Tensor, value: torch.Tensor, *args: Any, **kwargs: Any
+    original: Callable[..., Any],
+    param: torch.Tensor,
+    value: torch.Tensor,
+    param_id: int,
+    param_groups: Any,
+    key: Any = None,
 ) -> Any:
-    """The old state is still on the devices. Step counts, which may have to stay on the CPU, have no dimensions."""
-    if on_tarry(param) and value.is_cpu and value.dim() > 0:
+    """The old state is still on the devices. A step count keeps its type, and may have to stay on the CPU."""
+    if on_tarry(param) and value.is_cpu and value.dim() > 0 and key != "step":
         value = stage(value.to(param.dtype) if param.is_floating_point() else value)
-    return original(param, value, *args, **kwargs)
+    return original(param, value, param_id, param_groups, key)
 
 
 def _load_optimizer(original: Callable[..., Any], self: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> Any:
