@@ -21,11 +21,6 @@ typedef struct {
   tarry_view view;
 } tarry_named_view;
 
-// As `tarry_write`, for a weight that is to be captured. It stays in host
-// memory, and counts against no device's limit, unless some work that runs
-// reads it.
-tarry_status* tarry_write_on_host(const tarry_view* view, const void* data);
-
 typedef struct tarry_recording tarry_recording;
 
 // From now on, what any thread records is kept instead of run. The `inputs`,

@@ -3,17 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "frontend/record/placement.h"
+
 namespace tarry::frontend {
 namespace {
-
-// Leaves out the axes of one device.
-std::optional<Sharding> Within(const DeviceMesh& mesh,
-                               std::optional<Sharding> sharding) {
-  for (const MeshAxis axis : kMeshAxes) {
-    if (sharding && mesh.sizes[axis] == 1) sharding->splits[axis] = {};
-  }
-  return sharding;
-}
 
 const runtime::Array& ArrayOf(const Value& argument, bool alone) {
   return alone && argument.mesh.local_copy ? *argument.mesh.local_copy
@@ -27,8 +20,9 @@ Placements OnOneDevice(const Graph& graph) {
 Placements Place(const Graph& graph, const DeviceMesh& mesh,
                  const Settings& settings, bool alone) {
   const auto wanted = [&](const std::optional<Sharding>& sharding) {
-    return settings.sharding == proto::Options::NEVER ? std::nullopt
-                                                      : Within(mesh, sharding);
+    return sharding && settings.sharding != proto::Options::NEVER
+               ? std::optional(Within(mesh, *sharding))
+               : std::nullopt;
   };
   Placements placements = {.mesh = mesh};
   placements.arguments.reserve(graph.arguments.size());

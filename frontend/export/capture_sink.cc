@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "frontend/record/view.h"
-#include "runtime/device/allocator.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -22,24 +21,6 @@ absl::Status CheckViews(std::span<const tarry_named_view> views,
 }
 
 }  // namespace
-
-absl::Status CaptureSink::WriteOnHost(Session& session,
-                                      const tarry_view& target,
-                                      const void* data) {
-  RETURN_IF_ERROR(CheckView(target, Access::kWrite));
-  const View view(target);
-  if (view.empty()) return absl::OkStatus();
-  RETURN_IF_ERROR(executor_.Start(session));
-  runtime::Client& client = *executor_.devices().client;
-  auto value = std::make_shared<Value>(view.type());
-  ASSIGN_OR_RETURN(runtime::Buffer copy,
-                   client.host_allocator().Allocate(BytesOf(value->type)));
-  std::memcpy(copy.get(), data, BytesOf(value->type));
-  value->array = client.Stage(value->type, std::move(copy));
-  recorder_.tape.Advance();
-  Write(recorder_.tape, view, std::move(value));
-  return absl::OkStatus();
-}
 
 absl::Status CaptureSink::Begin(Session& session,
                                 std::span<const tarry_named_view> inputs,

@@ -28,10 +28,6 @@ class CaptureSink final : public Sink {
     observes_calls_ = true;
   }
 
-  // As `tarry_write_on_host`, before a capture.
-  absl::Status WriteOnHost(Session& session, const tarry_view& target,
-                           const void* data);
-
   // As `tarry_capture_begin`, `tarry_capture_end` and `tarry_capture_abandon`.
   absl::Status Begin(Session& session, std::span<const tarry_named_view> inputs,
                      std::span<const tarry_named_view> state);

@@ -2,8 +2,7 @@
 //
 //     w is split along dimension 0
 //     w.copy_(host)     the upload will go to the devices split along 0
-//     w.copy_(v)        if v lies otherwise, w gets a copy that is split along
-//     0
+//     w.copy_(v)        if v lies otherwise, w gets a copy split along 0
 //
 // A value that is computed into a tensor follows it too: see `KeepSplits` in
 // record/graph.cc.

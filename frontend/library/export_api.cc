@@ -40,15 +40,6 @@ absl::StatusOr<frontend::Destination> DestinationOf(
 
 }  // namespace
 
-tarry_status* tarry_write_on_host(const tarry_view* view, const void* data) {
-  return WithProcess([&](Process& process, Session& session) -> absl::Status {
-    // A mesh compares its uploads, and a capture notes their lines.
-    if (process.Refusal() != nullptr)
-      return process.engine.Upload(session, *view, data, std::nullopt);
-    return process.capture.WriteOnHost(session, *view, data);
-  });
-}
-
 tarry_status* tarry_capture_begin(const tarry_named_view* inputs,
                                   int32_t input_count,
                                   const tarry_named_view* state,

@@ -133,7 +133,7 @@ def _set_up() -> None:
     fallible += ["get_hardware", "limit_memory", "get_planned_peak_bytes", "note_timing"]
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
-    fallible += ["write_on_host", "capture_begin", "capture_end", "export_check", "export_recordings"]
+    fallible += ["stage", "capture_begin", "capture_end", "export_check", "export_recordings"]
     fallible += ["plan_begin", "plan_placeholder", "plan_restart", "plan_visit"]
     fallible += ["model_load", "model_run", "model_read_state", "model_write_state", "model_save"]
     for name in fallible:

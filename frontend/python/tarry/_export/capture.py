@@ -66,7 +66,7 @@ def stage(tensor: Tensor) -> Tensor:
     if not (tensor.is_cpu and is_exportable(tensor) and tensor.is_contiguous()):
         return tensor.to("tarry")
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="tarry")
-    native.core.tarry_write_on_host(view_of(staged), ctypes.c_void_p(tensor.data_ptr()))
+    native.core.tarry_stage(view_of(staged), ctypes.c_void_p(tensor.data_ptr()))
     return staged
 
 
