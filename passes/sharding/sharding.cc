@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "ir/box.h"
 #include "ir/graph.h"
+#include "ir/graph_builder.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/IR/OperationSupport.h"
 #include "passes/analysis/cost.h"
@@ -24,6 +26,46 @@ void RemoveHints(mlir::func::FuncOp function) {
     place.replaceAllUsesWith(place.getInput());
     place.erase();
   }
+}
+
+void ReplaceByGather(SliceOp slice) {
+  GraphBuilder b(slice.getContext());
+  b.InsertBefore(slice);
+  const llvm::ArrayRef<int64_t> shape = ShapeOf(slice);
+  Shape dims = FirstDims(std::ssize(shape));
+  llvm::SmallVector<mlir::Value> indices;
+  const Box box = Box::Of(slice);
+  for (auto [dim, span] : llvm::enumerate(box.spans)) {
+    if (span == Span{.size = ShapeOf(slice.getInput())[dim]}) continue;
+    dims[dim] = -1;
+    Shape strides(shape.size(), 0);
+    strides[dim] = span.stride;
+    mlir::Value index = b.Iota(span.offset, strides, shape);
+    if (span.shift)
+      index = b.Map(ScalarFunction::kAdd,
+                    {index, b.Reindex(span.shift, {}, shape)});
+    indices.push_back(index);
+  }
+  slice.replaceAllUsesWith(b.Gather(slice.getInput(), indices, dims, shape));
+  slice.erase();
+}
+
+// Slicing along its split would put a whole table on each device. A gather of
+// the same few rows can be served by the devices that have them.
+void LookUpFewRows(mlir::BlockArgument table) {
+  constexpr int64_t kFewOutOf = 8;
+  const Split split = ArrivalOf(table).value_or(Sharding()).innermost();
+  if (!split || BytesOf(table) < kSmallBytes) return;
+  const int64_t size = ShapeOf(table)[split.dim];
+  llvm::SmallVector<SliceOp> slices;
+  int64_t rows = 0;
+  for (mlir::Operation* user : table.getUsers()) {
+    auto slice = llvm::dyn_cast<SliceOp>(user);
+    if (!slice || ShapeOf(slice)[split.dim] == size) continue;
+    slices.push_back(slice);
+    rows += ShapeOf(slice)[split.dim];
+  }
+  if (rows <= size / kFewOutOf) llvm::for_each(slices, ReplaceByGather);
 }
 
 // Says where the arguments lie, and how many of them a device puts together.
@@ -57,6 +99,7 @@ absl::StatusOr<ShardingResult> Spread(mlir::func::FuncOp function,
                                       const PassOptions& options,
                                       TryGraph try_graph, Range devices) {
   ShardingResult result;
+  llvm::for_each(function.getArguments(), LookUpFewRows);
   const Planner planner(function, options);
   Proposal proposal = planner.Fastest(result.notes);
   result.unlimited_seconds = proposal.estimate.seconds;

@@ -66,7 +66,7 @@ def _texts(vocabulary, rows, length):
 
 
 def _agrees(program, tolerance=1e-4):
-    """Gives the bytes of state that the last graph gathers, and those that it gathers a second time."""
+    """Gives the report on the run on tarry."""
     gc.collect()
     torch.manual_seed(0)
     expected = program("cpu")
@@ -78,13 +78,18 @@ def _agrees(program, tolerance=1e-4):
     metrics = tarry.metrics()
     assert not metrics["fallbacks"]
     assert metrics["peak_bytes"] <= LIMIT
-    plan = re.findall(r"It takes \d+ tensors [^:]*?(?:they lie|later uses)\.", " ".join(str(report).split()))[-1]
+    return " ".join(str(report).split())
+
+
+def _gathered(report):
+    """The bytes of state that the last graph gathers, and those that it gathers a second time."""
+    plan = re.findall(r"It takes \d+ tensors [^:]*?(?:they lie|later uses)\.", report)[-1]
     gathered = [float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+) (bytes|KiB|MiB)", plan)[1:]]
     return gathered or [0, 0]
 
 
 def small_batch():
-    gathered, _ = _agrees(lambda device: _train(_Transformer(64, 64, 5), _texts(64, 1, 5), device))
+    gathered, _ = _gathered(_agrees(lambda device: _train(_Transformer(64, 64, 5), _texts(64, 1, 5), device)))
     assert gathered < LIMIT / 20, "the activations should travel, and not the weights"
 
 
@@ -105,6 +110,19 @@ def huge_tied_table():
     _agrees(lambda device: _train(_Transformer(10000, 32, 1, tied=True), _texts(10000, 4, 2), device))
 
 
+def nearest_rows():
+    """Rows are sliced out of a table that no device could hold."""
+
+    def program(device):
+        table = torch.randn(20001, 32).to(device)
+        scores = [table @ torch.ones(32, device=device)]
+        scores[0].cpu()
+        scores += [table @ table[row] for row in (5, 20000, 9000)] + [table @ table[5000:5010:3].T]
+        return [score.cpu() for score in scores]
+
+    _agrees(program)
+
+
 def convolutions():
     def program(device):
         layers = [
@@ -113,7 +131,7 @@ def convolutions():
         model = nn.Sequential(nn.Conv2d(3, 48, 1), *layers, nn.Flatten(), nn.Linear(48 * 4, 10))
         return _train(model, lambda: (torch.randn(16, 3, 2, 2), torch.randint(10, (16,))), device)
 
-    gathered, again = _agrees(program, tolerance=1e-3)
+    gathered, again = _gathered(_agrees(program, tolerance=1e-3))
     assert tarry.process_count() > 1 or gathered > again > 0, "only some weights can stay whole for the backward pass"
 
 
@@ -126,8 +144,8 @@ def recurrence():
         def forward(self, x):
             return self.head(self.cells(x)[0][:, -1])
 
-    gathered, again = _agrees(
-        lambda device: _train(Reader(), lambda: (torch.randn(4, 4, 80), torch.randint(10, (4,))), device)
+    gathered, again = _gathered(
+        _agrees(lambda device: _train(Reader(), lambda: (torch.randn(4, 4, 80), torch.randint(10, (4,))), device))
     )
     assert again <= gathered, "a weight should not be gathered for each position"
 
@@ -138,7 +156,7 @@ def serving():
         with torch.no_grad():
             return [model(torch.randint(64, (1, length)).to(device)).cpu() for length in (3, 1, 3, 3)]
 
-    gathered, _ = _agrees(program)
+    gathered, _ = _gathered(_agrees(program))
     assert gathered < LIMIT / 20
 
 

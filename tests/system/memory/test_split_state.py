@@ -16,7 +16,7 @@ def _assert_hold(output, cases, processes=1):
 @pytest.mark.parametrize(
     "cases",
     [
-        ("small_batch", "uneven_sizes", "huge_tied_table", "convolutions", "recurrence", "serving"),
+        ("small_batch", "uneven_sizes", "huge_tied_table", "convolutions", "recurrence", "serving", "nearest_rows"),
         pytest.param(("large_batch", "mixed_precision"), marks=slow),
     ],
     ids=["quick", "deep"],
