@@ -17,7 +17,6 @@ from tests.common import case_runner
 LIMIT = 2_000_000
 # Collectives are slow to start, so that even at these sizes a few gathers of weights can beat many of activations.
 SPEEDS = "1e8,1e10,4e9,1e-3,1e9,1e-3"
-_UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20}
 
 
 class _Block(nn.Module):
@@ -66,7 +65,7 @@ def _texts(vocabulary, rows, length):
 
 
 def _agrees(program, tolerance=1e-4):
-    """Gives the report on the run on tarry."""
+    """Gives the bytes that the last graph gathers."""
     gc.collect()
     torch.manual_seed(0)
     expected = program("cpu")
@@ -78,18 +77,11 @@ def _agrees(program, tolerance=1e-4):
     metrics = tarry.metrics()
     assert not metrics["fallbacks"]
     assert metrics["peak_bytes"] <= LIMIT
-    return " ".join(str(report).split())
-
-
-def _gathered(report):
-    """The bytes of state that the last graph gathers, and those that it gathers a second time."""
-    plan = re.findall(r"It takes \d+ tensors [^:]*?(?:they lie|later uses)\.", report)[-1]
-    gathered = [float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+) (bytes|KiB|MiB)", plan)[1:]]
-    return gathered or [0, 0]
+    return int(re.findall(r"all-gather\(s\) of (\d+) bytes", " ".join(str(report).split()))[-1])
 
 
 def small_batch():
-    gathered, _ = _gathered(_agrees(lambda device: _train(_Transformer(64, 64, 5), _texts(64, 1, 5), device)))
+    gathered = _agrees(lambda device: _train(_Transformer(64, 64, 5), _texts(64, 1, 5), device))
     assert gathered < LIMIT / 20, "the activations should travel, and not the weights"
 
 
@@ -131,8 +123,9 @@ def convolutions():
         model = nn.Sequential(nn.Conv2d(3, 48, 1), *layers, nn.Flatten(), nn.Linear(48 * 4, 10))
         return _train(model, lambda: (torch.randn(16, 3, 2, 2), torch.randint(10, (16,))), device)
 
-    gathered, again = _gathered(_agrees(program, tolerance=1e-3))
-    assert tarry.process_count() > 1 or gathered > again > 0, "only some weights can stay whole for the backward pass"
+    gathered = _agrees(program, tolerance=1e-3)
+    weight_bytes = 12 * 48 * 48 * 9 * 4
+    assert tarry.process_count() > 1 or 1.1 < gathered / weight_bytes < 2, "some weights should be gathered twice"
 
 
 def recurrence():
@@ -144,10 +137,11 @@ def recurrence():
         def forward(self, x):
             return self.head(self.cells(x)[0][:, -1])
 
-    gathered, again = _gathered(
-        _agrees(lambda device: _train(Reader(), lambda: (torch.randn(4, 4, 80), torch.randint(10, (4,))), device))
+    gathered = _agrees(
+        lambda device: _train(Reader(), lambda: (torch.randn(4, 4, 80), torch.randint(10, (4,))), device)
     )
-    assert again <= gathered, "a weight should not be gathered for each position"
+    weight_bytes = 6 * 6 * 80 * 80 * 4
+    assert gathered < 2.5 * weight_bytes, "a weight should not be gathered for each position"
 
 
 def serving():
@@ -156,7 +150,7 @@ def serving():
         with torch.no_grad():
             return [model(torch.randint(64, (1, length)).to(device)).cpu() for length in (3, 1, 3, 3)]
 
-    gathered, _ = _gathered(_agrees(program))
+    gathered = _agrees(program)
     assert gathered < LIMIT / 20
 
 
