@@ -122,6 +122,7 @@ TEST(SearchTest, HandlesTwentyThousandOps) {
 TEST(SearchTest, SegmentsThatStartFromArgumentsAreMovedAtNoCost) {
   Builder b;
   std::vector<ValueId> states;
+  states.reserve(40);
   for (int i = 0; i < 40; ++i)
     states.push_back(i % 4 == 0 ? b.Op({}, 1 + i)
                                 : b.Op(states.back(), 50 - i));

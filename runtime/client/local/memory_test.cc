@@ -78,7 +78,7 @@ TEST_P(MemoryTest, ReshardingNeedsNoSpareMemory) {
   Open(2, kBytes + 100);
   const std::shared_ptr<Array> array = Placed();
   ASSERT_TRUE(client().Reshard(array, AlongDevices(2)).ok());
-  EXPECT_NEAR(client().counters().used_bytes, kBytes / 2, 64);
+  EXPECT_NEAR(client().counters().used_bytes, kBytes / 2.0, 64);
   EXPECT_EQ(Download<int64_t>(array), values_);
 }
 
