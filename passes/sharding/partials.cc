@@ -133,7 +133,8 @@ void BroadcastLibraryCalls(Plan& plan) {
   }
 }
 
-void CarryPartials(Plan& plan, int64_t most_bytes) {
+bool CarryPartials(Plan& plan, int64_t most_bytes) {
+  bool made_whole = false;
   const std::vector<Carrier> carriers = FindCarriers(plan, most_bytes);
   for (const Carrier& carrier : llvm::reverse(carriers)) {
     const mlir::Value result = carrier.op->getResult(0);
@@ -141,12 +142,14 @@ void CarryPartials(Plan& plan, int64_t most_bytes) {
         result.hasOneUse() &&
         plan.wanted.lookup(&*result.use_begin()).partial == carrier.combiner;
     if (!carrier.saves && !leads_to_saving) continue;
+    made_whole |= plan.IsSplit(carrier.op);
     const Distribution partial = {.partial = carrier.combiner};
     plan.yielded[result] = partial;
     for (mlir::OpOperand& use : carrier.op->getOpOperands())
       plan.wanted[&use] = {};
     for (mlir::OpOperand& use : carrier.operands) plan.wanted[&use] = partial;
   }
+  return made_whole;
 }
 
 }  // namespace tarry::sharding

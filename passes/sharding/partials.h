@@ -12,7 +12,8 @@ namespace tarry::sharding {
 // Lets linear ops work on partial values where that leads to a smaller one: a
 // sum of gradients is all-reduced once, instead of each of its terms. An op
 // that was split then runs whole, unless its result exceeds `most_bytes`.
-void CarryPartials(Plan& plan, int64_t most_bytes);
+// Returns whether any does.
+bool CarryPartials(Plan& plan, int64_t most_bytes);
 
 // A replicated value must have the same bits on every device, or control flow
 // diverges. So only the first device runs an unsplit float scatter by atomics.

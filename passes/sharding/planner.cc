@@ -117,7 +117,10 @@ std::vector<Proposal> Planner::Frugal() const {
     if (axes == kWithinHosts && options_.mesh.sizes[kHostAxis] == 1) continue;
     for (Strategy& strategy :
          StrategiesWith({StateCriteria::kAll, axes, least_bytes})) {
-      proposals.push_back(Propose(std::move(strategy)));
+      proposals.push_back(Propose(strategy));
+      strategy.sums_whole_gradients = false;
+      if (proposals.back().strategy.sums_whole_gradients)
+        proposals.push_back(Propose(std::move(strategy)));
       if (std::optional<Proposal> variant = AroundHugeTensors(proposals.back()))
         proposals.push_back(*std::move(variant));
     }
@@ -142,7 +145,9 @@ Proposal Planner::Propose(Strategy strategy) const {
   if (options_.device.scatters_race && !options_.deterministic)
     BroadcastScatters(plan);
   if (options_.device.mixed) BroadcastLibraryCalls(plan);
-  CarryPartials(plan, strategy.state ? strategy.most_gathered_bytes : 0);
+  const bool may_sum = strategy.state && strategy.sums_whole_gradients;
+  strategy.sums_whole_gradients =
+      CarryPartials(plan, may_sum ? strategy.most_gathered_bytes : 0);
   const double held_bytes = HeldBytes(plan);
   Proposal proposal = {std::move(strategy), std::move(plan), held_bytes};
   const bool is_frugal = proposal.strategy.state &&

@@ -20,6 +20,9 @@ struct Strategy {
   // If unset, no tensor has a home, and ops follow the axes alone.
   std::optional<StateCriteria> state;
   int64_t most_gathered_bytes = INT64_MAX;  // As in `SplitPricer`.
+  // Whether the terms of a split gradient, as from two micro-batches, are added
+  // up whole and reduced once. That sends less, and holds the whole sum.
+  bool sums_whole_gradients = true;
 };
 
 Plan Propagate(const AxisGraph& graph, const Strategy& strategy,

@@ -45,15 +45,16 @@ class _Transformer(nn.Module):
         return self.head(self.body(self.tokens(tokens))).flatten(0, 1)
 
 
-def _train(model, batches, device, steps=3, autocast=False):
+def _train(model, batches, device, steps=3, rounds=1, autocast=False):
     model.to(device)
     optimizer, seen = torch.optim.AdamW(model.parameters(), lr=1e-3, eps=1e-2), []
     for _ in range(steps):
-        inputs, labels = batches()
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=autocast):
-            loss = F.cross_entropy(model(inputs.to(device)), labels.to(device))
-        loss.backward()
+        for _ in range(rounds):
+            inputs, labels = batches()
+            with torch.autocast(device, torch.bfloat16, enabled=autocast):
+                loss = F.cross_entropy(model(inputs.to(device)), labels.to(device))
+            loss.backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         seen += [loss.detach().cpu(), norm.cpu()]
@@ -123,9 +124,27 @@ def convolutions():
         model = nn.Sequential(nn.Conv2d(3, 48, 1), *layers, nn.Flatten(), nn.Linear(48 * 4, 10))
         return _train(model, lambda: (torch.randn(16, 3, 2, 2), torch.randint(10, (16,))), device)
 
-    gathered = _agrees(program, tolerance=1e-3)
-    weight_bytes = 12 * 48 * 48 * 9 * 4
-    assert tarry.process_count() > 1 or 1.1 < gathered / weight_bytes < 2, "some weights should be gathered twice"
+    _agrees(program, tolerance=1e-3)
+
+
+def _perceptron():
+    layers = [layer for _ in range(24) for layer in (nn.Linear(96, 96), nn.LayerNorm(96), nn.Tanh())]
+    return nn.Sequential(*layers, nn.Linear(96, 10))
+
+
+def _points(rows):
+    return lambda: (torch.randn(rows, 96), torch.randint(10, (rows,)))
+
+
+def many_rows():
+    """The weights travel, and there is no room to keep them or the activations for the backward pass."""
+    gathered = _agrees(lambda device: _train(_perceptron(), _points(400), device), tolerance=1e-3)
+    assert 1.1 < gathered / (24 * 96 * 96 * 4) < 2.1
+
+
+def micro_batches():
+    """The first micro-batch's gradients do not fit whole."""
+    _agrees(lambda device: _train(_perceptron(), _points(256), device, rounds=2), tolerance=1e-3)
 
 
 def recurrence():

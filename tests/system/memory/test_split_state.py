@@ -16,7 +16,17 @@ def _assert_hold(output, cases, processes=1):
 @pytest.mark.parametrize(
     "cases",
     [
-        ("small_batch", "uneven_sizes", "huge_tied_table", "convolutions", "recurrence", "serving", "nearest_rows"),
+        (
+            "small_batch",
+            "uneven_sizes",
+            "huge_tied_table",
+            "convolutions",
+            "recurrence",
+            "serving",
+            "nearest_rows",
+            "many_rows",
+            "micro_batches",
+        ),
         pytest.param(("large_batch", "mixed_precision"), marks=slow),
     ],
     ids=["quick", "deep"],
@@ -28,8 +38,10 @@ def test_four_devices(run_python, cases):
 @pytest.mark.parametrize(
     "cases",
     [
-        ("huge_tied_table", "convolutions", "serving"),
-        pytest.param(("small_batch", "large_batch", "uneven_sizes", "mixed_precision", "recurrence"), marks=slow),
+        ("huge_tied_table", "many_rows", "serving"),
+        pytest.param(
+            ("small_batch", "large_batch", "uneven_sizes", "mixed_precision", "recurrence", "convolutions"), marks=slow
+        ),
     ],
     ids=["quick", "deep"],
 )
@@ -39,5 +51,5 @@ def test_two_processes_of_two_devices(run_python, cases):
 
 
 def test_four_simulated_gpus(run_python):
-    cases = ("small_batch", "huge_tied_table", "convolutions", "serving")
+    cases = ("small_batch", "huge_tied_table", "convolutions", "serving", "many_rows")
     _assert_hold(run_python(*MODULE, *cases, gpus=4, **SETTINGS), cases)
