@@ -72,9 +72,17 @@ def largest(devices: int, grow: str, limit: int, tokens: tuple[int, int]) -> tup
     os.environ.update(CPU_NUM_DEVICES=str(devices), TARRY_MEMORY_LIMIT=str(limit))
     import tarry  # noqa: F401
 
+    def size_with(parameters: float) -> int:
+        return bisect.bisect(range(1, 10**4), parameters, key=lambda size: _parameters(*_shape(grow, size)))
+
+    def fails(size: int) -> bool:
+        return not _trains(*_shape(grow, size), *tokens)
+
+    # The state alone bounds the size. The answer is most likely in the top quarter, so that is searched first.
     most = devices * limit / BYTES_FOR_A_PARAMETER
-    sizes = range(1, bisect.bisect(range(1, 10**4), most, key=lambda size: _parameters(*_shape(grow, size))) + 1)
-    return _shape(grow, bisect.bisect(sizes, False, key=lambda size: not _trains(*_shape(grow, size), *tokens)))
+    sizes, likely = range(1, size_with(most) + 1), size_with(0.75 * most)
+    size = bisect.bisect(sizes, False, lo=likely, key=fails)
+    return _shape(grow, size if size > likely else bisect.bisect(sizes, False, hi=likely, key=fails))
 
 
 def main() -> int:
