@@ -74,11 +74,7 @@ class Marker {
     Mark(node);
     tape_.SpreadFaults();
     if (!tape_.ends_step() || has_failed_training_) return;
-    if (std::ranges::any_of(graph_.nodes, [&](const TapeNode* other) {
-          return IsTraining(*other) && HasFailed(*other);
-        })) {
-      FailTraining();
-    }
+    if (HasFailedUpdate()) FailTraining();
   }
 
   // The step is undone whole, so the rest of it is not worth computing.
@@ -96,6 +92,16 @@ class Marker {
   bool IsTraining(const TapeNode& node) const {
     const Role role = RoleOf(tape_, node);
     return role == Role::kGradient || role == Role::kOptimizerState;
+  }
+
+  // Of a gradient, an optimizer's state or a weight. What writes to a weight
+  // before the backward pass initialises it, and is no update.
+  bool HasFailedUpdate() const {
+    const auto first = std::ranges::find_if(
+        graph_.nodes, [&](const TapeNode* node) { return IsTraining(*node); });
+    return std::any_of(first, graph_.nodes.end(), [&](const TapeNode* node) {
+      return RoleOf(tape_, *node) != Role::kNone && HasFailed(*node);
+    });
   }
 
   void Mark(const TapeNode& node) {

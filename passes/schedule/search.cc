@@ -16,12 +16,15 @@
 #include <optional>
 #include <queue>
 #include <tuple>
+#include <utility>
 
 #include "llvm/ADT/IntEqClasses.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/xxhash.h"
 #include "passes/schedule/eviction.h"
 #include "passes/schedule/timeline.h"
+#include "support/lru_cache.h"
 
 namespace tarry::remat {
 namespace {
@@ -41,6 +44,8 @@ constexpr int kMostBisections = 6;
 constexpr int64_t kNegligibleShare = 200;
 // All prices are brought up to date before one this much higher is paid.
 constexpr double kPriceStep = 1.125;
+// Enough for the searches that choose one plan.
+constexpr size_t kRememberedSearches = 128;
 
 // The sets of steps before `peak` that only later steps need, each from its
 // last step to its first. No set reads what another computes.
@@ -367,14 +372,7 @@ Sequence SearchOnce(const Dataflow& dataflow, int64_t limit, Tactics tactics) {
   return SequenceOf(timeline, nanoseconds);
 }
 
-}  // namespace
-
-Sequence OriginalSequence(const Dataflow& dataflow) {
-  Timeline timeline(dataflow);
-  return SequenceOf(timeline, timeline.nanoseconds());
-}
-
-Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
+Sequence SearchAfresh(const Dataflow& dataflow, int64_t limit_bytes) {
   int64_t too_low = std::max({limit_bytes, LowerBound(dataflow), int64_t{1}});
   // A sweep that is sure to fail would be the slowest of all.
   const bool is_hopeless = limit_bytes < too_low;
@@ -410,6 +408,46 @@ Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
   }
   best.effort = effort;
   return best;
+}
+
+using Fingerprint = std::pair<uint64_t, uint64_t>;
+
+Fingerprint FingerprintOf(const Dataflow& dataflow, int64_t limit) {
+  std::vector<int64_t> words = {limit, dataflow.op_count,
+                                std::ssize(dataflow.values)};
+  for (const auto& [bytes, whole, slice] : dataflow.values)
+    words.insert(words.end(), {bytes, whole, slice});
+  for (const auto& [inputs, outputs, in_place, scratch_bytes, nanoseconds,
+                    deadline, pinned] : dataflow.recipes) {
+    words.insert(words.end(),
+                 {std::ssize(inputs), std::ssize(outputs), std::ssize(in_place),
+                  scratch_bytes, nanoseconds, deadline, pinned ? 1 : 0});
+    llvm::append_range(words, inputs);
+    llvm::append_range(words, outputs);
+    for (const auto& [input, output] : in_place)
+      words.insert(words.end(), {input, output});
+  }
+  const llvm::XXH128_hash_t hash = llvm::xxh3_128bits(
+      llvm::ArrayRef(reinterpret_cast<const uint8_t*>(words.data()),
+                     words.size() * sizeof(int64_t)));
+  return {hash.low64, hash.high64};
+}
+
+}  // namespace
+
+Sequence OriginalSequence(const Dataflow& dataflow) {
+  Timeline timeline(dataflow);
+  return SequenceOf(timeline, timeline.nanoseconds());
+}
+
+// The trial of a plan and each of its devices mostly ask for the same search.
+Sequence Search(const Dataflow& dataflow, int64_t limit_bytes) {
+  thread_local LruCache<Fingerprint, std::optional<Sequence>> found(
+      kRememberedSearches);
+  std::optional<Sequence>& sequence =
+      found[FingerprintOf(dataflow, limit_bytes)];
+  if (!sequence) sequence = SearchAfresh(dataflow, limit_bytes);
+  return *sequence;
 }
 
 }  // namespace tarry::remat

@@ -25,7 +25,8 @@ inline constexpr int64_t kAmpleEffort = 1'000'000;
 Sequence OriginalSequence(const Dataflow& dataflow);
 
 // If no sequence that it finds is within `limit_bytes`, gives the smallest. The
-// effort is about linear in the number of ops.
+// effort is about linear in the number of ops. A recent search is not run
+// again, but gives the same result and the same `effort`.
 Sequence Search(const Dataflow& dataflow, int64_t limit_bytes);
 
 }  // namespace tarry::remat

@@ -85,6 +85,16 @@ TEST(SearchTest, ChangesNothingThatFits) {
   EXPECT_EQ(Search(chain, 12 * kBytes).recipes, original.recipes);
 }
 
+TEST(SearchTest, ItsResultDoesNotDependOnEarlierSearches) {
+  Dataflow chain = Chain(100);
+  const Sequence first = Search(chain, 50 * kBytes);
+  const Sequence second = Search(chain, 50 * kBytes);
+  EXPECT_EQ(second.recipes, first.recipes);
+  EXPECT_EQ(second.effort, first.effort);
+  for (Temporary& value : chain.values) value.bytes *= 2;
+  EXPECT_LE(CheckedPeak(chain, Search(chain, 50 * kBytes)), 50 * kBytes);
+}
+
 TEST(SearchTest, RecomputesTheCheapestValuesAndNoMore) {
   Builder b;
   std::vector<ValueId> values;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "llvm/ADT/STLExtras.h"
 #include "passes/sharding/partition.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -21,6 +22,20 @@ constexpr double kWorthTrying = 1.03;
 // A layer can only be recomputed once its weights have been gathered again. For
 // that, gathers may run ahead by this share of the memory for temporaries.
 constexpr double kShareAheadToRecompute = 0.25;
+// A peak that is this many times another is clearly the higher.
+constexpr double kClearlyHigher = 1.25;
+
+// What a proposal needs when nothing is recomputed.
+struct Footprint {
+  // Whether recomputation has less chance to make this fit than `other`.
+  bool IsWorseThan(const Footprint& other) const {
+    return peak_bytes >= kClearlyHigher * other.peak_bytes &&
+           largest_bytes >= other.largest_bytes &&
+           held_bytes >= other.held_bytes;
+  }
+
+  double held_bytes = 0, largest_bytes = 0, peak_bytes = 0;
+};
 
 struct Outcome {
   Proposal proposal;
@@ -51,13 +66,19 @@ class Fitter {
   absl::StatusOr<bool> Consider(Proposal proposal) {
     ASSIGN_OR_RETURN(const Trial plain, Try(proposal, /*budget=*/0));
     if (plain.peak_bytes <= budget_) return true;
+    const Footprint footprint = {proposal.held_bytes,
+                                 proposal.estimate.largest_bytes,
+                                 static_cast<double>(plain.peak_bytes)};
+    if (IsHopeless(footprint)) return false;
     for (const GatherLimits& limits : LimitsFor(proposal, plain)) {
       planner_.Reschedule(proposal, limits);
-      if (!IsPromising(proposal)) break;
+      if (!IsPromising(proposal)) return false;
       ASSIGN_OR_RETURN(const Trial trial, Try(proposal, budget_));
       const int64_t excess = trial.peak_bytes - budget_;
-      if (excess <= 0 || excess > MostSavedBelow(limits, proposal)) break;
+      if (excess <= 0) return false;
+      if (excess > MostSavedBelow(limits, proposal)) break;
     }
+    misfits_.push_back(footprint);
     return false;
   }
 
@@ -69,6 +90,14 @@ class Fitter {
   std::optional<Outcome>& best() { return best_; }
 
  private:
+  // A search that fails is the slowest of all, and so is not made for a
+  // proposal that is worse in every way than one that did not fit.
+  bool IsHopeless(const Footprint& footprint) const {
+    return llvm::any_of(misfits_, [&](const Footprint& misfit) {
+      return footprint.IsWorseThan(misfit);
+    });
+  }
+
   absl::StatusOr<Trial> Try(const Proposal& proposal, int64_t budget) {
     ASSIGN_OR_RETURN(const Trial trial,
                      try_graph_(*Partition(proposal.plan,
@@ -116,6 +145,7 @@ class Fitter {
   const int64_t budget_;
   const TryGraph try_graph_;
   std::optional<Outcome> best_;
+  std::vector<Footprint> misfits_;
 };
 
 }  // namespace
@@ -139,6 +169,8 @@ absl::StatusOr<Proposal> Fit(const Planner& planner, Proposal fastest,
   Proposal chosen = fitter.best() ? std::move(fitter.best()->proposal)
                                   : std::move(*std::ranges::min_element(
                                         others, {}, &Proposal::held_bytes));
+  // Its peak is reported as the least that the graph needs.
+  if (!fitter.best()) planner.Reschedule(chosen, {0, 0, 0});
   if (chosen.strategy.state) {
     notes = {absl::StrCat("Splits the work and the state, to fit in ",
                           InBytes(static_cast<double>(budget)), ": ",
