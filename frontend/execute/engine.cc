@@ -33,7 +33,7 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
                             const tarry_scalar* scalars,
                             const tarry_view* outputs) {
   auto& [tape, cut_policy, sink] = recorder_;
-  if (cut_policy.CutBeforeCall(*function, tape.size())) {
+  if (cut_policy.CutBeforeCall(*function, tape)) {
     RETURN_IF_ERROR(executor_.CutAndReport(session, CutReason::kLength));
   }
   const bool wants_line =
@@ -75,7 +75,7 @@ absl::Status Engine::Upload(Session& session, const tarry_view& target,
   const Type type = view.type();
   if (part_dim && executor_.started())
     RETURN_IF_ERROR(executor_.coordinator().CheckUploadOfPart());
-  if (cut_policy.CutBeforeUpload(type, tape.size())) {
+  if (cut_policy.CutBeforeUpload(type, tape)) {
     RETURN_IF_ERROR(executor_.CutAndReport(session, CutReason::kUploads));
   }
   RETURN_IF_ERROR(executor_.Start(session));

@@ -12,6 +12,7 @@
 #include "frontend/record/kept_expressions.h"
 #include "frontend/record/view.h"
 #include "runtime/client/lending.h"
+#include "runtime/format/executable.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -37,7 +38,8 @@ absl::Status Executor::Start(Session& session) {
   ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
   ASSIGN_OR_RETURN(auto client, provider_.OpenClient(session));
   session.NoteDevicesStarted();
-  recorder_.cut_policy.SetMemory(client->target().hardware().memory_bytes());
+  recorder_.cut_policy.SetMemory(client->target().hardware().memory_bytes(),
+                                 MeshOf(client->target()).size());
   devices_ =
       std::make_unique<DeviceContext>(std::move(client), settings, journal_);
   recovery_.SetDevices(devices_.get());

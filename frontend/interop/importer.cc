@@ -34,7 +34,7 @@ absl::StatusOr<ValuePtr> Importer::Import(
   Recorder& recorder = executor_.recorder();
   const Type type = view.type();
   if (host != nullptr && HasOddBooleans(type, host)) return nullptr;
-  if (recorder.cut_policy.CutBeforeUpload(type, recorder.tape.size())) {
+  if (recorder.cut_policy.CutBeforeUpload(type, recorder.tape)) {
     RETURN_IF_ERROR(executor_.CutAndReport(session, CutReason::kUploads));
   }
   if (executor_.coordinator().IsShortOfMemory(BytesOf(type))) {

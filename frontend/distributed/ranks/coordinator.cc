@@ -104,7 +104,7 @@ absl::Status RankCoordinator::RecordCollective(Session& session,
   Recorder& recorder = executor().recorder();
   ASSIGN_OR_RETURN(const FunctionPtr function,
                    CollectiveOf(std::move(name), kind, input, mesh_.count()));
-  if (recorder.cut_policy.CutBeforeCall(*function, recorder.tape.size())) {
+  if (recorder.cut_policy.CutBeforeCall(*function, recorder.tape)) {
     RETURN_IF_ERROR(executor().CutAndReport(session, CutReason::kLength));
   }
   std::string line = session.SourceLine();

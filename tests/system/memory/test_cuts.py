@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import cut_cases
+import long_step_cases
 import pytest
 import tarry
 import torch
@@ -36,6 +37,20 @@ def test_two_devices(run_python, sharding):
 @slow
 def test_simulated_gpu(run_python):
     check(run_python, ["many_steps", "random_masks", "bad_label"], gpus=1)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [name for name in long_step_cases.CASES if name != "long_recurrence"],
+        pytest.param(["long_recurrence"], marks=slow),
+    ],
+    ids=["quick", "slow"],
+)
+def test_a_long_step_that_splits_its_state_is_planned_whole(run_python, names):
+    settings = {"cpus": long_step_cases.DEVICES, "TARRY_MEMORY_LIMIT": str(long_step_cases.LIMIT)}
+    output = run_python(long_step_cases.__file__, *names, sharding="auto", **settings)
+    assert output.count("holds") == len(names)
 
 
 def unlike_processes():
