@@ -104,7 +104,7 @@ absl::StatusOr<PlanPtr> PlanSelector::Search(Session& session, Peers& peers) {
   bool needs_budget = false, has_differed = false, has_split = false;
   while (true) {
     const Room own = Measure();
-    const PlanPtr cached = FindCached(own);
+    PlanPtr cached = FindCached(own);
     ASSIGN_OR_RETURN(const Terms terms,
                      peers.Agree({.plan = cached ? cached->id : 0,
                                   .optimized = cache_.IsOptimized(graph_),
@@ -117,7 +117,7 @@ absl::StatusOr<PlanPtr> PlanSelector::Search(Session& session, Peers& peers) {
     if (!terms.optimized && !needs_budget) room.budget = 0;
     absl::StatusOr<PlanPtr> compiled =
         cache_.Get(session, client_, graph_, context_.site, room);
-    const PlanPtr plan = compiled.value_or(nullptr);
+    PlanPtr plan = compiled.value_or(nullptr);
     ASSIGN_OR_RETURN(const Terms outcome,
                      peers.Agree(plan ? Terms{plan->id, plan->peak_bytes(),
                                               plan->workspace_bytes()}

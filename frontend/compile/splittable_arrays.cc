@@ -116,6 +116,7 @@ absl::StatusOr<bool> SplittableArrays::Split(Need need,
       arrays[entry.key].push_back(std::move(array));
   }
   std::vector<uint64_t> keys;
+  keys.reserve(arrays.size());
   for (const auto& [key, equals] : arrays) keys.push_back(key);
   ASSIGN_OR_RETURN(keys, peers.Intersect(std::move(keys)));
 
