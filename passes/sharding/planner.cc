@@ -113,17 +113,31 @@ std::vector<Proposal> Planner::Frugal() const {
   const int64_t least_bytes =
       LeastStateBytes(graph_.function, options_.memory_budget);
   std::vector<Proposal> proposals;
+  const auto add = [&](Proposal proposal) {
+    Strategy strategy = proposal.strategy;
+    proposals.push_back(std::move(proposal));
+    if (std::exchange(strategy.sums_whole_gradients, false))
+      proposals.push_back(Propose(std::move(strategy)));
+  };
+  const std::vector<int64_t> batches =
+      SelectAxes(graph_, {.heavy = true, .batches = true});
   for (const AxisSet axes : {kWithinHosts, kAllAxes}) {
     if (axes == kWithinHosts && options_.mesh.sizes[kHostAxis] == 1) continue;
-    for (Strategy& strategy :
-         StrategiesWith({StateCriteria::kAll, axes, least_bytes})) {
-      proposals.push_back(Propose(strategy));
-      strategy.sums_whole_gradients = false;
-      if (proposals.back().strategy.sums_whole_gradients)
-        proposals.push_back(Propose(std::move(strategy)));
+    StateCriteria state = {StateCriteria::kAll, axes, least_bytes};
+    for (Strategy& strategy : StrategiesWith(state)) {
+      add(Propose(std::move(strategy)));
       if (std::optional<Proposal> variant = AroundHugeTensors(proposals.back()))
         proposals.push_back(*std::move(variant));
     }
+    if (batches.empty()) continue;
+    // An activation that has travelled cannot be recomputed. So pure data
+    // parallelism may fit where faster plans do not, even with a batch that
+    // does not divide evenly.
+    state.keeps_axes = true;
+    Proposal pure = Propose({batches, state});
+    if (std::ranges::find(proposals, SecondsOf(pure), SecondsOf) ==
+        proposals.end())
+      add(std::move(pure));
   }
   std::ranges::stable_sort(proposals, {}, &Proposal::WeightedSeconds);
   return proposals;

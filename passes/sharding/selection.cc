@@ -18,6 +18,10 @@ namespace {
 constexpr double kInnerIndexWeight = 0.5;
 constexpr double kStateWeight = 0.6;
 
+// A batch is outermost in at least half of its work, since only the gradients
+// of weights sum over it. A width is outermost in at most half of those.
+constexpr double kOutermostShareOfBatch = 0.4;
+
 // An axis with under this fraction of the best axis's work is not split.
 constexpr double kNegligible = 1.0 / 16;
 
@@ -26,7 +30,8 @@ struct Candidate {
   std::vector<unsigned> nodes;
   // The time that a split would save in heavy ops and in the others, weighted.
   double heavy = 0, light = 0;
-  int64_t dots = 0;  // Or other library calls.
+  int64_t dots = 0;          // Or other library calls.
+  double batch_balance = 0;  // Positive if it seems to be a batch.
 };
 
 // The measured speeds are left out, so that noise cannot change the choice.
@@ -44,6 +49,10 @@ std::vector<Candidate> RankCandidates(const AxisGraph& graph) {
       candidate.dots += llvm::isa<CallLike>(node.op) ? 1 : 0;
       (node.heavy() ? candidate.heavy : candidate.light) +=
           index == 0 ? work : work * kInnerIndexWeight;
+      if (node.heavy()) {
+        candidate.batch_balance +=
+            work * ((index == 0 ? 1 : 0) - kOutermostShareOfBatch);
+      }
     }
   }
   std::vector<Candidate> candidates;
@@ -81,6 +90,7 @@ class Selector {
     if (criteria.layers) TakeLayers(candidates);
     if (!criteria.heavy) return taken_.takeVector();
     for (const Candidate& candidate : candidates) {
+      if (criteria.batches && candidate.batch_balance <= 0) continue;
       if (!IsTaken(candidate) && IsWorthSplitting(candidate, criteria.any) &&
           IsMostlyUnclaimed(candidate)) {
         Take(candidate);

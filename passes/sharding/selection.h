@@ -15,6 +15,9 @@ struct AxisCriteria {
   bool arrivals = false;  // The axes along which arguments arrive split.
   bool heavy = false;     // Those through the heaviest ops that are left.
   bool any = false;       // With `heavy`: however little work they have.
+  // With `heavy`: only those that are often an op's outermost index, as a batch
+  // is and a layer's width is not.
+  bool batches = false;
   // Before `heavy`: the axes within single layers, such as a hidden width or
   // the heads of attention. That is tensor parallelism.
   bool layers = false;

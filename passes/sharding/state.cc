@@ -66,6 +66,9 @@ class HomeFinder {
       KeepDestination(result);
       if (takes_all && !DestinationOf(result)) ChooseHome(result.get());
     }
+    if (criteria_.keeps_axes) {
+      for (const OpAxes& node : graph_.nodes) KeepAxis(node);
+    }
     return std::move(homes_);
   }
 
@@ -95,6 +98,19 @@ class HomeFinder {
     const Sharding home = DestinationOf(result).value_or(Sharding());
     if (!home.replicated() && !homes_.of_value.contains(result.get()))
       Settle(Explore(result.get(), home));
+  }
+
+  void KeepAxis(const OpAxes& node) {
+    if (!JoinsFamilies(node.op)) return;
+    for (const int64_t axis : selected_) {
+      const int64_t index = PositionOf(axis, node.axes);
+      const int64_t pieces = graph_.axes[axis].pieces;
+      if (index < std::ssize(node.axes) &&
+          node.space.extents[index] % pieces == 0) {
+        homes_.of_op.insert({node.op, OpSplit::Along({index, pieces})});
+        return;
+      }
+    }
   }
 
   void ChooseHome(Value tensor) {
@@ -137,8 +153,8 @@ class HomeFinder {
       const int64_t dim = PositionOf(axis, axes);
       if (dim == std::ssize(axes)) continue;
       const int64_t pieces = graph_.axes[axis].pieces;
-      if (may_span_all &&
-          (graph_.axes[axis].hinted || DividesEvenly(pieces, mesh.size())))
+      if (may_span_all && (criteria_.keeps_axes || graph_.axes[axis].hinted ||
+                           DividesEvenly(pieces, mesh.size())))
         return Sharding::Along(mesh, {dim, shape[dim] / pieces});
     }
     const auto parts = std::ssize(mesh.Group(0, criteria_.mesh_axes));

@@ -30,6 +30,9 @@ struct StateCriteria {
   Scope scope = kArrivals;
   AxisSet mesh_axes = kAllAxes;  // The most that a new home is split over.
   int64_t least_bytes = 0;       // A smaller tensor stays whole.
+  // Whether the selected axes split all that they run through, however
+  // unevenly. Weights then travel, and activations never do.
+  bool keeps_axes = false;
 };
 
 struct Homes {
@@ -43,7 +46,8 @@ struct Homes {
   double ApplicationsOf(const Home& home) const;
 
   llvm::DenseMap<mlir::Value, Home> of_value;
-  // The ops within families, and the reductions of their members.
+  // The ops within families, and the reductions of their members. With
+  // `keeps_axes`, also the ops between families that a selected axis splits.
   llvm::DenseMap<mlir::Operation*, OpSplit> of_op;
   // For each family, the contractions and lookups that read or give a member.
   std::vector<int64_t> contractions;
