@@ -17,6 +17,10 @@ namespace {
 constexpr int64_t kShares = 32;
 // A backward pass works on about this many values of the largest size at once.
 constexpr int64_t kWorkingValues = 3;
+// Of a split weight, each device holds the whole and its gradient for a while.
+// A weight for which that takes over an eighth of the memory is used in parts.
+constexpr int64_t kWholeCopies = 2;
+constexpr int64_t kMostSharesForWholeCopies = kShares / 8;
 // A weight's gradient and Adam's two moments.
 constexpr int64_t kCopiesInFirstStep = 3;
 // Enough for the optimizers of one loop.
@@ -39,6 +43,26 @@ int64_t Times(int64_t bytes, double factor) {
 
 double Ratio(int64_t a, int64_t b) {
   return static_cast<double>(a) / static_cast<double>(b);
+}
+
+int64_t DevicesSharingWork(Executor& executor) {
+  const proto::Target& target = executor.devices().client->target();
+  return executor.coordinator().memory().storable_bytes /
+         std::max<int64_t>(StorableBytes(target.hardware().memory_bytes()), 1);
+}
+
+int64_t LargestSplitWeightBytes(const Tape& tape) {
+  // A run that resumes must decide as the first did, however its weights lie.
+  if (tape.deterministic()) return 0;
+  int64_t bytes = 0;
+  for (const TapeNode& node : tape.nodes()) {
+    for (const ValuePtr& input : tape.InputsOf(node)) {
+      if (input && input->array && !input->is_activation &&
+          !input->array->sharding().value_or(Sharding()).replicated())
+        bytes = std::max(bytes, BytesOf(input->type));
+    }
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -76,10 +100,7 @@ ActivationPolicy::Survey ActivationPolicy::Examine() const {
 
 ActivationPolicy::Memory ActivationPolicy::Measure() const {
   const runtime::Client& client = *executor_.devices().client;
-  const int64_t devices =
-      executor_.coordinator().memory().storable_bytes /
-      std::max<int64_t>(
-          StorableBytes(client.target().hardware().memory_bytes()), 1);
+  const int64_t devices = DevicesSharingWork(executor_);
   const runtime::Client::Memory memory = client.memory();
   // What is in use, here or by other programs, differs from run to run.
   const bool is_fixed = tape().deterministic();
@@ -146,9 +167,13 @@ std::optional<CheckpointBudget> ActivationPolicy::BudgetFor(
                     std::max<int64_t>(taken - stored_bytes_, 0));
   const int64_t room =
       std::max<int64_t>(capacity - taken - training, 0) / share * share;
+  const int64_t gathered =
+      std::min(kWholeCopies * DevicesSharingWork(executor_) *
+                   LargestSplitWeightBytes(tape()),
+               kMostSharesForWholeCopies * share);
   // The backward pass needs room to recompute what has already been deferred.
   const int64_t working =
-      std::max(kWorkingValues * survey.largest_bytes + share,
+      std::max(kWorkingValues * survey.largest_bytes + gathered + share,
                stored_bytes_ < pass_bytes_ ? room / 2 : 0);
   if (remaining + working <= room) return std::nullopt;
   const double tapes = Ratio(remaining, own);

@@ -18,6 +18,10 @@ namespace {
 
 // Old weights may be kept for activations that are this many times as large.
 constexpr int64_t kActivationsPerOldWeight = 8;
+// A checkpoint is held throughout the graph of the backward pass, whereas the
+// compiler can fuse and recompute the values of a segment. So with no memory to
+// spare, a checkpoint's bytes count this many times.
+constexpr double kCheckpointWeightIfShort = 3;
 
 bool Rounds(const Function& function) {
   return function.accumulates ||
@@ -307,7 +311,8 @@ CheckpointPlanner::Outcome CheckpointPlanner::Defer(
   for (const Item& item : items_) live_bytes += item.is_live ? item.bytes : 0;
   const int64_t state_bytes = live_bytes - DeferrableBytes();
   StoreReused(budget.reuse_bytes);
-  StoreBetweenSegments(budget.tapes);
+  StoreBetweenSegments(budget.tapes *
+                       (budget.bytes > 0 ? 1 : kCheckpointWeightIfShort));
   StoreDearest(budget.bytes - (StoredBytes() - state_bytes));
   if (StoredBytes() + RetainedBytes() >= live_bytes) {
     StoreRecalledValues(tape_);
