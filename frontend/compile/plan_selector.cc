@@ -153,7 +153,7 @@ absl::StatusOr<PlanPtr> PlanSelector::Search(Session& session, Peers& peers) {
     }
     // The margin is only a precaution.
     if (lack <= 0) return plan;
-    const absl::Status error = OutOfMemory(room, needed);
+    absl::Status error = OutOfMemory(room, needed);
     if (outcome.workspace_bytes == 0) return error;
     return absl::ResourceExhaustedError(absl::StrFormat(
         "%s; that is by the smallest plan, with %d bytes of workspace for the "

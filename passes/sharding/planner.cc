@@ -52,17 +52,26 @@ int64_t LeastStateBytes(mlir::func::FuncOp function, int64_t budget) {
   return kLeastStateBytes;
 }
 
-// Whether some large arguments arrive split, and `plan` splits no others that
-// are on the devices. It then only serves a split that was made before.
-bool KeepsSplitArguments(const Plan& plan) {
-  bool any = false;
-  for (mlir::BlockArgument argument : plan.body().getArguments()) {
-    const std::optional<Sharding> arrival = ArrivalOf(argument);
-    if (!arrival || BytesOf(argument) < kLeastStateBytes) continue;
-    if (*arrival != plan.yielded.lookup(argument).sharding) return false;
-    any |= !arrival->replicated();
-  }
-  return any;
+// Whether the graph updates large tensors that arrive split, and `plan` splits
+// no others that are on the devices. It then only serves an earlier split.
+bool ServesEarlierSplit(const Plan& plan) {
+  const auto large_arrival = [](mlir::BlockArgument argument) {
+    return argument && BytesOf(argument) >= kLeastStateBytes
+               ? ArrivalOf(argument)
+               : std::nullopt;
+  };
+  const auto is_split_donor = [&](unsigned result) {
+    return !large_arrival(DonorArgumentOf(plan.function, result))
+                .value_or(Sharding())
+                .replicated();
+  };
+  const auto stays = [&](mlir::BlockArgument argument) {
+    const Sharding planned = plan.yielded.lookup(argument).sharding;
+    return large_arrival(argument).value_or(planned) == planned;
+  };
+  return llvm::any_of(llvm::seq(plan.body().back().getNumOperands()),
+                      is_split_donor) &&
+         llvm::all_of(plan.body().getArguments(), stays);
 }
 
 }  // namespace
@@ -92,7 +101,7 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
     for (Strategy& strategy : StrategiesWith(state)) {
       Proposal proposal = Propose(std::move(strategy));
       const double speedup =
-          KeepsSplitArguments(proposal.plan) ? 1 : kRequiredSpeedup;
+          ServesEarlierSplit(proposal.plan) ? 1 : kRequiredSpeedup;
       if (SecondsOf(proposal) * speedup < SecondsOf(plain) &&
           (!best || SecondsOf(proposal) * kPreference < SecondsOf(*best)))
         best = std::move(proposal);

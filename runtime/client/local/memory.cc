@@ -91,6 +91,11 @@ absl::Status LocalClient::ExtractShards(const ShardedArray& whole,
                                         ShardedArray& parts) {
   if (!whole.shard(0)->buffer)
     return absl::FailedPreconditionError("the array is still on the host");
+  // Code outside tarry may still be writing the first device's copy, which the
+  // others may read. Only the first device can wait for that.
+  RETURN_IF_ERROR(Visit(nullptr, [](Device&, const Shard*) {
+                    return absl::OkStatus();
+                  })->Await());
   const auto completion =
       std::make_shared<Completion>(device_count(), [](Outcome&) {});
   for (int i = 0; i < device_count(); ++i) {

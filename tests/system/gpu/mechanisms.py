@@ -189,7 +189,10 @@ def replay():
 
 def overlap():
     """A gradient of 1 MiB is all-reduced beside other work."""
-    train("warm", [Trainer(512, 2)], 16, steps=7)
+    trainer = Trainer(512, 2)
+    for weight in trainer.model.parameters():  # With so small a batch, tarry would rather split them.
+        weight.data = tarry.replicate(weight.data)
+    train("warm", [trainer], 16, steps=7)
 
 
 def uploads():

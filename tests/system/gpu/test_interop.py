@@ -18,7 +18,7 @@ def test_steps_still_start_early(run_python):
 
 
 def test_nothing_that_is_lent_goes_through_the_host(journal):
-    assert len(of(journal["lending"], "launch")) == 9
+    assert [entry["kernel"] for entry in of(journal["lending"], "launch")].count("successor") == 9
     assert not of(journal["lending"], "download") and not of(journal["lending"], "upload")
 
 

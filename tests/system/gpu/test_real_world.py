@@ -46,6 +46,8 @@ x = torch.randn(6, 10)
 x[4, 3] = torch.nan
 torch.testing.assert_close(tarry.shard(x.to("tarry"), 0).amax(0).cpu(), x.amax(0), equal_nan=True)
 torch.testing.assert_close(tarry.replicate(tarry.shard(x.to("tarry"), 1) + 1).cpu(), x + 1, equal_nan=True)
+uneven = x[:3, :9]
+torch.testing.assert_close(tarry.shard(tarry.shard(uneven.to("tarry"), 0) + 1, 1).cpu(), uneven + 1)
 """
 
 
