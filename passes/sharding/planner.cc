@@ -100,6 +100,9 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
   if (options_.policy != ShardingPolicy::kNever && HasState(state)) {
     for (Strategy& strategy : StrategiesWith(state)) {
       Proposal proposal = Propose(std::move(strategy));
+      if (options_.policy == ShardingPolicy::kAlways &&
+          proposal.estimate.flops > plain.estimate.flops)
+        continue;
       const double speedup =
           ServesEarlierSplit(proposal.plan) ? 1 : kRequiredSpeedup;
       if (SecondsOf(proposal) * speedup < SecondsOf(plain) &&
