@@ -1,7 +1,6 @@
 #include "passes/schedule/recipes.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "ir/graph.h"
@@ -10,6 +9,7 @@
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/MathExtras.h"
 #include "mlir/IR/IRMapping.h"
+#include "passes/analysis/copies.h"
 #include "passes/analysis/cost.h"
 #include "passes/schedule/rematerialize.h"
 #include "support/math.h"
@@ -95,9 +95,8 @@ void Recipes::FindValues() {
     if (const std::optional<int> donor = DonorOf(function_, number))
       donors[StorageOf(result)] = function_.getArgument(*donor);
   }
-  // An all-gather's operand, its types, its dimension, unit and axes.
-  using Gather =
-      std::tuple<Value, mlir::Type, mlir::Type, int64_t, int64_t, uint64_t>;
+  // The tensor that is gathered, and the axes along which it is.
+  using Gather = std::pair<int64_t, uint64_t>;
   llvm::DenseMap<Gather, Value> gathers;
   for (Operation& op : function_.front().without_terminator()) {
     if (IsView(&op)) continue;
@@ -106,11 +105,10 @@ void Recipes::FindValues() {
       if (const Value donor = donors.lookup(result))
         overwritten_at_[donor] = dataflow_.op_count;
       if (returned.contains(result)) continue;
-      if (auto gather = llvm::dyn_cast<AllGatherOp>(op)) {
-        const Value shard = op.getOperand(result.getResultNumber());
-        const Gather key = {FirstCopyOf(shard), shard.getType(),
-                            result.getType(),   gather.getDim(),
-                            gather.getUnit(),   AxesOf(&op).to_ulong()};
+      if (const auto tensors =
+              op.getAttrOfType<mlir::DenseI64ArrayAttr>(kGathersAttr)) {
+        const Gather key = {tensors[result.getResultNumber()],
+                            AxesOf(&op).to_ulong()};
         const Value first = gathers.try_emplace(key, result).first->second;
         if (defined.insert(first).second && first != result) {
           first_copies_[result] = first;

@@ -80,13 +80,30 @@ func.func @recomputes_before_an_argument_is_overwritten(%w: !s) -> (!s {tarry.do
 // CHECK-NEXT: "cheap" %[[WEIGHT]] {tarry.recomputed
 // CHECK-NOT: tarry.all_gather
 func.func @reads_the_later_gather(%shard: tensor<1x128xf32>, %x: !s) -> !s {
-  %w = tarry.all_gather %shard {dim = 0, unit = 1} : (tensor<1x128xf32>) -> !l
+  %w = tarry.all_gather %shard {dim = 0, tarry.gathers = array<i64: 0>, unit = 1} : (tensor<1x128xf32>) -> !l
   %a = tarry.call "cheap" %w {work = 1000} : (!l) -> !l
   %b = tarry.call "once" %x : (!s) -> !l
   %0 = tarry.call "first" %a, %b : (!l, !l) -> !s
   %1:2 = tarry.call "peak" %0 : (!s) -> (!l, !l)
   %2 = tarry.call "next" %1#0, %1#1 : (!l, !l) -> !s
-  %again = tarry.all_gather %shard {dim = 0, unit = 1} : (tensor<1x128xf32>) -> !l
+  %again = tarry.all_gather %shard {dim = 0, tarry.gathers = array<i64: 0>, unit = 1} : (tensor<1x128xf32>) -> !l
+  %3 = tarry.call "last" %a, %b, %again, %2 : (!l, !l, !l, !s) -> !s
+  return %3 : !s
+}
+
+// The second gather is of another tensor, though this device's parts are equal.
+// CHECK-LABEL: @equal_parts_of_two_tensors
+// CHECK: %[[OTHER:[0-9]+]] = tarry.all_gather {{.*}}tarry.gathers = array<i64: 1>
+// CHECK-NOT: "cheap" %[[OTHER]]
+// CHECK: "last" {{.*}}%[[OTHER]],
+func.func @equal_parts_of_two_tensors(%shard: tensor<1x128xf32>, %x: !s) -> !s {
+  %w = tarry.all_gather %shard {dim = 0, tarry.gathers = array<i64: 0>, unit = 1} : (tensor<1x128xf32>) -> !l
+  %a = tarry.call "cheap" %w {work = 1000} : (!l) -> !l
+  %b = tarry.call "once" %x : (!s) -> !l
+  %0 = tarry.call "first" %a, %b : (!l, !l) -> !s
+  %1:2 = tarry.call "peak" %0 : (!s) -> (!l, !l)
+  %2 = tarry.call "next" %1#0, %1#1 : (!l, !l) -> !s
+  %again = tarry.all_gather %shard {dim = 0, tarry.gathers = array<i64: 1>, unit = 1} : (tensor<1x128xf32>) -> !l
   %3 = tarry.call "last" %a, %b, %again, %2 : (!l, !l, !l, !s) -> !s
   return %3 : !s
 }

@@ -9,6 +9,7 @@
 #include "ir/scalar_function.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/analysis/copies.h"
 #include "passes/contractions/half_products.h"
 
 namespace tarry::sharding {
@@ -355,6 +356,14 @@ class Partitioner {
     mlir::Operation* collective =
         Send(transfers[0][bucket.stage],
              plan_.yielded.lookup(bucket.values[0]).partial, inputs, types);
+    if (llvm::isa<AllGatherOp>(collective)) {
+      const auto numbers =
+          llvm::map_to_vector(bucket.values, [&](Value global) {
+            return gathered_.try_emplace(global, gathered_.size())
+                .first->second;
+          });
+      collective->setAttr(kGathersAttr, builder_.getDenseI64ArrayAttr(numbers));
+    }
     const size_t stages = bucket.stage + 1;
     for (auto [global, local, own] :
          llvm::zip(bucket.values, collective->getResults(), transfers)) {
@@ -372,6 +381,7 @@ class Partitioner {
   // Each global value as it is yielded, and as it has been resharded.
   llvm::DenseMap<Value, Value> locals_;
   llvm::DenseMap<Value, Shard> resharded_;
+  llvm::DenseMap<Value, int64_t> gathered_;  // Numbers for `kGathersAttr`.
 };
 
 }  // namespace

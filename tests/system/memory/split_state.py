@@ -45,7 +45,7 @@ class _Transformer(nn.Module):
         return self.head(self.body(self.tokens(tokens))).flatten(0, 1)
 
 
-def _train(model, batches, device, steps=3, rounds=1, autocast=False):
+def _train(model, batches, device, steps=3, rounds=1, autocast=False, reads_early=False):
     model.to(device)
     optimizer, seen = torch.optim.AdamW(model.parameters(), lr=1e-3, eps=1e-2), []
     for _ in range(steps):
@@ -54,6 +54,8 @@ def _train(model, batches, device, steps=3, rounds=1, autocast=False):
             inputs, labels = batches()
             with torch.autocast(device, torch.bfloat16, enabled=autocast):
                 loss = F.cross_entropy(model(inputs.to(device)), labels.to(device))
+            if reads_early:
+                loss.item()
             loss.backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -125,6 +127,29 @@ def convolutions():
         return _train(model, lambda: (torch.randn(16, 3, 2, 2), torch.randint(10, (16,))), device)
 
     _agrees(program, tolerance=1e-3)
+
+
+def three_parts_on_four_devices():
+    """The gradient of a joint query, key and value falls into three parts, so one device has none in any layer."""
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.qkv, self.out = nn.LayerNorm(64), nn.Linear(64, 192), nn.Linear(64, 64)
+            self.mlp = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64))
+
+        def forward(self, x):
+            q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 1, 64)).permute(2, 0, 3, 1, 4)
+            x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+            return x + self.mlp(x)
+
+    def program(device):
+        model = nn.Sequential(
+            nn.Embedding(32, 64), Block(), Block(), Block(), nn.LayerNorm(64), nn.Linear(64, 32), nn.Flatten(0, 1)
+        )
+        return _train(model, _texts(32, 8, 32), device, reads_early=True)
+
+    _agrees(program)
 
 
 def _perceptron():

@@ -53,3 +53,9 @@ def test_two_processes_of_two_devices(run_python, cases):
 def test_four_simulated_gpus(run_python):
     cases = ("small_batch", "huge_tied_table", "convolutions", "serving", "many_rows")
     _assert_hold(run_python(*MODULE, *cases, gpus=4, **SETTINGS), cases)
+
+
+def test_empty_parts_of_two_tensors_are_not_confused(run_python):
+    settings = SETTINGS | {"TARRY_MEMORY_LIMIT": "1800000", "TARRY_SPEEDS": "1.37e11,3.4e10,4.3e9,4e-6"}
+    cases = ("three_parts_on_four_devices",)
+    _assert_hold(run_python(*MODULE, *cases, cpus=4, **settings), cases)
