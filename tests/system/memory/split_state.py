@@ -6,6 +6,7 @@ TARRY_MEMORY_LIMIT must be `LIMIT`, and TARRY_SPEEDS must be `SPEEDS`.
 import gc
 import re
 import sys
+from pathlib import Path
 
 import tarry
 import torch
@@ -131,25 +132,10 @@ def convolutions():
 
 def three_parts_on_four_devices():
     """The gradient of a joint query, key and value falls into three parts, so one device has none in any layer."""
+    sys.path.append(str(Path(__file__).parents[3] / "benchmarks"))
+    from workloads.reference import _Gpt
 
-    class Block(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.norm, self.qkv, self.out = nn.LayerNorm(64), nn.Linear(64, 192), nn.Linear(64, 64)
-            self.mlp = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64))
-
-        def forward(self, x):
-            q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 1, 64)).permute(2, 0, 3, 1, 4)
-            x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
-            return x + self.mlp(x)
-
-    def program(device):
-        model = nn.Sequential(
-            nn.Embedding(32, 64), Block(), Block(), Block(), nn.LayerNorm(64), nn.Linear(64, 32), nn.Flatten(0, 1)
-        )
-        return _train(model, _texts(32, 8, 32), device, reads_early=True)
-
-    _agrees(program)
+    _agrees(lambda device: _train(_Gpt(32, 32, 64, 3), _texts(32, 8, 32), device, reads_early=True))
 
 
 def _perceptron():
