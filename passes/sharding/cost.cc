@@ -60,7 +60,6 @@ class Estimator {
   void Add(mlir::Operation* op) {
     AwaitOperands(op);
     ++estimate_.ops;
-    estimate_.flops += static_cast<double>(FlopsOf(op)) * ShareOf(op);
     estimate_.split_ops += plan_.IsSplit(op) ? 1 : 0;
     estimate_.seconds += ArithmeticSeconds(op, speeds_) * ShareOf(op);
     for (mlir::Value result : op->getResults())

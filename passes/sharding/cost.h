@@ -40,7 +40,6 @@ struct Traffic {
 // All for the busiest device.
 struct Estimate {
   double seconds = 0;
-  double flops = 0;          // Of the products.
   double largest_bytes = 0;  // Of one tensor in memory.
   // Of every value and every collective's result, as if all were kept.
   double total_bytes = 0;

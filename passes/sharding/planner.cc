@@ -100,9 +100,6 @@ Proposal Planner::Fastest(std::vector<std::string>& notes) const {
   if (options_.policy != ShardingPolicy::kNever && HasState(state)) {
     for (Strategy& strategy : StrategiesWith(state)) {
       Proposal proposal = Propose(std::move(strategy));
-      if (options_.policy == ShardingPolicy::kAlways &&
-          proposal.estimate.flops > plain.estimate.flops)
-        continue;
       const double speedup =
           ServesEarlierSplit(proposal.plan) ? 1 : kRequiredSpeedup;
       if (SecondsOf(proposal) * speedup < SecondsOf(plain) &&
@@ -258,11 +255,19 @@ bool Planner::HasState(StateCriteria state) const {
   const auto arrives_split = [](mlir::BlockArgument argument) {
     return !ArrivalOf(argument).value_or(Sharding()).replicated();
   };
+  const auto is_split = [&](unsigned result) {
+    const mlir::BlockArgument donor = DonorArgumentOf(function, result);
+    return donor && BytesOf(donor) >= state.least_bytes && arrives_split(donor);
+  };
   const auto may_be_split = [&](unsigned result) {
     const mlir::BlockArgument donor = DonorArgumentOf(function, result);
     return donor && BytesOf(donor) >= state.least_bytes && IsPlaceable(donor);
   };
-  return llvm::any_of(function.getArguments(), arrives_split) ||
+  // Where splitting is forced, estimates may not overrule the axes.
+  const bool follows_arrivals = options_.policy == ShardingPolicy::kAuto;
+  return (follows_arrivals &&
+          llvm::any_of(function.getArguments(), arrives_split)) ||
+         llvm::any_of(llvm::seq(function.getNumResults()), is_split) ||
          (state.scope == StateCriteria::kUpdated &&
           options_.mesh.sizes[kDeviceAxis] > 1 &&
           llvm::any_of(llvm::seq(function.getNumResults()), may_be_split));
