@@ -61,10 +61,10 @@ import tarry, torch
 
 x = torch.randn(7, 300)
 split = tarry.shard(x.to("tarry"), 0)
-results = split.topk(5).values, split.argsort(), split.cumsum(1)
+results = split.topk(5).values, split.argsort(stable=True), split.cumsum(1)
 tarry.sync(wait=True)
 assert tarry.metrics()["library_calls"] and not tarry.metrics()["collectives"]
-torch.testing.assert_close(results, (x.topk(5).values, x.argsort(), x.cumsum(1)), check_device=False)
+torch.testing.assert_close(results, (x.topk(5).values, x.argsort(stable=True), x.cumsum(1)), check_device=False)
 """
 
 
