@@ -34,6 +34,7 @@ from torch.utils.checkpoint import checkpoint
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import workloads
+from workloads.reference import _Block
 
 MOST_SLOWDOWN, MOST_PLANNING_ERROR, WARM_STEPS, CLASSES = 1.25, 0.1, 3, 256
 
@@ -70,24 +71,10 @@ class Recurrent(Blocks):
         return self.head(state[0])
 
 
-class TransformerBlock(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.norm, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, -1, 64)).permute(2, 0, 3, 1, 4)
-        x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
 def transformer(tiny: bool) -> tuple[Blocks, Tensor, Tensor]:
     width, depth, shape = (64, 12, (4, 64)) if tiny else (256, 16, (8, 256))
     head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, CLASSES))
-    model = Blocks(nn.Embedding(CLASSES, width), [TransformerBlock(width) for _ in range(depth)], head)
+    model = Blocks(nn.Embedding(CLASSES, width), [_Block(width) for _ in range(depth)], head)
     return model, torch.randint(CLASSES, shape), torch.randint(CLASSES, (math.prod(shape),))
 
 
