@@ -3,6 +3,7 @@
 _PASSES = [
     "ir",
     "passes/analysis",
+    "passes/bounds",
     "passes/simplify",
     "passes/contractions",
     "passes/recompute",

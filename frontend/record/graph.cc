@@ -144,6 +144,12 @@ class GraphBuilder {
     }
   }
 
+  void FindSpentArguments() {
+    for (int32_t i = 0; i < std::ssize(graph_.arguments); ++i) {
+      if (!IsKept(*graph_.arguments[i])) graph_.spent_arguments.push_back(i);
+    }
+  }
+
   Graph Finish() && {
     graph_.computation = hasher_.Finish();
     graph_.key = KeyOf(graph_);
@@ -254,6 +260,7 @@ Graph LiveGraph(const Tape& tape, std::span<const Tape* const> later) {
   if (!reads.empty()) builder.SetReadPoint(reads.back());
   builder.PairDonors();
   builder.KeepSplits();
+  builder.FindSpentArguments();
   return std::move(builder).Finish();
 }
 

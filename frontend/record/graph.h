@@ -4,6 +4,7 @@
 #define TARRY_FRONTEND_RECORD_GRAPH_H_
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,8 @@
 #include "frontend/record/types.h"
 
 namespace tarry::frontend {
+
+struct Padding;
 
 // Points into the tape that it was made from.
 struct Graph {
@@ -43,6 +46,8 @@ struct Graph {
   std::vector<Value*> arguments;
   // How many of the last arguments are there only to donate their memory.
   int32_t unread_donors = 0;
+  // The arguments that nothing reads afterwards, but that are no donors.
+  std::vector<int32_t> spent_arguments;
   std::vector<uint64_t> scalars;
   std::vector<Offset> offsets;  // The scalars that are offsets of views.
   std::vector<Result> results;
@@ -51,6 +56,9 @@ struct Graph {
   bool replicate_results = false;  // As in `CompileOptions`.
   // The number of nodes before the last of `Tape::reads`; 0 if there is none.
   int32_t read_point = 0;
+  // If set, the graph is compiled for bounds on its sizes, and `scalars` ends
+  // with the values of its symbols. See frontend/bounds/padding.h.
+  std::shared_ptr<const Padding> padding;
 
   // Three hashes, from coarse to fine: of the names of the functions; of the
   // functions and their wiring; and of those with the results and donors.

@@ -36,8 +36,9 @@ struct ArrayType {
   bool operator==(const ArrayType&) const = default;
 };
 
-// A dense row-major tensor over all devices. Work that is queued keeps alive
-// what it needs, so an array may be dropped at any time.
+// A row-major tensor over all devices. Work that is queued keeps alive what it
+// needs, so an array may be dropped at any time. A replicated array may be
+// stored with padding, which only its `resident_bytes` show.
 class Array {
  public:
   virtual ~Array() = default;
@@ -80,6 +81,10 @@ struct ExecuteOptions {
   std::shared_ptr<Timing> timing;
   // May be set if the client has an `EarlyLaunch`.
   std::shared_ptr<const Stages> stages;
+  // Set for an executable whose sizes are bounds: see passes/bounds/pad.h. Its
+  // arguments may then be smaller than its parameters, and are padded with
+  // zeros. The results have these types, and must have zeros as their padding.
+  std::optional<std::vector<ArrayType>> result_types;
 };
 
 // One thread at a time may call a client; any thread may wait on an event. Its

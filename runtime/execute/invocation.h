@@ -18,6 +18,8 @@
 
 namespace tarry::runtime {
 
+struct Repadding;
+
 // One device's part of an array. Once queued, only its worker touches it.
 struct Shard {
   ShardLayout layout;
@@ -28,7 +30,9 @@ struct Shard {
   // For a replicated array: the first device's shard, until this one has copied
   // it.
   std::shared_ptr<const Shard> original;
-  // `host`, `original` and `buffer` are all null for a result never computed.
+  // Set until it has been copied from a shard that has other padding.
+  std::shared_ptr<const Repadding> repadding;
+  // Null, as are the three sources above, for a result that was never computed.
   Buffer buffer;
 };
 
