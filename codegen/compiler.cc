@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -35,14 +37,14 @@ proto::Tensor TensorOf(mlir::Type type, const Sharding& sharding) {
                   sharding);
 }
 
-std::unique_ptr<mlir::MLIRContext> NewContext() {
+}  // namespace
+
+std::unique_ptr<mlir::MLIRContext> Compiler::NewContext() {
   auto context = std::make_unique<mlir::MLIRContext>(
       mlir::MLIRContext::Threading::DISABLED);
   context->loadDialect<TarryDialect, mlir::func::FuncDialect>();
   return context;
 }
-
-}  // namespace
 
 struct Compiler::State {
   Dumper DumperOfNextGraph(const proto::Target& target) {
@@ -56,14 +58,16 @@ struct Compiler::State {
                                       bool only_plans);
 
   absl::Status AddKernels(const KernelTable& kernels, Dumper& graph_dumper,
-                          proto::Executable& executable) {
+                          Compilation& compilation) {
+    proto::Executable& executable = compilation.executable;
     // Dump the steps first, to help explain a kernel that fails to compile.
     for (const KernelSource& source : kernels.sources) {
       executable.add_kernels()->set_name(source.name);
     }
     RETURN_IF_ERROR(
         graph_dumper.Dump("steps.txt", [&] { return ListSteps(executable); }));
-    RETURN_IF_ERROR(kernel_cache.Prepare(kernels.sources));
+    ASSIGN_OR_RETURN(compilation.kernels_compiled,
+                     kernel_cache.Prepare(kernels.sources));
     for (proto::Kernel& kernel : *executable.mutable_kernels()) {
       kernel.set_code(kernel_cache.CodeOf(kernel.name()));
     }
@@ -74,7 +78,8 @@ struct Compiler::State {
   int64_t graphs_in_context = 0;
   KernelCache kernel_cache;
   Dumper dumper;
-  int64_t graphs = 0;
+  std::atomic<int64_t> graphs = 0;
+  std::mutex sizes_mutex;
   SizeHistory sizes;
   std::optional<direct::NestCache> nests;
 };
@@ -136,6 +141,7 @@ absl::StatusOr<Compilation> Compiler::State::Compile(
   }
 
   const auto adapt = [&](Kernel& kernel) {
+    const std::scoped_lock lock(sizes_mutex);
     if (!only_plans) sizes.Adapt(kernel, target.options().resized());
   };
   DeviceCompiler devices{*backend, passes, adapt};
@@ -156,7 +162,7 @@ absl::StatusOr<Compilation> Compiler::State::Compile(
     if (device == 0) compilation.forecast = std::move(built.forecast);
   }
   if (!only_plans)
-    RETURN_IF_ERROR(AddKernels(devices.kernels, graph_dumper, executable));
+    RETURN_IF_ERROR(AddKernels(devices.kernels, graph_dumper, compilation));
   Forecast& forecast = compilation.forecast;
   forecast.seconds = sharded.seconds + forecast.recompute_seconds;
   forecast.unlimited_seconds = sharded.unlimited_seconds;
@@ -197,7 +203,7 @@ absl::StatusOr<Compilation> Compiler::Compile(direct::Builder builder,
   Compilation compilation;
   proto::Executable& executable = compilation.executable;
   ASSIGN_OR_RETURN(executable, std::move(builder).Finish(kernels));
-  RETURN_IF_ERROR(state_->AddKernels(kernels, dumper, executable));
+  RETURN_IF_ERROR(state_->AddKernels(kernels, dumper, compilation));
   compilation.notes = {
       Summarize(primitives, executable.programs(0), /*optimized=*/false)};
   return compilation;

@@ -26,9 +26,11 @@ struct Compilation {
   std::vector<std::string> notes;
   // If no plan fits the memory budget, this is the one that comes nearest.
   Forecast forecast;
+  int64_t kernels_compiled = 0;  // Those that were not in the cache.
 };
 
-// Holds the kernel cache. One thread at a time may use it.
+// Holds the kernel cache. One thread at a time may use it, but others may
+// meanwhile `Compile` modules that have contexts of their own.
 class Compiler {
  public:
   // Either directory may be empty, for no disk cache or no dumps.
@@ -36,7 +38,9 @@ class Compiler {
   Compiler(const std::string& cache_dir, const std::string& dump_dir);
   ~Compiler();
 
-  // The context in which to build graphs. Their dialects are loaded.
+  // A context in which to build graphs. Their dialects are loaded.
+  static std::unique_ptr<mlir::MLIRContext> NewContext();
+  // The compiler's own such context.
   mlir::MLIRContext& context();
   // Replaces the context every few graphs, since a context never frees its
   // types. Nothing from the old context may still be alive.

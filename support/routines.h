@@ -16,7 +16,13 @@ namespace tarry {
 // type. Without a batch there may be an addend, which is added before rounding:
 // a dense bias [n], or a matrix with the result's type and strides.
 // Parameter: the flag `allow_tf32`.
+// In f32, a CPU takes any epilogue of support/epilogue.h instead.
 inline constexpr std::string_view kMatmul = "matmul";
+// The same in f32 on a CPU, with the right operand packed into panels: a dense
+// [n / kPanelColumns, k, kPanelColumns], after any batch dimension. Zeros fill
+// the last panel. This layout suits every processor and any number of rows.
+inline constexpr std::string_view kPackedMatmul = "matmul.packed";
+inline constexpr int64_t kPanelColumns = 16;
 
 // The three kinds of `tarry.convolution`, with dimensions in its logical order.
 // The input and the output are dense and channels-last; the filter is dense.

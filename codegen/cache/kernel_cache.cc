@@ -42,13 +42,14 @@ KernelCache::KernelCache(const std::filesystem::path& cache_dir,
   }
 }
 
-absl::Status KernelCache::Prepare(std::span<const KernelSource> sources) {
+absl::StatusOr<int64_t> KernelCache::Prepare(
+    std::span<const KernelSource> sources) {
   std::vector<const KernelSource*> misses;
   for (const KernelSource& source : sources) {
-    if (code_.contains(source.name)) continue;
+    if (Has(source.name)) continue;
     if (std::optional<std::string> code =
             disk_ ? disk_->Load(build_id_ + source.name) : std::nullopt) {
-      code_[source.name] = *std::move(code);
+      Add(source.name, *std::move(code));
     } else {
       misses.push_back(&source);
     }
@@ -61,10 +62,26 @@ absl::Status KernelCache::Prepare(std::span<const KernelSource> sources) {
   for (size_t index = 0; index < misses.size(); ++index) {
     status.Update(compiled[index].status());
     if (!compiled[index].ok()) continue;
-    code_[misses[index]->name] = *std::move(compiled[index]);
+    Add(misses[index]->name, *std::move(compiled[index]));
     ++compiled_;
   }
-  return status;
+  RETURN_IF_ERROR(status);
+  return std::ssize(misses);
+}
+
+const std::string& KernelCache::CodeOf(std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
+  return code_.at(name);
+}
+
+bool KernelCache::Has(std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
+  return code_.contains(name);
+}
+
+void KernelCache::Add(const std::string& name, std::string code) {
+  const std::scoped_lock lock(mutex_);
+  code_.try_emplace(name, std::move(code));
 }
 
 absl::StatusOr<std::string> KernelCache::Compile(

@@ -67,8 +67,8 @@ TEST_F(CacheTest, ReportsAFailureAndKeepsTheRest) {
   const std::vector<KernelSource> sources = {
       {"bad", [](const auto&) { return absl::InternalError("no"); }},
       Source("a")};
-  EXPECT_EQ(cache.Prepare(sources), absl::InternalError("no"));
-  EXPECT_EQ(cache.Prepare(sources), absl::InternalError("no"));
+  EXPECT_EQ(cache.Prepare(sources).status(), absl::InternalError("no"));
+  EXPECT_EQ(cache.Prepare(sources).status(), absl::InternalError("no"));
   EXPECT_EQ(cache.compiled(), 1);
 }
 

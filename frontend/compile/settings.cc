@@ -37,6 +37,7 @@ absl::StatusOr<std::string> DirectoryIn(const char* name) {
 absl::StatusOr<Settings> Settings::FromEnvironment() {
   Settings settings;
   ASSIGN_OR_RETURN(settings.optimize, PolicyIn("TARRY_OPTIMIZE"));
+  ASSIGN_OR_RETURN(settings.background, PolicyIn("TARRY_BACKGROUND"));
   ASSIGN_OR_RETURN(settings.sharding, PolicyIn("TARRY_SHARDING"));
   ASSIGN_OR_RETURN(settings.dump_dir, DirectoryIn("TARRY_DUMP_DIR"));
   ASSIGN_OR_RETURN(settings.cache_dir, DirectoryIn("TARRY_CACHE_DIR"));

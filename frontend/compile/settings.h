@@ -14,6 +14,8 @@ using Policy = proto::Options::Policy;
 
 struct Settings {
   Policy optimize = {};
+  // Whether a graph runs unfused while another thread optimises it.
+  Policy background = {};
   Policy sharding = {};
   std::string cache_dir;
   std::string dump_dir;

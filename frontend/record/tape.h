@@ -82,6 +82,8 @@ struct Value {
   // `array` is valid only once this launch has succeeded.
   int64_t launch = 0;
   std::shared_ptr<Fault> fault;
+  // How many graphs have had it as an argument. See compile/invariant_policy.h.
+  int64_t graphs_read_by = 0;
   // A held value is computed at the next cut, and is never donated.
   int32_t holders = 0;
   bool must_exist = false;  // Someone is waiting for its bytes.

@@ -64,6 +64,8 @@ struct DeviceModel {
   bool launches_early = false;
   // Whether collectives run beside the device's other work, at no cost to it.
   bool overlaps_collectives = false;
+  // As `proto::Speeds::shared_cores`.
+  bool shares_cores = false;
   // Whether a collective must first pack the parts of an inner dimension.
   bool needs_contiguous_parts = false;
 
@@ -72,6 +74,13 @@ struct DeviceModel {
   AttentionModel attention;
   bool matmul_bias = false;
   bool matmul_epilogues = false;
+  // Whether contractions in f32 take the epilogue of support/epilogue.h.
+  bool fuses_epilogues = false;
+  // Whether a matmul in f32 is faster if its right operand is packed.
+  bool packs_operands = false;
+  // Whether the library multiplies a vector by a large matrix faster than a
+  // generated kernel does.
+  bool streams_matrices = false;
   // Rows that start at a multiple of this are accessed faster.
   int64_t row_alignment_bytes = 1;
   bool channels_last_filters = false;

@@ -162,6 +162,10 @@ class Client {
   virtual absl::Status Reshard(const std::shared_ptr<Array>& array,
                                const Sharding& sharding) = 0;
 
+  // Drops the derived tensors that are kept between executions. They give way
+  // to all else, so `Memory::resident_bytes` leaves them out.
+  virtual void DropDerivedTensors() {}
+
   // --- What lending.h is built on. ---
 
   virtual Device& first_device() const = 0;

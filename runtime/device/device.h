@@ -45,6 +45,10 @@ class Device {
   virtual bool uses_host_memory() const = 0;
   virtual Interop& interop() = 0;
 
+  // Whether the work that is prepared and issued from now on may also use the
+  // cores of the process's other devices, because they take no part in it.
+  virtual void UseAllCores(bool /*all*/) {}
+
   // Host memory for an upload, which devices can read directly; or null.
   virtual Buffer LendHostMemory(int64_t /*bytes*/) { return nullptr; }
   // Starts to transfer a lent buffer, all of which `Send` will later be given.

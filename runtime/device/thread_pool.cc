@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/time/time.h"
+#include "runtime/device/cores.h"
 #include "support/sharding.h"
 #include "support/status.h"
 
@@ -30,6 +31,7 @@ void ThreadPool::Run(int64_t tasks, Body body, int max_threads) {
       static_cast<int>(std::min<int64_t>({tasks, threads(), max_threads}));
   if (lane_count <= 1 || forked()) return body(0, tasks);
 
+  NoteWaiting();  // The program's own thread may be running this loop.
   body_ = &body;
   tasks_ = tasks;
   chunks_per_lane_ =
@@ -95,9 +97,11 @@ void ThreadPool::Copy(const std::byte* from, std::byte* to, int64_t bytes,
 
 void ThreadPool::Serve(int lane) {
   Lane& own = lanes_[lane];
+  own.gives_way = lane == threads() - 1 && threads() >= UsableCores();
   while (!stopping_) {
     own.changed.Await([&] { return own.unclaimed > 0 || stopping_; },
                       kIdleSpin);
+    if (own.gives_way) SleepWhileRecording();
     Drain(lane);
   }
 }
@@ -105,11 +109,12 @@ void ThreadPool::Serve(int lane) {
 void ThreadPool::Drain(int first_lane) {
   // A late thread may see the next loop's lanes. Its claims are still valid.
   const int lane_count = lane_count_;
+  const bool gives_way = lanes_[first_lane].gives_way;
   int finished = 0;
   for (int i = 0; i < lane_count; ++i) {
     const int lane = (first_lane + i) % lane_count;
     std::atomic<int>& unclaimed = lanes_[lane].unclaimed;
-    for (int left = unclaimed; left > 0;) {
+    for (int left = unclaimed; left > 0 && !(gives_way && IsRecording());) {
       if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
       const int64_t chunks = int64_t{lane_count_} * chunks_per_lane_;
       const int64_t chunk = int64_t{lane + 1} * chunks_per_lane_ - left;

@@ -20,6 +20,10 @@ namespace tarry::runtime {
 // A work-stealing pool. Each thread first runs the chunks of its own lane, so
 // it tends to touch the same data in consecutive kernels. It then steals from
 // other lanes, so nobody waits for a thread that is asleep or preempted.
+//
+// A pool that has a thread for every core leaves one core to the program while
+// that is recording. Otherwise the system would preempt a thread in the middle
+// of a chunk, and the loop would stall for a whole time slice.
 class ThreadPool {
  public:
   using Body = absl::FunctionRef<void(int64_t begin, int64_t end)>;
@@ -59,6 +63,7 @@ class ThreadPool {
     std::atomic<int> unclaimed = 0;
     EventCount changed;
     std::thread thread;
+    bool gives_way = false;  // Whether it rests while the program records.
   };
 
   void Serve(int lane);

@@ -8,9 +8,25 @@
 #include <csignal>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/time/clock.h"
 
 namespace tarry::runtime {
+namespace {
+
+// A program that records nothing for this long is busy elsewhere, or asleep.
+constexpr absl::Duration kSilence = absl::Milliseconds(1);
+
+// The calls that have been recorded since the program last waited.
+alignas(64) std::atomic<int64_t> recorded_calls = 0;
+thread_local bool has_recorded = false;
+
+EventCount& RecordingEnded() {
+  static absl::NoDestructor<EventCount> ended;
+  return *ended;
+}
+
+}  // namespace
 
 std::thread StartThread(const std::string& name,
                         absl::AnyInvocable<void()> body) {
@@ -44,6 +60,8 @@ bool Spin(absl::FunctionRef<bool()> ready, absl::Duration duration) {
 
 bool EventCount::Await(absl::FunctionRef<bool()> ready, absl::Duration spin,
                        absl::Duration timeout) {
+  if (ready()) return true;
+  if (timeout > absl::ZeroDuration()) NoteWaiting();
   if (Spin(ready, std::min(spin, timeout))) return true;
   if (timeout <= spin) return false;
   const absl::Time deadline = absl::Now() + timeout;
@@ -61,6 +79,30 @@ void EventCount::Notify() {
   if (sleepers_ == 0) return;
   absl::MutexLock lock(mutex_);
   notified_.SignalAll();
+}
+
+void NoteRecording() {
+  has_recorded = true;
+  // A lost count does no harm, and an atomic addition would cost far more.
+  recorded_calls.store(recorded_calls.load(std::memory_order_relaxed) + 1,
+                       std::memory_order_relaxed);
+}
+
+void NoteWaiting() {
+  if (!std::exchange(has_recorded, false)) return;
+  recorded_calls = 0;
+  RecordingEnded().Notify();
+}
+
+bool IsRecording() { return recorded_calls != 0; }
+
+void SleepWhileRecording() {
+  for (int64_t seen = recorded_calls; seen != 0; seen = recorded_calls) {
+    if (!RecordingEnded().Await([] { return !IsRecording(); },
+                                /*spin=*/absl::ZeroDuration(), kSilence)) {
+      recorded_calls.compare_exchange_strong(seen, 0);
+    }
+  }
 }
 
 bool Rendezvous::Agree(bool yes) {

@@ -41,6 +41,14 @@ class EventCount {
   absl::CondVar notified_;
 };
 
+// The embedding program needs a core while it records. It counts as recording
+// from a call of `NoteRecording` until that thread calls `NoteWaiting`, as
+// `EventCount::Await` does, or until nothing has been recorded for a while.
+void NoteRecording();
+void NoteWaiting();
+bool IsRecording();
+void SleepWhileRecording();
+
 // A reusable barrier for a fixed number of threads.
 class Rendezvous {
  public:

@@ -38,7 +38,8 @@ struct Lap {
     kBind,  // Loading, uploading and allocating.
     kVote,  // Waiting for the other devices or processes to agree.
     kStep,
-    kJoin,  // Waiting for a step that ran beside others.
+    kJoin,    // Waiting for a step that ran beside others.
+    kDerive,  // Computing the derived tensor whose index is `step`.
   };
   Kind kind;
   int32_t step = -1;

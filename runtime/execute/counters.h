@@ -16,6 +16,10 @@ struct Counters {
   // What the executables' plans and the other arrays add up to, at most.
   int64_t planned_peak_bytes = 0;
   int64_t dot_flops = 0;  // On the busiest device.
+  // How often the first device has had to compute a `proto::Derived`, and the
+  // bytes of those that it holds now.
+  int64_t derivations = 0;
+  int64_t derived_bytes = 0;
   // Of the device that is fullest now.
   int64_t used_bytes = 0;
   int64_t limit_bytes = 0;

@@ -36,6 +36,9 @@ struct Shard {
   Buffer buffer;
 };
 
+struct Derivation;     // See derivation.h.
+struct DerivedTensor;  // Likewise.
+
 // An executable that is ready to run.
 struct LoadedExecutable {
   proto::Executable executable;
@@ -62,6 +65,10 @@ struct LoadedExecutable {
   // Whether a head start has run out of memory. No other is tried then.
   std::atomic<bool> lacked_room = false;
   std::optional<StepUses> uses;  // See `UsesOf`.
+  // One for each of the executable's.
+  std::vector<std::shared_ptr<Derivation>> derivations;
+  // The part of `peak_bytes` that derived tensors take.
+  int64_t derived_bytes = 0;
 
   // Which of the executable's programs a device runs.
   const proto::Program& ProgramOf(int device) const {
@@ -79,6 +86,8 @@ struct Invocation {
   std::shared_ptr<LoadedExecutable> loaded;
   std::vector<std::shared_ptr<Shard>> arguments;
   std::vector<std::shared_ptr<Shard>> results;
+  // One for each of `proto::Program::derived`; null if an argument is missing.
+  std::vector<std::shared_ptr<DerivedTensor>> derived;
   // Which arguments cannot be overwritten, as when one is passed twice.
   std::vector<bool> preserved;
   std::vector<uint64_t> scalars;
