@@ -25,8 +25,10 @@
 namespace tarry::runtime {
 
 struct ArrayType {
+  using Sizes = absl::InlinedVector<int64_t, 6>;
+
   proto::DType dtype = proto::F32;
-  absl::InlinedVector<int64_t, 6> sizes;
+  Sizes sizes;
 
   // `tensor` is a message with a dtype and sizes, such as a `proto::Tensor`.
   static ArrayType Of(const auto& tensor) {
