@@ -58,6 +58,7 @@ _MESH = [
 _FRONTEND = [
     "frontend/api",
     "frontend/record",
+    "frontend/bounds",
     "frontend/diagnostics",
     "frontend/session",
     "frontend/compile",

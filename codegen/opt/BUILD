@@ -9,6 +9,7 @@ folder_library(
         "//codegen/program",
         "//ir",
         "//passes",
+        "//passes/bounds",
         "//passes/schedule",
         "//passes/sharding",
         "//support",

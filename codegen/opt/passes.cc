@@ -17,6 +17,7 @@
 #include "ir/graph.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "passes/bounds/pad.h"
 #include "passes/pipeline.h"
 #include "passes/schedule/schedule.h"
 #include "passes/sharding/sharding.h"
@@ -235,6 +236,10 @@ void RegisterPasses() {
                 return absl::OkStatus();
               }});
   }
+  Register({"pad-to-bounds", "Make one graph for all sizes up to their bounds",
+            [](FuncOp function, const Backend&, PassContext&) {
+              return PadToBounds(function, /*appends=*/true);
+            }});
   Register({"shard", "Spread a graph over several devices",
             [](FuncOp function, const Backend& backend, PassContext& context) {
               return ShardInPlace(function, backend, context).status();

@@ -221,7 +221,7 @@ Plan ExecutableCache::Specify(const proto::Target& target, const Graph& graph,
                .limit_bytes = room.limit_bytes,
                .other_bytes = room.other_bytes,
                .arrived = std::move(placements.arguments)};
-  if (plan.budget > 0 && DeviceCountOn(target) > 1 &&
+  if (plan.budget > 0 && DeviceCountOn(target) > 1 && !graph.padding &&
       settings_.sharding != proto::Options::NEVER) {
     for (const Value* argument : graph.arguments)
       plan.splittable.push_back(IsSplittable(*argument, placements.mesh));
@@ -279,7 +279,7 @@ absl::StatusOr<Compilation> ExecutableCache::Lower(
   // The direct path stores every value, and splits nothing.
   direct::Builder builder = compiler_->StartDirectly(target);
   const bool is_direct =
-      !optimize && plan.budget == 0 && !graph.deterministic &&
+      !optimize && plan.budget == 0 && !graph.deterministic && !graph.padding &&
       MeshOf(target).size() == 1 && !graph.cost.expands &&
       graph.cost.largest_bytes < OptimizePolicy::kLargeValueBytes &&
       BuildDirectly(graph, builder);

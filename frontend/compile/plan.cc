@@ -8,6 +8,10 @@ int64_t Plan::peak_bytes() const { return executable->peak_bytes; }
 
 int64_t Plan::workspace_bytes() const { return executable->workspace_bytes; }
 
+int Plan::DonorOf(int result) const {
+  return executable->ProgramOf(0).donors(result);
+}
+
 bool Plan::is_squeezed() const {
   constexpr double kTolerance = 1.001;
   const bool is_slower =

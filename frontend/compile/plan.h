@@ -18,6 +18,8 @@ struct Plan {
   int64_t peak_bytes() const;
   // What the libraries need besides. It is 0 until the plan has been tried.
   int64_t workspace_bytes() const;
+  // The argument whose memory a result takes, or -1.
+  int DonorOf(int result) const;
   // Whether a greater budget would give a faster plan.
   bool is_squeezed() const;
 

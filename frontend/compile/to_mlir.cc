@@ -6,6 +6,7 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "frontend/bounds/padding.h"
 #include "ir/dialect.h"
 #include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
@@ -13,6 +14,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Diagnostics.h"
 #include "passes/analysis/read_point.h"
+#include "passes/bounds/pad.h"
 #include "passes/contractions/half_products.h"
 #include "support/status.h"
 
@@ -233,6 +235,18 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     const Graph& graph, std::span<const std::optional<Sharding>> shardings,
     std::span<const Graph::Offset> fixed, mlir::MLIRContext& context,
     std::span<const std::optional<Sharding>> result_shardings) {
+  ASSIGN_OR_RETURN(
+      mlir::OwningOpRef<mlir::ModuleOp> module,
+      BuildUnpaddedModule(graph, shardings, fixed, context, result_shardings));
+  if (graph.padding)
+    RETURN_IF_ERROR(PadToBounds(FunctionOf(*module), graph.padding->appends));
+  return module;
+}
+
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildUnpaddedModule(
+    const Graph& graph, std::span<const std::optional<Sharding>> shardings,
+    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context,
+    std::span<const std::optional<Sharding>> result_shardings) {
   mlir::OpBuilder b(&context);
   const mlir::Location nowhere = b.getUnknownLoc();
   llvm::SmallVector<mlir::Type> inputs, results;
@@ -277,13 +291,14 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
   b.setInsertionPointToEnd(main.addEntryBlock());
 
   Values scalars(main.getArguments().drop_front(graph.arguments.size()));
+  if (graph.padding) fixed = graph.padding->pattern->fixed_offsets();
   for (const auto& [index, value] : fixed) {
     scalars[index] =
         b.create<ConstantOp>(nowhere, scalars[index].getType(),
                              b.getI64IntegerAttr(static_cast<int64_t>(value)));
   }
 
-  Values outputs, values;
+  Values outputs, values, all_values;
   auto source = graph.sources.begin();
   size_t next_scalar = 0;
   for (const auto& [origin, node] : llvm::enumerate(graph.nodes)) {
@@ -300,12 +315,15 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     RETURN_IF_ERROR(
         BuildCall(function, static_cast<int64_t>(origin), values, b));
     for (int32_t output : function.outputs) outputs.push_back(values[output]);
+    if (graph.padding) all_values.append(values);
   }
   values.clear();
   for (const Graph::Result& result : graph.results) {
     values.push_back(outputs[result.output]);
   }
   b.create<mlir::func::ReturnOp>(nowhere, values);
+  if (const auto& padding = graph.padding)
+    padding->pattern->Annotate(main, graph, all_values, padding->bounds);
   return module;
 }
 

@@ -30,6 +30,13 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildModule(
     std::span<const Graph::Offset> fixed, mlir::MLIRContext& context,
     std::span<const std::optional<Sharding>> result_shardings = {});
 
+// For a padded graph, the module as passes/bounds/symbols.h describes it, which
+// `BuildModule` goes on to pad.
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> BuildUnpaddedModule(
+    const Graph& graph, std::span<const std::optional<Sharding>> shardings,
+    std::span<const Graph::Offset> fixed, mlir::MLIRContext& context,
+    std::span<const std::optional<Sharding>> result_shardings = {});
+
 // Lets the compiler split the arguments of `module` that are flagged.
 void MarkSplittable(mlir::ModuleOp module, const std::vector<bool>& flags);
 

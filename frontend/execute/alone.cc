@@ -1,5 +1,6 @@
 #include "frontend/execute/alone.h"
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -29,6 +30,12 @@ SplittableArrays* AloneCoordinator::splittable() const {
 PlanSelector AloneCoordinator::SelectorFor(Job& job) const {
   return {client_,   cache_,      splittable(),
           job.graph, job.context, job.plan_state};
+}
+
+PlanSelector AloneCoordinator::SelectorFor(Job::Padded& padded) const {
+  // The exact graph needs less memory, so nothing is split for this one.
+  return {client_,      cache_,         nullptr,
+          padded.graph, padded.context, padded.plan_state};
 }
 
 Coordinator::Memory AloneCoordinator::memory() const {
@@ -130,32 +137,79 @@ absl::StatusOr<HostBytes> AloneCoordinator::AwaitPreview(
 
 Coordinator::Readiness AloneCoordinator::Prepare(Job& job) {
   if (job.graph.nodes.empty()) return Readiness::kReady;
-  return PrepareAlone(executor_, SelectorFor(job));
+  job.padded.reset();
+  if (getenv("PAD") && may_pad() && job.may_pad && job.subset.empty()) {
+    if (auto choice = padding_policy_.Choose(job.graph))
+      job.padded = {*std::move(choice), job.context};
+  }
+  return PrepareAlone(executor_,
+                      job.padded ? SelectorFor(*job.padded) : SelectorFor(job));
 }
 
 bool AloneCoordinator::ShouldRetry(std::deque<Job>& waiting,
                                    const absl::Status& failure) {
-  return absl::IsResourceExhausted(failure) &&
-         SelectorFor(waiting.front()).PrepareRetry();
+  Job& job = waiting.front();
+  const bool lacks_memory = absl::IsResourceExhausted(failure);
+  if (!job.padded) return lacks_memory && SelectorFor(job).PrepareRetry();
+  if (lacks_memory) padding_policy_.Forbid(job.padded->graph);
+  job.may_pad = false;
+  return true;
 }
 
 absl::StatusOr<runtime::Execution> AloneCoordinator::Run(
     Session& session, Job& job, runtime::ExecuteOptions options) {
   Graph& graph = job.graph;
   if (graph.nodes.empty()) return runtime::Execution();
+  if (job.padded) {
+    absl::StatusOr<runtime::Execution> execution =
+        RunPadded(session, job, options);
+    if (execution.ok()) return execution;
+    padding_policy_.Forbid(job.padded->graph);
+    job.padded.reset();
+    job.plan_state.plan = nullptr;
+  }
   if (!job.plan_state.plan) {
     Peers none;
     RETURN_IF_ERROR(SelectorFor(job).Select(session, none));
   }
-  const auto& executable = job.plan_state.plan->executable;
+  const Plan& plan = *job.plan_state.plan;
+  options.stages = executor_.early_launcher().Learn(job, plan.executable);
+  return Submit(session, job, graph, plan, std::move(options));
+}
+
+absl::StatusOr<runtime::Execution> AloneCoordinator::RunPadded(
+    Session& session, Job& job, runtime::ExecuteOptions options) {
+  Job::Padded& padded = *job.padded;
+  if (!padded.plan_state.plan) {
+    Peers none;
+    RETURN_IF_ERROR(SelectorFor(padded).Select(session, none));
+  }
+  const Plan& plan = *padded.plan_state.plan;
+  Graph& graph = padded.graph;
+  auto& types = options.result_types.emplace();
+  for (const Graph::Result& result : graph.results) {
+    // An argument that is extended in place must be spared if it is still read.
+    const int donor = plan.DonorOf(static_cast<int>(types.size()));
+    if (donor >= 0 && result.donor < 0 &&
+        (!std::ranges::binary_search(graph.spent_arguments, donor) ||
+         graph.arguments[donor]->array->is_lent())) {
+      options.preserved.push_back(donor);
+    }
+    types.push_back(result.value->type);
+  }
+  return Submit(session, job, graph, plan, std::move(options));
+}
+
+absl::StatusOr<runtime::Execution> AloneCoordinator::Submit(
+    Session& session, Job& job, Graph& graph, const Plan& plan,
+    runtime::ExecuteOptions options) {
   std::vector<std::shared_ptr<runtime::Array>> arguments;
   arguments.reserve(graph.arguments.size());
   for (const Value* argument : graph.arguments)
     arguments.push_back(argument->array);
   options.timing = TimingOf(session, job);
-  options.stages = executor_.early_launcher().Learn(job, executable);
   ASSIGN_OR_RETURN(runtime::Execution execution,
-                   client_.Execute(executable, std::move(arguments),
+                   client_.Execute(plan.executable, std::move(arguments),
                                    std::move(graph.scalars), options));
   if (splittable()) splittable()->Note(graph, execution.results);
   return execution;

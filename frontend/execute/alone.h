@@ -42,11 +42,20 @@ class AloneCoordinator : public Coordinator {
                    const absl::Status& failure) override;
 
  protected:
+  // Padded arrays cannot take part in collectives with other processes.
+  virtual bool may_pad() const { return cache_.may_optimize(); }
   Executor& executor() const { return executor_; }
   absl::StatusOr<runtime::Execution> Run(Session& session, Job& job,
                                          runtime::ExecuteOptions options);
 
  private:
+  // Runs `job.padded`. After an error the job can still run as it is.
+  absl::StatusOr<runtime::Execution> RunPadded(Session& session, Job& job,
+                                               runtime::ExecuteOptions options);
+  absl::StatusOr<runtime::Execution> Submit(Session& session, Job& job,
+                                            Graph& graph, const Plan& plan,
+                                            runtime::ExecuteOptions options);
+  PlanSelector SelectorFor(Job::Padded& padded) const;
   // Null unless its graphs run on all devices.
   SplittableArrays* splittable() const;
   PlanSelector SelectorFor(Job& job) const;
@@ -64,6 +73,7 @@ class AloneCoordinator : public Coordinator {
   Executor& executor_;
   runtime::Client& client_;
   ExecutableCache& cache_;
+  PaddingPolicy padding_policy_;
 };
 
 }  // namespace tarry::frontend

@@ -25,6 +25,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "frontend/compile/optimize_policy.h"
+#include "frontend/compile/padding_policy.h"
 #include "frontend/compile/plan_selector.h"
 #include "frontend/record/graph.h"
 #include "frontend/record/tape.h"
@@ -58,9 +59,18 @@ struct Job {
   bool local = false;  // Whether it runs without the other processes.
   std::any coordinator_state;
   PlanState plan_state;
+  // A job that fails while padded runs again with its own sizes, which its
+  // error may have to quote.
+  bool may_pad = true;
 
   // Set anew by each attempt to launch the job.
   Graph graph;
+  // If set, this runs in the place of `graph`.
+  struct Padded : PaddingPolicy::Choice {
+    RunContext context;
+    PlanState plan_state;
+  };
+  std::optional<Padded> padded;
   int64_t launch = 0;
   std::shared_ptr<runtime::Event> event;  // Null if there was nothing to run.
 };

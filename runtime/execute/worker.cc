@@ -9,6 +9,7 @@
 #include "runtime/distributed/topology.h"
 #include "runtime/execute/gate.h"
 #include "runtime/execute/loading.h"
+#include "runtime/execute/repadding.h"
 #include "support/status.h"
 
 namespace tarry::runtime {
@@ -439,6 +440,7 @@ absl::Status Worker::BindResults(const Invocation& invocation, Frame& frame,
 
 absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
   if (shard.buffer != nullptr) return absl::OkStatus();
+  if (shard.repadding) return Repad(shard, std::move(reserved));
   const Buffer& source = shard.original ? shard.original->buffer : shard.host;
   if (source == nullptr) return NoValueError();
   Allocator& allocator = device_->allocator();
@@ -465,7 +467,20 @@ absl::Status Worker::MoveToDevice(Shard& shard, Buffer reserved) {
   return absl::OkStatus();
 }
 
-absl::Status Worker::Read(const Shard& shard, std::byte* whole) {
+absl::Status Worker::Repad(Shard& shard, Buffer buffer) {
+  RETURN_IF_ERROR(MoveToDevice(*shard.repadding->source));
+  if (buffer == nullptr) {
+    ASSIGN_OR_RETURN(buffer,
+                     device_->allocator().Allocate(shard.layout.bytes()));
+  }
+  RETURN_IF_ERROR(shard.repadding->CopyTo(buffer.get(), *device_));
+  shard.buffer = std::move(buffer);
+  shard.repadding.reset();
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Read(Shard& shard, std::byte* whole) {
+  if (shard.repadding) RETURN_IF_ERROR(MoveToDevice(shard));
   const ShardLayout& layout = shard.layout;
   if (shard.buffer != nullptr) {
     return device_->Read(shard.buffer.get(), layout, whole);

@@ -84,7 +84,8 @@ class Worker {
   absl::Status BindResults(const Invocation& invocation, Frame& frame,
                            std::span<Buffer> reserved);
   absl::Status MoveToDevice(Shard& shard, Buffer reserved = nullptr);
-  absl::Status Read(const Shard& shard, std::byte* whole);
+  absl::Status Repad(Shard& shard, Buffer buffer);
+  absl::Status Read(Shard& shard, std::byte* whole);
 
   const std::unique_ptr<Device> device_;
   const int index_;

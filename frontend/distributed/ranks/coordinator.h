@@ -58,6 +58,7 @@ class RankCoordinator final : public AloneCoordinator {
   bool FailCollectives(Job& job, const absl::Status& failure) override;
 
  private:
+  bool may_pad() const override { return false; }
   runtime::Mesh& mesh_;
   const bool is_connected_;
   CollectiveMatcher matcher_;

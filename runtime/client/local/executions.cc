@@ -134,6 +134,9 @@ absl::StatusOr<Execution> LocalClient::Execute(
     return absl::InvalidArgumentError(
         "a collective needs a fingerprint or a permit");
   }
+  const auto& result_types = options.result_types;
+  if (result_types) RETURN_IF_ERROR(CheckResultTypes(*loaded, *result_types));
+  RETURN_IF_ERROR(RepadArguments(*loaded, result_types.has_value(), arguments));
   PendingShardings pending;
   RETURN_IF_ERROR(PlaceArguments(*loaded, arguments, scalars, pending));
   std::vector<bool> preserved = FindRepeats(arguments);
@@ -147,7 +150,10 @@ absl::StatusOr<Execution> LocalClient::Execute(
     Abandon();
   }
 
-  if (!begun) begun = {.results = NewResults(*loaded)};
+  if (!begun) {
+    begun = {.results = result_types ? NewResults(*loaded, *result_types)
+                                     : NewResults(*loaded)};
+  }
   ChargeResults(*loaded, arguments, preserved, begun->results);
 
   const int involved = Involved(loaded->first_device_only);
@@ -226,7 +232,7 @@ absl::Status LocalClient::PlaceArguments(const LoadedExecutable& loaded,
     const Sharding wanted = ShardingOf(parameter);
     const Sharding found = argument.sharding().value_or(wanted);
     if (found != wanted || argument.type().dtype != parameter.dtype() ||
-        !absl::c_equal(argument.type().sizes, parameter.sizes())) {
+        !absl::c_equal(argument.padded_sizes(), parameter.sizes())) {
       return absl::InvalidArgumentError(
           absl::StrFormat("argument %d is %s, but the executable takes %s", i,
                           Describe(argument.type(), found),
@@ -252,11 +258,14 @@ void LocalClient::ConfirmShardings() {
 }
 
 std::vector<std::shared_ptr<Array>> LocalClient::NewResults(
-    const LoadedExecutable& loaded) const {
+    const LoadedExecutable& loaded, std::span<const ArrayType> types) const {
   std::vector<std::shared_ptr<Array>> results;
   results.reserve(loaded.executable.results_size());
   for (const proto::Tensor& tensor : loaded.executable.results()) {
-    auto result = std::make_shared<ShardedArray>(ArrayType::Of(tensor));
+    ArrayType padded = ArrayType::Of(tensor);
+    auto result = std::make_shared<ShardedArray>(
+        types.empty() ? padded : types[results.size()]);
+    result->SetPaddedSizes(std::move(padded.sizes));
     LayOut(*result, ShardingOf(tensor), loaded.first_device_only);
     results.push_back(std::move(result));
   }

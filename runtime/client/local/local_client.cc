@@ -72,6 +72,7 @@ EarlyLaunch* LocalClient::early_launch() {
 
 std::shared_ptr<Event> LocalClient::Visit(const std::shared_ptr<Array>& array,
                                           const Visitor& visitor) {
+  if (array) Unpad(Sharded(array));
   if (array && !array->sharding()) {
     Place(Sharded(array), Sharding(), /*first_device_only=*/true);
     Sharded(array).ConfirmSharding();

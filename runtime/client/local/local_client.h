@@ -1,5 +1,5 @@
 // The client of this process's own devices. Its methods are defined by topic,
-// in local_client.cc, transfers.cc, executions.cc and memory.cc.
+// in local_client.cc, transfers.cc, executions.cc, padding.cc and memory.cc.
 
 #ifndef TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_
 #define TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_
@@ -149,9 +149,24 @@ class LocalClient final : public Client, EarlyLaunch {
   void ConfirmShardings();
   // Their memory is not counted yet, since that of a head start gives way.
   std::vector<std::shared_ptr<Array>> NewResults(
-      const LoadedExecutable& loaded) const;
+      const LoadedExecutable& loaded,
+      std::span<const ArrayType> types = {}) const;
   void ChargeResults(const LoadedExecutable& loaded, Arrays arguments,
                      const std::vector<bool>& preserved, Arrays results) const;
+
+  // --- padding.cc ---
+
+  // Gives each argument its parameter's padding. Only with `may_pad` can that
+  // be more than none.
+  absl::Status RepadArguments(const LoadedExecutable& loaded, bool may_pad,
+                              std::span<std::shared_ptr<Array>> arguments);
+  // A copy of an upload or a replicated array. The device makes the latter when
+  // it is first needed, so a lack of memory fails that work and loses nothing.
+  absl::StatusOr<std::shared_ptr<ShardedArray>> Repadded(
+      const ShardedArray& array, const ArrayType::Sizes& padded_sizes);
+  void Unpad(ShardedArray& array);
+  absl::Status CheckResultTypes(const LoadedExecutable& loaded,
+                                std::span<const ArrayType> types) const;
 
   // --- memory.cc ---
 

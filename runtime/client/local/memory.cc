@@ -18,7 +18,8 @@ namespace {
 bool HasValue(const ShardedArray& array) {
   for (int device = 0; device < array.shard_count(); ++device) {
     const Shard& shard = *array.shard(device);
-    if (!shard.buffer && !shard.host && !shard.original) return false;
+    if (!shard.buffer && !shard.host && !shard.original && !shard.repadding)
+      return false;
   }
   return true;
 }
@@ -61,6 +62,7 @@ absl::Status LocalClient::Reshard(const std::shared_ptr<Array>& array,
         "an array that is lent, not placed, or split over hosts cannot become ",
         Describe(source.type(), sharding)));
   }
+  Unpad(source);
   AwaitIdle();
   ConfirmShardings();
   ShardedArray parts(source.type());

@@ -12,8 +12,8 @@ void ShardedArray::Place(Sharding sharding, Range local,
   sharding_ = sharding;
   for (int device = 0; device < local.size; ++device) {
     shards_.push_back(std::make_shared<Shard>(
-        Shard{.layout = LayoutOfShard(type_.dtype, type_.sizes, sharding, mesh,
-                                      local.begin + device),
+        Shard{.layout = LayoutOfShard(type_.dtype, padded_sizes_, sharding,
+                                      mesh, local.begin + device),
               .host = upload_,
               .reservation =
                   reservations_.empty() ? nullptr : reservations_[device]}));
@@ -56,7 +56,9 @@ void ShardedArray::Wrap(Buffer buffer) {
 }
 
 void ShardedArray::TakeShardsOf(ShardedArray& equal) {
+  padded_sizes_ = equal.padded_sizes_;
   sharding_ = equal.sharding_;
+  reservations_.clear();
   shards_ = std::move(equal.shards_);
   charge_ = std::move(equal.charge_);
   replicating_.reset();

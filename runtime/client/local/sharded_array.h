@@ -29,6 +29,7 @@ class ShardedArray final : public Array {
   explicit ShardedArray(ArrayType type, Buffer upload = nullptr,
                         Reservations reservations = {})
       : type_(std::move(type)),
+        padded_sizes_(type_.sizes),
         upload_(std::move(upload)),
         reservations_(std::move(reservations.devices)),
         charge_(std::move(reservations.charge)) {}
@@ -41,6 +42,14 @@ class ShardedArray final : public Array {
   }
   bool is_lent() const override {
     return is_wrapped_ && shards_[0]->buffer.use_count() > 1;
+  }
+
+  // The sizes with which it is stored. The padding holds zeros.
+  const ArrayType::Sizes& padded_sizes() const { return padded_sizes_; }
+  bool is_padded() const { return padded_sizes_ != type_.sizes; }
+  // Only before it is placed.
+  void SetPaddedSizes(ArrayType::Sizes sizes) {
+    padded_sizes_ = std::move(sizes);
   }
 
   // Fewer than there are devices if it lies on the first alone.
@@ -77,6 +86,7 @@ class ShardedArray final : public Array {
 
  private:
   const ArrayType type_;
+  ArrayType::Sizes padded_sizes_;
   Buffer upload_;
   // Until the shards take them over.
   decltype(Reservations::devices) reservations_;

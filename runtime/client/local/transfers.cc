@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/client/local/local_client.h"
+#include "runtime/device/interop.h"
 #include "runtime/execute/completion.h"
+#include "runtime/execute/repadding.h"
 #include "runtime/format/shard_layout.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -117,7 +119,8 @@ absl::StatusOr<Buffer> LocalClient::CopyOf(const ArrayType& type,
 Client::Download LocalClient::StartDownload(std::shared_ptr<Array> array,
                                             uint64_t fingerprint) {
   const ShardedArray& source = Sharded(array);
-  const int64_t bytes = *DenseBytes(source.type().dtype, source.type().sizes);
+  const auto& [dtype, sizes] = source.type();
+  const int64_t bytes = *DenseBytes(dtype, source.padded_sizes());
   const absl::StatusOr<Buffer> whole = host_->Allocate(bytes);
   const Buffer data = whole.value_or(nullptr);
   if (source.sharding().value_or(Sharding()).splits[kHostAxis]) {
@@ -134,16 +137,27 @@ Client::Download LocalClient::StartDownload(std::shared_ptr<Array> array,
   }
   const int involved =
       Involved(/*first_device_only=*/senders <= 1 && shares_memory());
+  std::optional<PaddedLayout> padding;
+  absl::StatusOr<Buffer> dense = whole;
+  if (source.is_padded() && whole.ok()) {
+    padding.emplace(dtype, sizes, source.padded_sizes());
+    dense = host_->Allocate(padding->dense_bytes());
+  }
   auto completion = std::make_shared<Completion>(
-      involved, [allocated = whole.status()](Outcome& outcome) {
+      involved,
+      [=, padded = padding ? data : nullptr, allocated = dense.status(),
+       target = padding ? dense.value_or(nullptr) : nullptr](Outcome& outcome) {
         outcome.status.Update(allocated);
+        if (!padding || !outcome.status.ok()) return;
+        Interop on_host;
+        outcome.status = padding->Unpad(padded.get(), target.get(), on_host);
       });
   for (int i = 0; i < involved; ++i) {
     workers_[i]->Download(i < senders ? source.shard(i) : nullptr, data,
                           completion);
   }
   NoteQueued(completion, involved);
-  return {.event = std::move(completion), .data = data};
+  return {.event = std::move(completion), .data = dense.value_or(nullptr)};
 }
 
 Client::Download LocalClient::DownloadFromMesh(const ShardedArray& source,

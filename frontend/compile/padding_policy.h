@@ -1,0 +1,41 @@
+// Decides when a graph whose sizes keep changing runs padded, and to what.
+//
+// The third of three graphs that differ only by similar sizes is padded to
+// bounds that cover all three, with as much room to grow as costs little. Later
+// graphs use those bounds while the padding wastes less than fusion saves.
+// Like `OptimizePolicy`, it reads no clock.
+
+#ifndef TARRY_FRONTEND_COMPILE_PADDING_POLICY_H_
+#define TARRY_FRONTEND_COMPILE_PADDING_POLICY_H_
+
+#include <memory>
+#include <optional>
+
+#include "frontend/record/graph.h"
+
+namespace tarry::frontend {
+
+class PaddingPolicy {
+ public:
+  struct Choice {
+    Graph graph;
+    // The very same sizes have run before, and may be worth their own plan.
+    bool repeats = false;
+  };
+
+  PaddingPolicy();
+  ~PaddingPolicy();
+
+  // Nothing if `graph` is to run as it is.
+  std::optional<Choice> Choose(const Graph& graph);
+  // The padding of `padded` cannot run, and is not chosen again.
+  void Forbid(const Graph& padded);
+
+ private:
+  class Families;
+  const std::unique_ptr<Families> families_;
+};
+
+}  // namespace tarry::frontend
+
+#endif  // TARRY_FRONTEND_COMPILE_PADDING_POLICY_H_
