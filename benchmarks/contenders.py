@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 import importlib.util
 import itertools
@@ -11,7 +12,7 @@ import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,40 @@ import workloads
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 from workloads import Size
 
-WARM_STEPS = 5
+WARM_STEPS, WARM_ROUNDS = 5, 2
 # On a GPU, tuning and capturing take several steps at each size.
 GPU_WARM_ROUNDS = 10
 SECONDS_PER_TURN = 0.3
 COMPILE_MODES = {"compile": "default", "compile+graphs": "reduce-overhead"}
+
+
+def add_targets(parser: argparse.ArgumentParser, noun: str = "WORKLOAD") -> None:
+    parser.add_argument("targets", nargs="*", metavar=f"{noun}[=RATIO]")
+    parser.add_argument("--no-write", action="store_true", help="leave docs/performance.md as it is")
+
+
+def parse_targets(
+    parser: argparse.ArgumentParser, targets: Iterable[str], names: Collection[str] = workloads.SET_OF
+) -> dict[str, float]:
+    """The least ratio that is wanted of each target, or 0."""
+    wanted = {}
+    for name, _, ratio in (target.partition("=") for target in targets):
+        if name not in names:
+            parser.error(f"there is no {name}, only {', '.join(names)}")
+        try:
+            wanted[name] = float(ratio or 0)
+        except ValueError:
+            parser.error(f"the ratio in {name}={ratio} is not a number")
+    return wanted
+
+
+def seconds_per_call(call: Callable[[], object], multiple: int = 1) -> float:
+    """Times one turn, whose number of calls is a multiple of `multiple`."""
+    calls, begin = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - begin) < SECONDS_PER_TURN or calls % multiple:
+        call()
+        calls += 1
+    return elapsed / calls
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +84,8 @@ class Start:
     """Whether the contender compiled everything anew, with no hit in a cache."""
 
     def agrees_with(self, other: Start, case: Case) -> bool:
-        tolerances = (2e-2, 5e-2) if case.autocast else (2e-3, 2e-2) if case.gpu else (1e-4, 2e-3)
+        coarse = case.autocast or case.workload.endswith("bfloat16")
+        tolerances = (2e-2, 5e-2) if coarse else (2e-3, 2e-2) if case.gpu else (1e-4, 2e-3)
         if case.workload in workloads.models.WORKLOADS and case.mode.startswith("training"):
             tolerances = (0.25, 0.25)  # Each draws its own dropout. parity.py compares these closely, without it.
         pairs = zip(self.results, other.results, tolerances, strict=True)
@@ -92,6 +123,11 @@ def tune_for_cuda(work: workloads.Workload) -> workloads.Workload:
 class Contender:
     work: workloads.Workload
 
+    def steps_per_round(self) -> int:
+        """Batches that differ in size are timed in whole rounds."""
+        sizes = {tuple(tensor.shape for tensor in batch) for batch in self.work.batches}
+        return len(self.work.batches) if len(sizes) > 1 else 1
+
     def step(self) -> float:
         return self.work.step().item()
 
@@ -109,16 +145,13 @@ class Contender:
         return Start((result, last), first - begin, time.perf_counter() - begin, self.is_cold())
 
     def seconds_per_step(self) -> float:
-        steps, begin = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - begin) < SECONDS_PER_TURN:
-            self.step()
-            steps += 1
-        return elapsed / steps
+        return seconds_per_call(self.step, self.steps_per_round())
 
 
 class PyTorch(Contender):
     def __init__(self, case: Case, compile_mode: str | None = None) -> None:
         workloads.keep_pages()
+        torch._inductor.config.freezing = True
         self.libraries = _compiled_libraries()
         self.work = work = tune_for_cuda(case.build("cuda")) if case.gpu else case.build("cpu")
         if work.make_optimizer:
@@ -202,13 +235,16 @@ class Jax(Contender):
         from workloads import in_jax
 
         workloads.keep_pages()
-        self._step = in_jax.translate(case.workload, case.build("cpu"))
+        self.work = case.build("cpu")
+        self._step = in_jax.translate(case.workload, self.work)
 
     def step(self) -> float:
         return self._step()
 
 
 def pytorch_peers(case: Case) -> list[str]:
+    if case.workload in workloads.programs.WORKLOADS:
+        return ["eager"]
     return ["eager", "compile", *(["compile+graphs"] if case.gpu else [])]
 
 
@@ -235,9 +271,9 @@ def _start(name: str, case: Case) -> Start:
     kinds: dict[str, Callable[[Case], Contender]] = {"tarry": Tarry, "JAX": Jax, "KeOps": KeOps}
     _contender = kinds[name](case) if name in kinds else PyTorch(case, COMPILE_MODES.get(name))
     start: Start = _contender.start()
-    if case.gpu and name != "JAX":
-        for _ in range(GPU_WARM_ROUNDS * len(_contender.work.batches)):
-            _contender.step()
+    rounds = GPU_WARM_ROUNDS if case.gpu and name != "JAX" else WARM_ROUNDS
+    for _ in range(rounds * len(_contender.work.batches) - WARM_STEPS):
+        _contender.step()
     return start
 
 

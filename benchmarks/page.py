@@ -78,17 +78,16 @@ def _table(rows: list[Row]) -> str:
     return line(columns) + "|---" * len(columns) + "|\n" + body
 
 
-def draw(caption: str, path: Path) -> None:
+def draw(rows: list[Row], caption: str, path: Path) -> None:
     """Charts the ratios of one machine's steps."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    rows = read("steps")[caption]
     names, modes = (list(dict.fromkeys(row[column] for row in rows)) for column in ("Workload", "Mode"))
     colours = dict(zip(modes, ("#1f6fb4", "#e08a1e", "#3f9b62", "#9a62b3"), strict=False))
-    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    width = 0.85 / len(modes)
+    width = 0.85 / max(sum(row["Workload"] == name for row in rows) for name in names)
     for place, name in enumerate(names):
         group = [row for row in rows if row["Workload"] == name]
         for rank, row in enumerate(group):
@@ -100,7 +99,7 @@ def draw(caption: str, path: Path) -> None:
     axes.use_sticky_edges = False
     axes.margins(y=0.12)
     axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_xticks(range(len(names)), [name.strip("`") for name in names])
+    axes.set_xticks(range(len(names)), [name.strip("`") for name in names], rotation=20, ha="right")
     axes.set_ylabel("times as fast")
     axes.set_title(f"tarry against the faster of eager and torch.compile\n{caption}", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)

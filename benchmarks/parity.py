@@ -82,7 +82,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--sharded", action="store_true", help="require that the work is split")
     parser.add_argument("--tiny", action="store_true", help="the models at sizes that suit the simulated GPU")
-    workloads.add_flag(parser)
+    workloads.add_flag(parser, default="workloads")
     args = parser.parse_intermixed_args()
     workloads.check_names(parser, args.names)
     workloads.models.DROPOUT = 0.0  # The devices draw different random numbers.

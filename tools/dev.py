@@ -13,6 +13,14 @@ from typing import NoReturn
 from workspace import PACKAGE, ROOT, SIMULATOR, bazel, build, environment
 
 SCRIPTS = {"demo": "examples/train_mnist.py", "bench": "benchmarks/speed.py"}
+# The flags with which `bench` runs another benchmark: its script, and the arguments that stand for the flag.
+BENCHMARKS = {
+    "--sweep": ["sweep.py"],
+    "--serving": ["serving/serving.py"],
+    "--two-devices": ["devices.py", "--two-devices"],
+    "--ddp": ["two_processes.py"],
+    "--counts": ["counts.py"],
+}
 
 
 def run(command: Sequence[str], sim_gpus: int = 0, cuda_libraries: bool = True, newest: bool = False) -> NoReturn:
@@ -82,9 +90,10 @@ def main() -> int:
             return bazel(command, *arguments).returncode
         case ["bazel"]:
             return bazel("help").returncode
-        case ["bench", *arguments] if "--counts" in arguments:
-            arguments.remove("--counts")
-            run([sys.executable, str(ROOT / "benchmarks/counts.py"), *arguments], sim_gpus=1)
+        case ["bench", *arguments] if flag := next(filter(BENCHMARKS.__contains__, arguments), None):
+            arguments.remove(flag)
+            script, *flags = BENCHMARKS[flag]
+            run([sys.executable, str(ROOT / "benchmarks" / script), *flags, *arguments], int(flag == "--counts"))
         case [name, *arguments] if name in SCRIPTS:
             own = argparse.ArgumentParser(f"./dev {name}", add_help=False, allow_abbrev=False)
             add_sim_gpus(own)

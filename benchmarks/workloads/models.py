@@ -76,7 +76,7 @@ def embed_sentences(device: str, size: Size) -> Workload:
     )
 
 
-def generate(device: str, size: Size) -> Workload:
+def generation(device: str, size: Size, dtype: torch.dtype = torch.float32, **options: Any) -> Workload:
     """A 135-million-parameter Llama writes 16 tokens after a prompt, by the library's own loop."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -85,17 +85,26 @@ def generate(device: str, size: Size) -> Workload:
         vocab_size=vocabulary, hidden_size=64 * heads, intermediate_size=512 * heads // 3, num_hidden_layers=layers,
         num_attention_heads=heads, num_key_value_heads=heads // 3, tie_word_embeddings=True,
     )  # fmt: skip
-    model = LlamaForCausalLM(config).to(device).eval()
+    model = LlamaForCausalLM(config).to(dtype).to(device).eval()
+    options |= {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False, "pad_token_id": 0}
 
     def objective(ids: Tensor) -> Tensor:
-        options = {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False, "pad_token_id": 0}
-        return model.generate(ids, attention_mask=torch.ones_like(ids), **options).float().mean()
+        mask = torch.ones_like(ids)
+        if dtype == torch.float32:
+            return model.generate(ids, attention_mask=mask, **options).float().mean()
+        # Coarse rounding may change which tokens win, so the result is taken from the first token's logits.
+        written = model.generate(ids, attention_mask=mask, return_dict_in_generate=True, output_logits=True, **options)
+        return written.logits[0].abs().mean()
 
     def compile_peer(mode: str) -> None:
         model.forward = torch.compile(model.forward, mode=mode, dynamic=True)
 
     prompts = [(torch.randint(3, vocabulary, (1, length)),) for length in (9, 23, 14, 31)]
     return Workload(objective, prompts, device, model=model, compile_peer=compile_peer)
+
+
+def generate(device: str, size: Size) -> Workload:
+    return generation(device, size)
 
 
 def resnet50_serve(device: str, size: Size) -> Workload:

@@ -33,7 +33,7 @@ def test_a_partial_run_keeps_all_that_it_did_not_measure(tmp_path):
 
 def test_the_chart_has_a_bar_for_each_row_of_the_page(tmp_path):
     for machine, rows in page.read("steps").items():
-        page.draw(machine, tmp_path / "chart.svg")
+        page.draw(rows, machine, tmp_path / "chart.svg")
         chart = (tmp_path / "chart.svg").read_text()
         assert all(f">{float(row['Ratio']):.2g}<" in chart for row in rows)
     assert (tmp_path / "chart.svg").exists()
@@ -79,6 +79,26 @@ def test_peers_on_a_gpu_get_channels_last_images_and_pinned_batches(monkeypatch)
     assert torch.backends.cudnn.benchmark and work.model[4].weight.is_contiguous(memory_format=torch.channels_last)
     assert all(tensor.is_pinned() for batch in work.batches for tensor in batch)
     assert work.step().isfinite()
+
+
+def test_the_sweep_checks_results_and_ratios(run_python):
+    line = ["benchmarks/sweep.py", "--no-write", "--small", "--backward", "soft*us"]
+    with pytest.raises(AssertionError, match=r"under 1e\+09: softplus \(small, with backward\)"):
+        run_python(*line, "--least=1e9")
+    sweep, x = importlib.import_module("sweep"), torch.arange(9.0)
+    assert sweep.agrees(x + 1e-6, x, random=False) and sweep.agrees(x.flip(0), x, random=True)
+    assert not any(sweep.agrees(wrong, x, random=False) for wrong in (x + 0.01, x[None], x.double(), x * torch.nan))
+
+
+@pytest.mark.slow
+def test_every_op_of_the_sweep_agrees_with_eager(run_python):
+    assert "geometric mean" in run_python("benchmarks/sweep.py", "--no-write", "--small")
+
+
+@pytest.mark.slow
+def test_each_interface_serves_a_model(run_python):
+    output = run_python("benchmarks/serving/serving.py", "--no-write", "perceptron")
+    assert all(f" {interface} " in output for interface in ("tarry.load", "tarry-run", "C"))
 
 
 @pytest.mark.slow
