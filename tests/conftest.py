@@ -11,6 +11,8 @@ ROOT = Path(__file__).parent.parent
 
 # Fixed speeds keep outcomes independent of the machine's load. A test that wants them measured sets this empty.
 os.environ["TARRY_SPEEDS"] = "1e11,1e10,5e9,2e-5"
+# So does waiting for each optimised plan. A test of optimising in the background sets this empty.
+os.environ["TARRY_BACKGROUND"] = "never"
 
 
 @pytest.hookimpl(wrapper=True)

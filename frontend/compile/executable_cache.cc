@@ -2,20 +2,11 @@
 
 #include <algorithm>
 #include <ranges>
-#include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
-#include "codegen/compiler.h"
-#include "frontend/compile/direct.h"
 #include "frontend/compile/splittable_arrays.h"
-#include "frontend/compile/to_mlir.h"
-#include "frontend/diagnostics/memory_use.h"
-#include "frontend/diagnostics/profile.h"
 #include "support/recompute.h"
 #include "support/status.h"
-#include "support/text.h"
 
 namespace tarry::frontend {
 namespace {
@@ -26,13 +17,6 @@ constexpr size_t kMaxPlans = 8;
 constexpr int64_t kMaxStepsHeld = 1 << 17;
 constexpr size_t kMinEntries = 64;
 constexpr int64_t kLeastRunsWithheld = 8;
-
-std::string DescribeCompilation(const Graph& graph, const CutSite& site,
-                                bool optimizes) {
-  return absl::StrCat(optimizes ? "compiling and optimising " : "compiling ",
-                      Counted(std::ssize(graph.nodes), "operation"),
-                      site.source_line.empty() ? "" : " at ", site.source_line);
-}
 
 // Whether the arguments that `plan` splits may still be split.
 bool CanSplitAgain(const Plan& plan, const Graph& graph,
@@ -51,20 +35,14 @@ bool CanSplitAgain(const Plan& plan, const Graph& graph,
 ExecutableCache::ExecutableCache(const Settings& settings, Journal& journal,
                                  Scope scope)
     : settings_(settings),
-      journal_(journal),
       scope_(scope),
-      policy_(settings.optimize) {}
-
-ExecutableCache::~ExecutableCache() = default;
+      policy_(settings),
+      compiler_(settings, journal) {}
 
 int64_t ExecutableCache::StorableBytesOn(const proto::Target& target) const {
   const bool splits = settings_.sharding != proto::Options::NEVER;
   return StorableBytes(target.hardware().memory_bytes() *
                        (splits ? DeviceCountOn(target) : 1));
-}
-
-int64_t ExecutableCache::kernels_compiled() const {
-  return compiler_ ? compiler_->kernels_compiled() : 0;
 }
 
 void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
@@ -78,7 +56,10 @@ void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
   const bool guess_offsets = target.hardware().kind() == proto::Hardware::CUDA;
   const OptimizePolicy::Change change =
       policy_.NoteRun(entry.history, graph, context, guess_offsets);
-  if (change.invalidates) DropIf(entry, [](const Plan&) { return true; });
+  if (change.invalidates)
+    DropIf(entry, [](const Plan& plan) { return plan.optimized; });
+  if (change.invalidates || entry.history.optimized_because.empty())
+    entry.task = nullptr;
   if (!change.cause.empty()) entry.cause = {change.cause};
   if (entry.history.runs > entry.withheld_until)
     entry.overhead.withheld_bytes = 0;
@@ -90,7 +71,7 @@ bool ExecutableCache::IsOptimized(const Graph& graph) {
 
 void ExecutableCache::Optimize(const Graph& graph, std::string_view because) {
   OptimizePolicy::History& history = Touch(graph.key).history;
-  if (!history.optimized()) history.optimized_because = because;
+  if (!history.optimized()) history.OptimizeAtOnce(because);
 }
 
 void ExecutableCache::NoteUnfusedOverflow(const Graph& graph) {
@@ -131,7 +112,8 @@ absl::StatusOr<PlanPtr> ExecutableCache::Get(Session& session,
                                              const Room& room) {
   Entry& entry = Touch(graph.key);
   auto& plans = entry.plans;
-  Plan wanted = Specify(client.target(), graph, entry, room);
+  Plan wanted =
+      Specify(client.target(), graph, entry, room, entry.history.optimized());
   const auto found = std::ranges::find(
       plans, wanted.id, [](const PlanPtr& plan) { return plan->id; });
   if (found != plans.end()) {
@@ -139,23 +121,59 @@ absl::StatusOr<PlanPtr> ExecutableCache::Get(Session& session,
     return plans.back();
   }
 
-  session.AllowBlocking();
-  session.ShowProgress(DescribeCompilation(graph, site, wanted.optimized));
-  const absl::Status compiled =
-      Compile(session, client, graph, entry, site, wanted);
-  session.ShowProgress("");
-  RETURN_IF_ERROR(compiled);
-  if (wanted.optimized)
-    DropIf(entry, [](const Plan& plan) { return !plan.optimized; });
-  if (plans.size() == kMaxPlans) {
-    const uint64_t oldest = plans[0]->id;
-    DropIf(entry, [&](const Plan& plan) { return plan.id == oldest; });
+  if (wanted.optimized) entry.task = nullptr;
+  PlanRequest request =
+      RequestFor(client.target(), graph, entry, site, std::move(wanted));
+  entry.cause = {};
+  ASSIGN_OR_RETURN(PlanPtr plan, compiler_.Compile(session, client, graph,
+                                                   std::move(request)));
+  Add(entry, plan);
+  return plan;
+}
+
+bool ExecutableCache::CanStartOptimizing(const Graph& graph) {
+  const Entry& entry = Touch(graph.key);
+  return entry.history.in_background && !entry.task && compiler_.has_room();
+}
+
+void ExecutableCache::StartOptimizing(const proto::Target& target,
+                                      const Graph& graph, const CutSite& site,
+                                      const Room& room) {
+  Entry& entry = Touch(graph.key);
+  Plan wanted = Specify(target, graph, entry, room, /*optimized=*/true);
+  wanted.offered_budget = room.budget;
+  entry.task = compiler_.Start(
+      graph, RequestFor(target, graph, entry, site, std::move(wanted)));
+}
+
+void ExecutableCache::FinishOptimizing(runtime::Client& client,
+                                       const Graph& graph) {
+  Entry& entry = Touch(graph.key);
+  if (!entry.task || !PlanCompiler::HasEnded(*entry.task)) return;
+  const absl::StatusOr<PlanPtr> plan =
+      compiler_.Finish(client, graph, *std::exchange(entry.task, nullptr));
+  // After a failure `Get` compiles the graph again, and reports the error.
+  entry.history.in_background = false;
+  if (plan.ok()) Add(entry, *plan);
+}
+
+std::shared_ptr<runtime::Event> ExecutableCache::StopOptimizing() {
+  for (Entry& entry : entries_) entry.task = nullptr;
+  return compiler_.AfterTasks();
+}
+
+void ExecutableCache::Add(Entry& entry, PlanPtr plan) {
+  if (plan->optimized)
+    DropIf(entry, [](const Plan& other) { return !other.optimized; });
+  if (entry.plans.size() == kMaxPlans) {
+    const uint64_t oldest = entry.plans[0]->id;
+    DropIf(entry, [&](const Plan& other) { return other.id == oldest; });
   }
-  steps_held_ += wanted.steps;
+  steps_held_ += plan->steps;
   while (steps_held_ > kMaxStepsHeld && entries_.size() > kMinEntries) {
     EvictOldest();
   }
-  return plans.emplace_back(std::make_shared<Plan>(std::move(wanted)));
+  entry.plans.push_back(std::move(plan));
 }
 
 const Plan* ExecutableCache::LatestPlanOf(const Graph& graph) const {
@@ -214,9 +232,10 @@ void ExecutableCache::DropIf(Entry& entry,
 }
 
 Plan ExecutableCache::Specify(const proto::Target& target, const Graph& graph,
-                              const Entry& entry, const Room& room) const {
+                              const Entry& entry, const Room& room,
+                              bool optimized) const {
   Placements placements = PlacementsOf(graph, target);
-  Plan plan = {.optimized = entry.history.optimized(),
+  Plan plan = {.optimized = optimized,
                .budget = room.budget,
                .limit_bytes = room.limit_bytes,
                .other_bytes = room.other_bytes,
@@ -240,8 +259,8 @@ Plan ExecutableCache::Specify(const proto::Target& target, const Graph& graph,
   return plan;
 }
 
-Cause ExecutableCache::CauseOf(Entry& entry, const Plan& wanted) {
-  if (!entry.cause.kind.empty()) return std::exchange(entry.cause, {});
+Cause ExecutableCache::CauseOf(const Entry& entry, const Plan& wanted) {
+  if (!entry.cause.kind.empty()) return entry.cause;
   if (entry.plans.empty()) return {"it had failed to compile"};
   for (const PlanPtr& plan : std::views::reverse(entry.plans)) {
     if (plan->arrived != wanted.arrived && plan->settled != wanted.arrived)
@@ -255,86 +274,29 @@ Cause ExecutableCache::CauseOf(Entry& entry, const Plan& wanted) {
   return {"its inputs lay differently on the devices"};
 }
 
-absl::StatusOr<Compilation> ExecutableCache::Lower(
-    const proto::Target& whole_target, const Graph& graph, const Entry& entry,
-    const Plan& plan) {
-  const Placements placements = PlacementsOf(graph, whole_target);
-  const proto::Target target = scope_ == Scope::kOneDevice
-                                   ? LocalTarget(whole_target, placements.mesh)
-                                   : whole_target;
-  const bool optimize = plan.optimized;
-  proto::Target with_options = target;
-  proto::Options& options = *with_options.mutable_options();
-  options.set_unfused(!optimize);
+PlanRequest ExecutableCache::RequestFor(const proto::Target& target,
+                                        const Graph& graph, const Entry& entry,
+                                        const CutSite& site, Plan plan) {
+  PlanRequest request = {.placements = PlacementsOf(graph, target),
+                         .site = site,
+                         .record = {.cause = CauseOf(entry, plan)}};
+  request.target = scope_ == Scope::kOneDevice
+                       ? LocalTarget(target, request.placements.mesh)
+                       : target;
+  proto::Options& options = request.options = target.options();
+  options.set_unfused(!plan.optimized);
   options.set_sharding(settings_.sharding);
   options.set_replicate_results(graph.replicate_results ||
                                 scope_ != Scope::kAllDevices);
   options.set_deterministic(graph.deterministic);
   options.set_memory_budget(plan.budget);
-  std::span<const Graph::Offset> fixed;
-  if (optimize) {
-    fixed = entry.history.constant_offsets;
+  if (plan.optimized) {
     options.set_resized(policy_.IsResized(graph));
+    request.constant_offsets = entry.history.constant_offsets;
+    request.record.optimized_because = entry.history.optimized_because;
   }
-  // The direct path stores every value, and splits nothing.
-  direct::Builder builder = compiler_->StartDirectly(target);
-  const bool is_direct =
-      !optimize && plan.budget == 0 && !graph.deterministic && !graph.padding &&
-      MeshOf(target).size() == 1 && !graph.cost.expands &&
-      graph.cost.largest_bytes < OptimizePolicy::kLargeValueBytes &&
-      BuildDirectly(graph, builder);
-  mlir::OwningOpRef<mlir::ModuleOp> module;
-  if (!is_direct || !settings_.dump_dir.empty()) {
-    compiler_->RenewContextIfWorn();
-    ASSIGN_OR_RETURN(module,
-                     BuildModule(graph, placements.arguments, fixed,
-                                 compiler_->context(), placements.results));
-    MarkSplittable(*module, plan.splittable);
-  }
-  return is_direct ? compiler_->Compile(std::move(builder), *module)
-                   : compiler_->Compile(std::move(module), with_options);
-}
-
-absl::Status ExecutableCache::Compile(Session& session, runtime::Client& client,
-                                      const Graph& graph, Entry& entry,
-                                      const CutSite& site, Plan& plan) {
-  const int64_t start = runtime::NowNanoseconds();
-  const Profile::Range range(session.profile().get(), "tarry::compile");
-  if (!compiler_) {
-    compiler_ =
-        std::make_unique<Compiler>(settings_.cache_dir, settings_.dump_dir);
-  }
-  ++graphs_compiled_;
-  const int64_t kernels_before = kernels_compiled();
-  Cause cause = CauseOf(entry, plan);
-  ASSIGN_OR_RETURN(Compilation compilation,
-                   Lower(client.target(), graph, entry, plan));
-  for (const proto::Program& program : compilation.executable.programs()) {
-    plan.steps += program.steps_size();
-  }
-  plan.forecast = std::move(compilation.forecast);
-  plan.settled = plan.arrived;
-  for (int i = 0; i < std::ssize(plan.splittable); ++i) {
-    if (plan.splittable[i])
-      plan.settled[i] = ShardingOf(compilation.executable.parameters(i));
-  }
-  ASSIGN_OR_RETURN(plan.executable,
-                   client.Load(std::move(compilation.executable)));
-  const absl::Duration time =
-      absl::Nanoseconds(runtime::NowNanoseconds() - start);
-  CompilationRecord record = {
-      .cause = std::move(cause),
-      .optimized_because = entry.history.optimized_because,
-      .seconds = absl::ToDoubleSeconds(time),
-      .kernels_compiled = kernels_compiled() - kernels_before,
-      .operations = std::ssize(graph.nodes),
-      .notes = std::move(compilation.notes)};
-  Annotate(record, MemoryUseOf(graph, plan.forecast, plan.other_bytes,
-                               plan.limit_bytes));
-  if (session.profile())
-    session.profile()->NoteCompilation(start, site, record);
-  journal_.NoteCompilation(site, record);
-  return absl::OkStatus();
+  request.plan = std::move(plan);
+  return request;
 }
 
 }  // namespace tarry::frontend

@@ -16,6 +16,7 @@
 #include "frontend/compile/optimize_policy.h"
 #include "frontend/compile/placements.h"
 #include "frontend/compile/plan.h"
+#include "frontend/compile/plan_compiler.h"
 #include "frontend/compile/settings.h"
 #include "frontend/diagnostics/journal.h"
 #include "frontend/diagnostics/recompile_causes.h"
@@ -23,11 +24,6 @@
 #include "frontend/record/types.h"
 #include "frontend/session/session.h"
 #include "runtime/client/client.h"
-
-namespace tarry {
-class Compiler;
-struct Compilation;
-}  // namespace tarry
 
 namespace tarry::frontend {
 
@@ -38,7 +34,6 @@ class ExecutableCache {
   enum class Scope : uint8_t { kAllDevices, kOneDevice };
 
   ExecutableCache(const Settings& settings, Journal& journal, Scope scope);
-  ~ExecutableCache();
 
   // Counts a run of `graph`, which decides whether it is optimised.
   void NoteRun(const proto::Target& target, const Graph& graph,
@@ -46,7 +41,10 @@ class ExecutableCache {
   bool may_optimize() const {
     return settings_.optimize != proto::Options::NEVER;
   }
+  // Whether it runs with an optimised plan, even if it must wait for one.
   bool IsOptimized(const Graph& graph);
+  // As in `OptimizePolicy`.
+  int64_t SizesSeen(const Graph& graph) { return policy_.SizesSeen(graph); }
   // `because` is a literal, as in `OptimizePolicy::History`.
   void Optimize(const Graph& graph, std::string_view because);
   // Optimises a graph whose unfused plan does not fit, if that is allowed.
@@ -62,6 +60,17 @@ class ExecutableCache {
                               const Room& room);
   // What `Get` last returned for `graph`, even if it did not fit; or null.
   const Plan* LatestPlanOf(const Graph& graph) const;
+
+  // Whether `graph` is due to be optimised in the background, and that can
+  // begin now.
+  bool CanStartOptimizing(const Graph& graph);
+  // Begins that, for the budget of `room`.
+  void StartOptimizing(const proto::Target& target, const Graph& graph,
+                       const CutSite& site, const Room& room);
+  // If that has ended, takes its plan, and `graph` is optimised from now on.
+  void FinishOptimizing(runtime::Client& client, const Graph& graph);
+  // Cancels it for all graphs. The event ends when the compiler is idle.
+  std::shared_ptr<runtime::Event> StopOptimizing();
 
   Overhead OverheadOf(const Graph& graph);
   // Sets `Overhead::withheld_bytes`, for about as many runs as there have been.
@@ -84,14 +93,15 @@ class ExecutableCache {
     return settings_.sharding == proto::Options::ALWAYS;
   }
 
-  int64_t graphs_compiled() const { return graphs_compiled_; }
-  int64_t kernels_compiled() const;
+  int64_t graphs_compiled() const { return compiler_.graphs_compiled(); }
+  int64_t kernels_compiled() const { return compiler_.kernels_compiled(); }
 
  private:
   struct Entry {
     Fingerprint key;
     std::vector<PlanPtr> plans;  // The latest that `Get` returned is last.
     OptimizePolicy::History history;
+    std::shared_ptr<PlanCompiler::Task> task;  // It optimises the graph.
     Cause cause;  // Of the next compilation, if it is known already.
     Overhead overhead;
     int64_t withheld_until = 0;  // A number of runs.
@@ -99,28 +109,24 @@ class ExecutableCache {
 
   Entry& Touch(const Fingerprint& key);
   void EvictOldest();
+  void Add(Entry& entry, PlanPtr plan);
   void DropIf(Entry& entry, absl::FunctionRef<bool(const Plan&)> test);
   // A plan that has yet to be compiled.
   Plan Specify(const proto::Target& target, const Graph& graph,
-               const Entry& entry, const Room& room) const;
-  static Cause CauseOf(Entry& entry, const Plan& wanted);
-  absl::StatusOr<Compilation> Lower(const proto::Target& whole_target,
-                                    const Graph& graph, const Entry& entry,
-                                    const Plan& plan);
-  absl::Status Compile(Session& session, runtime::Client& client,
-                       const Graph& graph, Entry& entry, const CutSite& site,
-                       Plan& plan);
+               const Entry& entry, const Room& room, bool optimized) const;
+  static Cause CauseOf(const Entry& entry, const Plan& wanted);
+  PlanRequest RequestFor(const proto::Target& target, const Graph& graph,
+                         const Entry& entry, const CutSite& site, Plan plan);
 
   const Settings settings_;
-  Journal& journal_;
   const Scope scope_;
   OptimizePolicy policy_;
-  std::unique_ptr<Compiler> compiler_;
+  // Before the entries, so that their tasks are cancelled before it ends.
+  PlanCompiler compiler_;
   std::list<Entry> entries_;  // The latest first.
   absl::flat_hash_map<Fingerprint, std::list<Entry>::iterator> index_;
   RecompileCauses recompile_causes_;
   int64_t steps_held_ = 0;
-  int64_t graphs_compiled_ = 0;
 };
 
 }  // namespace tarry::frontend

@@ -18,6 +18,18 @@ constexpr double kLeastShareOfLoop = 1.0 / 8;
 constexpr int64_t kSmallFamily = 4;
 constexpr int64_t kStreakDespiteChance = 3;
 
+// Sizes are taken to come in a round once this many in a row have come back
+// after the same interval as the one before.
+constexpr int64_t kStreakOfRound = 2;
+constexpr int64_t kMostGraphsInTurn = 4;
+
+// A loop is warming up until its graphs have repeated this often in all. In a
+// round of sizes, the kernels of the first few then serve the others too.
+constexpr int64_t kWarmUpRepeats = 4;
+constexpr int64_t kMostSizesInWarmUp = 16;
+// Optimising this many takes about a tenth of a second.
+constexpr int64_t kFewOps = 64;
+
 constexpr double kManyBytes = 16e9;
 
 // Rough rates: they only have to tell a hundred runs from ten thousand.
@@ -35,7 +47,7 @@ bool DropMovedOffsets(OptimizePolicy::History& history, const Graph& graph) {
       std::erase_if(history.constant_offsets, [&](Graph::Offset offset) {
         return graph.scalars[offset.scalar] != offset.value;
       });
-  if (moved == 0 || !history.optimized()) return false;
+  if (moved == 0 || history.optimized_because.empty()) return false;
   // An offset has moved after staying in place for two runs, so the others may
   // too. Dropping them all limits the cost to one more compilation.
   if (history.runs > 2) history.constant_offsets.clear();
@@ -60,20 +72,31 @@ OptimizePolicy::Change OptimizePolicy::NoteRun(History& history,
                                                const Graph& graph,
                                                const RunContext& context,
                                                bool guess_offsets) {
-  if (history.runs == 0) ++families_[graph.op_names_hash].members;
-  CountRun(history, graph, context);
+  Family& family = families_[graph.op_names_hash];
+  CountRun(history, family, graph, context);
   Change change;
-  if (DropMovedOffsets(history, graph))
+  if (DropMovedOffsets(history, graph)) {
     change = {true, "a slice that had stayed in place moved"};
+    history.in_background =
+        history.has_run_unfused && !Waits(history, family, graph, context);
+  }
   if (context.must_match_peers) {
-    history.optimized_because = "some process of the mesh has optimised it";
+    history.OptimizeAtOnce("some process of the mesh has optimised it");
     change.invalidates |= !history.constant_offsets.empty();
     history.constant_offsets.clear();
   }
   if (BackOff(history, context)) {
     change.cause = "optimised it ran out of memory";
   } else if (!history.optimized()) {
-    history.optimized_because = ReasonToOptimize(history, graph, context);
+    const std::string_view urgent =
+        ReasonToOptimizeAtOnce(history, graph, context);
+    if (!urgent.empty()) {
+      history.OptimizeAtOnce(urgent);
+    } else if (!history.in_background) {
+      history.optimized_because = ReasonToOptimize(history, family, graph);
+      history.in_background = !history.optimized_because.empty() &&
+                              !Waits(history, family, graph, context);
+    }
     // A graph that is optimised on its first run has shown no constant offsets.
     if (history.runs == 1 && !graph.deterministic &&
         (!history.optimized() ||
@@ -92,27 +115,39 @@ bool OptimizePolicy::IsResized(const Graph& graph) {
   return *first != graph.computation;
 }
 
-void OptimizePolicy::CountRun(History& history, const Graph& graph,
-                              const RunContext& context) {
+int64_t OptimizePolicy::SizesSeen(const Graph& graph) {
+  const Family* const family = families_.Find(graph.op_names_hash);
+  return family != nullptr ? family->members : 0;
+}
+
+void OptimizePolicy::CountRun(History& history, Family& family,
+                              const Graph& graph, const RunContext& context) {
   const double lost = SecondsLostUnfused(graph.cost);
   ++runs_;
   seconds_lost_ += lost;
+  CountRunOfFamily(history, family, context.step);
   if (history.runs++ > 0) {
     const int64_t gap = runs_ - history.last_run;
-    const bool repeats = context.step == history.last_step + 1 ||
-                         (gap == history.last_gap && gap <= kLongestCycle);
-    // A long cycle may have a turn of the loop for each size.
-    const int64_t turns =
-        gap > kLongestShortCycle
-            ? std::clamp<int64_t>(families_[graph.op_names_hash].members, 1,
-                                  gap)
-            : 1;
+    const int64_t steps = context.step - history.last_step;
+    const bool repeats =
+        steps == 1 || (gap == history.last_gap && gap <= kLongestCycle);
+    // Each turn of the loop has run one of the family's sizes.
+    const bool is_in_round =
+        family.streak >= kStreakOfRound && family.round <= kLongestCycle &&
+        (steps > 0 ? steps == family.round
+                   : gap <= kMostGraphsInTurn * family.round);
+    // A long cycle too may have a turn of the loop for each size.
+    const int64_t turns = is_in_round ? family.round
+                          : gap > kLongestShortCycle
+                              ? std::clamp<int64_t>(family.members, 1, gap)
+                              : 1;
     const double lost_in_turn =
         (seconds_lost_ - history.lost_by_last_run) / static_cast<double>(turns);
     const bool is_fragment = context.site.reason == CutReason::kRead &&
                              lost < kLeastShareOfLoop * lost_in_turn;
-    history.streak =
-        repeats && !is_fragment && !context.is_stopgap ? history.streak + 1 : 0;
+    const bool counts = !is_fragment && !context.is_stopgap;
+    history.streak = repeats && counts ? history.streak + 1 : 0;
+    history.is_in_round = is_in_round && counts;
     history.last_gap = gap;
   }
   history.last_run = runs_;
@@ -120,30 +155,79 @@ void OptimizePolicy::CountRun(History& history, const Graph& graph,
   history.lost_by_last_run = seconds_lost_;
 }
 
-std::string_view OptimizePolicy::ReasonToOptimize(const History& history,
-                                                  const Graph& graph,
-                                                  const RunContext& context) {
+void OptimizePolicy::CountRunOfFamily(History& history, Family& family,
+                                      int64_t step) const {
+  if (family.runs++ == 0) {
+    family.first_run = runs_;
+    family.first_step = step;
+  }
+  if (history.runs == 0) ++family.members;
+  const int64_t round =
+      history.runs > 0 ? family.runs - history.last_run_of_family : 0;
+  if (round <= 1) {
+    family.streak = 0;
+  } else if (round == family.members && round == family.runs - 1) {
+    // Each size has come once, and the first is back.
+    family.streak = kStreakOfRound;
+  } else {
+    family.streak = round == family.round ? family.streak + 1 : 0;
+  }
+  family.round = round;
+  history.last_run_of_family = family.runs;
+}
+
+std::string_view OptimizePolicy::ReasonToOptimizeAtOnce(
+    const History& history, const Graph& graph,
+    const RunContext& context) const {
   if (setting_ == proto::Options::NEVER) return "";
   if (setting_ == proto::Options::ALWAYS) return "TARRY_OPTIMIZE says so";
   // Fusion changes the order of sums, so every run must be like the first.
   if (graph.deterministic) return "its results must be deterministic";
   if (context.short_of_memory) return "unfused it ran out of memory";
-  if (history.runs <= history.unfused_until) return "";
+  if (history.runs <= history.unfused_until || context.has_stand_in) return "";
   const Cost& cost = graph.cost;
   if (cost.largest_bytes >= kLargeValueBytes || cost.bytes >= kManyBytes) {
     return "unfused it would touch very many bytes";
   }
-  const bool sizes_change =
-      families_[graph.op_names_hash].members > kSmallFamily;
-  int64_t streak = sizes_change ? kStreakDespiteChance : 1;
+  return context.optimize_because;
+}
+
+std::string_view OptimizePolicy::ReasonToOptimize(const History& history,
+                                                  const Family& family,
+                                                  const Graph& graph) const {
+  if (setting_ == proto::Options::NEVER ||
+      history.runs <= history.unfused_until) {
+    return "";
+  }
+  int64_t streak = family.members > kSmallFamily ? kStreakDespiteChance : 1;
   if (history.last_gap > kLongestShortCycle)
     streak = std::min(streak, kStreakOfLongCycle);
-  if (history.streak >= streak) return "it repeats";
-  if (static_cast<double>(history.runs - 1) * SecondsLostUnfused(cost) >
-      SecondsToOptimize(cost)) {
+  if (history.streak >= streak || history.is_in_round) return "it repeats";
+  if (static_cast<double>(history.runs - 1) * SecondsLostUnfused(graph.cost) >
+      SecondsToOptimize(graph.cost)) {
     return "it has run often enough for that to pay";
   }
   return "";
+}
+
+bool OptimizePolicy::Waits(const History& history, const Family& family,
+                           const Graph& graph,
+                           const RunContext& context) const {
+  if (context.is_in_mesh || background_ == proto::Options::NEVER) return true;
+  if (context.has_stand_in || background_ == proto::Options::ALWAYS)
+    return false;
+  // A small graph that starts a loop of its own is soon compiled.
+  if (graph.cost.ops <= kFewOps && family.round == 1 &&
+      history.runs <= kWarmUpRepeats + 1) {
+    return true;
+  }
+  // Ops that run only now and then belong to a loop that is under way.
+  const int64_t steps = context.step - family.first_step;
+  const bool runs_each_turn =
+      steps > 0 ? steps <= family.runs
+                : runs_ - family.first_run <= kLongestCycle * family.runs;
+  return runs_each_turn && family.members <= kMostSizesInWarmUp &&
+         family.runs - family.members <= kWarmUpRepeats;
 }
 
 }  // namespace tarry::frontend

@@ -34,8 +34,21 @@ PlanSelector::PlanSelector(runtime::Client& client, ExecutableCache& cache,
       Hasher()
           .Add(graph.key, context.short_of_memory, context.must_match_peers)
           .Finish();
-  if (std::exchange(state.counted_run, run) != run)
-    cache.NoteRun(client.target(), graph, context);
+  if (std::exchange(state.counted_run, run) == run) return;
+  cache.NoteRun(client.target(), graph, context);
+  cache.FinishOptimizing(client, graph);
+}
+
+bool PlanSelector::RunsOptimized() {
+  if (cache_.CanStartOptimizing(graph_)) {
+    if (HasAmpleRoom()) {
+      cache_.StartOptimizing(client_.target(), graph_, context_.site,
+                             Measure());
+    } else if (!context_.has_stand_in) {
+      cache_.Optimize(graph_, "it repeats");
+    }
+  }
+  return cache_.IsOptimized(graph_);
 }
 
 Room PlanSelector::Measure() const {
@@ -63,6 +76,7 @@ PlanPtr PlanSelector::FindCached(const Room& room) const {
 }
 
 bool PlanSelector::SelectCached(bool is_idle) {
+  RunsOptimized();
   PlanPtr plan = FindCached(Measure());
   const bool is_ready =
       plan && (is_idle || !plan->is_squeezed()) &&

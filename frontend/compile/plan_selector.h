@@ -11,6 +11,7 @@
 // Running jobs hold memory that is about to be freed, such as the last step's
 // gradients. Where that could change the choice, they must end first. So no
 // choice depends on timing, and a program with memory to spare never waits.
+// Only such a program has its graphs optimised in the background.
 
 #ifndef TARRY_FRONTEND_COMPILE_PLAN_SELECTOR_H_
 #define TARRY_FRONTEND_COMPILE_PLAN_SELECTOR_H_
@@ -48,6 +49,9 @@ class PlanSelector {
                SplittableArrays* others, const Graph& graph,
                RunContext& context, PlanState& state);
 
+  // Starts to optimise the graph in the background, if that is due. Returns
+  // whether this run is optimised, even if it must wait for its plan.
+  bool RunsOptimized();
   // Chooses a cached plan, if one can run with no more ado. `is_idle` says that
   // no job is running.
   bool SelectCached(bool is_idle);

@@ -58,6 +58,7 @@ absl::Status Executor::Stop(Session& session) {
   RETURN_IF_ERROR(FreeHeadStart(session));
   RETURN_IF_ERROR(Drain(session));
   RETURN_IF_ERROR(session.Wait(runtime::EmptyCaches(*devices_->client)));
+  RETURN_IF_ERROR(StopOptimizing(session));
   // Another thread may have launched more during that wait.
   RETURN_IF_ERROR(Drain(session));
   observes_calls_ = false;
@@ -65,6 +66,11 @@ absl::Status Executor::Stop(Session& session) {
   recovery_.SetDevices(nullptr);
   stopped_devices_ = std::move(devices_);
   return absl::OkStatus();
+}
+
+absl::Status Executor::StopOptimizing(Session& session) {
+  return started() ? session.Wait(devices_->cache.StopOptimizing())
+                   : absl::OkStatus();
 }
 
 void Executor::Shutdown() {

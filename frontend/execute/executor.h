@@ -39,6 +39,9 @@ class Executor final : public Sink {
   // Finishes all jobs, and lets the next `Start` open the same devices anew.
   // Values keep their arrays, which must not be split over other processes.
   absl::Status Stop(Session& session);
+  // Cancels the compilations in the background, and waits for the one that has
+  // begun.
+  absl::Status StopOptimizing(Session& session);
   // Closes the devices. No job may be left.
   void Shutdown();
 

@@ -39,7 +39,10 @@ core_test(
         "test_util.h",
         "view_test.cc",
     ],
-    env = {"TARRY_VERIFY": "1"},
+    env = {
+        "TARRY_BACKGROUND": "never",
+        "TARRY_VERIFY": "1",
+    },
     deps = [
         ":library",
         "//frontend/execute",
@@ -52,6 +55,7 @@ core_test(
     srcs = ["tensor_test.cc"],
     env = {
         "CPU_NUM_DEVICES": "2",
+        "TARRY_BACKGROUND": "never",
         "TARRY_SHARDING": "always",
     },
     deps = [

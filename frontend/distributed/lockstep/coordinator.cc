@@ -244,6 +244,7 @@ Coordinator::Readiness LockstepCoordinator::Prepare(Job& job) {
 }
 
 PlanSelector LockstepCoordinator::SelectorFor(Job& job) {
+  job.context.is_in_mesh = true;
   job.context.must_match_peers =
       job.local ? protocol_.is_ahead()
                 : job.state<JobState>().failed_agreements > 0;

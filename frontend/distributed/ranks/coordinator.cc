@@ -137,6 +137,7 @@ absl::StatusOr<bool> RankCoordinator::ApproveCut(Session&, Job& job) {
 }
 
 Coordinator::Readiness RankCoordinator::Prepare(Job& job) {
+  job.context.is_in_mesh = true;
   if (!HasCollectives(job)) return AloneCoordinator::Prepare(job);
   // This rank's own error says more than the mesh's account of it.
   absl::Status failure;

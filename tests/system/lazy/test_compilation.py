@@ -124,11 +124,11 @@ for rows, width in [(6, 16), (7, 24), (9, 20), (5, 18), (6, 17), (8, 28)]:
     run_python("-c", program, gpus=1)
 
 
-def test_a_round_of_many_lengths_is_optimised_in_its_fourth_turn():
+def test_a_round_of_many_lengths_is_optimised_in_its_second_turn():
     batches = [torch.randn(rows, 7).to("tarry") for rows in range(3, 15)]
 
     def serve():
         return [(x.sinh() * x.atan()).sum().item() for x in batches]
 
     graphs = [compiled_by(serve)[1] for _ in range(5)]
-    assert graphs == [len(batches), 0, 0, len(batches), 0]
+    assert graphs == [len(batches), len(batches), 0, 0, 0]
