@@ -1,11 +1,10 @@
 #include "codegen/backends/cpu/emitter.h"
 
-#include <cmath>
-#include <limits>
 #include <mutex>
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "codegen/backends/cpu/functions.h"
 #include "codegen/kernel/emit/emitter.h"
 #include "codegen/kernel/emit/llvm_pipeline.h"
 #include "llvm/ADT/STLExtras.h"
@@ -16,15 +15,12 @@
 #include "llvm/TargetParser/X86TargetParser.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "support/exponential.h"
 
 namespace tarry {
 namespace {
 
 namespace arith = ::mlir::arith;
-namespace math = ::mlir::math;
 namespace LLVM = ::mlir::LLVM;
 using ::mlir::Value;
 
@@ -35,51 +31,6 @@ constexpr char kPasses[] =
     "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 constexpr unsigned kTotalsAlignment = 64;
-
-// The arithmetic that support/exponential.h asks for, as MLIR.
-struct EmittedMath {
-  Value Constant(mlir::TypedAttr value) {
-    if (auto vector = llvm::dyn_cast<mlir::VectorType>(type))
-      value =
-          mlir::DenseElementsAttr::get(vector.clone(value.getType()), value);
-    return b.create<arith::ConstantOp>(value);
-  }
-
-  Value Real(double value) { return Constant(b.getFloatAttr(element, value)); }
-  Value Fma(Value x, Value y, Value z) {
-    return b.create<math::FmaOp>(x, y, z);
-  }
-  Value Sub(Value x, Value y) { return b.create<arith::SubFOp>(x, y); }
-  Value Mul(Value x, Value y) { return b.create<arith::MulFOp>(x, y); }
-
-  // Written so that each bound becomes one min or max instruction.
-  Value Clamp(Value x, double limit) {
-    const Value low = Real(-limit), high = Real(limit);
-    x = b.create<arith::SelectOp>(
-        b.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, low, x), low, x);
-    return b.create<arith::SelectOp>(
-        b.create<arith::CmpFOp>(arith::CmpFPredicate::OLT, high, x), high, x);
-  }
-
-  Value ShiftBits(Value x, int count) {
-    const Value shift = Constant(b.getIntegerAttr(
-        b.getIntegerType(element.getIntOrFloatBitWidth()), count));
-    const Value bits = b.create<arith::BitcastOp>(shift.getType(), x);
-    return b.create<arith::BitcastOp>(type,
-                                      b.create<arith::ShLIOp>(bits, shift));
-  }
-
-  mlir::ImplicitLocOpBuilder& b;
-  mlir::Type type;
-  mlir::Type element = mlir::getElementTypeOrSelf(type);
-};
-
-// An inline exp, in which kernel methods and softmax spend most of their time.
-// For an f32 or f64, or a vector of them. Subnormal results are kept.
-Value EmitExp(mlir::ImplicitLocOpBuilder& b, Value x) {
-  EmittedMath ops{b, x.getType()};
-  return Exponential(ops, ops.element.isF32() ? kSingleExp : kDoubleExp, x);
-}
 
 class CpuEmitter : public Emitter {
  public:
@@ -251,34 +202,16 @@ class CpuEmitter : public Emitter {
   }
 
   Value Transcendental(ScalarFunction function, mlir::ValueRange x) override {
-    using enum ScalarFunction;
-    if (function == kRsqrt) {
-      return Make<arith::DivFOp>(FloatLike(x[0], 1), Make<math::SqrtOp>(x[0]));
-    }
-    if (function == kExp) return EmitExp(b_, x[0]);
-    // MLIR has polynomials for these, which are inlined as vectors.
-    if (mlir::getElementTypeOrSelf(x[0]).isF32()) {
-      if (function == kExpm1) return Make<math::ExpM1Op>(x[0]);
-      if (function == kLog) return Log(x[0]);
-      if (function == kLog1p) return Make<math::Log1pOp>(x[0]);
-      if (function == kTanh) return Make<math::TanhOp>(x[0]);
-      if (function == kErf) return Make<math::ErfOp>(x[0]);
-    }
-    return CallLibrary("", function, x);
-  }
-
-  // MLIR's polynomial flushes subnormals to the least normal, so scale them up.
-  Value Log(Value x) {
-    constexpr int kShift = std::numeric_limits<float>::digits;
-    const Value tiny =
-        Make<arith::CmpFOp>(arith::CmpFPredicate::OLT, x,
-                            FloatLike(x, std::numeric_limits<float>::min()));
-    const auto if_tiny = [&](double yes, double no) {
-      return Select(tiny, FloatLike(x, yes), FloatLike(x, no));
-    };
-    const Value scaled = Make<arith::MulFOp>(x, if_tiny(1 << kShift, 1));
-    return Make<arith::SubFOp>(Make<math::LogOp>(scaled),
-                               if_tiny(kShift * std::log(2.0), 0));
+    const InlineFunction code = EmitInline(b_, function, x);
+    if (!code.result) return CallLibrary("", function, x);
+    if (!code.is_partial) return code.result;
+    const Value fails = Make<arith::CmpFOp>(arith::CmpFPredicate::UNO,
+                                            code.result, code.result);
+    const Value lanes =
+        Make<LLVM::BitcastOp>(b_.getIntegerType(WidthOf(fails)), fails);
+    return If(HasBits(lanes, -1), {code.result}, [&] {
+      return Values{Select(fails, CallLibrary("", function, x), code.result)};
+    })[0];
   }
 
   const CpuSchedule& schedule_;
