@@ -1,6 +1,7 @@
 // Gives `linear` one node in the autograd graph, and one op for its gradients.
-// PyTorch's has up to four nodes and a dozen ops, most of them views, and they
-// are much of the time that a step takes to record.
+// Where no gradient is wanted, it is one op itself. PyTorch's has up to four
+// nodes and a dozen ops, most of them views, and they are much of the time that
+// a step takes to record.
 
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -72,35 +73,63 @@ struct Linear : torch::autograd::Function<Linear<kHasBias>> {
 };
 // NOLINTEND(readability-identifier-naming)
 
-// An unusual or invalid call uses PyTorch's own nodes. So does a checkpointed
-// call, which must save the same tensors when it is repeated under a mode.
-Tensor TrackLinear(const Tensor& input, const Tensor& weight,
-                   const std::optional<Tensor>& bias) {
+// Whether a call is valid, and needs none of PyTorch's special cases.
+bool IsUsual(const Tensor& input, const Tensor& weight,
+             const std::optional<Tensor>& bias) {
   const at::ScalarType dtype = input.scalar_type();
   const auto suits = [&](const Tensor& x) {
     return IsOrdinary(x) && x.scalar_type() == dtype && x.numel() > 0 &&
            x.is_contiguous();
   };
+  return (dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
+          dtype == at::kBFloat16) &&
+         suits(input) && suits(weight) && input.dim() >= 1 &&
+         weight.dim() == 2 && input.size(-1) == weight.size(1) &&
+         (!bias || !bias->defined() ||
+          (suits(*bias) && bias->sizes() == weight.sizes().slice(0, 1)));
+}
+
+// For a call that needs no gradient. PyTorch's makes three views as well.
+Tensor UntrackedLinear(const Tensor& input, const Tensor& weight,
+                       const std::optional<Tensor>& bias) {
+  if (!IsUsual(input, weight, bias))
+    return at::native::linear(input, weight, bias);
+  static const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchemaOrThrow("tarry::linear", "");
+  torch::jit::Stack stack = {input, weight, bias};
+  Record(op, &stack);
+  return std::move(stack[0]).toTensor();
+}
+
+// An unusual call uses PyTorch's own nodes. So does a checkpointed call, which
+// must save the same tensors when it is repeated under a mode.
+Tensor TrackLinear(const Tensor& input, const Tensor& weight,
+                   const std::optional<Tensor>& bias) {
   const bool has_bias = bias && bias->defined();
-  const bool is_usual =
-      c10::GradMode::is_enabled() &&
-      (input.requires_grad() || weight.requires_grad()) &&
-      (dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
-       dtype == at::kBFloat16) &&
-      suits(input) && suits(weight) && input.dim() >= 2 && weight.dim() == 2 &&
-      (!has_bias ||
-       (suits(*bias) && bias->sizes() == weight.sizes().slice(0, 1))) &&
-      !at::SavedTensorDefaultHooks::get_hooks(/*ignore_is_tracing=*/true);
-  if (!is_usual) return at::native::linear(input, weight, bias);
+  const bool tracks_product = input.requires_grad() || weight.requires_grad();
+  if (!c10::GradMode::is_enabled() ||
+      (!tracks_product && !(has_bias && bias->requires_grad()))) {
+    return UntrackedLinear(input, weight, bias);
+  }
+  if (!tracks_product || input.dim() < 2 || !IsUsual(input, weight, bias) ||
+      at::SavedTensorDefaultHooks::get_hooks(/*ignore_is_tracing=*/true)) {
+    return at::native::linear(input, weight, bias);
+  }
   return has_bias
              ? Linear<true>::apply(input, weight, bias)
              : Linear<false>::apply(input, weight, std::optional<Tensor>());
 }
 
 TORCH_LIBRARY_FRAGMENT(tarry, library) {
+  library.def("linear(Tensor input, Tensor weight, Tensor? bias) -> Tensor");
   library.def(
       "linear_backward(Tensor gradient, Tensor? input, Tensor? weight, "
       "bool of_bias) -> (Tensor, Tensor, Tensor)");
+}
+
+// For inference mode, which skips the autograd key below.
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("linear", UntrackedLinear);
 }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {

@@ -48,6 +48,14 @@ _register_with_out_dtype(aten.mm.dtype, aten.addmm.dtype, rank=2)
 _register_with_out_dtype(aten.bmm.dtype, aten.baddbmm.dtype, rank=3)
 
 
+@rule(torch.ops.tarry.linear, meta=False)
+def linear(x: Value, weight: Value, bias: Value | None) -> Value:
+    """`linear` where no gradient is wanted, which frontend/torch/ops/linear.cc calls."""
+    operands = x.reshape([x.count(range(x.rank - 1)), x.shape[-1]]), weight.permute([1, 0])
+    rows = dot(*operands) if bias is None else addmm(bias, *operands, 1, 1).to(x.dtype)
+    return rows.reshape([*x.shape[:-1], weight.shape[0]])
+
+
 @rule(torch.ops.tarry.linear_backward, meta=False)
 def linear_backward(
     grad: Value, x: Value | None, weight: Value | None, of_bias: bool
