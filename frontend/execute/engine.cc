@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "frontend/api/status.h"
 #include "frontend/record/view.h"
+#include "runtime/device/threads.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -33,6 +34,7 @@ absl::Status Engine::Record(Session& session, const FunctionPtr& function,
                             const tarry_scalar* scalars,
                             const tarry_view* outputs) {
   auto& [tape, cut_policy, sink] = recorder_;
+  runtime::NoteRecording();
   if (cut_policy.CutBeforeCall(*function, tape)) {
     RETURN_IF_ERROR(executor_.CutAndReport(session, CutReason::kLength));
   }

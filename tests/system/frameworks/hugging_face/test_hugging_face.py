@@ -6,7 +6,14 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-EVERY_CASE = ("trainer_cases", "accelerate_cases", "inference_cases", "diffusers_cases", "embedding_cases")
+EVERY_CASE = (
+    "trainer_cases",
+    "accelerate_cases",
+    "inference_cases",
+    "generation_cases",
+    "diffusers_cases",
+    "embedding_cases",
+)
 LIMIT = {"TARRY_MEMORY_LIMIT": str(16 * 2**20)}
 
 
@@ -35,6 +42,7 @@ def test_standing_in_for_cuda(run_cases):
     run_cases(
         "trainer_cases:accumulates_clips_and_checkpoints,resumes_in_float16",
         "inference_cases:device_maps,generates,experts_and_state_spaces",
+        "generation_cases",
         "diffusers_cases:paints,offloads",
         "stand_in_cases",
     )
