@@ -13,6 +13,7 @@
 #include <optional>
 #include <queue>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "ir/dialect.h"
@@ -95,7 +96,7 @@ class Scheduler {
         if (!value.getDefiningOp<FusionOp>()) continue;
         const int writer = vertex_of_.lookup(value.getDefiningOp());
         if (vertices_[writer].precedes_commit ||
-            !may_share(llvm::cast<mlir::OpResult>(value), donor)) {
+            !may_share(FirstWriteFor(value), donor)) {
           continue;
         }
         vertices_[writer].precedes_read = false;
@@ -163,6 +164,36 @@ class Scheduler {
     return static_cast<double>(BytesOf(value));
   }
 
+  // `value`, or the provisional write that has its memory before it.
+  static mlir::OpResult FirstWriteFor(Value value) {
+    const auto target_of = [](Operation* op) {
+      return op->getNumOperands() > 0 ? op->getOperands().back().getDefiningOp()
+                                      : nullptr;
+    };
+    Operation* undo = target_of(value.getDefiningOp());
+    return undo != nullptr && undo->hasAttr(kUndoesAttr)
+               ? target_of(undo)->getResult(0)
+               : llvm::cast<mlir::OpResult>(value);
+  }
+
+  // Keeps a provisional write, its readers and its undoing between the same two
+  // barriers.
+  void AddEdgesOfProvisionalWrites(int index) {
+    Operation* op = vertices_[index].op;
+    if (IsBarrier(op)) {
+      for (const int undo : std::exchange(undos_, {}))
+        AddEdge(undo, index, kNone);
+    } else if (op->hasAttr(kProvisionalAttr)) {
+      if (last_barrier_ != kNone) AddEdge(last_barrier_, index, kNone);
+    } else if (op->hasAttr(kUndoesAttr)) {
+      undos_.push_back(index);
+    }
+    if (!op->hasAttr(kProvisionalAttr) && !op->hasAttr(kUndoesAttr)) return;
+    for (int reader : storages_[StorageOf(op->getOperands().back())].readers) {
+      if (reader != index) AddEdge(reader, index, kNone);
+    }
+  }
+
   void AddVertex(Operation* op) {
     const int index = static_cast<int>(vertices_.size());
     vertices_.push_back({.op = op, .precedes_read = PrecedesRead(op)});
@@ -181,6 +212,7 @@ class Scheduler {
     }
     for (Value result : op->getResults()) storages_[result].temporary = true;
     if (MayOverlap(op)) overlapping_.insert(op);
+    AddEdgesOfProvisionalWrites(index);
     if (IsBarrier(op)) {
       if (last_barrier_ != kNone) AddEdge(last_barrier_, index, kNone);
       last_barrier_ = index;
@@ -285,6 +317,7 @@ class Scheduler {
   llvm::DenseMap<Value, Storage> storages_;
   llvm::DenseSet<Operation*> overlapping_;
   int last_barrier_ = kNone;
+  std::vector<int> undos_;  // Those after the last barrier.
   int placed_count_ = 0;
   // Side of the read point, urgency, both ranks and vertex, the least first.
   using Ready = std::tuple<bool, int, int, int, int>;

@@ -15,6 +15,11 @@
 
 namespace tarry {
 
+// On a fusion that writes into its last operand, an argument, until a fusion
+// with `kUndoesAttr` writes the old elements back. See provisional_writes.h.
+inline constexpr llvm::StringLiteral kProvisionalAttr = "tarry.provisional";
+inline constexpr llvm::StringLiteral kUndoesAttr = "tarry.undoes";
+
 inline bool IsView(mlir::Operation* op) {
   return llvm::isa_and_nonnull<ViewLike>(op);
 }
@@ -67,8 +72,9 @@ using MayShare =
 //
 // Afterwards a result has a donor only if it is that argument itself, or if it
 // comes from a fusion that may overwrite the donor, and that follows every
-// other reader of the donor, every check and every collective. No argument is
-// donated twice, and no value has two donors.
+// other reader of the donor, every check and every collective. No barrier comes
+// between a provisional write and its undoing. No argument is donated twice,
+// and no value has two donors.
 void Schedule(mlir::func::FuncOp function, const DeviceModel& device,
               MayShare may_share);
 
