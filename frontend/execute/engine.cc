@@ -232,14 +232,14 @@ absl::StatusOr<Profile::Report> Engine::StopProfile(Session& session,
 void Engine::Shutdown(Session& session) {
   // Other threads would otherwise keep the queue from ever emptying.
   session.Close();
-  const bool drained = executor_.Drain(session).ok();
+  const bool drained = executor_.Drain(session).ok() && executor_.StopOptimizing(session).ok();
   if (const auto fault = executor_.recovery().RollbackFault()) {
     std::fprintf(stderr, "tarry: the last writes in place were undone: %s\n",
                  fault->status.ToString().c_str());
   }
   if (!drained || !session.is_alone()) {
-    // Neither a kernel nor another thread's call can be stopped, so no
-    // destructor may run beneath it.
+    // A kernel, a compilation and another thread's call cannot be stopped, so
+    // no destructor may run beneath them.
     on_exit(
         [](int status, void*) {
           std::fflush(nullptr);
