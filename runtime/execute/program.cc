@@ -73,7 +73,8 @@ absl::StatusOr<Thunk> ThunkCache::Prepare(const proto::Executable& executable,
   const proto::Step call =
       WithoutAddresses(step, executable.target().options().deterministic());
   ASSIGN_OR_RETURN(const Alternative alternative, Alternative::Of(step));
-  const std::string key = call.SerializeAsString() + alternative.key();
+  const std::string key = call.SerializeAsString() + alternative.key() +
+                          (uses_all_cores_ ? "*" : "");
   if (const Thunk* known = calls_.Find(key)) return *known;
   if (!alternative.empty()) {
     ASSIGN_OR_RETURN(Thunk thunk, alternative.Prepare(executable, device_));

@@ -23,6 +23,9 @@ class ThunkCache {
  public:
   explicit ThunkCache(Device& device) : device_(device) {}
 
+  // As `Device::UseAllCores`. A thunk keeps the cores that it was prepared for.
+  void UseAllCores(bool all) { device_.UseAllCores(uses_all_cores_ = all); }
+
   absl::StatusOr<Thunk> Get(const proto::Executable& executable,
                             const proto::Step& step);
 
@@ -31,6 +34,7 @@ class ThunkCache {
                                 const proto::Step& step);
 
   Device& device_;
+  bool uses_all_cores_ = false;
   // Bounded, for a program whose sizes keep changing.
   LruCache<std::string, Thunk> calls_{2048};
 };

@@ -323,6 +323,7 @@ absl::Status Worker::Bind(const Invocation& invocation, Progress& progress,
       invocation.generation;
   if (is_new_generation) generation_failed_ = false;
   RETURN_IF_ERROR(Start());
+  thunks_.UseAllCores(invocation.loaded->first_device_only);
   if (is_new_generation) RETURN_IF_ERROR(device_->ClearFault());
   if (generation_failed_) return SkippedError();
   if (invocation.timing) {

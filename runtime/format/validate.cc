@@ -285,10 +285,9 @@ int64_t SpannedBytes(const proto::Operand& operand) {
 
 absl::Status Validate(const proto::Executable& executable,
                       const proto::Target& target) {
-  // In a job of several processes, an executable that was compiled for one
-  // device is also valid: each device runs its one program.
-  const bool single =
-      target.topology().hosts() > 1 && MeshOf(executable.target()).size() == 1;
+  // An executable that was compiled for one device is valid for any number:
+  // each device runs its one program.
+  const bool single = MeshOf(executable.target()).size() == 1;
   if (executable.target().hardware().kind() != target.hardware().kind() ||
       executable.programs_size() != (single ? 1 : LocalDevices(target).size)) {
     return InvalidArgument(

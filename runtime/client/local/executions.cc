@@ -38,12 +38,12 @@ bool IsRedundant(const proto::Executable& executable) {
     return ShardingOf(tensor).replicated();
   };
   const auto& programs = executable.programs();
-  if (programs.size() < 2 ||
-      std::ranges::any_of(programs[0].steps(), &proto::Step::has_collective) ||
+  if (std::ranges::any_of(programs[0].steps(), &proto::Step::has_collective) ||
       !absl::c_all_of(executable.parameters(), whole) ||
       !absl::c_all_of(executable.results(), whole)) {
     return false;
   }
+  if (programs.size() == 1) return true;
   const std::string first = programs[0].SerializeAsString();
   return std::all_of(
       programs.begin() + 1, programs.end(),
@@ -115,7 +115,8 @@ absl::StatusOr<std::shared_ptr<LoadedExecutable>> LocalClient::Load(
       executable.programs(),
       [](const proto::Program& program) { return program.checks_size(); });
   loaded->counts = CountSteps(executable);
-  loaded->first_device_only = shares_memory() && IsRedundant(executable);
+  loaded->first_device_only =
+      device_count() > 1 && shares_memory() && IsRedundant(executable);
   loaded->peak_bytes =
       PeakBytes(executable, device_mesh(), LocalDevices(target_).begin);
   loaded->programs.resize(device_count());
