@@ -42,6 +42,11 @@ std::string DescribeCall(const proto::Step& call) {
   if (routine == kMatmul)
     return absl::StrCat(DescribeType(call.operands(0)), " x ",
                         DescribeType(call.operands(1)).substr(dtype.size()));
+  if (routine == kPackedMatmul) {
+    const auto& lhs = call.operands(0).sizes();
+    return absl::StrCat(DescribeType(call.operands(0)), " x packed [",
+                        *lhs.rbegin(), ", ", *call.results(0).sizes().rbegin(), "]");
+  }
   const std::string start =
       routine == family
           ? dtype
