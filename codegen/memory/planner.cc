@@ -27,7 +27,8 @@ class MemoryPlan::Planner {
       : table_(table),
         tasks_(tasks),
         uses_(table.buffers.size()),
-        times_(tasks.size()) {
+        times_(tasks.size()),
+        barrier_before_(tasks.size()) {
     plan_.tasks_.resize(tasks.size());
     plan_.block_of_.resize(table.buffers.size(), kNone);
   }
@@ -95,6 +96,7 @@ class MemoryPlan::Planner {
       }
       times_[task] = time;
       if (tasks_[task]->is_barrier) last_barrier_ = task;
+      barrier_before_[task] = last_barrier_;
       for (const Access& operand : tasks_[task]->operands) {
         if (operand.buffer != kNone) Read(operand.buffer, task);
       }
@@ -136,7 +138,8 @@ class MemoryPlan::Planner {
   }
 
   // Gives the output its donor's memory, if the commit rule allows that: the
-  // parameter may change only after the last barrier and its own last read.
+  // parameter may change only after its own last read, and after the last
+  // barrier unless the change is undone before the next.
   bool Donate(const BufferTable::Output& output) {
     const auto [buffer, donor] = output;
     if (donor == kNone || uses_[donor].donated || uses_[buffer].donated ||
@@ -147,11 +150,14 @@ class MemoryPlan::Planner {
 
     // An update in place shares memory with its input, so follow that chain.
     absl::InlinedVector<BufferId, 2> chain = {buffer};
+    int undo = kNone;  // The task that undoes this link, if one does.
     for (;;) {
       const Uses& uses = uses_[chain.back()];
-      if (!uses.writers_may_commit || uses.first_writer <= last_barrier_)
-        return false;
+      if (!uses.writers_may_commit || uses.first_writer == kNone) return false;
       const Task& writer = *tasks_[uses.first_writer];
+      const int barrier = undo != kNone ? barrier_before_[undo] : last_barrier_;
+      if (uses.first_writer <= barrier && !writer.undoes) return false;
+      undo = writer.undoes ? uses.first_writer : kNone;
       const int tied = writer.results[uses.first_result].tied;
       if (tied == kNone || !MayReuse(uses.first_writer, uses.first_result,
                                      writer.operands[tied].buffer))
@@ -159,7 +165,8 @@ class MemoryPlan::Planner {
       chain.push_back(writer.operands[tied].buffer);
     }
     const Uses& first = uses_[chain.back()];
-    if (liveness_.RangeOf(donor).last > times_[first.first_writer] ||
+    if (undo != kNone ||
+        liveness_.RangeOf(donor).last > times_[first.first_writer] ||
         !tasks_[first.first_writer]->MayShare(first.first_result, donor))
       return false;
 
@@ -177,7 +184,7 @@ class MemoryPlan::Planner {
     if (llvm::none_of(tasks_, std::mem_fn(&Task::may_overlap))) return;
     int commit = static_cast<int>(first_task_at_.size()) - 1;
     for (const Uses& uses : uses_) {
-      if (uses.donated && uses.first_writer != kNone)
+      if (uses.donated && uses.first_writer > last_barrier_)
         commit = std::min(commit, times_[uses.first_writer]);
     }
     std::vector<double> spare = SpareBytes(room);
@@ -248,7 +255,8 @@ class MemoryPlan::Planner {
     const Task& task = *tasks_[index];
     for (int result = 0; result < std::ssize(task.results); ++result) {
       const BufferId buffer = task.results[result].buffer;
-      plan_.tasks_[index].commits |= uses_[buffer].donated;
+      plan_.tasks_[index].commits |=
+          uses_[buffer].donated && index > last_barrier_;
       int32_t& block = plan_.block_of_[buffer];
       if (block != kNone) continue;
       const auto* reused =
@@ -327,9 +335,10 @@ class MemoryPlan::Planner {
 
   const BufferTable& table_;
   const std::span<const Task* const> tasks_;
-  std::vector<Uses> uses_;          // By buffer.
-  std::vector<int> times_;          // By task.
-  std::vector<int> first_task_at_;  // By time, and then the number of tasks.
+  std::vector<Uses> uses_;           // By buffer.
+  std::vector<int> times_;           // By task.
+  std::vector<int> barrier_before_;  // By task. It may be that task itself.
+  std::vector<int> first_task_at_;   // By time, and then the number of tasks.
   Liveness<BufferId> liveness_;
   int last_barrier_ = kNone;
   MemoryPlan plan_;

@@ -89,6 +89,9 @@ struct Task {
   bool always_runs = false;
   // The task may overwrite a parameter, since it can be skipped after a fault.
   bool may_commit = false;
+  // The task gives its tied operand the value that it had before the task that
+  // last updated it in place.
+  bool undoes = false;
   // The task shares a launch with the previous task (horizontal fusion).
   bool joins_previous = false;
   // The task is a collective that may run beside the tasks that follow it.

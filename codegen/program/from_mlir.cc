@@ -179,6 +179,7 @@ class Translation {
         Instruction& fusion =
             Add(&op, Instruction(codes.Lower(llvm::cast<FusionOp>(op))));
         fusion.results[0].tied = fusion.code->TiedOperand().value_or(kNone);
+        fusion.undoes = op.hasAttr(kUndoesAttr);
       }
     }
   }

@@ -25,15 +25,16 @@ StepUses::StepUses(const proto::Executable& executable)
           break;
         case proto::Address::RESULT:
           results[index] = step + 1;
-          if (program.donors(index) >= 0)
-            use(parameters[program.donors(index)]);
+          if (program.donors(index) < 0) break;
+          use(parameters[program.donors(index)]);
+          use(first_commit_step);
           break;
         case proto::Address::SCALARS:
           use(scalars[address->offset() / sizeof(uint64_t)]);
           break;
         case proto::Address::FAULT:
           // A step that commits only tests the flag.
-          if (step < first_commit_step) checks = step + 1;
+          if (step < program.first_commit_step()) checks = step + 1;
           break;
         default:
           break;
