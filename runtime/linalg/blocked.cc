@@ -11,17 +11,21 @@ namespace {
 // matrix-vector products.
 constexpr int kPanel = 128;
 constexpr int kQrPanel = 32;
+// BLAS solves up to this many columns at a time.
+constexpr int kColumnsInKernel = 8;
+// A narrower block would spend too long on packing the triangle.
+constexpr int kFewestColumns = 48;
 
 }  // namespace
 
 template <typename T>
-void Blocked<T>::ForEachBlock(
-    int begin, int end,
-    absl::FunctionRef<void(int first, int size)> body) const {
-  pool_.Run(CeilDiv(end - begin, kBlockColumns), [&](int64_t from, int64_t to) {
+void Blocked<T>::ForEachBlock(int begin, int end,
+                              absl::FunctionRef<void(int first, int size)> body,
+                              int width) const {
+  pool_.Run(CeilDiv(end - begin, width), [&](int64_t from, int64_t to) {
     for (int64_t block = from; block < to; ++block) {
-      const int first = begin + block * kBlockColumns;
-      body(first, std::min(kBlockColumns, end - first));
+      const int first = begin + block * width;
+      body(first, std::min(width, end - first));
     }
   });
 }
@@ -62,10 +66,14 @@ void Blocked<T>::Trsm(const Arguments<T>& x) const {
   if (call_.n == 1) {
     return blas_.trsv(CblasColMajor, triangle, op, diagonal, m, x.a, m, x.b, 1);
   }
-  ForEachBlock(0, call_.n, [&](int column, int columns) {
+  // Every column is the same work, so the blocks are equal, and come in pairs.
+  const int64_t blocks = RoundUp(CeilDiv(call_.n, kBlockColumns), 2);
+  const int64_t width = RoundUp(CeilDiv(call_.n, blocks), kColumnsInKernel);
+  const auto solve = [&](int column, int columns) {
     blas_.trsm(CblasColMajor, CblasLeft, triangle, op, diagonal, m, columns, 1,
                x.a, m, At(x.b, 0, column), m);
-  });
+  };
+  ForEachBlock(0, call_.n, solve, std::max<int>(width, kFewestColumns));
 }
 
 template <typename T>

@@ -16,7 +16,7 @@
 
 namespace tarry::runtime::linalg {
 
-// The columns of one task. A matrix with no more than these has one thread.
+// The most columns in one task.
 inline constexpr int kBlockColumns = 128;
 
 // Each method runs the routine of its name, on one element of `call`'s batch.
@@ -40,7 +40,8 @@ class Blocked {
   }
 
   void ForEachBlock(int begin, int end,
-                    absl::FunctionRef<void(int first, int size)> body) const;
+                    absl::FunctionRef<void(int first, int size)> body,
+                    int width = kBlockColumns) const;
 
   // Applies the panel of reflectors that starts at column `panel` of `x.a`, or
   // its transpose, to the columns of `target` from `first_column` on.

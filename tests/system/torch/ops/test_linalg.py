@@ -55,6 +55,23 @@ def test_a_matrix_of_several_blocks_and_its_gradient(name, shape):
     assert_agrees(CASES[name], torch.randn(shape, dtype=torch.float64))
 
 
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("shape", [(5, 5), (2, 1, 131, 131)], ids=str)
+def test_the_gradients_of_a_cholesky_factor(shape, upper):
+    """The gradient of the matrix itself is compared, so it must be symmetric as PyTorch's is."""
+    torch.manual_seed(0)
+    a, seeds = positive_definite(torch.randn(shape, dtype=torch.float64)), torch.randn(2, *shape, dtype=torch.float64)
+    results = []
+    for device in ("tarry", "cpu"):
+        leaf, weights = a.to(device).detach().requires_grad_(), seeds.to(device)
+        factor = linalg.cholesky(leaf, upper=upper)
+        plain = torch.autograd.grad(factor, leaf, weights[0], retain_graph=True)
+        batched = torch.autograd.grad(factor, leaf, weights, retain_graph=True, is_grads_batched=True)
+        (first,) = torch.autograd.grad(factor, leaf, weights[0], create_graph=True)
+        results.append((plain, batched, torch.autograd.grad(first, leaf, weights[1])))
+    assert_close(*results, check_device=False)
+
+
 def raised(function, x):
     with pytest.raises(RuntimeError) as caught:
         function(x)
