@@ -300,8 +300,16 @@ Value Simplified(MapOp op, GraphBuilder& b) {
   return nullptr;
 }
 
-Value Simplified(CheckOp op, GraphBuilder&) {
-  return IsFilledWith(op.getValid(), 1) ? op.getInput() : nullptr;
+Value Simplified(CheckOp op, GraphBuilder& b) {
+  if (IsFilledWith(op.getValid(), 1)) return op.getInput();
+  // Checks an index that is broadcast only once.
+  llvm::SmallBitVector repeated = RepeatedDims(op.getInput());
+  repeated &= RepeatedDims(op.getValid());
+  if (repeated.none()) return nullptr;
+  const Value input = DropDims(op.getInput(), repeated, b);
+  const Value valid = DropDims(op.getValid(), repeated, b);
+  return RestoreDims(b.Copy(op, {input, valid}, ShapeOf(input)), repeated,
+                     ShapeOf(op), b);
 }
 
 Value Simplified(ReduceOp op, GraphBuilder& b) {

@@ -23,6 +23,16 @@ Shape Without(Ints values, const SmallBitVector& dims) {
   return kept;
 }
 
+// The numbers that `dims` have once the dimensions `dropped` are gone.
+Shape Renumbered(Ints dims, const SmallBitVector& dropped) {
+  Shape renumbered(dims);
+  for (int64_t& dim : renumbered) {
+    dim -= llvm::count_if(dropped.set_bits(),
+                          [&](int64_t other) { return other < dim; });
+  }
+  return renumbered;
+}
+
 // Folds a transpose into a dot, as (AB)' = B'A'. Looks through a reshape of the
 // batch dimensions.
 Value TransposeDot(ReindexOp op, GraphBuilder& b) {
@@ -122,6 +132,30 @@ std::pair<Shape, llvm::SmallVector<Value>> WithoutCountingIndices(Op op) {
   return {dims, indices};
 }
 
+// If the input, the update and the indices are all broadcast along a dimension
+// that passes through, scatters one slice and broadcasts the result.
+Value ScatterBeforeBroadcast(ScatterOp op, GraphBuilder& b) {
+  SmallBitVector of_updates = RepeatedDims(op.getUpdate());
+  for (Value index : op.getIndices()) of_updates &= RepeatedDims(index);
+  const SmallBitVector of_input = RepeatedDims(op.getInput());
+  SmallBitVector outside(of_input.size()), inside(of_updates.size());
+  for (auto [dim, own] : llvm::enumerate(op.getDims())) {
+    if (own < 0 || !of_input[dim] || !of_updates[own] ||
+        llvm::count(op.getDims(), own) > 1) {
+      continue;
+    }
+    outside.set(dim);
+    inside.set(own);
+  }
+  if (outside.none()) return nullptr;
+  const auto drop = [&](Value value) { return DropDims(value, inside, b); };
+  const Value slice = b.Scatter(
+      op.getCombiner(), DropDims(op.getInput(), outside, b),
+      drop(op.getUpdate()), llvm::map_to_vector(op.getIndices(), drop),
+      Renumbered(Without(op.getDims(), outside), inside));
+  return RestoreDims(slice, outside, ShapeOf(op), b);
+}
+
 }  // namespace
 
 SmallBitVector RepeatedDims(Value value) {
@@ -150,12 +184,8 @@ Value DropDims(Value value, const SmallBitVector& dims, GraphBuilder& b) {
     return b.Iota(iota.getStart(), Without(iota.getStrides(), dims), shape);
   }
   auto reindex = value.getDefiningOp<ReindexOp>();
-  Shape renumbered(reindex.getDims());
-  for (int64_t& dim : renumbered) {
-    dim -= llvm::count_if(dims.set_bits(),
-                          [&](int64_t dropped) { return dropped < dim; });
-  }
-  return b.Reindex(reindex.getInput(), renumbered, shape);
+  return b.Reindex(reindex.getInput(), Renumbered(reindex.getDims(), dims),
+                   shape);
 }
 
 Value RestoreDims(Value value, const SmallBitVector& dims, Ints shape,
@@ -235,7 +265,8 @@ Value Simplified(GatherOp op, GraphBuilder& b) {
 
 Value Simplified(ScatterOp op, GraphBuilder& b) {
   const auto [dims, indices] = WithoutCountingIndices(op);
-  if (indices.size() == op.getIndices().size()) return nullptr;
+  if (indices.size() == op.getIndices().size())
+    return ScatterBeforeBroadcast(op, b);
   return b.Scatter(op.getCombiner(), op.getInput(), op.getUpdate(), indices,
                    dims);
 }
