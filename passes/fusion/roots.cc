@@ -16,6 +16,9 @@ namespace {
 
 // A reduction this short, such as a 3x3 window, is inlined like a map.
 constexpr int64_t kLongestInlinedReduction = 9;
+constexpr int64_t kShortestVector = 4;
+// How many maps the search for a gather passes through.
+constexpr int kDeepestGather = 4;
 // Bound a kernel's compile time and its number of arguments.
 constexpr int64_t kMostInlinedOps = 96;
 constexpr size_t kMostLoads = 24;
@@ -28,6 +31,27 @@ bool ShouldUpdateInPlace(mlir::Operation* op) {
   if (!update) return llvm::isa<ScatterOp>(op);
   return !update.getInput().getDefiningOp<ConstantOp>() &&
          4 * CountOf(update.getUpdate()) <= CountOf(update);
+}
+
+// Whether `value` is a formula of rows that are gathered whole.
+bool HasGatheredRows(mlir::Value value, int depth = kDeepestGather) {
+  if (auto gather = value.getDefiningOp<GatherOp>())
+    return gather.getDims().back() == std::ssize(ShapeOf(value)) - 1;
+  auto map = value.getDefiningOp<MapOp>();
+  return map && depth > 0 &&
+         llvm::any_of(map.getInputs(), [&](mlir::Value input) {
+           return HasGatheredRows(input, depth - 1);
+         });
+}
+
+// An inlined reduction takes one term at a time. Along gathered rows, that
+// would gather each element, where a kernel of its own loads a row at once.
+bool ShouldInline(ReduceOp op) {
+  const int64_t last = std::ssize(ShapeOf(op.getInput())) - 1;
+  return TermsOf(op) <= kLongestInlinedReduction &&
+         (TermsOf(op) < kShortestVector ||
+          op.getDims() != llvm::ArrayRef(last) ||
+          !HasGatheredRows(op.getInput()));
 }
 
 // What it takes to compute one element of a value from stored ones.
@@ -207,8 +231,7 @@ void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
               (!optimize || op->getNumOperands() > kMostInlinedPieces))) {
     roles_[op] = Role::kStandalone;
   } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
-    if (!op->hasAttr(kInOrderAttr) &&
-        (!optimize || TermsOf(reduce) > kLongestInlinedReduction)) {
+    if (!op->hasAttr(kInOrderAttr) && (!optimize || !ShouldInline(reduce))) {
       roles_[op] = Role::kReduction;
     }
   }

@@ -11,10 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "codegen/backends/cpu/emitter.h"
+#include "codegen/backends/cpu/stacks.h"
 #include "codegen/kernel/ir/lanes.h"
 #include "codegen/kernel/ir/pairs.h"
+#include "codegen/kernel/ir/scatters.h"
 #include "codegen/kernel/ir/transforms.h"
-#include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/math.h"
 
@@ -28,6 +29,11 @@ constexpr double kWorkPerThread = 1 << 17;
 // A generic reduction of fewer elements is not split across threads.
 constexpr int64_t kLeastSplitVolume = 1 << 17;
 constexpr int64_t kWantedTasks = 64;
+// Each part of a scatter searches all updates for its own. It must have this
+// much work to do for each update that it searches.
+constexpr double kLeastWorkPerSearch = 32;
+// A part owns runs of this many elements, so threads seldom share a cache line.
+constexpr int kOwnedRunBits = 10;
 // A pairwise kernel has no registers left for its totals, so each carry goes
 // through memory.
 constexpr int64_t kPairStepsPerTile = 64;
@@ -35,13 +41,21 @@ constexpr int64_t kPairStepsPerTile = 64;
 // Vectors several registers wide hide the latency of a reduction's additions,
 // as far as register pressure and code size allow.
 int64_t WidestVector(const Kernel& kernel, int64_t lanes, bool generic) {
-  int64_t cost = 0;
-  for (const Expr& expr : kernel.exprs) {
-    cost +=
-        expr.kind == Expr::Kind::kApply ? SignatureOf(expr.function).cost : 1;
-  }
+  const int64_t cost = CostOfPoint(kernel);
   if (generic || cost > 100) return lanes;
   return lanes * (kernel.inner != 0 && cost <= 50 ? 4 : 2);
+}
+
+void MoveLast(llvm::SmallVector<int>& order, int loop) {
+  llvm::erase(order, loop);
+  order.push_back(loop);
+}
+
+void Stack(CpuSchedule& schedule, const std::optional<Stacking>& stacking) {
+  if (!stacking) return;
+  schedule.width = stacking->width;
+  schedule.stacked = stacking->loop;
+  schedule.height = stacking->height;
 }
 
 CpuSchedule Plan(const Kernel& kernel, const Processor& cpu, bool generic) {
@@ -49,28 +63,37 @@ CpuSchedule Plan(const Kernel& kernel, const Processor& cpu, bool generic) {
   LoopSet candidates = kernel.kept;
   if (kernel.Has(Store::Kind::kWrite)) candidates |= kernel.inner;
   if (kernel.HasCheck()) candidates = 0;
-  schedule.lane =
-      ChooseLane(kernel, candidates, {.lanes = cpu.lanes, .generic = generic});
-  if (schedule.lane == kNoLoop) return schedule;
+  if (candidates == 0) return schedule;
 
+  const int64_t widest = WidestVector(kernel, cpu.lanes, generic);
+  const StackOptions stacks{.lanes = cpu.lanes, .widest = widest};
+  const std::optional<Stacking> rows =
+      !generic && kernel.Has(Store::Kind::kWrite)
+          ? StackShortRows(kernel, stacks)
+          : std::nullopt;
+  schedule.lane = rows ? rows->lane
+                       : ChooseLane(kernel, candidates,
+                                    {.lanes = cpu.lanes, .generic = generic});
   const int64_t extent = kernel.extents[schedule.lane].value;
-  schedule.width = WidestVector(kernel, cpu.lanes, generic);
+  schedule.width = widest;
   if ((kernel.inner & SetOf(schedule.lane)) != 0) {
     // A short row is not worth a long horizontal reduction.
     while (!generic && schedule.width > cpu.lanes &&
            extent < 4 * schedule.width) {
       schedule.width /= 2;
     }
+    if (!generic) Stack(schedule, StackShortReductions(kernel, stacks));
     return schedule;
   }
-  llvm::erase(schedule.order, schedule.lane);
-  schedule.order.push_back(schedule.lane);
+  MoveLast(schedule.order, schedule.lane);
   schedule.span = kernel.inner != 0 ? schedule.width : kSpan;
+  Stack(schedule, rows);
   // Consecutive tasks then gather from the same few cache lines.
   const int across = FindTransposition(kernel, schedule.lane).loop;
-  if (across != kNoLoop && (generic || extent > 64)) {
-    llvm::erase(schedule.order, across);
-    schedule.order.push_back(across);
+  if (rows || across == kNoLoop) return schedule;
+  if (!generic) Stack(schedule, StackSquares(kernel, schedule.lane, across));
+  if (generic || extent > 64) {
+    MoveLast(schedule.order, across);
     schedule.span = 64;
   }
   return schedule;
@@ -121,6 +144,55 @@ int64_t CountTasks(const Kernel& kernel, const CpuSchedule& schedule) {
   return tasks;
 }
 
+int64_t CountThreads(double work, const ScheduleOptions& options) {
+  return std::max<int64_t>(
+      1, static_cast<int64_t>(std::min<double>(
+             work / kWorkPerThread, options.target.hardware().core_count())));
+}
+
+// If a scatter updates whole rows, walks each row inside the loop over the
+// updates. Where that leaves too few tasks, each thread takes a part of the
+// destination.
+std::optional<CpuSchedule> PlanScatter(Kernel& kernel, const Processor& cpu,
+                                       const ScheduleOptions& options) {
+  if (!kernel.Has(Store::Kind::kScatter) || kernel.inner == 0)
+    return std::nullopt;
+  const LoopSet row = RowLoopsOf(kernel);
+  if (row == 0) return std::nullopt;
+  const int64_t widest = WidestVector(kernel, cpu.lanes, options.generic);
+  CpuSchedule schedule{
+      .processor = &cpu,
+      .lane = ChooseLane(kernel, row,
+                         {.lanes = cpu.lanes, .generic = options.generic}),
+      .width = widest,
+      .order = LoopsIn(kernel.kept & ~row),
+      .span = kSpan,
+      .row_loops = row};
+  if (!options.generic) {
+    const std::optional<Stacking> rows =
+        StackShortRows(kernel, {.lanes = cpu.lanes, .widest = widest});
+    // Each stack of a row is a task, so only one that is the whole row pays.
+    if (rows && rows->lane == schedule.lane && (row & SetOf(rows->loop)) != 0 &&
+        rows->height == kernel.extents[rows->loop].value) {
+      Stack(schedule, rows);
+      schedule.order.push_back(rows->loop);
+    }
+  }
+  schedule.order.push_back(schedule.lane);
+
+  const double work = EstimateWork(kernel);
+  const int64_t tasks = CountTasks(kernel, schedule);
+  const auto updates = static_cast<double>(tasks * kernel.Volume(kernel.inner));
+  const int64_t parts =
+      std::min(CeilDiv(CountThreads(work, options), tasks),
+               static_cast<int64_t>(work / updates / kLeastWorkPerSearch));
+  if (parts > 1) {
+    schedule.order.insert(schedule.order.begin(),
+                          PartitionScatter(kernel, parts, kOwnedRunBits));
+  }
+  return schedule;
+}
+
 void Finish(Kernel kernel, CpuSchedule schedule, const ScheduleOptions& options,
             std::vector<ScheduledKernel>& scheduled) {
   SumOptions sums{.lane = schedule.lane,
@@ -132,20 +204,20 @@ void Finish(Kernel kernel, CpuSchedule schedule, const ScheduleOptions& options,
     (schedule.column == kNoLoop ? Generalize : GeneralizeSizes)(kernel);
   }
   const int64_t tasks = CountTasks(kernel, schedule);
-  const double threads =
-      std::min<double>(EstimateWork(kernel) / kWorkPerThread,
-                       options.target.hardware().core_count());
+  const int64_t threads = CountThreads(EstimateWork(kernel), options);
   scheduled.push_back(
       {.kernel = std::move(kernel),
        .schedule = absl::StrCat(
            schedule.processor->name, " ", schedule.processor->id,
            ": tasks over (", absl::StrJoin(schedule.order, " "), "), span ",
            schedule.span, ", ", schedule.width, " lanes along loop ",
-           schedule.lane, schedule.streams ? ", streaming" : "",
-           ", pairs with loop ", schedule.column, ", sums in ",
-           schedule.sum_tiling.ToString()),
+           schedule.lane, ", ", schedule.height, " high along loop ",
+           schedule.stacked, ", rows of (",
+           absl::StrJoin(LoopsIn(schedule.row_loops), " "), ")",
+           schedule.streams ? ", streaming" : "", ", pairs with loop ",
+           schedule.column, ", sums in ", schedule.sum_tiling.ToString()),
        .tasks = tasks,
-       .threads = std::max(1, static_cast<int32_t>(threads)),
+       .threads = static_cast<int32_t>(threads),
        .compile = [schedule](const KernelRequest& request) {
          return CompileForCpu(request, schedule);
        }});
@@ -157,17 +229,24 @@ class CpuBackend : public Backend {
       : Backend(target, {.buffer_alignment = 64}) {}
 
   DeviceModel Model() const override {
-    if (target().topology().hosts() <= 1) return {};
-    return {.speeds = {.collective_bytes_per_second = 1e9,
-                       .collective_latency_seconds = 2e-4}};
+    DeviceModel model = {.fuses_epilogues = true,
+                         .packs_operands = true,
+                         .streams_matrices = true};
+    if (target().topology().hosts() > 1) {
+      model.speeds = {.collective_bytes_per_second = 1e9,
+                      .collective_latency_seconds = 2e-4};
+    }
+    return model;
   }
 
   void Schedule(Kernel kernel, const ScheduleOptions& options,
                 std::vector<ScheduledKernel>& scheduled) const override {
-    const std::optional<Pairs> pairs =
-        kernel.inner != 0 ? PrepareReduction(kernel) : PrepareMap(kernel);
     const Processor& cpu =
         Processor::Named(options.target.hardware().architecture());
+    if (const auto scatter = PlanScatter(kernel, cpu, options))
+      return Finish(std::move(kernel), *scatter, options, scheduled);
+    const std::optional<Pairs> pairs =
+        kernel.inner != 0 ? PrepareReduction(kernel) : PrepareMap(kernel);
     CpuSchedule schedule = pairs ? PlanPairs(kernel, cpu, *pairs)
                                  : Plan(kernel, cpu, options.generic);
     const bool by_rows = (kernel.inner & SetOf(schedule.lane)) != 0;

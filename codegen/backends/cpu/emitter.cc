@@ -1,18 +1,9 @@
 #include "codegen/backends/cpu/emitter.h"
 
-#include <mutex>
-#include <vector>
-
-#include "absl/strings/str_join.h"
 #include "codegen/backends/cpu/functions.h"
 #include "codegen/kernel/emit/emitter.h"
 #include "codegen/kernel/emit/llvm_pipeline.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringMap.h"
-#include "llvm/Support/TargetSelect.h"
-#include "llvm/Support/xxhash.h"
-#include "llvm/TargetParser/Host.h"
-#include "llvm/TargetParser/X86TargetParser.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -30,7 +21,9 @@ constexpr char kPasses[] =
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),"
     "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
-constexpr unsigned kTotalsAlignment = 64;
+constexpr unsigned kStackAlignment = 64;
+// The updates of a scatter that a part searches at a time for its own.
+constexpr int64_t kUpdatesInTile = 512;
 
 class CpuEmitter : public Emitter {
  public:
@@ -60,6 +53,7 @@ class CpuEmitter : public Emitter {
     }
     SetWords(words, signature, /*address_space=*/0);
     if (schedule_.streams) AllocateTotals();
+    if (kernel_.guard != kNoExpr) owned_ = Allocate(proto::I64, kUpdatesInTile);
     HoistAll();
     For(function.getArgument(1), function.getArgument(2), 1, {},
         [&](Value task, const Values&) { return EmitTask(task), Values(); });
@@ -74,20 +68,22 @@ class CpuEmitter : public Emitter {
     Value totals;
   };
 
+  Value Allocate(proto::DType type, int64_t count) {
+    return Make<LLVM::AllocaOp>(b_.getType<LLVM::LLVMPointerType>(),
+                                MemoryType(type), Int(count), kStackAlignment);
+  }
+
   void AllocateTotals() {
     if (schedule_.sum_tiling.loop == kNoLoop) return;
     for (const Store& store : kernel_.stores) {
       const proto::DType type = kernel_.exprs[store.value].type;
       if (!IsFloatSum(store.combiner, type)) continue;
-      sums_.push_back(
-          {&store, Make<LLVM::AllocaOp>(b_.getType<LLVM::LLVMPointerType>(),
-                                        MemoryType(type), Int(schedule_.span),
-                                        kTotalsAlignment)});
+      sums_.push_back({&store, Allocate(type, schedule_.span)});
     }
   }
 
   void EmitTask(Value task) {
-    Value span, first_column;
+    Value span, first_column, first_row;
     for (int loop : llvm::reverse(schedule_.order)) {
       const Value extent = CeilDivide(Extent(loop), schedule_.StepOf(loop));
       const Value digit =
@@ -96,11 +92,80 @@ class CpuEmitter : public Emitter {
         span = digit;
       } else if (loop == schedule_.column) {
         first_column = Mul(digit, Int(CpuSchedule::kColumnsInTask));
+      } else if (loop == schedule_.stacked) {
+        first_row = Mul(digit, Int(schedule_.height));
       } else {
         Bind(loop, digit);
       }
     }
-    if (!span) return EmitPoint();
+    const auto rows = [&] {
+      InStacks(first_row,
+               [&] { span ? EmitSpan(span, first_column) : EmitPoint(); });
+    };
+    schedule_.row_loops == 0 ? rows() : ForEachUpdate(rows);
+  }
+
+  // Runs `body` on the stack that starts at the row `first`, or on each row of
+  // an incomplete one. With no stacked loop it just runs `body`.
+  void InStacks(Value first, llvm::function_ref<void()> body) {
+    const int loop = schedule_.stacked;
+    if (loop == kNoLoop) return body();
+    const Value end = Add(first, Int(schedule_.height));
+    const auto stack = [&] {
+      BindStack(loop, first, schedule_.height);
+      return body(), Values();
+    };
+    const auto rest = [&] {
+      return For(first, Extent(loop), 1, {}, [&](Value row, const Values&) {
+        Bind(loop, row);
+        return body(), Values();
+      });
+    };
+    const Number extent = kernel_.extents[loop];
+    if (extent.is_fixed() && extent.value % schedule_.height == 0) {
+      stack();
+    } else {
+      IfElse(Less(Extent(loop), end), rest, stack);
+    }
+  }
+
+  // Runs `body` for each update of a scatter that the task owns, at each point
+  // of the row loops that the task's number has not bound.
+  void ForEachUpdate(llvm::function_ref<void()> body) {
+    LoopSet nested = schedule_.row_loops;
+    for (int loop : schedule_.order) nested &= ~SetOf(loop);
+    const auto sweep = [&](LoopSet loops, llvm::function_ref<void()> inside) {
+      HoistAll();
+      Sweep(loops, {}, {}, [&](const Values&) { return inside(), Values(); });
+    };
+    const auto update = [&] { sweep(nested, body); };
+    if (kernel_.guard == kNoExpr) return sweep(kernel_.inner, update);
+    const int last = LoopsIn(kernel_.inner).back();
+    sweep(kernel_.inner & ~SetOf(last), [&] {
+      OverTiles({last, kUpdatesInTile}, {}, [&](const Values&) {
+        return ForEachOwned(last, update), Values();
+      });
+    });
+  }
+
+  // A branch on the guard would often be mispredicted. So this first lists the
+  // points of `loop` at which the guard holds, with no branch.
+  void ForEachOwned(int loop, llvm::function_ref<void()> body) {
+    const mlir::Type word = b_.getI64Type();
+    const Value count = Iterate(loop, {Int(0)}, [&](const Values& listed) {
+      b_.create<LLVM::StoreOp>(CounterOf(loop),
+                               Element(owned_, word, listed[0]));
+      return Values{Add(listed[0], Widen(Get(kernel_.guard)))};
+    })[0];
+    For(Int(0), count, 1, {}, [&](Value i, const Values&) {
+      Bind(loop, Make<LLVM::LoadOp>(word, Element(owned_, word, i)));
+      Define(kernel_.guard, Int(1, 1));
+      return body(), Values();
+    });
+  }
+
+  // The points of the lane loop in the span of that number.
+  void EmitSpan(Value span, Value first_column) {
     const Number extent = kernel_.extents[lane_];
     const bool is_whole = extent.is_fixed() && extent.value <= schedule_.span;
     const Value begin = is_whole ? Int(0) : Mul(span, Int(schedule_.span));
@@ -216,48 +281,10 @@ class CpuEmitter : public Emitter {
 
   const CpuSchedule& schedule_;
   llvm::SmallVector<StreamedSum> sums_;
+  Value owned_;  // The updates of a tile that the task's part owns.
 };
 
-Processor Describe(const std::string& architecture) {
-  LLVMInitializeX86TargetInfo();
-  LLVMInitializeX86Target();
-  LLVMInitializeX86TargetMC();
-  LLVMInitializeX86AsmPrinter();
-  std::string name = llvm::sys::getHostCPUName().str();
-  llvm::StringMap<bool> present;
-  if (architecture.starts_with("x86-64")) {
-    llvm::SmallVector<llvm::StringRef> parts;
-    llvm::StringRef(architecture).split(parts, '+');
-    name = parts.front();
-    llvm::X86::getFeaturesForCPU(name, parts);
-    for (llvm::StringRef part : llvm::drop_begin(parts)) present[part] = true;
-  } else {
-    present = llvm::sys::getHostCPUFeatures();
-  }
-  std::vector<std::string> list;
-  for (const auto& [feature, enabled] : present) {
-    list.push_back((enabled ? "+" : "-") + feature.str());
-  }
-  llvm::sort(list);
-  const std::string features = absl::StrJoin(list, ",");
-  return {.name = name,
-          .features = features,
-          .id = llvm::xxh3_64bits(features),
-          .lanes = present.lookup("avx512f") ? 16
-                   : present.lookup("avx")   ? 8
-                                             : 4};
-}
-
 }  // namespace
-
-const Processor& Processor::Named(const std::string& architecture) {
-  static std::mutex mutex;
-  static auto& known = *new llvm::StringMap<Processor>;
-  const std::scoped_lock lock(mutex);
-  const auto [entry, added] = known.try_emplace(architecture);
-  if (added) entry->second = Describe(architecture);
-  return entry->second;
-}
 
 absl::StatusOr<std::string> CompileForCpu(const KernelRequest& request,
                                           const CpuSchedule& schedule) {

@@ -6,26 +6,19 @@
 #include <cstdint>
 #include <string>
 
+#include "codegen/backends/cpu/processor.h"
 #include "codegen/kernel/emit/request.h"
 #include "codegen/kernel/ir/summation.h"
 
 namespace tarry {
 
-// The CPU that code is generated for.
-struct Processor {
-  std::string name;
-  std::string features;
-  uint64_t id;    // A hash of the features.
-  int64_t lanes;  // Of 32 bits, in a vector register.
-
-  // `architecture` is that of a `proto::Target`. The result is never destroyed.
-  static const Processor& Named(const std::string& architecture);
-};
-
 struct CpuSchedule {
   const Processor* processor = nullptr;
   int lane = kNoLoop;
   int64_t width = 1;
+  // If set, a vector holds the lanes of `height` points of this kept loop.
+  int stacked = kNoLoop;
+  int64_t height = 1;
   // The kept loops, outermost first. A task covers `span` points of a kept lane
   // loop.
   llvm::SmallVector<int> order;
@@ -36,12 +29,16 @@ struct CpuSchedule {
   // The column loop of a pairwise kernel (see pairs.h). If it is kept, a task
   // covers `kColumnsInTask` columns for each vector of rows.
   int column = kNoLoop;
+  // A scatter of rows runs these kept loops inside its inner loops, so that it
+  // reads each index once. Not all of them need be in `order`.
+  LoopSet row_loops = 0;
   Tiling sum_tiling;
 
   static constexpr int64_t kColumnsInTask = 16;
 
   // How many points of `loop` one task covers.
   int64_t StepOf(int loop) const {
+    if (loop == stacked) return height;
     return loop == lane ? span : loop == column ? kColumnsInTask : 1;
   }
 };

@@ -20,6 +20,7 @@
 #include "codegen/backends/cuda/vectors.h"
 #include "codegen/kernel/ir/lanes.h"
 #include "codegen/kernel/ir/pairs.h"
+#include "codegen/kernel/ir/scatters.h"
 #include "codegen/kernel/ir/transforms.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
@@ -39,6 +40,7 @@ constexpr int64_t kMostBlocksPerCore = 12;
 constexpr int64_t kLongReduction = 1 << 20;
 constexpr int64_t kAtomicWidth = 4;
 constexpr int64_t kMostRepeats = 4;
+constexpr int64_t kFewestUpdatesPerPart = 256;
 // Leaves room for several blocks on a multiprocessor.
 constexpr int64_t kStagingBytes = 24 << 10;
 // Peeling doubles a kernel's code, which a shorter loop does not repay.
@@ -185,6 +187,19 @@ CudaSchedule Plan(const Kernel& kernel, const ScheduleOptions& options) {
   if (!options.generic) PlanVectors(kernel, options, schedule);
   if (kernel.inner != 0) FormTeams(kernel, options, schedule);
   return schedule;
+}
+
+// An ordered scatter has only a thread for each column, unless its destination
+// is dealt out. A thread then skips most updates, and reads only their indices.
+void PartitionOrderedScatter(Kernel& kernel, const ScheduleOptions& options,
+                             CudaSchedule& schedule) {
+  const int64_t threads = options.target.hardware().core_count() * kBlock;
+  const int64_t parts =
+      std::min(threads / CountTeams(kernel, schedule),
+               kernel.Volume(kernel.inner) / kFewestUpdatesPerPart);
+  if (parts <= 1) return;
+  schedule.order.insert(schedule.order.begin(),
+                        PartitionScatter(kernel, parts, /*run_bits=*/0));
 }
 
 // Schedules the second kernel of a split reduction. Its inputs are few and
@@ -349,6 +364,8 @@ class CudaBackend : public Backend {
     }
     CudaSchedule schedule =
         pairs ? PlanPairs(kernel, *pairs, options) : Plan(kernel, options);
+    if (options.target.options().deterministic() && IsOrderSensitive(kernel))
+      PartitionOrderedScatter(kernel, options, schedule);
     const bool is_long =
         !options.generic &&
         kernel.Volume(kernel.kept | kernel.inner) >= kLongReduction;

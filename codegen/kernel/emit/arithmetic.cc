@@ -1,6 +1,8 @@
 #include "codegen/kernel/emit/arithmetic.h"
 
 #include <algorithm>
+#include <bit>
+#include <functional>
 
 #include "ir/scalar_function.h"
 #include "llvm/ADT/STLExtras.h"
@@ -368,6 +370,32 @@ Value Arithmetic::Splat(Value value, int64_t width) {
 
 Value Arithmetic::Lane(Value x, int64_t lane) {
   return WidthOf(x) == 1 ? x : Make<LLVM::ExtractElementOp>(x, Int(lane));
+}
+
+Value Arithmetic::Shuffle(Value x, Value y, int64_t count,
+                          llvm::function_ref<int64_t(int64_t)> at) {
+  if (count == 1) return Lane(at(0) < WidthOf(x) ? x : y, at(0) % WidthOf(x));
+  llvm::SmallVector<int32_t> lanes;
+  for (int64_t i = 0; i < count; ++i)
+    lanes.push_back(static_cast<int32_t>(at(i)));
+  return Make<LLVM::ShuffleVectorOp>(x, y, lanes);
+}
+
+Value Arithmetic::Concatenate(llvm::ArrayRef<Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  if (WidthOf(parts[0]) == 1) {
+    return Make<mlir::vector::FromElementsOp>(
+        WithWidth(parts[0].getType(), std::ssize(parts)), parts);
+  }
+  const size_t half = std::bit_ceil(parts.size()) / 2;
+  const Value front = Concatenate(parts.take_front(half));
+  const Value back = Concatenate(parts.drop_front(half));
+  // The operands of a shuffle have one width.
+  const Value padded = Shuffle(back, back, WidthOf(front), [&](int64_t i) {
+    return i < WidthOf(back) ? i : -1;
+  });
+  return Shuffle(front, padded, WidthOf(front) + WidthOf(back),
+                 std::identity());
 }
 
 Value Arithmetic::PerLane(mlir::ValueRange x,

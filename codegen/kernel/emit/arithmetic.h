@@ -85,6 +85,11 @@ class Arithmetic {
   Value Splat(Value value, int64_t width);
   // Extracts one lane. A scalar is the same in every lane.
   Value Lane(Value x, int64_t lane);
+  // `count` lanes, of which lane `i` is lane `at(i)` of `x` followed by `y`.
+  Value Shuffle(Value x, Value y, int64_t count,
+                llvm::function_ref<int64_t(int64_t)> at);
+  // One vector of `parts`, which all have the same width.
+  Value Concatenate(llvm::ArrayRef<Value> parts);
   Value PerLane(mlir::ValueRange x,
                 llvm::function_ref<Value(mlir::ValueRange)> scalar);
   // Calls `prefix` plus the function's name in libm, lane by lane.

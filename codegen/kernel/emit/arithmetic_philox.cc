@@ -7,8 +7,6 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "support/math.h"
 
 namespace tarry {
@@ -20,8 +18,9 @@ using ::mlir::Value;
 constexpr int32_t kDrawBits = 16, kDrawsPerCall = 8;
 
 llvm::SmallVector<int32_t> Tabulate(int64_t count,
-                                    llvm::function_ref<int32_t(int32_t)> at) {
-  return llvm::map_to_vector(llvm::seq(static_cast<int32_t>(count)), at);
+                                    llvm::function_ref<int64_t(int64_t)> at) {
+  return llvm::map_to_vector(
+      llvm::seq(count), [&](int64_t i) { return static_cast<int32_t>(at(i)); });
 }
 
 }  // namespace
@@ -82,26 +81,18 @@ Value Arithmetic::Philox16(Value seed, Value stream, Value index) {
 // shifts and the last call.
 Value Arithmetic::ConsecutiveDraws(Value seed, Value stream, Value first,
                                    int64_t width) {
-  const auto shuffle = [&](Value x, Value y, int64_t count,
-                           llvm::function_ref<int32_t(int32_t)> at) {
-    return Make<mlir::LLVM::ShuffleVectorOp>(x, y, Tabulate(count, at));
-  };
-  const auto in_order = [](int32_t i) { return i; };
+  const auto in_order = [](int64_t i) { return i; };
   // The four words of each of `count` calls, one call after another.
   const auto call = [&](Value counter, int32_t count) {
-    if (count == 1) {
-      return Make<mlir::vector::FromElementsOp>(
-          WithWidth(b_.getI32Type(), 4),
-          llvm::to_vector_of<Value>(Philox(seed, stream, counter)));
-    }
+    if (count == 1) return Concatenate(Philox(seed, stream, counter));
     const Value steps =
         Make<arith::ConstantOp>(b_.getI32VectorAttr(Tabulate(count, in_order)));
     const std::array<Value, 4> words =
         Philox(seed, stream, Add(Splat(counter, count), Widen(steps)));
-    return shuffle(shuffle(words[0], words[1], int64_t{2} * count, in_order),
-                   shuffle(words[2], words[3], int64_t{2} * count, in_order),
+    return Shuffle(Shuffle(words[0], words[1], int64_t{2} * count, in_order),
+                   Shuffle(words[2], words[3], int64_t{2} * count, in_order),
                    int64_t{4} * count,
-                   [&](int32_t i) { return i % 4 * count + i / 4; });
+                   [&](int64_t i) { return i % 4 * count + i / 4; });
   };
   const auto calls = static_cast<int32_t>(CeilDiv(width, kDrawsPerCall));
   const Value counter = Make<arith::DivUIOp>(first, Int(kDrawsPerCall));
@@ -114,19 +105,19 @@ Value Arithmetic::ConsecutiveDraws(Value seed, Value stream, Value first,
   })[0];
 
   const int64_t reach = width + kDrawsPerCall - 1;
-  const Value doubled = shuffle(words,
-                                shuffle(further, further, WidthOf(words),
-                                        [](int32_t i) { return i % 4; }),
-                                reach, [](int32_t i) { return i / 2; });
+  const Value doubled = Shuffle(words,
+                                Shuffle(further, further, WidthOf(words),
+                                        [](int64_t i) { return i % 4; }),
+                                reach, [](int64_t i) { return i / 2; });
   const Value halves = Make<arith::ConstantOp>(b_.getI32VectorAttr(
-      Tabulate(reach, [](int32_t i) { return i % 2 * kDrawBits; })));
+      Tabulate(reach, [](int64_t i) { return i % 2 * kDrawBits; })));
   Value draws = Make<arith::ShRUIOp>(doubled, halves);
   for (int32_t step = kDrawsPerCall / 2; step > 0; step /= 2) {
     const int64_t count = width + step - 1;
     draws = Select(
         HasBits(first, step),
-        shuffle(draws, draws, count, [&](int32_t i) { return i + step; }),
-        shuffle(draws, draws, count, in_order));
+        Shuffle(draws, draws, count, [&](int64_t i) { return i + step; }),
+        Shuffle(draws, draws, count, in_order));
   }
   return Widen(Make<arith::AndIOp>(draws, IntLike(draws, 0xffff)));
 }

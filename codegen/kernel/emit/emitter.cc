@@ -8,7 +8,6 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 namespace tarry {
@@ -59,10 +58,13 @@ void Emitter::EmitPoint() {
              stage == sweeps_.count ? inner : llvm::ArrayRef<Store>());
   }
   if (after.empty()) return;
-  RunEpilogue([&] {
-    for (const Store& store : after) Get(store.value);
-    for (const Store& store : after) Run(store);
-  });
+  RunEpilogue([&] { RunAll(after); });
+}
+
+// Every load comes before any store, which may be to the same place.
+void Emitter::RunAll(llvm::ArrayRef<Store> stores) {
+  for (const Store& store : stores) Get(store.value);
+  for (const Store& store : stores) Run(store);
 }
 
 void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<ExprId> reductions,
@@ -87,9 +89,11 @@ void Emitter::EmitPass(LoopSet loops, llvm::ArrayRef<ExprId> reductions,
     for (auto [id, accumulator] : llvm::zip_first(reductions, next)) {
       accumulator = Accumulate(kernel_.exprs[id], accumulator);
     }
-    // Every load comes before any store, which may be to the same place.
-    for (const Store& store : stores) Get(store.value);
-    for (const Store& store : stores) Run(store);
+    if (kernel_.guard == kNoExpr || stores.empty()) {
+      RunAll(stores);
+    } else {
+      When(Get(kernel_.guard), [&] { RunAll(stores); });
+    }
     return next;
   };
   const auto carry = [&](Values next) {
@@ -153,27 +157,27 @@ void Emitter::Carry(Value& subtotal, Value& total) {
 Value Emitter::Accumulate(const Expr& reduction, Value total) {
   const proto::DType type = reduction.type;
   const Expr& term = kernel_.exprs[reduction.operands[0]];
-  const Value next =
-      IsDotProduct(reduction, term)
-          ? Apply(ScalarFunction::kFma, type, type,
-                  {Get(term.operands[0]), Get(term.operands[1]), total})
-          : Combine(reduction.combiner, type, total,
-                    Get(reduction.operands[0]));
+  const LoopSet free = reduction.free | reduction.reduced;
+  const Value next = IsDotProduct(reduction, term)
+                         ? Apply(ScalarFunction::kFma, type, type,
+                                 {Get(term.operands[0], free),
+                                  Get(term.operands[1], free), total})
+                         : Combine(reduction.combiner, type, total,
+                                   Get(reduction.operands[0], free));
   if (!scope_.mask || (reduction.reduced & SetOf(lane_)) == 0) return next;
-  return Select(scope_.mask, next, total);
+  return Select(Spread(scope_.mask, SetOf(lane_), free), next, total);
 }
 
-// The width is a power of two.
+// Reduces each row of `vector`. A row's width is a power of two.
 Value Emitter::Horizontal(const Expr& reduction, Value vector) {
-  const auto part = [&](int32_t begin, int32_t size) {
-    if (size == 1) return Lane(vector, begin);
-    return Make<mlir::LLVM::ShuffleVectorOp>(
-        vector, vector, llvm::to_vector(llvm::seq(begin, begin + size)));
-  };
-  for (auto half = static_cast<int32_t>(WidthOf(vector) / 2); half > 0;
-       half /= 2) {
-    vector = Combine(reduction.combiner, reduction.type, part(0, half),
-                     part(half, half));
+  const int64_t rows = IsStacked(reduction.free) ? scope_.height : 1;
+  for (int64_t half = WidthOf(vector) / rows / 2; half > 0; half /= 2) {
+    const auto part = [&](int64_t begin) {
+      return Shuffle(vector, vector, WidthOf(vector) / 2, [&](int64_t i) {
+        return i / half * 2 * half + begin + i % half;
+      });
+    };
+    vector = Combine(reduction.combiner, reduction.type, part(0), part(half));
   }
   return vector;
 }
@@ -239,10 +243,6 @@ Value Emitter::Get(ExprId id) {
     Define(id, Splat(Compute(id), WidthFor(expr.free)));
   }
   return scope_.values[id];
-}
-
-int64_t Emitter::WidthFor(LoopSet free) const {
-  return (free & SetOf(lane_)) != 0 ? scope_.width : 1;
 }
 
 void Emitter::Scoped(llvm::function_ref<void()> body) {

@@ -71,6 +71,9 @@ class Emitter : public Arithmetic {
   // Binds the lane loop: `width` points from `counter`, of which only the first
   // `active` count if that is given.
   void BindLanes(Value counter, int64_t width, Value active = nullptr);
+  // Binds `height` points of `loop` from `counter`. Each vector that depends on
+  // `loop` then holds a row of lanes for each point: see emitter_stacks.cc.
+  void BindStack(int loop, Value counter, int64_t height);
   void Define(ExprId id, Value value) { scope_.values[id] = value; }
 
   Value Get(ExprId id);
@@ -109,6 +112,8 @@ class Emitter : public Arithmetic {
     Values counters;  // By loop; that of the first lane.
     LoopSet bound = 0;
     int64_t width = 1;
+    int stacked = kNoLoop;
+    int64_t height = 1;
     Value mask;     // Null if every lane counts.
     int stage = 0;  // How many passes over the inner loops are done.
     llvm::SmallVector<std::pair<Value, Value>> tiles;  // By loop, or null.
@@ -120,7 +125,39 @@ class Emitter : public Arithmetic {
     int64_t alignment;
   };
 
-  int64_t WidthFor(LoopSet free) const;
+  // The contiguous pieces in which a stack lies in memory.
+  enum class Pieces : uint8_t { kWhole, kRows, kColumns };
+
+  // These describe a value that depends on the loops `free`.
+  int64_t LanesFor(LoopSet free) const {
+    return (free & SetOf(lane_)) != 0 ? scope_.width : 1;
+  }
+  bool IsStacked(LoopSet free) const {
+    return (free & SetOf(scope_.stacked)) != 0;
+  }
+  int64_t WidthFor(LoopSet free) const {
+    return LanesFor(free) * (IsStacked(free) ? scope_.height : 1);
+  }
+
+  // Repeats a vector that depends on the loops `from`, so that it lines up with
+  // those that depend on `to`. A scalar stays as it is.
+  Value Spread(Value value, LoopSet from, LoopSet to);
+  Value Get(ExprId id, LoopSet to) {
+    return Spread(Get(id), kernel_.exprs[id].free, to);
+  }
+  Value StackedSum(const Expr& sum);
+  Pieces PiecesAt(ExprId index) const;
+  // Runs `body` with no stack, and with the lanes bound to each piece in turn.
+  void ForEachPiece(Pieces pieces, LoopSet free,
+                    llvm::function_ref<void(int64_t piece)> body);
+  Value ReadPieces(Pieces pieces, LoopSet free,
+                   llvm::function_ref<Value()> read);
+  void WritePieces(const Store& store, Value value);
+  // The stack that has these columns.
+  Value Transpose(Values columns);
+
+  // Whether `expr` draws random numbers with the same key in every lane.
+  bool SharesKey(const Expr& expr) const;
   Value Compute(ExprId id);
   Value Constant(const Expr& expr);
   // Splits a kAffine into its lane-uniform terms, and the varying ones or null.
@@ -131,6 +168,7 @@ class Emitter : public Arithmetic {
              int64_t width);
   Value Load(const Expr& expr);
   void Run(const Store& store);
+  void RunAll(llvm::ArrayRef<Store> stores);
   void Hoist(llvm::ArrayRef<ExprId> targets);
   Value Accumulate(const Expr& reduction, Value total);
   Value Horizontal(const Expr& reduction, Value vector);

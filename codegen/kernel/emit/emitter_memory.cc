@@ -53,19 +53,31 @@ Value Emitter::Get(const Number& number) {
 Value Emitter::Compute(ExprId id) {
   const Expr& expr = kernel_.exprs[id];
   if (expr.kind == Expr::Kind::kConstant) return Constant(expr);
+  if (IsStacked(expr.free)) {
+    const auto piece = [&] { return Get(id); };
+    if (expr.kind == Expr::Kind::kAffine) return StackedSum(expr);
+    if (expr.kind == Expr::Kind::kLoad) {
+      const bool has_condition = expr.operands.size() > 1;
+      return ReadPieces(
+          has_condition ? Pieces::kRows : PiecesAt(expr.operands[0]), expr.free,
+          piece);
+    }
+    if (SharesKey(expr))
+      return ReadPieces(PiecesAt(expr.operands[2]), expr.free, piece);
+  }
   if (expr.kind == Expr::Kind::kLoad) return Load(expr);
   if (expr.kind == Expr::Kind::kAffine) {
     const auto [uniform, varying] = SplitSum(expr);
     return varying ? Add(Splat(uniform, WidthOf(varying)), varying) : uniform;
   }
   Values operands;
-  for (ExprId operand : expr.operands) operands.push_back(Get(operand));
+  for (ExprId operand : expr.operands)
+    operands.push_back(Get(operand, expr.free));
   if (expr.function == ScalarFunction::kDiv && IsFloat(expr.type) &&
       expr.free != 0 && kernel_.exprs[expr.operands[1]].free == 0) {
     return DivideByInvariant(expr.type, operands[0], operands[1]);
   }
-  if (expr.function == ScalarFunction::kPhilox16 && WidthOf(operands[0]) == 1 &&
-      WidthOf(operands[1]) == 1 && WidthOf(operands[2]) > 1 &&
+  if (SharesKey(expr) && WidthOf(operands[2]) > 1 &&
       kernel_.exprs[expr.operands[2]].kind == Expr::Kind::kAffine &&
       kernel_.StrideOf(expr.operands[2], lane_) == Number{1}) {
     return ConsecutiveDraws(operands[0], operands[1],
@@ -74,6 +86,12 @@ Value Emitter::Compute(ExprId id) {
   }
   return Apply(expr.function, expr.type,
                kernel_.exprs[expr.operands.back()].type, operands);
+}
+
+bool Emitter::SharesKey(const Expr& expr) const {
+  return expr.function == ScalarFunction::kPhilox16 &&
+         WidthFor(kernel_.exprs[expr.operands[0]].free |
+                  kernel_.exprs[expr.operands[1]].free) == 1;
 }
 
 Value Emitter::Constant(const Expr& expr) {
@@ -182,6 +200,8 @@ Value Emitter::Load(const Expr& expr) {
 }
 
 void Emitter::Write(const Store& store, Value value) {
+  if (IsStacked(kernel_.exprs[store.index].free))
+    return WritePieces(store, value);
   const proto::DType type = kernel_.exprs[store.value].type;
   const int64_t width = WidthFor(kernel_.exprs[store.index].free);
   const Place place = Locate(store.buffer, type, store.index, width);
@@ -213,7 +233,12 @@ void Emitter::Write(const Store& store, Value value) {
 }
 
 Value Emitter::ReadBack(const Store& store) {
-  const int64_t width = WidthFor(kernel_.exprs[store.index].free);
+  const LoopSet free = kernel_.exprs[store.index].free;
+  if (IsStacked(free)) {
+    return ReadPieces(PiecesAt(store.index), free,
+                      [&] { return ReadBack(store); });
+  }
+  const int64_t width = WidthFor(free);
   return Read(store.buffer, kernel_.exprs[store.value].type, store.index,
               width > 1 ? scope_.mask : nullptr, width);
 }
@@ -221,7 +246,8 @@ Value Emitter::ReadBack(const Store& store) {
 void Emitter::Scatter(const Store& store) {
   const proto::DType type = kernel_.exprs[store.value].type;
   const Value old = ReadBack(store);
-  Write(store, Combine(store.combiner, type, old, Get(store.value)));
+  Write(store, Combine(store.combiner, type, old,
+                       Get(store.value, kernel_.exprs[store.index].free)));
 }
 
 Value Emitter::HasNoFault() {
@@ -232,7 +258,7 @@ Value Emitter::HasNoFault() {
 
 void Emitter::Run(const Store& store) {
   if (store.combiner != Combiner::kReplace) return Scatter(store);
-  const Value value = Get(store.value);
+  const Value value = Get(store.value, kernel_.exprs[store.index].free);
   if (store.valid != kNoExpr) {
     When(Make<arith::XOrIOp>(Get(store.valid), Int(1, 1)), [&] {
       When(HasNoFault(), [&] {

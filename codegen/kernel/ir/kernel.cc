@@ -121,6 +121,7 @@ std::string Kernel::ToString() const {
                     store.buffer, " %", store.index, " = %", store.value);
     if (store.valid != kNoExpr) absl::StrAppend(&text, " check %", store.valid);
   }
+  if (guard != kNoExpr) absl::StrAppend(&text, " if %", guard);
   return text + "\n";
 }
 

@@ -111,6 +111,8 @@ struct Kernel {
   std::optional<ChunkedLoop> split;
   std::vector<Expr> exprs;  // Operands before their users.
   std::vector<Store> stores;
+  // If set, a scatter skips the points at which this is false.
+  ExprId guard = kNoExpr;
   std::vector<BufferRef> buffers;
   std::vector<int64_t> integers;  // By slot.
 

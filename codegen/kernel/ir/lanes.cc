@@ -111,6 +111,13 @@ Transposition FindTransposition(const Kernel& kernel, int lane) {
   return best;
 }
 
+int64_t CostOfPoint(const Kernel& kernel) {
+  int64_t cost = 0;
+  for (const Expr& expr : kernel.exprs)
+    cost += expr.kind == Kind::kApply ? SignatureOf(expr.function).cost : 1;
+  return cost;
+}
+
 double EstimateWork(const Kernel& kernel) {
   const double work = Estimate(kernel, kNoLoop, {.lanes = 1});
   // Each chunk covers only its own part of the split loop.

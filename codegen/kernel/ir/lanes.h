@@ -30,6 +30,9 @@ struct Transposition {
 
 Transposition FindTransposition(const Kernel& kernel, int lane);
 
+// Roughly, the instructions in the kernel's code for one point.
+int64_t CostOfPoint(const Kernel& kernel);
+
 // Roughly, the instructions that the kernel executes without vectors.
 double EstimateWork(const Kernel& kernel);
 

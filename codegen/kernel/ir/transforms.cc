@@ -28,6 +28,7 @@ class Pruner {
       for (ExprId* id : {&store.value, &store.index, &store.valid}) Keep(*id);
       KeepBuffer(store.buffer);
     }
+    Keep(kernel_.guard);
   }
 
  private:
@@ -168,8 +169,10 @@ void GeneralizeLoops(Kernel& kernel) {
 
 }  // namespace
 
+void Prune(Kernel& kernel) { Pruner(kernel).Run(); }
+
 void Canonicalize(Kernel& kernel) {
-  Pruner(kernel).Run();
+  Prune(kernel);
   LoopSet used = kernel.kept | kernel.inner;
   for (const Expr& expr : kernel.exprs) used |= expr.reduced;
   const size_t count = kernel.extents.size();
@@ -181,7 +184,7 @@ void Canonicalize(Kernel& kernel) {
       JoinLoops(kernel, loop, loop + 1);
     }
   }
-  if (kernel.extents.size() != count) Pruner(kernel).Run();
+  if (kernel.extents.size() != count) Prune(kernel);
 }
 
 void JoinInnerLoops(Kernel& kernel, int spared) {
@@ -191,7 +194,7 @@ void JoinInnerLoops(Kernel& kernel, int spared) {
     const int outer = loops[i] - i, inner = loops[i + 1] - i;
     DivideCounter(kernel, outer, inner);
     JoinLoops(kernel, outer, inner);
-    Pruner(kernel).Run();
+    Prune(kernel);
   }
 }
 
@@ -273,7 +276,7 @@ Kernel SplitReductions(Kernel& kernel, const Cut& cut, BufferRef& scratch) {
 
   kernel.kept |= SetOf(chunk_loop);
   kernel.split = {loop, chunk_loop, {chunk_size}};
-  Pruner(kernel).Run();
+  Prune(kernel);
   return rest;
 }
 
@@ -307,8 +310,8 @@ Kernel SplitColumnSums(Kernel& kernel, int64_t blocks, BufferRef& scratch) {
     store.index = position;
   }
   rest.buffers = kernel.buffers;
-  Pruner(rest).Run();
-  Pruner(kernel).Run();
+  Prune(rest);
+  Prune(kernel);
   return rest;
 }
 
@@ -321,7 +324,7 @@ void AccumulateInMemory(Kernel& kernel) {
     store.inner = true;
     store.value = reduction.operands[0];
   }
-  Pruner(kernel).Run();
+  Prune(kernel);
 }
 
 }  // namespace tarry

@@ -10,6 +10,9 @@
 
 namespace tarry {
 
+// Removes dead expressions, orders the rest, and finds their `free` loops.
+void Prune(Kernel& kernel);
+
 // Removes dead expressions, collapses loops that are contiguous in every index,
 // and renumbers by first use, so that equal work gives equal kernels.
 void Canonicalize(Kernel& kernel);

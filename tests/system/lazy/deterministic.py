@@ -20,7 +20,7 @@ def repeated_calls():
 
 def scatters():
     """Updates that collide are applied in their order, as on the CPU."""
-    rows, values = torch.randint(7, (500,)), torch.randn(500, 5) * torch.logspace(-6, 6, 500)[:, None]
+    rows, values = torch.randint(7, (800,)), torch.randn(800, 5) * torch.logspace(-6, 6, 800)[:, None]
     sums, written = torch.zeros(7, 5), torch.zeros(7, 5)
     for row, value in zip(rows, values, strict=True):
         sums[row] += value
