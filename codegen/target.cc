@@ -47,8 +47,10 @@ PassOptions PassOptionsFor(const Backend& backend) {
   const proto::Options& options = backend.target().options();
   DeviceModel device = backend.Model();
   // A deterministic plan must not depend on a measurement.
-  if (!options.deterministic() || !topology.speeds().measured())
+  if (!options.deterministic() || !topology.speeds().measured()) {
     device.speeds = FromProto(topology.speeds());
+    device.shares_cores = topology.speeds().shared_cores();
+  }
   device.matmul_dtypes = LibraryTypes(hardware, kMatmul);
   device.convolution_dtypes = LibraryTypes(hardware, kConvolution);
   device.matmul_bias = hardware.matmul_bias();

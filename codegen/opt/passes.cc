@@ -82,6 +82,7 @@ class GraphPass
           "`hosts` and `devices` must be positive");
     DeviceModel& device = context.device;
     Override(device.scatters_race, atomics_);
+    Override(device.shares_cores, shared_cores_);
     if (speeds_.size() >= 4)
       device.speeds = {speeds_[0], speeds_[1], speeds_[2], speeds_[3]};
     if (speeds_.size() == 6) {
@@ -140,6 +141,9 @@ class GraphPass
   Option<bool> optimize_{*this, "optimize", desc("Fuse")};
   Option<bool> atomics_{*this, "atomics",
                         desc("Scatters add in no fixed order")};
+  Option<bool> shared_cores_{
+      *this, "shared-cores",
+      desc("An unsplit graph has the cores of all devices")};
   Option<int64_t> hosts_{*this, "hosts",
                          desc("The size of the mesh's host axis")};
   Option<int64_t> devices_{*this, "devices", desc("The devices of each host")};

@@ -2,11 +2,18 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string_view>
 
+#include "frontend/compile/budget.h"
 #include "frontend/record/placement.h"
+#include "support/recompute.h"
 
 namespace tarry::frontend {
 namespace {
+
+// A graph that touches no more than this has less work than the sharding cost
+// model charges for one synchronisation of the devices.
+constexpr double kTinyGraphBytes = 64 << 10;
 
 const runtime::Array& ArrayOf(const Value& argument, bool alone) {
   return alone && argument.mesh.local_copy ? *argument.mesh.local_copy
@@ -42,14 +49,47 @@ bool HasSplit(const Placements::Shardings& shardings) {
   });
 }
 
+bool HasOp(const Graph& graph, std::string_view primitive) {
+  return std::ranges::any_of(graph.nodes, [&](const TapeNode* node) {
+    return std::ranges::count(node->function->ops, primitive,
+                              &PrimitiveOp::primitive) > 0;
+  });
+}
+
 }  // namespace
+
+bool PrefersOneDevice(const Graph& graph, const proto::Target& target,
+                      const Settings& settings) {
+  const proto::Topology& topology = target.topology();
+  // A deterministic plan must not depend on whether an earlier one has fitted.
+  if (topology.hosts() > 1 || topology.devices_per_host() == 1 ||
+      topology.mixed() || graph.deterministic ||
+      settings.sharding == proto::Options::ALWAYS ||
+      (settings.sharding == proto::Options::AUTO && HasOp(graph, "place"))) {
+    return false;
+  }
+  const double bytes = MostBytesOf(graph);
+  if (topology.speeds().shared_cores()) {
+    // The same cores would do the work either way. Only memory can call for a
+    // split.
+    const int64_t memory = target.hardware().memory_bytes();
+    return graph.cost.largest_bytes <= StorableBytes(memory) &&
+           2 * (bytes - graph.cost.bytes) <= static_cast<double>(memory);
+  }
+  // Each GPU runs the whole graph, and a scatter could give each other bits.
+  return bytes <= kTinyGraphBytes && !HasOp(graph, "scatter");
+}
 
 Placements Placements::OnAllDevices(const Graph& graph,
                                     const proto::Target& target,
-                                    const Settings& settings) {
+                                    const Settings& settings,
+                                    bool prefers_one_device) {
   const DeviceMesh mesh = MeshOf(target);
-  return mesh.size() == 1 ? OnOneDevice(graph)
-                          : Place(graph, mesh, settings, /*alone=*/false);
+  if (mesh.size() == 1) return OnOneDevice(graph);
+  Placements placements = Place(graph, mesh, settings, /*alone=*/false);
+  const bool is_split =
+      HasSplit(placements.arguments) || HasSplit(placements.results);
+  return prefers_one_device && !is_split ? OnOneDevice(graph) : placements;
 }
 
 Placements Placements::Alone(const Graph& graph, const proto::Target& target,

@@ -17,10 +17,12 @@ namespace tarry::frontend {
 struct Placements {
   using Shardings = std::vector<std::optional<Sharding>>;
 
-  // For a graph that runs on all the devices of `target`.
+  // For a graph that runs on all the devices of `target`. With
+  // `prefers_one_device`, the mesh has one device unless a tensor is split.
   static Placements OnAllDevices(const Graph& graph,
                                  const proto::Target& target,
-                                 const Settings& settings);
+                                 const Settings& settings,
+                                 bool prefers_one_device = false);
   // For a graph that a process of a mesh runs by itself, on the `local_copy` of
   // each argument that has one. Each of its devices runs the whole graph,
   // unless the graph's tensors are split or too large for that.
@@ -32,7 +34,13 @@ struct Placements {
   Shardings results;  // May be empty if the mesh has one device.
 };
 
-// The part of `target` for `Placements::Alone`.
+// Whether `target` has several devices, but it is plain without planning that
+// splitting `graph` would gain nothing. It can then be compiled as for one
+// device, whose executable the runtime accepts for several.
+bool PrefersOneDevice(const Graph& graph, const proto::Target& target,
+                      const Settings& settings);
+
+// The part of `target` for a mesh that is smaller than its own.
 proto::Target LocalTarget(proto::Target target, const DeviceMesh& mesh);
 
 }  // namespace tarry::frontend

@@ -194,7 +194,15 @@ double HeldBytes(const Plan& plan) {
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Action> actions,
                       const DeviceModel& device) {
-  return Estimator(graph, plan, device).Run(actions);
+  Estimate estimate = Estimator(graph, plan, device).Run(actions);
+  const bool is_unsplit =
+      estimate.split_ops == 0 &&
+      llvm::all_of(estimate.traffic, [](const Traffic& traffic) {
+        return traffic.collectives == 0;
+      });
+  if (is_unsplit && device.shares_cores)
+    estimate.seconds /= static_cast<double>(plan.mesh.size());
+  return estimate;
 }
 
 }  // namespace tarry::sharding

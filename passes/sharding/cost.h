@@ -53,6 +53,7 @@ struct Estimate {
 // No plan with these shardings can have a lower peak.
 double HeldBytes(const Plan& plan);
 
+// On devices that share their cores, a plan with nothing split has all of them.
 Estimate EstimateCost(const AxisGraph& graph, const Plan& plan,
                       llvm::ArrayRef<Action> actions,
                       const DeviceModel& device);

@@ -14,8 +14,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "runtime/device/device.h"
 #include "runtime/device/timing.h"
 #include "runtime/distributed/topology.h"
+#include "runtime/execute/invocation.h"
 #include "support/routines.h"
 #include "support/status.h"
 
@@ -134,6 +136,8 @@ absl::StatusOr<Times> Measure(Client& client, Mesh* mesh, const Probe& probe,
     program.set_arena_bytes(probe.bytes);
   }
   ASSIGN_OR_RETURN(const auto loaded, client.Load(std::move(executable)));
+  // The rates are those of one device while all of them work.
+  loaded->first_device_only = false;
   ASSIGN_OR_RETURN(const auto zeros,
                    client.Upload({proto::U8, {probe.bytes}},
                                  std::vector<uint8_t>(probe.bytes).data()));
@@ -230,6 +234,8 @@ absl::StatusOr<proto::Speeds> Calibrate(Client& client, Mesh* mesh) {
 
   proto::Speeds speeds;
   speeds.set_measured(true);
+  speeds.set_shared_cores(mesh == nullptr &&
+                          client.first_device().uses_host_memory());
   speeds.set_flops_per_second(f32 > 0 ? f32
                                       : memory * kFlopsPerByteWithoutLibrary);
   speeds.set_tf32_flops_per_second(tf32);

@@ -6,11 +6,13 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
+#include "oneapi/dnnl/dnnl_threadpool.h"
 #include "runtime/cpu/collectives/collectives.h"
 #include "runtime/cpu/library/onednn.h"
 #include "runtime/cpu/library/registry.h"
@@ -33,22 +35,47 @@ using KernelFunction = void (*)(const int64_t* words, int64_t begin,
 // The smallest copy that is worth another thread.
 constexpr int64_t kCopyChunkBytes = 256 << 10;
 
+// Some cores, and the threads that work on them.
+struct Team {
+  Team(int threads, std::vector<int> cores)
+      : cores(std::move(cores)), pool(threads), onednn(pool) {}
+
+  const std::vector<int> cores;  // Empty for any.
+  ThreadPool pool;
+  OneDnn onednn;
+};
+
 class CpuDevice final : public Device {
  public:
+  // `all` has the cores of all the process's devices. It may be null.
   CpuDevice(const ClientOptions& options, const std::string& name, int index,
-            int threads, std::vector<int> cores,
+            std::unique_ptr<Team> own, std::unique_ptr<Team> all,
             std::shared_ptr<Collectives> collectives)
       : Device(name, HostMemoryFor(options)),
         index_(index),
-        cores_(std::move(cores)),
-        pool_(threads),
-        onednn_(pool_),
+        own_(std::move(own)),
+        all_(std::move(all)),
         collectives_(std::move(collectives)) {}
 
   absl::Status Start() override {
-    PinToCores(cores_);
-    return onednn_.Start();
+    thread_ = std::this_thread::get_id();
+    if (all_) RETURN_IF_ERROR(all_->onednn.Start());
+    PinToCores(own_->cores);
+    return own_->onednn.Start();
   }
+
+  void UseAllCores(bool all) override {
+    team_ = all && all_ ? all_.get() : own_.get();
+    // A brief execution may run on the caller's thread, which plans nothing and
+    // must keep its cores.
+    if (std::this_thread::get_id() != thread_ ||
+        std::exchange(joined_, team_) == team_) {
+      return;
+    }
+    PinToCores(team_->cores);
+    dnnl_threadpool_interop_set_max_concurrency(team_->pool.threads());
+  }
+
   bool uses_host_memory() const override { return true; }
   Interop& interop() override { return interop_; }
 
@@ -66,7 +93,7 @@ class CpuDevice final : public Device {
 
   absl::Status Copy(const std::byte* from, std::byte* to,
                     int64_t bytes) override {
-    if (from != to) pool_.Copy(from, to, bytes, kCopyChunkBytes);
+    if (from != to) team_->pool.Copy(from, to, bytes, kCopyChunkBytes);
     return absl::OkStatus();
   }
 
@@ -80,15 +107,15 @@ class CpuDevice final : public Device {
     std::vector<int64_t> words(launch.buffers_size());
     words.insert(words.end(), launch.integers().begin(),
                  launch.integers().end());
-    return Thunk{[this, words = std::move(words), tasks = launch.tasks(),
-                  threads = launch.threads(),
+    return Thunk{[pool = &team_->pool, words = std::move(words),
+                  tasks = launch.tasks(), threads = launch.threads(),
                   function =
                       reinterpret_cast<KernelFunction>(it->second.get())](
                      Pointers pointers, std::byte*) mutable {
       std::ranges::transform(pointers, words.begin(), [](std::byte* pointer) {
         return reinterpret_cast<int64_t>(pointer);
       });
-      pool_.Run(
+      pool->Run(
           tasks,
           [&](int64_t begin, int64_t end) {
             function(words.data(), begin, end);
@@ -99,12 +126,12 @@ class CpuDevice final : public Device {
   }
 
   absl::StatusOr<Thunk> PrepareCall(const proto::Step& call) override {
-    return PrepareFromRegistry(Routines(), call, onednn_);
+    return PrepareFromRegistry(Routines(), call, team_->onednn);
   }
 
   absl::StatusOr<Thunk> PrepareCollective(
       const proto::Step& collective) override {
-    return collectives_->Prepare(collective, index_, pool_);
+    return collectives_->Prepare(collective, index_, own_->pool);
   }
 
   std::byte* fault_record() override {
@@ -127,9 +154,10 @@ class CpuDevice final : public Device {
 
  private:
   const int index_;
-  const std::vector<int> cores_;  // Empty for any.
-  ThreadPool pool_;
-  OneDnn onednn_;
+  const std::unique_ptr<Team> own_, all_;
+  Team* team_ = own_.get();    // For the work that is issued now.
+  Team* joined_ = own_.get();  // The one that `thread_` is set up for.
+  std::thread::id thread_;
   const std::shared_ptr<Collectives> collectives_;
   absl::flat_hash_map<std::string, std::shared_ptr<void>> kernels_;
   FaultRecord fault_;
@@ -188,6 +216,10 @@ absl::StatusOr<OpenDevices> CpuPlatform::Open(
   const int device_count = options.device_count;
   const int on_these_cores = device_count * options.core_sharers;
   const int threads = std::max(1, UsableCores() / on_these_cores);
+  // Outside a mesh, the first device runs a graph with nothing split alone.
+  const int most_threads =
+      options.mesh ? threads
+                   : std::max(1, UsableCores() / options.core_sharers);
   OpenDevices open;
   open.hardware.set_architecture("host");
   if (options.mesh) {
@@ -199,7 +231,7 @@ absl::StatusOr<OpenDevices> CpuPlatform::Open(
       open.mixed = true;
     }
   }
-  open.hardware.set_core_count(threads);
+  open.hardware.set_core_count(most_threads);
   // Planning uses the total memory, so that results are the same in every run.
   // Only the allocator's limit depends on how much memory is free.
   const MemoryStatus memory = MemoryProbe().Read();
@@ -219,7 +251,11 @@ absl::StatusOr<OpenDevices> CpuPlatform::Open(
         ShardRange(std::ssize(cores), 1, i, device_count);
     std::vector<int> own(cores.begin() + first, cores.begin() + first + count);
     open.devices.push_back(std::make_unique<CpuDevice>(
-        options, names[i], i, threads, std::move(own), collectives));
+        options, names[i], i, std::make_unique<Team>(threads, std::move(own)),
+        i == 0 && most_threads > threads
+            ? std::make_unique<Team>(most_threads, cores)
+            : nullptr,
+        collectives));
     open.devices[i]->allocator().SetLimit(limit_bytes);
   }
   return open;
