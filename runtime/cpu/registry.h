@@ -1,8 +1,8 @@
 // The CPU's library routines. A routine reaches its device's threads through
 // `OneDnn::pool`.
 
-#ifndef TARRY_RUNTIME_CPU_LIBRARY_REGISTRY_H_
-#define TARRY_RUNTIME_CPU_LIBRARY_REGISTRY_H_
+#ifndef TARRY_RUNTIME_CPU_REGISTRY_H_
+#define TARRY_RUNTIME_CPU_REGISTRY_H_
 
 #include <span>
 
@@ -15,4 +15,4 @@ std::span<const Routine<OneDnn>> Routines();
 
 }  // namespace tarry::runtime::cpu
 
-#endif  // TARRY_RUNTIME_CPU_LIBRARY_REGISTRY_H_
+#endif  // TARRY_RUNTIME_CPU_REGISTRY_H_

@@ -1,4 +1,4 @@
-#include "runtime/cpu/library/registry.h"
+#include "runtime/cpu/registry.h"
 
 #include "support/routines.h"
 
