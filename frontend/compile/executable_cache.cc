@@ -51,6 +51,8 @@ void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
   entry.cause = entry.history.runs == 0
                     ? recompile_causes_.Explain(graph, context.site)
                     : Cause();
+  if (entry.history.runs == 0 && scope_ == Scope::kAllDevices)
+    entry.prefers_one_device = PrefersOneDevice(graph, target, settings_);
   // A GPU can vectorise only at known offsets. So there the first run assumes
   // that its offsets are constants, at the risk of compiling again.
   const bool guess_offsets = target.hardware().kind() == proto::Hardware::CUDA;
@@ -78,6 +80,18 @@ void ExecutableCache::NoteUnfusedOverflow(const Graph& graph) {
   if (!may_optimize()) return;
   Optimize(graph, "unfused it would not fit in memory");
   Touch(graph.key).history.has_run_unfused = false;
+}
+
+bool ExecutableCache::SpreadIfSqueezed(const Graph& graph, const Plan& plan) {
+  Entry& entry = Touch(graph.key);
+  if (!entry.prefers_one_device || !plan.splittable.empty() ||
+      !plan.is_squeezed())
+    return false;
+  entry.prefers_one_device = false;
+  entry.task = nullptr;
+  DropIf(entry, [](const Plan&) { return true; });
+  entry.cause = {"it did not fit one device"};
+  return true;
 }
 
 PlanPtr ExecutableCache::Find(const proto::Target& target, const Graph& graph,
@@ -200,9 +214,12 @@ void ExecutableCache::Withhold(const Graph& graph, int64_t bytes) {
 
 Placements ExecutableCache::PlacementsOf(const Graph& graph,
                                          const proto::Target& target) const {
-  return scope_ == Scope::kAllDevices
-             ? Placements::OnAllDevices(graph, target, settings_)
-             : Placements::Alone(graph, target, settings_);
+  if (scope_ == Scope::kOneDevice)
+    return Placements::Alone(graph, target, settings_);
+  const auto found = index_.find(graph.key);
+  return Placements::OnAllDevices(
+      graph, target, settings_,
+      found != index_.end() && found->second->prefers_one_device);
 }
 
 ExecutableCache::Entry& ExecutableCache::Touch(const Fingerprint& key) {
@@ -241,6 +258,7 @@ Plan ExecutableCache::Specify(const proto::Target& target, const Graph& graph,
                .other_bytes = room.other_bytes,
                .arrived = std::move(placements.arguments)};
   if (plan.budget > 0 && DeviceCountOn(target) > 1 && !graph.padding &&
+      placements.mesh.size() > 1 &&
       settings_.sharding != proto::Options::NEVER) {
     for (const Value* argument : graph.arguments)
       plan.splittable.push_back(IsSplittable(*argument, placements.mesh));
@@ -280,9 +298,16 @@ PlanRequest ExecutableCache::RequestFor(const proto::Target& target,
   PlanRequest request = {.placements = PlacementsOf(graph, target),
                          .site = site,
                          .record = {.cause = CauseOf(entry, plan)}};
-  request.target = scope_ == Scope::kOneDevice
-                       ? LocalTarget(target, request.placements.mesh)
+  const DeviceMesh& mesh = request.placements.mesh;
+  const bool is_narrowed = mesh.size() < DeviceCountOn(target);
+  request.target = scope_ == Scope::kOneDevice || is_narrowed
+                       ? LocalTarget(target, mesh)
                        : target;
+  if (is_narrowed) {
+    request.record.notes = {
+        "Nothing is split: it fits one device, and a split would not be "
+        "faster."};
+  }
   proto::Options& options = request.options = target.options();
   options.set_unfused(!plan.optimized);
   options.set_sharding(settings_.sharding);

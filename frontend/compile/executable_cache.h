@@ -50,6 +50,10 @@ class ExecutableCache {
   // Optimises a graph whose unfused plan does not fit, if that is allowed.
   void NoteUnfusedOverflow(const Graph& graph);
 
+  // If `plan` is for one of several devices, and short of memory, drops it and
+  // returns true. The graph is then planned for all of them.
+  bool SpreadIfSqueezed(const Graph& graph, const Plan& plan);
+
   // The plan with the greatest budget that `fits`, or null. Unless `is_strict`,
   // it may also be the plan that split the arguments as they now are.
   PlanPtr Find(const proto::Target& target, const Graph& graph, bool is_strict,
@@ -103,6 +107,7 @@ class ExecutableCache {
     OptimizePolicy::History history;
     std::shared_ptr<PlanCompiler::Task> task;  // It optimises the graph.
     Cause cause;  // Of the next compilation, if it is known already.
+    bool prefers_one_device = false;  // See placements.h.
     Overhead overhead;
     int64_t withheld_until = 0;  // A number of runs.
   };

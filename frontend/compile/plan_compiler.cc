@@ -186,7 +186,8 @@ absl::StatusOr<PlanPtr> PlanCompiler::Load(runtime::Client& client,
   CompilationRecord& record = request.record;
   record.kernels_compiled = compilation.kernels_compiled;
   record.operations = std::ssize(graph.nodes);
-  record.notes = std::move(compilation.notes);
+  record.notes.insert(record.notes.begin(), compilation.notes.begin(),
+                      compilation.notes.end());
   Annotate(record, MemoryUseOf(graph, plan->forecast, plan->other_bytes,
                                plan->limit_bytes));
   return plan;

@@ -155,6 +155,7 @@ absl::StatusOr<PlanPtr> PlanSelector::Search(Session& session, Peers& peers) {
       needs_budget = true;
       continue;
     }
+    if (cache_.SpreadIfSqueezed(graph_, *plan)) continue;
     const int64_t excess = outcome.peak_bytes - room.budget;
     if (excess <= 0) return plan;
     if (peers.DropSpareArrays()) continue;

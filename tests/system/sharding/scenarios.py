@@ -77,6 +77,29 @@ def hints():
     return products, collectives
 
 
+def whole_and_split_in_turn():
+    """Work that separate devices would split, with and without a hint, and the collectives that it takes."""
+    conv, x = nn.Conv2d(16, 32, 3).to("tarry"), torch.randn(16, 16, 48, 48)
+    sums, collectives = [], []
+    for is_hinted in (False, True, False, False, True, False):
+        tarry.reset_metrics()
+        with torch.no_grad():
+            batch = tarry.shard(x.to("tarry"), 0) if is_hinted else x.to("tarry")
+            sums.append(conv(batch).square().mean(dim=(0, 2, 3)).cpu())
+        collectives.append(tarry.metrics()["collectives"])
+    return sums, collectives
+
+
+def too_large_for_one_device():
+    """Its tensors take 8 MB together, but none takes over 2."""
+    weight = torch.randn(256, 256).to("tarry")
+    outputs = [torch.randn(1600, 256).to("tarry")]
+    for _ in range(4):
+        outputs.append((outputs[-1] @ weight / 16).tanh())
+    tarry.sync()
+    return [output.cpu() for output in outputs]
+
+
 def use_of_a_split_tensor():
     t = tarry.shard(torch.arange(35.0).view(7, 5).to("tarry"), 0)
     tarry.sync()

@@ -23,13 +23,15 @@ def run(run_python, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def one(run):
-    return run(1, "auto", SCENARIOS)
+    return run(1, "auto", [*SCENARIOS, "whole_and_split_in_turn", "too_large_for_one_device"])
 
 
 @pytest.fixture(scope="module")
 def two_auto(run):
     # The speeds are measured here, and nothing that they could be changes the outcome.
-    return run(2, "auto", ["steady_steps", "hints"], TARRY_SPEEDS="")
+    return run(
+        2, "auto", ["steady_steps", "hints", "training", "bad_label", "whole_and_split_in_turn"], TARRY_SPEEDS=""
+    )
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +51,21 @@ def test_a_steady_step_compiles_nothing_and_buckets_its_gradients(three_always):
 
 def test_auto_declines_a_tiny_model(two_auto):
     assert two_auto("steady_steps") == (0, 0)
+
+
+def test_devices_that_share_cores_split_only_on_a_hint(one, two_auto):
+    sums, collectives = two_auto("whole_and_split_in_turn")
+    assert collectives == [0, 1, 0, 0, 1, 0]
+    assert_close(sums, one("whole_and_split_in_turn")[0])
+    assert_close(two_auto("training"), one("training"))
+    message, before, after, _ = two_auto("bad_label")
+    assert "99" in message
+    assert_close(after, before, rtol=0, atol=0)
+
+
+def test_devices_that_share_cores_split_what_does_not_fit_one(one, run):
+    tight = run(2, "auto", ["too_large_for_one_device"], TARRY_SPEEDS="", TARRY_MEMORY_LIMIT="7MB")
+    assert_close(tight("too_large_for_one_device"), one("too_large_for_one_device"), rtol=1e-4, atol=1e-5)
 
 
 def test_hints_are_followed_and_change_no_value(one, two_auto, three_always):
