@@ -3,18 +3,25 @@
 #ifndef TARRY_FRONTEND_BOUNDS_PADDING_H_
 #define TARRY_FRONTEND_BOUNDS_PADDING_H_
 
+#include <cstdint>
 #include <memory>
+#include <vector>
 
-#include "frontend/bounds/size_pattern.h"
 #include "frontend/record/graph.h"
 
 namespace tarry::frontend {
+
+class SizePattern;
+
+// One for each symbol: an integer, or the bits of a float.
+using SymbolValues = std::vector<int64_t>;
 
 struct Padding {
   std::shared_ptr<const SizePattern> pattern;
   // One for each symbol. Only `Growth::bounded_symbols` use theirs.
   SymbolValues bounds;
-  bool appends = false;  // As in passes/bounds/pad.h.
+  bool appends = false;                   // As in passes/bounds/pad.h.
+  std::vector<int32_t> padded_arguments;  // Those with a size that varies.
   // Paddings that differ need different ones, to be cached apart.
   Fingerprint id;
 };

@@ -13,12 +13,10 @@
 #include <vector>
 
 #include "frontend/bounds/outline.h"
+#include "frontend/bounds/padding.h"
 #include "passes/bounds/symbols.h"
 
 namespace tarry::frontend {
-
-// One for each symbol: an integer, or the bits of a float.
-using SymbolValues = std::vector<int64_t>;
 
 // Its methods take only outlines of the structure that it was made from.
 class SizePattern {

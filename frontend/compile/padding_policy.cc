@@ -11,6 +11,7 @@
 #include "ir/graph.h"
 #include "passes/bounds/pad.h"
 #include "support/lru_cache.h"
+#include "support/status.h"
 
 namespace tarry::frontend {
 namespace {
@@ -100,6 +101,10 @@ class Family {
     padding->bounds = *std::move(bounds);
 
     const mlir::OwningOpRef<mlir::ModuleOp> module = build();
+    for (int32_t i = 0; i < std::ssize(graph.arguments); ++i) {
+      if (FunctionOf(*module).getArgAttr(i, kSymbolsAttr))
+        padding->padded_arguments.push_back(i);
+    }
     can_pad_ = IsLeftToCompiler(graph) &&
                PadToBounds(FunctionOf(*module), /*appends=*/true).ok();
     if (!can_pad_) return nullptr;
@@ -140,7 +145,7 @@ class PaddingPolicy::Families {
     }
     const auto& [padding, values] = known.member;
     if (!padding || forbidden_.contains(padding->id)) return std::nullopt;
-    return Choice{Padded(graph, padding, values), repeats && !padding->appends};
+    return Choice{Padded(graph, padding, values), repeats};
   }
 
   void Forbid(const Padding& padding) { forbidden_.insert(padding.id); }
@@ -166,6 +171,17 @@ class PaddingPolicy::Families {
   absl::flat_hash_set<Fingerprint> forbidden_;
   int64_t paddings_made_ = 0;
 };
+
+absl::Status JoinPaddedArguments(runtime::Client& client, const Graph& padded) {
+  for (const int32_t i : padded.padding->padded_arguments) {
+    const Value& argument = *padded.arguments[i];
+    if (argument.array->sharding().value_or(Sharding()).replicated()) continue;
+    if (argument.is_hinted)
+      return absl::FailedPreconditionError("a hint splits a padded argument");
+    RETURN_IF_ERROR(client.Reshard(argument.array, Sharding()));
+  }
+  return absl::OkStatus();
+}
 
 PaddingPolicy::PaddingPolicy() : families_(std::make_unique<Families>()) {}
 

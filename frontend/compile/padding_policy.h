@@ -11,16 +11,21 @@
 #include <memory>
 #include <optional>
 
+#include "absl/status/status.h"
 #include "frontend/record/graph.h"
+#include "runtime/client/client.h"
 
 namespace tarry::frontend {
+
+// Replicates those arguments of a padded graph that are split and need padding.
+// That waits for the queue.
+absl::Status JoinPaddedArguments(runtime::Client& client, const Graph& padded);
 
 class PaddingPolicy {
  public:
   struct Choice {
     Graph graph;
-    // The very same sizes have run before, and may be worth their own plan.
-    bool repeats = false;
+    bool repeats = false;  // Whether the very same sizes have run before.
   };
 
   PaddingPolicy();

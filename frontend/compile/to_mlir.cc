@@ -6,7 +6,7 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "frontend/bounds/padding.h"
+#include "frontend/bounds/size_pattern.h"
 #include "ir/dialect.h"
 #include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"

@@ -6,6 +6,7 @@ folder_library(
         "//frontend/api",
         "//frontend/api:launch_api",
         "//frontend/api:status",
+        "//frontend/bounds",
         "//frontend/compile",
         "//frontend/diagnostics",
         "//frontend/planning",

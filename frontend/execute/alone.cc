@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/bounds/padding.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -135,13 +136,26 @@ absl::StatusOr<HostBytes> AloneCoordinator::AwaitPreview(
   return preview.data;
 }
 
+std::optional<Job::Padded> AloneCoordinator::PaddedFor(Job& job) {
+  job.context.has_stand_in = false;
+  if (!may_pad() || !job.may_pad || !job.subset.empty()) return std::nullopt;
+  std::optional<PaddingPolicy::Choice> choice =
+      padding_policy_.Choose(job.graph);
+  if (!choice) return std::nullopt;
+  Job::Padded padded = {*std::move(choice), job.context};
+  // An exact graph would copy the cache that the padded one extends in place.
+  if (padded.graph.padding->appends) return padded;
+  // Sizes that come back get plans of their own. Until then the padded graph
+  // stands in, if it is the faster.
+  if (padded.repeats && !cache_.IsOptimized(padded.graph)) return std::nullopt;
+  job.context.has_stand_in = true;
+  if (SelectorFor(job).RunsOptimized()) return std::nullopt;
+  return padded;
+}
+
 Coordinator::Readiness AloneCoordinator::Prepare(Job& job) {
   if (job.graph.nodes.empty()) return Readiness::kReady;
-  job.padded.reset();
-  if (getenv("PAD") && may_pad() && job.may_pad && job.subset.empty()) {
-    if (auto choice = padding_policy_.Choose(job.graph))
-      job.padded = {*std::move(choice), job.context};
-  }
+  job.padded = PaddedFor(job);
   return PrepareAlone(executor_,
                       job.padded ? SelectorFor(*job.padded) : SelectorFor(job));
 }
@@ -166,6 +180,7 @@ absl::StatusOr<runtime::Execution> AloneCoordinator::Run(
     if (execution.ok()) return execution;
     padding_policy_.Forbid(job.padded->graph);
     job.padded.reset();
+    job.context.has_stand_in = false;
     job.plan_state.plan = nullptr;
   }
   if (!job.plan_state.plan) {
@@ -181,6 +196,8 @@ absl::StatusOr<runtime::Execution> AloneCoordinator::RunPadded(
     Session& session, Job& job, runtime::ExecuteOptions options) {
   Job::Padded& padded = *job.padded;
   if (!padded.plan_state.plan) {
+    session.AllowBlocking();
+    RETURN_IF_ERROR(JoinPaddedArguments(client_, padded.graph));
     Peers none;
     RETURN_IF_ERROR(SelectorFor(padded).Select(session, none));
   }

@@ -5,9 +5,11 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "frontend/compile/padding_policy.h"
 #include "frontend/execute/coordinator.h"
 #include "frontend/execute/executor.h"
 
@@ -49,6 +51,7 @@ class AloneCoordinator : public Coordinator {
                                          runtime::ExecuteOptions options);
 
  private:
+  std::optional<Job::Padded> PaddedFor(Job& job);
   // Runs `job.padded`. After an error the job can still run as it is.
   absl::StatusOr<runtime::Execution> RunPadded(Session& session, Job& job,
                                                runtime::ExecuteOptions options);

@@ -91,8 +91,9 @@ void Padder::AddResults(bool appends) {
           mlir::Builder(function_).getI64IntegerAttr(extended.getArgNumber()));
     }
   }
-  mlir::OpBuilder::atBlockEnd(block_.get())
-      .create<mlir::func::ReturnOp>(terminator->getLoc(), results);
+  mlir::OpBuilder builder(function_.getContext());
+  builder.setInsertionPointToEnd(block_.get());
+  builder.create<mlir::func::ReturnOp>(terminator->getLoc(), results);
 }
 
 // Each old value gets a new one of its own, since `Zeroed` replaces that.
