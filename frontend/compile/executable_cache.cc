@@ -48,9 +48,13 @@ int64_t ExecutableCache::StorableBytesOn(const proto::Target& target) const {
 void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
                               const RunContext& context) {
   Entry& entry = Touch(graph.key);
-  entry.cause = entry.history.runs == 0
-                    ? recompile_causes_.Explain(graph, context.site)
-                    : Cause();
+  if (entry.history.runs == 0) {
+    entry.cause = graph.padding
+                      ? Cause{"it was padded, to serve a range of sizes"}
+                      : recompile_causes_.Explain(graph, context.site);
+  } else if (!entry.plans.empty()) {
+    entry.cause = {};
+  }
   if (entry.history.runs == 0 && scope_ == Scope::kAllDevices)
     entry.prefers_one_device = PrefersOneDevice(graph, target, settings_);
   // A GPU can vectorise only at known offsets. So there the first run assumes

@@ -10,6 +10,12 @@
 #include "support/status.h"
 
 namespace tarry::frontend {
+namespace {
+
+// The masks of so small a graph cost less than compiling it for a new size.
+constexpr int64_t kFewOps = 32;
+
+}  // namespace
 
 bool IsIdle(Executor& executor) {
   return !executor.AnyJob([](const Job& job) { return job.event != nullptr; });
@@ -147,7 +153,10 @@ std::optional<Job::Padded> AloneCoordinator::PaddedFor(Job& job) {
   if (padded.graph.padding->appends) return padded;
   // Sizes that come back get plans of their own. Until then the padded graph
   // stands in, if it is the faster.
-  if (padded.repeats && !cache_.IsOptimized(padded.graph)) return std::nullopt;
+  if (padded.repeats && job.graph.cost.ops > kFewOps &&
+      !cache_.IsOptimized(padded.graph)) {
+    return std::nullopt;
+  }
   job.context.has_stand_in = true;
   if (SelectorFor(job).RunsOptimized()) return std::nullopt;
   return padded;

@@ -20,6 +20,7 @@ _SAME_TENSORS = "Keep the same tensors alive in every step: delete, or do not co
 # By the causes in frontend/diagnostics/recompile_causes.cc and frontend/compile.
 _ADVICE_BY_CAUSE = {
     "sizes changed": "Pad or bucket the inputs to a few fixed sizes, and use a mask where you now select elements.",
+    "it was padded": "Sort or bucket the inputs, so that their sizes lie closer together.",
     "a dtype changed": "Convert the inputs to one dtype before this line.",
     "an argument that shapes": "Keep dimensions, sizes and modes constant, or give them only a few values.",
     "other tensors were alive": _SAME_TENSORS,
