@@ -7,9 +7,11 @@
 #include "llvm/Support/MathExtras.h"
 #include "passes/analysis/cost.h"
 #include "passes/contractions/attention.h"
+#include "passes/contractions/epilogue.h"
 #include "passes/contractions/expand.h"
 #include "passes/contractions/layout.h"
 #include "passes/contractions/library_attention.h"
+#include "passes/contractions/packing.h"
 #include "passes/contractions/padding.h"
 #include "passes/contractions/routines.h"
 #include "passes/fusion/fusion.h"
@@ -133,8 +135,20 @@ std::span<const Pass> AllPasses() {
          return options.optimize &&
                 (options.device.matmul_bias || options.device.matmul_epilogues);
        }},
+      {kEachDevice, "pack-operands",
+       "Pack the matrices that many products will read",
+       [](FuncOp function, Options) { PackOperands(function); },
+       [](Options options) {
+         return options.optimize && options.device.packs_operands;
+       }},
       {kEachDevice, "select-routines",
        "Turn dots, convolutions and attention into calls", SelectRoutines},
+      {kEachDevice, "fuse-epilogues",
+       "Let a product apply its bias, addend and activation",
+       [](FuncOp function, Options) { FuseEpilogues(function); },
+       [](Options options) {
+         return options.optimize && options.device.fuses_epilogues;
+       }},
       {kEachDevice, "mark-tunable",
        "Mark the calls that no other device repeats", MarkTunable,
        [](Options options) {

@@ -9,6 +9,7 @@
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "passes/analysis/invariants.h"
 #include "passes/analysis/recomputation.h"
 #include "passes/simplify/simplify.h"
 
@@ -35,11 +36,24 @@ bool IsElementwise(Value value) {
   return llvm::isa_and_nonnull<MapOp>(op);
 }
 
-bool IsFasterFused(DotOp op) {
+// Whether `matrix` is large, and the library can read it where it already is.
+bool IsStreamable(Value matrix) {
+  constexpr int64_t kLeastElements = 1 << 14;
+  const Type element = ElementOf(matrix);
+  const Value base = MatrixView(matrix).base;
+  return (element.isF32() || element.isBF16()) &&
+         Product(ShapeOf(matrix).take_back(2)) >= kLeastElements &&
+         (llvm::isa<mlir::BlockArgument>(base) || IsInvariant(base));
+}
+
+bool IsFasterFused(DotOp op, const DeviceModel& device) {
   const int64_t m = ShapeOf(op).end()[-2], n = ShapeOf(op).back();
-  if (ShapeOf(op.getLhs()).back() <= kThin || std::min(m, n) == 1) return true;
-  return std::min(m, n) <= kThin &&
-         IsElementwise(m > n ? op.getLhs() : op.getRhs());
+  if (ShapeOf(op.getLhs()).back() <= kThin) return true;
+  if (std::min(m, n) > kThin) return false;
+  const Value matrix = m > n ? op.getLhs() : op.getRhs();
+  if (device.streams_matrices && std::max(m, n) > kThin && IsStreamable(matrix))
+    return false;
+  return std::min(m, n) == 1 || IsElementwise(matrix);
 }
 
 // The dots that, as library calls, would force an implicit value into memory.
@@ -243,7 +257,8 @@ Value Upcast(ConvolutionOp op, Type element, GraphBuilder& b) {
 // Gives the result in the accumulator's type, or null to leave `op` alone.
 Value Expand(mlir::Operation* op, const PassOptions& options, GraphBuilder& b) {
   auto dot = llvm::dyn_cast<DotOp>(op);
-  if (dot && options.optimize && IsFasterFused(dot)) return ExpandDot(dot, b);
+  if (dot && options.optimize && IsFasterFused(dot, options.device))
+    return ExpandDot(dot, b);
 
   const auto& library =
       dot ? options.device.matmul_dtypes : options.device.convolution_dtypes;

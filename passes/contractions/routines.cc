@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "passes/analysis/cost.h"
 #include "passes/contractions/attention.h"
+#include "passes/contractions/epilogue.h"
 #include "passes/contractions/half_products.h"
 #include "passes/simplify/simplify.h"
 #include "support/routines.h"
@@ -38,17 +39,9 @@ DotOp SoleDot(Value value) {
 
 // The vector of type `element` that each row of `addend` repeats.
 Value BiasOf(Value addend, DotOp dot, mlir::Type element) {
-  const int64_t columns = ShapeOf(dot).back();
-  if (TypeOf(addend).getRank() < 2 || ShapeOf(addend).back() != columns) {
-    return nullptr;
-  }
-  const StridedView view =
-      SlicedView(addend, [](StridedView&) { return true; });
-  if (CountOf(view.base) != columns || view.strides.back() != 1 ||
-      llvm::count(view.strides, 0) != std::ssize(view.strides) - 1) {
-    return nullptr;
-  }
-  Value bias = view.base;
+  if (TypeOf(addend).getRank() < 2) return nullptr;
+  Value bias = RepeatedRow(addend, ShapeOf(dot).back());
+  if (!bias) return nullptr;
   if (ElementOf(bias) != element) {
     if (MapOp widening = MapOf(bias, ScalarFunction::kConvert)) {
       bias = widening.getOperand(0);
@@ -58,26 +51,13 @@ Value BiasOf(Value addend, DotOp dot, mlir::Type element) {
 }
 
 // The matrix of type `element` behind `addend`, if it is in memory in any case.
-// A donor is left to a kernel, which can update it in place.
 Value StoredMatrixOf(Value addend, mlir::Type element) {
   if (ElementOf(addend) != element) {
     MapOp widening = MapOf(addend, ScalarFunction::kConvert);
     if (!widening) return nullptr;
     addend = widening.getOperand(0);
   }
-  while (KeepsOrder(addend.getDefiningOp()))
-    addend = addend.getDefiningOp()->getOperand(0);
-  if (ElementOf(addend) != element) return nullptr;
-  auto argument = llvm::dyn_cast<mlir::BlockArgument>(addend);
-  if (!argument)
-    return llvm::isa<CallLike>(addend.getDefiningOp()) ? addend : nullptr;
-  auto function =
-      llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-  const bool is_donor =
-      llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned result) {
-        return DonorOf(function, result) == argument.getArgNumber();
-      });
-  return is_donor ? nullptr : addend;
+  return ElementOf(addend) == element ? StoredTensorOf(addend) : nullptr;
 }
 
 // Whether all readers need `value` in memory, so that no kernel could compute
@@ -118,8 +98,8 @@ StridedView OperandView(Value matrix, const DeviceModel& device) {
 }
 
 // Inserts the call before `place`. The result has the type of any `addend`.
-Value CallMatmul(mlir::Operation* place, DotOp dot, Value addend,
-                 const DeviceModel& device) {
+CallOp CallMatmul(mlir::Operation* place, DotOp dot, Value addend,
+                  const DeviceModel& device) {
   const bool narrows = LibraryElementOf(dot, device) != ElementOf(dot);
   llvm::SmallVector<StridedView> operands;
   for (Value matrix : dot->getOperands())
@@ -131,7 +111,7 @@ Value CallMatmul(mlir::Operation* place, DotOp dot, Value addend,
                     TypeOf(dot).clone(ElementOf(addend ? addend : dot)),
                     {{"allow_tf32", {dot.getAllowTf32() && !narrows}}});
   call.setWork(dot.getFlops());
-  return call.getResult(0);
+  return call;
 }
 
 Value CallConvolution(ConvolutionOp op) {
@@ -190,8 +170,10 @@ Value Absorb(mlir::Operation* op, const DeviceModel& device, GraphBuilder& b) {
       addend = StoredMatrixOf(other, ElementOf(result));
       if (addend) addend = b.Reshape(addend, ShapeOf(dot));
     }
-    if (addend)
-      return b.Reshape(CallMatmul(op, dot, addend, device), ShapeOf(result));
+    if (addend) {
+      return b.Reshape(CallMatmul(op, dot, addend, device).getResult(0),
+                       ShapeOf(result));
+    }
   }
   return nullptr;
 }
@@ -230,7 +212,8 @@ void AbsorbBiases(mlir::func::FuncOp function, const PassOptions& options) {
 void SelectRoutines(mlir::func::FuncOp function, const PassOptions& options) {
   for (mlir::Operation& op : function.front()) {
     if (auto dot = llvm::dyn_cast<DotOp>(op)) {
-      dot.replaceAllUsesWith(CallMatmul(dot, dot, nullptr, options.device));
+      dot.replaceAllUsesWith(
+          CallMatmul(dot, dot, nullptr, options.device).getResult(0));
     } else if (auto convolution = llvm::dyn_cast<ConvolutionOp>(op)) {
       convolution.replaceAllUsesWith(CallConvolution(convolution));
     }

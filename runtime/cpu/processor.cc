@@ -106,8 +106,9 @@ void AddOneDnn(proto::Hardware& hardware, bool bf16, bool f16) {
   std::vector<DType> dtypes = {proto::F32};
   if (bf16) dtypes.push_back(proto::BF16);
   if (f16) dtypes.push_back(proto::F16);
-  AddLibrary(hardware, kMatmul, "oneDNN's matmul", dtypes);
   AddLibrary(hardware, kConvolution, "oneDNN's convolution", dtypes);
+  if (!bf16) dtypes.push_back(proto::BF16);
+  AddLibrary(hardware, kMatmul, "oneDNN's matmul", dtypes);
 }
 
 }  // namespace tarry::runtime::cpu

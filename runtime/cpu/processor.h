@@ -26,7 +26,8 @@ std::string ListProcessors();
 bool ArchitectureCovers(const std::string& present, const std::string& needed);
 
 // Lists oneDNN as the library for f32, and for each half type for which the
-// processor has optimised code in the forward and the backward pass.
+// processor has optimised code in the forward and the backward pass. Matmuls
+// take bf16 on every processor.
 void AddOneDnn(proto::Hardware& hardware, bool bf16, bool f16);
 
 }  // namespace tarry::runtime::cpu

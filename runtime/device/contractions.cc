@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "support/math.h"
 #include "support/routines.h"
 
 namespace tarry::runtime {
@@ -16,6 +17,32 @@ proto::Operand WithBatch(const proto::Operand& matrix) {
   batch.add_strides(matrix.sizes(0) * matrix.sizes(1));
   batch.MergeFrom(matrix);
   return batch;
+}
+
+// The batch of matrices that the panels of a packed matmul hold.
+absl::StatusOr<proto::Operand> PackedMatrices(const proto::Step& call) {
+  const proto::Operand& panels = call.operands(1);
+  const auto& result = call.results(0).sizes();
+  const int rank = panels.sizes_size();
+  if (panels.dtype() == proto::F32 && rank >= 3 && rank <= 4 &&
+      rank == result.size() + 1) {
+    const int64_t depth = panels.sizes(rank - 2), columns = result[rank - 2];
+    const std::array<int64_t, 3> sizes = {CeilDiv(columns, kPanelColumns),
+                                          depth, kPanelColumns},
+                                 strides = {depth * kPanelColumns,
+                                            kPanelColumns, 1};
+    const auto fits = [&](int d) {
+      return panels.sizes(rank - 3 + d) == sizes[d] &&
+             (sizes[d] == 1 || panels.strides(rank - 3 + d) == strides[d]);
+    };
+    if (fits(0) && fits(1) && fits(2)) {
+      proto::Operand matrices = DenseOperand(
+          proto::F32, {{rank == 4 ? panels.sizes(0) : 1, depth, columns}});
+      matrices.set_strides(0, panels.strides(0));
+      return matrices;
+    }
+  }
+  return MalformedCall(call, "a right operand that is packed into f32 panels");
 }
 
 // From a call's two operands and its result to the input, filter and output.
@@ -74,17 +101,50 @@ absl::Status RequireRoutine(const proto::Step& call,
 
 }  // namespace
 
+absl::StatusOr<EpilogueOperands> EpilogueOperands::Parse(
+    const proto::Step& call, int64_t columns) {
+  const auto activation =
+      Activation::Decode(ParameterOf(call, Activation::kParameter));
+  if (!activation) return MalformedCall(call, "an activation that it knows");
+  EpilogueOperands epilogue = {.activation = *activation};
+  const proto::Operand& result = call.results(0);
+  int next = 2;
+  const auto take = [&](const auto& sizes, const auto& strides) {
+    std::optional<proto::Operand> taken;
+    if (next < call.operands_size() &&
+        call.operands(next).dtype() == result.dtype() &&
+        std::ranges::equal(call.operands(next).sizes(), sizes) &&
+        std::ranges::equal(call.operands(next).strides(), strides)) {
+      taken = call.operands(next++);
+    }
+    return taken;
+  };
+  epilogue.bias = take(std::array{columns}, std::array<int64_t, 1>{1});
+  epilogue.addend = take(result.sizes(), result.strides());
+  constexpr std::array<int64_t, 0> kScalar = {};
+  while (epilogue.arguments < std::ssize(activation->arguments) &&
+         take(kScalar, kScalar)) {
+    ++epilogue.arguments;
+  }
+  if (next == call.operands_size()) return epilogue;
+  return MalformedCall(
+      call, "a dense bias that fits one row, or an addend like the result");
+}
+
 absl::StatusOr<Matmul> Matmul::Parse(const proto::Step& call) {
-  RETURN_IF_ERROR(RequireRoutine(call, {kMatmul}));
-  const int count = call.operands_size();
-  if (count < 2 || count > 3 || call.results_size() != 1) {
+  RETURN_IF_ERROR(RequireRoutine(call, {kMatmul, kPackedMatmul}));
+  if (call.operands_size() < 2 || call.results_size() != 1) {
     return MalformedCall(call, "two matrices, perhaps a bias, and one result");
   }
   Matmul matmul = {.lhs = WithBatch(call.operands(0)),
                    .rhs = WithBatch(call.operands(1)),
                    .result = WithBatch(call.results(0)),
+                   .packed = call.call().routine() == kPackedMatmul,
                    .allow_tf32 = HasFlag(call, "allow_tf32"),
                    .tunable = call.call().tunable()};
+  if (matmul.packed) {
+    ASSIGN_OR_RETURN(matmul.rhs, PackedMatrices(call));
+  }
   const auto &lhs = matmul.lhs.sizes(), &rhs = matmul.rhs.sizes(),
              &result = matmul.result.sizes();
   if (lhs.size() != 3 || rhs.size() != 3 || rhs[0] != lhs[0] ||
@@ -98,19 +158,11 @@ absl::StatusOr<Matmul> Matmul::Parse(const proto::Step& call) {
       (matmul.result.dtype() != dtype && !widens)) {
     return MalformedCall(call, "floats of one type");
   }
-  if (count == 2) return matmul;
-  const proto::Operand& bias = matmul.bias.emplace(call.operands(2));
-  const proto::Operand& like = call.results(0);
-  const bool fits = matmul.adds_matrix()
-                        ? std::ranges::equal(bias.sizes(), like.sizes()) &&
-                              std::ranges::equal(bias.strides(), like.strides())
-                        : bias.dtype() == dtype && bias.sizes_size() == 1 &&
-                              bias.sizes(0) == result[2] &&
-                              bias.strides(0) == 1;
-  if (!fits || bias.dtype() != like.dtype() || result[0] != 1) {
-    return MalformedCall(
-        call, "a dense bias that fits one row, or a matrix like the result");
-  }
+  ASSIGN_OR_RETURN(matmul.epilogue, EpilogueOperands::Parse(call, result[2]));
+  if (matmul.epilogue.bias && matmul.result.dtype() != dtype)
+    return MalformedCall(call, "a dense bias of the operands' type");
+  if (matmul.epilogue.count() > 0 && result[0] != 1)
+    return MalformedCall(call, "no batch, since its epilogue has operands");
   return matmul;
 }
 

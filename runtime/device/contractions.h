@@ -9,6 +9,7 @@
 
 #include "runtime/device/thunk.h"
 #include "runtime/format/executable.pb.h"
+#include "support/epilogue.h"
 
 namespace tarry::runtime {
 
@@ -35,16 +36,33 @@ struct Matrix {
   int64_t leading;  // The stride that is not 1.
 };
 
+// The epilogue of a call, as support/epilogue.h defines it.
+struct EpilogueOperands {
+  // The call has two operands before these, and one result with `columns`.
+  static absl::StatusOr<EpilogueOperands> Parse(const proto::Step& call,
+                                                int64_t columns);
+
+  int count() const { return (bias ? 1 : 0) + (addend ? 1 : 0) + arguments; }
+  bool empty() const {
+    return count() == 0 && activation.kind == Activation::kNone;
+  }
+
+  std::optional<proto::Operand> bias, addend;
+  int arguments = 0;  // The number of 0-d operands.
+  Activation activation;
+};
+
 // Each matrix has a batch dimension. The pointers of its thunk are the left and
-// right operands, any bias, and the result.
+// right operands, those of the epilogue, and the result.
 struct Matmul {
   static absl::StatusOr<Matmul> Parse(const proto::Step& call);
 
   DType dtype() const { return lhs.dtype(); }
-  bool adds_matrix() const { return bias && bias->sizes_size() == 2; }
 
   proto::Operand lhs, rhs, result;
-  std::optional<proto::Operand> bias;  // A row, or a matrix like the result.
+  EpilogueOperands epilogue;
+  // If so, `rhs` has its logical sizes, and only its batch stride counts.
+  bool packed = false;
   bool allow_tf32 = false;
   bool tunable = false;
 };

@@ -7,8 +7,9 @@
 #include <limits>
 #include <utility>
 
+#include "runtime/cpu/library/few_rows.h"
 #include "runtime/cpu/library/onednn.h"
-#include "runtime/cpu/library/sgemm.h"
+#include "runtime/cpu/library/panels.h"
 #include "runtime/cpu/library/softmax.h"
 #include "support/math.h"
 #include "support/routines.h"
@@ -40,8 +41,32 @@ struct Attention {
       return InvalidArgument("the CPU has no routine '", call.call().routine(),
                              "'");
     }
-    if (attention.HasRightShapes()) return attention;
-    return MalformedCall(call, "f32 operands and results of matching sizes");
+    if (!attention.HasRightShapes())
+      return MalformedCall(call, "f32 operands and results of matching sizes");
+    if (attention.operands[kAttentionQuery].sizes(1) == 1 && !gradients &&
+        !attention.causal && !attention.dropout) {
+      attention.TreatGroupsAsQueries();
+    }
+    return attention;
+  }
+
+  // With one query, the heads that share a key and a value become the queries
+  // of one head. The keys and the values are then read once for all of them.
+  void TreatGroupsAsQueries() {
+    const int64_t shared = operands[kAttentionKey].sizes(2);
+    const int64_t group = operands[kAttentionQuery].sizes(2) / shared;
+    if (group == 1) return;
+    const auto regroup = [&](int position, int heads, int queries) {
+      proto::Operand& operand = operands[position];
+      operand.set_sizes(queries, group);
+      operand.set_strides(queries, operand.strides(heads));
+      operand.set_sizes(heads, shared);
+      operand.set_strides(heads, group * operand.strides(heads));
+    };
+    regroup(kAttentionQuery, 2, 1);
+    regroup(inputs, 2, 1);
+    regroup(inputs + 1, 1, 2);
+    if (has_bias()) regroup(bias(), 1, 2);
   }
 
   bool HasRightShapes() const {
@@ -87,112 +112,114 @@ struct Attention {
   bool gradients, causal, dropout;
 };
 
-void Scale(const Floats& matrix, int64_t row, float factor) {
-  float* x = matrix.data + row * matrix.row_stride;
-  for (int64_t i = 0; i < matrix.columns; ++i) x[i] *= factor;
-}
-
 void Clear(const Floats& matrix) {
   for (int64_t i = 0; i < matrix.rows; ++i) {
     std::fill_n(matrix.Rows(i, i + 1).data, matrix.columns, 0);
   }
 }
 
+// A worker's memory: a tile of scores, one of their gradients, and room to pack
+// the right operand of any one product.
+struct Workspace {
+  Floats scores, gradients;
+  float* panels;
+};
+
 // One head of one sequence.
 class Head {
  public:
-  Head(const Attention& call, Pointers pointers, int64_t number)
+  Head(const Attention& call, Pointers pointers, int64_t number,
+       const Workspace& workspace)
       : call_(call),
         pointers_(pointers),
+        workspace_(workspace),
         batch_(number / call.operands[kAttentionQuery].sizes(2)),
         head_(number % call.operands[kAttentionQuery].sizes(2)),
         query_(Sequence(kAttentionQuery)),
         key_(Sequence(kAttentionKey)),
         value_(Sequence(kAttentionValue)),
+        bias_(call.has_bias() ? Table(call.bias()) : Floats{}),
         scale_(*reinterpret_cast<const float*>(pointers[kAttentionScale])) {}
 
   // Each row keeps its largest score so far, and sums that are relative to it.
-  absl::Status Attend(int64_t begin, int64_t end, const Floats& tile) const {
+  void Attend(int64_t begin, int64_t end) const {
     const Floats output = Sequence(call_.inputs).Rows(begin, end);
-    std::array<float, kMostQueries> most, sums = {};
-    most.fill(-kInfinity);
+    std::array<float, kMostQueries> most, sums, of_tile;
+    std::fill_n(most.begin(), output.rows, -kInfinity);
+    std::fill_n(sums.begin(), output.rows, 0);
     bool has_terms = false;
     for (int64_t start = 0; start < KeysBefore(end); start += kMostKeys) {
       const auto [first, last] = VisibleKeys(begin, end, start);
       if (first == last) continue;
-      ASSIGN_OR_RETURN(const Floats weights,
-                       Scores(begin, end, first, last, tile));
+      const Floats weights = Scores(begin, end, first, last, of_tile);
       const int64_t count = RoundUp(weights.columns, kRowLanes);
       ForEachRow(weights, begin, first, [&](int64_t i, const float* factors) {
-        float* row = weights.Rows(i, i + 1).data;
         const float before = most[i];
-        most[i] = std::max(before, passes_.maximum(row, count));
+        most[i] = std::max(before, of_tile[i]);
         if (has_terms && before != most[i]) {
           const float rescale = std::exp(before - most[i]);
           sums[i] *= rescale;
-          Scale(output, i, rescale);
+          ScaleRow(&output.at(i, 0), output.columns, rescale);
         }
-        sums[i] += passes_.exponentiate(row, count,
-                                        most[i] == -kInfinity ? 0 : most[i]);
-        if (factors != nullptr) passes_.weigh(row, count, 0, factors);
+        sums[i] += Exponentiate(&weights.at(i, 0), count,
+                                most[i] == -kInfinity ? 0 : most[i], factors);
       });
-      RETURN_IF_ERROR(Sgemm(weights, value_.Rows(first, last), output, 1,
-                            std::exchange(has_terms, true) ? 1 : 0));
+      Multiply(weights, value_.Rows(first, last), output,
+               std::exchange(has_terms, true));
     }
     if (!has_terms) Clear(output);
+    // support/routines.h says when a logsumexp has two terms.
+    const Floats logsumexp = Table(call_.inputs + 1).Rows(begin, end);
     for (int64_t i = 0; i < output.rows; ++i) {
-      if (sums[i] != 0) Scale(output, i, 1 / sums[i]);
-      WriteLogsumexp(begin + i, sums[i] == 0 ? kInfinity : most[i],
-                     sums[i] == 0 ? 0 : std::log(sums[i]));
+      const bool is_empty = sums[i] == 0;
+      if (!is_empty) ScaleRow(&output.at(i, 0), output.columns, 1 / sums[i]);
+      if (logsumexp.columns == 2) logsumexp.at(i, 1) = 0;
+      logsumexp.at(i, 0) = is_empty ? kInfinity : most[i];
+      if (!is_empty)
+        logsumexp.at(i, logsumexp.columns - 1) += std::log(sums[i]);
     }
-    return absl::OkStatus();
   }
 
-  absl::Status Differentiate(const Floats& tile, const Floats& other) const {
+  void Differentiate() const {
     const int results = call_.inputs;
     const Floats of_query = Sequence(results), of_key = Sequence(results + 1),
                  of_value = Sequence(results + 2);
+    const Floats logsumexp = Table(kAttentionLogsumexp),
+                 delta = Table(kAttentionDelta);
     Clear(of_key);
     Clear(of_value);
-    for (int64_t begin = 0; begin < query_.rows; begin += tile.rows) {
-      const int64_t end = std::min(begin + tile.rows, query_.rows);
+    std::array<float, kMostQueries> unused;
+    const int64_t rows = workspace_.scores.rows;
+    for (int64_t begin = 0; begin < query_.rows; begin += rows) {
+      const int64_t end = std::min(begin + rows, query_.rows);
       const Floats gradient = Sequence(kAttentionGradient).Rows(begin, end);
       bool has_terms = false;
       for (int64_t start = 0; start < KeysBefore(end); start += kMostKeys) {
         const auto [first, last] = VisibleKeys(begin, end, start);
         if (first == last) continue;
-        ASSIGN_OR_RETURN(const Floats weights,
-                         Scores(begin, end, first, last, tile));
+        const Floats weights = Scores(begin, end, first, last, unused);
         const int64_t count = RoundUp(weights.columns, kRowLanes);
-        const Floats score_gradients =
-            other.Rows(0, weights.rows).Columns(0, weights.columns);
-        RETURN_IF_ERROR(Sgemm(gradient, value_.Rows(first, last).Transposed(),
-                              score_gradients));
+        const Floats of_scores = workspace_.gradients.Rows(0, weights.rows)
+                                     .Columns(0, weights.columns);
+        Multiply(gradient, value_.Rows(first, last).Transposed(), of_scores);
         ForEachRow(weights, begin, first, [&](int64_t i, const float* factors) {
-          float* row = weights.Rows(i, i + 1).data;
-          float* of_row = score_gradients.Rows(i, i + 1).data;
-          passes_.exponentiate(row, count,
-                               *RowOf(kAttentionLogsumexp, begin + i));
-          if (const float* logarithm =
-                  SecondTerm(kAttentionLogsumexp, begin + i)) {
-            Scale(weights, i, std::exp(-*logarithm));
-          }
-          if (factors != nullptr) passes_.weigh(of_row, count, 0, factors);
-          passes_.weigh(of_row, count, *RowOf(kAttentionDelta, begin + i), row);
-          if (factors != nullptr) passes_.weigh(row, count, 0, factors);
+          const int64_t query = begin + i;
+          const float correction =
+              logsumexp.columns == 2 ? std::exp(-logsumexp.at(query, 1)) : 1;
+          DifferentiateRow(
+              &weights.at(i, 0), &of_scores.at(i, 0), count,
+              {logsumexp.at(query, 0), correction, delta.at(query, 0)}, scale_,
+              factors);
         });
-        RETURN_IF_ERROR(Sgemm(weights.Transposed(), gradient,
-                              of_value.Rows(first, last), 1, 1));
-        RETURN_IF_ERROR(Sgemm(score_gradients.Transposed(),
-                              query_.Rows(begin, end), of_key.Rows(first, last),
-                              scale_, 1));
-        RETURN_IF_ERROR(Sgemm(score_gradients, key_.Rows(first, last),
-                              of_query.Rows(begin, end), scale_,
-                              std::exchange(has_terms, true) ? 1 : 0));
+        Multiply(weights.Transposed(), gradient, of_value.Rows(first, last),
+                 true);
+        Multiply(of_scores.Transposed(), query_.Rows(begin, end),
+                 of_key.Rows(first, last), true);
+        Multiply(of_scores, key_.Rows(first, last), of_query.Rows(begin, end),
+                 std::exchange(has_terms, true));
       }
       if (!has_terms) Clear(of_query.Rows(begin, end));
     }
-    return absl::OkStatus();
   }
 
  private:
@@ -208,25 +235,22 @@ class Head {
             length, depth, length == 1 ? depth : operand.strides(1)};
   }
 
-  // The row for `query` in an operand [batch, heads, queries, any].
-  float* RowOf(int position, int64_t query) const {
-    const auto& strides = call_.operands[position].strides();
-    return reinterpret_cast<float*>(pointers_[position]) + batch_ * strides[0] +
-           head_ * strides[1] + query * strides[2];
-  }
-
-  // The second term of a two-term logsumexp (support/routines.h), or null.
-  float* SecondTerm(int position, int64_t query) const {
+  // The same in an operand [batch, heads, queries, any], with any strides.
+  Floats Table(int position) const {
     const proto::Operand& operand = call_.operands[position];
-    if (operand.sizes(3) == 1) return nullptr;
-    return RowOf(position, query) + operand.strides(3);
+    const auto& strides = operand.strides();
+    return {reinterpret_cast<float*>(pointers_[position]) +
+                batch_ * strides[0] + head_ * strides[1],
+            operand.sizes(2), operand.sizes(3), strides[2], strides[3]};
   }
 
-  void WriteLogsumexp(int64_t query, float largest, float logarithm) const {
-    const int position = call_.inputs + 1;
-    float* second = SecondTerm(position, query);
-    *RowOf(position, query) = second ? largest : largest + logarithm;
-    if (second) *second = logarithm;
+  void Multiply(const Floats& lhs, const Floats& rhs, const Floats& result,
+                bool adds = false) const {
+    if (lhs.column_stride == 1 &&
+        HasFewRows(lhs.rows, rhs.rows, rhs.row_stride == 1)) {
+      return MultiplyFewRows(lhs, rhs, result, adds);
+    }
+    MultiplyPanels(lhs, Pack(rhs, workspace_.panels), result, {.adds = adds});
   }
 
   // The number of keys that the queries before `end` can see.
@@ -239,13 +263,12 @@ class Head {
   std::pair<int64_t, int64_t> VisibleKeys(int64_t begin, int64_t end,
                                           int64_t start) const {
     const int64_t stop = std::min(start + kMostKeys, KeysBefore(end));
-    if (!call_.has_bias()) return {start, stop};
-    const auto& strides = call_.operands[call_.bias()].strides();
-    const int64_t stride = strides[3];
+    if (bias_.data == nullptr) return {start, stop};
+    const int64_t stride = bias_.column_stride;
     int64_t first = stop, last = start;
     // Later queries tend to see more keys, which shortens the other searches.
-    for (int64_t i = strides[2] == 0 ? begin : end - 1; i >= begin; --i) {
-      const float* terms = RowOf(call_.bias(), i);
+    for (int64_t i = bias_.row_stride == 0 ? begin : end - 1; i >= begin; --i) {
+      const float* terms = &bias_.at(i, 0);
       int64_t low = start, high = stop;
       while (low < first && terms[low * stride] == -kInfinity) ++low;
       first = low;
@@ -273,41 +296,40 @@ class Head {
     std::array<float, kMostKeys> upper, lower;
     for (int64_t i = 0; i < tile.rows; ++i) {
       if (i % 16 >= 8) continue;
-      passes_.draw(dropout, begin + i, first,
-                   RoundUp(tile.columns, 2 * kRowLanes), upper.data(),
-                   lower.data());
+      DrawDropout(dropout, begin + i, first,
+                  RoundUp(tile.columns, 2 * kRowLanes), upper.data(),
+                  lower.data());
       visit(i, upper.data());
       if (i + 8 < tile.rows) visit(i + 8, lower.data());
     }
   }
 
-  // Fills a part of `tile` for the keys from `first` to `last`. The padding of
-  // each row, like a key that its query does not see, is minus infinity.
-  absl::StatusOr<Floats> Scores(int64_t begin, int64_t end, int64_t first,
-                                int64_t last, const Floats& tile) const {
-    const Floats scores = tile.Rows(0, end - begin).Columns(0, last - first);
-    RETURN_IF_ERROR(Sgemm(query_.Rows(begin, end),
-                          key_.Rows(first, last).Transposed(), scores, scale_));
-    const int bias = call_.bias();
+  // The tile for the keys from `first` to `last`, and the largest score in each
+  // of its rows. A row's padding, like a key that its query does not see, is
+  // minus infinity.
+  Floats Scores(int64_t begin, int64_t end, int64_t first, int64_t last,
+                std::array<float, kMostQueries>& most) const {
+    const Floats scores =
+        workspace_.scores.Rows(0, end - begin).Columns(0, last - first);
+    Multiply(query_.Rows(begin, end), key_.Rows(first, last).Transposed(),
+             scores);
     for (int64_t i = 0; i < scores.rows; ++i) {
-      float* row = scores.Rows(i, i + 1).data;
       const int64_t seen = std::clamp<int64_t>(
           KeysBefore(begin + i + 1) - first, 0, scores.columns);
-      std::fill(row + seen, row + RoundUp(scores.columns, kRowLanes),
-                -kInfinity);
-      if (!call_.has_bias()) continue;
-      const int64_t stride = call_.operands[bias].strides(3);
-      const float* terms = RowOf(bias, begin + i) + first * stride;
-      for (int64_t j = 0; j < seen; ++j) row[j] += terms[j * stride];
+      most[i] = FinishScores(
+          &scores.at(i, 0), seen, RoundUp(scores.columns, kRowLanes), scale_,
+          {bias_.data ? &bias_.at(begin + i, first) : nullptr,
+           bias_.column_stride});
     }
     return scores;
   }
 
-  const RowPasses& passes_ = RowPasses::Get();
   const Attention& call_;
   const Pointers pointers_;
+  const Workspace workspace_;
   const int64_t batch_, head_;
   const Floats query_, key_, value_;
+  const Floats bias_;  // Its data is null if there is none.
   const float scale_;
 };
 
@@ -330,18 +352,25 @@ absl::StatusOr<Thunk> PrepareAttention(const proto::Step& step,
   // A head's gradients are sums over all its queries, so it is one task.
   const int64_t parts = call.gradients ? 1 : CeilDiv(queries, rows);
   const int64_t tasks = sizes[0] * sizes[2] * parts;
-  const int64_t room = 2 * rows * pitch;
+  const int64_t tile = rows * pitch;
+  const int64_t room =
+      2 * tile +
+      Panels::DenseSize(std::max(pitch, RoundUp(rows, kRowLanes)), sizes[3]);
 
   const auto run = [=, &pool](Pointers pointers, std::byte* workspace) {
     return pool.ForEachWithWorker(tasks, [&](int worker, int64_t task) {
-      const Floats tiles = {reinterpret_cast<float*>(workspace) + worker * room,
-                            2 * rows, pitch, pitch};
-      const Floats tile = tiles.Rows(0, rows);
-      const Head head(call, pointers, task / parts);
+      float* own = reinterpret_cast<float*>(workspace) + worker * room;
+      const Head head(call, pointers, task / parts,
+                      {.scores = {own, rows, pitch, pitch},
+                       .gradients = {own + tile, rows, pitch, pitch},
+                       .panels = own + 2 * tile});
       const int64_t begin = task % parts * rows;
-      return call.gradients
-                 ? head.Differentiate(tile, tiles.Rows(rows, 2 * rows))
-                 : head.Attend(begin, std::min(begin + rows, queries), tile);
+      if (call.gradients) {
+        head.Differentiate();
+      } else {
+        head.Attend(begin, std::min(begin + rows, queries));
+      }
+      return absl::OkStatus();
     });
   };
   return Thunk{run, pool.WorkersFor(tasks) * room * int64_t{sizeof(float)}};

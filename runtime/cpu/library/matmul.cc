@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "runtime/cpu/library/packed_matmul.h"
-#include "runtime/cpu/library/sgemm.h"
+#include "absl/container/inlined_vector.h"
+#include "runtime/cpu/library/blocked_matmul.h"
 #include "runtime/device/contractions.h"
 #include "support/status.h"
 
@@ -68,29 +68,48 @@ std::array<std::byte*, 3> BatchElement(const DTypes& dtypes,
   return element;
 }
 
-// sgemm reads a transposed left operand in place. Columns that are a multiple
-// of 1 KiB apart then evict each other from the cache, which halves its speed.
-bool SuitsSgemm(const Matrices& matrices) {
-  const auto& [lhs, rhs, result] = matrices;
-  return !lhs.transposed || lhs.leading % 256 != 0 ||
-         lhs.columns * result.rows * result.columns < (1 << 26);
+// oneDNN has the instructions for half types: AVX-512's and AMX. They do not
+// help where reading the right operand takes all the time.
+bool SuitsOneDnn(const Matmul& call) {
+  constexpr int64_t kMostMemoryBoundRows = 4;
+  if (call.dtype() != proto::BF16) return call.dtype() != proto::F32;
+  return HasIsa(dnnl_cpu_isa_avx512_core_bf16) &&
+         call.lhs.sizes(1) > kMostMemoryBoundRows;
+}
+
+// Whether the transposed product is one of a single row, in the same memory.
+bool IsMatrixTimesVector(const Matmul& call) {
+  const Matrix result(call.result);
+  return result.columns == 1 && result.rows > 1 && result.leading == 1 &&
+         !call.packed && !call.epilogue.bias;
+}
+
+absl::StatusOr<Thunk> PlanTransposed(OneDnn& onednn, Matmul call) {
+  std::swap(call.lhs, call.rhs);
+  for (proto::Operand* matrix : {&call.lhs, &call.rhs, &call.result}) {
+    matrix->mutable_sizes()->SwapElements(1, 2);
+    matrix->mutable_strides()->SwapElements(1, 2);
+  }
+  ASSIGN_OR_RETURN(Thunk thunk, PlanMatmul(onednn, call));
+  thunk.run = [run = std::move(thunk.run)](Pointers pointers,
+                                           std::byte* workspace) {
+    absl::InlinedVector<std::byte*, 4> swapped(pointers.begin(),
+                                               pointers.end());
+    std::swap(swapped[0], swapped[1]);
+    return run(swapped, workspace);
+  };
+  return thunk;
 }
 
 }  // namespace
 
 absl::StatusOr<Thunk> PlanMatmul(OneDnn& onednn, const Matmul& call) {
-  const proto::DType dtype = call.dtype();
-  const DTypes dtypes = {dtype, dtype, call.result.dtype()};
+  if (IsMatrixTimesVector(call)) return PlanTransposed(onednn, call);
+  if (!SuitsOneDnn(call)) return PrepareBlocked(onednn.pool(), call);
+  const DTypes dtypes = {call.dtype(), call.dtype(), call.result.dtype()};
   const Matrices matrices = {Matrix(call.lhs), Matrix(call.rhs),
                              Matrix(call.result)};
   const int64_t batch = matrices[2].batch;
-  if (dtype == proto::F32 &&
-      ShouldPack(matrices[0], matrices[1], onednn.pool().threads())) {
-    return PreparePacked(onednn.pool(), matrices[0], matrices[1], matrices[2]);
-  }
-  if (dtype == proto::F32 && SuitsSgemm(matrices)) {
-    return PrepareSgemm(onednn, matrices[0], matrices[1], matrices[2]);
-  }
   if (batch == 1 || IsPlainBatch(matrices)) {
     return PreparePrimitive(onednn, dtypes, matrices, batch);
   }
@@ -108,7 +127,8 @@ absl::StatusOr<Thunk> PlanMatmul(OneDnn& onednn, const Matmul& call) {
 
 absl::StatusOr<Thunk> PrepareMatmul(const proto::Step& call, OneDnn& onednn) {
   ASSIGN_OR_RETURN(const Matmul matmul, Matmul::Parse(call));
-  if (matmul.bias) return MalformedCall(call, "no bias on a CPU");
+  if (!matmul.epilogue.empty() && matmul.dtype() != proto::F32)
+    return MalformedCall(call, "f32 for an epilogue on a CPU");
   return PlanMatmul(onednn, matmul);
 }
 

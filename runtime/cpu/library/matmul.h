@@ -1,4 +1,4 @@
-// Matmuls on the CPU, by oneDNN.
+// Chooses the code for a matmul on the CPU.
 
 #ifndef TARRY_RUNTIME_CPU_LIBRARY_MATMUL_H_
 #define TARRY_RUNTIME_CPU_LIBRARY_MATMUL_H_

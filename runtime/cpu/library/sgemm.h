@@ -17,9 +17,6 @@ absl::Status Sgemm(const Floats& lhs, const Floats& rhs, const Floats& result,
                    float scale = 1, float keep = 0,
                    OneDnn::threadpool_iface& pool = OneThread());
 
-Thunk PrepareSgemm(OneDnn& onednn, const Matrix& lhs, const Matrix& rhs,
-                   const Matrix& result);
-
 }  // namespace tarry::runtime::cpu
 
 #endif  // TARRY_RUNTIME_CPU_LIBRARY_SGEMM_H_

@@ -1,87 +1,40 @@
 #include "runtime/cpu/library/softmax.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
-#include "support/exponential.h"
+#include "runtime/cpu/library/vectors.h"
 #include "support/routines.h"
 
 namespace tarry::runtime::cpu {
 namespace {
 
-// The compiler splits these into whatever registers it is allowed.
-using Lanes [[gnu::vector_size(4 * kRowLanes), gnu::aligned(4)]] = float;
-using Bits [[gnu::vector_size(4 * kRowLanes)]] = uint32_t;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-[[gnu::always_inline]] inline float Maximum(const float* row, int64_t count) {
-  Lanes most = Lanes{} - std::numeric_limits<float>::infinity();
-  for (int64_t i = 0; i < count; i += kRowLanes) {
-    const Lanes x = *reinterpret_cast<const Lanes*>(row + i);
-    most = x > most ? x : most;
+// Combines the lanes in pairs, down to one.
+template <typename V>
+[[gnu::always_inline]] inline float Fold(V x, const auto& combine) {
+  if constexpr (std::is_same_v<V, float>) {
+    return x;
+  } else {
+    using Half = decltype(x.lo + x.hi);
+    return Fold(combine(Half(x.lo), Half(x.hi)), combine);
   }
-  return __builtin_reduce_max(most);
 }
 
-// The arithmetic that support/exponential.h asks for, on registers.
-struct LaneMath {
-  // Smaller weights are flushed to zero, since subnormal numbers are slow.
-  static constexpr float kUnderflow = -87;
-
-  // Wrapped, because a bare vector's ABI depends on the instruction set.
-  struct Value {
-    Lanes lanes;
-  };
-
-  [[gnu::always_inline]] static Value Real(double x) {
-    return {Lanes{} + static_cast<float>(x)};
-  }
-  [[gnu::always_inline]] static Value Fma(Value x, Value y, Value z) {
-    return {x.lanes * y.lanes + z.lanes};
-  }
-  [[gnu::always_inline]] static Value Sub(Value x, Value y) {
-    return {x.lanes - y.lanes};
-  }
-  [[gnu::always_inline]] static Value Mul(Value x, Value y) {
-    return {x.lanes * y.lanes};
-  }
-  // No score exceeds its row's maximum, so there is no upper bound to keep.
-  [[gnu::always_inline]] static Value Clamp(Value x, double /*limit*/) {
-    return {x.lanes < kUnderflow ? Lanes{} + kUnderflow : x.lanes};
-  }
-  [[gnu::always_inline]] static Value ShiftBits(Value x, int count) {
-    return {
-        __builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, x.lanes) << count)};
-  }
+constexpr auto kLarger = [] [[gnu::always_inline]] (auto x, auto y) {
+  return x > y ? x : y;
 };
-
-[[gnu::always_inline]] inline float Exponentiate(float* row, int64_t count,
-                                                 float offset) {
-  LaneMath math;
-  Lanes sums = {};
-  for (int64_t i = 0; i < count; i += kRowLanes) {
-    Lanes& place = *reinterpret_cast<Lanes*>(row + i);
-    const LaneMath::Value x = {place - offset};
-    const LaneMath::Value weights = Exponential(math, kSingleExp, x);
-    sums += place = x.lanes < LaneMath::kUnderflow ? Lanes{} : weights.lanes;
-  }
-  for (int half = kRowLanes / 2; half > 0; half /= 2) {
-#pragma unroll
-    for (int lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
-  }
-  return sums[0];
-}
-
-[[gnu::always_inline]] inline void Weigh(float* row, int64_t count,
-                                         float offset, const float* weights) {
-  for (int64_t i = 0; i < count; i += kRowLanes) {
-    Lanes& place = *reinterpret_cast<Lanes*>(row + i);
-    place = (place - offset) * *reinterpret_cast<const Lanes*>(weights + i);
-  }
-}
+constexpr auto kSum = [] [[gnu::always_inline]] (auto x, auto y) {
+  return x + y;
+};
 
 // Each lane has a word of one call of Philox, below 32 bits that do not matter.
 using Calls [[gnu::vector_size(4 * kRowLanes)]] = uint64_t;
-using Draws [[gnu::vector_size(4 * kRowLanes)]] = int32_t;
+using Draws = Vector<kRowLanes, int32_t>;
+using Lanes = Vector<kRowLanes>;
 constexpr uint64_t kWord = 0xffffffff;
 
 // A call has two words for a row. Four calls serve 16 keys: the first eight
@@ -98,8 +51,7 @@ constexpr uint64_t kWord = 0xffffffff;
       __builtin_shufflevector(low, high, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25,
                               26, 27, 28, 29, 30, 31)};
   for (const Draws& draws : halves) {
-    *reinterpret_cast<Lanes*>(row) =
-        draws < threshold ? Lanes{} : Lanes{} + factor;
+    Store(draws < threshold ? Lanes(0) : Lanes(factor), row);
     row += kRowLanes;
   }
 }
@@ -128,37 +80,84 @@ constexpr uint64_t kWord = 0xffffffff;
   }
 }
 
-template <auto kPass, typename... Arguments>
-[[gnu::target("avx512f")]] auto WithAvx512(Arguments... arguments) {
-  return kPass(arguments...);
-}
-
-template <auto kPass, typename... Arguments>
-[[gnu::target("avx2,fma")]] auto WithAvx2(Arguments... arguments) {
-  return kPass(arguments...);
-}
-
-template <auto kPass, typename Result, typename... Arguments>
-void Choose(Result (*&pass)(Arguments...)) {
-  pass = kPass;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    pass = WithAvx2<kPass, Arguments...>;
-  }
-  if (__builtin_cpu_supports("avx512f")) pass = WithAvx512<kPass, Arguments...>;
-}
-
 }  // namespace
 
-const RowPasses& RowPasses::Get() {
-  static const RowPasses passes = [] {
-    RowPasses chosen;
-    Choose<Maximum>(chosen.maximum);
-    Choose<Exponentiate>(chosen.exponentiate);
-    Choose<Weigh>(chosen.weigh);
-    Choose<Draw>(chosen.draw);
-    return chosen;
-  }();
-  return passes;
+float FinishScores(float* row, int64_t seen, int64_t count, float scale,
+                   RowBias bias) {
+  if (bias.data != nullptr && bias.stride != 1) {
+    for (int64_t i = 0; i < seen; ++i)
+      row[i] = row[i] * scale + bias.data[i * bias.stride];
+    return FinishScores(row, seen, count, 1, {});
+  }
+  return WithVectors([=]<int kLanes> [[gnu::always_inline]] () {
+    using V = Vector<kLanes>;
+    static constexpr float kPositions[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                           8, 9, 10, 11, 12, 13, 14, 15};
+    V most = V(-kInfinity);
+    // The last vector ends with the last score, since the bias has no padding.
+    // It is read before the vector that it overlaps is written.
+    const int64_t last = std::max<int64_t>(seen - kLanes, 0);
+    V tail = Load<kLanes>(row + last) * scale;
+    if (bias.data) tail += LoadFirst<kLanes>(bias.data + last, seen);
+    tail = Load<kLanes>(kPositions) < static_cast<float>(seen) ? tail : most;
+    for (int64_t i = seen / kLanes * kLanes; i < count; i += kLanes)
+      Store(V(-kInfinity), row + i);
+    for (int64_t i = 0; i + kLanes <= seen; i += kLanes) {
+      V x = Load<kLanes>(row + i) * scale;
+      if (bias.data) x += Load<kLanes>(bias.data + i);
+      Store(x, row + i);
+      most = kLarger(x, most);
+    }
+    Store(tail, row + last);
+    return Fold(kLarger(tail, most), kLarger);
+  });
+}
+
+float Exponentiate(float* row, int64_t count, float offset,
+                   const float* factors) {
+  return WithVectors([=]<int kLanes> [[gnu::always_inline]] () {
+    Vector<kLanes> sums = {};
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Vector<kLanes> weights = ExpOfNonpositive(Load<kLanes>(row + i) - offset);
+      sums += weights;
+      if (factors) weights *= Load<kLanes>(factors + i);
+      Store(weights, row + i);
+    }
+    return Fold(sums, kSum);
+  });
+}
+
+void DifferentiateRow(float* row, float* gradient, int64_t count,
+                      RowStatistics statistics, float scale,
+                      const float* factors) {
+  WithVectors([=]<int kLanes> [[gnu::always_inline]] () {
+    using V = Vector<kLanes>;
+    const auto [offset, correction, delta] = statistics;
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const V weights =
+          ExpOfNonpositive(Load<kLanes>(row + i) - offset) * correction;
+      const V kept = factors ? Load<kLanes>(factors + i) : V(1);
+      Store(weights * kept, row + i);
+      Store((Load<kLanes>(gradient + i) * kept - delta) * weights * scale,
+            gradient + i);
+    }
+  });
+}
+
+void ScaleRow(float* row, int64_t count, float factor) {
+  WithVectors([=]<int kLanes> [[gnu::always_inline]] () {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      StoreFirst(LoadFirst<kLanes>(row + i, count - i) * factor, row + i,
+                 count - i);
+    }
+  });
+}
+
+void DrawDropout(Dropout dropout, int64_t query, int64_t first, int64_t count,
+                 float* upper, float* lower) {
+  WithVectors([=]<int> [[gnu::always_inline]] () {
+    Draw(dropout, query, first, count, upper, lower);
+  });
 }
 
 }  // namespace tarry::runtime::cpu

@@ -154,12 +154,12 @@ absl::StatusOr<Thunk> Builtin(Context& context, const Matmul& call) {
       .result = StridesOf(call.result),
       .result_dtype = static_cast<builtin::DType>(call.result.dtype()),
       .bias_row_stride =
-          call.bias && call.bias->sizes_size() == 2 ? call.bias->strides(0) : 0,
+          call.epilogue.addend ? call.epilogue.addend->strides(0) : 0,
       .rows = call.result.sizes(1),
       .columns = call.result.sizes(2)};
   return Prepare(context, "tarry_matmul",
                  arguments.sums.count * arguments.sums.lanes, arguments,
-                 [has_bias = call.bias.has_value()](
+                 [has_bias = call.epilogue.count() > 0](
                      builtin::MatmulArguments& bound, Pointers pointers) {
                    bound.lhs.data = pointers[0];
                    bound.rhs.data = pointers[1];

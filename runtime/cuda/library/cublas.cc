@@ -86,8 +86,6 @@ int64_t BatchStrideBytes(const proto::Operand& matrices) {
   return Matrix(matrices).batch_stride * BytesOf(matrices.dtype());
 }
 
-bool HasBiasRow(const Matmul& call) { return call.bias && !call.adds_matrix(); }
-
 // cuBLAS is column-major, so it computes the result's transpose: its A is our
 // right operand, and its B our left. A matrix to add is its C.
 class CublasLt final : public Planner<Matmul> {
@@ -113,12 +111,13 @@ class CublasLt final : public Planner<Matmul> {
         preference.get(), call.tunable ? kMostCandidates : 1, ranked.data(),
         &found));
 
+    const auto &bias = call.epilogue.bias, &addend = call.epilogue.addend;
     const Scales scales = ScalesFor(call.dtype());
     std::vector<Candidate> candidates;
     for (const auto& choice : std::span(ranked).first(found)) {
       if (choice.state != CUBLAS_STATUS_SUCCESS) continue;
-      const auto run = [=, this, has_bias = HasBiasRow(call),
-                        adds_matrix = call.adds_matrix()](
+      const auto run = [=, this, has_bias = bias.has_value(),
+                        adds_matrix = addend.has_value()](
                            Pointers pointers, std::byte* workspace) {
         if (has_bias) RETURN_IF_ERROR(SetBias(operation, pointers[2]));
         return api_->cublasLtMatmul(
@@ -140,8 +139,10 @@ class CublasLt final : public Planner<Matmul> {
         .flops = 2.0 * static_cast<double>(Product(call.result.sizes())) *
                  static_cast<double>(call.lhs.sizes(2)),
         .tunable = call.tunable};
-    if (call.bias)
-      tuned.operands.insert(tuned.operands.begin() + 2, &*call.bias);
+    if (bias || addend) {
+      tuned.operands.insert(tuned.operands.begin() + 2,
+                            bias ? &*bias : &*addend);
+    }
     return tuner_.ChooseAlgorithm(
         TuningKey(api_->cublasLtGetVersion, tuned, call.allow_tf32),
         std::move(candidates), tuned);
@@ -167,14 +168,15 @@ class CublasLt final : public Planner<Matmul> {
       RETURN_IF_ERROR(api_->cublasLtMatmulDescSetAttribute(
           operation.get(), attribute, &op, sizeof(op)));
     }
-    if (!HasBiasRow(call)) return operation;
+    const std::optional<proto::Operand>& bias = call.epilogue.bias;
+    if (!bias) return operation;
     const uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
     RETURN_IF_ERROR(api_->cublasLtMatmulDescSetAttribute(
         operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
         sizeof(epilogue)));
     // The heuristic checks this pointer's alignment, but never dereferences it.
-    RETURN_IF_ERROR(SetBias(
-        operation, std::bit_cast<void*>(Alignment(call.bias->address()))));
+    RETURN_IF_ERROR(
+        SetBias(operation, std::bit_cast<void*>(Alignment(bias->address()))));
     return operation;
   }
 
@@ -215,7 +217,8 @@ class CublasLt final : public Planner<Matmul> {
     RETURN_IF_ERROR(api_->cublasLtMatmulPreferenceSetAttribute(
         preference.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes,
         sizeof(schemes)));
-    const proto::Operand* c = call.adds_matrix() ? &*call.bias : &call.result;
+    const proto::Operand* c =
+        call.epilogue.addend ? &*call.epilogue.addend : &call.result;
     for (const auto& [attribute, operand] :
          {std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &call.rhs),
           std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &call.lhs),
@@ -255,6 +258,12 @@ absl::StatusOr<Thunk> PrepareMatmul(const proto::Step& call,
                                     Libraries& libraries) {
   if (!libraries.matmuls) return MissingError("cuBLASLt");
   ASSIGN_OR_RETURN(const Matmul matmul, Matmul::Parse(call));
+  if (matmul.packed || matmul.epilogue.count() > 1 ||
+      matmul.epilogue.arguments > 0 ||
+      matmul.epilogue.activation.kind != Activation::kNone) {
+    return MalformedCall(call,
+                         "plain matrices and at most one addend on a GPU");
+  }
   return PrepareWithFallback(*libraries.matmuls, matmul, *libraries.context);
 }
 

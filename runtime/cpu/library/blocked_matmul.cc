@@ -1,0 +1,392 @@
+// A task computes one block of the result, a slab of the inner dimension at a
+// time. The slab of the right operand stays in L2 while the rows of the left
+// pass by, and meanwhile the next slab is prefetched.
+
+#include "runtime/cpu/library/blocked_matmul.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "runtime/cpu/library/epilogue.h"
+#include "runtime/cpu/library/few_rows.h"
+#include "runtime/cpu/library/floats.h"
+#include "runtime/cpu/library/panels.h"
+#include "runtime/cpu/library/vectors.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace tarry::runtime::cpu {
+namespace {
+
+// Fewer multiplications than this are not worth a task.
+constexpr int64_t kLeastTaskWork = 1 << 18;
+// Reading an element from memory takes as long as this many multiplications.
+constexpr int64_t kReadCost = 16;
+// About this much of the left operand is converted or prefetched together.
+constexpr int64_t kChunkElements = 4 * kTileRows * kSlabDepth;
+
+// Copies a matrix into a row-major one, and converts its elements.
+template <typename From, typename To>
+void Convert(const Strided<From>& from, const Strided<To>& to) {
+  WithVectors([&]<int kLanes> [[gnu::always_inline]] () {
+    const int64_t step = from.column_stride == 1 ? kLanes : 1;
+    for (int64_t i = 0; i < to.rows; ++i) {
+      for (int64_t j = 0; j < to.columns; j += step) {
+        const int64_t count = std::min(step, to.columns - j);
+        StoreFirst(LoadFirst<kLanes>(&from.at(i, j), count), &to.at(i, j),
+                   count);
+      }
+    }
+  });
+}
+
+// A dimension in about equal parts, which start at multiples of `unit`.
+struct Division {
+  int64_t units() const { return CeilDiv(size, unit); }
+  int64_t longest() const {
+    return std::min(CeilDiv(units(), parts) * unit, size);
+  }
+  int64_t Start(int64_t part) const {
+    return std::min(units() * part / parts * unit, size);
+  }
+  Division Into(int64_t count) const {
+    return {size, unit, std::clamp<int64_t>(count, 1, units())};
+  }
+  Division AtMost(int64_t length) const {
+    return Into(CeilDiv(units(), std::max<int64_t>(length / unit, 1)));
+  }
+
+  int64_t size = 0, unit = 1, parts = 1;
+};
+
+// How a matmul is cut into tasks.
+struct Blocking {
+  Blocking(const Matmul& call, int threads);
+
+  int64_t tasks() const {
+    return batch * depth.parts * columns.parts * rows.parts;
+  }
+
+  bool has_few_rows;
+  int64_t batch;
+  // Each part of the depth has a result of its own, and these are then summed.
+  Division rows, columns, depth;
+  int64_t slab_depth;
+
+ private:
+  void ShareColumns(const Matrix& rhs, int64_t threads);
+  void ShareBlocks(const Matmul& call, int64_t threads);
+};
+
+Blocking::Blocking(const Matmul& call, int threads) {
+  const Matrix lhs(call.lhs), rhs(call.rhs);
+  const int64_t m = lhs.rows, k = rhs.rows, n = rhs.columns;
+  has_few_rows = !call.packed && HasFewRows(m, k, rhs.transposed || n == 1);
+  batch = lhs.batch;
+  rows = {m, lhs.transposed ? kPanelColumns : kTileRows};
+  columns = {n, has_few_rows ? kPanelColumns : TileColumns()};
+  depth = {k, kPanelColumns};
+  // A small result has too few blocks to share.
+  if (batch * std::max<int64_t>(m, 128) * n <= (1 << 14) &&
+      k >= 4 * std::max(m, n)) {
+    depth = depth.Into(
+        static_cast<int64_t>(std::bit_floor(std::min<uint64_t>(k / 256, 32))));
+  }
+  slab_depth = has_few_rows ? 4096 : lhs.transposed ? 256 : kSlabDepth;
+  const double work =
+      static_cast<double>(batch * n * k) * static_cast<double>(m + kReadCost);
+  const auto useful = static_cast<int64_t>(
+      std::clamp<double>(work / kLeastTaskWork, 1, threads));
+  if (has_few_rows) {
+    ShareColumns(rhs, useful);
+  } else {
+    ShareBlocks(call, useful);
+  }
+}
+
+// Small tasks let a thread that starts late, or shares its core, do fewer.
+void Blocking::ShareColumns(const Matrix& rhs, int64_t threads) {
+  // The sums of a row-major matrix's rows stay in L1.
+  const int64_t widest = rhs.transposed ? 16384 / depth.longest() : 1024;
+  columns = columns.AtMost(widest);
+  if (batch * depth.parts < threads)
+    columns = columns.Into(RoundUp(columns.parts, threads));
+}
+
+// Picks the grid of blocks with which the last thread finishes first.
+void Blocking::ShareBlocks(const Matmul& call, int64_t threads) {
+  static const int64_t cached_floats =
+      std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10) /
+      int64_t{sizeof(float)};
+  const int64_t slab = std::min(slab_depth, depth.longest());
+  columns = columns.AtMost(std::min<int64_t>(cached_floats / 2 / slab, 1024));
+  // The sums of a narrower result wait in the workspace.
+  if (call.result.dtype() != proto::F32) rows = rows.AtMost(512);
+  // What a block pays for each element of an operand, in multiplications.
+  const int64_t lhs_cost = Matrix(call.lhs).transposed ? kReadCost : 4;
+  const int64_t rhs_cost = call.packed ? 4 : kReadCost;
+  const int64_t copies = batch * depth.parts;
+  const Division tallest = rows, widest = columns;
+  double least = std::numeric_limits<double>::infinity();
+  for (int64_t extra = 0; extra < 4 * threads; ++extra) {
+    const Division down = tallest.Into(tallest.parts + extra);
+    const int64_t fewest = copies * down.parts * widest.parts / threads;
+    for (int64_t turns = fewest; turns < fewest + 4; ++turns) {
+      const Division across = widest.Into(
+          std::max(turns * threads / (copies * down.parts), widest.parts));
+      const int64_t height = down.longest(), width = across.longest();
+      // Threads never run equally fast, which wastes a part of one task.
+      const double slack = threads > 1 ? 0.1 : 0;
+      const double time =
+          (CeilDiv(copies * down.parts * across.parts, threads) + slack) *
+          (height * width + lhs_cost * height + rhs_cost * width);
+      if (time >= least) continue;
+      least = time;
+      rows = down;
+      columns = across;
+    }
+  }
+}
+
+// `T` is the type of the operands.
+template <typename T>
+class BlockedMatmul {
+ public:
+  BlockedMatmul(ThreadPool& pool, const Matmul& call)
+      : pool_(pool),
+        lhs_(call.lhs),
+        rhs_(call.rhs),
+        result_(call.result),
+        epilogue_(call.epilogue),
+        packed_(call.packed),
+        narrows_(call.result.dtype() != proto::F32),
+        blocking_(call, pool.threads()) {
+    const int64_t slab =
+        std::min(blocking_.slab_depth, blocking_.depth.longest());
+    const int64_t width = blocking_.columns.longest();
+    if (!packed_ && !blocking_.has_few_rows)
+      panel_floats_ = Panels::DenseSize(slab, width);
+    // The columns of a transposed operand lie far apart, and may evict each
+    // other from the cache. So it is packed too, one panel at a time.
+    chunk_rows_ = blocking_.has_few_rows ? lhs_.rows
+                  : lhs_.transposed      ? kPanelColumns
+                                    : RoundUp(kChunkElements / slab, kTileRows);
+    if (lhs_.transposed || !std::is_same_v<T, float>)
+      chunk_floats_ = Panels::DenseSize(slab, chunk_rows_);
+    room_floats_ =
+        panel_floats_ + chunk_floats_ +
+        (narrows_ ? Panels::DenseSize(blocking_.rows.longest(), width) : 0);
+    if (blocking_.depth.parts > 1) {
+      partial_floats_ = Panels::DenseSize(
+          blocking_.depth.parts * result_.batch * result_.rows,
+          result_.columns);
+    }
+  }
+
+  int64_t workspace_bytes() const {
+    return (partial_floats_ +
+            pool_.WorkersFor(blocking_.tasks()) * room_floats_) *
+           int64_t{sizeof(float)};
+  }
+
+  absl::Status operator()(Pointers pointers, std::byte* workspace) const {
+    auto* partials = reinterpret_cast<float*>(workspace);
+    RETURN_IF_ERROR(pool_.ForEachWithWorker(
+        blocking_.tasks(), [&](int worker, int64_t task) {
+          Run(pointers, task, partials,
+              partials + partial_floats_ + worker * room_floats_);
+          return absl::OkStatus();
+        }));
+    if (blocking_.depth.parts > 1) SumParts(pointers, partials);
+    return absl::OkStatus();
+  }
+
+ private:
+  // A task's matrix of the batch, its part of the depth, and its ranges.
+  struct Block {
+    int64_t matrix, part;
+    int64_t top, bottom, left, right, begin, end;
+  };
+
+  Block BlockOf(int64_t task) const {
+    const auto& [few, batch, rows, columns, depth, slab] = blocking_;
+    const int64_t i = task % rows.parts, j = task / rows.parts % columns.parts;
+    const int64_t copy = task / rows.parts / columns.parts;
+    const int64_t part = copy % depth.parts;
+    return {copy / depth.parts, part,
+            rows.Start(i),      rows.Start(i + 1),
+            columns.Start(j),   columns.Start(j + 1),
+            depth.Start(part),  depth.Start(part + 1)};
+  }
+
+  Division SlabsOf(const Block& block) const {
+    return Division{block.end - block.begin, kPanelColumns}.AtMost(
+        blocking_.slab_depth);
+  }
+
+  // The part of `block` within one slab.
+  Block SlabOf(Block block, int64_t slab) const {
+    const Division slabs = SlabsOf(block);
+    block.end = block.begin + slabs.Start(slab + 1);
+    block.begin += slabs.Start(slab);
+    return block;
+  }
+
+  Strided<T> Lhs(Pointers pointers, const Block& block) const {
+    return Strided<T>::Of(lhs_, pointers[0], block.matrix)
+        .Rows(block.top, block.bottom)
+        .Columns(block.begin, block.end);
+  }
+  Strided<T> Rhs(Pointers pointers, const Block& block) const {
+    return Strided<T>::Of(rhs_, pointers[1], block.matrix)
+        .Rows(block.begin, block.end)
+        .Columns(block.left, block.right);
+  }
+  Panels PackedRhs(Pointers pointers, const Block& block) const {
+    return Panels::Dense(Floats::Of(rhs_, pointers[1], block.matrix).data,
+                         rhs_.rows, rhs_.columns)
+        .Rows(block.begin, block.end)
+        .Columns(block.left, block.right);
+  }
+  template <typename Element>
+  Strided<Element> Result(Pointers pointers, const Block& block) const {
+    return Strided<Element>::Of(result_, pointers.back(), block.matrix)
+        .Rows(block.top, block.bottom)
+        .Columns(block.left, block.right);
+  }
+  Floats Partial(float* partials, int64_t matrix, int64_t part) const {
+    const int64_t m = result_.rows, n = result_.columns;
+    return {partials + (matrix * blocking_.depth.parts + part) * m * n, m, n,
+            n};
+  }
+
+  void Run(Pointers pointers, int64_t task, float* partials,
+           float* room) const {
+    const Block block = BlockOf(task);
+    const bool is_partial = blocking_.depth.parts > 1;
+    Floats sums = {room + panel_floats_ + chunk_floats_,
+                   block.bottom - block.top, block.right - block.left,
+                   block.right - block.left};
+    if (is_partial) {
+      sums = Partial(partials, block.matrix, block.part)
+                 .Rows(block.top, block.bottom)
+                 .Columns(block.left, block.right);
+    } else if (!narrows_) {
+      sums = Result<float>(pointers, block);
+    }
+    const int64_t slabs = SlabsOf(block).parts;
+    for (int64_t i = 0; i < slabs; ++i) {
+      const Block slab = SlabOf(block, i);
+      BlockOptions options = {.adds = i > 0};
+      if (i + 1 == slabs && !is_partial) {
+        options.epilogue = Epilogue::Of(epilogue_, pointers, result_.leading)
+                               .At(block.top, block.left);
+      }
+      if (blocking_.has_few_rows) {
+        MultiplyFewRows(AsRows(Lhs(pointers, slab), room), Rhs(pointers, slab),
+                        sums, options.adds);
+        options.epilogue.Apply(sums);
+        continue;
+      }
+      // A thread mostly goes on to the next task.
+      if (i + 1 < slabs || task + 1 < blocking_.tasks()) {
+        const Block next =
+            i + 1 < slabs ? SlabOf(block, i + 1) : SlabOf(BlockOf(task + 1), 0);
+        options.upcoming = packed_ ? Upcoming::Of(PackedRhs(pointers, next))
+                                   : Upcoming::Of(Rhs(pointers, next));
+        const Strided<T> lhs = Lhs(pointers, next);
+        options.upcoming_lhs =
+            Upcoming::Of(lhs.Rows(0, std::min(lhs.rows, chunk_rows_)));
+      }
+      MultiplySlab(
+          Lhs(pointers, slab),
+          packed_ ? PackedRhs(pointers, slab) : Pack(Rhs(pointers, slab), room),
+          sums, options, room + panel_floats_);
+    }
+    if (narrows_ && !is_partial)
+      Convert(sums, Result<Bfloat16>(pointers, block));
+  }
+
+  // `lhs` as a row-major matrix of floats, copied to `room` if it is not one.
+  static Floats AsRows(const Strided<T>& lhs, float* room) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (lhs.column_stride == 1) return lhs;
+    }
+    const Floats copy = {room, lhs.rows, lhs.columns, lhs.columns};
+    Convert(lhs, copy);
+    return copy;
+  }
+
+  void MultiplySlab(const Strided<T>& lhs, const Panels& rhs,
+                    const Floats& sums, const BlockOptions& options,
+                    float* room) const {
+    const Division chunks =
+        Division{lhs.rows, blocking_.rows.unit}.AtMost(chunk_rows_);
+    for (int64_t i = 0; i < chunks.parts; ++i) {
+      const int64_t top = chunks.Start(i), bottom = chunks.Start(i + 1);
+      const Strided<T> chunk = lhs.Rows(top, bottom);
+      Floats floats = {room, chunk.rows, chunk.columns, 1, kPanelColumns};
+      if (lhs_.transposed) {
+        Pack(chunk.Transposed(), room);
+      } else {
+        floats = AsRows(chunk, room);
+      }
+      MultiplyPanels(floats, rhs, sums.Rows(top, bottom),
+                     {.adds = options.adds,
+                      .epilogue = options.epilogue.At(top, 0),
+                      .upcoming = options.upcoming.Share(i, chunks.parts),
+                      .upcoming_lhs = bottom == lhs.rows
+                                          ? options.upcoming_lhs
+                                          : Upcoming::Of(lhs.Rows(
+                                                bottom, chunks.Start(i + 2)))});
+    }
+  }
+
+  void SumParts(Pointers pointers, float* partials) const {
+    for (int64_t matrix = 0; matrix < result_.batch; ++matrix) {
+      const Floats total = Partial(partials, matrix, 0);
+      for (int64_t part = 1; part < blocking_.depth.parts; ++part) {
+        Epilogue{.addend = Partial(partials, matrix, part).data,
+                 .addend_stride = total.row_stride}
+            .Apply(total);
+      }
+      Epilogue::Of(epilogue_, pointers, result_.leading).Apply(total);
+      if (narrows_) {
+        Convert(total, Strided<Bfloat16>::Of(result_, pointers.back(), matrix));
+      } else {
+        Convert(total, Floats::Of(result_, pointers.back(), matrix));
+      }
+    }
+  }
+
+  ThreadPool& pool_;
+  Matrix lhs_, rhs_, result_;
+  EpilogueOperands epilogue_;
+  bool packed_, narrows_;
+  Blocking blocking_;
+  int64_t chunk_rows_;
+  // The workspace holds the partial results, and then each worker's room: its
+  // panels, its chunk of the left operand, and the sums of a narrower result.
+  int64_t partial_floats_ = 0, room_floats_ = 0;
+  int64_t panel_floats_ = 0, chunk_floats_ = 0;
+};
+
+template <typename T>
+Thunk Prepare(ThreadPool& pool, const Matmul& call) {
+  const BlockedMatmul<T> matmul(pool, call);
+  return {matmul, matmul.workspace_bytes()};
+}
+
+}  // namespace
+
+Thunk PrepareBlocked(ThreadPool& pool, const Matmul& call) {
+  return call.dtype() == proto::F32 ? Prepare<float>(pool, call)
+                                    : Prepare<Bfloat16>(pool, call);
+}
+
+}  // namespace tarry::runtime::cpu
