@@ -39,6 +39,7 @@ _DEVICES = [
 _CPU = [
     "runtime/cpu/collectives",
     "runtime/cpu/library",
+    "runtime/cpu/convolution",
     "runtime/cpu",
 ]
 

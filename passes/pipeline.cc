@@ -11,8 +11,10 @@
 #include "passes/contractions/expand.h"
 #include "passes/contractions/layout.h"
 #include "passes/contractions/library_attention.h"
+#include "passes/contractions/pack_filters.h"
 #include "passes/contractions/packing.h"
 #include "passes/contractions/padding.h"
+#include "passes/contractions/pointwise.h"
 #include "passes/contractions/routines.h"
 #include "passes/fusion/fusion.h"
 #include "passes/fusion/long_rows.h"
@@ -82,6 +84,9 @@ std::span<const Pass> AllPasses() {
   using enum Pass::Stage;
   using Options = const PassOptions&;
   const auto simplify = [](FuncOp function, Options) { Simplify(function); };
+  const auto packs = [](Options options) {
+    return options.optimize && options.device.packs_operands;
+  };
   static const absl::NoDestructor<std::vector<Pass>> passes({
       {kWholeGraph, "simplify", "Simplify, and remove common and dead code",
        simplify},
@@ -107,11 +112,18 @@ std::span<const Pass> AllPasses() {
       {kEachDevice, "expand-contractions",
        "Spell out the dots and convolutions that no routine should get",
        ExpandContractions},
+      {kEachDevice, "multiply-channels-first",
+       "Turn convolutions into dots, if all of them are pointwise",
+       [](FuncOp function, Options) { MultiplyChannelsFirst(function); },
+       packs},
       {kEachDevice, "assign-layouts", "Keep convolutions channels-last",
        AssignLayouts},
       {kEachDevice, "work-in-blocks",
        "Compute values that are too large a block at a time",
        WorkInBlocksAndReport},
+      {kEachDevice, "multiply-pointwise",
+       "Turn the pointwise convolutions into dots",
+       [](FuncOp function, Options) { MultiplyPointwise(function); }, packs},
       {kEachDevice, "resolve-collisions",
        "Let the last of a scatter's updates stay",
        [](FuncOp function, Options) { ResolveCollisions(function); },
@@ -137,12 +149,12 @@ std::span<const Pass> AllPasses() {
        }},
       {kEachDevice, "pack-operands",
        "Pack the matrices that many products will read",
-       [](FuncOp function, Options) { PackOperands(function); },
-       [](Options options) {
-         return options.optimize && options.device.packs_operands;
-       }},
+       [](FuncOp function, Options) { PackOperands(function); }, packs},
       {kEachDevice, "select-routines",
        "Turn dots, convolutions and attention into calls", SelectRoutines},
+      {kEachDevice, "pack-filters",
+       "Pack the invariant filters, and fuse their convolutions' epilogues",
+       [](FuncOp function, Options) { PackFilters(function); }, packs},
       {kEachDevice, "fuse-epilogues",
        "Let a product apply its bias, addend and activation",
        [](FuncOp function, Options) { FuseEpilogues(function); },

@@ -4,6 +4,7 @@ folder_library(
     library = core_library,
     deps = [
         "//runtime/cpu/collectives",
+        "//runtime/cpu/convolution",
         "//runtime/cpu/library",
         "//runtime/device",
         "//runtime/distributed",

@@ -318,6 +318,15 @@ TEST(ConvolutionTest, Geometries) {
   }
 }
 
+// The first stays channels-first. The second has too few pixels for that.
+TEST(ConvolutionTest, Pointwise) {
+  for (const ConvolutionCase& c : std::vector<ConvolutionCase>{
+           {{2, 5, 3, 7}, {6, 5, 1, 1}, {1, 1}, {0, 0}, {1, 1}},
+           {{3, 9, 2}, {7, 9, 1}, {1}, {0}, {2}}}) {
+    ExpectConvolutions(c, "f32", kFused);
+  }
+}
+
 TEST(ConvolutionTest, Types) {
   const ConvolutionCase c = {
       {4, 3, 6, 5}, {5, 3, 3, 3}, {1, 1}, {1, 1}, {1, 1}};

@@ -1,4 +1,4 @@
-#include "runtime/cpu/library/patches.h"
+#include "runtime/cpu/convolution/patches.h"
 
 #include <utility>
 

@@ -1,7 +1,7 @@
 // The gradient of an input with few channels, as a matmul for each image.
 
-#ifndef TARRY_RUNTIME_CPU_LIBRARY_THIN_CONVOLUTION_H_
-#define TARRY_RUNTIME_CPU_LIBRARY_THIN_CONVOLUTION_H_
+#ifndef TARRY_RUNTIME_CPU_CONVOLUTION_THIN_H_
+#define TARRY_RUNTIME_CPU_CONVOLUTION_THIN_H_
 
 #include "runtime/device/contractions.h"
 #include "runtime/device/thread_pool.h"
@@ -18,4 +18,4 @@ Thunk PrepareThin(ThreadPool& pool, const Convolution& call);
 
 }  // namespace tarry::runtime::cpu
 
-#endif  // TARRY_RUNTIME_CPU_LIBRARY_THIN_CONVOLUTION_H_
+#endif  // TARRY_RUNTIME_CPU_CONVOLUTION_THIN_H_

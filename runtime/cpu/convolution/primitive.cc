@@ -1,11 +1,10 @@
-// Convolutions on the CPU, by oneDNN.
+#include "runtime/cpu/convolution/primitive.h"
 
 #include <array>
 #include <cstdint>
 #include <string_view>
 
-#include "runtime/cpu/library/thin_convolution.h"
-#include "runtime/cpu/library/unfolded_convolution.h"
+#include "absl/strings/match.h"
 #include "support/status.h"
 
 namespace tarry::runtime::cpu {
@@ -63,43 +62,54 @@ absl::StatusOr<PrimitiveDescriptor> Describe(const OneDnn& onednn,
   });
 }
 
-absl::StatusOr<Thunk> PlanConvolution(OneDnn& onednn, const Convolution& call) {
-  if (ShouldUnfold(call)) return PrepareUnfolded(onednn, call);
-  if (IsThin(call, onednn.pool().threads())) {
-    return PrepareThin(onednn.pool(), call);
-  }
+// oneDNN's last resorts are plain loops, and matmuls of a whole image's
+// patches.
+bool IsOptimized(const PrimitiveDescriptor& descriptor) {
+  const char* name = "";
+  dnnl_primitive_desc_query(descriptor.get(), dnnl_query_impl_info_str, 0,
+                            static_cast<void*>(&name));
+  return !absl::StartsWith(name, "ref") && !absl::StrContains(name, "gemm:");
+}
+
+}  // namespace
+
+absl::StatusOr<ConvolutionPrimitive> ConvolutionPrimitive::Plan(
+    const OneDnn& onednn, const Convolution& call) {
   const proto::DType dtype = call.dtype();
   const proto::Operand grouped = GroupedFilter(call);
   ASSIGN_OR_RETURN(const Layout input, ChannelsLast(dtype, call.input));
   ASSIGN_OR_RETURN(const Layout output, ChannelsLast(dtype, call.output));
   ASSIGN_OR_RETURN(const Layout filter,
                    StridedLayout(dtype, grouped.sizes(), grouped.strides()));
-  // oneDNN chooses the filter's layout, and `Instantiate` reorders it to match.
-  ASSIGN_OR_RETURN(const Layout any_filter,
-                   TaggedLayout(dtype, grouped.sizes(), dnnl_format_tag_any));
-  ASSIGN_OR_RETURN(
-      const PrimitiveDescriptor descriptor,
-      Describe(onednn, call, input.get(), any_filter.get(), output.get()));
-
   const bool for_input = call.kind == Convolution::kInput;
   const bool for_filter = call.kind == Convolution::kFilter;
   const bool for_output = call.kind == Convolution::kOutput;
-  const std::array<OneDnn::Argument, 3> arguments = {{
-      {for_input ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, input, for_input},
-      {for_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, filter,
-       for_filter},
-      {for_output ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, output, for_output},
-  }};
-  return onednn.Instantiate(descriptor, arguments);
-}
+  ConvolutionPrimitive primitive = {
+      .arguments = {{
+          {for_input ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, input, for_input},
+          {for_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, filter,
+           for_filter},
+          {for_output ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, output, for_output},
+      }}};
 
-}  // namespace
+  // oneDNN chooses such a layout, and `Instantiate` reorders a tensor to match.
+  const auto any = [&](const proto::Operand& tensor) {
+    return TaggedLayout(dtype, tensor.sizes(), dnnl_format_tag_any);
+  };
+  ASSIGN_OR_RETURN(const Layout any_filter, any(grouped));
+  ASSIGN_OR_RETURN(
+      primitive.descriptor,
+      Describe(onednn, call, input.get(), any_filter.get(), output.get()));
+  primitive.is_fast = IsOptimized(primitive.descriptor);
+  if (primitive.is_fast) return primitive;
 
-absl::StatusOr<Thunk> PrepareConvolution(const proto::Step& call,
-                                         OneDnn& onednn) {
-  ASSIGN_OR_RETURN(const Convolution convolution, Convolution::Parse(call));
-  ASSIGN_OR_RETURN(Thunk thunk, PlanConvolution(onednn, convolution));
-  return convolution.InCallOrder(std::move(thunk));
+  // It may have an optimised kernel for blocks of channels.
+  ASSIGN_OR_RETURN(const Layout any_input, any(call.input));
+  ASSIGN_OR_RETURN(const Layout any_output, any(call.output));
+  const absl::StatusOr<PrimitiveDescriptor> blocked = Describe(
+      onednn, call, any_input.get(), any_filter.get(), any_output.get());
+  if (blocked.ok() && IsOptimized(*blocked)) primitive.descriptor = *blocked;
+  return primitive;
 }
 
 }  // namespace tarry::runtime::cpu

@@ -1,13 +1,12 @@
-#include "runtime/cpu/library/thin_convolution.h"
+#include "runtime/cpu/convolution/thin.h"
 
 #include <cstdint>
 #include <utility>
 #include <vector>
 
-#include "runtime/cpu/library/patches.h"
-#include "runtime/cpu/library/sgemm.h"
+#include "runtime/cpu/convolution/patches.h"
+#include "runtime/cpu/library/panels.h"
 #include "support/math.h"
-#include "support/status.h"
 
 namespace tarry::runtime::cpu {
 namespace {
@@ -62,8 +61,11 @@ Thunk PrepareThin(ThreadPool& pool, const Convolution& call) {
   const int64_t images = call.input.sizes(0);
   const int64_t features = call.filter.sizes(0);
   const int64_t rows = patches.rows(), columns = patches.columns();
+  // A worker's patches are followed by its packed operand.
   const int64_t weight_room = RoundUp(features * columns, 16);
   const int64_t patch_room = RoundUp(patches.size(), 16);
+  const int64_t room =
+      patch_room + Panels::DenseSize(features, by_columns ? rows : columns);
 
   const auto run = [=, &pool, offsets = WeightOffsets(call.filter),
                     feature_stride = call.filter.strides(0)](
@@ -79,21 +81,23 @@ Thunk PrepareThin(ThreadPool& pool, const Convolution& call) {
             floats(1)[f * feature_stride + offsets[i]];
       }
     }
-    return pool.ForEachWithWorker(
-        images, [&](int worker, int64_t i) -> absl::Status {
-          const Floats x = {weights.data + weight_room + worker * patch_room,
-                            rows, columns, by_columns ? 1 : columns,
-                            by_columns ? rows : 1};
-          const Floats y = {floats(2) + i * rows * features, rows, features,
-                            features};
-          RETURN_IF_ERROR(by_columns ? Sgemm(weights.Transposed(),
-                                             y.Transposed(), x.Transposed())
-                                     : Sgemm(y, weights, x));
-          patches.Fold(x.data, floats(0) + i * patches.image_size());
-          return absl::OkStatus();
-        });
+    return pool.ForEachWithWorker(images, [&](int worker, int64_t i) {
+      float* x = weights.data + weight_room + worker * room;
+      const Floats y = {floats(2) + i * rows * features, rows, features,
+                        features};
+      if (by_columns) {
+        MultiplyPanels(weights.Transposed(),
+                       Pack(y.Transposed(), x + patch_room),
+                       {x, columns, rows, rows});
+      } else {
+        MultiplyPanels(y, Pack(weights, x + patch_room),
+                       {x, rows, columns, columns});
+      }
+      patches.Fold(x, floats(0) + i * patches.image_size());
+      return absl::OkStatus();
+    });
   };
-  return {run, (weight_room + pool.WorkersFor(images) * patch_room) *
+  return {run, (weight_room + pool.WorkersFor(images) * room) *
                    int64_t{sizeof(float)}};
 }
 

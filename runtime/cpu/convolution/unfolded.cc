@@ -1,10 +1,10 @@
-#include "runtime/cpu/library/unfolded_convolution.h"
+#include "runtime/cpu/convolution/unfolded.h"
 
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/cpu/convolution/patches.h"
 #include "runtime/cpu/library/matmul.h"
-#include "runtime/cpu/library/patches.h"
 #include "runtime/device/contractions.h"
 #include "support/math.h"
 #include "support/status.h"

@@ -1,8 +1,8 @@
 // An image as a matrix with a row for each pixel of a convolution's output. A
 // row holds the inputs under that pixel's window.
 
-#ifndef TARRY_RUNTIME_CPU_LIBRARY_PATCHES_H_
-#define TARRY_RUNTIME_CPU_LIBRARY_PATCHES_H_
+#ifndef TARRY_RUNTIME_CPU_CONVOLUTION_PATCHES_H_
+#define TARRY_RUNTIME_CPU_CONVOLUTION_PATCHES_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -62,4 +62,4 @@ class Patches {
 
 }  // namespace tarry::runtime::cpu
 
-#endif  // TARRY_RUNTIME_CPU_LIBRARY_PATCHES_H_
+#endif  // TARRY_RUNTIME_CPU_CONVOLUTION_PATCHES_H_

@@ -1,7 +1,7 @@
 // A convolution as one matmul between its filter and its input's patches.
 
-#ifndef TARRY_RUNTIME_CPU_LIBRARY_UNFOLDED_CONVOLUTION_H_
-#define TARRY_RUNTIME_CPU_LIBRARY_UNFOLDED_CONVOLUTION_H_
+#ifndef TARRY_RUNTIME_CPU_CONVOLUTION_UNFOLDED_H_
+#define TARRY_RUNTIME_CPU_CONVOLUTION_UNFOLDED_H_
 
 #include "absl/status/statusor.h"
 #include "runtime/cpu/library/onednn.h"
@@ -19,4 +19,4 @@ absl::StatusOr<Thunk> PrepareUnfolded(OneDnn& onednn, const Convolution& call);
 
 }  // namespace tarry::runtime::cpu
 
-#endif  // TARRY_RUNTIME_CPU_LIBRARY_UNFOLDED_CONVOLUTION_H_
+#endif  // TARRY_RUNTIME_CPU_CONVOLUTION_UNFOLDED_H_
