@@ -13,6 +13,7 @@ folder_library(
         "//ir",
         "//passes",
         "//passes/analysis",
+        "//passes/fusion",
         "//passes/recompute",
         "//passes/sharding",
         "//runtime/format",

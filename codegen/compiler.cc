@@ -20,6 +20,7 @@
 #include "ir/graph.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/analysis/invariants.h"
 #include "passes/pipeline.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/format/executable.h"
@@ -120,6 +121,9 @@ absl::StatusOr<Compilation> Compiler::State::Compile(
       }));
 
   RETURN_IF_ERROR(RunStage(Pass::kWholeGraph, function, passes, graph_dumper));
+  // Hoisting only uses memory that is spare, so sharding takes no notice of it.
+  const std::vector<bool> invariant = InvariantArguments(function);
+  if (!invariant.empty()) SetInvariantArguments(function, {});
   const auto try_graph = [&](mlir::ModuleOp graph, int64_t budget) {
     return TryToCompile(*backend, passes, graph, budget);
   };
@@ -144,23 +148,15 @@ absl::StatusOr<Compilation> Compiler::State::Compile(
     const std::scoped_lock lock(sizes_mutex);
     if (!only_plans) sizes.Adapt(kernel, target.options().resized());
   };
-  DeviceCompiler devices{*backend, passes, adapt};
-  // Devices with equal graphs share the program of the first of them.
-  for (auto [device, graph] : llvm::enumerate(sharded.graph_of_device)) {
-    const int first =
-        static_cast<int>(PositionOf(graph, sharded.graph_of_device));
-    proto::Program& program = *executable.add_programs();
-    if (std::cmp_less(first, device)) {
-      program = executable.programs(first);
-      continue;
-    }
-    ASSIGN_OR_RETURN(
-        BuiltProgram built,
-        devices.Compile(*sharded.graphs[graph],
-                        graph_dumper.Within(absl::StrCat("device-", device))));
-    program = std::move(built.program);
-    if (device == 0) compilation.forecast = std::move(built.forecast);
-  }
+  ASSIGN_OR_RETURN(DevicePrograms devices,
+                   CompileDevices(sharded, invariant, *backend, passes, adapt,
+                                  graph_dumper));
+  for (const int64_t graph : sharded.graph_of_device)
+    *executable.add_programs() = devices.built[graph].program;
+  for (proto::Executable& derivation : devices.derivations)
+    *executable.add_derivations() = std::move(derivation);
+  compilation.forecast =
+      std::move(devices.built[sharded.graph_of_device[0]].forecast);
   if (!only_plans)
     RETURN_IF_ERROR(AddKernels(devices.kernels, graph_dumper, compilation));
   Forecast& forecast = compilation.forecast;

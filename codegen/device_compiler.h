@@ -30,7 +30,7 @@ absl::Status RunStage(Pass::Stage stage, mlir::func::FuncOp function,
                       PassContext& context, Dumper& dumper);
 
 struct DeviceCompiler {
-  // Changes `graph`, and adds its kernels to `kernels`.
+  // Changes `graph`, and adds to `kernels` and `derivations`.
   absl::StatusOr<BuiltProgram> Compile(mlir::ModuleOp graph,
                                        const Dumper& dumper);
 
@@ -38,8 +38,24 @@ struct DeviceCompiler {
   const PassOptions& options;
   FusionCode::Adapt adapt;
   KernelTable kernels;
+  std::vector<proto::Executable> derivations;
   std::vector<std::string> notes;  // From the last device compiled.
 };
+
+// What `DeviceCompiler` makes of all of a process's graphs.
+struct DevicePrograms {
+  std::vector<BuiltProgram> built;  // As `ShardingResult::graphs`.
+  KernelTable kernels;
+  std::vector<proto::Executable> derivations;
+  std::vector<std::string> notes;
+};
+
+// Changes the graphs of `sharded`. The arguments that are flagged count as
+// `invariant`, unless some device's program would then be over the budget.
+absl::StatusOr<DevicePrograms> CompileDevices(
+    const ShardingResult& sharded, const std::vector<bool>& invariant,
+    const Backend& backend, const PassOptions& options, FusionCode::Adapt adapt,
+    const Dumper& dumper);
 
 // A `TryGraph` that compiles `graph` and keeps nothing.
 absl::StatusOr<Trial> TryToCompile(const Backend& backend, PassOptions options,

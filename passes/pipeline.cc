@@ -22,7 +22,9 @@
 #include "passes/recompute/report.h"
 #include "passes/recompute/rewrite.h"
 #include "passes/sharding/batch_major.h"
+#include "passes/simplify/channel_scales.h"
 #include "passes/simplify/collisions.h"
+#include "passes/simplify/hoist.h"
 #include "passes/simplify/outer_splits.h"
 #include "passes/simplify/simplify.h"
 #include "support/status.h"
@@ -107,6 +109,10 @@ std::span<const Pass> AllPasses() {
        simplify, [](Options options) { return options.mesh.size() > 1; }},
       {kEachDevice, "count-flops",
        "Count the work of the products, before any is expanded", CountFlops},
+      {kEachDevice, "fold-channel-scales",
+       "Fold batch norm and the like into invariant weights",
+       [](FuncOp function, Options) { FoldChannelScales(function); },
+       [](Options options) { return options.optimize; }},
       {kEachDevice, "expand-attention",
        "Spell out the attention that no routine takes", ExpandAttention},
       {kEachDevice, "expand-contractions",
@@ -172,6 +178,10 @@ std::span<const Pass> AllPasses() {
        [](Options options) {
          return options.optimize && options.device.attention.has_library;
        }},
+      {kEachDevice, "hoist-invariants",
+       "Move work on invariant values out of the graph",
+       [](FuncOp function, Options) { HoistInvariants(function); },
+       [](Options options) { return options.optimize; }},
       {kEachDevice, "fuse", "Group primitives into kernels", Fuse},
   });
   return *passes;

@@ -40,7 +40,8 @@ class MemoryPlan::Planner {
       if (buffer.is_argument())
         plan_.block_of_[id] =
             AddBlock({buffer.space, buffer.index, buffer.offset});
-      if (buffer.space == proto::Address::PARAMETER) Hold(buffer.bytes);
+      if (buffer.is_argument() && buffer.space != proto::Address::SCALARS)
+        Hold(buffer.bytes);
     }
     for (const BufferTable::Output& output : table_.outputs) {
       plan_.donors_.push_back(

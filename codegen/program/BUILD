@@ -8,6 +8,7 @@ folder_library(
         "//codegen/kernel/lower",
         "//codegen/memory",
         "//ir",
+        "//passes/analysis",
         "//passes/schedule",
         "//runtime/format",
         "//support",

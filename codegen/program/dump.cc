@@ -65,6 +65,17 @@ std::string Describe(const proto::Step& step,
   return text + DescribeOperands(step);
 }
 
+std::string ListSteps(const proto::Program& program,
+                      const proto::Executable& executable) {
+  std::string text;
+  for (int step = 0; step < program.steps_size(); ++step) {
+    if (step == program.first_commit_step()) text += "commit:\n";
+    absl::StrAppendFormat(&text, "%4d  %s\n", step,
+                          Describe(program.steps(step), executable));
+  }
+  return text;
+}
+
 }  // namespace
 
 absl::Status Dumper::After(std::string_view stage,
@@ -133,11 +144,20 @@ std::string ListSteps(const proto::Executable& executable) {
       absl::StrAppendFormat(&text, "result %d takes over parameter %d\n",
                             result, program.donors(result));
     }
-    for (int step = 0; step < program.steps_size(); ++step) {
-      if (step == program.first_commit_step()) text += "commit:\n";
-      absl::StrAppendFormat(&text, "%4d  %s\n", step,
-                            Describe(program.steps(step), executable));
+    for (int index = 0; index < program.derived_size(); ++index) {
+      const proto::Derived& derived = program.derived(index);
+      absl::StrAppendFormat(
+          &text,
+          "derived %d is derivation %d of parameters %s and scalars %s\n",
+          index, derived.derivation(), List(derived.parameters()),
+          List(derived.scalars()));
     }
+    text += ListSteps(program, executable);
+  }
+  for (int index = 0; index < executable.derivations_size(); ++index) {
+    absl::StrAppend(
+        &text, "derivation ", index, ":\n",
+        ListSteps(executable.derivations(index).programs(0), executable));
   }
   return text;
 }

@@ -16,6 +16,7 @@
 #include "ir/strided.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/AsmState.h"
+#include "passes/analysis/invariants.h"
 #include "passes/schedule/rematerialize.h"
 #include "passes/schedule/schedule.h"
 #include "runtime/format/executable.h"
@@ -157,11 +158,14 @@ struct PlannedProgram {
 class Translation {
  public:
   Translation(FuncOp function, FusionCodes& codes) {
-    for (mlir::BlockArgument argument : function.getArguments()) {
+    int32_t derived = 0;
+    for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
+      const int64_t bytes = BytesOf(argument);
       buffers_[argument] =
-          function.getArgAttr(argument.getArgNumber(), kScalarAttr)
-              ? table_.AddScalar(BytesOf(argument))
-              : table_.AddParameter(BytesOf(argument));
+          function.getArgAttr(index, kScalarAttr) ? table_.AddScalar(bytes)
+          : function.getArgAttr(index, kDerivedAttr)
+              ? table_.Add({bytes, proto::Address::DERIVED, derived++})
+              : table_.AddParameter(bytes);
     }
     for (Operation& op : function.front().without_terminator()) {
       if (IsView(&op)) continue;

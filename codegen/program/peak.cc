@@ -9,6 +9,7 @@
 #include "ir/graph.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "passes/analysis/invariants.h"
 #include "passes/analysis/liveness.h"
 #include "passes/schedule/schedule.h"
 
@@ -109,8 +110,12 @@ std::vector<HeldTensor> HeldAtPeak(
     absl::FunctionRef<BufferId(Value)> buffer_of) {
   std::vector<HeldTensor> held;
   for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
-    if (!function.getArgAttr(index, kScalarAttr))
+    if (const std::optional<Hoisted> hoisted = Hoisted::Of(argument)) {
+      held.push_back(
+          Held(argument, HeldTensor::kTemporary, hoisted->arguments[0]));
+    } else if (!function.getArgAttr(index, kScalarAttr)) {
       held.push_back(Held(argument, HeldTensor::kParameter, index));
+    }
   }
   for (auto [index, result] :
        llvm::enumerate(function.front().back().getOperands())) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "frontend/record/types.h"
+#include "support/packed_convolution.h"
 #include "support/routines.h"
 #include "support/text.h"
 
@@ -45,7 +46,8 @@ std::string DescribeCall(const proto::Step& call) {
   if (routine == kPackedMatmul) {
     const auto& lhs = call.operands(0).sizes();
     return absl::StrCat(DescribeType(call.operands(0)), " x packed [",
-                        *lhs.rbegin(), ", ", *call.results(0).sizes().rbegin(), "]");
+                        *lhs.rbegin(), ", ", *call.results(0).sizes().rbegin(),
+                        "]");
   }
   const std::string start =
       routine == family
@@ -53,15 +55,20 @@ std::string DescribeCall(const proto::Step& call) {
           : absl::StrCat(absl::StrReplaceAll(routine.substr(family.size() + 1),
                                              {{"_", " "}}),
                          " of ", dtype);
-  if (family == kConvolution) {
+  if (family == kConvolution && routine != kPackFilter) {
     const Ints strides = ParameterOf(call, "strides");
+    const std::string filter =
+        routine == kPackedConvolution
+            ? absl::StrCat("[",
+                           absl::StrJoin(ParameterOf(call, "filter"), ", "),
+                           HasFlag(call, "winograd") ? "] by Winograd" : "]")
+            : SizesOf(routine == kConvolutionFilterGradient ? call.results(0)
+                                                            : call.operands(1));
     return absl::StrCat(
         start,
         SizesOf(routine == kConvolutionInputGradient ? call.results(0)
                                                      : call.operands(0)),
-        " * ",
-        SizesOf(routine == kConvolutionFilterGradient ? call.results(0)
-                                                      : call.operands(1)),
+        " * ", filter,
         Product(strides) > 1 ? " stride " + absl::StrJoin(strides, "x") : "");
   }
   return absl::StrCat(
@@ -107,13 +114,31 @@ Activity Describe(const proto::Step& step,
           .bytes = std::max(read, written)};
 }
 
+const proto::Program& ProgramOf(const proto::Executable& executable,
+                                int device) {
+  return executable.programs(executable.programs_size() == 1 ? 0 : device);
+}
+
+// All the steps of a derivation as one activity.
+Activity DescribeDerivation(const proto::Executable& derivation) {
+  Activity activity = {.kind = "hoisted",
+                       .shapes = ToString(Type::Of(derivation.results(0)))};
+  Texts labels;
+  for (const proto::Step& step : derivation.programs(0).steps()) {
+    AddOnce(step.label(), labels);
+    activity.bytes += step.bytes();
+    activity.operations += step.operations();
+  }
+  activity.name = labels.empty() ? activity.kind : absl::StrJoin(labels, " + ");
+  return activity;
+}
+
 }  // namespace
 
 const proto::Step* StepOf(const runtime::Lap& lap,
                           const proto::Executable& executable, int device) {
-  if (lap.step < 0) return nullptr;
-  return &executable.programs(executable.programs_size() == 1 ? 0 : device)
-              .steps(lap.step);
+  if (lap.step < 0 || lap.kind == runtime::Lap::Kind::kDerive) return nullptr;
+  return &ProgramOf(executable, device).steps(lap.step);
 }
 
 Activity ActivityOf(const runtime::Lap& lap,
@@ -122,6 +147,10 @@ Activity ActivityOf(const runtime::Lap& lap,
   using enum runtime::Lap::Kind;
   if (lap.kind == kBind) return {"overhead", "load, upload and allocate"};
   if (lap.kind == kVote) return {"overhead", "agree with the other devices"};
+  if (lap.kind == kDerive) {
+    return DescribeDerivation(executable.derivations(
+        ProgramOf(executable, device).derived(lap.step).derivation()));
+  }
   const proto::Step& step = *StepOf(lap, executable, device);
   Activity activity = Describe(step, executable);
   Texts names, lines;

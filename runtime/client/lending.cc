@@ -35,6 +35,11 @@ PendingBuffer BufferOf(Client& client, const std::shared_ptr<Array>& array) {
 }
 
 PendingBuffer NewBuffer(Client& client, int64_t bytes, bool zeroed) {
+  const Client::Memory memory = client.memory();
+  if (bytes + client.counters().derived_bytes >
+      memory.limit.bytes - memory.limit.margin_bytes - memory.resident_bytes) {
+    client.DropDerivedTensors();
+  }
   return OnFirstDevice(
       client, nullptr,
       [=](Device& device, const Shard*) -> absl::StatusOr<Buffer> {
@@ -61,6 +66,7 @@ PendingBuffer PinMemory(Client& client, int64_t bytes) {
 }
 
 std::shared_ptr<Event> EmptyCaches(Client& client) {
+  client.DropDerivedTensors();
   client.host_allocator().EmptyCache();
   return client.Visit(nullptr, [](Device& device, const Shard*) {
     // Copies keep their staging memory until they have ended.

@@ -78,6 +78,18 @@ absl::Status CheckLibrary(const proto::Step& call,
   return absl::OkStatus();
 }
 
+absl::Status CheckLibraries(const proto::Executable& executable,
+                            const proto::Hardware& present) {
+  for (const proto::Program& program : executable.programs()) {
+    for (const proto::Step& step : program.steps()) {
+      if (step.has_call()) RETURN_IF_ERROR(CheckLibrary(step, present));
+    }
+  }
+  for (const proto::Executable& derivation : executable.derivations())
+    RETURN_IF_ERROR(CheckLibraries(derivation, present));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<proto::Target> TargetNamed(std::string_view name,
@@ -136,12 +148,7 @@ absl::Status CheckCanRun(const proto::Executable& executable,
                      TargetName(executable.target()), ", but this machine is ",
                      platform.NameOf(present), "; compile it again for that"));
   }
-  for (const proto::Program& program : executable.programs()) {
-    for (const proto::Step& step : program.steps()) {
-      if (step.has_call()) RETURN_IF_ERROR(CheckLibrary(step, present));
-    }
-  }
-  return absl::OkStatus();
+  return CheckLibraries(executable, present);
 }
 
 }  // namespace tarry::runtime

@@ -90,7 +90,8 @@ class MeshGate final : public Gate, GateContext {
       status = quorum.Agree(fault->failed == 0 ? status : SkippedError());
     }
     if (fault->failed == 0) return {status};
-    Outcome outcome = OutcomeOfFault(*fault, *invocation.loaded, index);
+    Outcome outcome =
+        OutcomeOfFault(*fault, invocation.loaded->ProgramOf(index));
     return voted ? quorum.FindCause(index, std::move(outcome)) : outcome;
   }
 
@@ -173,7 +174,7 @@ class RankGate final : public Gate, GateContext {
     if (!so_far.ok() || !(checked || must_wait)) return {so_far};
     const absl::StatusOr<FaultRecord> fault = Synchronize(device, checked);
     if (!fault.ok() || fault->failed == 0) return {fault.status()};
-    return OutcomeOfFault(*fault, *invocation.loaded, index);
+    return OutcomeOfFault(*fault, invocation.loaded->ProgramOf(index));
   }
 
   absl::Status AwaitPermit(int step) {
@@ -210,9 +211,8 @@ std::unique_ptr<Gate> GateFor(const GateContext& context) {
   return std::make_unique<RankGate>(context);
 }
 
-Outcome OutcomeOfFault(const FaultRecord& fault, const LoadedExecutable& loaded,
-                       int device) {
-  const proto::Program& program = loaded.ProgramOf(device);
+Outcome OutcomeOfFault(const FaultRecord& fault,
+                       const proto::Program& program) {
   if (fault.check < 0 || fault.check >= program.checks_size()) {
     return {SkippedError()};
   }

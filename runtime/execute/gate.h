@@ -49,9 +49,8 @@ class Gate {
 
 std::unique_ptr<Gate> GateFor(const GateContext& context);
 
-// The error that a fault record of `device` stands for.
-Outcome OutcomeOfFault(const FaultRecord& fault, const LoadedExecutable& loaded,
-                       int device);
+// The error that a fault record of `program` stands for.
+Outcome OutcomeOfFault(const FaultRecord& fault, const proto::Program& program);
 
 }  // namespace tarry::runtime
 

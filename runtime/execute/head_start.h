@@ -27,6 +27,9 @@ struct Progress {
   std::vector<Buffer> reserved;  // As from `Replay::Reserve`, until used.
   size_t arguments = 0;          // How many are bound.
   int step = 0;                  // The first that has not been issued.
+  // Those that earlier stages have bound, whether or not they are still cached.
+  std::vector<std::shared_ptr<DerivedTensor>> derived;
+  std::optional<int64_t> failed_check;  // Of a derivation, as in `Outcome`.
 };
 
 // For the device's thread.

@@ -85,24 +85,25 @@ absl::StatusOr<Thunk> ThunkCache::Prepare(const proto::Executable& executable,
   return calls_[key] = thunk;
 }
 
-absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
+absl::StatusOr<Program> Program::Prepare(const proto::Executable& owner,
+                                         const proto::Executable& signature,
                                          const proto::Program& source,
                                          ThunkCache& thunks) {
   Program program;
   program.first_commit_step_ = source.first_commit_step();
   program.scalars_offset_ = RoundUp(source.arena_bytes(), 64);
   program.scratch_bytes_ =
-      program.scalars_offset_ + int64_t{8} * executable.scalar_count();
+      program.scalars_offset_ + int64_t{8} * signature.scalar_count();
   program.workspace_offset_ =
       RoundUp(program.scratch_bytes_, kWorkspaceAlignment);
 
   program.steps_.reserve(source.steps_size());
   for (const proto::Step& step : source.steps()) {
     PreparedStep prepared{.collective = step.has_collective()};
-    ASSIGN_OR_RETURN(prepared.thunk, thunks.Get(executable, step));
+    ASSIGN_OR_RETURN(prepared.thunk, thunks.Get(owner, step));
     for (const proto::Address* address : AddressesOf(step)) {
-      prepared.locations.push_back(
-          program.Locate(*address, executable.parameters_size()));
+      prepared.locations.push_back(program.Locate(
+          *address, signature.parameters_size(), source.derived_size()));
     }
     if (const int64_t bytes = prepared.thunk.workspace_bytes; bytes > 0) {
       program.scratch_bytes_ =
@@ -125,12 +126,16 @@ absl::StatusOr<Program> Program::Prepare(const proto::Executable& executable,
 }
 
 Program::Location Program::Locate(const proto::Address& address,
-                                  int parameter_count) const {
+                                  int parameter_count,
+                                  int derived_count) const {
   switch (address.space()) {
     case proto::Address::PARAMETER:
       return {address.index(), address.offset()};
-    case proto::Address::RESULT:
+    case proto::Address::DERIVED:
       return {parameter_count + address.index(), address.offset()};
+    case proto::Address::RESULT:
+      return {parameter_count + derived_count + address.index(),
+              address.offset()};
     case proto::Address::SCALARS:
       return {kScratch, scalars_offset_ + address.offset()};
     case proto::Address::FAULT:

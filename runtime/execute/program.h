@@ -41,7 +41,7 @@ class ThunkCache {
 
 // The memory of one execution on one device.
 struct Frame {
-  // The parameters, then the results.
+  // The parameters, the derived tensors, and then the results.
   std::vector<std::byte*> tensors;
   // The arena, the scalars and the thunks' workspace, in one block.
   std::byte* scratch = nullptr;
@@ -56,7 +56,15 @@ class Program {
   // `source` is one of the programs of `executable`.
   static absl::StatusOr<Program> Prepare(const proto::Executable& executable,
                                          const proto::Program& source,
-                                         ThunkCache& thunks);
+                                         ThunkCache& thunks) {
+    return Prepare(executable, executable, source, thunks);
+  }
+  // `derivation` is one of those of `executable`.
+  static absl::StatusOr<Program> PrepareDerivation(
+      const proto::Executable& executable, const proto::Executable& derivation,
+      ThunkCache& thunks) {
+    return Prepare(executable, derivation, derivation.programs(0), thunks);
+  }
 
   int64_t scalars_offset() const { return scalars_offset_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
@@ -101,7 +109,13 @@ class Program {
     absl::InlinedVector<int, 1> joins;
   };
 
-  Location Locate(const proto::Address& address, int parameter_count) const;
+  // `owner` has the kernels and the target, and `signature` the parameters.
+  static absl::StatusOr<Program> Prepare(const proto::Executable& owner,
+                                         const proto::Executable& signature,
+                                         const proto::Program& source,
+                                         ThunkCache& thunks);
+  Location Locate(const proto::Address& address, int parameter_count,
+                  int derived_count) const;
   absl::Status Call(const PreparedStep& step, const Thunk::Function& function,
                     const Frame& frame) const;
 

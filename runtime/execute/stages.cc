@@ -32,6 +32,12 @@ StepUses::StepUses(const proto::Executable& executable)
         case proto::Address::SCALARS:
           use(scalars[address->offset() / sizeof(uint64_t)]);
           break;
+        case proto::Address::DERIVED:
+          for (const int parameter : program.derived(index).parameters())
+            use(parameters[parameter]);
+          for (const int scalar : program.derived(index).scalars())
+            use(scalars[scalar]);
+          break;
         case proto::Address::FAULT:
           // A step that commits only tests the flag.
           if (step < program.first_commit_step()) checks = step + 1;

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "runtime/device/interop.h"
 #include "runtime/distributed/topology.h"
+#include "runtime/execute/derivation.h"
 #include "runtime/execute/gate.h"
 #include "runtime/execute/loading.h"
 #include "runtime/execute/repadding.h"
@@ -97,9 +98,10 @@ void Worker::Execute(Invocation invocation,
           }
           const bool blameless =
               issued.status.ok() || absl::IsAborted(issued.status);
-          completion->Report(index, blameless && fault.failed != 0
-                                        ? OutcomeOfFault(fault, *loaded, index)
-                                        : issued);
+          completion->Report(
+              index, blameless && fault.failed != 0
+                         ? OutcomeOfFault(fault, loaded->ProgramOf(index))
+                         : issued);
         });
   };
   Submit(std::move(job), prefer_inline);
@@ -202,7 +204,10 @@ Outcome Worker::Run(Invocation& invocation) {
     for (const auto& result : invocation.results) result->buffer = nullptr;
     return Bind(invocation, progress, step_count);
   });
-  if (!status.ok()) return {std::move(status)};
+  if (!status.ok()) {
+    const bool is_check = absl::IsOutOfRange(status);
+    return {std::move(status), is_check ? progress.failed_check : std::nullopt};
+  }
 
   const Program& program = *invocation.loaded->programs[index_];
   for (const int step : program.gated_steps()) {
@@ -228,6 +233,8 @@ absl::Status Worker::RunStage(Invocation& stage, int end) {
   Progress progress = head_start_.Resume();
   absl::Status status = Bind(stage, progress, end);
   if (status.ok()) status = Issue(stage, progress, end);
+  progress.derived.insert(progress.derived.end(), stage.derived.begin(),
+                          stage.derived.end());
   head_start_.Pause(stage, std::move(progress));
   return status;
 }
@@ -243,11 +250,11 @@ absl::Status Worker::Issue(Invocation& invocation, Progress& progress, int end,
     if (!preview.completion || preview.step > end) continue;
     run_until(preview.step);
     if (!status.ok()) break;
-    const size_t tensor =
-        invocation.loaded->executable.parameters_size() + preview.result;
+    const auto results =
+        std::span(progress.frame.tensors).last(invocation.results.size());
     absl::Status issued = device_->Read(
-        progress.frame.tensors[tensor],
-        invocation.results[preview.result]->layout, preview.host.get());
+        results[preview.result], invocation.results[preview.result]->layout,
+        preview.host.get());
     device_->Finish(invocation.loaded->has_checks,
                     [issued = std::move(issued), host = preview.host,
                      completion = std::move(preview.completion)](
@@ -351,7 +358,8 @@ absl::Status Worker::BindMemory(const Invocation& invocation,
   const Program& program = *invocation.loaded->programs[index_];
   std::optional<Replay>& replay = invocation.loaded->replays[index_];
   Frame& frame = progress.frame;
-  const size_t count = invocation.loaded->executable.parameters_size();
+  const size_t count = invocation.loaded->executable.parameters_size() +
+                       invocation.derived.size();
   const size_t known = invocation.arguments.size();
   const size_t first = std::exchange(progress.arguments, known);
   const bool is_late = progress.scratch != nullptr;
@@ -372,6 +380,7 @@ absl::Status Worker::BindMemory(const Invocation& invocation,
     RETURN_IF_ERROR(MoveToDevice(argument, std::move(block)));
     frame.tensors[i] = argument.buffer.get();
   }
+  RETURN_IF_ERROR(BindDerived(invocation, progress));
   RETURN_IF_ERROR(
       BindResults(invocation, frame, std::span(reserved).subspan(count)));
   if (is_late) return absl::OkStatus();
@@ -400,12 +409,36 @@ absl::Status Worker::Prepare(const Invocation& invocation) {
     return absl::OkStatus();
   }
   std::vector<int64_t> bytes;
-  for (const auto* shards : {&invocation.arguments, &invocation.results}) {
-    for (const auto& shard : *shards) bytes.push_back(shard->layout.bytes());
-  }
+  for (const auto& shard : invocation.arguments)
+    bytes.push_back(shard->layout.bytes());
+  for (const proto::Derived& derived : own.derived())
+    bytes.push_back(loaded.derivations[derived.derivation()]->result_bytes);
+  for (const auto& shard : invocation.results)
+    bytes.push_back(shard->layout.bytes());
   loaded.replays[index_].emplace(
       *device_, *program, std::move(bytes), own.donors(),
       /*alone=*/device_count_ == 1 && quorum_.mesh() == nullptr);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::BindDerived(const Invocation& invocation,
+                                 Progress& progress) {
+  Frame& frame = progress.frame;
+  const std::span<std::byte*> addresses =
+      std::span(frame.tensors)
+          .subspan(invocation.loaded->executable.parameters_size());
+  for (int i = 0; i < std::ssize(invocation.derived); ++i) {
+    const DerivedTensor* const tensor = invocation.derived[i].get();
+    if (tensor == nullptr || addresses[i] != nullptr) continue;
+    if (tensor->buffer == nullptr) {
+      if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kBind);
+      const Outcome outcome = Derive(invocation, i, *device_, index_, thunks_);
+      progress.failed_check = outcome.failed_check;
+      RETURN_IF_ERROR(outcome.status);
+      if (frame.timer != nullptr) frame.timer->EndLap(Lap::Kind::kDerive, i);
+    }
+    addresses[i] = tensor->buffer.get();
+  }
   return absl::OkStatus();
 }
 

@@ -80,6 +80,8 @@ class Worker {
   // Gives memory to the tensors that have none yet, and to the scratch block.
   absl::Status BindMemory(const Invocation& invocation, Progress& progress);
   absl::Status Prepare(const Invocation& invocation);
+  // Computes the derived tensors that no earlier execution has.
+  absl::Status BindDerived(const Invocation& invocation, Progress& progress);
   // These use the `reserved` memory, where there is any.
   absl::Status BindResults(const Invocation& invocation, Frame& frame,
                            std::span<Buffer> reserved);

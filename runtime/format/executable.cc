@@ -95,6 +95,7 @@ std::string ToString(const proto::Address& address) {
   const std::string space =
       absl::AsciiStrToLower(proto::Address::Space_Name(address.space()));
   if (address.space() != proto::Address::PARAMETER &&
+      address.space() != proto::Address::DERIVED &&
       address.space() != proto::Address::RESULT) {
     return absl::StrCat(space, "+", address.offset());
   }

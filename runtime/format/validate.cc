@@ -1,6 +1,7 @@
 #include "runtime/format/validate.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -82,8 +83,15 @@ class ProgramValidator {
                    const proto::Target& target)
       : executable_(executable),
         program_(executable.programs(program)),
+        kernel_count_(executable.kernels_size()),
         device_(static_cast<int>(LocalDevices(target).begin) + program),
         mesh_(MeshOf(target)) {}
+  ProgramValidator(const proto::Executable& derivation, int kernel_count)
+      : executable_(derivation),
+        program_(derivation.programs(0)),
+        kernel_count_(kernel_count),
+        device_(0),
+        mesh_() {}
 
   absl::Status Run() const {
     const int commit = program_.first_commit_step();
@@ -92,6 +100,8 @@ class ProgramValidator {
     RETURN_IF_ERROR(
         Require(program_.arena_bytes() >= 0, "the arena's size is negative"));
     RETURN_IF_ERROR(CheckDonors());
+    for (const proto::Derived& derived : program_.derived())
+      RETURN_IF_ERROR(CheckDerived(derived));
     for (int i = 0; i < program_.steps_size(); ++i) {
       const proto::Step& step = program_.steps(i);
       RETURN_IF_ERROR(Require(
@@ -128,6 +138,27 @@ class ProgramValidator {
     return absl::OkStatus();
   }
 
+  absl::Status CheckDerived(const proto::Derived& derived) const {
+    RETURN_IF_ERROR(
+        Require(InRange(derived.derivation(), executable_.derivations_size()),
+                "there is no derivation ", derived.derivation()));
+    const proto::Executable& derivation =
+        executable_.derivations(derived.derivation());
+    const auto suits = [&](int given, const proto::Tensor& wanted) {
+      return InRange(given, executable_.parameters_size()) &&
+             ShardBytes(executable_.parameters(given)) == ShardBytes(wanted);
+    };
+    const auto is_scalar = [&](int given) {
+      return InRange(given, executable_.scalar_count());
+    };
+    return Require(std::ranges::equal(derived.parameters(),
+                                      derivation.parameters(), suits) &&
+                       derived.scalars_size() == derivation.scalar_count() &&
+                       std::ranges::all_of(derived.scalars(), is_scalar),
+                   "derivation ", derived.derivation(),
+                   " is given the wrong arguments");
+  }
+
   // Negative if there is no such buffer.
   int64_t BufferBytes(const proto::Address& address) const {
     const auto tensor_bytes = [&](const auto& tensors) -> int64_t {
@@ -139,6 +170,12 @@ class ProgramValidator {
         return tensor_bytes(executable_.parameters());
       case proto::Address::RESULT:
         return tensor_bytes(executable_.results());
+      case proto::Address::DERIVED:
+        if (!InRange(address.index(), program_.derived_size())) return -1;
+        return ShardBytes(
+            executable_
+                .derivations(program_.derived(address.index()).derivation())
+                .results(0));
       case proto::Address::ARENA:
         return program_.arena_bytes();
       case proto::Address::SCALARS:
@@ -232,7 +269,7 @@ class ProgramValidator {
   absl::Status CheckLaunch(const proto::Launch& launch) const {
     for (const proto::Address& buffer : launch.buffers())
       RETURN_IF_ERROR(CheckAccess(buffer, 0));
-    return Require(InRange(launch.kernel(), executable_.kernels_size()),
+    return Require(InRange(launch.kernel(), kernel_count_),
                    "there is no kernel ", launch.kernel());
   }
 
@@ -264,9 +301,28 @@ class ProgramValidator {
 
   const proto::Executable& executable_;
   const proto::Program& program_;
+  const int kernel_count_;
   const int device_;
   const DeviceMesh mesh_;
 };
+
+absl::Status ValidateDerivation(const proto::Executable& derivation,
+                                int kernel_count) {
+  RETURN_IF_ERROR(Require(
+      derivation.programs_size() == 1 && derivation.results_size() == 1 &&
+          derivation.derivations().empty() &&
+          std::ranges::equal(derivation.programs(0).donors(), std::array{-1}),
+      "a derivation needs one program, and one result without a donor"));
+  for (const auto* tensors :
+       {&derivation.parameters(), &derivation.results()}) {
+    for (const proto::Tensor& tensor : *tensors) {
+      RETURN_IF_ERROR(Require(tensor.splits().empty(),
+                              "a derivation's tensors cannot be split"));
+      RETURN_IF_ERROR(ValidateTensor(tensor));
+    }
+  }
+  return ProgramValidator(derivation, kernel_count).Run();
+}
 
 std::string DescribeTarget(const proto::Target& target, int64_t device_count) {
   return absl::StrCat(device_count, " ",
@@ -302,6 +358,8 @@ absl::Status Validate(const proto::Executable& executable,
       RETURN_IF_ERROR(ValidateTensor(tensor));
     }
   }
+  for (const proto::Executable& derivation : executable.derivations())
+    RETURN_IF_ERROR(ValidateDerivation(derivation, executable.kernels_size()));
   std::string collectives;
   for (int device = 0; device < executable.programs_size(); ++device) {
     RETURN_IF_ERROR(ProgramValidator(executable, device, target).Run());

@@ -122,6 +122,7 @@ absl::StatusOr<std::shared_ptr<LoadedExecutable>> LocalClient::Load(
   loaded->programs.resize(device_count());
   loaded->replays = std::vector<std::optional<Replay>>(device_count());
   loaded->executable = std::move(executable);
+  derived_->Register(*loaded, device_count());
   return loaded;
 }
 
@@ -157,13 +158,17 @@ absl::StatusOr<Execution> LocalClient::Execute(
   }
   ChargeResults(*loaded, arguments, preserved, begun->results);
 
+  const int runners = loaded->first_device_only ? 1 : device_count();
+  DerivedCache::Tensors derived =
+      FindDerived(*loaded, runners, arguments, scalars);
+
   const int involved = Involved(loaded->first_device_only);
   auto completion = std::make_shared<Completion>(
-      involved, [this, loaded, generation = generation_,
-                 bytes = placed_.bytes()](Outcome& outcome) {
+      involved,
+      [this, loaded, generation = generation_,
+       bytes = placed_.bytes() + derived_->bytes()](Outcome& outcome) {
         log_.RecordOutcome(*loaded, generation, bytes, outcome);
       });
-  const int runners = loaded->first_device_only ? 1 : device_count();
   bool copies_originals = false;
   for (const auto& argument : arguments) {
     copies_originals |= !loaded->first_device_only &&
@@ -185,6 +190,7 @@ absl::StatusOr<Execution> LocalClient::Execute(
         {.loaded = loaded,
          .arguments = ShardsOf(arguments, i),
          .results = ShardsOf(execution.results, i),
+         .derived = std::move(derived[i]),
          .preserved = preserved,
          .scalars = scalars,
          .generation = generation_,
@@ -208,6 +214,8 @@ absl::StatusOr<Execution> LocalClient::Execute(
 void LocalClient::Recover() {
   Abandon();
   ++generation_;
+  // The failure may have been a lack of memory, or have left some wrong.
+  DropDerivedTensors();
   ConfirmShardings();
   for (const PendingShardings& pending : std::exchange(pending_, {})) {
     pending.Apply(&ShardedArray::RevokeSharding);
@@ -280,9 +288,12 @@ void LocalClient::ChargeResults(const LoadedExecutable& loaded,
   for (int i = 0; i < std::ssize(results); ++i) {
     ShardedArray& result = Sharded(results[i]);
     const int donor = loaded.ProgramOf(0).donors(i);
-    result.SetCharge(donor >= 0 && !preserved[donor]
-                         ? Sharded(arguments[donor]).charge()
-                         : placed_.Add(result.shard(0)->layout.bytes()));
+    if (donor < 0 || preserved[donor]) {
+      result.SetCharge(placed_.Add(result.shard(0)->layout.bytes()));
+      continue;
+    }
+    result.SetCharge(Sharded(arguments[donor]).charge());
+    Sharded(arguments[donor]).DropDerived();
   }
 }
 
@@ -303,6 +314,9 @@ absl::StatusOr<Arrays> LocalClient::Advance(ExecutionInputs inputs, int step) {
         {.loaded = inputs.loaded,
          .arguments = ShardsOf(inputs.arguments, 0),
          .results = ShardsOf(begun->results, 0),
+         .derived =
+             std::move(FindDerived(*inputs.loaded, /*runners=*/1,
+                                   inputs.arguments, inputs.scalars, step)[0]),
          .preserved = std::vector<bool>(inputs.arguments.size()),
          .scalars = inputs.scalars,
          .generation = generation_,

@@ -94,6 +94,8 @@ std::shared_ptr<Event> LocalClient::Visit(const std::shared_ptr<Array>& array,
 
 Counters LocalClient::counters() const {
   Counters counters = log_.counters();
+  counters.derivations = derived_->misses();
+  counters.derived_bytes = derived_->bytes();
   for (const auto& worker : workers_) {
     const Allocator& allocator = worker->device().allocator();
     counters.peak_bytes = std::max(counters.peak_bytes, allocator.peak_bytes());
@@ -108,11 +110,12 @@ Counters LocalClient::counters() const {
 
 void LocalClient::ResetCounters() {
   log_.Reset();
+  derived_->ResetMisses();
   ResetPeak();
 }
 
 void LocalClient::ResetPeak() {
-  log_.ResetPlannedPeak(placed_.bytes());
+  log_.ResetPlannedPeak(placed_.bytes() + derived_->bytes());
   for (const auto& worker : workers_) {
     worker->device().allocator().ResetPeak();
   }

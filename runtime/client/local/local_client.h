@@ -4,6 +4,7 @@
 #ifndef TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_
 #define TARRY_RUNTIME_CLIENT_LOCAL_LOCAL_CLIENT_H_
 
+#include <climits>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -16,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/client/client.h"
 #include "runtime/client/early_launch.h"
+#include "runtime/client/local/derived_cache.h"
 #include "runtime/client/local/execution_log.h"
 #include "runtime/client/local/ledger.h"
 #include "runtime/client/local/sharded_array.h"
@@ -81,6 +83,7 @@ class LocalClient final : public Client, EarlyLaunch {
   absl::Status MeasureFreeMemory() override;
   absl::Status Reshard(const std::shared_ptr<Array>& array,
                        const Sharding& sharding) override;
+  void DropDerivedTensors() override { derived_->Clear(); }
 
  private:
   using Arrays = std::span<const std::shared_ptr<Array>>;
@@ -172,6 +175,12 @@ class LocalClient final : public Client, EarlyLaunch {
 
   // Each device copies its shard of `parts` out of a replicated array.
   absl::Status ExtractShards(const ShardedArray& whole, ShardedArray& parts);
+  // As `DerivedCache::Find`. Drops other derived tensors if the execution,
+  // whose results are counted already, needs their memory.
+  DerivedCache::Tensors FindDerived(LoadedExecutable& loaded, int runners,
+                                    Arrays arguments,
+                                    std::span<const uint64_t> scalars,
+                                    int step = INT_MAX);
 
   const ClientOptions options_;
   proto::Target target_;
@@ -179,6 +188,8 @@ class LocalClient final : public Client, EarlyLaunch {
   ThreadPool copiers_;
   // On the first device, which no other has more of an array than.
   Ledger placed_, waiting_uploads_;
+  const std::shared_ptr<DerivedCache> derived_ =
+      std::make_shared<DerivedCache>();
   // What a GPU could give in all, when that was last measured.
   std::optional<int64_t> available_bytes_;
   int64_t generation_ = 0;

@@ -38,6 +38,22 @@ Client::Memory LocalClient::memory() const {
           .is_measured = available_bytes_ || first_device().uses_host_memory()};
 }
 
+DerivedCache::Tensors LocalClient::FindDerived(
+    LoadedExecutable& loaded, int runners, Arrays arguments,
+    std::span<const uint64_t> scalars, int step) {
+  if (loaded.derivations.empty() && derived_->bytes() == 0)
+    return DerivedCache::Tensors(runners);
+  DerivedCache::Tensors tensors =
+      derived_->Find(loaded, runners, arguments, scalars, step);
+  const Memory now = memory();
+  const int64_t room =
+      now.limit.bytes - now.resident_bytes -
+      std::max<int64_t>(now.limit.margin_bytes, loaded.workspace_bytes);
+  derived_->ShrinkTo(std::max<int64_t>(room, 0) -
+                     loaded.ProgramOf(0).arena_bytes());
+  return tensors;
+}
+
 absl::Status LocalClient::MeasureFreeMemory() {
   if (first_device().uses_host_memory()) return absl::OkStatus();
   absl::Mutex mutex;

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "runtime/client/local/derived_cache.h"
 #include "runtime/format/shard_layout.h"
 
 namespace tarry::runtime {
@@ -35,6 +36,7 @@ bool ShardedArray::Replicate(int count,
 }
 
 void ShardedArray::RevokeSharding() {
+  DropDerived();
   sharding_.reset();
   shards_.clear();
   charge_.reset();
@@ -56,6 +58,7 @@ void ShardedArray::Wrap(Buffer buffer) {
 }
 
 void ShardedArray::TakeShardsOf(ShardedArray& equal) {
+  DropDerived();
   padded_sizes_ = equal.padded_sizes_;
   sharding_ = equal.sharding_;
   reservations_.clear();
@@ -63,6 +66,11 @@ void ShardedArray::TakeShardsOf(ShardedArray& equal) {
   charge_ = std::move(equal.charge_);
   replicating_.reset();
   is_wrapped_ = false;
+}
+
+void ShardedArray::DropDerived() {
+  if (const auto cache = std::exchange(derived_in_, {}).lock())
+    cache->Forget(*this);
 }
 
 std::string Describe(const ArrayType& type, const Sharding& sharding) {

@@ -24,6 +24,8 @@ struct Reservations {
   std::shared_ptr<const Ledger::Charge> charge;
 };
 
+class DerivedCache;
+
 class ShardedArray final : public Array {
  public:
   explicit ShardedArray(ArrayType type, Buffer upload = nullptr,
@@ -33,6 +35,7 @@ class ShardedArray final : public Array {
         upload_(std::move(upload)),
         reservations_(std::move(reservations.devices)),
         charge_(std::move(reservations.charge)) {}
+  ~ShardedArray() override { DropDerived(); }
 
   const ArrayType& type() const override { return type_; }
   std::optional<Sharding> sharding() const override { return sharding_; }
@@ -81,6 +84,12 @@ class ShardedArray final : public Array {
     charge_ = std::move(charge);
   }
 
+  // The tensors that `cache` derives from this array go when its shards do.
+  void NoteDerivedIn(std::weak_ptr<DerivedCache> cache) {
+    derived_in_ = std::move(cache);
+  }
+  void DropDerived();
+
   const std::optional<Client::Download>& preview() const { return preview_; }
   void SetPreview(Client::Download preview) { preview_ = std::move(preview); }
 
@@ -96,6 +105,7 @@ class ShardedArray final : public Array {
   absl::InlinedVector<std::shared_ptr<Shard>, 1> shards_;
   std::shared_ptr<Event> replicating_;
   std::optional<Client::Download> preview_;
+  std::weak_ptr<DerivedCache> derived_in_;
 };
 
 inline ShardedArray& Sharded(const std::shared_ptr<Array>& array) {

@@ -85,9 +85,17 @@ absl::StatusOr<Reservations> LocalClient::ReserveFor(
   const int64_t share = CeilDiv(bytes, device_mesh().size());
   Reservations reservations = {.charge = waiting_uploads_.Add(share)};
   for (const auto& worker : workers_) {
+    const auto reserve = [&] {
+      return worker->device().allocator().Reserve(
+          share, target_.hardware().memory_bytes());
+    };
+    auto reservation = reserve();
+    if (!reservation.ok()) {
+      derived_->Clear();
+      reservation = reserve();
+    }
     ASSIGN_OR_RETURN(reservations.devices.emplace_back(),
-                     worker->device().allocator().Reserve(
-                         share, target_.hardware().memory_bytes()));
+                     std::move(reservation));
   }
   return reservations;
 }
