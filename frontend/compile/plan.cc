@@ -12,6 +12,8 @@ int Plan::DonorOf(int result) const {
   return executable->ProgramOf(0).donors(result);
 }
 
+void Plan::NoteAwaited() const { executable->was_read = true; }
+
 bool Plan::is_squeezed() const {
   constexpr double kTolerance = 1.001;
   const bool is_slower =

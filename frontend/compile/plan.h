@@ -22,6 +22,9 @@ struct Plan {
   int DonorOf(int result) const;
   // Whether a greater budget would give a faster plan.
   bool is_squeezed() const;
+  // Says that the program has waited for its latest execution, as after a read.
+  // The next may then run on the caller's thread.
+  void NoteAwaited() const;
 
   std::shared_ptr<runtime::LoadedExecutable> executable;
   // Not 0. Processes whose plans for a graph have one id have the same plan.

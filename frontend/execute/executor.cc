@@ -267,6 +267,12 @@ absl::Status Executor::Await(Session& session, int64_t launch) {
   return absl::OkStatus();
 }
 
+absl::Status Executor::Drain(Session& session) {
+  RETURN_IF_ERROR(Await(session, INT64_MAX));
+  if (const PlanPtr plan = latest_plan_.lock()) plan->NoteAwaited();
+  return absl::OkStatus();
+}
+
 absl::Status Executor::LaunchDependencies(Session& session,
                                           const Value& value) {
   std::optional<Tape> subgraph = recorder_.tape.SmallSubgraphFor(value);
@@ -338,6 +344,7 @@ bool Executor::TryToLaunchNext(Session& session) {
     job.graph.results[i].value->launch = job.launch;
   }
   job.event = std::move(execution->event);
+  latest_plan_ = (job.padded ? job.padded->plan_state : job.plan_state).plan;
   launched_.push_back(std::move(job));
   waiting_.pop_front();
   if (std::optional<Job> next = coordinator().FollowUp(launched_.back())) {

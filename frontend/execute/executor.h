@@ -80,7 +80,7 @@ class Executor final : public Sink {
   // Each of these first launches all jobs that have been submitted.
   absl::Status Launch(Session& session) { return Await(session, 0); }
   absl::Status Await(Session& session, int64_t launch);
-  absl::Status Drain(Session& session) { return Await(session, INT64_MAX); }
+  absl::Status Drain(Session& session);
   // Launches only what `value` depends on, if that saves waiting for much else.
   absl::Status LaunchDependencies(Session& session, const Value& value);
   // Whether the calls up to `position`, which have been submitted, have run.
@@ -130,6 +130,7 @@ class Executor final : public Sink {
   std::deque<Job> launched_, waiting_;
   // `EndOfTape` when the program last said that it times its work.
   std::optional<std::pair<int64_t, int64_t>> timed_at_;
+  std::weak_ptr<Plan> latest_plan_;  // Of the last job that was launched.
   int64_t launches_ = 0;
   int64_t awaited_ = 0;  // The last launch that had to be waited for.
 };

@@ -82,14 +82,21 @@ class GraphBuilder {
   }
 
   void AddNodes() {
+    graph_.nodes.reserve(tape_.nodes().size());
+    size_t inputs = 0, scalars = 0;
     for (const TapeNode& node : std::views::reverse(tape_.nodes())) {
       if (!IsLive(node)) continue;
       graph_.nodes.push_back(&node);
+      inputs += node.function->inputs.size();
+      scalars += node.function->scalars.size();
       for (const ValuePtr& input : tape_.InputsOf(node)) {
         if (input) MarksOf(*input).needed = true;
       }
     }
     std::ranges::reverse(graph_.nodes);
+    graph_.sources.reserve(inputs);
+    graph_.arguments.reserve(inputs);
+    graph_.scalars.reserve(scalars);
     if (!keep_held_ && tape_.has_activations())
       graph_.nodes = SinkRecalledCalls(tape_, graph_.nodes);
     for (const TapeNode* node : graph_.nodes) Add(*node);

@@ -21,6 +21,14 @@ bool IsHeavy(const Function& function) {
          });
 }
 
+// The next tape is probably like the last. Short ones of several lengths often
+// take turns, so they keep the room of the longest.
+template <typename T>
+void ReserveLike(std::vector<T>& next, const std::vector<T>& last) {
+  constexpr size_t kShort = 256;
+  next.reserve(std::max(last.size(), std::min(last.capacity(), kShort)));
+}
+
 thread_local tarry_differentiation differentiation_now = TARRY_AS_INPUTS;
 
 bool MakesActivations(std::span<const ValuePtr> inputs) {
@@ -318,9 +326,10 @@ Tape Tape::Cut() {
   id_ = recorded.id_ + 1;
   records_deterministic_ = recorded.records_deterministic_;
   begin_ = position_ = recorded.position_ + 1;
-  nodes_.reserve(recorded.nodes_.size());
-  values_.reserve(recorded.values_.size());
-  writes_.reserve(recorded.writes_.size());
+  ReserveLike(nodes_, recorded.nodes_);
+  ReserveLike(values_, recorded.values_);
+  ReserveLike(scalars_, recorded.scalars_);
+  ReserveLike(writes_, recorded.writes_);
   return recorded;
 }
 

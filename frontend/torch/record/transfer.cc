@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/fill_ops.h>
+#include <c10/util/Load.h>
 #include <c10/util/strides.h>
 #include <torch/library.h>
 
@@ -26,6 +27,8 @@
 
 namespace tarry::pytorch {
 namespace {
+
+constexpr char kReading[] = "reading a tensor's value";
 
 // A tensor's distinct elements in the order that they have in memory, which is
 // the cheapest order in which to move them.
@@ -80,7 +83,7 @@ class Transfer {
   }
 
   void Read(const at::Tensor& host) const {
-    CapturedGraph::Refuse("reading a tensor's value");
+    CapturedGraph::Refuse(kReading);
     if (host.numel() > 0) Check(tarry_read(&view_, host.mutable_data_ptr()));
   }
 
@@ -174,7 +177,26 @@ at::Tensor CopyFrom(const at::Tensor& source, const at::Tensor& destination,
   return destination;
 }
 
-c10::Scalar ReadScalar(const at::Tensor& self) { return Download(self).item(); }
+template <typename T>
+c10::Scalar ReadElement(const at::Tensor& self, tarry_dtype dtype) {
+  CapturedGraph::Refuse(kReading);
+  const tarry_view view = ViewOf(self, dtype);
+  T element;
+  Check(tarry_read(&view, &element));
+  return c10::load(&element);
+}
+
+// The commonest dtypes need no tensor on the host.
+c10::Scalar ReadScalar(const at::Tensor& self) {
+  if (self.layout() == c10::kStrided && self.numel() == 1 && !self.is_neg()) {
+    const c10::ScalarType type = self.scalar_type();
+    if (type == c10::kBool) return ReadElement<bool>(self, TARRY_BOOL);
+    if (type == c10::kLong) return ReadElement<int64_t>(self, TARRY_I64);
+    if (type == c10::kFloat) return ReadElement<float>(self, TARRY_F32);
+    if (type == c10::kDouble) return ReadElement<double>(self, TARRY_F64);
+  }
+  return Download(self).item();
+}
 
 bool Equal(const at::Tensor& self, const at::Tensor& other) {
   return self.sizes() == other.sizes() && self.eq(other).all().item().toBool();

@@ -11,6 +11,8 @@ import torch
 
 from tarry._core import stand_in
 
+_ON_DEVICES = (torch.Tensor, torch.UntypedStorage)
+
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a function or method with `wrapper`, which gets the original as its first argument."""
@@ -79,7 +81,7 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
 
 
 def on_tarry(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | torch.UntypedStorage) and value.device.type == "tarry"
+    return isinstance(value, _ON_DEVICES) and value.device.type == "tarry"
 
 
 def means_tarry(device: Any) -> bool:

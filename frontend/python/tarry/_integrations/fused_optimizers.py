@@ -23,8 +23,8 @@ def _can_fuse(parameters: Sequence[Tensor], options: dict[str, Any]) -> bool:
         and all(device.type == "tarry" and dtype.is_floating_point for device, dtype in kinds)
         # A subclass, such as DTensor, may implement only the foreach ops.
         and set(map(type, parameters)) <= {Tensor, torch.nn.Parameter}
-        and not any(isinstance(option, Tensor) for option in options.values())
-        and not any(options.get(name) for name in ("capturable", "differentiable", "has_sparse_grad"))
+        and not any(issubclass(kind, Tensor) for kind in set(map(type, options.values())))
+        and not any(map(options.get, ("capturable", "differentiable", "has_sparse_grad")))
     )
 
 

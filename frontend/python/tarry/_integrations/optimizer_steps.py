@@ -192,8 +192,13 @@ def _run_backward(original: Callable[..., _T], outputs: Any, *args: Any, **kwarg
     if not any(map(on_tarry, outputs)):
         return original(outputs, *args, **kwargs)
     position = native.core.tarry_position()
-    with torch.autograd.set_multithreading_enabled(False):
+    # PyTorch's context manager for this takes several times as long.
+    was_multithreaded = torch._C._is_multithreading_enabled()
+    torch._C._set_multithreading_enabled(False)
+    try:
         gradients = original(outputs, *args, **kwargs)
+    finally:
+        torch._C._set_multithreading_enabled(was_multithreaded)
     roles.assign_since(position, roles.Role.GRADIENT)
     return gradients
 
