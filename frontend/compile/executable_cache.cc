@@ -60,8 +60,14 @@ void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
   // A GPU can vectorise only at known offsets. So there the first run assumes
   // that its offsets are constants, at the risk of compiling again.
   const bool guess_offsets = target.hardware().kind() == proto::Hardware::CUDA;
-  const OptimizePolicy::Change change =
+  OptimizePolicy::Change change =
       policy_.NoteRun(entry.history, graph, context, guess_offsets);
+  // Folding changes the last bits, and what is invariant depends on the past.
+  const bool must_repeat_bits =
+      graph.deterministic || context.must_match_peers ||
+      (scope_ == Scope::kAllDevices && target.topology().hosts() > 1);
+  if (entry.invariants.NoteRun(graph, /*may_guess=*/!must_repeat_bits))
+    change = {true, "its weights changed more or less often than expected"};
   if (change.invalidates)
     DropIf(entry, [](const Plan& plan) { return plan.optimized; });
   if (change.invalidates || entry.history.optimized_because.empty())
@@ -181,8 +187,10 @@ std::shared_ptr<runtime::Event> ExecutableCache::StopOptimizing() {
 }
 
 void ExecutableCache::Add(Entry& entry, PlanPtr plan) {
-  if (plan->optimized)
+  if (plan->optimized) {
     DropIf(entry, [](const Plan& other) { return !other.optimized; });
+    entry.invariants.NoteCompiled(*plan);
+  }
   if (entry.plans.size() == kMaxPlans) {
     const uint64_t oldest = entry.plans[0]->id;
     DropIf(entry, [&](const Plan& other) { return other.id == oldest; });
@@ -297,7 +305,7 @@ Cause ExecutableCache::CauseOf(const Entry& entry, const Plan& wanted) {
 }
 
 PlanRequest ExecutableCache::RequestFor(const proto::Target& target,
-                                        const Graph& graph, const Entry& entry,
+                                        const Graph& graph, Entry& entry,
                                         const CutSite& site, Plan plan) {
   PlanRequest request = {.placements = PlacementsOf(graph, target),
                          .site = site,
@@ -321,6 +329,7 @@ PlanRequest ExecutableCache::RequestFor(const proto::Target& target,
   options.set_memory_budget(plan.budget);
   if (plan.optimized) {
     options.set_resized(policy_.IsResized(graph));
+    request.invariant = entry.invariants.Guess();
     request.constant_offsets = entry.history.constant_offsets;
     request.record.optimized_because = entry.history.optimized_because;
   }

@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "frontend/compile/budget.h"
+#include "frontend/compile/invariant_policy.h"
 #include "frontend/compile/optimize_policy.h"
 #include "frontend/compile/placements.h"
 #include "frontend/compile/plan.h"
@@ -105,6 +106,7 @@ class ExecutableCache {
     Fingerprint key;
     std::vector<PlanPtr> plans;  // The latest that `Get` returned is last.
     OptimizePolicy::History history;
+    InvariantPolicy invariants;
     std::shared_ptr<PlanCompiler::Task> task;  // It optimises the graph.
     Cause cause;  // Of the next compilation, if it is known already.
     bool prefers_one_device = false;  // See placements.h.
@@ -121,7 +123,7 @@ class ExecutableCache {
                const Entry& entry, const Room& room, bool optimized) const;
   static Cause CauseOf(const Entry& entry, const Plan& wanted);
   PlanRequest RequestFor(const proto::Target& target, const Graph& graph,
-                         const Entry& entry, const CutSite& site, Plan plan);
+                         Entry& entry, const CutSite& site, Plan plan);
 
   const Settings settings_;
   const Scope scope_;

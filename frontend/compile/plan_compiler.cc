@@ -12,6 +12,8 @@
 #include "frontend/compile/to_mlir.h"
 #include "frontend/diagnostics/memory_use.h"
 #include "frontend/diagnostics/profile.h"
+#include "ir/graph.h"
+#include "passes/analysis/invariants.h"
 #include "support/status.h"
 #include "support/text.h"
 
@@ -39,6 +41,8 @@ absl::StatusOr<Module> ModuleOf(const Graph& graph, const PlanRequest& request,
                                               request.constant_offsets, context,
                                               placements.results));
   MarkSplittable(*module, request.plan.splittable);
+  if (!request.invariant.empty())
+    SetInvariantArguments(FunctionOf(*module), request.invariant);
   return module;
 }
 

@@ -33,6 +33,7 @@ struct PlanRequest {
   proto::Options options;
   Placements placements;
   std::vector<Graph::Offset> constant_offsets;
+  std::vector<bool> invariant;  // As from `InvariantPolicy::Guess`.
   CutSite site;
   CompilationRecord record;  // With its reasons.
 };
