@@ -29,17 +29,49 @@ constexpr int64_t kLeastTaskWork = 1 << 18;
 constexpr int64_t kReadCost = 16;
 // About this much of the left operand is converted or prefetched together.
 constexpr int64_t kChunkElements = 4 * kTileRows * kSlabDepth;
+// A taller block gains less from prefetching than it loses in cache.
+constexpr int64_t kMostPrefetchingRows = 256;
+// A larger left operand probably comes from memory, and is prefetched.
+constexpr int64_t kMostCachedElements = 1 << 21;
+// Three cache lines of each column.
+constexpr int64_t kTransposedChunkRows = 8 * kTileRows;
 
 // Copies a matrix into a row-major one, and converts its elements.
 template <typename From, typename To>
-void Convert(const Strided<From>& from, const Strided<To>& to) {
-  WithVectors([&]<int kLanes> [[gnu::always_inline]] () {
+void Convert(const Strided<From> from, const Strided<To> to) {
+  WithVectors([=]<int kLanes> [[gnu::always_inline]] () {
+    const int64_t whole =
+        from.column_stride == 1 ? to.columns / kLanes * kLanes : 0;
     const int64_t step = from.column_stride == 1 ? kLanes : 1;
     for (int64_t i = 0; i < to.rows; ++i) {
-      for (int64_t j = 0; j < to.columns; j += step) {
+      const From* source = &from.at(i, 0);
+      To* target = &to.at(i, 0);
+      for (int64_t j = 0; j < whole; j += kLanes)
+        Store(Load<kLanes>(source + j), target + j);
+      for (int64_t j = whole; j < to.columns; j += step) {
         const int64_t count = std::min(step, to.columns - j);
-        StoreFirst(LoadFirst<kLanes>(&from.at(i, j), count), &to.at(i, j),
-                   count);
+        StoreFirst(LoadFirst<kLanes>(source + j * from.column_stride, count),
+                   target + j, count);
+      }
+    }
+  });
+}
+
+// Lays a column-major matrix out as strips of `kTileRows` rows, each of them
+// column-major and dense, so that it takes little of L1. Two floats after each
+// strip are overwritten.
+template <typename T>
+void PackStrips(const Strided<T> x, int64_t strip_floats, float* to) {
+  WithVectors([=]<int> [[gnu::always_inline]] () {
+    constexpr int64_t kColumns = 8;
+    for (int64_t left = 0; left < x.columns; left += kColumns) {
+      const int64_t right = std::min(left + kColumns, x.columns);
+      float* strip = to;
+      for (int64_t i = 0; i < x.rows; i += kTileRows, strip += strip_floats) {
+        for (int64_t j = left; j < right; ++j) {
+          Store(LoadFirst<8>(x.data + j * x.column_stride + i, x.rows - i),
+                strip + j * kTileRows);
+        }
       }
     }
   });
@@ -63,6 +95,13 @@ struct Division {
 
   int64_t size = 0, unit = 1, parts = 1;
 };
+
+// A slab of the right operand may take this much of L2.
+int64_t CachedFloats() {
+  static const int64_t bytes =
+      std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10);
+  return bytes * 5 / 8 / int64_t{sizeof(float)};
+}
 
 // How a matmul is cut into tasks.
 struct Blocking {
@@ -88,16 +127,23 @@ Blocking::Blocking(const Matmul& call, int threads) {
   const int64_t m = lhs.rows, k = rhs.rows, n = rhs.columns;
   has_few_rows = !call.packed && HasFewRows(m, k, rhs.transposed || n == 1);
   batch = lhs.batch;
-  rows = {m, lhs.transposed ? kPanelColumns : kTileRows};
+  rows = {m, kTileRows};
   columns = {n, has_few_rows ? kPanelColumns : TileColumns()};
   depth = {k, kPanelColumns};
-  // A small result has too few blocks to share.
-  if (batch * std::max<int64_t>(m, 128) * n <= (1 << 14) &&
-      k >= 4 * std::max(m, n)) {
-    depth = depth.Into(
-        static_cast<int64_t>(std::bit_floor(std::min<uint64_t>(k / 256, 32))));
+  // A long inner dimension is shared too, if the result is small.
+  constexpr int64_t kMostPartialFloats = 1 << 20, kMostDepthParts = 32;
+  if (!has_few_rows || batch * n <= 128) {
+    depth = depth.Into(static_cast<int64_t>(std::bit_floor<uint64_t>(
+        std::min({k / 512, k / (2 * std::max(m, n)),
+                  kMostPartialFloats / (batch * m * n), kMostDepthParts}))));
   }
-  slab_depth = has_few_rows ? 4096 : lhs.transposed ? 256 : kSlabDepth;
+  slab_depth = has_few_rows ? 4096 : kSlabDepth;
+  // A tall left operand is read only once if a slab has all the columns.
+  constexpr int64_t kThinnestSlab = 160;
+  if (!has_few_rows && m >= 3 * n && CachedFloats() / n >= kThinnestSlab)
+    slab_depth = std::min(slab_depth, CachedFloats() / n);
+  if (!has_few_rows && lhs.transposed)
+    slab_depth = std::min<int64_t>(slab_depth, 256);
   const double work =
       static_cast<double>(batch * n * k) * static_cast<double>(m + kReadCost);
   const auto useful = static_cast<int64_t>(
@@ -112,7 +158,7 @@ Blocking::Blocking(const Matmul& call, int threads) {
 // Small tasks let a thread that starts late, or shares its core, do fewer.
 void Blocking::ShareColumns(const Matrix& rhs, int64_t threads) {
   // The sums of a row-major matrix's rows stay in L1.
-  const int64_t widest = rhs.transposed ? 16384 / depth.longest() : 1024;
+  const int64_t widest = rhs.transposed ? (1 << 16) / depth.longest() : 2048;
   columns = columns.AtMost(widest);
   if (batch * depth.parts < threads)
     columns = columns.Into(RoundUp(columns.parts, threads));
@@ -120,11 +166,11 @@ void Blocking::ShareColumns(const Matrix& rhs, int64_t threads) {
 
 // Picks the grid of blocks with which the last thread finishes first.
 void Blocking::ShareBlocks(const Matmul& call, int64_t threads) {
-  static const int64_t cached_floats =
-      std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10) /
-      int64_t{sizeof(float)};
-  const int64_t slab = std::min(slab_depth, depth.longest());
-  columns = columns.AtMost(std::min<int64_t>(cached_floats / 2 / slab, 1024));
+  const int64_t slab =
+      Division{depth.longest(), kPanelColumns}.AtMost(slab_depth).longest();
+  // With few rows, the next slab arrives while this one is still needed.
+  const int64_t room = CachedFloats() / (rows.size <= 128 ? 2 : 1);
+  columns = columns.AtMost(std::min<int64_t>(room / slab, 1024));
   // The sums of a narrower result wait in the workspace.
   if (call.result.dtype() != proto::F32) rows = rows.AtMost(512);
   // What a block pays for each element of an operand, in multiplications.
@@ -171,13 +217,11 @@ class BlockedMatmul {
     const int64_t width = blocking_.columns.longest();
     if (!packed_ && !blocking_.has_few_rows)
       panel_floats_ = Panels::DenseSize(slab, width);
-    // The columns of a transposed operand lie far apart, and may evict each
-    // other from the cache. So it is packed too, one panel at a time.
     chunk_rows_ = blocking_.has_few_rows ? lhs_.rows
-                  : lhs_.transposed      ? kPanelColumns
+                  : lhs_.transposed      ? kTransposedChunkRows
                                     : RoundUp(kChunkElements / slab, kTileRows);
     if (lhs_.transposed || !std::is_same_v<T, float>)
-      chunk_floats_ = Panels::DenseSize(slab, chunk_rows_);
+      chunk_floats_ = Panels::DenseSize(slab + 1, chunk_rows_);
     room_floats_ =
         panel_floats_ + chunk_floats_ +
         (narrows_ ? Panels::DenseSize(blocking_.rows.longest(), width) : 0);
@@ -294,14 +338,12 @@ class BlockedMatmul {
         continue;
       }
       // A thread mostly goes on to the next task.
-      if (i + 1 < slabs || task + 1 < blocking_.tasks()) {
+      if (sums.rows <= kMostPrefetchingRows &&
+          (i + 1 < slabs || task + 1 < blocking_.tasks())) {
         const Block next =
             i + 1 < slabs ? SlabOf(block, i + 1) : SlabOf(BlockOf(task + 1), 0);
         options.upcoming = packed_ ? Upcoming::Of(PackedRhs(pointers, next))
                                    : Upcoming::Of(Rhs(pointers, next));
-        const Strided<T> lhs = Lhs(pointers, next);
-        options.upcoming_lhs =
-            Upcoming::Of(lhs.Rows(0, std::min(lhs.rows, chunk_rows_)));
       }
       MultiplySlab(
           Lhs(pointers, slab),
@@ -325,25 +367,37 @@ class BlockedMatmul {
   void MultiplySlab(const Strided<T>& lhs, const Panels& rhs,
                     const Floats& sums, const BlockOptions& options,
                     float* room) const {
-    const Division chunks =
-        Division{lhs.rows, blocking_.rows.unit}.AtMost(chunk_rows_);
+    const bool prefetches_lhs =
+        lhs_.transposed || lhs_.rows * lhs_.columns > kMostCachedElements;
+    const Division chunks = Division{lhs.rows, kTileRows}.AtMost(chunk_rows_);
     for (int64_t i = 0; i < chunks.parts; ++i) {
       const int64_t top = chunks.Start(i), bottom = chunks.Start(i + 1);
-      const Strided<T> chunk = lhs.Rows(top, bottom);
-      Floats floats = {room, chunk.rows, chunk.columns, 1, kPanelColumns};
-      if (lhs_.transposed) {
-        Pack(chunk.Transposed(), room);
-      } else {
-        floats = AsRows(chunk, room);
+      const Upcoming next =
+          prefetches_lhs ? Upcoming::Of(lhs.Rows(bottom, chunks.Start(i + 2)))
+                         : Upcoming{};
+      // Multiplies one of the chunk's `pieces`, which starts at row `first`.
+      const auto multiply = [&](const Floats& rows, int64_t first,
+                                int64_t piece, int64_t pieces) {
+        MultiplyPanels(rows, rhs, sums.Rows(first, first + rows.rows),
+                       {.adds = options.adds,
+                        .epilogue = options.epilogue.At(first, 0),
+                        .upcoming = options.upcoming.Share(
+                            i * pieces + piece, chunks.parts * pieces),
+                        .upcoming_lhs = next.Share(piece, pieces)});
+      };
+      if (!lhs_.transposed) {
+        multiply(AsRows(lhs.Rows(top, bottom), room), top, 0, 1);
+        continue;
       }
-      MultiplyPanels(floats, rhs, sums.Rows(top, bottom),
-                     {.adds = options.adds,
-                      .epilogue = options.epilogue.At(top, 0),
-                      .upcoming = options.upcoming.Share(i, chunks.parts),
-                      .upcoming_lhs = bottom == lhs.rows
-                                          ? options.upcoming_lhs
-                                          : Upcoming::Of(lhs.Rows(
-                                                bottom, chunks.Start(i + 2)))});
+      const int64_t strips = CeilDiv(bottom - top, kTileRows);
+      const int64_t strip_floats = (lhs.columns + 1) * kTileRows;
+      PackStrips(lhs.Rows(top, bottom), strip_floats, room);
+      for (int64_t j = 0; j < strips; ++j) {
+        const int64_t first = top + j * kTileRows;
+        multiply({room + j * strip_floats, std::min(kTileRows, bottom - first),
+                  lhs.columns, 1, kTileRows},
+                 first, j, strips);
+      }
     }
   }
 

@@ -11,12 +11,6 @@ namespace tarry::runtime::cpu {
 namespace {
 
 template <typename V>
-[[gnu::always_inline]] inline V Clamp(V x, float low, float high) {
-  x = x < low ? V(low) : x;
-  return x > high ? V(high) : x;
-}
-
-template <typename V>
 [[gnu::always_inline]] inline V Sigmoid(V x) {
   const V power = ExpOfNonpositive(-__builtin_elementwise_abs(x));
   return (x < 0.0f ? power : V(1)) / (1.0f + power);
@@ -87,15 +81,20 @@ void ApplyWith(const Epilogue& given, const Floats& given_block) {
     for (int64_t i = 0; i < block.rows; ++i) {
       float* row = block.data + i * block.row_stride;
       const float* addend = epilogue.At(i, 0).addend;
-      const auto update = [&] [[gnu::always_inline]] (int64_t j, int64_t left) {
-        Vector<kLanes> x = LoadFirst<kLanes>(row + j, left);
-        if (epilogue.bias) x += LoadFirst<kLanes>(epilogue.bias + j, left);
-        if (addend) x += LoadFirst<kLanes>(addend + j, left);
+      const auto update = [&]<int kWidth> [[gnu::always_inline]] (
+                              int64_t j, int64_t left) {
+        Vector<kWidth> x = LoadFirst<kWidth>(row + j, left);
+        if (epilogue.bias) x += LoadFirst<kWidth>(epilogue.bias + j, left);
+        if (addend) x += LoadFirst<kWidth>(addend + j, left);
         StoreFirst(Activate<kKind>(x, epilogue.activation), row + j, left);
       };
+      // Several registers at once hide the latency of a long formula.
+      constexpr int kWide = 32;
       int64_t j = 0;
-      for (; j + kLanes <= block.columns; j += kLanes) update(j, kLanes);
-      if (j < block.columns) update(j, block.columns - j);
+      for (; j + kWide <= block.columns; j += kWide)
+        update.template operator()<kWide>(j, kWide);
+      for (; j < block.columns; j += kLanes)
+        update.template operator()<kLanes>(j, block.columns - j);
     }
   });
 }
@@ -122,8 +121,7 @@ void Epilogue::Apply(const Floats& block) const {
       ApplyWith<kNone>,      ApplyWith<kClamp>,   ApplyWith<kLeakyRelu>,
       ApplyWith<kHardSwish>, ApplyWith<kSigmoid>, ApplyWith<kSilu>,
       ApplyWith<kTanh>,      ApplyWith<kGelu>,    ApplyWith<kTanhGelu>};
-  if (activation.kind == kClamp &&
-      std::isunordered(activation.arguments[0], activation.arguments[1])) {
+  if (activation.kind == kClamp && !clamps()) {
     for (int64_t i = 0; i < block.rows; ++i)
       std::fill_n(&block.at(i, 0), block.columns, NAN);
   } else if (!empty()) {

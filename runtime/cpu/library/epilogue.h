@@ -3,6 +3,7 @@
 #ifndef TARRY_RUNTIME_CPU_LIBRARY_EPILOGUE_H_
 #define TARRY_RUNTIME_CPU_LIBRARY_EPILOGUE_H_
 
+#include <cmath>
 #include <cstdint>
 
 #include "runtime/cpu/library/floats.h"
@@ -26,6 +27,12 @@ struct Epilogue {
 
   bool empty() const {
     return !bias && !addend && activation.kind == Activation::kNone;
+  }
+
+  // Whether the activation is a clamp, and neither of its bounds is NaN.
+  bool clamps() const {
+    return activation.kind == Activation::kClamp &&
+           !std::isunordered(activation.arguments[0], activation.arguments[1]);
   }
 
   // Updates the row-major `block` in place.

@@ -32,8 +32,9 @@ template <typename V>
   }
 }
 
-// Up to `kRows` rows times up to `kDotColumns` columns. Each step prefetches
-// from the next columns, starting `ahead` bytes into them and moving by `pace`.
+// Up to `kRows` rows times up to `kDotColumns` columns. The columns of `result`
+// may be far apart. Each step prefetches from beyond each column's start: first
+// `ahead` bytes, and then `pace` more each time.
 template <int kLanes, int kRows, typename T>
 [[gnu::always_inline]] inline void Dots(const Floats lhs, const Strided<T> rhs,
                                         const Floats result, bool adds,
@@ -46,7 +47,6 @@ template <int kLanes, int kRows, typename T>
 #pragma unroll
   for (int j = 0; j < kDotColumns; ++j)
     columns[j] = &rhs.at(0, std::min<int64_t>(j, rhs.columns - 1));
-  ahead += kDotColumns * rhs.column_stride * int64_t{sizeof(T)};
 
   Vector<kLanes> sums[kRows][kDotColumns] = {};
   const auto step = [&] [[gnu::always_inline]] (int64_t k, int64_t count) {
@@ -74,10 +74,12 @@ template <int kLanes, int kRows, typename T>
 
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    float* place = result.data + i * result.row_stride;
-    Vector<4> totals = SumEach(sums[i]);
-    if (adds) totals += LoadFirst<4>(place, result.columns);
-    StoreFirst(totals, place, result.columns);
+    const Vector<4> totals = SumEach(sums[i]);
+#pragma unroll
+    for (int j = 0; j < kDotColumns; ++j) {
+      if (j < result.columns)
+        result.at(i, j) = adds ? result.at(i, j) + totals[j] : totals[j];
+    }
   }
 }
 
@@ -94,16 +96,24 @@ template <int kLanes, typename T>
   const int64_t pace = CeilDiv(16 * kBytes, groups);
   const int64_t slab =
       RoundUp(CeilDiv(rhs.rows, CeilDiv(rhs.rows, kDotDepth)), 16);
-  for (int64_t j = 0; j < rhs.columns; j += kDotColumns) {
-    const int64_t right = std::min(j + kDotColumns, rhs.columns);
+  // Memory is fastest in long runs. So the columns that are multiplied together
+  // are a quarter of the matrix apart, and each is followed by its neighbour.
+  const int64_t apart = CeilDiv(rhs.columns, kDotColumns);
+  int64_t lookahead = rhs.column_stride * kBytes;
+  if (groups == 1 && rhs.column_stride == rhs.rows) lookahead = 2048;
+  for (int64_t j = 0, count = kDotColumns; j < apart; ++j) {
+    while (j + (count - 1) * apart >= rhs.columns) --count;
+    const Strided<T> columns = {&rhs.at(0, j), rhs.rows, count, 1,
+                                apart * rhs.column_stride};
+    const Floats sums = {result.data + j, result.rows, count, result.row_stride,
+                         apart};
     for (int64_t k = 0; k < rhs.rows; k += slab) {
       const int64_t end = std::min(k + slab, rhs.rows);
-      for (int64_t i = 0, ahead = 0; i < lhs.rows;
+      for (int64_t i = 0, ahead = lookahead; i < lhs.rows;
            i += kRows, ahead += (end - k) / 16 * pace) {
         const int64_t bottom = std::min(i + kRows, lhs.rows);
         Dots<kLanes, kRows>(lhs.Rows(i, bottom).Columns(k, end),
-                            rhs.Rows(k, end).Columns(j, right),
-                            result.Rows(i, bottom).Columns(j, right),
+                            columns.Rows(k, end), sums.Rows(i, bottom),
                             adds || k > 0, ahead, pace);
       }
     }

@@ -13,7 +13,7 @@ namespace tarry::runtime::cpu {
 // The upper half of a float's bits.
 enum class Bfloat16 : uint16_t {};
 
-// One of the strides is 1.
+// Unless its user says otherwise, one of the strides is 1.
 template <typename T>
 struct Strided {
   T* data;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "runtime/cpu/library/vectors.h"
 
@@ -60,6 +61,7 @@ struct Strip {
   Panels rhs;
   Floats result;
   bool adds;
+  Epilogue epilogue;  // Its activation is a clamp, if it has one.
   std::array<Prefetcher, 2> prefetchers;
 };
 
@@ -71,14 +73,21 @@ template <int kLanes, int kRows, int kVectors>
     if (columns <= (kVectors - 1) * kLanes)
       return MultiplyTile<kLanes, kRows, kVectors - 1>(strip, first);
   }
+  const Epilogue& epilogue = strip.epilogue;
   float* const result = strip.result.data + first;
   const int64_t result_stride = strip.result.row_stride;
+  const auto prefetch = [] [[gnu::always_inline]] (const float* tile,
+                                                   int64_t stride) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-    for (int j = 0; j < kVectors * kLanes; j += kPanelColumns)
-      __builtin_prefetch(result + i * result_stride + j, 1);
-  }
+      for (int j = 0; j < kVectors * kLanes; j += kPanelColumns)
+        __builtin_prefetch(tile + i * stride + j);
+    }
+  };
+  prefetch(result, result_stride);
+  if (epilogue.addend)
+    prefetch(epilogue.addend + first, epilogue.addend_stride);
 
   const Floats lhs = strip.lhs;
   const Panels rhs = strip.rhs;
@@ -110,21 +119,38 @@ template <int kLanes, int kRows, int kVectors>
     }
   }
 
-  const auto write = [&] [[gnu::always_inline]] (int64_t width, bool adds) {
+  const auto finish = [&] [[gnu::always_inline]] (int64_t width) {
+    const auto each = [&] [[gnu::always_inline]] (const auto& visit) {
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
+      for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-      for (int j = 0; j < kVectors; ++j) {
-        float* place = result + i * result_stride + j * kLanes;
-        const int64_t count = j + 1 < kVectors ? kLanes : width - j * kLanes;
-        if (adds) sums[i][j] += LoadFirst<kLanes>(place, count);
-        StoreFirst(sums[i][j], place, count);
+        for (int j = 0; j < kVectors; ++j) {
+          visit(sums[i][j], i, j * kLanes,
+                j + 1 < kVectors ? kLanes : width - j * kLanes);
+        }
       }
+    };
+    const auto add = [&] [[gnu::always_inline]] (const float* term,
+                                                 int64_t stride) {
+      each([&] [[gnu::always_inline]] (auto& sum, int i, int j, int64_t count) {
+        sum += LoadFirst<kLanes>(term + i * stride + j, count);
+      });
+    };
+    if (strip.adds) add(result, result_stride);
+    if (epilogue.bias) add(epilogue.bias + first, 0);
+    if (epilogue.addend) add(epilogue.addend + first, epilogue.addend_stride);
+    if (epilogue.activation.kind == Activation::kClamp) {
+      const auto [low, high] = epilogue.activation.arguments;
+      each([&] [[gnu::always_inline]] (auto& sum, int, int, int64_t) {
+        sum = Clamp(sum, low, high);
+      });
     }
+    each([&] [[gnu::always_inline]] (auto& sum, int i, int j, int64_t count) {
+      StoreFirst(sum, result + i * result_stride + j, count);
+    });
   };
-  if (columns < kVectors * kLanes) return write(columns, strip.adds);
-  if (strip.adds) return write(kVectors * kLanes, true);
-  write(kVectors * kLanes, false);
+  if (columns < kVectors * kLanes) return finish(columns);
+  finish(kVectors * kLanes);
 }
 
 template <int kRows>
@@ -219,7 +245,7 @@ void MultiplyPanels(const Floats& lhs, const Panels& rhs, const Floats& result,
   static constexpr std::array kByRows = {MultiplyStrip<1>, MultiplyStrip<2>,
                                          MultiplyStrip<3>, MultiplyStrip<4>,
                                          MultiplyStrip<5>, MultiplyStrip<6>};
-  // The epilogue waits for this many elements, which are still in L1.
+  // A long activation waits for this many elements, which are still in L1.
   constexpr int64_t kEpilogueElements = 768;
   if (result.rows == 0) return;
   const int64_t strips = CeilDiv(result.rows, kTileRows);
@@ -227,6 +253,9 @@ void MultiplyPanels(const Floats& lhs, const Panels& rhs, const Floats& result,
       std::max<int64_t>(strips * CeilDiv(result.columns, TileColumns()) *
                             CeilDiv(lhs.columns, kStepsPerRound),
                         1);
+  Epilogue in_registers = options.epilogue, afterwards;
+  if (!in_registers.clamps())
+    std::swap(in_registers.activation, afterwards.activation);
   Strip strip = {.rhs = rhs,
                  .adds = options.adds,
                  .prefetchers = {Prefetcher(options.upcoming, rounds),
@@ -237,12 +266,13 @@ void MultiplyPanels(const Floats& lhs, const Panels& rhs, const Floats& result,
     const int64_t bottom = top + rows + (i < taller ? 1 : 0);
     strip.lhs = lhs.Rows(top, bottom);
     strip.result = result.Rows(top, bottom);
+    strip.epilogue = in_registers.At(top, 0);
     kByRows[bottom - top - 1](strip);
     top = bottom;
-    if (!options.epilogue.empty() &&
+    if (!afterwards.empty() &&
         (bottom == result.rows ||
          (bottom - finished) * result.columns >= kEpilogueElements)) {
-      options.epilogue.At(finished, 0).Apply(result.Rows(finished, bottom));
+      afterwards.Apply(result.Rows(finished, bottom));
       finished = bottom;
     }
   }

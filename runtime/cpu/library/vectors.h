@@ -132,6 +132,13 @@ template <typename V, typename T>
   CopyFew<kLanes / 2>(padded, count, to);
 }
 
+// Lets a NaN in `x` through.
+template <typename V>
+[[gnu::always_inline]] inline V Clamp(V x, float low, float high) {
+  x = x < low ? V(low) : x;
+  return x > high ? V(high) : x;
+}
+
 // The arithmetic that support/exponential.h asks for. It has no upper bound to
 // keep, because `ExpOfNonpositive` never overflows.
 template <typename V>
