@@ -11,6 +11,7 @@ folder_library(
         "//frontend/planning",
         "//frontend/record",
         "//ir",
+        "//passes/analysis",
         "//runtime/client",
         "//runtime/format",
         "//support",

@@ -17,6 +17,7 @@
 #include "ir/parse.h"
 #include "llvm/ADT/STLExtras.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/analysis/invariants.h"
 #include "runtime/format/executable.h"
 #include "runtime/format/file.h"
 #include "support/status.h"
@@ -135,6 +136,18 @@ void KeepStateWhole(FuncOp function, size_t output_count) {
   }
 }
 
+// Which arguments are neither inputs nor state that each run updates.
+std::vector<bool> ConstantWeightsOf(const CapturedGraph& captured) {
+  std::vector<bool> flags;
+  flags.reserve(captured.arguments.size());
+  for (const CapturedArgument& argument : captured.arguments)
+    flags.push_back(argument.input < 0);
+  for (const Graph::Result& result : captured.graph.results) {
+    if (result.donor >= 0) flags[result.donor] = false;
+  }
+  return flags;
+}
+
 bool StateStaysInPlace(const Graph& graph,
                        const proto::Executable& executable) {
   return llvm::all_of(llvm::enumerate(graph.results), [&](const auto& result) {
@@ -227,6 +240,8 @@ void LocateChecks(const CapturedGraph& captured,
                       captured.tape.Describe(node), ")");
     }
   }
+  for (proto::Executable& derivation : *executable.mutable_derivations())
+    LocateChecks(captured, derivation);
 }
 
 }  // namespace
@@ -250,6 +265,7 @@ absl::Status ExportCalls(const CapturedGraph& first,
     ASSIGN_OR_RETURN(auto module,
                      BuildModule(graph, shardings, {}, compiler.context()));
     FixScalars(FunctionOf(*module), graph.scalars, moves);
+    SetInvariantArguments(FunctionOf(*module), ConstantWeightsOf(first));
     if (!may_split_state)
       KeepStateWhole(FunctionOf(*module), first.outputs.size());
     return Compile(compiler, std::move(module), settings, target,
