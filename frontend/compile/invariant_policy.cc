@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "runtime/execute/invocation.h"
 
 namespace tarry::frontend {
@@ -24,6 +25,10 @@ constexpr int64_t kLeastMissedBytes = int64_t{1} << 20;
 
 uint64_t IdentityOf(const Value* value) {
   return reinterpret_cast<uintptr_t>(value);
+}
+
+std::pair<DType, int64_t> SizeOf(const Value& value) {
+  return {value.type.dtype, BytesOf(value.type)};
 }
 
 }  // namespace
@@ -49,6 +54,15 @@ void InvariantPolicy::Begin(const Graph& graph) {
     inputs_[argument_count_ + offset.scalar].streak = -1;
   for (const Graph::Result& result : graph.results) {
     if (result.donor >= 0) inputs_[result.donor].may_stay = false;
+  }
+  if (graph.tape->has_activations()) {
+    // A result of an argument's size is probably its gradient. That argument is
+    // then being trained, even if this graph only accumulates gradients.
+    absl::flat_hash_set<std::pair<DType, int64_t>> sizes;
+    for (const Graph::Result& result : graph.results)
+      sizes.insert(SizeOf(*result.value));
+    for (size_t i = 0; i < argument_count_; ++i)
+      inputs_[i].may_stay &= !sizes.contains(SizeOf(*graph.arguments[i]));
   }
   if (!graph.padding) return;
   // The scalars that no call has recorded are sizes.

@@ -25,8 +25,11 @@ using ::mlir::Value;
 using ::mlir::func::FuncOp;
 
 // How much larger than its sources a hoisted value may be. A library's operand
-// may be padded or transformed, and would be stored in any case.
-constexpr int64_t kMostGrowth = 2, kMostGrowthOfOperand = 5;
+// would be stored in any case, and one that a library has packed may have been
+// widened, padded and transformed.
+constexpr int64_t kMostGrowth = 2;
+constexpr int64_t kMostGrowthOfOperand = 5;
+constexpr int64_t kMostGrowthOfPackedOperand = 12;
 constexpr int64_t kFreeBytes = 16 << 10;
 // These bound the time of the analysis, and the depth of its recursion.
 constexpr size_t kMostSources = 256;
@@ -140,8 +143,9 @@ class Selection {
     const Recipe& recipe = recipes_.at(value);
     int64_t source_bytes = 0;
     for (Value source : recipe.sources) source_bytes += BytesOf(source);
-    const int64_t growth =
-        demand.is_operand ? kMostGrowthOfOperand : kMostGrowth;
+    const int64_t growth = !demand.is_operand      ? kMostGrowth
+                           : llvm::isa<CallOp>(op) ? kMostGrowthOfPackedOperand
+                                                   : kMostGrowthOfOperand;
     if (source_bytes == 0 || CountOf(value) == 0 ||
         (BytesOf(value) - kFreeBytes) / growth > source_bytes) {
       return false;
