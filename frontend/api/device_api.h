@@ -38,6 +38,18 @@ tarry_status* tarry_limit_memory(int64_t bytes);
 // that it covers and the other tensors alive then. Waits for launched work.
 tarry_status* tarry_get_planned_peak_bytes(int64_t* bytes);
 
+// Work on weights that do not change, such as packing them, is hoisted out of
+// graphs, and its results are kept. Both counts are of the first device.
+typedef struct {
+  // How many such results were computed since `tarry_reset_metrics`.
+  int64_t derivations;
+  // The memory of those that are kept now. It gives way to all other uses.
+  int64_t derived_bytes;
+} tarry_hoisting_metrics;
+
+// Waits for launched work.
+tarry_status* tarry_get_hoisting_metrics(tarry_hoisting_metrics* metrics);
+
 // Says that the program times its work. A graph that is mostly dead code is
 // then computed all the same, if a `tarry_sync` cuts it right after this call,
 // or if it is ever cut for its size.

@@ -77,6 +77,18 @@ tarry_status* tarry_get_planned_peak_bytes(int64_t* bytes) {
   });
 }
 
+tarry_status* tarry_get_hoisting_metrics(tarry_hoisting_metrics* metrics) {
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    *metrics = {};
+    if (!process.executor.started()) return absl::OkStatus();
+    RETURN_IF_ERROR(process.executor.Drain(session));
+    const runtime::Counters counters =
+        process.executor.devices().client->counters();
+    *metrics = {counters.derivations, counters.derived_bytes};
+    return absl::OkStatus();
+  });
+}
+
 tarry_status* tarry_note_timing() {
   return WithProcess([](Process& process, Session&) {
     process.executor.NoteTiming();

@@ -64,12 +64,15 @@ def sync(wait: bool = False) -> None:
 def metrics() -> dict[str, Any]:
     """This process's counters. Waits for launched work."""
     counters, launches, planned = native.Metrics(), native.LaunchMetrics(), ctypes.c_int64()
+    hoisting = native.HoistingMetrics()
     native.core.tarry_get_metrics(ctypes.byref(counters))
     native.core.tarry_get_launch_metrics(ctypes.byref(launches))
+    native.core.tarry_get_hoisting_metrics(ctypes.byref(hoisting))
     native.core.tarry_get_planned_peak_bytes(ctypes.byref(planned))
     return (
         {name: getattr(counters, name) for name in native.COUNTERS}
         | {name: getattr(launches, name) for name in native.LAUNCH_COUNTERS}
+        | {name: getattr(hoisting, name) for name in native.HOISTING_COUNTERS}
         | {"planned_peak_bytes": planned.value, "fallbacks": dict(fallbacks.by_op)}
     )
 

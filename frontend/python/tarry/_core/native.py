@@ -29,6 +29,7 @@ COUNTERS = (
     "peak_bytes",
     "dot_flops",
 )
+HOISTING_COUNTERS = ("derivations", "derived_bytes")
 LAUNCH_COUNTERS = (
     "recorded_ops",
     "ops_before_launch",
@@ -51,6 +52,10 @@ class Metrics(ctypes.Structure):
 
 class LaunchMetrics(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in LAUNCH_COUNTERS]
+
+
+class HoistingMetrics(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in HOISTING_COUNTERS]
 
 
 # Loaded first and with local symbols, so that its oneDNN and protobuf never bind to PyTorch's.
@@ -130,7 +135,7 @@ def shut_down() -> None:
 
 def _set_up() -> None:
     fallible = ["sync", "mark_update", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"]
-    fallible += ["get_hardware", "limit_memory", "get_planned_peak_bytes", "note_timing"]
+    fallible += ["get_hardware", "limit_memory", "get_planned_peak_bytes", "get_hoisting_metrics", "note_timing"]
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
     fallible += ["stage", "capture_begin", "capture_end", "export_check", "export_recordings"]
