@@ -8,6 +8,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "passes/fusion/plan.h"
 #include "passes/fusion/roots.h"
+#include "passes/fusion/unshare.h"
 
 namespace tarry {
 namespace {
@@ -79,6 +80,7 @@ class Rebuilder {
 
 void Fuse(mlir::func::FuncOp function, const PassOptions& options) {
   mlir::Block& block = function.front();
+  if (options.optimize) Unshare(block);
   const FusionPlan plan = PlanFusions(block, options);
   mlir::Operation* old_return = block.getTerminator();
   Rebuilder rebuilder(block, plan.roots);

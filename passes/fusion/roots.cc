@@ -10,6 +10,7 @@
 #include "passes/analysis/cost.h"
 #include "passes/analysis/recomputation.h"
 #include "passes/fusion/lifetimes.h"
+#include "passes/fusion/unshare.h"
 
 namespace tarry {
 namespace {
@@ -31,6 +32,14 @@ bool ShouldUpdateInPlace(mlir::Operation* op) {
   if (!update) return llvm::isa<ScatterOp>(op);
   return !update.getInput().getDefiningOp<ConstantOp>() &&
          4 * CountOf(update.getUpdate()) <= CountOf(update);
+}
+
+// Inlined, a block matrix would read all of its blocks for each element.
+bool IsBlockMatrix(ConcatenateOp op) {
+  return llvm::all_of(op.getInputs(), [&](mlir::Value piece) {
+    auto blocks = piece.getDefiningOp<ConcatenateOp>();
+    return blocks && blocks.getDim() != op.getDim();
+  });
 }
 
 // Whether `value` is a formula of rows that are gathered whole.
@@ -74,8 +83,9 @@ llvm::DenseMap<mlir::Value, double> CountDemand(mlir::Block& block,
       if (i == 0 && llvm::isa<MovementLike>(&op)) {
         reads = demand.lookup(op.getResult(0)) +
                 (roots.RoleOf(&op) == Role::kLoop ? count : 0);
-      } else if (llvm::isa<GatherOp, ConcatenateOp, UpdateSliceOp>(op) &&
-                 roots.RoleOf(&op) != Role::kStandalone) {
+      } else if (llvm::isa<GatherOp>(op) ||
+                 (llvm::isa<ConcatenateOp, UpdateSliceOp>(op) &&
+                  roots.RoleOf(&op) != Role::kStandalone)) {
         reads = count;
       }
       demand[operand] += reads;
@@ -215,11 +225,16 @@ void Roots::RequireStored(mlir::Value value) {
     roles_[op] = Role::kView;
     RequireStored(op->getOperand(0));
   } else {
-    roles_[op] = llvm::isa<ConcatenateOp>(op) ? Role::kStandalone : Role::kLoop;
+    roles_[op] =
+        llvm::isa<ConcatenateOp, CheckOp>(op) ? Role::kStandalone : Role::kLoop;
   }
 }
 
 void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
+  if (CheckOp check = OwnCheckOf(op); optimize && check && check->hasOneUse()) {
+    roles_[check] = Role::kInlined;
+    roles_[op] = Role::kStandalone;
+  }
   if (llvm::isa<CallLike, CollectiveLike, mlir::func::ReturnOp>(op)) {
     roles_[op] = Role::kExternal;
     for (mlir::Value operand : op->getOperands()) RequireStored(operand);
@@ -228,7 +243,8 @@ void Roots::MarkRequired(mlir::Operation* op, bool optimize) {
     RequireStored(op->getOperand(0));
   } else if (llvm::isa<CheckOp, ScanOp>(op) ||
              (llvm::isa<ConcatenateOp>(op) &&
-              (!optimize || op->getNumOperands() > kMostInlinedPieces))) {
+              (!optimize || op->getNumOperands() > kMostInlinedPieces ||
+               IsBlockMatrix(llvm::cast<ConcatenateOp>(op))))) {
     roles_[op] = Role::kStandalone;
   } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
     if (!op->hasAttr(kInOrderAttr) && (!optimize || !ShouldInline(reduce))) {

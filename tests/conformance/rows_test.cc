@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/graph.h"
 
@@ -102,6 +103,44 @@ TEST(RowsTest, MasksASumWithItsTranspose) {
   const Value scale = g.Reindex(g.Random(77), 0, shape);
   EXPECT_TRUE(g.Conforms(
       g.Map(kSelect, {below, g.Map(kAdd, {x, turned}), scale}), kFused));
+}
+
+// A gather, or a scatter into its donated input, at a large checked index.
+Value UseCheckedIndex(Graph& g, bool scatters, int64_t last) {
+  const Shape shape = {3, 5471};
+  const Value x = g.Random({3, 50});
+  const Value index =
+      g.UpdateSlice(g.Indices(shape, 0, 49), g.Indices({1, 1}, last, last),
+                    {{{.offset = 2}, {.offset = 5469}}});
+  const Value checked = g.Create<CheckOp>(
+      shape, ElementOf(index), index, g.Map(kLt, {index, g.Filled(index, 50)}),
+      "no column {}", 0);
+  if (!scatters) return g.Gather(x, checked, {0, -1}, shape);
+  const Value sums =
+      g.Scatter(Combiner::kAdd, x, g.Random(shape), checked, {0, -1});
+  g.Donate(x, sums);
+  return sums;
+}
+
+TEST(RowsTest, ChecksALargeIndexAsItIsUsed) {
+  for (bool scatters : {false, true}) {
+    Graph good, bad;
+    EXPECT_TRUE(good.Conforms(UseCheckedIndex(good, scatters, 49), kFused));
+    const auto outcome = bad.Run(UseCheckedIndex(bad, scatters, 57), kFused);
+    ASSERT_TRUE(outcome.ok()) << outcome.status();
+    EXPECT_THAT(outcome->execution.event->status().message(),
+                testing::HasSubstr("no column 57"));
+    EXPECT_TRUE(bad.Holds(outcome->arguments[0], bad.arguments()[0]));
+  }
+}
+
+TEST(RowsTest, JoinsBlocks) {
+  Graph g;
+  const Value corner = g.Random({50, 43});
+  const Value top =
+      g.Concatenate({g.Random({43, 43}), g.TransposeMatrices(corner)}, 1);
+  const Value bottom = g.Concatenate({corner, g.Random({50, 50})}, 1);
+  EXPECT_TRUE(g.Conforms(g.Map(kNeg, g.Concatenate({top, bottom}, 0)), kFused));
 }
 
 TEST(RowsTest, ScattersOneValueToWholeRows) {

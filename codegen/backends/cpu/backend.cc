@@ -32,6 +32,8 @@ constexpr int64_t kWantedTasks = 64;
 // Each part of a scatter searches all updates for its own. It must have this
 // much work to do for each update that it searches.
 constexpr double kLeastWorkPerSearch = 32;
+// A costlier update is worth computing in vectors, however it is stored.
+constexpr int64_t kMostCostInScalars = 50;
 // A part owns runs of this many elements, so threads seldom share a cache line.
 constexpr int kOwnedRunBits = 10;
 // A pairwise kernel has no registers left for its totals, so each carry goes
@@ -58,11 +60,18 @@ void Stack(CpuSchedule& schedule, const std::optional<Stacking>& stacking) {
   schedule.height = stacking->height;
 }
 
+// A scatter whose lanes all go to different places is scalar code anyway, and
+// would walk several rows at once, which suits the cache less than one.
+bool IsFasterInScalars(const Kernel& kernel, int lane) {
+  return kernel.Has(Store::Kind::kScatter) && kernel.inner != 0 &&
+         kernel.StrideOf(kernel.stores.front().index, lane) != Number{1} &&
+         CostOfPoint(kernel) <= kMostCostInScalars;
+}
+
 CpuSchedule Plan(const Kernel& kernel, const Processor& cpu, bool generic) {
   CpuSchedule schedule{.processor = &cpu, .order = LoopsIn(kernel.kept)};
   LoopSet candidates = kernel.kept;
   if (kernel.Has(Store::Kind::kWrite)) candidates |= kernel.inner;
-  if (kernel.HasCheck()) candidates = 0;
   if (candidates == 0) return schedule;
 
   const int64_t widest = WidestVector(kernel, cpu.lanes, generic);
@@ -71,9 +80,17 @@ CpuSchedule Plan(const Kernel& kernel, const Processor& cpu, bool generic) {
       !generic && kernel.Has(Store::Kind::kWrite)
           ? StackShortRows(kernel, stacks)
           : std::nullopt;
+  const std::optional<Stacking> reductions =
+      generic ? std::nullopt : StackShortReductions(kernel, stacks);
   schedule.lane = rows ? rows->lane
                        : ChooseLane(kernel, candidates,
                                     {.lanes = cpu.lanes, .generic = generic});
+  if (reductions && !AreRowsContiguous(kernel, schedule.lane))
+    schedule.lane = reductions->lane;
+  if (IsFasterInScalars(kernel, schedule.lane)) {
+    schedule.lane = kNoLoop;
+    return schedule;
+  }
   const int64_t extent = kernel.extents[schedule.lane].value;
   schedule.width = widest;
   if ((kernel.inner & SetOf(schedule.lane)) != 0) {
@@ -82,7 +99,7 @@ CpuSchedule Plan(const Kernel& kernel, const Processor& cpu, bool generic) {
            extent < 4 * schedule.width) {
       schedule.width /= 2;
     }
-    if (!generic) Stack(schedule, StackShortReductions(kernel, stacks));
+    Stack(schedule, reductions);
     return schedule;
   }
   MoveLast(schedule.order, schedule.lane);

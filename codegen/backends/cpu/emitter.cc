@@ -260,6 +260,8 @@ class CpuEmitter : public Emitter {
     });
   }
 
+  bool NarrowsIndices() const override { return true; }
+
   Values Iterate(int loop, const Values& carried, LoopBody body) override {
     if (loop != lane_) return Emitter::Iterate(loop, carried, body);
     const auto [begin, end] = RangeOf(loop);

@@ -28,7 +28,9 @@ int64_t PowerOfTwoAbove(int64_t value) {
 
 // Addresses are computed row by row, so none may need a reduction's result.
 bool CanStack(const Kernel& kernel) {
-  if (kernel.Volume(kernel.kept | kernel.inner) < kFewestPoints) return false;
+  if (kernel.HasCheck() ||
+      kernel.Volume(kernel.kept | kernel.inner) < kFewestPoints)
+    return false;
   std::vector<bool> is_reduced;
   for (const Expr& expr : kernel.exprs) {
     const bool needs = llvm::any_of(
@@ -52,6 +54,8 @@ bool AreStoresContiguous(const Kernel& kernel, int lane) {
   });
 }
 
+}  // namespace
+
 bool AreRowsContiguous(const Kernel& kernel, int lane) {
   return AreStoresContiguous(kernel, lane) &&
          llvm::all_of(kernel.exprs, [&](const Expr& expr) {
@@ -59,8 +63,6 @@ bool AreRowsContiguous(const Kernel& kernel, int lane) {
                   IsContiguous(kernel, expr.operands[0], lane);
          });
 }
-
-}  // namespace
 
 std::optional<Stacking> StackShortRows(const Kernel& kernel,
                                        const StackOptions& options) {

@@ -24,6 +24,9 @@ struct StackOptions {
   int64_t widest;  // The most elements that a vector should have.
 };
 
+// Whether a vector along `lane` needs no gather and no scatter.
+bool AreRowsContiguous(const Kernel& kernel, int lane);
+
 // Fills the vectors of a loop or a scatter whose contiguous rows are shorter
 // than a register, such as the four heads of each edge of a graph.
 std::optional<Stacking> StackShortRows(const Kernel& kernel,

@@ -58,6 +58,9 @@ class Emitter : public Arithmetic {
     return BytesOf(type);
   }
 
+  // Whether vectors of indices are worth comparing and dividing as i32.
+  virtual bool NarrowsIndices() const { return false; }
+
   void SetWords(Values words, const Signature& signature, int address_space);
   // Emits the whole body at one point of the kept loops, which must be bound.
   void EmitPoint();
@@ -156,6 +159,8 @@ class Emitter : public Arithmetic {
   // The stack that has these columns.
   Value Transpose(Values columns);
 
+  // Whether `expr` compares or divides indices, and may do so as i32.
+  bool CanNarrow(const Expr& expr) const;
   // Whether `expr` draws random numbers with the same key in every lane.
   bool SharesKey(const Expr& expr) const;
   Value Compute(ExprId id);
@@ -167,6 +172,7 @@ class Emitter : public Arithmetic {
   Value Read(int buffer, proto::DType type, ExprId index, Value mask,
              int64_t width);
   Value Load(const Expr& expr);
+  void Check(const Store& store);
   void Run(const Store& store);
   void RunAll(llvm::ArrayRef<Store> stores);
   void Hoist(llvm::ArrayRef<ExprId> targets);

@@ -7,6 +7,7 @@
 #include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace tarry {
 
@@ -77,6 +78,14 @@ Value Emitter::Compute(ExprId id) {
       expr.free != 0 && kernel_.exprs[expr.operands[1]].free == 0) {
     return DivideByInvariant(expr.type, operands[0], operands[1]);
   }
+  if (CanNarrow(expr)) {
+    const proto::DType type = expr.type == proto::I64 ? proto::I32 : expr.type;
+    const Value result = Apply(expr.function, type, proto::I32,
+                               {Narrow(operands[0]), Narrow(operands[1])});
+    return type == expr.type
+               ? result
+               : Apply(ScalarFunction::kConvert, expr.type, type, {result});
+  }
   if (SharesKey(expr) && WidthOf(operands[2]) > 1 &&
       kernel_.exprs[expr.operands[2]].kind == Expr::Kind::kAffine &&
       kernel_.StrideOf(expr.operands[2], lane_) == Number{1}) {
@@ -86,6 +95,14 @@ Value Emitter::Compute(ExprId id) {
   }
   return Apply(expr.function, expr.type,
                kernel_.exprs[expr.operands.back()].type, operands);
+}
+
+bool Emitter::CanNarrow(const Expr& expr) const {
+  using enum ScalarFunction;
+  return NarrowsIndices() && WidthFor(expr.free) > 1 &&
+         llvm::is_contained({kEq, kNe, kLt, kLe, kDiv, kRem}, expr.function) &&
+         llvm::all_of(expr.operands,
+                      [&](ExprId id) { return kernel_.FitsInt32(id); });
 }
 
 bool Emitter::SharesKey(const Expr& expr) const {
@@ -256,21 +273,40 @@ Value Emitter::HasNoFault() {
                              Int(0));
 }
 
-void Emitter::Run(const Store& store) {
-  if (store.combiner != Combiner::kReplace) return Scatter(store);
-  const Value value = Get(store.value, kernel_.exprs[store.index].free);
-  if (store.valid != kNoExpr) {
-    When(Make<arith::XOrIOp>(Get(store.valid), Int(1, 1)), [&] {
-      When(HasNoFault(), [&] {
-        for (auto [i, word] :
-             llvm::enumerate(Values{Int(1), integers_.back(), value})) {
-          b_.create<LLVM::StoreOp>(word, Element(fault_, word.getType(),
-                                                 Int(static_cast<int64_t>(i))));
-        }
-      });
-    });
+void Emitter::Check(const Store& store) {
+  const Value valid = Get(store.valid);
+  const int64_t width = WidthOf(valid);
+  Value failed = Make<arith::XOrIOp>(valid, AllLanes(width));
+  if (width > 1) {
+    if (scope_.mask) failed = Make<arith::AndIOp>(failed, scope_.mask);
+    failed = Make<LLVM::BitcastOp>(b_.getIntegerType(width), failed);
   }
-  Write(store, value);
+  When(
+      Make<arith::CmpIOp>(arith::CmpIPredicate::ne, failed, IntLike(failed, 0)),
+      [&] {
+        Value culprit =
+            Get(store.checked != kNoExpr ? store.checked : store.value);
+        if (WidthOf(culprit) > 1) {
+          culprit = Make<LLVM::ExtractElementOp>(
+              culprit, width > 1
+                           ? Make<mlir::math::CountTrailingZerosOp>(failed)
+                           : Int(0));
+        }
+        When(HasNoFault(), [&] {
+          for (auto [i, word] :
+               llvm::enumerate(Values{Int(1), integers_.back(), culprit})) {
+            b_.create<LLVM::StoreOp>(
+                word,
+                Element(fault_, word.getType(), Int(static_cast<int64_t>(i))));
+          }
+        });
+      });
+}
+
+void Emitter::Run(const Store& store) {
+  if (store.valid != kNoExpr) Check(store);
+  if (store.combiner != Combiner::kReplace) return Scatter(store);
+  Write(store, Get(store.value, kernel_.exprs[store.index].free));
 }
 
 }  // namespace tarry

@@ -1,6 +1,8 @@
 #include "codegen/kernel/ir/kernel.h"
 
 #include <bit>
+#include <cmath>
+#include <limits>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -88,6 +90,21 @@ std::optional<Number> Kernel::StrideOf(ExprId index, int loop) const {
   return stride;
 }
 
+bool Kernel::FitsInt32(ExprId id) const {
+  const Expr& sum = exprs[id];
+  if (sum.kind != Expr::Kind::kAffine) return false;
+  const auto size = [](const Number& number) {
+    return number.is_fixed() ? std::abs(static_cast<double>(number.value))
+                             : HUGE_VAL;
+  };
+  double bound = size(sum.number);
+  for (auto [term, factor] : llvm::zip(sum.operands, sum.coefficients)) {
+    if (exprs[term].kind != Expr::Kind::kLoop) return false;
+    bound += size(factor) * size(extents[exprs[term].id]);
+  }
+  return bound < std::numeric_limits<int32_t>::max();
+}
+
 bool Kernel::WalksAsOne(ExprId id, int outer, int inner) const {
   const Expr& expr = exprs[id];
   int64_t excess = 0;
@@ -120,6 +137,8 @@ std::string Kernel::ToString() const {
                     std::string_view(stringifyEnum(store.combiner)), " @",
                     store.buffer, " %", store.index, " = %", store.value);
     if (store.valid != kNoExpr) absl::StrAppend(&text, " check %", store.valid);
+    if (store.checked != kNoExpr)
+      absl::StrAppend(&text, " of %", store.checked);
   }
   if (guard != kNoExpr) absl::StrAppend(&text, " if %", guard);
   return text + "\n";

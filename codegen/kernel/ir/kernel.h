@@ -85,7 +85,10 @@ struct Store {
   int32_t buffer = 0;
   ExprId index = kNoExpr;
   ExprId value = kNoExpr;
-  ExprId valid = kNoExpr;  // Where false, `value` is reported as a fault.
+  // Where `valid` is false, `checked` is reported as a fault, or
+  // `value` if there is no `checked`.
+  ExprId valid = kNoExpr;
+  ExprId checked = kNoExpr;
 };
 
 // One of a fusion's buffers: its operands, then its results, then its scratch.
@@ -136,6 +139,8 @@ struct Kernel {
   }
   // The stride of the kAffine `index` along `loop`, if it is constant.
   std::optional<Number> StrideOf(ExprId index, int loop) const;
+  // Whether `id` is a sum of loop counters that always fits an i32.
+  bool FitsInt32(ExprId id) const;
   // Whether expression `id` is unchanged by collapsing `outer` and `inner`.
   bool WalksAsOne(ExprId id, int outer, int inner) const;
   // All that the code depends on, as text.

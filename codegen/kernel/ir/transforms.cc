@@ -25,7 +25,9 @@ class Pruner {
 
   void Run() {
     for (Store& store : kernel_.stores) {
-      for (ExprId* id : {&store.value, &store.index, &store.valid}) Keep(*id);
+      for (ExprId* id :
+           {&store.value, &store.index, &store.valid, &store.checked})
+        Keep(*id);
       KeepBuffer(store.buffer);
     }
     Keep(kernel_.guard);

@@ -107,6 +107,7 @@ ExprId Evaluator::Compute(mlir::Operation* op, const Point& at) {
                           return Evaluate(input, at);
                         }));
       })
+      .Case([&](CheckOp op) { return Evaluate(op.getInput(), at); })
       .Case([&](ReindexOp op) {
         Point point;
         for (int64_t dim : op.getDims()) {

@@ -38,10 +38,10 @@ class Lowering {
     AddResults(results, domain, fusion_.getReducedDims());
   }
 
-  void AddCheck(CheckOp op) {
-    Add(ShapeOf(op), {}, [&](Site& site) {
-      Store& store = Write(site, op.getInput(), op, site.point);
-      store.valid = site.evaluator.Evaluate(op.getValid(), site.point);
+  // A check, or a gather that checks its own index.
+  void AddChecked(mlir::Value result) {
+    Add(ShapeOf(result), {}, [&](Site& site) {
+      Check(site, Write(site, result, result, site.point));
     });
   }
 
@@ -58,8 +58,9 @@ class Lowering {
     const Shape colliding = DimsOutside(op.getDims(), ShapeOf(update).size());
     Add(ShapeOf(update), colliding, [&](Site& site) {
       const Point to = site.evaluator.Indexed(op, site.point);
-      MakeCombining(Write(site, update, op, to), Store::Kind::kScatter,
-                    op.getCombiner());
+      Store& store = Write(site, update, op, to);
+      MakeCombining(store, Store::Kind::kScatter, op.getCombiner());
+      Check(site, store);
     });
   }
 
@@ -72,18 +73,37 @@ class Lowering {
 
   void AddPieces(ConcatenateOp op) {
     if (Interleaves(op)) return AddPairs(op);
-    int64_t start = 0;
-    for (mlir::Value piece : op.getInputs()) {
-      Add(ShapeOf(piece), {}, [&](Site& site) {
-        Point to = site.point;
-        to[op.getDim()] = site.expressions.Affine({{to[op.getDim()]}}, start);
-        Write(site, piece, op, to);
-      });
-      start += ShapeOf(piece)[op.getDim()];
-    }
+    AddPiece(op, op, Shape(ShapeOf(op).size(), 0));
   }
 
  private:
+  // Writes `piece` at `start` in `result`. Each block of a block matrix has a
+  // kernel of its own.
+  void AddPiece(mlir::Value piece, mlir::Value result, Shape start) {
+    if (auto pieces = piece.getDefiningOp<ConcatenateOp>();
+        pieces && !Interleaves(pieces)) {
+      for (mlir::Value part : pieces.getInputs()) {
+        AddPiece(part, result, start);
+        start[pieces.getDim()] += ShapeOf(part)[pieces.getDim()];
+      }
+      return;
+    }
+    Add(ShapeOf(piece), {}, [&](Site& site) {
+      Point to;
+      for (auto [index, offset] : llvm::zip(site.point, start))
+        to.push_back(site.expressions.Affine({{index}}, offset));
+      Write(site, piece, result, to);
+    });
+  }
+
+  // Makes `store` run the fusion's check, if any, which has the site's shape.
+  void Check(Site& site, Store& store) {
+    for (CheckOp check : fusion_.getBody().getOps<CheckOp>()) {
+      store.valid = site.evaluator.Evaluate(check.getValid(), site.point);
+      store.checked = site.evaluator.Evaluate(check.getInput(), site.point);
+    }
+  }
+
   // Whether the elements of two pieces alternate, as the parts of complex
   // numbers do.
   static bool Interleaves(ConcatenateOp op) {
@@ -204,8 +224,9 @@ std::optional<int> UpdatedOperand(FusionOp fusion) {
 std::vector<Kernel> LowerToKernels(FusionOp fusion) {
   Lowering lowering(fusion);
   mlir::Operation* root = SoleRoot(fusion);
-  if (auto check = llvm::dyn_cast_or_null<CheckOp>(root)) {
-    lowering.AddCheck(check);
+  if (llvm::isa_and_nonnull<CheckOp, GatherOp>(root) &&
+      !fusion.getBody().getOps<CheckOp>().empty()) {
+    lowering.AddChecked(root->getResult(0));
   } else if (auto scan = llvm::dyn_cast_or_null<ScanOp>(root)) {
     lowering.AddScan(scan);
   } else if (auto scatter = llvm::dyn_cast_or_null<ScatterOp>(root)) {
