@@ -66,10 +66,13 @@ void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
   const bool must_repeat_bits =
       graph.deterministic || context.must_match_peers ||
       (scope_ == Scope::kAllDevices && target.topology().hosts() > 1);
-  if (entry.invariants.NoteRun(graph, /*may_guess=*/!must_repeat_bits))
-    change = {true, "its weights changed more or less often than expected"};
-  if (change.invalidates)
-    DropIf(entry, [](const Plan& plan) { return plan.optimized; });
+  if (entry.invariants.NoteRun(graph, /*may_guess=*/!must_repeat_bits)) {
+    change.cause = "its weights changed more or less often than expected";
+    change.invalidates |= policy_.Waits(entry.history, graph, context);
+    entry.is_stale = true;
+    entry.task = nullptr;
+  }
+  if (change.invalidates) DropOptimized(entry);
   if (change.invalidates || entry.history.optimized_because.empty())
     entry.task = nullptr;
   if (!change.cause.empty()) entry.cause = {change.cause};
@@ -82,8 +85,9 @@ bool ExecutableCache::IsOptimized(const Graph& graph) {
 }
 
 void ExecutableCache::Optimize(const Graph& graph, std::string_view because) {
-  OptimizePolicy::History& history = Touch(graph.key).history;
-  if (!history.optimized()) history.OptimizeAtOnce(because);
+  Entry& entry = Touch(graph.key);
+  if (!entry.history.optimized()) entry.history.OptimizeAtOnce(because);
+  if (entry.is_stale) DropOptimized(entry);
 }
 
 void ExecutableCache::NoteUnfusedOverflow(const Graph& graph) {
@@ -157,7 +161,9 @@ absl::StatusOr<PlanPtr> ExecutableCache::Get(Session& session,
 
 bool ExecutableCache::CanStartOptimizing(const Graph& graph) {
   const Entry& entry = Touch(graph.key);
-  return entry.history.in_background && !entry.task && compiler_.has_room();
+  const bool is_due = entry.history.in_background ||
+                      (entry.is_stale && entry.history.optimized());
+  return is_due && !entry.task && compiler_.has_room();
 }
 
 void ExecutableCache::StartOptimizing(const proto::Target& target,
@@ -178,6 +184,7 @@ void ExecutableCache::FinishOptimizing(runtime::Client& client,
       compiler_.Finish(client, graph, *std::exchange(entry.task, nullptr));
   // After a failure `Get` compiles the graph again, and reports the error.
   entry.history.in_background = false;
+  DropOptimized(entry);
   if (plan.ok()) Add(entry, *plan);
 }
 
@@ -235,6 +242,7 @@ Placements ExecutableCache::PlacementsOf(const Graph& graph,
 }
 
 ExecutableCache::Entry& ExecutableCache::Touch(const Fingerprint& key) {
+  if (!entries_.empty() && entries_.front().key == key) return entries_.front();
   if (const auto found = index_.find(key); found != index_.end()) {
     entries_.splice(entries_.begin(), entries_, found->second);
     return entries_.front();
@@ -249,6 +257,11 @@ void ExecutableCache::EvictOldest() {
   DropIf(entries_.back(), [](const Plan&) { return true; });
   index_.erase(entries_.back().key);
   entries_.pop_back();
+}
+
+void ExecutableCache::DropOptimized(Entry& entry) {
+  DropIf(entry, [](const Plan& plan) { return plan.optimized; });
+  entry.is_stale = false;
 }
 
 void ExecutableCache::DropIf(Entry& entry,

@@ -108,6 +108,9 @@ class ExecutableCache {
     OptimizePolicy::History history;
     InvariantPolicy invariants;
     std::shared_ptr<PlanCompiler::Task> task;  // It optimises the graph.
+    // Its optimised plans are correct, but run only until a better one is
+    // ready.
+    bool is_stale = false;
     Cause cause;  // Of the next compilation, if it is known already.
     bool prefers_one_device = false;  // See placements.h.
     Overhead overhead;
@@ -117,6 +120,7 @@ class ExecutableCache {
   Entry& Touch(const Fingerprint& key);
   void EvictOldest();
   void Add(Entry& entry, PlanPtr plan);
+  void DropOptimized(Entry& entry);
   void DropIf(Entry& entry, absl::FunctionRef<bool(const Plan&)> test);
   // A plan that has yet to be compiled.
   Plan Specify(const proto::Target& target, const Graph& graph,

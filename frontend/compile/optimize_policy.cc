@@ -78,7 +78,7 @@ OptimizePolicy::Change OptimizePolicy::NoteRun(History& history,
   if (DropMovedOffsets(history, graph)) {
     change = {true, "a slice that had stayed in place moved"};
     history.in_background =
-        history.has_run_unfused && !Waits(history, family, graph, context);
+        history.has_run_unfused && !Waits(history, graph, context);
   }
   if (context.must_match_peers) {
     history.OptimizeAtOnce("some process of the mesh has optimised it");
@@ -94,8 +94,8 @@ OptimizePolicy::Change OptimizePolicy::NoteRun(History& history,
       history.OptimizeAtOnce(urgent);
     } else if (!history.in_background) {
       history.optimized_because = ReasonToOptimize(history, family, graph);
-      history.in_background = !history.optimized_because.empty() &&
-                              !Waits(history, family, graph, context);
+      history.in_background =
+          !history.optimized_because.empty() && !Waits(history, graph, context);
     }
     // A graph that is optimised on its first run has shown no constant offsets.
     if (history.runs == 1 && !graph.deterministic &&
@@ -210,12 +210,15 @@ std::string_view OptimizePolicy::ReasonToOptimize(const History& history,
   return "";
 }
 
-bool OptimizePolicy::Waits(const History& history, const Family& family,
-                           const Graph& graph,
-                           const RunContext& context) const {
-  if (context.is_in_mesh || background_ == proto::Options::NEVER) return true;
+bool OptimizePolicy::Waits(const History& history, const Graph& graph,
+                           const RunContext& context) {
+  if (context.is_in_mesh || background_ == proto::Options::NEVER ||
+      setting_ == proto::Options::ALWAYS) {
+    return true;
+  }
   if (context.has_stand_in || background_ == proto::Options::ALWAYS)
     return false;
+  const Family& family = families_[graph.op_names_hash];
   // A small graph that starts a loop of its own is soon compiled.
   if (graph.cost.ops <= kFewOps && family.round == 1 &&
       history.runs <= kWarmUpRepeats + 1) {

@@ -82,6 +82,9 @@ class OptimizePolicy {
   // With `guess_offsets`, even a first run treats its offsets as constants.
   Change NoteRun(History& history, const Graph& graph,
                  const RunContext& context, bool guess_offsets);
+  // Whether a graph that is due to be optimised waits for its plan.
+  bool Waits(const History& history, const Graph& graph,
+             const RunContext& context);
   // Whether the same ops were first optimised with other sizes.
   bool IsResized(const Graph& graph);
   // How many different graphs have run with the same ops.
@@ -108,9 +111,6 @@ class OptimizePolicy {
   std::string_view ReasonToOptimize(const History& history,
                                     const Family& family,
                                     const Graph& graph) const;
-  // Whether a graph that is due to be optimised waits for its plan.
-  bool Waits(const History& history, const Family& family, const Graph& graph,
-             const RunContext& context) const;
 
   const Policy setting_, background_;
   LruCache<uint64_t, Family> families_{4096};

@@ -18,7 +18,7 @@ def _launches_of(work):
 
 
 def _repeat_until_optimised(work, unfused):
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + 120
     while _launches_of(work) == unfused:
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -74,7 +74,7 @@ def a_slice_that_moves_later_does_not_wait():
 
 
 def a_round_of_sizes_waits_only_for_the_first_few():
-    batches = [torch.randn(rows, 7) for rows in range(17, 25)]
+    batches = [torch.randn(3 * 4**power, 7) for power in range(6)]  # Too unlike each other to be padded.
 
     def serve(x):
         torch.testing.assert_close((x.to("tarry").sin().exp() + 1).cpu(), x.sin().exp() + 1)
@@ -83,6 +83,26 @@ def a_round_of_sizes_waits_only_for_the_first_few():
     assert second == [1] * 4 + first[4:]
     for x, unfused in zip(batches[4:], first[4:], strict=True):
         _repeat_until_optimised(lambda x=x: serve(x), unfused)
+
+
+def a_plan_for_weights_that_start_to_change_runs_until_it_is_replaced():
+    x, weight = torch.randn(40, 96), torch.randn(128, 96)
+    on_device = weight.to("tarry")
+
+    def serve(weights):
+        actual = (x.to("tarry") @ weights.tanh().T).relu().cpu()
+        torch.testing.assert_close(actual, (x @ weights.cpu().tanh().T).relu(), atol=1e-4, rtol=1e-4)
+
+    for _ in range(8):
+        serve(on_device)
+    deadline = time.monotonic() + 120
+    with tarry.explain() as report:
+        while "more or less often than expected" not in tarry.explain():
+            assert time.monotonic() < deadline
+            serve(torch.randn_like(weight).to("tarry"))
+            time.sleep(0.02)
+        serve(on_device)
+    assert "1 compilation" in report and "optimised in the background" in report
 
 
 def deterministic_steps_always_wait():
