@@ -114,7 +114,7 @@ def measure(op: Op, large: bool, backward: bool, profile: bool = False) -> tuple
     if profile:
         with tarry.profile() as report:
             sides[1].step()
-        print(report)
+        print(report, flush=True)
     eager, ours = map(min, zip(*rounds, strict=True))
     return eager, ours
 
