@@ -1,7 +1,6 @@
 // The routines whose code a GPU shares, as its way back through the host.
 
 #include "runtime/cpu/library/onednn.h"
-#include "runtime/device/fft.h"
 #include "runtime/linalg/host.h"
 #include "runtime/rows/host.h"
 
@@ -17,10 +16,6 @@ absl::StatusOr<Thunk> PrepareScan(const proto::Step& call, OneDnn& library) {
 
 absl::StatusOr<Thunk> PrepareLinalg(const proto::Step& call, OneDnn& library) {
   return linalg::PrepareOnHost(call, library.pool());
-}
-
-absl::StatusOr<Thunk> PrepareFft(const proto::Step& call, OneDnn& library) {
-  return PrepareFftOnHost(call, library.pool());
 }
 
 }  // namespace tarry::runtime::cpu
