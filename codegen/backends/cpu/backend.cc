@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "codegen/backends/cpu/edges.h"
 #include "codegen/backends/cpu/emitter.h"
 #include "codegen/backends/cpu/stacks.h"
 #include "codegen/kernel/ir/lanes.h"
@@ -260,6 +261,11 @@ class CpuBackend : public Backend {
                 std::vector<ScheduledKernel>& scheduled) const override {
     const Processor& cpu =
         Processor::Named(options.target.hardware().architecture());
+    if (!options.generic) {
+      UnclampLoads(kernel);
+      JoinTestedLoops(kernel, cpu.lanes);
+      NarrowPositions(kernel);
+    }
     if (const auto scatter = PlanScatter(kernel, cpu, options))
       return Finish(std::move(kernel), *scatter, options, scheduled);
     const std::optional<Pairs> pairs =

@@ -22,6 +22,8 @@ constexpr char kPasses[] =
     "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 constexpr unsigned kStackAlignment = 64;
+// Lanes that lie further apart are gathered.
+constexpr int64_t kWidestShuffle = 4;
 // The updates of a scatter that a part searches at a time for its own.
 constexpr int64_t kUpdatesInTile = 512;
 
@@ -266,6 +268,13 @@ class CpuEmitter : public Emitter {
     if (loop != lane_) return Emitter::Iterate(loop, carried, body);
     const auto [begin, end] = RangeOf(loop);
     return Vectorize(begin, end, carried, body);
+  }
+
+  // AVX2 has no masked loads of elements narrower than a float.
+  bool ShufflesLoads(int64_t stride, proto::DType type,
+                     bool masked) const override {
+    return stride != 0 && stride != 1 && std::abs(stride) <= kWidestShuffle &&
+           (!masked || BytesOf(type) >= 4);
   }
 
   Value Transcendental(ScalarFunction function, mlir::ValueRange x) override {

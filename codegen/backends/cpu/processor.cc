@@ -29,6 +29,8 @@ Processor Describe(const std::string& architecture) {
     for (llvm::StringRef part : llvm::drop_begin(parts)) present[part] = true;
   } else {
     present = llvm::sys::getHostCPUFeatures();
+    // Its instructions have no AVX encoding, and are very slow among AVX code.
+    present["sse4a"] = false;
   }
   std::vector<std::string> list;
   for (const auto& [feature, enabled] : present) {

@@ -53,6 +53,12 @@ class Emitter : public Arithmetic {
   virtual void Scatter(const Store& store);
   // The condition of a load, as a scalar if the backend knows all lanes agree.
   virtual Value Guard(Value condition) { return condition; }
+  // Whether to load lanes that lie `stride` elements apart by shuffling whole
+  // vectors, instead of gathering them.
+  virtual bool ShufflesLoads(int64_t stride, proto::DType type,
+                             bool masked) const {
+    return stride == 2 && !masked;
+  }
   // The alignment in bytes of a contiguous vector at `index`.
   virtual int64_t Alignment(ExprId index, proto::DType type) const {
     return BytesOf(type);
@@ -171,6 +177,8 @@ class Emitter : public Arithmetic {
   Value AllLanes(int64_t width);
   Value Read(int buffer, proto::DType type, ExprId index, Value mask,
              int64_t width);
+  Value ReadVector(const Place& place, Value mask);
+  Value ReadStrided(Place first, int64_t stride, Value mask);
   Value Load(const Expr& expr);
   void Check(const Store& store);
   void Run(const Store& store);

@@ -1,5 +1,8 @@
 // The emitter's values: arguments, addresses, loads and stores.
 
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "codegen/kernel/emit/emitter.h"
@@ -171,32 +174,58 @@ Value Emitter::AllLanes(int64_t width) { return Splat(Int(1, 1), width); }
 
 Value Emitter::Read(int buffer, proto::DType type, ExprId index, Value mask,
                     int64_t width) {
-  const auto [pointer, loaded, alignment] = Locate(buffer, type, index, width);
-  if (!mask && width > 1 && kernel_.StrideOf(index, lane_) == Number{2}) {
-    // Every other element of two vectors is far cheaper than a gather. They
-    // overlap by one, so that the second ends at the last lane's element.
-    const Value first = Locate(buffer, type, index, 1).pointer;
-    const Value second = Element(first, MemoryType(type), Int(width - 1));
-    llvm::SmallVector<int32_t> lanes;
-    for (int32_t i = 0; i < 2 * width; i += 2)
-      lanes.push_back(i + (i >= width));
-    return FromMemory(
-        type, Make<LLVM::ShuffleVectorOp>(
-                  Make<LLVM::LoadOp>(loaded, first, alignment),
-                  Make<LLVM::LoadOp>(loaded, second, alignment), lanes));
+  Place place = Locate(buffer, type, index, width);
+  const std::optional<Number> stride =
+      width > 1 ? kernel_.StrideOf(index, lane_) : std::nullopt;
+  if (!stride || !stride->is_fixed() ||
+      !ShufflesLoads(stride->value, type, mask != nullptr)) {
+    return FromMemory(type, ReadVector(place, mask));
   }
-  if (!mask && WidthOf(pointer) == 1) {
-    return FromMemory(type, Make<LLVM::LoadOp>(loaded, pointer, alignment));
-  }
+  place.pointer = Locate(buffer, type, index, 1).pointer;
+  return FromMemory(type, ReadStrided(place, stride->value, mask));
+}
+
+Value Emitter::ReadVector(const Place& place, Value mask) {
+  const auto [pointer, loaded, alignment] = place;
+  if (!mask && WidthOf(pointer) == 1)
+    return Make<LLVM::LoadOp>(loaded, pointer, alignment);
   const Value zeros = Make<arith::ConstantOp>(b_.getZeroAttr(loaded));
   const auto aligned = b_.getI32IntegerAttr(static_cast<int32_t>(alignment));
   if (WidthOf(pointer) == 1) {
-    return FromMemory(type, Make<LLVM::MaskedLoadOp>(loaded, pointer, mask,
-                                                     zeros, aligned, nullptr));
+    return Make<LLVM::MaskedLoadOp>(loaded, pointer, mask, zeros, aligned,
+                                    nullptr);
   }
-  return FromMemory(type, Make<LLVM::masked_gather>(
-                              loaded, pointer, mask ? mask : AllLanes(width),
-                              zeros, aligned));
+  return Make<LLVM::masked_gather>(loaded, pointer,
+                                   mask ? mask : AllLanes(WidthOf(pointer)),
+                                   zeros, aligned);
+}
+
+// Loads vectors that cover all from the lowest lane's element to the highest's.
+// The last overlaps the one before it, so that it reaches no further.
+Value Emitter::ReadStrided(Place first, int64_t stride, Value mask) {
+  const auto vector = llvm::cast<mlir::VectorType>(first.type);
+  const int64_t width = vector.getNumElements();
+  const int64_t lowest = std::min<int64_t>(stride * (width - 1), 0);
+  const int64_t reach = std::abs(stride) * (width - 1) + 1;
+  const auto start_of = [&](int64_t piece) {
+    return lowest + std::min(piece * width, reach - width);
+  };
+  Values pieces;
+  for (int64_t piece = 0; piece * width < reach; ++piece) {
+    const int64_t start = start_of(piece);
+    Place place = first;
+    place.pointer = Element(first.pointer, vector.getElementType(), Int(start));
+    const auto lane_at = [&](int64_t i) {
+      return (start + i) % stride == 0 ? (start + i) / stride : width;
+    };
+    pieces.push_back(ReadVector(
+        place, mask ? Shuffle(mask, IntLike(mask, 0), width, lane_at) : mask));
+  }
+  const Value all = Concatenate(pieces);
+  return Shuffle(all, all, width, [&](int64_t lane) {
+    const int64_t piece = (lane * stride - lowest) / width;
+    return piece * width + lane * stride - start_of(piece);
+  });
 }
 
 Value Emitter::Load(const Expr& expr) {
