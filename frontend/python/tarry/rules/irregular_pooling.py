@@ -16,9 +16,10 @@ from tarry.rules.resampling import adaptive_bins
 def _max_at(x: Value, index: Sequence[Value]) -> tuple[Value, Value]:
     """Max-pools at `index`: positions in each of the last dimensions of `x`, of shape [..., window, element]."""
     first, shape = x.rank - len(index), index[0].shape
-    flat = index[0]
+    dtype = torch.int32 if x.count(range(first, x.rank)) < 2**31 else torch.int64
+    flat = index[0].to(dtype)
     for size, position in zip(x.shape[first + 1 :], index[1:], strict=True):
-        flat = flat * size + position
+        flat = flat * size + position.to(dtype)
     return peak_and_position(gather(x, [*range(first), *index], shape), flat, [], len(index))
 
 

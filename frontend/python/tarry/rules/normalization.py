@@ -14,6 +14,8 @@ Gradients = tuple[Value | None, Value | None, Value | None]
 
 # Batch norm estimates its mean from this fraction of the data, to spare a second pass over memory.
 _SAMPLED_ONE_IN = 16
+# So does group norm, if a group is too large to stay in cache between its passes.
+_LARGEST_CACHED_GROUP = 2**16
 
 
 def _less_maximum(x: Value, dim: int) -> Value:
@@ -62,9 +64,9 @@ def _require_parameters(x: Value, shape: Sequence[int], *parameters: Value | Non
             require(parameter.dtype in (x.dtype, widen(x).dtype), "a parameter has the wrong dtype")
 
 
-def _standardize(x: Value, dims: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
+def _standardize(x: Value, dims: Sequence[int], eps: float, sample: Value | None = None) -> tuple[Value, Value, Value]:
     """Also gives the mean and the scale, which is the reciprocal of the standard deviation."""
-    found = moments_for_norm(x, dims)
+    found = moments_for_norm(x, dims, sample)
     scale = (found.variance(x.count(dims)) + eps).rsqrt()
     return (x - found.mean - found.mean_error) * scale, found.mean, scale
 
@@ -131,7 +133,9 @@ def group_norm(
     _require_groups(x, batch, channels, pixels, groups)
     _require_parameters(x, [channels], weight, bias)
     inner = range(2, x.rank + 1)
-    y, mean, scale = _standardize(_by_group(widen(x), groups), inner, eps)
+    is_large = channels // groups * pixels > _LARGEST_CACHED_GROUP
+    sample = _by_group(_sample(widen(x)), groups) if is_large else None
+    y, mean, scale = _standardize(_by_group(widen(x), groups), inner, eps, sample)
     y = y.reshape(x.shape)
     y = y if weight is None else y * _per_channel(weight, y)
     y = y if bias is None else y + _per_channel(bias, y)

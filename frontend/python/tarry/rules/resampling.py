@@ -18,6 +18,7 @@ from tarry.lowering import (
     Value,
     apply,
     aten,
+    concatenate,
     full,
     gather,
     if_present,
@@ -60,6 +61,18 @@ class Taps:
         return scatter("add", zeros, index, self._weighted(grad.reindex(shape, range(grad.rank)), dim))
 
 
+class Mirror(Taps):
+    """Reflects `before` and `after` inputs at the two ends. Unlike other taps, it copies whole runs."""
+
+    def __init__(self, index: Value, before: int, after: int) -> None:
+        super().__init__(index)
+        self.before, self.after = before, after
+
+    def forward(self, x: Value, dim: int) -> Value:
+        ends = x.slice(dim, self.before, self.before, -1), x.slice(dim, x.shape[dim] - 2, self.after, -1)
+        return concatenate([ends[0], x, ends[1]], dim)
+
+
 @dataclass
 class Repeat:
     """Each input gives `factor` outputs. Unlike taps, this needs no scatter."""
@@ -93,7 +106,11 @@ Map = Taps | Repeat | Average | None
 
 
 def _forward(x: Value, maps: Sequence[Map]) -> Value:
-    for dim, along in enumerate(maps, x.rank - len(maps)):
+    steps = list(enumerate(maps, x.rank - len(maps)))
+    # Taps along the last dimension are the slowest, so they come while the tensor is smallest.
+    if isinstance(maps[0], Taps) and maps[0].index.shape[0] > x.shape[-len(maps)]:
+        steps.reverse()
+    for dim, along in steps:
         require(x.shape[dim] > 0, "the input is empty")
         x = along.forward(x, dim) if along else x
     return x
@@ -127,11 +144,16 @@ _FILTERS: dict[int, Callable[[Value], Value]] = {
 }
 
 
+def _truncated(x: Value, size: int) -> Value:
+    """Positions within `size` as integers, of 32 bits if those suffice: vectors of them convert far faster."""
+    return x.to(torch.int32 if size < 2**30 else torch.int64)
+
+
 def _nearest(offset: float, _: torch.dtype, size: int, count: int, scale: float | None) -> Map:
     if count % size == 0 and (not scale or scale == count // size or (count <= 2 * size and not offset)):
         return None if count == size else Repeat(count // size)
     centres = positions([count, 1], 0).to(torch.float32) + offset
-    return Taps((centres * (1 / scale if scale else size / count)).to(torch.int64))
+    return Taps(_truncated((centres * (1 / scale if scale else size / count)).minimum(size), size).to(torch.int64))
 
 
 def _step(align_corners: bool, size: int, count: int, scale: float | None) -> float:
@@ -148,9 +170,10 @@ def _interpolating(taps: int, align_corners: bool, dtype: torch.dtype, size: int
     source = positions(shape, 0).to(dtype)
     source = source * step if align_corners else (source + 0.5) * step - 0.5
     source = source.maximum(0) if taps == 2 else source
-    index = source.floor().to(torch.int64) + positions(shape, 1, 1 - taps // 2)
+    index = _truncated(source.floor(), size)
+    index = index + positions(shape, 1, 1 - taps // 2).to(index.dtype)
     distance = abs(index.to(dtype) - source)
-    return Taps(index, 1 - distance if taps == 2 else cubic(distance))
+    return Taps(index.to(torch.int64), 1 - distance if taps == 2 else cubic(distance))
 
 
 def _antialiased(taps: int, align_corners: bool, dtype: torch.dtype, size: int, count: int, scale: Any) -> Map:
@@ -240,7 +263,9 @@ def _padding(reflect: bool, x: Value, amounts: Sequence[int]) -> list[Map]:
         padded = size + before + after
         require(padded > 0 and (not reflect or largest(before, after) < size), "the padding is too large")
         index = positions([padded, 1], 0, -before)
-        maps.insert(0, Taps(size - 1 - abs(size - 1 - abs(index)) if reflect else index) if before or after else None)
+        index = size - 1 - abs(size - 1 - abs(index)) if reflect else index
+        taps = Mirror(index, before, after) if reflect and before > 0 and after > 0 else Taps(index)
+        maps.insert(0, taps if before or after else None)
     return maps
 
 

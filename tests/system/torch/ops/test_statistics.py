@@ -75,6 +75,10 @@ def test_statistics_along_any_axis(shape, dims):
     assert_as_accurate_on_all_data(statistics, shape)
 
 
+def test_a_group_too_large_for_the_cache():
+    assert_as_accurate_on_all_data(lambda x: [F.group_norm(x, 1)], (2, 3, 160, 140))
+
+
 def test_sums_of_doubles_do_not_drift():
     x = torch.full((40000, 70), 0.1, dtype=torch.float64)
     for run in on_tarry(lambda x: (x.mean(0), x.mean()), x):
