@@ -27,6 +27,16 @@ bool ShouldUseWinograd(const Convolution& call) {
          WinogradPays(call.filter.sizes(), result.sizes(), kLeastTiles);
 }
 
+// oneDNN takes a window one tap at a time, which suits neither a few channels
+// under a large window nor a depthwise convolution's gradients.
+bool IsFasterDirect(const Convolution& call) {
+  const FilterMatrices matrices = MatricesOf(call);
+  if (matrices.depthwise) return matrices.columns >= kLeastDepthwiseChannels;
+  return call.kind == Convolution::kOutput && call.groups == 1 &&
+         matrices.depth <= 4 && matrices.rows() >= 64 &&
+         matrices.columns >= 2 * kPanelColumns;
+}
+
 absl::StatusOr<Algorithm> ChooseAlgorithm(const Convolution& call,
                                           const OneDnn& onednn) {
   const bool is_f32 = call.dtype() == proto::F32;
@@ -34,8 +44,7 @@ absl::StatusOr<Algorithm> ChooseAlgorithm(const Convolution& call,
   if (ShouldUnfold(call)) return Algorithm::kUnfolded;
   if (!is_f32) return Algorithm::kPrimitive;
   if (IsThin(call, onednn.pool().threads())) return Algorithm::kThin;
-  if (MatricesOf(call).depthwise && call.groups >= kLeastDepthwiseChannels)
-    return Algorithm::kDirect;
+  if (IsFasterDirect(call)) return Algorithm::kDirect;
   ASSIGN_OR_RETURN(const auto primitive,
                    ConvolutionPrimitive::Plan(onednn, call));
   return primitive.is_fast ? Algorithm::kPrimitive : Algorithm::kDirect;

@@ -50,26 +50,44 @@ struct Row {
   Floats result;
 };
 
-template <int kLanes, int kVectors, int kPixels>
+// How the taps overlap. Each run of `kRun` taps reads neighbouring pixels, and
+// the windows start `kStep` pixels apart, so one load serves several of them.
+template <int kRunTaps, int kStepPixels>
+struct Overlap {
+  static constexpr int kRun = kRunTaps, kStep = kStepPixels;
+};
+using NoOverlap = Overlap<1, 1>;
+
+template <typename Windows, int kLanes, int kVectors, int kPixels>
 [[gnu::always_inline]] inline void ConvolveTile(const Row& row, int64_t pixel,
                                                 int64_t channel) {
+  constexpr int kRun = Windows::kRun, kStep = Windows::kStep;
   // A tile lies within one panel, or else starts where a panel does.
   const int64_t lane = channel % kPanelColumns;
   const float* panel = row.panels + (channel - lane) * row.panel_rows + lane;
   const float* source = row.source + pixel * row.source_stride + channel;
+  const int64_t pitch = row.source_stride / kStep;
   Vector<kLanes> sums[kPixels][kVectors] = {};
-  for (const Tap& tap : row.taps) {
+  for (size_t t = 0; t < row.taps.size(); t += kRun) {
+    const Tap tap = row.taps[t];
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
       const int within = v * kLanes % kPanelColumns;
-      const Vector<kLanes> weights =
-          Load<kLanes>(panel + tap.weights +
-                       (v * kLanes - within) * row.panel_rows + within);
+      const float* first =
+          panel + tap.weights + (v * kLanes - within) * row.panel_rows + within;
+      Vector<kLanes> weights[kRun];
 #pragma unroll
-      for (int p = 0; p < kPixels; ++p) {
-        sums[p][v] +=
-            weights * Load<kLanes>(source + tap.source + p * row.source_stride +
-                                   v * kLanes);
+      for (int k = 0; k < kRun; ++k)
+        weights[k] = Load<kLanes>(first + k * kPanelColumns);
+#pragma unroll
+      for (int i = 0; i < (kPixels - 1) * kStep + kRun; ++i) {
+        const Vector<kLanes> x =
+            Load<kLanes>(source + tap.source + i * pitch + v * kLanes);
+#pragma unroll
+        for (int p = 0; p < kPixels; ++p) {
+          const int k = i - p * kStep;
+          if (k >= 0 && k < kRun) sums[p][v] += weights[k] * x;
+        }
       }
     }
   }
@@ -82,16 +100,36 @@ template <int kLanes, int kVectors, int kPixels>
 }
 
 // Computes the pixels from `pixel` on, in tiles of eight vectors.
-template <int kLanes, int kPixels>
-[[gnu::always_inline]] inline void ConvolveRow(const Row& row, int64_t pixel) {
+template <typename Windows, int kLanes, int kPixels>
+[[gnu::always_inline]] inline void ConvolveTiles(const Row& row,
+                                                 int64_t pixel) {
   for (; pixel + kPixels <= row.result.rows; pixel += kPixels) {
     CoverChannels<kLanes, 8 / kPixels>(
         {0, row.result.columns},
         [&]<int kWidth, int kVectors> [[gnu::always_inline]] (int64_t channel) {
-          ConvolveTile<kWidth, kVectors, kPixels>(row, pixel, channel);
+          ConvolveTile<Windows, kWidth, kVectors, kPixels>(row, pixel, channel);
         });
   }
-  if constexpr (kPixels > 1) ConvolveRow<kLanes, kPixels / 2>(row, pixel);
+  if constexpr (kPixels > 1)
+    ConvolveTiles<Windows, kLanes, kPixels / 2>(row, pixel);
+}
+
+template <typename Windows>
+void ConvolveRow(const Row& row) {
+  WithVectors([&]<int kLanes> [[gnu::always_inline]] () {
+    // A copy, which the stores cannot alias.
+    ConvolveTiles<Windows, kLanes, kTilePixels>(Row(row), 0);
+  });
+}
+
+auto KernelFor(const Stencil::Axis& axis, int64_t taps) {
+  const bool slides = axis.spacing == 1 && axis.source_step == 1;
+  if (slides && taps == 3) return ConvolveRow<Overlap<3, 1>>;
+  if (slides && taps == 5) return ConvolveRow<Overlap<5, 1>>;
+  if (slides && taps == 7) return ConvolveRow<Overlap<7, 1>>;
+  if (axis.spacing == 1 && axis.source_step == 2 && taps == 3)
+    return ConvolveRow<Overlap<3, 2>>;
+  return ConvolveRow<NoOverlap>;
 }
 
 class Depthwise {
@@ -152,10 +190,7 @@ class Depthwise {
             {taps.data(), count},
             {result + pixel * channels_, std::min(block, span.count - i),
              channels_, step * channels_}};
-        WithVectors([&]<int kLanes> [[gnu::always_inline]] () {
-          // A copy, which the stores cannot alias.
-          ConvolveRow<kLanes, kTilePixels>(Row(row), 0);
-        });
+        KernelFor(stencil.last_axis(), span.taps[2].size())(row);
         if (epilogue.empty()) continue;
         Epilogue own = epilogue.At(pixel, 0);
         own.addend_stride *= step;
