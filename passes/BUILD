@@ -7,6 +7,7 @@ folder_library(
         "//passes/contractions",
         "//passes/fusion",
         "//passes/recompute",
+        "//passes/schedule",
         "//passes/sharding",
         "//passes/simplify",
         "//support",

@@ -21,6 +21,7 @@
 #include "passes/recompute/blocks.h"
 #include "passes/recompute/report.h"
 #include "passes/recompute/rewrite.h"
+#include "passes/schedule/provisional_writes.h"
 #include "passes/sharding/batch_major.h"
 #include "passes/simplify/channel_scales.h"
 #include "passes/simplify/collisions.h"
@@ -183,6 +184,9 @@ std::span<const Pass> AllPasses() {
        [](FuncOp function, Options) { HoistInvariants(function); },
        [](Options options) { return options.optimize; }},
       {kEachDevice, "fuse", "Group primitives into kernels", Fuse},
+      {kEachDevice, "make-writes-provisional",
+       "Write into a large argument before a barrier, and undo it",
+       MakeWritesProvisional, [](Options options) { return options.optimize; }},
   });
   return *passes;
 }

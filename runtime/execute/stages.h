@@ -35,6 +35,7 @@ struct StepUses {
   explicit StepUses(const proto::Executable& executable);
 
   int step_count = 0;
+  // Or an earlier step that writes a parameter, and is undone by a later one.
   int first_commit_step = 0;
   // The first step that reads each, or else `step_count`.
   std::vector<int> parameters, scalars;
