@@ -19,6 +19,8 @@
 #include <tuple>
 #include <vector>
 
+#include "frontend/torch/ops/autograd.h"
+
 namespace tarry::pytorch {
 namespace {
 
@@ -111,9 +113,12 @@ Forward(const Tensor& query, const Tensor& key, const Tensor& value,
     seeds =
         CallRule("tarry::attention_seeds", {SwapHeads(query)})[0].toTensor();
   }
-  const torch::jit::Stack results = CallRule(
-      "tarry::attention", {SwapHeads(query), SwapHeads(key), SwapHeads(value),
-                           bias, seeds, dropout, causal, scale});
+  static const c10::OperatorHandle attention =
+      c10::Dispatcher::singleton().findSchemaOrThrow("tarry::attention", "");
+  torch::jit::Stack results = {
+      SwapHeads(query), SwapHeads(key), SwapHeads(value), bias, seeds, dropout,
+      causal,           scale};
+  attention.callBoxed(&results);
   // As with PyTorch's kernels, the heads lie in the query's order.
   const Tensor output = SwapHeads(results[0].toTensor());
   return {query.stride(1) > query.stride(2) ? output.contiguous() : output,
@@ -196,15 +201,28 @@ Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
   TORCH_CHECK(dropout >= 0,
               "dropout probability has to be between 0 and 1, but got ",
               dropout);
-  std::optional<Tensor> bias = mask;
-  if (mask && mask->defined() && mask->scalar_type() == at::kBool &&
-      ChooseBackend(query, key, value, mask, dropout, causal, scale,
-                    groups_heads) ==
-          static_cast<int64_t>(at::SDPBackend::overrideable)) {
-    bias = ToBias(*mask, query.scalar_type());
+  const bool has_mask = mask && mask->defined();
+  const bool fuses = ChooseBackend(query, key, value, mask, dropout, causal,
+                                   scale, groups_heads) ==
+                     static_cast<int64_t>(at::SDPBackend::overrideable);
+  const std::optional<Tensor> bias =
+      fuses && has_mask && mask->scalar_type() == at::kBool
+          ? ToBias(*mask, query.scalar_type())
+          : mask;
+  const auto suits = [&](const Tensor& x) {
+    return IsOrdinary(x) && x.scalar_type() == query.scalar_type();
+  };
+  Tensor output;
+  if (fuses && !c10::GradMode::is_enabled() && suits(query) && suits(key) &&
+      suits(value)) {
+    // This spares inference PyTorch's own checks, and autograd's view records.
+    const at::AutoDispatchBelowADInplaceOrView untracked;
+    output = std::get<0>(
+        Forward(query, key, value, bias, dropout, causal, false, scale));
+  } else {
+    output = at::native::scaled_dot_product_attention(
+        query, key, value, bias, dropout, causal, scale, groups_heads);
   }
-  Tensor output = at::native::scaled_dot_product_attention(
-      query, key, value, bias, dropout, causal, scale, groups_heads);
   if (at::isTensorSubclassLike(output) || output.is_nested()) return output;
   // With the math backend off, asking for the CPU's choice could raise.
   const bool is_flash =

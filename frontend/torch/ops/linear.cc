@@ -4,7 +4,6 @@
 // a step takes to record.
 
 #include <ATen/SavedTensorHooks.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/linear_native.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -12,6 +11,7 @@
 
 #include <optional>
 
+#include "frontend/torch/ops/autograd.h"
 #include "frontend/torch/record/record.h"
 
 namespace tarry::pytorch {
@@ -20,13 +20,6 @@ namespace {
 using at::Tensor;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-
-// Modes, subclasses, `torch.func` and forward mode need ops that they know.
-bool IsOrdinary(const Tensor& x) {
-  return x.is_privateuseone() && x.layout() == c10::kStrided &&
-         !x.is_nested() && !x._is_zerotensor() && !x.is_neg() &&
-         !at::isTensorSubclassLike(x) && !x._fw_grad(/*level=*/0).defined();
-}
 
 // The input's gradient needs `weight`, and the weight's gradient needs `input`.
 // Each is saved only if needed.
