@@ -55,6 +55,11 @@ tarry_status* tarry_get_hoisting_metrics(tarry_hoisting_metrics* metrics);
 // or if it is ever cut for its size.
 tarry_status* tarry_note_timing(void);
 
+// As `tarry_read`, and then `tarry_sync` without waiting. But if the view is a
+// whole tensor that has been launched, the other work is launched before the
+// read waits. So a loop that reads one step late never leaves the devices idle.
+tarry_status* tarry_read_and_sync(const tarry_view* view, void* data);
+
 // The moment at which the devices reach a place in the program.
 typedef struct tarry_timestamp tarry_timestamp;
 

@@ -2,17 +2,20 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "frontend/library/process.h"
+#include "frontend/record/view.h"
 #include "runtime/client/options.h"
 #include "runtime/device/host_memory.h"
 #include "runtime/device/interop.h"
 #include "runtime/device/timing.h"
 #include "support/status.h"
 
+namespace frontend = ::tarry::frontend;
 namespace runtime = ::tarry::runtime;
 using ::tarry::frontend::Executor;
 using ::tarry::frontend::Process;
@@ -27,6 +30,52 @@ struct tarry_timestamp {
       std::make_shared<std::atomic<int64_t>>(runtime::NowNanoseconds());
   std::shared_ptr<runtime::Event> reached;  // Null if the devices were idle.
 };
+
+namespace {
+
+// Queues the download of `view` ahead of the recorded work, and launches that
+// work. Returns false if the view has to be read in the ordinary way.
+absl::StatusOr<bool> ReadAheadOfSync(Process& process, Session& session,
+                                     const tarry_view& source, void* data) {
+  RETURN_IF_ERROR(CheckView(source, frontend::Access::kRead));
+  const frontend::View view(source);
+  const frontend::Hold value(view.storage.content.get());
+  Executor& executor = process.executor;
+  const frontend::Recovery& recovery = executor.recovery();
+  if (!executor.started() || process.Refusal() != nullptr ||
+      process.membership.mesh() != nullptr || recovery.is_rolling_back() ||
+      !value || !value->array || value->fault || value->bytes_read ||
+      value->type != view.type() || !view.IsContiguous() || view.empty()) {
+    return false;
+  }
+  const int64_t invalidations = recovery.invalidations();
+  const runtime::Client::Download download =
+      executor.devices().client->StartDownload(value->array);
+  RETURN_IF_ERROR(process.engine.Sync(session, /*wait=*/false));
+  RETURN_IF_ERROR(session.Wait(download.event));
+  RETURN_IF_ERROR(executor.Await(session, value->launch));
+  if (recovery.invalidations() != invalidations ||
+      !download.event->status().ok()) {
+    return false;
+  }
+  std::memcpy(data, download.data.get(), frontend::BytesOf(value->type));
+  RETURN_IF_ERROR(process.NoteUse(session, {&source, 1}));
+  return true;
+}
+
+}  // namespace
+
+tarry_status* tarry_read_and_sync(const tarry_view* view, void* data) {
+  bool has_read = false;
+  tarry_status* status = WithProcess([&](Process& process,
+                                         Session& session) -> absl::Status {
+    ASSIGN_OR_RETURN(has_read, ReadAheadOfSync(process, session, *view, data));
+    return absl::OkStatus();
+  });
+  if (status != nullptr || has_read) return status;
+  status = tarry_read(view, data);
+  return status != nullptr ? status : tarry_sync(0);
+}
 
 int32_t tarry_devices_started() {
   const Session session;

@@ -136,6 +136,7 @@ def shut_down() -> None:
 def _set_up() -> None:
     fallible = ["sync", "mark_update", "device_count", "get_metrics", "reset_metrics", "profile_start", "profile_stop"]
     fallible += ["get_hardware", "limit_memory", "get_planned_peak_bytes", "get_hoisting_metrics", "note_timing"]
+    fallible += ["read_and_sync"]
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
     fallible += ["stage", "capture_begin", "capture_end", "export_check", "export_recordings"]

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import ctypes
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,7 +22,8 @@ import torch
 
 from tarry._core import native
 from tarry._core.import_hook import after_import
-from tarry._core.patching import adapt, on_tarry
+from tarry._core.patching import adapt, means_tarry, on_tarry
+from tarry._export.capture import view_of
 
 
 @dataclasses.dataclass
@@ -33,18 +35,18 @@ class _Search:
     tokens: torch.Tensor | None = None
 
     def advance(self, stops: torch.Tensor) -> bool:
-        """Whether the step before this one has ended the search."""
+        """Launches this step, and returns whether the one before it has ended the search."""
         previous, self.stops = self.stops, stops
         self.steps_left -= 1
-        return previous is not None and bool(previous)
+        has_ended = ctypes.c_bool()
+        if previous is None:
+            native.core.tarry_sync(0)
+        else:
+            native.core.tarry_read_and_sync(view_of(previous), ctypes.byref(has_ended))
+        return has_ended.value
 
 
 _search: contextvars.ContextVar[_Search | None] = contextvars.ContextVar("search", default=None)
-
-
-def _launch() -> None:
-    """Follows a step's reads, which would otherwise wait for it."""
-    native.core.tarry_sync(0)
 
 
 def _is_from_library(callback: Any) -> bool:
@@ -93,13 +95,12 @@ def _check_stop(
 ) -> bool:
     if (search := _search.get()) is None:
         return original(self, unfinished_sequences, tokens, length)
+    _stream(self.streamer, search)  # After the launch, this read would wait for it.
     self.stop_reported = search.advance(unfinished_sequences.max() == 0)
-    _stream(self.streamer, search)
     search.tokens = None if self.stop_reported else tokens
     stops = self.stop_reported or search.steps_left <= 0
     if not stops and self.cache is not None:
         self.cache.crop(0)
-    _launch()
     return stops
 
 
@@ -143,9 +144,7 @@ def _beams_go_on(original: Callable[..., torch.Tensor], *args: Any, **kwargs: An
     goes_on = original(*args, **kwargs)
     if (search := _search.get()) is None:
         return goes_on
-    has_ended = search.advance(~goes_on)
-    _launch()
-    return not has_ended and search.steps_left > 0
+    return not search.advance(~goes_on) and search.steps_left > 0
 
 
 @after_import("transformers.generation.utils")
@@ -158,6 +157,26 @@ def _run_ahead(module: Any) -> None:
     adapt(module.GenerationMixin, "_beam_search_has_unfinished_sequences", _beams_go_on)
     adapt(module.GenerationMixin, "_sample", _sample)
     adapt(module.GenerationMixin, "_beam_search", _beam_search)
+
+
+# --- Special tokens. The library reads them back only to warn of odd ones. ---
+
+
+def _prepare_special_tokens(
+    original: Callable[..., None], self: Any, generation_config: Any, *args: Any, **kwargs: Any
+) -> None:
+    device = kwargs.get("device")
+    if not means_tarry(device):
+        return original(self, generation_config, *args, **kwargs)
+    original(self, generation_config, *args, **kwargs | {"device": "cpu"})
+    for name, tokens in list(vars(generation_config).items()):
+        if name.endswith("_token_tensor") and tokens is not None:
+            setattr(generation_config, name, tokens.to(device))
+
+
+@after_import("transformers.generation.utils")
+def _check_special_tokens_on_host(module: Any) -> None:
+    adapt(module.GenerationMixin, "_prepare_special_tokens", _prepare_special_tokens)
 
 
 # --- Masks. Each step would read whether its mask hides anything, and so wait for the step before. ---
