@@ -134,6 +134,14 @@ TEST(RowsTest, ChecksALargeIndexAsItIsUsed) {
   }
 }
 
+TEST(RowsTest, InterleavesAFewChannels) {
+  for (int64_t channels : {2, 3, 7}) {
+    Graph g;
+    EXPECT_TRUE(
+        g.Conforms(g.TransposeMatrices(g.Random({2, channels, 523})), kFused));
+  }
+}
+
 TEST(RowsTest, JoinsBlocks) {
   Graph g;
   const Value corner = g.Random({50, 43});

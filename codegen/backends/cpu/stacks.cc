@@ -54,6 +54,22 @@ bool AreStoresContiguous(const Kernel& kernel, int lane) {
   });
 }
 
+// Whether a cheap loop makes rows from columns that are contiguous along
+// `loop`, as when an image's channels become its last dimension.
+bool InterleavesColumns(const Kernel& kernel, int lane, int loop) {
+  return kernel.inner == 0 && kernel.extents[lane].value < kSquareSide &&
+         CostOfPoint(kernel) <= kMostCostOfSquare &&
+         AreStoresContiguous(kernel, lane) &&
+         llvm::all_of(
+             kernel.exprs,
+             [&](const Expr& expr) {
+               return expr.kind != Kind::kLoad ||
+                      IsContiguous(kernel, expr.operands[0], lane) ||
+                      (expr.operands.size() == 1 &&
+                       kernel.StrideOf(expr.operands[0], loop) == Number{1});
+             });
+}
+
 }  // namespace
 
 bool AreRowsContiguous(const Kernel& kernel, int lane) {
@@ -74,9 +90,13 @@ std::optional<Stacking> StackShortRows(const Kernel& kernel,
   const int lane = kept.back(), loop = kept.end()[-2];
   const int64_t length = kernel.extents[lane].value;
   const int64_t rows = kernel.extents[loop].value;
-  if (length >= options.lanes || !AreRowsContiguous(kernel, lane))
-    return std::nullopt;
+  if (length >= options.lanes) return std::nullopt;
   const int64_t width = PowerOfTwoAbove(length);
+  if (!AreRowsContiguous(kernel, lane)) {
+    if (rows < kMostRows || !InterleavesColumns(kernel, lane, loop))
+      return std::nullopt;
+    return Stacking{loop, kMostRows, lane, width};
+  }
   if (rows <= kMostRows && rows * length <= options.widest)
     return Stacking{loop, rows, lane, width};
   if (width == options.lanes) return std::nullopt;
