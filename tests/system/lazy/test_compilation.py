@@ -131,4 +131,5 @@ def test_a_round_of_many_lengths_is_optimised_in_its_second_turn():
         return [(x.sinh() * x.atan()).sum().item() for x in batches]
 
     graphs = [compiled_by(serve)[1] for _ in range(5)]
-    assert graphs == [len(batches), len(batches), 0, 0, 0]
+    assert graphs[0] < len(batches), "padded graphs serve most of the first turn"
+    assert graphs[1:] == [len(batches), 0, 0, 0]
