@@ -11,6 +11,7 @@
 #include "runtime/cpu/library/onednn.h"
 #include "runtime/cpu/library/panels.h"
 #include "runtime/cpu/library/softmax.h"
+#include "runtime/cpu/library/vectors.h"
 #include "support/math.h"
 #include "support/routines.h"
 #include "support/status.h"
@@ -152,7 +153,7 @@ class Head {
       const auto [first, last] = VisibleKeys(begin, end, start);
       if (first == last) continue;
       const Floats weights = Scores(begin, end, first, last, of_tile);
-      const int64_t count = RoundUp(weights.columns, kRowLanes);
+      const int64_t count = RoundUp(weights.columns, lanes_);
       ForEachRow(weights, begin, first, [&](int64_t i, const float* factors) {
         const float before = most[i];
         most[i] = std::max(before, of_tile[i]);
@@ -198,7 +199,7 @@ class Head {
         const auto [first, last] = VisibleKeys(begin, end, start);
         if (first == last) continue;
         const Floats weights = Scores(begin, end, first, last, unused);
-        const int64_t count = RoundUp(weights.columns, kRowLanes);
+        const int64_t count = RoundUp(weights.columns, lanes_);
         const Floats of_scores = workspace_.gradients.Rows(0, weights.rows)
                                      .Columns(0, weights.columns);
         Multiply(gradient, value_.Rows(first, last).Transposed(), of_scores);
@@ -317,13 +318,14 @@ class Head {
       const int64_t seen = std::clamp<int64_t>(
           KeysBefore(begin + i + 1) - first, 0, scores.columns);
       most[i] = FinishScores(
-          &scores.at(i, 0), seen, RoundUp(scores.columns, kRowLanes), scale_,
+          &scores.at(i, 0), seen, RoundUp(scores.columns, lanes_), scale_,
           {bias_.data ? &bias_.at(begin + i, first) : nullptr,
            bias_.column_stride});
     }
     return scores;
   }
 
+  const int64_t lanes_ = ActiveLanes();
   const Attention& call_;
   const Pointers pointers_;
   const Workspace workspace_;

@@ -132,11 +132,14 @@ Blocking::Blocking(const Matmul& call, int threads) {
   depth = {k, kPanelColumns};
   // A long inner dimension is shared too, if the result is small.
   constexpr int64_t kMostPartialFloats = 1 << 20, kMostDepthParts = 32;
-  if (!has_few_rows || batch * n <= 128) {
-    depth = depth.Into(static_cast<int64_t>(std::bit_floor<uint64_t>(
-        std::min({k / 512, k / (2 * std::max(m, n)),
-                  kMostPartialFloats / (batch * m * n), kMostDepthParts}))));
+  int64_t parts = std::min(k / 512, k / (2 * std::max(m, n)));
+  if (has_few_rows && batch * n > 128) {
+    // Whole rows of a row-major matrix make the longest runs through memory.
+    parts = rhs.transposed ? 1 : k / (192 * m);
   }
+  parts =
+      std::min({parts, kMostPartialFloats / (batch * m * n), kMostDepthParts});
+  depth = depth.Into(static_cast<int64_t>(std::bit_floor<uint64_t>(parts)));
   slab_depth = has_few_rows ? 4096 : kSlabDepth;
   // A tall left operand is read only once if a slab has all the columns.
   constexpr int64_t kThinnestSlab = 160;
@@ -158,7 +161,8 @@ Blocking::Blocking(const Matmul& call, int threads) {
 // Small tasks let a thread that starts late, or shares its core, do fewer.
 void Blocking::ShareColumns(const Matrix& rhs, int64_t threads) {
   // The sums of a row-major matrix's rows stay in L1.
-  const int64_t widest = rhs.transposed ? (1 << 16) / depth.longest() : 2048;
+  const int64_t widest =
+      rhs.transposed ? (1 << 16) / depth.longest() : 4096 / rows.size;
   columns = columns.AtMost(widest);
   if (batch * depth.parts < threads)
     columns = columns.Into(RoundUp(columns.parts, threads));

@@ -8,6 +8,9 @@
 namespace tarry::runtime::cpu {
 namespace {
 
+// How far ahead a long run of memory is prefetched. More is slower.
+constexpr int64_t kLookaheadBytes = 384;
+
 //===----------------------------------------------------------------------===//
 // A column-major matrix: each element of the result is a dot product.
 //===----------------------------------------------------------------------===//
@@ -100,7 +103,7 @@ template <int kLanes, typename T>
   // are a quarter of the matrix apart, and each is followed by its neighbour.
   const int64_t apart = CeilDiv(rhs.columns, kDotColumns);
   int64_t lookahead = rhs.column_stride * kBytes;
-  if (groups == 1 && rhs.column_stride == rhs.rows) lookahead = 2048;
+  if (groups == 1 && rhs.column_stride == rhs.rows) lookahead = kLookaheadBytes;
   for (int64_t j = 0, count = kDotColumns; j < apart; ++j) {
     while (j + (count - 1) * apart >= rhs.columns) --count;
     const Strided<T> columns = {&rhs.at(0, j), rhs.rows, count, 1,
@@ -124,18 +127,22 @@ template <int kLanes, typename T>
 // A row-major matrix: each row of the result is a weighted sum of its rows.
 //===----------------------------------------------------------------------===//
 
-// Adds the first `kTerms` rows of `rhs`, and prefetches as many more.
+// Adds `kTerms` rows of `rhs`, which are `apart` rows apart.
 template <int kLanes, int kTerms, typename T>
 [[gnu::always_inline]] inline void AddRows(const Floats lhs,
                                            const Strided<T> rhs,
-                                           const Floats result, bool adds) {
+                                           const Floats result, bool adds,
+                                           int64_t apart) {
+  const int64_t ahead = rhs.row_stride == rhs.columns
+                            ? kLookaheadBytes / int64_t{sizeof(T)}
+                            : rhs.row_stride;
   const auto step = [&] [[gnu::always_inline]] (int64_t j, int64_t count) {
     Vector<kLanes> y[kTerms];
 #pragma unroll
     for (int k = 0; k < kTerms; ++k) {
-      const T* from = rhs.data + k * rhs.row_stride + j;
+      const T* from = rhs.data + k * apart * rhs.row_stride + j;
       y[k] = LoadFirst<kLanes>(from, count);
-      __builtin_prefetch(from + kTerms * rhs.row_stride, 0, 2);
+      __builtin_prefetch(from + ahead, 0, 2);
     }
 #pragma nounroll
     for (int64_t i = 0; i < lhs.rows; ++i) {
@@ -143,7 +150,7 @@ template <int kLanes, int kTerms, typename T>
       float* place = result.data + i * result.row_stride + j;
       Vector<kLanes> sum = {};
 #pragma unroll
-      for (int k = 0; k < kTerms; ++k) sum += x[k] * y[k];
+      for (int k = 0; k < kTerms; ++k) sum += x[k * apart] * y[k];
       if (adds) sum += LoadFirst<kLanes>(place, count);
       StoreFirst(sum, place, count);
     }
@@ -160,14 +167,15 @@ template <int kLanes, typename T>
                                                   bool adds) {
   constexpr int kTerms = 8;
   const int64_t depth = rhs.rows;
-  int64_t k = 0;
-  for (; k + kTerms <= depth; k += kTerms) {
+  // As above, each of the rows is followed by its neighbour.
+  const int64_t apart = depth / kTerms;
+  for (int64_t k = 0; k < apart; ++k) {
     AddRows<kLanes, kTerms>(lhs.Columns(k, depth), rhs.Rows(k, depth), result,
-                            adds || k > 0);
+                            adds || k > 0, apart);
   }
-  for (; k < depth; ++k) {
+  for (int64_t k = apart * kTerms; k < depth; ++k) {
     AddRows<kLanes, 1>(lhs.Columns(k, depth), rhs.Rows(k, depth), result,
-                       adds || k > 0);
+                       adds || k > 0, 0);
   }
 }
 

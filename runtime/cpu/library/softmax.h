@@ -7,7 +7,8 @@
 
 namespace tarry::runtime::cpu {
 
-// Every row is padded to a multiple of this.
+// Every row has room for a multiple of this. Each `count` below is a multiple
+// of `ActiveLanes()`.
 inline constexpr int64_t kRowLanes = 16;
 
 // The dropout of one head, as support/routines.h defines it.

@@ -38,25 +38,26 @@ inline int64_t ActiveLanes() {
   return ActiveVectorUnit() == VectorUnit::kAvx2 ? 8 : 16;
 }
 
+// Each calls a copy of `body`, whose captures can then stay in registers.
 template <typename Body>
 [[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma"),
   clang::min_vector_width(512)]] auto
-WithAvx512(Body body) {
-  return body.template operator()<16>();
+WithAvx512(const Body& body) {
+  return Body(body).template operator()<16>();
 }
 
 template <typename Body>
-[[gnu::target("avx2,fma")]] auto WithAvx2(Body body) {
-  return body.template operator()<8>();
+[[gnu::target("avx2,fma")]] auto WithAvx2(const Body& body) {
+  return Body(body).template operator()<8>();
 }
 
 template <typename Body>
-[[gnu::noinline]] auto WithSse2(Body body) {
-  return body.template operator()<16>();
+[[gnu::noinline]] auto WithSse2(const Body& body) {
+  return Body(body).template operator()<16>();
 }
 
 template <typename Body>
-auto WithVectors(Body body) {
+auto WithVectors(const Body& body) {
   const VectorUnit unit = ActiveVectorUnit();
   if (unit == VectorUnit::kAvx512) return WithAvx512(body);
   return unit == VectorUnit::kAvx2 ? WithAvx2(body) : WithSse2(body);
