@@ -27,14 +27,22 @@ bool ShouldUseWinograd(const Convolution& call) {
          WinogradPays(call.filter.sizes(), result.sizes(), kLeastTiles);
 }
 
-// oneDNN takes a window one tap at a time, which suits neither a few channels
-// under a large window nor a depthwise convolution's gradients.
+// The cases in which even oneDNN's optimised kernels are slow.
 bool IsFasterDirect(const Convolution& call) {
   const FilterMatrices matrices = MatricesOf(call);
   if (matrices.depthwise) return matrices.columns >= kLeastDepthwiseChannels;
-  return call.kind == Convolution::kOutput && call.groups == 1 &&
-         matrices.depth <= 4 && matrices.rows() >= 64 &&
-         matrices.columns >= 2 * kPanelColumns;
+  // Gathering patches does not pay for a small matrix.
+  if (matrices.rows() < 64 || matrices.columns < kPanelColumns) return false;
+  // They take a window one tap at a time, however few its channels.
+  const bool is_shallow = matrices.depth <= 4;
+  if (call.kind == Convolution::kOutput && is_shallow)
+    return matrices.columns >= 2 * kPanelColumns;
+  // Some of them handle channels that fill no whole vectors poorly.
+  const bool is_ragged = matrices.columns % kPanelColumns != 0 ||
+                         (!is_shallow && matrices.depth % kPanelColumns != 0);
+  return is_ragged &&
+         (call.kind == Convolution::kFilter || Product(call.dilations) > 1 ||
+          (call.kind == Convolution::kInput && Product(call.strides) > 1));
 }
 
 absl::StatusOr<Algorithm> ChooseAlgorithm(const Convolution& call,

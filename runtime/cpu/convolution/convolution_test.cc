@@ -186,7 +186,7 @@ class ConvolutionTest : public testing::Test {
  private:
   void CheckEpilogue(Sample sample, bool winograd,
                      std::vector<double> expected) {
-    const auto [pack, use] = PackedCalls(sample.call, winograd);
+    auto [pack, use] = PackedCalls(sample.call, winograd);
     std::vector<float> packed(pack.results(0).sizes(0), NAN);
     std::vector<float> addend = sample.result;
     std::vector<float> bias(addend.end() - use.operands(2).sizes(0),
@@ -194,10 +194,17 @@ class ConvolutionTest : public testing::Test {
     RunThunk(PrepareConvolution(pack, onednn_), {&sample.rhs, &packed});
     RunThunk(PrepareConvolution(use, onednn_),
              {&sample.lhs, &packed, &bias, &addend, &sample.result});
+    std::vector<double> with_addend = expected;
     for (size_t i = 0; i < expected.size(); ++i) {
-      expected[i] = std::clamp(expected[i] + bias[i % bias.size()] + addend[i],
-                               -20.0, 30.0);
+      const double biased = expected[i] + bias[i % bias.size()];
+      with_addend[i] = std::clamp(biased + addend[i], -20.0, 30.0);
+      expected[i] = std::clamp(biased, -20.0, 30.0);
     }
+    ExpectSame(sample.result, with_addend);
+
+    use.mutable_operands()->RemoveLast();
+    RunThunk(PrepareConvolution(use, onednn_),
+             {&sample.lhs, &packed, &bias, &sample.result});
     ExpectSame(sample.result, expected);
   }
 

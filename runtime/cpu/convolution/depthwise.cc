@@ -35,6 +35,13 @@ template <int kLanes, int kVectors, typename Tile>
   }
 }
 
+// Whether the channels of the pixel at `offset`, in a tensor of `size` floats,
+// can be read as whole vectors. The extra lanes then come from the next pixels,
+// and are never stored. Only the tensor's last pixels need narrower vectors.
+bool HasSlack(int64_t offset, int64_t channels, int64_t size) {
+  return offset + RoundUp(channels, kPanelColumns) <= size;
+}
+
 // A tap that reads no padding, as offsets in floats.
 struct Tap {
   int64_t source, weights;
@@ -48,6 +55,8 @@ struct Row {
   int64_t panel_rows;
   std::span<const Tap> taps;
   Floats result;
+  bool has_slack;
+  Epilogue in_registers;  // At most a bias and a clamp.
 };
 
 // How the taps overlap. Each run of `kRun` taps reads neighbouring pixels, and
@@ -92,10 +101,29 @@ template <typename Windows, int kLanes, int kVectors, int kPixels>
     }
   }
 #pragma unroll
-  for (int p = 0; p < kPixels; ++p) {
-    float* to = row.result.data + (pixel + p) * row.result.row_stride + channel;
+  for (int v = 0; v < kVectors; ++v) {
+    const int64_t first = channel + v * kLanes;
+    const int64_t count =
+        v + 1 < kVectors ? kLanes : row.result.columns - first;
+    const Epilogue& epilogue = row.in_registers;
+    if (epilogue.bias) {
+      const Vector<kLanes> bias =
+          LoadFirst<kLanes>(epilogue.bias + first, count);
 #pragma unroll
-    for (int v = 0; v < kVectors; ++v) Store(sums[p][v], to + v * kLanes);
+      for (int p = 0; p < kPixels; ++p) sums[p][v] += bias;
+    }
+    if (epilogue.activation.kind == Activation::kClamp) {
+      const auto [low, high] = epilogue.activation.arguments;
+#pragma unroll
+      for (int p = 0; p < kPixels; ++p)
+        sums[p][v] = Clamp(sums[p][v], low, high);
+    }
+#pragma unroll
+    for (int p = 0; p < kPixels; ++p) {
+      StoreFirst(sums[p][v],
+                 row.result.data + (pixel + p) * row.result.row_stride + first,
+                 count);
+    }
   }
 }
 
@@ -103,9 +131,11 @@ template <typename Windows, int kLanes, int kVectors, int kPixels>
 template <typename Windows, int kLanes, int kPixels>
 [[gnu::always_inline]] inline void ConvolveTiles(const Row& row,
                                                  int64_t pixel) {
+  const int64_t channels = row.result.columns;
+  const int64_t covered = row.has_slack ? RoundUp(channels, kLanes) : channels;
   for (; pixel + kPixels <= row.result.rows; pixel += kPixels) {
     CoverChannels<kLanes, 8 / kPixels>(
-        {0, row.result.columns},
+        {0, covered},
         [&]<int kWidth, int kVectors> [[gnu::always_inline]] (int64_t channel) {
           ConvolveTile<Windows, kWidth, kVectors, kPixels>(row, pixel, channel);
         });
@@ -140,7 +170,10 @@ class Depthwise {
         stencils_(Stencil::AllOf(call)),
         epilogue_(epilogue),
         channels_(call.groups),
-        taps_(MatricesOf(call).taps) {}
+        taps_(MatricesOf(call).taps),
+        source_size_(Product(
+            (call.kind == Convolution::kInput ? call.output : call.input)
+                .sizes())) {}
 
   absl::Status operator()(Pointers pointers, std::byte* /*workspace*/) const {
     // The stencils of a transposed convolution write between each other's
@@ -168,7 +201,10 @@ class Depthwise {
     const auto* source = reinterpret_cast<const float*>(pointers[0]);
     const auto* panels = reinterpret_cast<const float*>(pointers[1]);
     auto* result = reinterpret_cast<float*>(pointers.back());
-    const Epilogue epilogue = Epilogue::Of(epilogue_, pointers, channels_);
+    Epilogue epilogue = Epilogue::Of(epilogue_, pointers, channels_);
+    Epilogue in_registers;
+    if (!epilogue.addend && epilogue.clamps())
+      std::swap(epilogue, in_registers);
     const int64_t source_stride = stencil.last_axis().source_step * channels_;
     const int64_t step = stencil.last_axis().step;
     const int64_t block =
@@ -182,14 +218,18 @@ class Depthwise {
       });
       for (int64_t i = 0; i < span.count; i += block) {
         const int64_t pixel = span.destination + i * step;
+        const int64_t pixels = std::min(block, span.count - i);
+        const int64_t farthest = (i + pixels - 1) * source_stride +
+                                 (count > 0 ? taps[count - 1].source : 0);
         const Row row = {
             source + i * source_stride,
             source_stride,
             panels,
             taps_,
             {taps.data(), count},
-            {result + pixel * channels_, std::min(block, span.count - i),
-             channels_, step * channels_}};
+            {result + pixel * channels_, pixels, channels_, step * channels_},
+            HasSlack(farthest, channels_, source_size_),
+            in_registers};
         KernelFor(stencil.last_axis(), span.taps[2].size())(row);
         if (epilogue.empty()) continue;
         Epilogue own = epilogue.At(pixel, 0);
@@ -202,7 +242,7 @@ class Depthwise {
   ThreadPool& pool_;
   std::vector<Stencil> stencils_;
   EpilogueOperands epilogue_;
-  int64_t channels_, taps_;
+  int64_t channels_, taps_, source_size_;
 };
 
 // Adds the products of `count` pairs of pixels to `total`.
@@ -230,6 +270,7 @@ class DepthwiseFilterGradient {
         stencil_(Stencil::AllOf(call)[0]),
         layout_(call),
         matrices_(MatricesOf(call)),
+        input_size_(Product(call.input.sizes())),
         blocks_(CeilDiv(matrices_.columns, kBlockChannels)),
         chunks_(std::clamp<int64_t>(stencil_.points() / (8 * matrices_.taps), 1,
                                     kMostChunks)) {}
@@ -279,15 +320,23 @@ class DepthwiseFilterGradient {
       stencil_.ForEachTap(span, 1, [&](int64_t tap, int64_t pixel) {
         taps[count++] = {pixel * stride, tap * width};
       });
+      if (count == 0) return;
       const std::span<const Tap> inside(taps.data(), count);
       for (int64_t i = 0; i < span.count; i += block) {
         const float* x = input + i * x_stride;
         const float* y = output + (span.destination + i) * stride;
         const int64_t pixels = std::min(block, span.count - i);
+        const int64_t last = i + pixels - 1;
+        const bool has_slack = HasSlack(last * x_stride + inside.back().source,
+                                        stride, input_size_) &&
+                               HasSlack((span.destination + last) * stride,
+                                        stride, stencil_.points() * stride);
         WithVectors([=]<int kLanes> [[gnu::always_inline]] () {
           CoverChannels<kLanes, 8>(
-              channels, [=]<int kWidth, int kVectors> [[gnu::always_inline]] (
-                            int64_t channel) {
+              {channels.begin,
+               has_slack ? RoundUp(channels.end, kLanes) : channels.end},
+              [=]<int kWidth, int kVectors> [[gnu::always_inline]] (
+                  int64_t channel) {
                 for (const Tap& tap : inside) {
                   Correlate<kWidth, kVectors>(
                       x + tap.source + channel, x_stride, y + channel, stride,
@@ -303,7 +352,7 @@ class DepthwiseFilterGradient {
   Stencil stencil_;
   FilterLayout layout_;
   FilterMatrices matrices_;
-  int64_t blocks_, chunks_;
+  int64_t input_size_, blocks_, chunks_;
 };
 
 }  // namespace
