@@ -71,6 +71,62 @@ tarry_status* tarry_export_text(const char* text, int64_t size,
 // and memory plan. The caller frees `*text` with `free`.
 tarry_status* tarry_inspect(const char* path, char** text);
 
+// --- Compiling for a range of shapes. The caller records a function at several
+// sizes, none of them 1, and explains each number in which the recordings
+// differ by a formula. It vouches that the formulas hold over the range. ---
+
+// Fails unless the two did the same work, apart from sizes and other numbers.
+tarry_status* tarry_recordings_compare(const tarry_recording* first,
+                                       const tarry_recording* second);
+
+typedef struct {
+  tarry_dtype dtype;
+  int32_t is_size;      // If so, it must be at least 1 over the whole range.
+  const int64_t* bits;  // For each recording, an element in the low bytes.
+  const char* source_line;  // May be empty.
+} tarry_varying_number;
+
+// Shows `visit` each such number, in an order that the recordings decide.
+tarry_status* tarry_recordings_visit(
+    const tarry_recording* const* recordings, int32_t count,
+    void (*visit)(void* context, const tarry_varying_number* number),
+    void* context);
+
+// A float is factor * (numerator / denominator) ^ exponent, and an integer is
+// its numerator. Those two are in postfix order, with spaces between integers,
+// `$0` for the first dimension and so on, and the operations +, *, / (which
+// rounds down), min and max: "$1 1 + 2 /".
+typedef struct {
+  const char* numerator;
+  const char* denominator;
+  double factor, exponent;
+} tarry_formula;
+
+typedef struct {
+  const char* name;
+  int64_t min, max;
+} tarry_dimension;
+
+typedef struct {
+  // For each dimension d, some input must have a size a * d + b.
+  int32_t dimension_count;
+  const tarry_dimension* dimensions;
+  int32_t formula_count;
+  const tarry_formula* formulas;  // One for each varying number.
+  // The file has an executable for the maxima, and one for each of these rows
+  // of bounds on the dimensions. A run takes the first that is large enough.
+  int32_t bucket_count;
+  const int64_t* buckets;
+} tarry_shape_range;
+
+// As `tarry_export_recordings`. `second` directly follows the first of the
+// `recordings`, at the same sizes.
+tarry_status* tarry_export_range(const tarry_recording* const* recordings,
+                                 int32_t count, const tarry_recording* second,
+                                 const tarry_shape_range* range,
+                                 const tarry_export_options* options,
+                                 const char* path);
+
 // --- Planning without running. ---
 
 typedef struct {

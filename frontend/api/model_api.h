@@ -31,6 +31,14 @@ typedef struct {
   tarry_type type;
 } tarry_model_tensor;
 
+// A size that each run chooses, by the shapes of its inputs.
+typedef struct {
+  const char* name;
+  int64_t min, max;
+} tarry_model_dimension;
+
+// In a model with dimensions, the types of the inputs and outputs have the
+// sizes that they take when every dimension is at its maximum.
 typedef struct {
   int32_t input_count;
   const tarry_model_tensor* inputs;
@@ -41,13 +49,20 @@ typedef struct {
   const tarry_model_tensor* state;
   // How the exporter's language nests the inputs and outputs. May be empty.
   const char* structure;
+  int32_t dimension_count;  // 0 if all shapes are fixed.
+  const tarry_model_dimension* dimensions;
 } tarry_signature;
 
 const tarry_signature* tarry_model_signature(const tarry_model* model);
 
-// --- Tensors. Those given lie in host memory, have the signature's types and
-// any strides, and are only read. Those received are dense copies, which the
-// caller frees through their `deleter`. ---
+// Fails as a run would for inputs of these dtypes and shapes. Reads no data.
+tarry_status* tarry_model_check_inputs(const tarry_model* model,
+                                       const DLTensor* inputs,
+                                       int32_t input_count);
+
+// --- Tensors. Those given lie in host memory, have types that the signature
+// allows and any strides, and are only read. Those received are dense copies,
+// which the caller frees through their `deleter`. ---
 
 // Runs the model once and waits for it. If that fails, the state is as it was
 // and all `outputs` are null.

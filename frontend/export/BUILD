@@ -6,6 +6,7 @@ folder_library(
         "//codegen",
         "//codegen/program",
         "//frontend/api:export_api",
+        "//frontend/bounds",
         "//frontend/compile",
         "//frontend/execute",
         "//frontend/planning",

@@ -52,16 +52,17 @@ bool Overflows(const Compilation& compilation, const proto::Target& target) {
          compilation.forecast.peak_bytes > target.hardware().memory_bytes();
 }
 
+proto::Executable Stored(proto::Executable executable) {
+  // Nothing reads it from a file, and earlier releases would refuse it.
+  executable.mutable_target()->mutable_options()->clear_memory_budget();
+  return executable;
+}
+
 // Fills in the parts of the manifest that are the same for a captured call and
 // for MLIR text.
 proto::Model ModelOf(Compilation compilation, const Destination& destination) {
   proto::Model model;
-  *model.mutable_executable() = std::move(compilation.executable);
-  // Nothing reads it from a file, and earlier releases would refuse it.
-  model.mutable_executable()
-      ->mutable_target()
-      ->mutable_options()
-      ->clear_memory_budget();
+  *model.mutable_executable() = Stored(std::move(compilation.executable));
   model.mutable_notes()->Add(compilation.notes.begin(),
                              compilation.notes.end());
   model.set_structure(destination.structure);
@@ -86,32 +87,33 @@ mlir::Value Apply(ScalarFunction function, mlir::Value x, int64_t y,
                          mlir::ValueRange{x, Constant(x.getType(), y, b)});
 }
 
-// Turns the scalars into constants. `moves` says how much each scalar grows
-// with each run. If any grows, the function gains a count of runs as its last
-// argument and result.
-void FixScalars(FuncOp function, std::span<const uint64_t> scalars,
-                std::span<const int64_t> moves) {
+// Turns the scalars of `graph` into constants, except those that vary within
+// `range`. `moves` says how much each scalar grows with each run. If any grows,
+// the function gains a count of runs as its last tensor argument and result.
+void FixScalars(FuncOp function, const Graph& graph,
+                std::span<const int64_t> moves, const ShapeRange* range) {
   mlir::Block& body = function.front();
   mlir::Operation& results = *body.getTerminator();
   auto b = mlir::OpBuilder::atBlockBegin(&body);
-  const unsigned first = body.getNumArguments() - scalars.size();
+  unsigned first = graph.arguments.size();
   mlir::Value count;
   if (std::ranges::count(moves, 0) != std::ssize(moves)) {
     const auto type = mlir::RankedTensorType::get({}, b.getI64Type());
     (void)function.insertArgument(
-        body.getNumArguments(), type,
+        first, type,
         b.getDictionaryAttr(
             b.getNamedAttr(kShardingAttr, ToAttr(b.getContext(), Sharding()))),
         b.getUnknownLoc());
     (void)function.insertResult(results.getNumOperands(), type,
                                 b.getDictionaryAttr(b.getNamedAttr(
                                     kDonorAttr, b.getI64IntegerAttr(first))));
-    count = body.getArguments().back();
+    count = body.getArgument(first++);
     results.insertOperands(results.getNumOperands(),
                            Apply(ScalarFunction::kAdd, count, 1, b));
   }
   llvm::BitVector fixed(body.getNumArguments());
-  for (const auto& [i, bits, move] : llvm::enumerate(scalars, moves)) {
+  for (const auto& [i, bits, move] : llvm::enumerate(graph.scalars, moves)) {
+    if (range != nullptr && range->Varies(i)) continue;
     mlir::Value scalar = body.getArgument(first + i);
     scalar.replaceAllUsesWith(
         move == 0 ? Constant(scalar.getType(), bits, b)
@@ -244,48 +246,99 @@ void LocateChecks(const CapturedGraph& captured,
     LocateChecks(captured, derivation);
 }
 
-}  // namespace
+// Compiles a captured call, for its own sizes or for each bucket of a range.
+class CallCompiler {
+ public:
+  CallCompiler(const CapturedGraph& call, std::vector<int64_t> moves,
+               const ShapeRange* range, const Settings& settings,
+               const proto::Target& target)
+      : call_(call),
+        moves_(std::move(moves)),
+        range_(range),
+        settings_(settings),
+        target_(target),
+        compiler_(settings.cache_dir, settings.dump_dir) {}
 
-absl::Status ExportCalls(const CapturedGraph& first,
-                         const CapturedGraph& second, Fetcher fetch,
-                         const Destination& destination) {
-  ASSIGN_OR_RETURN(const auto moves, CompareCalls(first, second, fetch));
-  ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
-  Compiler compiler(settings.cache_dir, settings.dump_dir);
+  // `bucket` is empty if there is no range.
+  absl::StatusOr<Compilation> Run(const runtime::Extents& bucket) {
+    const bool may_split_state = range_ == nullptr &&
+                                 target_.options().memory_budget() > 0 &&
+                                 MeshOf(target_).size() > 1;
+    ASSIGN_OR_RETURN(Compilation compilation, Try(bucket, may_split_state));
+    if (may_split_state &&
+        !StateStaysInPlace(call_.graph, compilation.executable)) {
+      ASSIGN_OR_RETURN(compilation, Try(bucket, /*may_split_state=*/false));
+    }
+    if (Overflows(compilation, target_))
+      return ExplainOverflow(call_.graph, std::move(compilation.forecast),
+                             target_);
+    LocateChecks(call_, compilation.executable);
+    return compilation;
+  }
 
-  const Graph& graph = first.graph;
-  const proto::Target& target = destination.target;
-  const auto compile =
-      [&](bool may_split_state) -> absl::StatusOr<Compilation> {
-    std::vector<std::optional<Sharding>> shardings(graph.arguments.size());
+ private:
+  absl::StatusOr<Compilation> Try(const runtime::Extents& bucket,
+                                  bool may_split_state) {
+    const Graph& graph = call_.graph;
+    // The buckets share the weights, and only a replicated array can be padded.
+    const auto whole =
+        range_ != nullptr ? std::optional(Sharding()) : std::nullopt;
+    std::vector shardings(graph.arguments.size(), whole);
     for (const Graph::Result& result : graph.results) {
       if (result.donor >= 0 && !may_split_state)
         shardings[result.donor] = Sharding();
     }
-    ASSIGN_OR_RETURN(auto module,
-                     BuildModule(graph, shardings, {}, compiler.context()));
-    FixScalars(FunctionOf(*module), graph.scalars, moves);
-    SetInvariantArguments(FunctionOf(*module), ConstantWeightsOf(first));
-    if (!may_split_state)
-      KeepStateWhole(FunctionOf(*module), first.outputs.size());
-    return Compile(compiler, std::move(module), settings, target,
+    auto module = BuildModule(
+        range_ != nullptr ? range_->GraphFor(bucket) : graph, shardings, {},
+        compiler_.context(), std::vector(graph.results.size(), whole));
+    if (absl::IsUnimplemented(module.status()))
+      return Refusal("", absl::StrCat("its shapes must be fixed: ",
+                                      module.status().message()));
+    RETURN_IF_ERROR(module.status());
+    const FuncOp function = FunctionOf(**module);
+    if (range_ != nullptr) range_->PadIgnoredInputs(function, bucket);
+    FixScalars(function, graph, moves_, range_);
+    SetInvariantArguments(function, ConstantWeightsOf(call_));
+    if (!may_split_state) KeepStateWhole(function, call_.outputs.size());
+    return Compile(compiler_, *std::move(module), settings_, target_,
                    graph.deterministic);
-  };
-  const bool may_split_state =
-      target.options().memory_budget() > 0 && MeshOf(target).size() > 1;
-  ASSIGN_OR_RETURN(Compilation compilation, compile(may_split_state));
-  if (may_split_state && !StateStaysInPlace(graph, compilation.executable)) {
-    ASSIGN_OR_RETURN(compilation, compile(/*may_split_state=*/false));
   }
-  if (Overflows(compilation, target))
-    return ExplainOverflow(graph, std::move(compilation.forecast), target);
-  proto::Model model = ModelOf(std::move(compilation), destination);
+
+  const CapturedGraph& call_;
+  const std::vector<int64_t> moves_;
+  const ShapeRange* const range_;
+  const Settings& settings_;
+  const proto::Target& target_;
+  Compiler compiler_;
+};
+
+}  // namespace
+
+absl::Status ExportCalls(const CapturedGraph& first,
+                         const CapturedGraph& second, Fetcher fetch,
+                         const Destination& destination,
+                         const ShapeRange* range) {
+  ASSIGN_OR_RETURN(auto moves, CompareCalls(first, second, fetch));
+  ASSIGN_OR_RETURN(const Settings settings, Settings::FromEnvironment());
+  CallCompiler compiler(first, std::move(moves), range, settings,
+                        destination.target);
+  const auto buckets =
+      range != nullptr ? range->buckets() : std::vector<runtime::Extents>(1);
+  ASSIGN_OR_RETURN(Compilation largest, compiler.Run(buckets.back()));
+  proto::Model model = ModelOf(std::move(largest), destination);
+  for (const runtime::Extents& bounds :
+       std::span(buckets).first(buckets.size() - 1)) {
+    ASSIGN_OR_RETURN(Compilation compilation, compiler.Run(bounds));
+    proto::Bucket& bucket = *model.add_buckets();
+    bucket.mutable_bounds()->Add(bounds.begin(), bounds.end());
+    *bucket.mutable_executable() = Stored(std::move(compilation.executable));
+  }
 
   DescribeArguments(first, model);
   for (const auto& [i, name] : llvm::enumerate(first.outputs)) {
     SetPort(*model.add_outputs(), name, i);
   }
-  LocateChecks(first, *model.mutable_executable());
+  if (range != nullptr) range->Describe(model);
   const auto bytes_of = [&](int weight) -> absl::StatusOr<runtime::Bytes> {
     const size_t parameter = model.weights(weight).parameter();
     if (parameter < first.arguments.size()) {

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "frontend/export/capture.h"
 #include "frontend/export/repetition.h"
+#include "frontend/export/shape_range.h"
 #include "runtime/format/executable.pb.h"
 
 namespace tarry::frontend {
@@ -19,10 +20,12 @@ struct Destination {
   std::string path;
 };
 
-// As `tarry_export_recordings` and `tarry_export_text`.
+// As `tarry_export_recordings`, or with a `range` as `tarry_export_range`.
 absl::Status ExportCalls(const CapturedGraph& first,
                          const CapturedGraph& second, Fetcher fetch,
-                         const Destination& destination);
+                         const Destination& destination,
+                         const ShapeRange* range = nullptr);
+// As `tarry_export_text`.
 absl::Status ExportText(std::string_view text, const std::string& name,
                         const Destination& destination);
 

@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "codegen/program/dump.h"
 #include "frontend/record/types.h"
 #include "runtime/client/target.h"
+#include "runtime/format/dimensions.h"
 #include "runtime/format/manifest.h"
 #include "runtime/format/shard_layout.h"
 #include "support/text.h"
@@ -41,15 +43,43 @@ std::string Where(std::string_view space, int index,
           : absl::StrCat(", split along ", sharding.innermost().dim));
 }
 
-Lines DescribePorts(const auto& ports, const auto& tensors,
-                    std::string_view space) {
+Lines DescribePorts(const proto::Model& model, const auto& ports,
+                    const auto& tensors, std::string_view space) {
   Lines lines;
   for (const proto::Port& port : ports) {
     const proto::Tensor& tensor = tensors[port.index()];
-    lines.push_back(Describe(port.name(), tensor) +
-                    Where(space, port.index(), tensor));
+    const std::string typed =
+        port.sizes().empty()
+            ? Describe(port.name(), tensor)
+            : absl::StrCat(port.name(), ": ", NameOf(tensor.dtype()),
+                           runtime::DescribeSizes(model, port));
+    lines.push_back(typed + Where(space, port.index(), tensor));
   }
   return lines;
+}
+
+// Nothing for a model whose shapes are fixed.
+std::string DescribeRange(const proto::Model& model) {
+  if (model.dimensions().empty()) return "";
+  Lines dimensions, buckets;
+  runtime::Extents greatest;
+  for (const proto::Dimension& dimension : model.dimensions()) {
+    dimensions.push_back(absl::StrCat(
+        dimension.name(), ": from ", dimension.min(), " to ", dimension.max()));
+    greatest.push_back(dimension.max());
+  }
+  const auto add = [&](const auto& bounds,
+                       const proto::Executable& executable) {
+    buckets.push_back(absl::StrCat(
+        "up to (", absl::StrJoin(bounds, ", "),
+        "): ", Counted(executable.programs(0).steps_size(), "step"),
+        " and an arena of ", Sized(executable.programs(0).arena_bytes())));
+  };
+  for (const proto::Bucket& bucket : model.buckets())
+    add(bucket.bounds(), bucket.executable());
+  add(greatest, model.executable());
+  return Section("Dimensions", dimensions) +
+         Section("Buckets, of which the last is shown below", buckets);
 }
 
 Lines DescribeState(const proto::Model& model) {
@@ -104,10 +134,11 @@ std::string Inspect(const proto::Model& model) {
   return absl::StrCat(
       "Target: ", runtime::TargetName(executable.target()), ", ",
       Counted(MeshOf(executable.target()).size(), "device"), "\n",
-      Section("Inputs", DescribePorts(model.inputs(), executable.parameters(),
-                                      "parameter")),
-      Section("Outputs",
-              DescribePorts(model.outputs(), executable.results(), "result")),
+      DescribeRange(model),
+      Section("Inputs", DescribePorts(model, model.inputs(),
+                                      executable.parameters(), "parameter")),
+      Section("Outputs", DescribePorts(model, model.outputs(),
+                                       executable.results(), "result")),
       Section("State", DescribeState(model)), Section("Kernels", kernels),
       Section("Memory plan", DescribeMemory(model)),
       Section("Notes", {model.notes().begin(), model.notes().end()}),

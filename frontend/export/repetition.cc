@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "frontend/bounds/outline.h"
 #include "support/status.h"
 
 namespace tarry::frontend {
@@ -15,19 +16,6 @@ absl::Status Differs(std::string_view line, std::string_view how) {
                                     ", but a file does the same every time; "
                                     "keep what changes in a tensor that is "
                                     "updated in place, or make it an input"));
-}
-
-// The source line of node `index`. A view has none, so this looks at the later
-// nodes first, and then at the earlier ones.
-std::string_view LineFrom(const CapturedGraph& captured, size_t index) {
-  const auto& nodes = captured.graph.nodes;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    const size_t at =
-        index + i < nodes.size() ? index + i : nodes.size() - 1 - i;
-    const std::string_view line = captured.tape.SourceLineOf(*nodes[at]);
-    if (!line.empty()) return line;
-  }
-  return "";
 }
 
 absl::Status CompareArguments(const CapturedArgument& first,
@@ -48,6 +36,17 @@ absl::Status CompareArguments(const CapturedArgument& first,
 
 }  // namespace
 
+std::string_view SourceLineNear(const CapturedGraph& captured, size_t index) {
+  const auto& nodes = captured.graph.nodes;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const size_t at =
+        index + i < nodes.size() ? index + i : nodes.size() - 1 - i;
+    const std::string_view line = captured.tape.SourceLineOf(*nodes[at]);
+    if (!line.empty()) return line;
+  }
+  return "";
+}
+
 absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
                                                   const CapturedGraph& second,
                                                   Fetcher fetch) {
@@ -56,7 +55,7 @@ absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
   absl::flat_hash_set<int32_t> compared;
   size_t next_source = 0;
   for (size_t i = 0; i < std::max(a.nodes.size(), b.nodes.size()); ++i) {
-    const std::string_view line = LineFrom(second, i);
+    const std::string_view line = SourceLineNear(second, i);
     if (i >= std::min(a.nodes.size(), b.nodes.size()) ||
         a.nodes[i]->function->fingerprint !=
             b.nodes[i]->function->fingerprint) {
@@ -96,6 +95,35 @@ absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
     return Differs("", "returns or writes other tensors");
   }
   return moves;
+}
+
+absl::Status CompareAtOtherSizes(const CapturedGraph& first,
+                                 const CapturedGraph& second, Fetcher fetch) {
+  const Outline a(first.graph), b(second.graph);
+  if (a.structure != b.structure || first.outputs != second.outputs) {
+    const auto structure_of = [](const auto& part) { return part->structure; };
+    const auto differing =
+        std::ranges::mismatch(a.parts, b.parts, {}, structure_of, structure_of)
+            .in2;
+    return Refusal(differing == b.parts.end()
+                       ? ""
+                       : SourceLineNear(second, differing - b.parts.begin()),
+                   "at other sizes it does other work, which one file cannot; "
+                   "narrow the range of shapes");
+  }
+  for (size_t i = 0; i < first.arguments.size(); ++i) {
+    const CapturedArgument &x = first.arguments[i], &y = second.arguments[i];
+    if (x.input >= 0 && x.input == y.input) continue;
+    const absl::Status same = CompareArguments(x, y, "", fetch);
+    if (!absl::IsInvalidArgument(same)) {
+      RETURN_IF_ERROR(same);
+      continue;
+    }
+    return Refusal(x.uploaded_at,
+                   "at other sizes it takes another tensor from the host; "
+                   "compute that with PyTorch's ops, or make it an input");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tarry::frontend

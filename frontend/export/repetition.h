@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -26,6 +27,15 @@ using Fetcher =
 absl::StatusOr<std::vector<int64_t>> CompareCalls(const CapturedGraph& first,
                                                   const CapturedGraph& second,
                                                   Fetcher fetch);
+
+// The same for calls at different sizes, which may differ in their scalars and
+// in the numbers of frontend/bounds/outline.h.
+absl::Status CompareAtOtherSizes(const CapturedGraph& first,
+                                 const CapturedGraph& second, Fetcher fetch);
+
+// The source line of node `index`. A view has none, so this looks at the later
+// nodes first, and then at the earlier ones.
+std::string_view SourceLineNear(const CapturedGraph& captured, size_t index);
 
 }  // namespace tarry::frontend
 

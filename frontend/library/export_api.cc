@@ -1,9 +1,11 @@
 #include "frontend/api/export_api.h"
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "frontend/api/status.h"
 #include "frontend/export/capture.h"
@@ -36,6 +38,19 @@ absl::StatusOr<frontend::Destination> DestinationOf(
       tarry::runtime::TargetNamed(Text(options.target), options.device_count));
   return frontend::Destination{std::move(target), Text(options.structure),
                                Text(path)};
+}
+
+absl::StatusOr<frontend::Probes> ProbesOf(
+    const tarry_recording* const* recordings, int32_t count) {
+  return frontend::Probes::Of(std::vector<const frontend::CapturedGraph*>(
+      recordings, recordings + std::max(count, 0)));
+}
+
+auto FetcherFor(Process& process, Session& session) {
+  session.AllowBlocking();
+  return [&](const frontend::Value& value) {
+    return process.executor.Download(session, value);
+  };
 }
 
 }  // namespace
@@ -87,12 +102,51 @@ tarry_status* tarry_export_recordings(const tarry_recording* first,
                                       const tarry_export_options* options,
                                       const char* path) {
   return WithProcess([&](Process& process, Session& session) -> absl::Status {
-    session.AllowBlocking();
+    const auto fetch = FetcherFor(process, session);
     ASSIGN_OR_RETURN(const auto destination, DestinationOf(*options, path));
-    const auto fetch = [&](const frontend::Value& value) {
-      return process.executor.Download(session, value);
-    };
     return frontend::ExportCalls(*first, *second, fetch, destination);
+  });
+}
+
+tarry_status* tarry_recordings_compare(const tarry_recording* first,
+                                       const tarry_recording* second) {
+  return WithProcess([&](Process& process, Session& session) {
+    return frontend::CompareAtOtherSizes(*first, *second,
+                                         FetcherFor(process, session));
+  });
+}
+
+tarry_status* tarry_recordings_visit(
+    const tarry_recording* const* recordings, int32_t count,
+    void (*visit)(void*, const tarry_varying_number*), void* context) {
+  std::vector<frontend::VaryingNumber> numbers;
+  tarry_status* status = WithProcess([&](Process&, Session&) -> absl::Status {
+    ASSIGN_OR_RETURN(const auto probes, ProbesOf(recordings, count));
+    numbers = probes.numbers();
+    return absl::OkStatus();
+  });
+  for (const frontend::VaryingNumber& number : numbers) {
+    const tarry_varying_number view = {static_cast<tarry_dtype>(number.dtype),
+                                       number.is_size ? 1 : 0,
+                                       number.bits.data(), number.line.c_str()};
+    visit(context, &view);
+  }
+  return status;
+}
+
+tarry_status* tarry_export_range(const tarry_recording* const* recordings,
+                                 int32_t count, const tarry_recording* second,
+                                 const tarry_shape_range* range,
+                                 const tarry_export_options* options,
+                                 const char* path) {
+  return WithProcess([&](Process& process, Session& session) -> absl::Status {
+    const auto fetch = FetcherFor(process, session);
+    ASSIGN_OR_RETURN(const auto destination, DestinationOf(*options, path));
+    ASSIGN_OR_RETURN(auto probes, ProbesOf(recordings, count));
+    ASSIGN_OR_RETURN(const auto shapes,
+                     frontend::ShapeRange::Create(std::move(probes), *range));
+    return frontend::ExportCalls(*recordings[0], *second, fetch, destination,
+                                 &shapes);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/client/model.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -37,6 +38,12 @@ void ForEachRun(const proto::Variable& variable,
   }
 }
 
+ArrayType TypeAt(const proto::Port& port, const proto::Tensor& tensor,
+                 const Extents& extents) {
+  const std::vector<int64_t> sizes = SizesAt(port, tensor, extents);
+  return {tensor.dtype(), {sizes.begin(), sizes.end()}};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::string& path) {
@@ -63,9 +70,12 @@ absl::Status Model::Start(const std::byte* file) {
                      client.status().message()));
   }
   client_ = *std::move(client);
-  RETURN_IF_ERROR(CheckCanRun(manifest_.executable(),
-                              platform.Portable(client_->target().hardware())));
-  ASSIGN_OR_RETURN(executable_, client_->Load(manifest_.executable()));
+  const proto::Hardware present =
+      platform.Portable(client_->target().hardware());
+  for (const proto::Executable* executable : ExecutablesOf(manifest_)) {
+    RETURN_IF_ERROR(CheckCanRun(*executable, present));
+    ASSIGN_OR_RETURN(executables_.emplace_back(), client_->Load(*executable));
+  }
   // Copies, so that overwriting the file cannot change a running model.
   for (const proto::Weight& weight : manifest_.weights()) {
     ASSIGN_OR_RETURN(weights_.emplace_back(),
@@ -86,18 +96,46 @@ absl::StatusOr<Bytes> Model::Download(std::shared_ptr<Array> array) {
   return download.data;
 }
 
-absl::StatusOr<std::vector<Bytes>> Model::Run(std::span<const Bytes> inputs) {
+const std::shared_ptr<LoadedExecutable>& Model::ExecutableFor(
+    const Extents& extents) const {
+  const auto& buckets = manifest_.buckets();
+  const auto is_large_enough = [&](const proto::Bucket& bucket) {
+    return std::ranges::equal(extents, bucket.bounds(), std::less_equal());
+  };
+  return executables_[std::ranges::find_if(buckets, is_large_enough) -
+                      buckets.begin()];
+}
+
+ExecuteOptions Model::OptionsAt(const Extents& extents) const {
+  ExecuteOptions options;
+  if (extents.empty()) return options;
+  const auto& results = manifest_.executable().results();
+  std::vector<ArrayType>& types = options.result_types.emplace();
+  for (const proto::Tensor& result : results)
+    types.push_back(ArrayType::Of(result));
+  for (const proto::Port& output : manifest_.outputs())
+    types[output.index()] = TypeAt(output, results[output.index()], extents);
+  return options;
+}
+
+absl::StatusOr<std::vector<Bytes>> Model::Run(std::span<const Bytes> inputs,
+                                              const Extents& extents) {
   std::vector<std::shared_ptr<Array>> arguments(
       manifest_.executable().parameters_size());
   for (int i = 0; i < manifest_.inputs_size(); ++i) {
-    const int parameter = manifest_.inputs(i).index();
-    ASSIGN_OR_RETURN(arguments[parameter], Upload(parameter, inputs[i].get()));
+    const proto::Port& input = manifest_.inputs(i);
+    const ArrayType type = TypeAt(
+        input, manifest_.executable().parameters(input.index()), extents);
+    ASSIGN_OR_RETURN(arguments[input.index()],
+                     client_->Upload(type, inputs[i].get()));
   }
   for (int i = 0; i < manifest_.weights_size(); ++i) {
     arguments[manifest_.weights(i).parameter()] = weights_[i];
   }
-  ASSIGN_OR_RETURN(const Execution execution,
-                   client_->Execute(executable_, std::move(arguments), {}));
+  ASSIGN_OR_RETURN(
+      const Execution execution,
+      client_->Execute(ExecutableFor(extents), std::move(arguments),
+                       ScalarsAt(manifest_, extents), OptionsAt(extents)));
   if (absl::Status status = execution.event->Await(); !status.ok()) {
     client_->Recover();
     return status;

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/client/client.h"
+#include "runtime/format/dimensions.h"
 #include "runtime/format/file.h"
 #include "runtime/format/model.pb.h"
 
@@ -25,8 +26,10 @@ class Model {
   const proto::Model& manifest() const { return manifest_; }
 
   // Takes one tensor for each input, and returns the outputs. After a failure
-  // the state is as it was.
-  absl::StatusOr<std::vector<Bytes>> Run(std::span<const Bytes> inputs);
+  // the state is as it was. `extents` comes from `ExtentsFor`, and gives the
+  // tensors their sizes.
+  absl::StatusOr<std::vector<Bytes>> Run(std::span<const Bytes> inputs,
+                                         const Extents& extents);
 
   // `variable` is one of the manifest's.
   absl::Status Read(const proto::Variable& variable, std::byte* data);
@@ -40,11 +43,16 @@ class Model {
   absl::Status Start(const std::byte* file);
   absl::StatusOr<std::shared_ptr<Array>> Upload(int parameter,
                                                 const std::byte* data);
+  // The first executable that is large enough.
+  const std::shared_ptr<LoadedExecutable>& ExecutableFor(
+      const Extents& extents) const;
+  ExecuteOptions OptionsAt(const Extents& extents) const;
   absl::StatusOr<Bytes> Download(std::shared_ptr<Array> array);
 
   const proto::Model manifest_;
   std::unique_ptr<Client> client_;
-  std::shared_ptr<LoadedExecutable> executable_;
+  std::vector<std::shared_ptr<LoadedExecutable>>
+      executables_;  // As `ExecutablesOf`.
   std::vector<std::shared_ptr<Array>> weights_;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/format/manifest.h"
 
 #include <climits>
+#include <ranges>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -8,6 +9,7 @@
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
 #include "google/protobuf/unknown_field_set.h"
+#include "runtime/format/dimensions.h"
 #include "runtime/format/format1.h"
 #include "runtime/format/shard_layout.h"
 #include "runtime/format/validate.h"
@@ -73,20 +75,22 @@ bool Has(const auto& list, int index) {
   return 0 <= index && index < list.size();
 }
 
-absl::Status CheckExecutable(const proto::Executable& executable) {
+absl::Status CheckExecutable(const proto::Executable& executable, int scalars) {
   const proto::Target& target = executable.target();
   RETURN_IF_ERROR(Require(
       executable.programs_size() > 0 &&
           target.topology().devices_per_host() == executable.programs_size() &&
           target.topology().hosts() == 1 &&
-          target.topology().host_index() == 0 && executable.scalar_count() == 0,
+          target.topology().host_index() == 0 &&
+          executable.scalar_count() == scalars,
       "its executable is not a whole one for the devices of one process"));
   return Validate(executable, target);
 }
 
-absl::Status CheckPorts(const proto::Model& model) {
-  const auto& parameters = model.executable().parameters();
-  const auto& results = model.executable().results();
+absl::Status CheckPorts(const proto::Model& model,
+                        const proto::Executable& executable) {
+  const auto& parameters = executable.parameters();
+  const auto& results = executable.results();
   absl::flat_hash_set<int> supplied;
   const auto supply = [&](int parameter) {
     return Require(
@@ -98,6 +102,10 @@ absl::Status CheckPorts(const proto::Model& model) {
   }
   for (const proto::Weight& weight : model.weights()) {
     RETURN_IF_ERROR(supply(weight.parameter()));
+    RETURN_IF_ERROR(
+        Require(parameters[weight.parameter()].SerializeAsString() ==
+                    TensorOf(model, weight).SerializeAsString(),
+                "a weight has another type in a bucket"));
     if (!weight.has_next()) continue;
     RETURN_IF_ERROR(Require(Has(results, weight.next()) &&
                                 results[weight.next()].SerializeAsString() ==
@@ -157,10 +165,25 @@ absl::StatusOr<proto::Model> ParseManifest(std::string_view bytes,
   } else {
     RETURN_IF_ERROR(Parse(bytes, model));
   }
-  RETURN_IF_ERROR(CheckExecutable(model.executable()));
-  RETURN_IF_ERROR(CheckPorts(model));
+  // The buckets are compared with the last executable, so that is checked
+  // first.
+  const auto executables = ExecutablesOf(model);
+  for (const proto::Executable* executable : std::views::reverse(executables)) {
+    RETURN_IF_ERROR(CheckExecutable(*executable, model.scalars_size()));
+    RETURN_IF_ERROR(CheckPorts(model, *executable));
+  }
+  RETURN_IF_ERROR(
+      WithPrefix(CheckDimensions(model), "its manifest is malformed: "));
   RETURN_IF_ERROR(CheckVariables(model));
   return model;
+}
+
+std::vector<const proto::Executable*> ExecutablesOf(const proto::Model& model) {
+  std::vector<const proto::Executable*> executables;
+  for (const proto::Bucket& bucket : model.buckets())
+    executables.push_back(&bucket.executable());
+  executables.push_back(&model.executable());
+  return executables;
 }
 
 int64_t WeightBytes(const proto::Model& model, const proto::Weight& weight) {

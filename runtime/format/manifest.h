@@ -4,6 +4,7 @@
 #define TARRY_RUNTIME_FORMAT_MANIFEST_H_
 
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/format/model.pb.h"
@@ -20,6 +21,9 @@ inline const proto::Tensor& TensorOf(const proto::Model& model,
                                      const proto::Weight& weight) {
   return model.executable().parameters(weight.parameter());
 }
+
+// Those of the buckets, and then the one for the greatest sizes.
+std::vector<const proto::Executable*> ExecutablesOf(const proto::Model& model);
 
 // The size of a weight. `model` must have passed `ParseManifest`.
 int64_t WeightBytes(const proto::Model& model, const proto::Weight& weight);

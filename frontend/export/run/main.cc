@@ -23,6 +23,7 @@ namespace tarry {
 namespace {
 
 using ::tarry::frontend::dlpack::Owned;
+using Dimensions = std::span<const tarry_model_dimension>;
 using Tensors = std::span<const tarry_model_tensor>;
 
 constexpr char kUsage[] = R"(usage: tarry-run MODEL.tarry [OPTION]...
@@ -145,19 +146,35 @@ absl::StatusOr<std::vector<std::string>> Match(
   return files;
 }
 
+// With `dimensions`, this only checks that no size is too great. The run checks
+// the rest.
+absl::Status CheckHeader(const DLTensor& header, tarry_type wanted,
+                         Dimensions dimensions) {
+  std::vector<int64_t> sizes(wanted.sizes, wanted.sizes + wanted.rank);
+  for (int d = 0; !dimensions.empty() && d < std::min(wanted.rank, header.ndim);
+       ++d)
+    sizes[d] = std::min(sizes[d], header.shape[d]);
+  wanted.sizes = sizes.data();
+  const absl::Status fit = frontend::dlpack::CheckType(&header, wanted);
+  if (fit.ok()) return fit;
+  std::string message(fit.message());
+  for (const auto& [name, min, max] : dimensions)
+    absl::StrAppend(&message, "; ", name, " may be from ", min, " to ", max);
+  return {fit.code(), message};
+}
+
 absl::StatusOr<npy::Array> ReadFor(std::string_view role,
                                    const tarry_model_tensor& wanted,
-                                   const std::string& file) {
+                                   const std::string& file,
+                                   Dimensions dimensions = {}) {
   const auto convert = [&](npy::Array array) {
     return wanted.type.dtype == TARRY_BF16 ? npy::Narrow(std::move(array))
                                            : std::move(array);
   };
   const auto check = [&](npy::Array header) {
     header = convert(std::move(header));
-    const DLTensor tensor = header.tensor();
-    const absl::Status fit = frontend::dlpack::CheckType(&tensor, wanted.type);
-    return absl::Status(fit.code(), absl::StrCat(role, " '", wanted.name,
-                                                 "': ", fit.message()));
+    return WithPrefix(CheckHeader(header.tensor(), wanted.type, dimensions),
+                      role, " '", wanted.name, "': ");
   };
   ASSIGN_OR_RETURN(npy::Array array, npy::Read(file, check));
   return convert(std::move(array));
@@ -203,7 +220,9 @@ absl::StatusOr<std::vector<Owned>> RunSteps(tarry_model* model,
           absl::StrCat("there is no --input for '", wanted[i].name,
                        "'; the model has ", List(wanted, "input")));
     }
-    ASSIGN_OR_RETURN(arrays[i], ReadFor("input", wanted[i], files[i]));
+    ASSIGN_OR_RETURN(arrays[i], ReadFor("input", wanted[i], files[i],
+                                        Dimensions(signature.dimensions,
+                                                   signature.dimension_count)));
     inputs.push_back(arrays[i].tensor());
   }
   std::vector<DLManagedTensorVersioned*> fresh(signature.output_count);

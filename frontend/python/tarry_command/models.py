@@ -52,8 +52,8 @@ def _source_line(module: Any, place: re.Match[str]) -> str:
 
 
 def _compile_program(source: Path, output: Path, target: str, devices: int) -> None:
-    import tarry
     import torch
+    from tarry._export import capture, exporter
 
     try:
         with source.open("rb") as file:
@@ -62,10 +62,9 @@ def _compile_program(source: Path, output: Path, target: str, devices: int) -> N
         sys.exit(f"tarry: cannot read '{source}' as a file of torch.export.save: {error}")
     if program.example_inputs is None:
         sys.exit(f"tarry: '{source}' was saved without example inputs, which give the sizes to compile for")
-    args, kwargs = program.example_inputs
     module = program.module()
     try:
-        tarry.export(module, args, output, target, devices, kwargs=kwargs)
+        exporter.export_program(program, module, capture.Destination(output, target, devices))
     except (RuntimeError, TypeError) as error:
         sys.exit("tarry: " + re.sub(r"(<eval_with_key>[^:]*):(\d+)", partial(_source_line, module), str(error)))
 

@@ -140,6 +140,7 @@ def _set_up() -> None:
     fallible += ["mesh_join", "mesh_leave", "mesh_put", "mesh_get", "mesh_become_rank"]
     fallible += ["timeline_start", "timeline_stop"]
     fallible += ["stage", "capture_begin", "capture_end", "export_check", "export_recordings"]
+    fallible += ["recordings_compare", "recordings_visit", "export_range", "model_check_inputs"]
     fallible += ["plan_begin", "plan_placeholder", "plan_restart", "plan_visit"]
     fallible += ["model_load", "model_run", "model_read_state", "model_write_state", "model_save"]
     for name in fallible:

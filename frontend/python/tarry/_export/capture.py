@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from tarry._core.dtypes import DTYPES, SCALAR_TYPES
 
 NamedTensors = Mapping[str, Tensor]
 FilePath = str | os.PathLike[str]
+Recording = ctypes.c_void_p
 
 
 class _NamedView(ctypes.Structure):
@@ -30,6 +31,10 @@ class _NamedView(ctypes.Structure):
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("offset", ctypes.c_int64),
     )
+
+
+class CDimension(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("min", ctypes.c_int64), ("max", ctypes.c_int64))
 
 
 def export_error(line: str, reason: str) -> RuntimeError:
@@ -79,7 +84,7 @@ def capturing(inputs: NamedTensors, state: NamedTensors) -> Iterator[None]:
         native.core.tarry_capture_abandon()
 
 
-def finish(outputs: NamedTensors, stack: contextlib.ExitStack) -> ctypes.c_void_p:
+def finish(outputs: NamedTensors, stack: contextlib.ExitStack) -> Recording:
     """Ends the capture. The recording lasts as long as `stack`."""
     recording = ctypes.c_void_p()
     stack.callback(native.core.tarry_recording_release, recording)
@@ -97,6 +102,11 @@ class Destination:
         self._options = ExportOptions((target or "host").encode(), devices)
         native.core.tarry_export_check(ctypes.byref(self._options))
 
-    def write(self, first: ctypes.c_void_p, second: ctypes.c_void_p, structure: str) -> None:
+    def write(self, first: Recording, second: Recording, structure: str) -> None:
         self._options.structure = structure.encode()
         native.core.tarry_export_recordings(first, second, ctypes.byref(self._options), self._path)
+
+    def write_range(self, recordings: Sequence[Recording], second: Recording, shapes: Any, structure: str) -> None:
+        self._options.structure = structure.encode()
+        probes = (Recording * len(recordings))(*recordings), len(recordings)
+        native.core.tarry_export_range(*probes, second, ctypes.byref(shapes), ctypes.byref(self._options), self._path)

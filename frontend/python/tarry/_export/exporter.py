@@ -1,7 +1,8 @@
 """Records a function without running it, and has the recording compiled.
 
 The function is called three times. A dry run finds what it touches and the state that its optimizers create. That run
-is undone, and two calls in a row are recorded: the first becomes the file, and the second must do the same.
+is undone, and two calls in a row are recorded: the first becomes the file, and the second must do the same. For a
+range of shapes, further calls are recorded at other sizes.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +29,14 @@ from tarry._export.device_copies import DeviceCopies, RedirectToDevice
 from tarry._export.naming import name_tensors
 from tarry._export.reachable import ReachableObjects
 from tarry.lowering import schema
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+    from tarry._export.dynamic.probes import Prober
+
+# One for each tensor among the arguments; or none, for those of the examples.
+Shapes = Sequence[Sequence[int]]
 
 
 def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -47,6 +56,15 @@ def _require_exportable(tensors: capture.NamedTensors) -> None:
             raise TypeError(f"cannot export '{name}': a file holds no {tensor.layout} tensors of {tensor.dtype}")
 
 
+def _prober_for(program: ExportedProgram) -> Prober | None:
+    """None if the program's inputs have fixed shapes."""
+    if not program.range_constraints:
+        return None
+    from tarry._export.dynamic import dimensions, probes
+
+    return probes.Prober(dimensions.ShapeRange(program)) if dimensions.is_dynamic(program) else None
+
+
 class _Exporter:
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._fn, self._args, self._kwargs = fn, args, kwargs
@@ -59,7 +77,15 @@ class _Exporter:
         self._roots: list[tuple[str, Any]] = [("", fn)]
         self._objects = self._find_reachable()  # With the state from before the export.
 
-    def restore(self) -> None:
+    def run(self, destination: capture.Destination, program: ExportedProgram | None) -> None:
+        """`program` gives the range of shapes, if there is one."""
+        prober = None if program is None else _prober_for(program)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._restore)
+            self._dry_run()
+            self._write(destination, stack, prober)
+
+    def _restore(self) -> None:
         self._objects.restore()
         self._copies.restore()
 
@@ -89,11 +115,15 @@ class _Exporter:
             optimizers.keep_on_device(optimizer, self._copies)
 
     @contextlib.contextmanager
-    def _call(self, reachable: ReachableObjects) -> Iterator[tuple[Any, list[Tensor]]]:
+    def _call(self, reachable: ReachableObjects, shapes: Shapes = ()) -> Iterator[tuple[Any, list[Tensor]]]:
         """Calls the function and yields its result and its checks, while the capture is still under way."""
+        remaining = iter(shapes)
 
         def placeholder(example: Tensor) -> Tensor:
-            return torch.empty_like(example, device="tarry", requires_grad=example.requires_grad)
+            like = example
+            if shapes:
+                like = torch.empty_permuted(next(remaining), example.dim_order(), dtype=example.dtype, device="meta")
+            return torch.empty_like(like, device="tarry", requires_grad=example.requires_grad)
 
         args, kwargs = _pytree.tree_map_only(Tensor, placeholder, (tuple(self._args), dict(self._kwargs)))
         inputs: dict[str, Tensor] = {}
@@ -134,7 +164,7 @@ class _Exporter:
         self._move_to_device()
         assignments.unalias()
 
-    def dry_run(self) -> None:
+    def _dry_run(self) -> None:
         """Runs the function and undoes the run, except that the state which it created keeps its initial value."""
         assignments, known = Assignments(self._objects, []), -1
         self._move_to_device()
@@ -160,15 +190,25 @@ class _Exporter:
             for parameter, state in states.items():
                 optimizer.state[parameter].update(_pytree.tree_map_only(Tensor, capture.stage, state))
 
-    def write(self, destination: capture.Destination, stack: contextlib.ExitStack) -> None:
+    def trace(self, dynamic_shapes: Any) -> ExportedProgram:
+        from tarry._export.dynamic import dimensions
+
+        try:
+            return dimensions.trace(self._fn, self._args, self._kwargs, dynamic_shapes)
+        finally:
+            self._objects.restore()
+
+    def _write(self, destination: capture.Destination, stack: contextlib.ExitStack, prober: Prober | None) -> None:
         self._copies.begin_recording()
         reachable = self._find_reachable()
         initial_data = [(tensor, tensor.data) for _, tensor in reachable.tensors]
 
-        def record() -> tuple[Any, structure.Tree]:
+        trees: list[structure.Tree] = []
+
+        def record(input_shapes: Shapes) -> capture.Recording:
             outputs: dict[str, Tensor] = {}
-            with self._call(reachable) as (result, checks):
-                tree = structure.describe(result, "output", outputs)
+            with self._call(reachable, input_shapes) as (result, checks):
+                trees.append(structure.describe(result, "output", outputs))
                 outputs = {name: x.resolve_conj().resolve_neg() for name, x in outputs.items()}
                 _require_exportable(outputs)
                 for tensor in outputs.values():
@@ -176,22 +216,28 @@ class _Exporter:
                 outputs = {name: tensor.detach().clone() for name, tensor in outputs.items()}
                 factorizations.attach(checks, outputs)
                 Assignments(reachable, initial_data).make_in_place()
-                return capture.finish(outputs, stack), tree
+                return capture.finish(outputs, stack)
 
         earlier_fallbacks = fallbacks.by_site.copy()
-        first, tree = record()
+        start = prober.first_shapes if prober else ()
+        first = record(start)
         entries = reachable.entries()
-        second, second_tree = record()
-        host_state.refuse_changes(reachable, entries, record)
+        second = record(start)
+        host_state.refuse_changes(reachable, entries, lambda: record(start))
         for op, _, line in fallbacks.by_site - earlier_fallbacks:
             if torch.Tag.nondeterministic_seeded in schema.find_op(op).tags:
                 raise capture.export_error(line, f"{op} needs PyTorch to draw its random numbers")
-        if repr(tree) != repr(second_tree):
+        shape_range = prober.explain(first, record) if prober else None
+        if len(set(map(repr, trees))) > 1:
             raise capture.export_error("", "a second call returns other numbers or strings; return them in tensors")
-        destination.write(first, second, json.dumps([self._positional, self._argument_trees, tree]))
+        signature = json.dumps([self._positional, self._argument_trees, trees[0]])
+        if prober:
+            destination.write_range(prober.recordings, second, shape_range, signature)
+        else:
+            destination.write(first, second, signature)
         if any("initial_lr" in group for _, optimizer in reachable.optimizers for group in optimizer.param_groups):
             message = "the optimizer's scheduler is not exported: set the loaded model's state 'optimizer.lr' instead"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
 
 
 def export(
@@ -202,15 +248,21 @@ def export(
     devices: int = 1,
     *,
     kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
 ) -> None:
     """Compiles a module or function, for arguments of the shapes and dtypes of `args` and `kwargs`, into a file.
 
     `target` is such as "x86-64-v3" or "cuda:sm_90"; by default, this machine. The tensors that `fn` reads become the
     file's weights, and those that it updates carry over from call to call. Here they are left as they were.
+
+    `dynamic_shapes` is as for `torch.export.export`, and makes the file serve a range of shapes. Each dynamic
+    dimension needs a maximum.
     """
     destination = capture.Destination(path, target, devices)
     exporter = _Exporter(fn, args if isinstance(args, tuple | list) else (args,), kwargs or {})
-    with contextlib.ExitStack() as stack:
-        stack.callback(exporter.restore)
-        exporter.dry_run()
-        exporter.write(destination, stack)
+    exporter.run(destination, None if dynamic_shapes is None else exporter.trace(dynamic_shapes))
+
+
+def export_program(program: ExportedProgram, module: nn.Module, destination: capture.Destination) -> None:
+    """Compiles `module`, which is `program.module()`, for all the shapes that the program allows."""
+    _Exporter(module, *program.example_inputs).run(destination, program)

@@ -16,7 +16,7 @@ from torch.utils import dlpack
 from tarry._core import native
 from tarry._core.dtypes import DTYPES
 from tarry._export import structure
-from tarry._export.capture import FilePath, as_stored
+from tarry._export.capture import CDimension, FilePath, as_stored
 from tarry._integrations import idle_notice
 
 
@@ -37,7 +37,14 @@ class _Ports(ctypes.Structure):
 
 
 class _Signature(ctypes.Structure):
-    _fields_ = (("inputs", _Ports), ("outputs", _Ports), ("state", _Ports), ("structure", ctypes.c_char_p))
+    _fields_ = (
+        ("inputs", _Ports),
+        ("outputs", _Ports),
+        ("state", _Ports),
+        ("structure", ctypes.c_char_p),
+        ("dimension_count", ctypes.c_int32),
+        ("dimensions", ctypes.POINTER(CDimension)),
+    )
 
 
 _DLTensor = ctypes.c_uint64 * 6  # Opaque: it is only copied.
@@ -63,13 +70,15 @@ def _from_dlpack(address: int | None) -> Tensor:
     return dlpack.from_dlpack(_make_capsule(address, _VERSIONED, None))
 
 
-def _checked(value: Any, name: str, dtype: torch.dtype, shape: list[int]) -> Tensor:
+def _checked(value: Any, name: str, dtype: torch.dtype, shape: list[int] | None) -> Tensor:
     if hasattr(value, "__array_interface__"):
         value = torch.as_tensor(value.astype(value.dtype.newbyteorder("=")))
     if not isinstance(value, Tensor):
         raise TypeError(f"'{name}' must be a tensor, not {type(value).__name__}")
     value = as_stored(value)
-    if value.dtype != dtype or list(value.shape) != shape:
+    if shape is None and value.dtype != dtype:
+        raise ValueError(f"'{name}' must have the dtype {dtype}, but has the dtype {value.dtype}")
+    if shape is not None and (value.dtype != dtype or list(value.shape) != shape):
         raise ValueError(
             f"'{name}' must have the shape {shape} and the dtype {dtype}, "
             f"but has the shape {list(value.shape)} and the dtype {value.dtype}"
@@ -89,6 +98,9 @@ class Model:
         signature = native.core.tarry_model_signature(self._handle).contents
         self._inputs, self._outputs = signature.inputs.types(), list(signature.outputs.types())
         self._state = signature.state.types()
+        dimensions = signature.dimensions[: signature.dimension_count]
+        # The sizes that a call may choose. Empty if all shapes are fixed.
+        self.dimensions = {each.name.decode(): range(each.min, each.max + 1) for each in dimensions}
         if signature.structure:
             self._positional, self._arguments, self._result = json.loads(signature.structure)
         else:
@@ -108,9 +120,18 @@ class Model:
         values = dict(
             pair for name, tree in self._arguments.items() for pair in structure.match(tree, given[name], name)
         )
-        inputs = [_checked(values[name], name, *type_) for name, type_ in self._inputs.items()]
+        inputs = [
+            _checked(values[name], name, dtype, None if self.dimensions else shape)
+            for name, (dtype, shape) in self._inputs.items()
+        ]
+        tensors = _to_dlpack(inputs)
+        if self.dimensions:
+            try:
+                native.core.tarry_model_check_inputs(self._handle, tensors, len(inputs))
+            except RuntimeError as error:
+                raise ValueError(str(error)) from None
         addresses = (ctypes.c_void_p * len(self._outputs))()
-        native.core.tarry_model_run(self._handle, _to_dlpack(inputs), len(inputs), addresses, len(addresses))
+        native.core.tarry_model_run(self._handle, tensors, len(inputs), addresses, len(addresses))
         outputs = [_from_dlpack(address).to(inputs[0].device if inputs else "cpu") for address in addresses]
         return structure.build(self._result, dict(zip(self._outputs, outputs, strict=True)))
 
