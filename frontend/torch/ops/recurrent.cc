@@ -36,9 +36,11 @@ using at::TensorList;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-// Longer blocks make the shared products no faster. They would hold more memory
-// and take longer to trace, which is done once for each length of a block.
-constexpr int64_t kStepsPerBlock = 16;
+// More rows make a block's products no faster. They only hold more memory, all
+// at once, where rematerialisation cannot free it.
+constexpr int64_t kRowsPerBlock = 256;
+// Each length of a block is traced once, step by step.
+constexpr int64_t kMostStepsPerBlock = 16;
 
 // The arguments of PyTorch's ops that follow the tensors.
 struct Options {
@@ -162,8 +164,10 @@ template <const Cell& kCell>
 Tensor RunSequence(variable_list& operands) {
   const bool is_tracked = c10::GradMode::is_enabled() &&
                           std::ranges::any_of(operands, &Tensor::requires_grad);
-  variable_list blocks = operands[0].size(0) > kStepsPerBlock
-                             ? operands[0].split(kStepsPerBlock)
+  const int64_t steps = std::clamp<int64_t>(kRowsPerBlock / operands[0].size(1),
+                                            1, kMostStepsPerBlock);
+  variable_list blocks = operands[0].size(0) > steps
+                             ? operands[0].split(steps)
                              : variable_list{operands[0]};
   for (Tensor& block : blocks) {
     operands[0] = block;
