@@ -18,7 +18,6 @@ from tarry.lowering import (
     Value,
     apply,
     aten,
-    concatenate,
     full,
     gather,
     if_present,
@@ -59,18 +58,6 @@ class Taps:
         shape, index = self._spread(grad, dim)
         zeros = full([*grad.shape[:dim], size, *grad.shape[dim + 1 :]], 0, grad.dtype)
         return scatter("add", zeros, index, self._weighted(grad.reindex(shape, range(grad.rank)), dim))
-
-
-class Mirror(Taps):
-    """Reflects `before` and `after` inputs at the two ends. Unlike other taps, it copies whole runs."""
-
-    def __init__(self, index: Value, before: int, after: int) -> None:
-        super().__init__(index)
-        self.before, self.after = before, after
-
-    def forward(self, x: Value, dim: int) -> Value:
-        ends = x.slice(dim, self.before, self.before, -1), x.slice(dim, x.shape[dim] - 2, self.after, -1)
-        return concatenate([ends[0], x, ends[1]], dim)
 
 
 @dataclass
@@ -263,9 +250,7 @@ def _padding(reflect: bool, x: Value, amounts: Sequence[int]) -> list[Map]:
         padded = size + before + after
         require(padded > 0 and (not reflect or largest(before, after) < size), "the padding is too large")
         index = positions([padded, 1], 0, -before)
-        index = size - 1 - abs(size - 1 - abs(index)) if reflect else index
-        taps = Mirror(index, before, after) if reflect and before > 0 and after > 0 else Taps(index)
-        maps.insert(0, taps if before or after else None)
+        maps.insert(0, Taps(size - 1 - abs(size - 1 - abs(index)) if reflect else index) if before or after else None)
     return maps
 
 
