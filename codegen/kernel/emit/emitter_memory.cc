@@ -20,21 +20,34 @@ using ::mlir::Value;
 
 namespace {
 
-// The store that writes `distance` elements after `store`, if the two take
-// turns along `loop`, as the parts of complex numbers do. Otherwise null.
-const Store* FindPartner(const Kernel& kernel, const Store& store, int loop,
-                         int64_t distance) {
-  if (kernel.stores.size() != 2 || store.kind != Store::Kind::kWrite ||
-      kernel.StrideOf(store.index, loop) != Number{2}) {
-    return nullptr;
+// Whether the kernel's stores take turns along `loop`, in their order, as the
+// parts of complex numbers do.
+bool StoresTakeTurns(const Kernel& kernel, int loop) {
+  const Store& first = kernel.stores.front();
+  const Number count = {std::ssize(kernel.stores)};
+  Expr wanted = kernel.exprs[first.index];
+  if (count.value < 2 || kernel.StrideOf(first.index, loop) != count ||
+      !wanted.number.is_fixed()) {
+    return false;
   }
-  Expr wanted = kernel.exprs[store.index];
-  if (!wanted.number.is_fixed()) return nullptr;
-  wanted.number.value += distance;
-  const auto found = llvm::find_if(kernel.stores, [&](const Store& other) {
-    return other.buffer == store.buffer && kernel.exprs[other.index] == wanted;
-  });
-  return found == kernel.stores.end() ? nullptr : &*found;
+  for (const Store& store : kernel.stores) {
+    if (store.kind != Store::Kind::kWrite || store.buffer != first.buffer ||
+        kernel.exprs[store.index] != wanted) {
+      return false;
+    }
+    ++wanted.number.value;
+  }
+  return true;
+}
+
+// The conditions that must all hold for `id` to.
+llvm::SmallVector<ExprId> ConjunctsOf(const Kernel& kernel, ExprId id) {
+  const Expr& expr = kernel.exprs[id];
+  if (expr.kind != Expr::Kind::kApply || expr.function != ScalarFunction::kAnd)
+    return {id};
+  llvm::SmallVector<ExprId> all = ConjunctsOf(kernel, expr.operands[0]);
+  all.append(ConjunctsOf(kernel, expr.operands[1]));
+  return all;
 }
 
 }  // namespace
@@ -235,10 +248,17 @@ Value Emitter::Load(const Expr& expr) {
     return Read(expr.id, expr.type, expr.operands[0], mask, width);
   };
   if (expr.operands.size() == 1) return read();
-  const Value inside = Guard(Get(expr.operands[1]));
+  Value inside = Guard(Get(expr.operands[1]));
   if (WidthOf(inside) > 1) {
-    mask = mask ? Make<arith::AndIOp>(mask, inside) : inside;
-    return read();
+    // What all lanes share becomes a branch. In an unrolled row the rest of the
+    // mask is then a constant, and most loads need none.
+    inside = nullptr;
+    for (ExprId id : ConjunctsOf(kernel_, expr.operands[1])) {
+      const Value part = Get(id);
+      Value& all = WidthOf(part) > 1 ? mask : inside;
+      all = all ? Make<arith::AndIOp>(all, part) : part;
+    }
+    if (!inside) return read();
   }
   const Value zero = Make<arith::ConstantOp>(
       b_.getZeroAttr(WithWidth(RegisterType(expr.type), width)));
@@ -254,19 +274,19 @@ void Emitter::Write(const Store& store, Value value) {
   const auto alignment = static_cast<uint32_t>(place.alignment);
   const Value mask = width > 1 ? scope_.mask : nullptr;
   value = ToMemory(type, Splat(value, width));
-  if (width > 1 && !mask) {
-    // Two stores that take turns become one, of their interleaved vectors.
-    if (FindPartner(kernel_, store, lane_, -1) != nullptr) return;
-    if (const Store* next = FindPartner(kernel_, store, lane_, 1)) {
-      llvm::SmallVector<int32_t> lanes;
-      for (int32_t i = 0; i < width; ++i)
-        lanes.append({i, i + static_cast<int32_t>(width)});
-      const Value others = ToMemory(type, Splat(Get(next->value), width));
-      b_.create<LLVM::StoreOp>(
-          Make<LLVM::ShuffleVectorOp>(value, others, lanes),
-          Locate(store.buffer, type, store.index, 1).pointer, alignment);
-      return;
-    }
+  if (width > 1 && !mask && StoresTakeTurns(kernel_, lane_)) {
+    // The first store writes the interleaved vectors of all.
+    if (store.index != kernel_.stores.front().index) return;
+    Values parts;
+    for (const Store& each : kernel_.stores)
+      parts.push_back(ToMemory(type, Splat(Get(each.value), width)));
+    const int64_t count = std::ssize(parts);
+    const Value all = Concatenate(parts);
+    b_.create<LLVM::StoreOp>(
+        Shuffle(all, all, count * width,
+                [&](int64_t i) { return i % count * width + i / count; }),
+        Locate(store.buffer, type, store.index, 1).pointer, alignment);
+    return;
   }
   if (WidthOf(place.pointer) > 1) {
     b_.create<LLVM::masked_scatter>(value, place.pointer,

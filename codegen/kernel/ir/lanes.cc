@@ -41,19 +41,19 @@ double Estimate(const Kernel& kernel, int lane, const LaneModel& model) {
     }
     return count;
   };
-  // Where two stores take turns, as the parts of complex numbers do, a vector
-  // of every other element takes only a shuffle more.
+  // Where stores take turns, as the parts of complex numbers do, a vector with
+  // their stride takes only a shuffle more.
+  const Number turns = {std::ssize(kernel.stores)};
   const auto alternates = [&](const Store& store) {
-    return kernel.StrideOf(store.index, lane) == Number{2};
+    return kernel.StrideOf(store.index, lane) == turns;
   };
-  const bool shuffles = !model.packs && !model.generic &&
-                        kernel.stores.size() == 2 &&
+  const bool shuffles = !model.packs && !model.generic && turns.value > 1 &&
                         llvm::all_of(kernel.stores, alternates);
   const auto access = [&](ExprId index, double irregular) {
     const std::optional<Number> stride = kernel.StrideOf(index, lane);
     if (stride && (stride->value == 0 || stride->value == 1))
       return kAccessCost;
-    if (shuffles && stride == Number{2}) return 2 * kAccessCost;
+    if (shuffles && stride == turns) return 2 * kAccessCost;
     const int64_t busy =
         model.packs ? model.lanes : std::min(extent(lane), model.lanes);
     return kAccessCost + irregular * static_cast<double>(busy);

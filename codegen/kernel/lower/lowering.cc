@@ -12,6 +12,8 @@
 namespace tarry {
 namespace {
 
+constexpr size_t kMostInterleavedPieces = 4;
+
 // A kernel under construction, at a point of its domain.
 struct Site {
   Expressions& expressions;
@@ -72,7 +74,7 @@ class Lowering {
   }
 
   void AddPieces(ConcatenateOp op) {
-    if (Interleaves(op)) return AddPairs(op);
+    if (Interleaves(op)) return AddInterleaved(op);
     AddPiece(op, op, Shape(ShapeOf(op).size(), 0));
   }
 
@@ -104,18 +106,18 @@ class Lowering {
     }
   }
 
-  // Whether the elements of two pieces alternate, as the parts of complex
+  // Whether the elements of a few pieces take turns, as the parts of complex
   // numbers do.
   static bool Interleaves(ConcatenateOp op) {
     return op.getDim() == std::ssize(ShapeOf(op)) - 1 &&
-           op.getInputs().size() == 2 &&
+           op.getInputs().size() <= kMostInterleavedPieces &&
            llvm::all_of(op.getInputs(), [](mlir::Value piece) {
              return ShapeOf(piece).back() == 1;
            });
   }
 
-  // One kernel writes both pieces, so each cache line is visited once.
-  void AddPairs(ConcatenateOp op) {
+  // One kernel writes all the pieces, so each cache line is visited once.
+  void AddInterleaved(ConcatenateOp op) {
     Add(ShapeOf(op.getInputs().front()), {}, [&](Site& site) {
       for (auto [i, piece] : llvm::enumerate(op.getInputs())) {
         Point to = site.point;

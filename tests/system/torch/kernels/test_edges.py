@@ -17,6 +17,7 @@ CASES = {
     "padding": lambda x: [F.pad(x, (3, 2, 1, 2), mode) for mode in ("constant", "reflect", "replicate")],
     "strides": lambda x: [x.flip(-1), x.double()[..., 1::4] + 1, F.pad(x.flip(-1)[..., ::3], (2, 1))],
     "pairs": lambda x: [scaled_in_the_middle(x)],
+    "interleaving": lambda x: [torch.stack([x, -x, x * x, x + 1][:count], -1) for count in (3, 4)],
     "enlarging": lambda x: [F.interpolate(x, (9, 77), mode=mode) for mode in ("nearest", "bilinear")],
 }
 
