@@ -32,7 +32,10 @@ class InvariantPolicy {
   struct Input {
     // Returns whether the input has changed too often to stay hoisted.
     bool Note(bool is_same);
-    bool is_invariant() const { return may_stay && streak >= least_streak; }
+    // One write does not withdraw a guess that has paid so far.
+    bool is_invariant() const {
+      return may_stay && (is_hoisted || streak >= least_streak);
+    }
 
     // The scalar's bits, or the address of the argument's value.
     uint64_t identity = 0;

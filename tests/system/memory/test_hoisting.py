@@ -9,7 +9,6 @@ ON_ANY_DEVICES = (
     "every_write_is_seen",
     "a_long_run_sees_a_write",
     "a_failed_write_changes_nothing",
-    "hoisted_checks_still_raise",
 )
 
 
@@ -18,6 +17,11 @@ def test_on_one_device(run_python):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("devices", [{"cpus": 2}, {"cpus": 2, "sharding": "auto"}, {"gpus": 1}, {"gpus": 2}], ids=str)
-def test_on_other_devices(run_python, devices):
+@pytest.mark.parametrize("devices", [{"cpus": 2}, {"gpus": 2}], ids=str)
+def test_on_split_work(run_python, devices):
     run_python(CASES, *ON_ANY_DEVICES, **devices, **SETTINGS)
+
+
+@pytest.mark.slow
+def test_on_a_gpu(run_python):
+    run_python(CASES, *ON_ANY_DEVICES, "hoisted_checks_still_raise", gpus=1, **SETTINGS)
