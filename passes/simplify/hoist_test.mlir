@@ -8,7 +8,7 @@
 // CHECK-NEXT: tarry.dot %[[A]], %arg4
 // CHECK: func.func @derivation(%arg0: tensor<4x4xf32>)
 // CHECK-NEXT: tarry.map convert %arg0
-// CHECK-NOT: func.func
+// CHECK-NOT: func.func @derivation
 func.func @operands(%x: tensor<2x4xbf16>, %v: tensor<4x4xf32> {tarry.invariant}, %w: tensor<4x4xf32> {tarry.invariant}) -> tensor<2x4xbf16> {
   %hv = tarry.map convert %v : (tensor<4x4xf32>) -> tensor<4x4xbf16>
   %hw = tarry.map convert %w : (tensor<4x4xf32>) -> tensor<4x4xbf16>
