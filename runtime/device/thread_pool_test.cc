@@ -2,12 +2,15 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdint>
+#include <thread>
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "runtime/device/cores.h"
 
 namespace tarry::runtime {
 namespace {
@@ -59,6 +62,22 @@ TEST(ThreadPoolTest, RunsTasksAtOnceOnThreadsThatTakeNoSignals) {
     deaf += sigismember(&blocked, SIGINT);
   });
   EXPECT_EQ(deaf, 2);
+}
+
+TEST(ThreadPoolTest, UsesEveryThreadOnceRecordingHasFallenSilent) {
+  const int threads = std::max(UsableCores(), 2);
+  ThreadPool pool(threads);
+  Rendezvous everybody(threads);
+  std::thread(NoteRecording).join();
+  ASSERT_TRUE(IsRecording());
+  pool.Run(threads, [&](int64_t, int64_t) { everybody.Meet(); });
+  EXPECT_FALSE(IsRecording());
+}
+
+TEST(ThreadPoolTest, EndsRecordingWhenTheProgramRunsALoopItself) {
+  ThreadPool pool(2);
+  NoteRecording();
+  pool.Run(2, [](int64_t, int64_t) { EXPECT_FALSE(IsRecording()); });
 }
 
 }  // namespace
