@@ -23,6 +23,10 @@ def test_every_case(run_python, devices):
     run_python(OPS, **devices)
 
 
+def test_random_programs(run_python):
+    run_python("tests/system/bounds/random_programs.py", "12")
+
+
 @pytest.mark.parametrize("cpus", [1, 2])
 def test_generation_compiles_few_graphs(run_python, cpus):
     run_python("tests/system/bounds/generation.py", cpus=cpus, sharding="auto")
