@@ -51,6 +51,13 @@ class Family {
     return member;
   }
 
+  // A graph that has a plan of its own is no longer a reason to pad.
+  void Dismiss(const Outline& outline) {
+    if (!pattern_) return;
+    if (const auto values = pattern_->Match(outline))
+      std::erase(recent_, *values);
+  }
+
  private:
   void Widen(const Outline& outline) {
     auto wider = std::make_shared<SizePattern>(*pattern_);
@@ -63,7 +70,8 @@ class Family {
       values = std::move(renumbered);
     }
     // A pattern that keeps changing must settle before it is padded.
-    if (chooser_) recent_.erase(recent_.begin(), recent_.end() - 1);
+    if (chooser_ && !recent_.empty())
+      recent_.erase(recent_.begin(), recent_.end() - 1);
     pattern_ = std::move(wider);
     chooser_.reset();
     paddings_.clear();
@@ -132,9 +140,17 @@ class Family {
 
 class PaddingPolicy::Families {
  public:
-  std::optional<Choice> Choose(const Graph& graph) {
+  std::optional<Choice> Choose(const Graph& graph,
+                               absl::FunctionRef<bool()> is_optimized) {
     Known& known = graphs_[graph.key];
     const bool repeats = known.paddings_made >= 0;
+    if (repeats && !known.appends() && is_optimized()) {
+      if (!std::exchange(known.is_dismissed, true)) {
+        const Outline outline(graph);
+        families_[outline.structure].Dismiss(outline);
+      }
+      return std::nullopt;
+    }
     // A graph is looked at again only if a new padding may serve it.
     if (known.paddings_made != paddings_made_ ||
         !HasSameOffsets(known, graph)) {
@@ -152,8 +168,11 @@ class PaddingPolicy::Families {
 
  private:
   struct Known {
+    bool appends() const { return member.padding && member.padding->appends; }
+
     Family::Member member;
     int64_t paddings_made = -1;  // When `member` was found.
+    bool is_dismissed = false;
   };
 
   // A graph's key leaves out its offsets, but its pattern may have fixed them.
@@ -187,9 +206,10 @@ PaddingPolicy::PaddingPolicy() : families_(std::make_unique<Families>()) {}
 
 PaddingPolicy::~PaddingPolicy() = default;
 
-std::optional<PaddingPolicy::Choice> PaddingPolicy::Choose(const Graph& graph) {
+std::optional<PaddingPolicy::Choice> PaddingPolicy::Choose(
+    const Graph& graph, absl::FunctionRef<bool()> is_optimized) {
   if (graph.deterministic || graph.unread_donors > 0) return std::nullopt;
-  return families_->Choose(graph);
+  return families_->Choose(graph, is_optimized);
 }
 
 void PaddingPolicy::Forbid(const Graph& padded) {

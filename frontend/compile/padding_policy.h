@@ -11,6 +11,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "frontend/record/graph.h"
 #include "runtime/client/client.h"
@@ -31,8 +32,10 @@ class PaddingPolicy {
   PaddingPolicy();
   ~PaddingPolicy();
 
-  // Nothing if `graph` is to run as it is.
-  std::optional<Choice> Choose(const Graph& graph);
+  // Nothing if `graph` is to run as it is. `is_optimized` says whether it has
+  // been optimised for its exact sizes.
+  std::optional<Choice> Choose(const Graph& graph,
+                               absl::FunctionRef<bool()> is_optimized);
   // The padding of `padded` cannot run, and is not chosen again.
   void Forbid(const Graph& padded);
 

@@ -145,8 +145,8 @@ absl::StatusOr<HostBytes> AloneCoordinator::AwaitPreview(
 std::optional<Job::Padded> AloneCoordinator::PaddedFor(Job& job) {
   job.context.has_stand_in = false;
   if (!may_pad() || !job.may_pad || !job.subset.empty()) return std::nullopt;
-  std::optional<PaddingPolicy::Choice> choice =
-      padding_policy_.Choose(job.graph);
+  std::optional<PaddingPolicy::Choice> choice = padding_policy_.Choose(
+      job.graph, [&] { return cache_.IsOptimized(job.graph); });
   if (!choice) return std::nullopt;
   Job::Padded padded = {*std::move(choice), job.context};
   // An exact graph would copy the cache that the padded one extends in place.
