@@ -16,7 +16,15 @@ import torch
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
 CHART = "performance.svg"
 # If one of these variables is set, the figures are not those of tarry's defaults.
-_UNUSUAL = ("TARRY_OPTIMIZE", "TARRY_SHARDING", "TARRY_SPEEDS", "TARRY_MEMORY_LIMIT", "TARRY_DUMP_DIR", "TARRY_VERIFY")
+_UNUSUAL = (
+    "TARRY_OPTIMIZE",
+    "TARRY_BACKGROUND",
+    "TARRY_SHARDING",
+    "TARRY_SPEEDS",
+    "TARRY_MEMORY_LIMIT",
+    "TARRY_DUMP_DIR",
+    "TARRY_VERIFY",
+)
 
 Row = dict[str, str]
 

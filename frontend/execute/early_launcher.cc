@@ -9,6 +9,8 @@ namespace {
 constexpr size_t kMostEntries = 64;
 // A shorter tape is recorded before a device could get far with it.
 constexpr int64_t kLeastCalls = 16;
+// A CPU ends a smaller graph before handing its stages over has paid.
+constexpr double kLeastBytesOnCpu = 16 << 20;
 // A tape this much shorter than the one before it is a fragment of its loop,
 // such as a library's test of a mask.
 constexpr int64_t kFragmentRatio = 8;
@@ -183,7 +185,7 @@ std::optional<runtime::Client::Download> EarlyLauncher::PreviewInStep(
 
 std::optional<runtime::Client::Download> EarlyLauncher::PreviewOf(
     const Value& value) {
-  if (runtime_ == nullptr) return std::nullopt;
+  if (!reads_early()) return std::nullopt;
   if (auto preview = runtime_->PreviewOf(*value.array)) return preview;
   if (value.launch != latest_launch_) return std::nullopt;
   for (const auto& [small, result] : small_results_) {
@@ -215,7 +217,10 @@ std::shared_ptr<const runtime::Stages> EarlyLauncher::Learn(
   if (runtime_ == nullptr || tape.id() <= launched_tape_) return nullptr;
   const bool is_guess = cut_guess_ && cut_guess_->loaded.lock() == loaded;
   if (!is_guess) runtime_->Abandon();
-  if (std::ssize(tape.nodes()) < kLeastCalls) return nullptr;
+  if (std::ssize(tape.nodes()) < kLeastCalls ||
+      (runtime_->shares_cores() && graph.cost.bytes < kLeastBytesOnCpu)) {
+    return nullptr;
+  }
 
   const EntryPtr previous = entries_.empty() ? nullptr : entries_.front();
   Entry& entry = *Touch(graph.key);

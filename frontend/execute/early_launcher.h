@@ -49,7 +49,7 @@ class EarlyLauncher {
 
   // As in `ReadPolicy`.
   bool SparesCut(const Tape& tape, const Value& value) {
-    return runtime_ != nullptr && read_policy_.SparesCut(tape, value);
+    return reads_early() && read_policy_.SparesCut(tape, value);
   }
   // The download of `value` from the stages of the open tape, if they have one.
   std::optional<runtime::Client::Download> PreviewInStep(const Tape& tape,
@@ -98,6 +98,11 @@ class EarlyLauncher {
     std::vector<std::shared_ptr<runtime::Array>> previewed;  // By read.
   };
 
+  // On a CPU, a value that is read early would only leave the program waiting
+  // for a core instead.
+  bool reads_early() const {
+    return runtime_ != nullptr && !runtime_->shares_cores();
+  }
   void BeginTape(const Tape& tape);
   // Sets `guess_`, or else the position at which to try again.
   void MakeGuess(const Tape& tape);

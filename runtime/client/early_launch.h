@@ -44,6 +44,9 @@ class EarlyLaunch {
   // no head start.
   virtual std::shared_ptr<Event> Abandon() = 0;
 
+  // Whether the device computes on the cores that the program records on.
+  virtual bool shares_cores() const = 0;
+
   // The download that `Stages::previews` has asked for, if it has been queued.
   // It fails if a check before it does.
   virtual std::optional<Client::Download> PreviewOf(

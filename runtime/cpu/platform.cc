@@ -77,6 +77,7 @@ class CpuDevice final : public Device {
   }
 
   bool uses_host_memory() const override { return true; }
+  bool launches_early() const override { return true; }
   Interop& interop() override { return interop_; }
 
   absl::Status Write(const std::byte* host, const ShardLayout& layout,

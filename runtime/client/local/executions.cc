@@ -156,6 +156,8 @@ absl::StatusOr<Execution> LocalClient::Execute(
     begun = {.results = result_types ? NewResults(*loaded, *result_types)
                                      : NewResults(*loaded)};
   }
+  if (options.stages && shares_cores())
+    bytes_at_start_[loaded.get()] = placed_.bytes();
   ChargeResults(*loaded, arguments, preserved, begun->results);
 
   const int runners = loaded->first_device_only ? 1 : device_count();
@@ -301,7 +303,9 @@ void LocalClient::ChargeResults(const LoadedExecutable& loaded,
 
 absl::StatusOr<Arrays> LocalClient::Advance(ExecutionInputs inputs, int step) {
   RETURN_IF_ERROR(inputs.CheckPauseAt(step));
-  if (inputs.loaded->lacked_room)
+  if (device_count() > 1 && !inputs.loaded->first_device_only)
+    return absl::FailedPreconditionError("a head start is for one device");
+  if (inputs.loaded->lacked_room || WouldRaisePeak(*inputs.loaded))
     return absl::ResourceExhaustedError("there is no room for a head start");
   PendingShardings pending;
   RETURN_IF_ERROR(PlaceArguments(*inputs.loaded, inputs.arguments,
@@ -331,11 +335,22 @@ absl::StatusOr<Arrays> LocalClient::Advance(ExecutionInputs inputs, int step) {
   return begun_.emplace(*std::move(begun)).results;
 }
 
+bool LocalClient::WouldRaisePeak(const LoadedExecutable& loaded) {
+  constexpr int64_t kToleratedShare = 64;
+  const int64_t* const usual = bytes_at_start_.Find(&loaded);
+  return shares_cores() &&
+         (usual == nullptr ||
+          placed_.bytes() > *usual + loaded.peak_bytes / kToleratedShare);
+}
+
 std::shared_ptr<Event> LocalClient::Abandon() {
   if (!std::exchange(begun_, std::nullopt)) return nullptr;
-  auto completion = std::make_shared<Completion>(1, [](Outcome&) {});
+  const int involved = Involved(/*first_device_only=*/true);
+  auto completion = std::make_shared<Completion>(involved, [](Outcome&) {});
   workers_[0]->AbandonHeadStart(completion);
-  NoteQueued(completion, 1);
+  for (int i = 1; i < involved; ++i)
+    workers_[i]->Download(nullptr, nullptr, completion);
+  NoteQueued(completion, involved);
   return completion;
 }
 

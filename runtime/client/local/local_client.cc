@@ -64,9 +64,11 @@ std::vector<std::string> LocalClient::device_names() const {
   return DeviceNames(options_);
 }
 
-// With several devices, a head start would decide how uploads are split.
+// With several devices, a head start would decide how uploads are split. So it
+// is only for the work that the first of some CPU devices does alone.
 EarlyLaunch* LocalClient::early_launch() {
-  const bool is_alone = mesh() == nullptr && device_count() == 1;
+  const bool is_alone =
+      shares_memory() || (mesh() == nullptr && device_count() == 1);
   return is_alone && workers_[0]->device().launches_early() ? this : nullptr;
 }
 

@@ -27,6 +27,7 @@
 #include "runtime/execute/quorum.h"
 #include "runtime/execute/worker.h"
 #include "runtime/format/executable.h"
+#include "support/lru_cache.h"
 
 namespace tarry::runtime {
 
@@ -139,7 +140,11 @@ class LocalClient final : public Client, EarlyLaunch {
 
   absl::StatusOr<Arrays> Advance(ExecutionInputs inputs, int step) override;
   std::shared_ptr<Event> Abandon() override;
+  bool shares_cores() const override { return shares_memory(); }
   std::optional<Download> PreviewOf(const Array& result) const override;
+  // Whether a head start on a CPU would hold its results beside others that are
+  // usually freed first, such as the last step's gradients.
+  bool WouldRaisePeak(const LoadedExecutable& loaded);
   // Takes the head start, if it agrees with `inputs`.
   std::optional<Begun> Resume(const ExecutionInputs& inputs);
   // For the previews after step `begin`, up to step `end`.
@@ -198,6 +203,8 @@ class LocalClient final : public Client, EarlyLaunch {
   ExecutionLog log_;
   std::deque<PendingShardings> pending_;
   std::optional<Begun> begun_;
+  // On a CPU, what the arrays took when each staged executable last began.
+  LruCache<const LoadedExecutable*, int64_t> bytes_at_start_{64};
   Quorum quorum_;
   std::vector<std::unique_ptr<Worker>> workers_;
 };
