@@ -178,7 +178,12 @@ void Blocking::ShareBlocks(const Matmul& call, int64_t threads) {
   // The sums of a narrower result wait in the workspace.
   if (call.result.dtype() != proto::F32) rows = rows.AtMost(512);
   // What a block pays for each element of an operand, in multiplications.
-  const int64_t lhs_cost = Matrix(call.lhs).transposed ? kReadCost : 4;
+  int64_t lhs_cost = Matrix(call.lhs).transposed ? kReadCost : 4;
+  // Every thread can afford to read a small weight. Each then keeps to the rows
+  // that it wrote in the layer before, which are in its own cache.
+  constexpr int64_t kSmallWeight = 1 << 18, kForeignCost = 64;
+  if (call.packed && depth.size * columns.size <= kSmallWeight)
+    lhs_cost = kForeignCost;
   const int64_t rhs_cost = call.packed ? 4 : kReadCost;
   const int64_t copies = batch * depth.parts;
   const Division tallest = rows, widest = columns;
