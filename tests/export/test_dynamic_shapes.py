@@ -64,6 +64,28 @@ def test_every_batch_and_length(exported):
         check(tarry.load("changed.tarry"), model, torch.randint(30, (1, length)))
 
 
+@pytest.mark.parametrize(
+    ("fn", "least"),
+    [
+        (lambda x: x.squeeze().softmax(0), 2),
+        (lambda x: x - x.mean(0) if x.shape[0] > 1 else x * 1, 2),
+        (lambda x: x * (2 if x.shape[0] == 1 else 3), 2),
+        (lambda x: x[-2] * 1, 2),
+        (lambda x: x.t().reshape(-1).cumsum(0), 1),
+    ],
+    ids=["squeeze", "branch", "constant", "index", "view"],
+)
+def test_a_size_of_one_is_served_only_if_it_is_not_special(exported, fn, least):
+    loaded = exported(lambda x: fn(x), (torch.randn(3, 2),), dynamic_shapes=[{0: Dim("rows", max=4)}])
+    assert loaded.dimensions == {"rows": range(least, 5)}
+    check(loaded, fn, torch.randn(least, 2))
+
+
+def test_a_minimum_of_two_is_kept(exported):
+    loaded = exported(lambda x: x * 2, (torch.randn(3),), dynamic_shapes=[{0: Dim("rows", min=2, max=4)}])
+    assert loaded.dimensions == {"rows": range(2, 5)}
+
+
 def test_sizes_that_are_rounded_down(exported):
     layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 4, 3, padding=1)]
     model = nn.Sequential(*layers)

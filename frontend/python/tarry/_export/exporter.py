@@ -33,6 +33,7 @@ from tarry.lowering import schema
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
+    from tarry._export.dynamic.dimensions import Retrace
     from tarry._export.dynamic.probes import Prober
 
 # One for each tensor among the arguments; or none, for those of the examples.
@@ -56,13 +57,17 @@ def _require_exportable(tensors: capture.NamedTensors) -> None:
             raise TypeError(f"cannot export '{name}': a file holds no {tensor.layout} tensors of {tensor.dtype}")
 
 
-def _prober_for(program: ExportedProgram) -> Prober | None:
+def _resized(example: Tensor, shape: Sequence[int]) -> Tensor:
+    return torch.empty_permuted(shape, example.dim_order(), dtype=example.dtype, device="meta")
+
+
+def _prober_for(program: ExportedProgram, retrace: Retrace | None) -> Prober | None:
     """None if the program's inputs have fixed shapes."""
     if not program.range_constraints:
         return None
     from tarry._export.dynamic import dimensions, probes
 
-    return probes.Prober(dimensions.ShapeRange(program)) if dimensions.is_dynamic(program) else None
+    return probes.Prober(dimensions.ShapeRange(program, retrace)) if dimensions.is_dynamic(program) else None
 
 
 class _Exporter:
@@ -77,9 +82,11 @@ class _Exporter:
         self._roots: list[tuple[str, Any]] = [("", fn)]
         self._objects = self._find_reachable()  # With the state from before the export.
 
-    def run(self, destination: capture.Destination, program: ExportedProgram | None) -> None:
+    def run(
+        self, destination: capture.Destination, program: ExportedProgram | None, retrace: Retrace | None = None
+    ) -> None:
         """`program` gives the range of shapes, if there is one."""
-        prober = None if program is None else _prober_for(program)
+        prober = None if program is None else _prober_for(program, retrace)
         with contextlib.ExitStack() as stack:
             stack.callback(self._restore)
             self._dry_run()
@@ -120,9 +127,7 @@ class _Exporter:
         remaining = iter(shapes)
 
         def placeholder(example: Tensor) -> Tensor:
-            like = example
-            if shapes:
-                like = torch.empty_permuted(next(remaining), example.dim_order(), dtype=example.dtype, device="meta")
+            like = _resized(example, next(remaining)) if shapes else example
             return torch.empty_like(like, device="tarry", requires_grad=example.requires_grad)
 
         args, kwargs = _pytree.tree_map_only(Tensor, placeholder, (tuple(self._args), dict(self._kwargs)))
@@ -190,11 +195,16 @@ class _Exporter:
             for parameter, state in states.items():
                 optimizer.state[parameter].update(_pytree.tree_map_only(Tensor, capture.stage, state))
 
-    def trace(self, dynamic_shapes: Any) -> ExportedProgram:
+    def trace(self, dynamic_shapes: Any = None, shapes: Shapes = ()) -> ExportedProgram:
         from tarry._export.dynamic import dimensions
 
+        arguments, remaining = (tuple(self._args), dict(self._kwargs)), iter(shapes)
+        if shapes:
+            arguments = _pytree.tree_map_only(
+                Tensor, lambda x: torch.zeros_like(_resized(x, next(remaining)), device=x.device), arguments
+            )
         try:
-            return dimensions.trace(self._fn, self._args, self._kwargs, dynamic_shapes)
+            return dimensions.trace(self._fn, *arguments, dynamic_shapes)
         finally:
             self._objects.restore()
 
@@ -260,7 +270,8 @@ def export(
     """
     destination = capture.Destination(path, target, devices)
     exporter = _Exporter(fn, args if isinstance(args, tuple | list) else (args,), kwargs or {})
-    exporter.run(destination, None if dynamic_shapes is None else exporter.trace(dynamic_shapes))
+    program = None if dynamic_shapes is None else exporter.trace(dynamic_shapes)
+    exporter.run(destination, program, lambda shapes: exporter.trace(shapes=shapes))
 
 
 def export_program(program: ExportedProgram, module: nn.Module, destination: capture.Destination) -> None:

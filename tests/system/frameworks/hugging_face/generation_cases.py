@@ -45,6 +45,14 @@ def stops_where_the_cpu_does(directory):
         assert_close(results[1][1], results[0][1])
 
 
+def returned_static_cache_holds_no_further_step(directory):
+    models = _models()
+    last = _generate(models[0], _IDS[:1])[0, 6].item()
+    options = {"eos_token_id": last, "cache_implementation": "static", "return_dict_in_generate": True}
+    expected, actual = (_generate(model, _IDS[:1], **options).cache.layers[0].keys for model in models)
+    assert_close(actual, expected)
+
+
 def beams_stop_where_the_cpu_does(directory):
     models = _models()
     options = {"num_beams": 2, "num_return_sequences": 2, "eos_token_id": list(range(1, 30)), "max_new_tokens": 8}

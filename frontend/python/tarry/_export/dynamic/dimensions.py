@@ -19,10 +19,13 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree
 
 from tarry._export.capture import export_error
+from tarry._export.dynamic import unit_sizes
 from tarry._export.dynamic.formulas import Integer, Points
 from tarry._export.dynamic.recordings import Dimension
 
 Point = tuple[int, ...]
+# Traces the function again, for fixed shapes of its tensors.
+Retrace = Callable[[list[list[int]]], ExportedProgram]
 
 # A larger range is checked along its edges, and at this many other points.
 _MOST_SAMPLES = 2048
@@ -74,7 +77,8 @@ def as_points(points: Sequence[Point]) -> Points:
 
 
 class ShapeRange:
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, retrace: Retrace | None = None) -> None:
+        """Without `retrace`, the program itself is what is compiled, and has no branches left."""
         self._program, self._inputs = program, _inputs_of(program)
         self._symbols: list[Any] = []
         self.dimensions: list[Dimension] = []
@@ -91,6 +95,7 @@ class ShapeRange:
         self._sizes = self._convert_all(sizes)
         self.fixed_sizes = {size for size in sizes if isinstance(size, int)}
         self.dimensions = [each._replace(min=n) for each, n in zip(self.dimensions, self._least_with(1), strict=True)]
+        self._leave_out_special_sizes(retrace)
         self.samples = self._sample()
         self._check_guards()
         numbers = self._convert_all([value for value in values if isinstance(value, torch.SymInt)])
@@ -104,8 +109,9 @@ class ShapeRange:
             if bounds.upper >= _UNBOUNDED:
                 reason = f"{place} has no upper bound, which a file needs; give one, as in Dim('batch', max=64)"
                 raise export_error("", reason)
-            # To torch.export a minimum of 2 is none.
-            self.dimensions.append(Dimension(name, int(bounds.lower) if bounds.lower > 2 else 1, int(bounds.upper)))
+            # A minimum of 2 is torch.export's own, unless it is that of a `Dim` with a name.
+            least = 1 if bounds.lower <= (1 if _given_name(size) else 2) else int(bounds.lower)
+            self.dimensions.append(Dimension(name, least, int(bounds.upper)))
             self._symbols.append(symbol)
 
     def _convert(self, expression: Any) -> Integer:
@@ -145,6 +151,26 @@ class ShapeRange:
             points = [(*self.greatest[:i], extent, *self.greatest[i + 1 :]) for extent in extents]
             least.append(min((point[i] for point in self._with_sizes(points, size)), default=dimension.min))
         return tuple(least)
+
+    def _leave_out_special_sizes(self, retrace: Retrace | None) -> None:
+        """Raises each minimum at which a size is 1, if the function acts otherwise there."""
+
+        def holds_at(point: Point) -> bool:
+            if not unit_sizes.keeps_shapes(self._program, dict(zip(self._symbols, point, strict=True))):
+                return False
+            try:
+                return not retrace or unit_sizes.takes_same_branches(self._program, retrace(self.input_shapes(point)))
+            except RuntimeError:
+                return False
+
+        regular = self.least_regular
+        least = [
+            n if n == regular[i] or holds_at((*regular[:i], n, *regular[i + 1 :])) else regular[i]
+            for i, n in enumerate(dimension.min for dimension in self.dimensions)
+        ]
+        if sum(map(operator.ne, least, regular)) > 1 and not holds_at(tuple(least)):
+            least = list(regular)
+        self.dimensions = [each._replace(min=n) for each, n in zip(self.dimensions, least, strict=True)]
 
     def _with_sizes(self, points: Sequence[Point], size: int) -> list[Point]:
         if not points:

@@ -86,8 +86,12 @@ def _sample(
         return original(self, input_ids, logits_processor, stopping_criteria, *args, **kwargs)
 
 
-def _can_defer(original: Callable[..., bool], device: torch.device, *args: Any, **kwargs: Any) -> bool:
-    return original(torch.device("mps") if _search.get() else device, *args, **kwargs)
+def _can_defer(
+    original: Callable[..., bool], device: torch.device, cache: Any, cache_is_returned: bool, *args: Any, **kwargs: Any
+) -> bool:
+    # A static cache is cropped by its length alone, and would show the further step's keys.
+    defers = _search.get() and not (cache_is_returned and getattr(cache, "is_compileable", False))
+    return original(torch.device("mps") if defers else device, cache, cache_is_returned, *args, **kwargs)
 
 
 def _check_stop(
