@@ -134,6 +134,24 @@ TEST(RowsTest, ChecksALargeIndexAsItIsUsed) {
   }
 }
 
+TEST(RowsTest, QuotesAnIndexThatDependsOnItsPosition) {
+  for (int64_t count : {37, 16411}) {
+    Graph g;
+    const Value positions = g.Positions(count, 0);
+    const Value is_early = g.Map(kLt, {positions, g.Filled(positions, 30)});
+    const Value index = g.Map(
+        kSelect, {is_early, g.Indices(count, 0, 49), g.Indices(count, 57, 57)});
+    const Value checked = g.Create<CheckOp>(
+        count, ElementOf(index), index,
+        g.Map(kLt, {index, g.Filled(index, 50)}), "no row {}", 0);
+    const auto outcome =
+        g.Run(g.Gather(g.Random(50), checked, -1, count), kFused);
+    ASSERT_TRUE(outcome.ok()) << outcome.status();
+    EXPECT_THAT(outcome->execution.event->status().message(),
+                testing::HasSubstr("no row 57"));
+  }
+}
+
 TEST(RowsTest, InterleavesAFewChannels) {
   for (int64_t channels : {2, 3, 7}) {
     Graph g;

@@ -1,8 +1,7 @@
 #include "codegen/backends/cpu/edges.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
+#include <cstdlib>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -17,9 +16,11 @@ namespace {
 using Kind = Expr::Kind;
 using enum ScalarFunction;
 
-// Gives what stands for `expr`, whose operands are new already, or `kNoExpr`.
-using Rewrite = llvm::function_ref<ExprId(
-    Expressions& e, llvm::ArrayRef<ExprId> loops, const Expr& expr)>;
+// Gives what stands for `expr`, or `kNoExpr`. Its operands are already those of
+// the kernel that `e` has `built` so far.
+using Rewrite =
+    llvm::function_ref<ExprId(Expressions& e, const Kernel& built,
+                              llvm::ArrayRef<ExprId> loops, const Expr& expr)>;
 
 llvm::SmallVector<Expressions::Term> TermsOf(const Expr& sum) {
   llvm::SmallVector<Expressions::Term> terms;
@@ -64,39 +65,25 @@ std::optional<Kernel> Rewritten(const Kernel& old, Rewrite rewrite) {
   bool has_changed = false;
   for (Expr expr : old.exprs) {
     for (ExprId& operand : expr.operands) operand = new_ids[operand];
-    const ExprId id = rewrite(e, loops, expr);
+    const ExprId id = rewrite(e, kernel, loops, expr);
     has_changed |= id != kNoExpr;
     new_ids.push_back(id != kNoExpr ? id : Copy(e, loops, expr));
   }
   if (!has_changed) return std::nullopt;
   for (Store& store : kernel.stores) {
-    for (ExprId* id : {&store.value, &store.index, &store.valid}) {
+    for (ExprId* id :
+         {&store.value, &store.index, &store.valid, &store.checked}) {
       if (*id != kNoExpr) *id = new_ids[*id];
     }
   }
   return kernel;
 }
 
-// Whether `id` is a sum of loop counters that always fits in 32 bits.
-bool IsSmallPosition(const Expressions& e, const Kernel& kernel, ExprId id) {
-  const Expr& sum = e.expr(id);
-  if (sum.kind != Kind::kAffine) return false;
-  double reach = std::abs(static_cast<double>(sum.number.value));
-  for (auto [term, factor] : TermsOf(sum)) {
-    if (e.expr(term).kind != Kind::kLoop) return false;
-    reach += std::abs(static_cast<double>(factor)) *
-             static_cast<double>(kernel.extents[e.expr(term).id].value);
-  }
-  return reach < std::numeric_limits<int32_t>::max();
-}
-
-bool IsTestOfPositions(const Expressions& e, const Kernel& kernel,
-                       const Expr& expr) {
+bool IsTestOfPositions(const Kernel& kernel, const Expr& expr) {
   return expr.kind == Kind::kApply &&
          llvm::is_contained({kLt, kLe, kEq, kNe}, expr.function) &&
-         llvm::all_of(expr.operands, [&](ExprId id) {
-           return IsSmallPosition(e, kernel, id);
-         });
+         llvm::all_of(expr.operands,
+                      [&](ExprId id) { return kernel.FitsInt32(id); });
 }
 
 // Takes a `min` or a `max` with a constant off `id`, and gives that constant.
@@ -116,7 +103,7 @@ ExprId Unclamped(Expressions& e, const Kernel& kernel, const Expr& load) {
     ExprId position = term.expr;
     const ExprId high = TakeBound(e, kMin, position);
     const ExprId low = TakeBound(e, kMax, position);
-    if (term.coefficient != 1 || !IsSmallPosition(e, kernel, position) ||
+    if (term.coefficient != 1 || !kernel.FitsInt32(position) ||
         (high != kNoExpr && low != kNoExpr &&
          e.expr(high).number.value < e.expr(low).number.value)) {
       continue;
@@ -145,11 +132,11 @@ ExprId Unclamped(Expressions& e, const Kernel& kernel, const Expr& load) {
 }  // namespace
 
 void UnclampLoads(Kernel& kernel) {
-  std::optional<Kernel> result =
-      Rewritten(kernel, [&](Expressions& e, auto, const Expr& expr) {
+  std::optional<Kernel> result = Rewritten(
+      kernel, [](Expressions& e, const Kernel& built, auto, const Expr& expr) {
         // AVX2 has no masked loads of narrower elements.
         return expr.kind == Kind::kLoad && BytesOf(expr.type) >= 4
-                   ? Unclamped(e, kernel, expr)
+                   ? Unclamped(e, built, expr)
                    : kNoExpr;
       });
   if (result) Canonicalize(kernel = *std::move(result));
@@ -160,9 +147,9 @@ void JoinTestedLoops(Kernel& kernel, int64_t lanes) {
   if (kept.size() < 2 || kernel.extents[kept.back()].value >= lanes) return;
   const int outer = kept.end()[-2], inner = kept.back();
   const int64_t length = kernel.extents[inner].value;
-  const auto join = [&](Expressions& e, llvm::ArrayRef<ExprId> loops,
-                        const Expr& test) {
-    if (!IsTestOfPositions(e, kernel, test) ||
+  const auto join = [&](Expressions& e, const Kernel& built,
+                        llvm::ArrayRef<ExprId> loops, const Expr& test) {
+    if (!IsTestOfPositions(built, test) ||
         !llvm::is_contained({kLt, kLe}, test.function)) {
       return kNoExpr;
     }
@@ -186,11 +173,12 @@ void JoinTestedLoops(Kernel& kernel, int64_t lanes) {
 }
 
 void NarrowPositions(Kernel& kernel) {
-  const auto narrow = [&](Expressions& e, auto, const Expr& expr) {
+  const auto narrow = [](Expressions& e, const Kernel& built, auto,
+                         const Expr& expr) {
     const bool converts = expr.kind == Kind::kApply &&
                           expr.function == kConvert && IsFloat(expr.type) &&
-                          IsSmallPosition(e, kernel, expr.operands[0]);
-    if (!converts && !IsTestOfPositions(e, kernel, expr)) return kNoExpr;
+                          built.FitsInt32(expr.operands[0]);
+    if (!converts && !IsTestOfPositions(built, expr)) return kNoExpr;
     return e.Apply(expr.function, expr.type,
                    llvm::map_to_vector(expr.operands, [&](ExprId id) {
                      return e.Apply(kConvert, proto::I32, {id});
