@@ -49,6 +49,11 @@ bool IsSettled(const proto::Derived& derived, LoadedExecutable& loaded,
 
 }  // namespace
 
+void DerivedCache::Drop(const Key& key) {
+  if (const auto entry = entries_.extract(key))
+    bytes_ -= entry.mapped().counted_bytes;
+}
+
 void DerivedCache::DropIf(const auto& test) {
   absl::erase_if(entries_, [&](const auto& item) {
     if (!test(item.second)) return false;
@@ -98,6 +103,7 @@ DerivedCache::Tensors DerivedCache::Find(LoadedExecutable& loaded,
   Tensors tensors(device_count);
   absl::MutexLock lock(mutex_);
   ++clock_;
+  std::vector<Key> replaced;
   for (int device = 0; device < device_count; ++device) {
     const proto::Program& program = loaded.ProgramOf(device);
     const bool is_whole = step > program.steps_size();
@@ -106,27 +112,35 @@ DerivedCache::Tensors DerivedCache::Find(LoadedExecutable& loaded,
       tensors[device].push_back(
           is_whole || IsSettled(derived, loaded, std::ssize(arguments), step)
               ? FindOne(derived, *loaded.derivations[derived.derivation()],
-                        device, arguments, scalars)
+                        device, arguments, scalars, replaced)
               : nullptr);
     }
+  }
+  // One execution may need a derivation with several scalars.
+  for (const Key& key : replaced) {
+    const auto found = entries_.find(key);
+    if (found != entries_.end() && found->second.last_use < clock_) Drop(key);
   }
   return tensors;
 }
 
 std::shared_ptr<DerivedTensor> DerivedCache::FindOne(
     const proto::Derived& derived, const Derivation& derivation, int device,
-    Arrays arguments, std::span<const uint64_t> scalars) {
+    Arrays arguments, std::span<const uint64_t> scalars,
+    std::vector<Key>& replaced) {
   Key key = {*derivation.formula, static_cast<uint64_t>(device)};
   bool is_lent = false;
   for (const int index : derived.parameters()) {
     key.push_back(reinterpret_cast<uintptr_t>(arguments[index].get()));
     is_lent |= Sharded(arguments[index]).is_lent();
   }
+  const size_t without_scalars = key.size();
   for (const int index : derived.scalars()) key.push_back(scalars[index]);
   // Code outside tarry may write a lent array at any time.
   if (const auto found = entries_.find(key);
       found != entries_.end() && !is_lent) {
     found->second.last_use = clock_;
+    found->second.last_user = &derivation;
     return found->second.tensor;
   }
 
@@ -138,10 +152,17 @@ std::shared_ptr<DerivedTensor> DerivedCache::FindOne(
     std::vector<Key>& keys = keys_by_source_[arguments[index].get()];
     std::erase_if(keys,
                   [&](const Key& old) { return !entries_.contains(old); });
+    for (const Key& old : keys) {
+      if (entries_.at(old).last_user == &derivation &&
+          old.size() == key.size() &&
+          std::equal(key.begin(), key.begin() + without_scalars, old.begin())) {
+        replaced.push_back(old);
+      }
+    }
     keys.push_back(key);
   }
   const int64_t bytes = device == 0 ? derivation.result_bytes : 0;
-  entries_[key] = {tensor, derivation.formula, bytes, clock_};
+  entries_[key] = {tensor, derivation.formula, bytes, clock_, &derivation};
   bytes_ += bytes;
   return tensor;
 }
@@ -161,10 +182,7 @@ void DerivedCache::Forget(const Array& source) {
   absl::MutexLock lock(mutex_);
   const auto keys = keys_by_source_.extract(&source);
   if (!keys) return;
-  for (const Key& key : keys.mapped()) {
-    if (const auto entry = entries_.extract(key))
-      bytes_ -= entry.mapped().counted_bytes;
-  }
+  for (const Key& key : keys.mapped()) Drop(key);
 }
 
 void DerivedCache::Clear() {

@@ -2,7 +2,8 @@
 //
 // An array never changes: a write makes a new one. So a derived tensor is known
 // by its formula, its source arrays and its scalars, whichever executable asks
-// for it, and it is dropped with the first of those arrays.
+// for it, and it is dropped with the first of those arrays. It is also dropped
+// when the executable that last asked for it has moved on to other scalars.
 
 #ifndef TARRY_RUNTIME_CLIENT_LOCAL_DERIVED_CACHE_H_
 #define TARRY_RUNTIME_CLIENT_LOCAL_DERIVED_CACHE_H_
@@ -62,12 +63,17 @@ class DerivedCache : public std::enable_shared_from_this<DerivedCache> {
     std::weak_ptr<const uint64_t> formula;
     int64_t counted_bytes = 0;
     int64_t last_use = 0;
+    const Derivation* last_user = nullptr;  // Only ever compared.
   };
 
+  // Adds to `replaced` the keys of the tensors that `derivation` has given for
+  // the same arrays and other scalars.
   std::shared_ptr<DerivedTensor> FindOne(const proto::Derived& derived,
                                          const Derivation& derivation,
                                          int device, Arrays arguments,
-                                         std::span<const uint64_t> scalars);
+                                         std::span<const uint64_t> scalars,
+                                         std::vector<Key>& replaced);
+  void Drop(const Key& key);
   void DropIf(const auto& test);
 
   absl::Mutex mutex_;

@@ -118,6 +118,19 @@ def every_write_is_seen():
         assert later["derivations"] == 0 and held <= later["derived_bytes"] <= 2 * held
 
 
+def a_new_scalar_replaces_what_the_old_one_gave():
+    weight = torch.randn(24, 20)
+    on_device = weight.to("tarry")
+    _read_twice(on_device)
+    held = []
+    for step in range(30):
+        x, factor = torch.randn(40, 24), 2.5 + step // 5
+        results = [(x.to(w.device) @ (w * factor) + x.to(w.device) @ (w * 0.3)).cpu() for w in (on_device, weight)]
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
+        held.append(tarry.metrics()["derived_bytes"])
+    assert held[-1] == held[0] > 0 and tarry.metrics()["derivations"] == 2 + 5
+
+
 def writes_through_an_address_are_seen():
     twins = _dense(rows=9)
     twins.run(2)
