@@ -362,5 +362,47 @@ TEST_P(ClientTest, RejectsMalformedExecutables) {
   EXPECT_THAT(client().Load(smaller).status().message(), HasSubstr("is for 1"));
 }
 
+TEST_P(ClientTest, RejectsMalformedDerivations) {
+  Open(1);
+  proto::Executable sound = TrainingStep();
+  proto::Executable& copy = *sound.add_derivations() =
+      Build({weights_}, {weights_});
+  auto& step = *copy.mutable_programs(0)->add_steps()->mutable_copy();
+  *step.mutable_from() = Parameter(0);
+  *step.mutable_to() = Result(0);
+  step.set_bytes(3 * sizeof(int64_t));
+  sound.mutable_programs(0)->add_derived()->add_parameters(0);
+  EXPECT_TRUE(client().Load(sound).ok());
+
+  using Damage = std::function<void(proto::Derived&, proto::Executable&)>;
+  const auto first_step = [](proto::Executable& derivation) {
+    return derivation.mutable_programs(0)->mutable_steps(0);
+  };
+  for (const auto& [damage, message] :
+       std::vector<std::pair<Damage, std::string>>{
+           {[](auto& use, auto&) { use.set_derivation(1); }, "no derivation 1"},
+           {[](auto& use, auto&) { use.set_parameters(0, 1); }, "wrong arg"},
+           {[](auto& use, auto&) { use.set_parameters(0, 2); }, "wrong arg"},
+           {[](auto& use, auto&) { use.add_scalars(0); }, "wrong arg"},
+           {[](auto&, auto& d) { d.clear_programs(); }, "needs one program"},
+           {[](auto&, auto& d) { d.clear_results(); }, "needs one program"},
+           {[&](auto&, auto& d) {
+              first_step(d)->mutable_copy()->set_bytes(25);
+            },
+            "do not lie within"},
+           {[&](auto&, auto& d) {
+              first_step(d)->mutable_launch()->set_kernel(2);
+            },
+            "no kernel 2"},
+           {[&](auto&, auto& d) { first_step(d)->mutable_collective(); },
+            "needs several devices"}}) {
+    proto::Executable executable = sound;
+    damage(*executable.mutable_programs(0)->mutable_derived(0),
+           *executable.mutable_derivations(0));
+    EXPECT_THAT(client().Load(executable).status().message(),
+                HasSubstr(message));
+  }
+}
+
 }  // namespace
 }  // namespace tarry::runtime
