@@ -3,7 +3,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "oneapi/dnnl/dnnl_debug.h"
 #include "oneapi/dnnl/dnnl_threadpool.h"
@@ -112,13 +111,6 @@ class Sequence {
 };
 
 }  // namespace
-
-dnnl::threadpool_interop::threadpool_iface& OneThread() {
-  // A pool of one thread keeps no state, so all threads may share it.
-  static absl::NoDestructor<ThreadPool> pool(1);
-  static absl::NoDestructor<OneDnn> serial(*pool);
-  return *serial;
-}
 
 bool HasIsa(dnnl_cpu_isa_t isa) {
   return (dnnl_get_effective_cpu_isa() & isa) == isa;

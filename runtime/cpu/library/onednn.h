@@ -35,9 +35,6 @@ absl::StatusOr<Layout> TaggedLayout(proto::DType dtype,
                                     std::span<const int64_t> sizes,
                                     dnnl_format_tag_t tag);
 
-// A thread pool that runs everything on the calling thread.
-dnnl::threadpool_interop::threadpool_iface& OneThread();
-
 // Not thread-safe. Only the thread that called `Start` may plan primitives.
 class OneDnn final : public dnnl::threadpool_interop::threadpool_iface {
  public:
