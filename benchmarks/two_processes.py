@@ -40,9 +40,8 @@ def _start(contender: str, index: int, count: int, port: int, store_port: int) -
     import tarry  # noqa: F401
 
     if contender == "ddp on tarry":
-        dist.init_process_group(
-            "tarry", store=dist.TCPStore("127.0.0.1", store_port, count, index == 0), rank=index, world_size=count
-        )
+        store = dist.TCPStore("127.0.0.1", store_port, count, index == 0)  # type: ignore[attr-defined]
+        dist.init_process_group("tarry", store=store, rank=index, world_size=count)
 
 
 def _build(name: str, contender: str, index: int) -> None:

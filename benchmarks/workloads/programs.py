@@ -104,8 +104,8 @@ def fourier_operator(device: str, size: Size) -> Workload:
 
 def bayesian_optimization(device: str, size: Size) -> Workload:
     """BoTorch climbs the expected improvement from several starting points, by SciPy's L-BFGS-B."""
-    from botorch.acquisition import LogExpectedImprovement
-    from botorch.generation import gen_candidates_scipy
+    from botorch.acquisition.analytic import LogExpectedImprovement
+    from botorch.generation.gen import gen_candidates_scipy
     from botorch.models import SingleTaskGP
 
     x = torch.rand(size.pick(8, 60, 1000), 6, dtype=torch.float64)

@@ -81,7 +81,7 @@ bool KernelCache::Has(std::string_view name) const {
 
 void KernelCache::Add(const std::string& name, std::string code) {
   const std::scoped_lock lock(mutex_);
-  code_.try_emplace(name, std::move(code));
+  code_.insert({name, std::move(code)});
 }
 
 absl::StatusOr<std::string> KernelCache::Compile(

@@ -232,7 +232,8 @@ absl::StatusOr<Profile::Report> Engine::StopProfile(Session& session,
 void Engine::Shutdown(Session& session) {
   // Other threads would otherwise keep the queue from ever emptying.
   session.Close();
-  const bool drained = executor_.Drain(session).ok() && executor_.StopOptimizing(session).ok();
+  const bool drained =
+      executor_.Drain(session).ok() && executor_.StopOptimizing(session).ok();
   if (const auto fault = executor_.recovery().RollbackFault()) {
     std::fprintf(stderr, "tarry: the last writes in place were undone: %s\n",
                  fault->status.ToString().c_str());

@@ -156,7 +156,7 @@ absl::Status CheckHeader(const DLTensor& header, tarry_type wanted,
     sizes[d] = std::min(sizes[d], header.shape[d]);
   wanted.sizes = sizes.data();
   const absl::Status fit = frontend::dlpack::CheckType(&header, wanted);
-  if (fit.ok()) return fit;
+  if (fit.ok()) return absl::OkStatus();
   std::string message(fit.message());
   for (const auto& [name, min, max] : dimensions)
     absl::StrAppend(&message, "; ", name, " may be from ", min, " to ", max);

@@ -207,7 +207,7 @@ class ShapeRange:
         """With `Dim.AUTO` or `Dim.DYNAMIC`, torch.export leaves conditions on the sizes to be checked in each call."""
         if not getattr(self._program, "_guards_code", None):
             return
-        check = self._program.module()._guards_fn
+        check = self._program.module().get_submodule("_guards_fn")
         for point in self.samples:
             shapes = iter(self.input_shapes(point))
             values = self._inputs.values()
@@ -220,7 +220,7 @@ class ShapeRange:
 
     def distinct(self, terms: Sequence[Integer]) -> list[Integer]:
         """The first of each group of terms that are equal over the range, without the constant ones."""
-        points, groups = as_points(self.samples), {}
+        points, groups = as_points(self.samples), dict[tuple[int, ...], Integer]()
         for term in terms:
             groups.setdefault(tuple(term.at(points)), term)
         return [term for values, term in groups.items() if len(set(values)) > 1]

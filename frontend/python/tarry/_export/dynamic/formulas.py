@@ -106,7 +106,7 @@ class Fitter:
         self._terms, self._points = terms, points
         values = {term: term.at(points) for term in terms}
         self._products: list[tuple[Integer, Values]] = [
-            (functools.reduce(lambda a, b: a.apply("*", b), factors), math.prod(values[term] for term in factors))
+            (functools.reduce(lambda a, b: a.apply("*", b), factors), np.prod([values[term] for term in factors], 0))
             for count in range(1, _MOST_FACTORS + 1)
             for factors in itertools.combinations_with_replacement(terms, count)
         ]
