@@ -108,6 +108,8 @@ absl::Status Worker::Prepare(const Invocation& invocation) {
     return absl::OkStatus();
   }
   std::vector<int64_t> bytes;
+  bytes.reserve(invocation.arguments.size() + own.derived_size() +
+                invocation.results.size());
   for (const auto& shard : invocation.arguments)
     bytes.push_back(shard->layout.bytes());
   for (const proto::Derived& derived : own.derived())

@@ -123,6 +123,7 @@ void Check(OneDnn& onednn, Sizes sizes, int transposed, Variant variant) {
   const absl::StatusOr<Thunk> thunk = PlanMatmul(onednn, call);
   ASSERT_TRUE(thunk.ok()) << thunk.status();
   std::vector<std::byte*> pointers;
+  pointers.reserve(memory.size());
   for (auto& bytes : memory) pointers.push_back(bytes.data());
   // These bits are NaNs, and the last 64 bytes must stay as they are.
   std::vector workspace(thunk->workspace_bytes + 64, std::byte{0xff});
