@@ -36,7 +36,7 @@ void tarry_status_free(tarry_status* status);
 
 // The minor version counts additions, and the major one all other changes.
 #define TARRY_API_MAJOR 1
-#define TARRY_API_MINOR 4
+#define TARRY_API_MINOR 5
 
 // Call it first, with the two numbers above. It fails unless the library that
 // was loaded serves programs compiled with them.
