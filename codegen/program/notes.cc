@@ -29,10 +29,14 @@ using Locations = llvm::SmallSetVector<mlir::NameLoc, 8>;
 Locations LocationsOf(mlir::Operation* op) {
   Locations working, moving;
   op->walk([&](mlir::Operation* part) {
-    auto location = llvm::dyn_cast<mlir::NameLoc>(part->getLoc());
-    if (!location || llvm::isa<FusionOp, YieldOp, ConstantOp>(part)) return;
-    const bool moves = llvm::isa<MovementLike>(part);
-    (moves ? moving : working).insert(location);
+    if (llvm::isa<FusionOp, YieldOp, ConstantOp>(part)) return;
+    Locations& locations = llvm::isa<MovementLike>(part) ? moving : working;
+    // A call with an epilogue has several.
+    part->getLoc()->walk([&](mlir::Location location) {
+      if (auto named = llvm::dyn_cast<mlir::NameLoc>(location))
+        locations.insert(named);
+      return mlir::WalkResult::advance();
+    });
   });
   return working.empty() ? moving : working;
 }
@@ -90,27 +94,32 @@ std::vector<std::string> DescribeFusions(mlir::func::FuncOp function) {
     int64_t count = 0;
     double bytes = 0;
   };
-  std::map<Names, Kind> kinds;
-  for (FusionOp fusion : function.getOps<FusionOp>()) {
-    Names names = NamesOf(LocationsOf(fusion));
+  // The names of the ops, and what they have become.
+  using Key = std::pair<Names, std::string_view>;
+  std::map<Key, Kind> kinds;
+  for (mlir::Operation& op : function.front()) {
+    if (!llvm::isa<FusionOp, CallOp>(op)) continue;
+    Names names = NamesOf(LocationsOf(&op));
     if (names.size() < 2) continue;
-    Kind& kind = kinds[std::move(names)];
+    Kind& kind = kinds[{std::move(names),
+                        llvm::isa<CallOp>(op) ? "library call" : "kernel"}];
     ++kind.count;
-    for (mlir::Value value : llvm::concat<mlir::Value>(fusion->getOperands(),
-                                                       fusion->getResults())) {
+    for (mlir::Value value :
+         llvm::concat<mlir::Value>(op.getOperands(), op.getResults())) {
       kind.bytes += static_cast<double>(BytesOf(value));
     }
   }
-  std::vector<std::pair<Names, Kind>> ranked(kinds.begin(), kinds.end());
+  std::vector<std::pair<Key, Kind>> ranked(kinds.begin(), kinds.end());
   llvm::stable_sort(ranked, [](const auto& a, const auto& b) {
     return a.second.bytes > b.second.bytes;
   });
 
   std::vector<std::string> notes;
-  for (const auto& [names, kind] :
+  for (const auto& [key, kind] :
        llvm::ArrayRef(ranked).take_front(kMostFusionsNamed)) {
+    const auto& [names, noun] = key;
     notes.push_back(absl::StrCat("Fused ", absl::StrJoin(names, " + "), ": ",
-                                 Counted(kind.count, "kernel"), " over ",
+                                 Counted(kind.count, noun), " over ",
                                  InBytes(kind.bytes), "."));
   }
   if (ranked.size() > notes.size()) {

@@ -59,7 +59,7 @@ int32_t CallThatMakes(OpResult result) {
     Operation& yield = op->getRegion(0).front().back();
     location = yield.getOperand(result.getResultNumber()).getLoc();
   }
-  const auto call = llvm::dyn_cast<mlir::NameLoc>(location);
+  const auto call = location->findInstanceOf<mlir::NameLoc>();
   return call ? OriginOf(call).value_or(-1) : -1;
 }
 

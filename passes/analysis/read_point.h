@@ -22,12 +22,15 @@ inline bool PrecedesRead(mlir::Operation* op) {
   const auto point =
       op->getParentOp()->getAttrOfType<mlir::IntegerAttr>(kReadPointAttr);
   if (!point) return false;
-  const auto follows = [&](mlir::Operation* part) {
-    const auto call = llvm::dyn_cast<mlir::NameLoc>(part->getLoc());
-    return call && !llvm::isa<ConstantOp>(part) &&
-                   OriginOf(call) >= point.getInt()
+  const auto is_later = [&](mlir::Location location) {
+    const auto call = llvm::dyn_cast<mlir::NameLoc>(location);
+    return call && OriginOf(call) >= point.getInt()
                ? mlir::WalkResult::interrupt()
                : mlir::WalkResult::advance();
+  };
+  const auto follows = [&](mlir::Operation* part) {
+    return llvm::isa<ConstantOp>(part) ? mlir::WalkResult::advance()
+                                       : part->getLoc()->walk(is_later);
   };
   return !op->walk(follows).wasInterrupted();
 }

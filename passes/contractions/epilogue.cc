@@ -7,6 +7,7 @@
 #include "ir/strided.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/SetVector.h"
 #include "passes/contractions/activations.h"
 #include "passes/simplify/rules.h"
 #include "support/routines.h"
@@ -42,6 +43,16 @@ Value BeforeReshapes(Value value) {
   while (KeepsOrder(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
   return value;
+}
+
+// Adds the locations of the ops that do work between `value` and `result`.
+void AddLocations(Value value, Value result,
+                  llvm::SetVector<mlir::Location>& locations) {
+  if (value == result) return;
+  for (Operation* user : value.getUsers()) {
+    if (!llvm::isa<MovementLike>(user)) locations.insert(user->getLoc());
+    AddLocations(user->getResult(0), result, locations);
+  }
 }
 
 void TakeActivation(const MatchedActivation& matched, Epilogue& epilogue) {
@@ -119,6 +130,10 @@ Epilogue Epilogue::Match(Value sums) {
 
 void Epilogue::FuseInto(CallOp call) const {
   if (!bias && !addend && activation.kind == Activation::kNone) return;
+  llvm::SetVector<mlir::Location> locations;
+  locations.insert(call.getLoc());
+  AddLocations(call.getResult(0), result, locations);
+  call->setLoc(mlir::FusedLoc::get(call.getContext(), locations.getArrayRef()));
   call->moveBefore(result.getDefiningOp());
   GraphBuilder b(call.getContext());
   b.InsertBefore(call);

@@ -25,7 +25,8 @@ struct Epilogue {
 
   // `call` computes `sums` from two operands. Moves it to where `result` is
   // defined, gives it this epilogue, and replaces `result`. The view of the
-  // call's result must cover `sums` without gaps. The old ops are left dead.
+  // call's result must cover `sums` without gaps. The old ops are left dead,
+  // and their locations are fused with the call's.
   void FuseInto(CallOp call) const;
 
   mlir::Value bias;    // An element for each column, in any shape.
