@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -54,6 +55,20 @@ class TemplateCache {
                      std::equal_to<>>
       templates_;
 };
+
+// A bool selects a template, but an integer is an input of the graph. So a flag
+// that fills a tensor, as at the end of a search, is passed as an integer.
+void PassFillingFlagAsInteger(const c10::FunctionSchema& schema,
+                              torch::jit::Stack& stack) {
+  const auto arguments = std::span(stack).last(schema.arguments().size());
+  if (arguments.size() < 2 || !arguments[1].isBool()) return;
+  if (schema.name() == "aten::full" && schema.overload_name().empty()) {
+    if (arguments[2].isNone()) arguments[2] = c10::kBool;
+  } else if (schema.name() != "aten::fill_") {
+    return;
+  }
+  arguments[1] = int64_t{arguments[1].toBool()};
+}
 
 // PyTorch's fused kernels trust their callers, so a fallback would not raise.
 void CheckParallel(c10::ArrayRef<c10::IValue> first,
@@ -141,6 +156,7 @@ void Record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   static auto& cache = *new TemplateCache;
   const c10::FunctionSchema& schema = op.schema();
   WatchAccumulation(schema);
+  PassFillingFlagAsInteger(schema, *stack);
   const auto arguments = torch::jit::last(*stack, schema.arguments().size());
   const Call call(op, arguments);
   const auto fall_back = [&](const std::string& reason,

@@ -112,6 +112,17 @@ def test_generation_with_a_growing_cache_stops_compiling():
     assert compiled_by(lambda: generate(30, 60))[1] == 0
 
 
+def test_a_flag_that_fills_a_tensor_compiles_nothing():
+    def filled(flag, device):
+        made = [torch.full((3,), flag, dtype=dtype, device=device) for dtype in (None, torch.bool, torch.float16)]
+        return [x.cpu() for x in [*made, torch.empty(3, dtype=torch.bool, device=device).fill_(flag)]]
+
+    torch.testing.assert_close(filled(False, "tarry"), filled(False, "cpu"))
+    actual, graphs, _ = compiled_by(lambda: filled(True, "tarry"))
+    torch.testing.assert_close(actual, filled(True, "cpu"))
+    assert graphs == 0
+
+
 def test_sizes_as_arguments_keep_gpu_vectors_aligned(run_python, monkeypatch):
     monkeypatch.setenv("TARRY_OPTIMIZE", "always")
     program = """
