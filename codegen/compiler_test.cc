@@ -203,8 +203,8 @@ TEST(CompilerTest, DumpsEveryStage) {
     names.insert(entry.path().filename());
   }
   EXPECT_THAT(names, testing::IsSupersetOf({"0-input.mlir", "3-steps.txt",
-                                            "7-fuse.mlir", "8-schedule.mlir",
-                                            "9-buffers.txt", "kernels"}));
+                                            "14-fuse.mlir", "16-schedule.mlir",
+                                            "17-buffers.txt", "kernels"}));
 }
 
 TEST(CompilerTest, AnUnwritableDumpDirectoryIsNamed) {

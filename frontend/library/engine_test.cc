@@ -128,14 +128,26 @@ TEST_F(EngineTest, ATrainingStepIsCompiledTwiceAndNoMore) {
                                HasSubstr("optimise it because it repeats")));
 }
 
-TEST_F(EngineTest, SizesThatRepeatByChanceAreNotOptimised) {
+TEST_F(EngineTest, SimilarSizesShareAPaddedGraph) {
   for (int64_t size : {21, 22, 23, 24, 25, 26, 26, 27}) {
     const Tensor x = Plus(Plus(Plus(Upload(Longs(size, 1)), 1), 1), 1);
     ExpectOk(tarry_mark_step());
     EXPECT_THAT(Download(x), Each(4));
   }
+  // Two are exact. The padded one serves the rest, unfused and then optimised.
+  EXPECT_EQ(Metrics().graphs_compiled, 4);
+  EXPECT_THAT(Explain(), HasSubstr("once because it was padded"));
+}
+
+TEST_F(EngineTest, SizesThatRepeatByChanceAreNotOptimised) {
+  // These are too far apart to be padded.
+  for (int64_t size : {2, 6, 18, 54, 162, 486, 486, 1458}) {
+    const Tensor x = Plus(Plus(Plus(Plus(Upload(Longs(size, 1)), 1), 1), 1), 1);
+    ExpectOk(tarry_mark_step());
+    EXPECT_THAT(Download(x), Each(5));
+  }
   EXPECT_EQ(Metrics().graphs_compiled, 7);
-  EXPECT_THAT(Explain(), HasSubstr("took i64[27] instead of i64[26]"));
+  EXPECT_THAT(Explain(), HasSubstr("took i64[1458] instead of i64[486]"));
 }
 
 TEST_F(EngineTest, AHugeIntermediateIsFusedAtOnce) {
@@ -154,14 +166,18 @@ TEST_F(EngineTest, AHugeIntermediateIsFusedAtOnce) {
 }
 
 TEST_F(EngineTest, TheCacheForgetsOnlyGraphsThatGoUnused) {
-  const auto compiles = [](int64_t size) {
+  // The bits of `number` choose the ops, so no padded graph serves two numbers.
+  const auto compiles = [](int64_t number) {
     const int64_t before = Metrics().graphs_compiled;
-    EXPECT_THAT(Download(Plus(Upload(Longs(size, 1)), 1)), Each(2));
+    const Tensor x = Plus(Upload(Longs(3, 1)), 1);
+    for (; number > 0; number /= 2)
+      MapInto(number % 2 ? "max" : "min", x, x, x);
+    EXPECT_THAT(Download(x), Each(2));
     return Metrics().graphs_compiled != before;
   };
-  for (int64_t size = 1000; size < 2100; ++size) {
-    compiles(size);
-    if (size == 1500) EXPECT_FALSE(compiles(1000));
+  for (int64_t number = 1000; number < 2100; ++number) {
+    compiles(number);
+    if (number == 1500) EXPECT_FALSE(compiles(1000));
   }
   EXPECT_FALSE(compiles(1000));
   EXPECT_TRUE(compiles(1001));
