@@ -2,7 +2,7 @@
 
 import pytest
 
-CASES = "tests/system/memory/hoisting_cases.py"
+CASES = "tests/system/hoisting/hoisting_cases.py"
 SETTINGS = {"TARRY_OPTIMIZE": "always", "TARRY_MEMORY_LIMIT": "4000000"}
 ON_ANY_DEVICES = (
     "weights_are_derived_once",
