@@ -34,6 +34,7 @@ absl::StatusOr<Probes> Probes::Of(
   const auto pattern = std::make_shared<SizePattern>(outlines[0]);
   for (const Outline& outline : outlines) pattern->Widen(outline);
   std::vector<SymbolValues> values;
+  values.reserve(outlines.size());
   for (const Outline& outline : outlines)
     values.push_back(pattern->Match(outline).value_or(SymbolValues()));
   for (size_t symbol = 0; symbol < pattern->dtypes().size(); ++symbol) {
