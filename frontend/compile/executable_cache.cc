@@ -66,7 +66,9 @@ void ExecutableCache::NoteRun(const proto::Target& target, const Graph& graph,
   const bool must_repeat_bits =
       graph.deterministic || context.must_match_peers ||
       (scope_ == Scope::kAllDevices && target.topology().hosts() > 1);
-  if (entry.invariants.NoteRun(graph, /*may_guess=*/!must_repeat_bits)) {
+  // A stopgap reads its step's batch, which must not pass for a weight.
+  if (!context.is_stopgap &&
+      entry.invariants.NoteRun(graph, /*may_guess=*/!must_repeat_bits)) {
     change.cause = "its weights changed more or less often than expected";
     change.invalidates |= policy_.Waits(entry.history, graph, context);
     entry.is_stale = true;
