@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kMostEntries = 64;
 // A shorter tape is recorded before a device could get far with it.
-constexpr int64_t kLeastCalls = 16;
+constexpr int64_t kLeastCalls = 12;
 // A CPU ends a smaller graph before handing its stages over has paid.
 constexpr double kLeastBytesOnCpu = 16 << 20;
 // A tape this much shorter than the one before it is a fragment of its loop,
