@@ -33,7 +33,7 @@ def test_it_starts_with_the_costliest_thing_to_mend(x):
         for _ in range(6):
             x.exp().sum().item()
         slow(x, 0.5)
-        for rows in range(20, 26):
+        for rows in (2, 6, 14, 30, 62, 126):  # Too far apart to be padded.
             kept = x[:rows].clone().tanh()
             tarry.sync()
     costs = [finding.seconds for finding in report.findings]
@@ -45,7 +45,15 @@ def test_it_starts_with_the_costliest_thing_to_mend(x):
     assert "sizes changed" in by_code["tarry.sync()"].problem and "Pad" in by_code["tarry.sync()"].advice
     first, line = report.findings[0], report.findings[0].lines[0]
     assert report.splitlines()[2:4] == [f"1. {first.cost}: {first.problem}", f"   at {line.place}: {line.code}"]
-    assert line.place.startswith(f"{__file__}:") and kept.shape == (25, 3)
+    assert line.place.startswith(f"{__file__}:") and kept.shape == (126, 3)
+
+
+def test_sizes_that_one_padded_graph_serves_are_nothing_to_mend(x):
+    with tarry.explain() as report:
+        for rows in range(20, 26):
+            kept = x[:rows].clone().atan()
+            tarry.sync()
+    assert not report.findings and "once because it was padded" in report and kept.shape == (25, 3)
 
 
 def test_a_sound_loop_has_nothing_to_mend(x):
