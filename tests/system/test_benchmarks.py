@@ -85,9 +85,15 @@ def test_the_sweep_checks_results_and_ratios(run_python):
     line = ["benchmarks/sweep.py", "--no-write", "--small", "--backward", "soft*us"]
     with pytest.raises(AssertionError, match=r"under 1e\+09: softplus \(small, with backward\)"):
         run_python(*line, "--least=1e9")
-    sweep, x = importlib.import_module("sweep"), torch.arange(9.0)
-    assert sweep.agrees(x + 1e-6, x, random=False) and sweep.agrees(x.flip(0), x, random=True)
-    assert not any(sweep.agrees(wrong, x, random=False) for wrong in (x + 0.01, x[None], x.double(), x * torch.nan))
+    # In a process of its own, since tests/opinfo has a module of the same name.
+    checks = """
+import runpy, sys, torch
+sys.path.insert(0, "benchmarks")
+agrees, x = runpy.run_path("benchmarks/sweep.py")["agrees"], torch.arange(9.0)
+assert agrees(x + 1e-6, x, random=False) and agrees(x.flip(0), x, random=True)
+assert not any(agrees(wrong, x, random=False) for wrong in (x + 0.01, x[None], x.double(), x * torch.nan))
+"""
+    run_python("-c", checks)
 
 
 @pytest.mark.slow
