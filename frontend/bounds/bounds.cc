@@ -34,7 +34,8 @@ constexpr int64_t kVector = 16, kLeastAligned = 8 * kVector;
 
 BoundsChooser::BoundsChooser(Growth growth, int64_t ops)
     : growth_(std::move(growth)),
-      slack_seconds_(50e-6 + 0.2e-6 * static_cast<double>(ops)) {}
+      slack_seconds_(50e-6 + 0.2e-6 * static_cast<double>(ops)),
+      free_seconds_(1.5e-6 * static_cast<double>(ops)) {}
 
 bool BoundsChooser::Serve(const SymbolValues& bounds,
                           const SymbolValues& values) const {
@@ -43,7 +44,8 @@ bool BoundsChooser::Serve(const SymbolValues& bounds,
   }
   const Growth::Seconds exact = growth_.At(values);
   return SecondsAt(bounds) <=
-         std::max(kMostOfFused * exact.fused, kMostOfUnfused * exact.unfused) +
+         std::max({kMostOfFused * exact.fused, kMostOfUnfused * exact.unfused,
+                   free_seconds_}) +
              slack_seconds_;
 }
 
@@ -64,7 +66,9 @@ std::optional<SymbolValues> BoundsChooser::Choose(
     ++served;
   }
   if (served < kLeastEarlierServed) return std::nullopt;
-  const double allowed = kMostForRoom * SecondsAt(largest) + slack_seconds_;
+  const double allowed =
+      std::max(kMostForRoom * SecondsAt(largest), free_seconds_) +
+      slack_seconds_;
   for (const auto [factor, least] : kRooms) {
     SymbolValues bounds = Grown(largest, factor, least);
     if (SecondsAt(bounds) <= allowed && Serve(bounds, values)) return bounds;

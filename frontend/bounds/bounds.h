@@ -35,6 +35,8 @@ class BoundsChooser {
 
   Growth growth_;
   double slack_seconds_;  // Waste that is too small to matter.
+  // Less than recording the graph takes, so any bounds within it will do.
+  double free_seconds_;
 };
 
 }  // namespace tarry::frontend
