@@ -234,9 +234,11 @@ bool ActivationPolicy::Defer(const Job& job, bool is_guessed) {
   if (!tape().has_activations()) return false;
   UpdatePass();
   const Survey survey = Examine();
+  const bool is_new = budgets_.Find(tape().hash()) == nullptr;
   std::optional<CheckpointBudget>& budget = budgets_[tape().hash()];
-  // The memory in use would include what the guess has computed.
-  if (!is_guessed) budget = BudgetFor(survey, site.reason);
+  // The memory in use would include what the guess has computed. But a new tape
+  // only began like the one that was guessed, and has no budget yet.
+  if (!is_guessed || is_new) budget = BudgetFor(survey, site.reason);
 
   CheckpointPlanner::Outcome outcome;
   // What one process of a mesh computes alone, the others may have to repeat.
