@@ -184,9 +184,10 @@ def no_backward_pass():
     for _ in range(3):
         loss = model(_batch("tarry")[0]).sum()
         loss.item()
-        assert _resident() > before
+        assert _resident() - tarry.metrics()["derived_bytes"] > before
         del loss
-    assert _resident() == before
+    # The weights have not changed, so what was derived from them is kept.
+    assert _resident() - tarry.metrics()["derived_bytes"] == before
 
 
 def activations_that_outlive_the_step():
