@@ -34,8 +34,10 @@ def failed_attempts_leave_nothing(directory):
 
     rows = _search(trainer(model), 2**20)
     assert 2**9 < rows < 2**17
-    trainer(on_cpu)(rows)
-    assert_close(list(model.parameters()), list(on_cpu.parameters()), 1e-3)
+    # Rounding decides near ties in the sort, so the reference is an undisturbed run of the same kernels.
+    undisturbed = on_cpu.to(DEVICE)
+    trainer(undisturbed)(rows)
+    assert_close([p.cpu() for p in model.parameters()], [p.cpu() for p in undisturbed.parameters()], 1e-6)
 
 
 def an_attempt_that_reads_nothing_fails_in_time(directory):
