@@ -307,6 +307,7 @@ absl::StatusOr<Arrays> LocalClient::Advance(ExecutionInputs inputs, int step) {
     return absl::FailedPreconditionError("a head start is for one device");
   if (inputs.loaded->lacked_room || WouldRaisePeak(*inputs.loaded))
     return absl::ResourceExhaustedError("there is no room for a head start");
+  for (const auto& argument : inputs.arguments) Unpad(Sharded(argument));
   PendingShardings pending;
   RETURN_IF_ERROR(PlaceArguments(*inputs.loaded, inputs.arguments,
                                  inputs.scalars, pending, /*all=*/false));

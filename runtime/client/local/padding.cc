@@ -39,16 +39,14 @@ absl::Status LocalClient::RepadArguments(
     }
     ASSIGN_OR_RETURN(std::shared_ptr<ShardedArray> copy,
                      Repadded(argument, ArrayType::Of(parameter).sizes));
-    // The array keeps its new layout, unless something counts on the old one.
-    if (argument.is_lent() || !ShardingOf(parameter).replicated() ||
+    // A padded array keeps its new layout, unless something counts on the old
+    // one. A dense one stays dense, since a head start may be reading it.
+    if (!argument.is_padded() || !ShardingOf(parameter).replicated() ||
         absl::c_count(arguments, arguments[i]) > 1) {
       arguments[i] = std::move(copy);
       continue;
     }
-    Abandon();
-    if (!copy->sharding()) Place(*copy, Sharding(), loaded.first_device_only);
     argument.TakeShardsOf(*copy);
-    argument.ConfirmSharding();
   }
   return absl::OkStatus();
 }
@@ -79,7 +77,6 @@ absl::StatusOr<std::shared_ptr<ShardedArray>> LocalClient::Repadded(
 
 void LocalClient::Unpad(ShardedArray& array) {
   if (!array.is_padded()) return;
-  Abandon();
   // Only an upload can fail, and no upload is padded.
   array.TakeShardsOf(**Repadded(array, array.type().sizes));
 }

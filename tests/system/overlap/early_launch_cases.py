@@ -79,6 +79,19 @@ def old_gradients_are_not_held_beside_new_ones():
     assert peaks[1] <= peaks[0]
 
 
+def a_padded_read_of_an_input_leaves_the_head_start_alone():
+    model = _Twins().models[0].eval().requires_grad_(False)
+    for _ in range(4):
+        tarry.reset_metrics()
+        for rows in (8000, 8500, 9000, 9500):
+            y = model[:6](torch.randn(rows, WIDTH).to("tarry"))
+            mask = torch.ones(rows, 1).to("tarry").bool()
+            assert mask.all()
+            assert (model[6:](y) * mask).sum().isfinite()
+            del y  # Beside it, the next head start would raise the peak.
+    assert tarry.metrics()["early_launches"] == 4
+
+
 def a_wrong_guess_changes_nothing():
     twins = _Twins()
     twins.step(loss_of=lambda y, labels: F.mse_loss(y[:, 0], labels.float()))
