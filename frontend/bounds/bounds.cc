@@ -19,8 +19,9 @@ struct Room {
   double factor;
   int64_t least;
 };
-constexpr std::array<Room, 8> kRooms = {{{4, 512},
+constexpr std::array<Room, 9> kRooms = {{{4, 512},
                                          {4, 256},
+                                         {3, 1},
                                          {2, 64},
                                          {2, 1},
                                          {1.5, 1},
@@ -35,7 +36,7 @@ constexpr int64_t kVector = 16, kLeastAligned = 8 * kVector;
 BoundsChooser::BoundsChooser(Growth growth, int64_t ops)
     : growth_(std::move(growth)),
       slack_seconds_(50e-6 + 0.2e-6 * static_cast<double>(ops)),
-      free_seconds_(1.5e-6 * static_cast<double>(ops)) {}
+      free_seconds_(3e-6 * static_cast<double>(ops)) {}
 
 bool BoundsChooser::Serve(const SymbolValues& bounds,
                           const SymbolValues& values) const {

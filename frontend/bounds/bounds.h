@@ -35,7 +35,8 @@ class BoundsChooser {
 
   Growth growth_;
   double slack_seconds_;  // Waste that is too small to matter.
-  // Less than recording the graph takes, so any bounds within it will do.
+  // What compiling and launching an unfused graph takes, whatever its sizes.
+  // Any bounds that take no longer will do.
   double free_seconds_;
 };
 
